@@ -1,0 +1,110 @@
+//! Where the overlay meets the layer above.
+
+use bytes::Bytes;
+
+use crate::{Id, Malformed, Obstacle, Overlay, Time};
+
+/// A protocol that runs on the overlay. Like the overlay, it must be free of IO, clocks and
+/// ambient randomness: [`Overlay::now`] and [`Overlay::random`] stand in for those.
+pub trait Application: Send + 'static {
+    /// A message has come straight from `from`, whom the connection authenticates.
+    fn on_direct(
+        &mut self,
+        overlay: &mut Overlay,
+        from: Id,
+        protocol: u32,
+        payload: Bytes,
+    ) -> Result<(), Malformed>;
+
+    /// Another peer's routed message is passing through.
+    fn on_forward(&mut self, _: &mut Overlay, _: &Routed) -> Result<Verdict, Malformed> {
+        Ok(Verdict::Forward)
+    }
+
+    /// A routed message has arrived, because this peer owns its key.
+    fn on_deliver(&mut self, overlay: &mut Overlay, message: Routed) -> Result<(), Malformed>;
+
+    /// Something has happened to this peer, the ring or a link.
+    fn on_notice(&mut self, _: &mut Overlay, _: &Notice) {}
+
+    /// When [`Application::on_deadline`] is next due.
+    fn deadline(&self) -> Time {
+        Time::NEVER
+    }
+
+    /// The deadline has come.
+    fn on_deadline(&mut self, _: &mut Overlay) {}
+
+    /// Lists the peers whose links must stay open. Asked once a second.
+    fn neighbours(&self, _: &mut Vec<(Id, Watch)>) {}
+
+    /// Whether a graceful leave should wait a little longer.
+    fn is_busy(&self, _: &Overlay) -> bool {
+        false
+    }
+
+    /// Whether there is something for the program to read, so that it should be woken.
+    fn has_events(&self) -> bool;
+}
+
+/// A message that travels to the owner of a key.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Routed {
+    /// Where it is going.
+    pub key: Id,
+    /// Who sent it.
+    pub origin: Id,
+    /// The hops that it has taken.
+    pub hops: u32,
+    /// Which protocol above the overlay it belongs to.
+    pub protocol: u32,
+    /// The message itself.
+    pub payload: Bytes,
+}
+
+/// What becomes of a routed message that is passing through.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    /// It goes on.
+    Forward,
+    /// This payload goes on in its place, as a message from this peer.
+    Replace(Bytes),
+    /// It ends here.
+    Stop,
+}
+
+/// How soon the death of a neighbour must be noticed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Watch {
+    /// As soon as its traffic stops, or within a heartbeat if it sends none.
+    Close,
+    /// Within four heartbeats.
+    Loose,
+    /// Whenever the transport does. The link is only kept open.
+    Hold,
+}
+
+/// What the overlay tells the layer above.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// This peer is in the world, and its ring neighbours know it.
+    Joined,
+    /// A bootstrap address does not work yet. The peer keeps trying.
+    Waiting(Obstacle),
+    /// Every bootstrap address refuses this peer, so it stops.
+    Refused(Obstacle),
+    /// The leaf set has changed, so keys may have moved.
+    RingChanged,
+    /// A peer is late to answer. Routes avoid it until it is heard or lost.
+    Suspected(Id),
+    /// The link to a peer is gone, and what was sent on it may be lost.
+    Lost(Id),
+    /// A peer is leaving gracefully. Its link stays for a moment, to hand things over.
+    Leaving(Id),
+    /// This peer has given up its keys and is about to go.
+    Resigned,
+    /// This peer has stopped for good.
+    Stopped,
+}

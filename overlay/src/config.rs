@@ -1,0 +1,141 @@
+//! The overlay's settings, and the check that two peers agree on them.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use palmier_proto::overlay as wire;
+
+/// The version of the wire protocol. Peers with different versions refuse each other.
+const VERSION: u32 = 1;
+/// The longest name of a world, in bytes.
+const MAX_WORLD_NAME: usize = 256;
+
+/// The settings of the ring and its links. The default is textbook Pastry.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The name of the world. All of its peers must agree on it.
+    pub world: String,
+    /// The bits in a routing digit, 1 to 8. All peers must agree. 4 is from the Pastry paper.
+    pub digit_bits: u32,
+    /// The size of the leaf set, even and 8 to 128. All peers must agree. 32 is from the paper.
+    pub leaf_set: usize,
+    /// Further names and values that all peers must agree on, for the layers above.
+    pub agreed: Vec<(String, String)>,
+    /// Whether the routing table prefers near peers to random ones.
+    pub proximity: bool,
+    /// How long a closely watched link may be silent before it is probed. Chosen: 4 s.
+    pub heartbeat: Duration,
+    /// The bytes a second that this peer may send, or `None` for no limit.
+    pub upload: Option<u64>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            world: "palmier".into(),
+            digit_bits: 4,
+            leaf_set: 32,
+            agreed: Vec::new(),
+            proximity: false,
+            heartbeat: Duration::from_secs(4),
+            upload: None,
+        }
+    }
+}
+
+/// A setting has a value that cannot work.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the setting `{name}` {problem}")]
+pub struct ConfigError {
+    name: String,
+    problem: String,
+}
+
+impl ConfigError {
+    /// Says what is wrong with a setting, as in "must be even".
+    pub fn new(name: &str, problem: impl Into<String>) -> Self {
+        Self { name: name.escape_debug().to_string(), problem: problem.into() }
+    }
+
+    /// Fails unless `value` is within `range`.
+    pub fn check<T>(name: &str, value: T, range: RangeInclusive<T>) -> Result<(), Self>
+    where
+        T: PartialOrd + std::fmt::Debug,
+    {
+        if range.contains(&value) {
+            return Ok(());
+        }
+        let (low, high) = range.into_inner();
+        Err(Self::new(name, format!("must be from {low:?} to {high:?}, not {value:?}")))
+    }
+}
+
+/// Two peers cannot play together, because they differ in something that they must agree on.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{field} is {ours:?} here and {theirs:?} there")]
+#[non_exhaustive]
+pub struct Mismatch {
+    /// What differs.
+    pub field: String,
+    /// The value on this peer.
+    pub ours: String,
+    /// The value on the other.
+    pub theirs: String,
+}
+
+impl Config {
+    /// Checks every setting against its range.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        if self.world.is_empty() || self.world.len() > MAX_WORLD_NAME {
+            return Err(ConfigError::new("world", "must be 1 to 256 bytes long"));
+        }
+        ConfigError::check("digit-bits", self.digit_bits, 1..=8)?;
+        ConfigError::check("leaf-set", self.leaf_set, 8..=128)?;
+        if !self.leaf_set.is_multiple_of(2) {
+            return Err(ConfigError::new("leaf-set", "must be even: half lies on each side"));
+        }
+        let heartbeats = Duration::from_millis(500)..=Duration::from_secs(60);
+        ConfigError::check("heartbeat", self.heartbeat, heartbeats)?;
+        if self.upload.is_some_and(|bytes| bytes < 4000) {
+            return Err(ConfigError::new("upload", "must be 32kbit or more"));
+        }
+        Ok(())
+    }
+
+    /// The part of a greeting that is the same on every connection.
+    pub(crate) fn hello(&self) -> wire::Hello {
+        let own = [("digit-bits", self.digit_bits as usize), ("leaf-set", self.leaf_set)];
+        let own = own.map(|(name, value)| (name.to_owned(), value.to_string()));
+        let settings = self.agreed.iter().cloned().chain(own);
+        wire::Hello {
+            version: VERSION,
+            world: self.world.clone(),
+            settings: settings.map(|(name, value)| wire::Setting { name, value }).collect(),
+            ..Default::default()
+        }
+    }
+}
+
+impl Mismatch {
+    /// The first thing in which two greetings differ.
+    pub(crate) fn between(ours: &wire::Hello, theirs: &wire::Hello) -> Option<Self> {
+        let differ = |field: &str, ours: &str, theirs: &str| {
+            let shown = theirs.chars().take(MAX_WORLD_NAME);
+            (ours != theirs).then(|| Self {
+                field: field.into(),
+                ours: ours.into(),
+                theirs: shown.collect(),
+            })
+        };
+        if ours.version != theirs.version {
+            let (ours, theirs) = (ours.version.to_string(), theirs.version.to_string());
+            return differ("the protocol version", &ours, &theirs);
+        }
+        differ("the world name", &ours.world, &theirs.world).or_else(|| {
+            ours.settings.iter().find_map(|setting| {
+                let other = theirs.settings.iter().find(|other| other.name == setting.name);
+                differ(&setting.name, &setting.value, other.map_or("unset", |other| &other.value))
+            })
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! Handing queued packets to the driver.
+
+use std::time::Duration;
+
+use super::{Links, Use, queue::Rank};
+use crate::{Id, Lane, Transport};
+
+/// How soon a full datagram lane is tried again.
+const DATAGRAM_RETRY: Duration = Duration::from_millis(2);
+
+impl Links {
+    pub(crate) fn has_output(&self) -> bool {
+        !(self.ready.is_empty() && self.dials.is_empty() && self.closes.is_empty())
+    }
+
+    pub(crate) fn flush(&mut self, transport: &mut impl Transport) {
+        self.closes.drain(..).for_each(|connection| transport.close(connection));
+        self.dials.drain(..).for_each(|target| transport.dial(target));
+        for (connection, parcel) in self.unqueued.drain(..) {
+            transport.send(connection, Lane::Stream, parcel.0);
+        }
+        let mut ready = std::mem::take(&mut self.ready);
+        if self.budget.is_limited() {
+            // The budget is shared, so the order of urgency must hold across links too.
+            for rank in [Rank::Upkeep, Rank::Reliable] {
+                ready.retain(|&peer| self.flush_link(peer, rank, transport));
+            }
+        }
+        ready.retain(|&peer| self.flush_link(peer, Rank::Ordinary, transport));
+        if self.budget.is_limited() && !ready.is_empty() {
+            ready.rotate_left(1);
+        }
+        self.ready = ready;
+    }
+
+    /// Sends what can go, down to the rank `least`. Returns whether the link still has more.
+    fn flush_link(&mut self, peer: Id, least: Rank, transport: &mut impl Transport) -> bool {
+        let Some(link) = self.links.get_mut(&peer) else { return false };
+        let Some(connection) = link.connection else {
+            // The greeting makes it ready again.
+            link.ready = false;
+            return false;
+        };
+        let least = if link.usage == Use::Releasing { Rank::Probe } else { least };
+        let datagram_size = usize::from(link.datagram_size);
+        while let Some((rank, lane)) = link.queue.next(datagram_size, self.now, &mut self.counters)
+        {
+            if rank > least {
+                return true;
+            }
+            if let Some(time) = self.budget.wait(self.now).filter(|_| rank != Rank::Probe) {
+                self.retry.set(time);
+                return true;
+            }
+            if !transport.is_writable(connection, lane) {
+                if lane == Lane::Datagram {
+                    self.retry.set(self.now + DATAGRAM_RETRY);
+                }
+                return true;
+            }
+            let packet = link.queue.take(lane, least, datagram_size);
+            self.budget.charge_packet(self.now, packet.len());
+            transport.send(connection, lane, packet);
+        }
+        link.ready = false;
+        false
+    }
+}

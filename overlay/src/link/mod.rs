@@ -1,0 +1,265 @@
+//! Links: one for each peer, over however many connections the driver has to it.
+//!
+//! A link is a promise. While it lasts, what is sent reliably arrives in order. When that can no
+//! longer be kept, both sides drop the link and tell the layers above.
+
+mod budget;
+mod connection;
+mod flush;
+mod liveness;
+mod queue;
+mod watch;
+
+use std::{collections::VecDeque, time::Duration};
+
+use palmier_proto::overlay::{self as wire, Signal, frame::Body};
+use rand::RngExt;
+
+use self::{budget::Budget, connection::Connection, liveness::Liveness, queue::Queue};
+use crate::{
+    Alarm, Class, Config, ConnectionId, Contact, Counters, DialError, Id, MAX_PACKET, Map,
+    Mismatch, Parcel, Random, Target, Time, Watch,
+};
+
+/// The most links, and the most connections, that a peer holds.
+const MAX_LINKS: usize = 4096;
+
+/// What the links report to the ring.
+pub(crate) enum News {
+    Opened { peer: Id, member: bool },
+    Bootstrap(usize, Outcome),
+    Suspected(Id),
+    Revived,
+    /// `silent` tells a peer that stopped answering from one that closed the link.
+    Lost { peer: Id, contact: Option<Contact>, silent: bool },
+}
+
+/// What came of dialling a bootstrap address.
+pub(crate) enum Outcome {
+    Reached(Id),
+    Failed(DialError),
+    Mismatched(Mismatch),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Use {
+    Wanted,
+    /// We asked to close it, and send nothing until the answer comes.
+    Releasing,
+    /// The other side needs it, and will say when that ends.
+    Kept,
+}
+
+struct Link {
+    /// The connection that we send on, once one has been greeted.
+    connection: Option<ConnectionId>,
+    /// The largest datagram, or 0 until the peer is known to have our greeting.
+    datagram_size: u16,
+    usage: Use,
+    /// Whether it is in `Links::ready`.
+    ready: bool,
+    last_sent: Time,
+    queue: Queue,
+    liveness: Liveness,
+    contact: Option<Contact>,
+    session: u32,
+    their_session: u32,
+}
+
+pub(crate) struct Links {
+    pub(crate) me: Contact,
+    pub(crate) now: Time,
+    /// Whether greetings say that this peer owns keys.
+    pub(crate) member: bool,
+    pub(crate) counters: Counters,
+    pub(crate) news: VecDeque<News>,
+    links: Map<Id, Link>,
+    connections: Vec<Option<Connection>>,
+    connected: usize,
+    /// Links with something to send, oldest first.
+    ready: Vec<Id>,
+    dials: Vec<Target>,
+    /// Greetings and releases, which do not wait in any queue.
+    unqueued: Vec<(ConnectionId, Parcel)>,
+    closes: Vec<ConnectionId>,
+    /// The parts so far of each peer's split frame.
+    partial: Map<Id, Vec<u8>>,
+    /// The peers that someone depends on, in order.
+    watched: Vec<(Id, Watch)>,
+    /// Links that are being opened or probed.
+    doubted: Vec<Id>,
+    alarm: Alarm,
+    /// When a flush that was held back should be tried again.
+    retry: Alarm,
+    next_sweep: Time,
+    budget: Budget,
+    heartbeat: Duration,
+    hello: wire::Hello,
+    sessions: u32,
+}
+
+impl Links {
+    pub(crate) fn new(config: &Config, me: Contact, random: &mut Random, now: Time) -> Self {
+        Self {
+            me,
+            now,
+            member: false,
+            counters: Counters::default(),
+            news: VecDeque::new(),
+            links: Map::default(),
+            connections: Vec::new(),
+            connected: 0,
+            ready: Vec::new(),
+            dials: Vec::new(),
+            unqueued: Vec::new(),
+            closes: Vec::new(),
+            partial: Map::default(),
+            watched: Vec::new(),
+            doubted: Vec::new(),
+            alarm: Alarm::default(),
+            retry: Alarm::default(),
+            next_sweep: now,
+            budget: Budget::new(config.upload),
+            heartbeat: config.heartbeat,
+            hello: config.hello(),
+            sessions: random.random(),
+        }
+    }
+
+    pub(crate) fn connections(&self) -> usize {
+        self.connected
+    }
+
+    pub(crate) fn contact(&self, peer: Id) -> Option<&Contact> {
+        self.links.get(&peer)?.contact.as_ref()
+    }
+
+    pub(crate) fn is_healthy(&self, peer: Id) -> bool {
+        self.open(peer).is_some_and(|link| !link.liveness.is_suspect())
+    }
+
+    pub(crate) fn round_trip(&self, peer: Id) -> Option<Duration> {
+        self.open(peer)?.liveness.round_trip()
+    }
+
+    pub(crate) fn mean_round_trip(&self) -> Duration {
+        let measured = || self.links.values().filter_map(|link| link.liveness.round_trip());
+        measured().sum::<Duration>() / measured().count().max(1) as u32
+    }
+
+    /// How long an answer from `peer` may take before it is late.
+    pub(crate) fn timeout(&self, peer: Id) -> Duration {
+        self.links.get(&peer).map_or(Duration::ZERO, |link| link.liveness.timeout())
+    }
+
+    pub(crate) fn open_peers(&self) -> Vec<Id> {
+        self.links.keys().copied().filter(|&peer| self.open(peer).is_some()).collect()
+    }
+
+    pub(crate) fn dial_bootstrap(&mut self, index: usize) {
+        self.dials.push(Target::Bootstrap(index));
+    }
+
+    pub(crate) fn connect(&mut self, contact: &Contact) {
+        let peer = contact.id();
+        if peer == self.me.id() || self.contact(peer).is_some() {
+            return;
+        }
+        let calling = self.links.contains_key(&peer);
+        if let Some(link) = self.entry(peer) {
+            link.contact = Some(contact.clone());
+            if !calling {
+                self.dials.push(Target::Peer(contact.clone()));
+            }
+        }
+    }
+
+    pub(crate) fn send(&mut self, to: Id, parcel: &Parcel, class: Class) -> bool {
+        if parcel.size() > MAX_PACKET {
+            return parcel.parts().all(|part| self.send(to, &part, Class::Reliable));
+        }
+        let Some(link) = self.links.get_mut(&to) else { return false };
+        link.last_sent = self.now;
+        if !link.queue.push(parcel, class, self.now, &mut self.counters) {
+            self.counters.overflows += 1;
+            self.lose(to, false);
+            return false;
+        }
+        if !std::mem::replace(&mut link.ready, true) {
+            self.ready.push(to);
+        }
+        true
+    }
+
+    pub(crate) fn send_frame(&mut self, to: Id, body: Body) {
+        self.send(to, &Parcel::frame(body), Class::Upkeep);
+    }
+
+    pub(crate) fn signal(&mut self, to: Id, signal: Signal) {
+        self.send_frame(to, Body::Signal(signal.into()));
+    }
+
+    /// Asks every peer to close its link once it has read all that went before.
+    pub(crate) fn say_goodbye(&mut self) {
+        let goodbye = Parcel::frame(Body::Signal(Signal::Goodbye.into()));
+        for peer in self.links.keys().copied().collect::<Vec<_>>() {
+            self.send(peer, &goodbye, Class::Reliable);
+        }
+    }
+
+    /// Queues a frame that goes ahead of all others and does not count as use of the link.
+    fn send_probe(&mut self, to: Id, body: Body) {
+        let Some(link) = self.links.get_mut(&to) else { return };
+        link.queue.push_probe(Parcel::frame(body));
+        if !std::mem::replace(&mut link.ready, true) {
+            self.ready.push(to);
+        }
+    }
+
+    fn open(&self, peer: Id) -> Option<&Link> {
+        self.links.get(&peer).filter(|link| link.connection.is_some())
+    }
+
+    /// The link to `peer`, made now if there is none and the limit allows.
+    fn entry(&mut self, peer: Id) -> Option<&mut Link> {
+        if !self.links.contains_key(&peer) {
+            if self.links.len() >= MAX_LINKS {
+                self.counters.refused_connections += 1;
+                return None;
+            }
+            self.sessions = self.sessions.wrapping_add(1);
+            let link = Link {
+                connection: None,
+                datagram_size: 0,
+                usage: Use::Wanted,
+                ready: false,
+                last_sent: self.now,
+                queue: Queue::default(),
+                liveness: Liveness::new(self.now),
+                contact: None,
+                session: self.sessions,
+                their_session: 0,
+            };
+            self.links.insert(peer, link);
+            self.doubt(peer, self.now + watch::DIAL_TIMEOUT);
+        }
+        self.links.get_mut(&peer)
+    }
+
+    /// Forgets a link and closes its greeted connections.
+    fn remove(&mut self, peer: Id) -> Option<Link> {
+        let link = self.links.swap_remove(&peer)?;
+        self.partial.swap_remove(&peer);
+        if link.connection.is_some() {
+            self.close_where(|connection| connection.peer == peer && connection.greeted);
+        }
+        Some(link)
+    }
+
+    fn lose(&mut self, peer: Id, silent: bool) {
+        if let Some(link) = self.remove(peer) {
+            tracing::debug!(%peer, silent, "lost a link");
+            self.news.push_back(News::Lost { peer, contact: link.contact, silent });
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! What waits to be sent on one link, most urgent first.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::Bytes;
+
+use crate::{Class, Counters, Lane, MAX_DIRECT, Parcel, Time};
+
+/// Past this many reliable bytes the peer is too far behind, and the link is closed.
+const MAX_RELIABLE: usize = MAX_DIRECT + 8 * 1024 * 1024;
+/// Past this many ordinary bytes the oldest are dropped.
+const MAX_ORDINARY: usize = 4 * 1024 * 1024;
+/// What an entry costs beside its frame, so that tiny frames are bounded too.
+const ENTRY: usize = 64;
+/// An ordinary message that has waited this long is not sent.
+const STALE: Duration = Duration::from_secs(2);
+/// A longer backlog than this is a bulk transfer, which datagrams would only lose.
+const BULK: usize = 32 * 1024;
+/// Frames are added to a stream packet up to this size.
+const STREAM_PACKET: usize = 16 * 1024;
+const MAX_PROBES: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    Probe,
+    Upkeep,
+    Reliable,
+    Ordinary,
+}
+
+struct Entry {
+    frame: Bytes,
+    rank: Rank,
+    slot: u64,
+    queued: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    entries: VecDeque<Entry>,
+    reliable_bytes: u32,
+    ordinary_bytes: u32,
+}
+
+impl Queue {
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.entries.shrink_to_fit();
+    }
+
+    /// Queues a frame. Returns false if reliable frames have overflowed.
+    pub(super) fn push(
+        &mut self,
+        parcel: &Parcel,
+        class: Class,
+        now: Time,
+        counters: &mut Counters,
+    ) -> bool {
+        let (rank, slot) = match class {
+            Class::Upkeep => (Rank::Upkeep, 0),
+            Class::Reliable => (Rank::Reliable, 0),
+            Class::Ordinary { slot } => (Rank::Ordinary, slot),
+        };
+        let entry = Entry { frame: parcel.0.clone(), rank, slot, queued: now };
+        let older = (slot != 0).then(|| self.entries.iter().rposition(|old| old.slot == slot));
+        match older.flatten() {
+            // It takes the older one's place in line, or a busy slot would never be sent.
+            Some(index) => {
+                counters.replaced += 1;
+                self.remove(index);
+                self.insert(index, entry);
+            }
+            None => self.insert(self.end_of(rank), entry),
+        }
+        while self.ordinary_bytes as usize > MAX_ORDINARY {
+            counters.dropped += 1;
+            self.remove(self.end_of(Rank::Reliable));
+        }
+        self.reliable_bytes as usize <= MAX_RELIABLE
+    }
+
+    pub(super) fn push_probe(&mut self, parcel: Parcel) {
+        let index = self.end_of(Rank::Probe);
+        if index < MAX_PROBES {
+            let entry = Entry { frame: parcel.0, rank: Rank::Probe, slot: 0, queued: Time::ZERO };
+            self.insert(index, entry);
+        }
+    }
+
+    /// Drops what has gone stale at the front, and says how the next packet should travel.
+    pub(super) fn next(
+        &mut self,
+        datagram_size: usize,
+        now: Time,
+        counters: &mut Counters,
+    ) -> Option<(Rank, Lane)> {
+        while self.entries.front().is_some_and(|entry| entry.is_stale(now)) {
+            counters.dropped += 1;
+            self.remove(0);
+        }
+        let entry = self.entries.front()?;
+        Some((entry.rank, self.lane(entry, datagram_size)))
+    }
+
+    /// Takes as many frames as share the next packet, down to the rank `least`.
+    pub(super) fn take(&mut self, lane: Lane, least: Rank, datagram_size: usize) -> Bytes {
+        let limit = if lane == Lane::Datagram { datagram_size } else { STREAM_PACKET };
+        let (mut count, mut size) = (0, 0);
+        for entry in &self.entries {
+            let fits = size + entry.frame.len() <= limit && entry.rank <= least;
+            if count > 0 && !(fits && self.lane(entry, datagram_size) == lane) {
+                break;
+            }
+            (count, size) = (count + 1, size + entry.frame.len());
+        }
+        if count == 1 {
+            return self.remove(0);
+        }
+        let mut packet = Vec::with_capacity(size);
+        (0..count).for_each(|_| packet.extend_from_slice(&self.remove(0)));
+        packet.into()
+    }
+
+    fn lane(&self, entry: &Entry, datagram_size: usize) -> Lane {
+        let unreliable = match entry.rank {
+            Rank::Probe => true,
+            Rank::Ordinary => entry.slot != 0 || self.ordinary_bytes as usize <= BULK,
+            Rank::Upkeep | Rank::Reliable => false,
+        };
+        if unreliable && entry.frame.len() <= datagram_size { Lane::Datagram } else { Lane::Stream }
+    }
+
+    fn end_of(&self, rank: Rank) -> usize {
+        self.entries.partition_point(|entry| entry.rank <= rank)
+    }
+
+    fn insert(&mut self, index: usize, entry: Entry) {
+        *self.bytes(entry.rank) += entry.cost();
+        self.entries.insert(index, entry);
+    }
+
+    fn remove(&mut self, index: usize) -> Bytes {
+        let Some(entry) = self.entries.remove(index) else { return Bytes::new() };
+        *self.bytes(entry.rank) -= entry.cost();
+        entry.frame
+    }
+
+    fn bytes(&mut self, rank: Rank) -> &mut u32 {
+        if rank == Rank::Ordinary { &mut self.ordinary_bytes } else { &mut self.reliable_bytes }
+    }
+}
+
+impl Entry {
+    fn cost(&self) -> u32 {
+        (self.frame.len() + ENTRY) as u32
+    }
+
+    fn is_stale(&self, now: Time) -> bool {
+        self.rank == Rank::Ordinary && self.queued + STALE <= now
+    }
+}

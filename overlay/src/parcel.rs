@@ -1,0 +1,71 @@
+//! Frames, encoded once however many links they go to.
+
+use bytes::Bytes;
+use palmier_proto::overlay::{Frame, Part, frame::Body};
+use prost::{Message, encoding, length_delimiter_len};
+
+/// The largest payload of a routed message.
+pub const MAX_ROUTED: usize = 192 * 1024;
+/// The largest packet that a driver carries.
+pub const MAX_PACKET: usize = 256 * 1024;
+/// The largest direct message. One that exceeds a packet is split, and goes reliably.
+pub const MAX_DIRECT: usize = 40 * 1024 * 1024;
+/// Parts are small, so that more urgent frames can pass between them.
+const PART: usize = 16 * 1024;
+
+/// The field numbers of `Frame.direct` and `Frame.protocol`.
+const DIRECT_FIELD: u32 = 1;
+const PROTOCOL_FIELD: u32 = 15;
+
+/// How a message travels, and what goes first when a link cannot carry everything.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// Keeps the ring or a tree working. In order, ahead of all else.
+    Upkeep,
+    /// In order. It is lost only if the link is.
+    Reliable,
+    /// Sent at most once, as a datagram where there are any, and dropped rather than sent stale.
+    Ordinary {
+        /// Unless it is 0, a newer message with this slot replaces one that still waits.
+        slot: u64,
+    },
+}
+
+/// An encoded direct message. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Parcel(pub(crate) Bytes);
+
+impl Parcel {
+    /// Encodes a message of the given protocol.
+    pub fn new(protocol: u32, message: &impl Message) -> Self {
+        // The same bytes as a `Frame` around the encoded message, without the copy in between.
+        let mut length = encoding::message::encoded_len(DIRECT_FIELD, message);
+        if protocol != 0 {
+            length += encoding::uint32::encoded_len(PROTOCOL_FIELD, &protocol);
+        }
+        let mut frame = Vec::with_capacity(length_delimiter_len(length) + length);
+        encoding::encode_varint(length as u64, &mut frame);
+        encoding::message::encode(DIRECT_FIELD, message, &mut frame);
+        if protocol != 0 {
+            encoding::uint32::encode(PROTOCOL_FIELD, &protocol, &mut frame);
+        }
+        Self(frame.into())
+    }
+
+    /// The bytes that it takes in a packet.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn frame(body: Body) -> Self {
+        Self(Frame { protocol: 0, body: Some(body) }.encode_length_delimited_to_vec().into())
+    }
+
+    pub(crate) fn parts(&self) -> impl Iterator<Item = Self> {
+        (0..self.size()).step_by(PART).map(|start| {
+            let end = self.size().min(start + PART);
+            let part = Part { data: self.0.slice(start..end), last: end == self.size() };
+            Self::frame(Body::Part(part))
+        })
+    }
+}
