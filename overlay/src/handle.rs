@@ -86,9 +86,10 @@ impl<A: Application> Handle<A> {
 
     fn command<R>(&self, action: impl FnOnce(&mut Node<A>) -> R) -> R {
         let (result, changed) = self.drive(|node| {
-            let deadline = node.deadline();
+            let (deadline, had_events) = (node.deadline(), node.application.has_events());
             let result = action(node);
-            (result, node.has_output() || node.deadline() < deadline || node.is_stopped())
+            let news = node.application.has_events() && !had_events;
+            (result, news || node.has_output() || node.deadline() < deadline || node.is_stopped())
         });
         if changed {
             self.host.wake();

@@ -1,0 +1,151 @@
+//! The computer that one peer runs on: its address, its counters and its table of connections.
+
+use std::{
+    net::Ipv4Addr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc::Sender,
+    },
+};
+
+use bytes::Bytes;
+
+use super::{Peer, connection::EndId, network::Event};
+use crate::{ConnectionId, Contact, Time, Traffic, handle::Host};
+
+/// The port that every simulated peer listens on.
+const PORT: u16 = 4000;
+/// What precedes an Ed25519 key in a libp2p peer id.
+const PEER_ID_PREFIX: [u8; 6] = [0x00, 0x24, 0x08, 0x01, 0x12, 0x20];
+/// The bytes of datagrams that a socket holds for a paused peer: the default of Linux.
+const RECEIVE_BUFFER: usize = 208 * 1024;
+/// What the kernel charges to that buffer for a datagram, beside its bytes.
+const BUFFER_ENTRY: usize = 768;
+
+/// What one run of a peer shares with its handles.
+pub(super) struct Process {
+    peer: Peer,
+    clock: Arc<AtomicU64>,
+    woken: Sender<Peer>,
+    packets_in: AtomicU64,
+    packets_out: AtomicU64,
+    bytes_out: AtomicU64,
+}
+
+impl Process {
+    pub(super) fn new(peer: Peer, clock: Arc<AtomicU64>, woken: Sender<Peer>) -> Arc<Self> {
+        let (packets_in, packets_out, bytes_out) = Default::default();
+        Arc::new(Self { peer, clock, woken, packets_in, packets_out, bytes_out })
+    }
+}
+
+impl Host for Process {
+    fn now(&self) -> Time {
+        Time::from_micros(self.clock.load(Relaxed))
+    }
+
+    fn traffic(&self) -> Traffic {
+        Traffic {
+            packets_in: self.packets_in.load(Relaxed),
+            packets_out: self.packets_out.load(Relaxed),
+            bytes_out: self.bytes_out.load(Relaxed),
+        }
+    }
+
+    fn wake(&self) {
+        // A handle may outlive the simulator.
+        self.woken.send(self.peer).ok();
+    }
+}
+
+/// What happens to a peer while it is paused.
+#[derive(Default)]
+pub(super) struct Pause {
+    pub(super) until: Time,
+    pub(super) backlog: Vec<Event>,
+    buffered: usize,
+}
+
+impl Pause {
+    pub(super) fn defer(&mut self, event: Event) {
+        if let Event::Datagram(_, packet) = &event {
+            self.buffered += packet.len() + BUFFER_ENTRY;
+            if self.buffered > RECEIVE_BUFFER {
+                return;
+            }
+        }
+        self.backlog.push(event);
+    }
+}
+
+pub(super) struct Machine {
+    /// Absent while the peer is dead.
+    pub(super) process: Option<Arc<Process>>,
+    /// Counts its deaths, so that what one run began does not reach the next.
+    pub(super) life: u32,
+    pub(super) pause: Option<Box<Pause>>,
+    /// The earliest timer event in the calendar.
+    pub(super) timer: Time,
+    pub(super) bootstrap: Box<[Peer]>,
+    /// Indexed by [`ConnectionId`].
+    pub(super) ends: Vec<Option<EndId>>,
+}
+
+impl Machine {
+    pub(super) fn off(life: u32) -> Self {
+        let (process, pause, bootstrap, ends) = Default::default();
+        Self { process, life, pause, timer: Time::NEVER, bootstrap, ends }
+    }
+
+    /// Whether its transport answers packets.
+    pub(super) fn is_running(&self) -> bool {
+        self.process.is_some() && self.pause.is_none()
+    }
+
+    /// Gives a connection the lowest free number.
+    pub(super) fn attach(&mut self, end: EndId) -> ConnectionId {
+        let index = self.ends.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.ends.push(None);
+            self.ends.len() - 1
+        });
+        self.ends[index] = Some(end);
+        ConnectionId(index as u32)
+    }
+
+    pub(super) fn count_in(&self, packets: usize) {
+        if let Some(process) = &self.process {
+            add(&process.packets_in, packets);
+        }
+    }
+
+    pub(super) fn count_out(&self, packets: usize, bytes: usize) {
+        if let Some(process) = &self.process {
+            add(&process.packets_out, packets);
+            add(&process.bytes_out, bytes);
+        }
+    }
+}
+
+/// Only the simulator writes, so this needs no locked instruction.
+fn add(counter: &AtomicU64, amount: usize) {
+    counter.store(counter.load(Relaxed) + amount as u64, Relaxed);
+}
+
+/// A peer's address as a user would write it.
+pub(super) fn address(peer: Peer) -> String {
+    format!("{}:{PORT}", ip(peer))
+}
+
+/// A contact of the size of a real one, with a QUIC and a TCP address.
+pub(super) fn contact(peer: Peer, key: &[u8; 32], incarnation: u32) -> Contact {
+    let (ip, port) = (ip(peer).octets(), PORT.to_be_bytes());
+    let quic = [&[0x04][..], &ip, &[0x91, 0x02], &port, &[0xcd, 0x03]].concat();
+    let tcp = [&[0x04][..], &ip, &[0x06], &port].concat();
+    let peer_id = [&PEER_ID_PREFIX[..], key].concat();
+    Contact::new(&peer_id, incarnation, [quic, tcp].into_iter().map(Bytes::from))
+}
+
+fn ip(peer: Peer) -> Ipv4Addr {
+    Ipv4Addr::from_bits(Ipv4Addr::new(10, 0, 0, 1).to_bits().wrapping_add(peer.0))
+}

@@ -1,0 +1,258 @@
+//! The simulator: many nodes in one thread, on a model of QUIC, with time that jumps from event
+//! to event.
+//!
+//! Nodes run the same code on the same bytes as on the real network. Links cost what real ones do:
+//! a handshake, headers, acknowledgements, keep-alives, and a stream's wait for what was lost.
+//! Bandwidth is unlimited and computing takes no time. Equal seeds and calls give equal runs.
+
+mod calendar;
+mod connection;
+mod delays;
+mod lifetime;
+mod machine;
+mod network;
+mod paths;
+mod transfer;
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc::{self, Receiver, Sender},
+    },
+    time::Duration,
+};
+
+use rand::{RngExt, SeedableRng};
+
+pub use self::{
+    delays::{Delays, MatrixError},
+    paths::Faults,
+};
+use self::{
+    machine::{Machine, Process},
+    network::{Event, Input, Network, Socket},
+    paths::Paths,
+};
+use crate::{Application, Config, Contact, Handle, Id, Node, Origin, Random, Time, handle::Host};
+
+/// One simulated peer, through all of its restarts. It has meaning only to the simulator that
+/// made it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Peer(u32);
+
+impl Peer {
+    /// Its number: peers count from 0, in the order of spawning.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A simulated network of nodes that run the application `A`.
+pub struct Simulator<A> {
+    network: Network,
+    /// The living nodes, by [`Peer::index`].
+    nodes: Vec<Option<Handle<A>>>,
+    clock: Arc<AtomicU64>,
+    /// Peers that the program has given something to do.
+    woken: Receiver<Peer>,
+    waker: Sender<Peer>,
+    /// What happened to a peer during a pause that has just ended.
+    overdue: VecDeque<(Peer, Event)>,
+    keys: Random,
+    seeds: Random,
+}
+
+impl<A: Application> Simulator<A> {
+    /// An empty network. Delays, faults, identities and the nodes' own choices each draw from a
+    /// separate stream, so that a change in one leaves the others as they were.
+    pub fn new(seed: u64, delays: Delays) -> Self {
+        let mut root = Random::seed_from_u64(seed);
+        let mut stream = || Random::seed_from_u64(root.random());
+        let (waker, woken) = mpsc::channel();
+        Self {
+            network: Network::new(Paths::new(delays, stream().random(), stream())),
+            nodes: Vec::new(),
+            clock: Arc::default(),
+            woken,
+            waker,
+            overdue: VecDeque::new(),
+            keys: stream(),
+            seeds: stream(),
+        }
+    }
+
+    /// The simulated time.
+    pub fn now(&self) -> Time {
+        self.network.now
+    }
+
+    /// A peer's node id.
+    pub fn id(&self, peer: Peer) -> Id {
+        self.network.identity(peer).0
+    }
+
+    /// Starts a new peer, which founds a world if `bootstrap` is empty. The settings must have
+    /// passed [`Config::validate`].
+    pub fn spawn(
+        &mut self,
+        config: Config,
+        bootstrap: &[Peer],
+        application: A,
+    ) -> (Peer, Handle<A>) {
+        let (peer, key) = (Peer(self.nodes.len() as u32), self.keys.random());
+        self.network.identities.insert(machine::contact(peer, &key, 0).id(), key);
+        self.network.machines.push(Machine::off(0));
+        self.nodes.push(None);
+        (peer, self.restart(peer, config, bootstrap, Vec::new(), application))
+    }
+
+    /// Starts a peer again with the same id and address, and crashes it first if it lives.
+    pub fn restart(
+        &mut self,
+        peer: Peer,
+        config: Config,
+        bootstrap: &[Peer],
+        known: Vec<Contact>,
+        application: A,
+    ) -> Handle<A> {
+        self.crash(peer);
+        let origin = Origin {
+            contact: machine::contact(peer, &self.network.identity(peer).1, self.seeds.random()),
+            bootstrap: bootstrap.iter().copied().map(machine::address).collect(),
+            known,
+            seed: self.seeds.random(),
+        };
+        let process = Process::new(peer, self.clock.clone(), self.waker.clone());
+        process.wake();
+        let handle =
+            Handle::new(Node::new(config, origin, application, self.now()), process.clone());
+        self.nodes[peer.index()] = Some(handle.clone());
+        let machine = &mut self.network.machines[peer.index()];
+        (machine.process, machine.bootstrap) = (Some(process), bootstrap.into());
+        let sweep = Event::Sweep(machine.life);
+        self.network.after(lifetime::SWEEP, peer, sweep);
+        handle
+    }
+
+    /// Runs until a peer's application has events or its alarm rings, and returns that peer at
+    /// exactly that time. Returns `None` once all that is due by `until` is done.
+    pub fn step(&mut self, until: Time) -> Option<Peer> {
+        while let Some((peer, event)) = self.next_event(until) {
+            if self.handle(peer, event) {
+                return Some(peer);
+            }
+        }
+        self.set_time(until.max(self.now()));
+        None
+    }
+
+    /// Makes [`Simulator::step`] return this peer at a time, or after its pause if it is paused
+    /// then. A peer may have many alarms, and they die with it.
+    pub fn alarm(&mut self, peer: Peer, at: Time) {
+        let alarm = Event::Alarm(self.network.machines[peer.index()].life);
+        if self.nodes[peer.index()].is_some() {
+            self.network.after(at - self.now(), peer, alarm);
+        }
+    }
+
+    /// Stops a peer without a word to anyone.
+    pub fn crash(&mut self, peer: Peer) {
+        if let Some(node) = self.nodes[peer.index()].take() {
+            node.drive(Node::halt);
+            self.network.switch_off(peer);
+        }
+    }
+
+    /// Freezes a peer's process, its transport too. It meets what it has missed when it wakes.
+    pub fn pause(&mut self, peer: Peer, span: Duration) {
+        let (until, machine) = (self.now() + span, &mut self.network.machines[peer.index()]);
+        if machine.process.is_some() {
+            let pause = machine.pause.get_or_insert_default();
+            pause.until = pause.until.max(until);
+            self.network.after(span, peer, Event::Resume);
+        }
+    }
+
+    /// The one-way delay between two peers.
+    pub fn delay(&self, from: Peer, to: Peer) -> Duration {
+        self.network.paths.delay(from, to)
+    }
+
+    /// Sets what goes wrong with the packets that are sent from now on.
+    pub fn set_faults(&mut self, faults: Faults) {
+        self.network.paths.faults = faults;
+    }
+
+    /// Cuts these peers off from all others, present and future, until [`Simulator::heal`].
+    pub fn partition(&mut self, side: &[Peer]) {
+        self.network.paths.partition(side);
+    }
+
+    /// Drops every packet in one direction between two peers, until [`Simulator::heal`].
+    pub fn cut(&mut self, from: Peer, to: Peer) {
+        self.network.paths.cut(from, to);
+    }
+
+    /// Ends all partitions and cuts.
+    pub fn heal(&mut self) {
+        self.network.paths.heal();
+    }
+
+    fn set_time(&mut self, now: Time) {
+        self.network.now = now;
+        self.clock.store(now.as_micros(), Relaxed);
+    }
+
+    fn next_event(&mut self, until: Time) -> Option<(Peer, Event)> {
+        if let Ok(peer) = self.woken.try_recv() {
+            return Some((peer, Event::Flush));
+        }
+        self.overdue.pop_front().or_else(|| {
+            let (time, event) = self.network.calendar.pop(until)?;
+            self.set_time(time);
+            Some(event)
+        })
+    }
+
+    /// Returns whether the program should look at the peer.
+    fn handle(&mut self, peer: Peer, event: Event) -> bool {
+        let (now, machine) = (self.now(), &mut self.network.machines[peer.index()]);
+        if let Some(pause) = &mut machine.pause {
+            if !matches!(event, Event::Resume) {
+                pause.defer(event);
+            } else if pause.until <= now {
+                self.overdue.extend(pause.backlog.drain(..).map(|event| (peer, event)));
+                machine.pause = None;
+            }
+            return false;
+        }
+        match event {
+            _ if machine.process.is_none() => false,
+            Event::Alarm(life) => life == machine.life,
+            event => self.network.handle(peer, event).is_some_and(|input| self.run(peer, input)),
+        }
+    }
+
+    /// Runs a node on one input. Returns whether its application has events.
+    fn run(&mut self, peer: Peer, input: Input) -> bool {
+        let Some(handle) = &self.nodes[peer.index()] else { return false };
+        let network = &mut self.network;
+        let (stopped, has_events) = handle.drive(|node| {
+            match input {
+                Input::Packet(connection, packet) => node.on_packet(connection, packet),
+                Input::Link(event) => node.on_link(event),
+                Input::Deadline => node.on_deadline(),
+                Input::Flush => {}
+            }
+            node.flush(&mut Socket { network, peer });
+            network.set_timer(peer, node.deadline());
+            (node.is_stopped(), node.application.has_events())
+        });
+        if stopped {
+            self.crash(peer);
+        }
+        has_events
+    }
+}

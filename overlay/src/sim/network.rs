@@ -1,0 +1,145 @@
+//! Everything outside the nodes: machines, paths, connections and the events between them.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{
+    Peer,
+    calendar::Calendar,
+    connection::{Connections, EndId},
+    lifetime::Dial,
+    machine::Machine,
+    paths::Paths,
+};
+use crate::{ConnectionId, Id, Lane, LinkEvent, Map, Target, Time, Transport};
+
+/// Something that is due at one peer. A number is the [`Machine::life`] that it is meant for.
+pub(super) enum Event {
+    Stream(EndId, Bytes),
+    Datagram(EndId, Bytes),
+    /// A stalled stream tries again, after this many failures.
+    Retransmit(EndId, u32),
+    Dial(Box<Dial>),
+    /// The handshake is complete, for the bootstrap address with this index if any.
+    Up(EndId, Option<usize>),
+    /// The other end has closed or reset the connection, or it has timed out.
+    Down(EndId),
+    /// The transport looks after its idle connections.
+    Sweep(u32),
+    Flush,
+    Timer(Time),
+    Alarm(u32),
+    Resume,
+}
+
+/// What an event means for a node.
+pub(super) enum Input {
+    Packet(ConnectionId, Bytes),
+    Link(LinkEvent),
+    Deadline,
+    Flush,
+}
+
+pub(super) struct Network {
+    pub(super) now: Time,
+    pub(super) calendar: Calendar<(Peer, Event)>,
+    pub(super) paths: Paths,
+    pub(super) machines: Vec<Machine>,
+    /// Each peer's node id and key, in the order of `machines`.
+    pub(super) identities: Map<Id, [u8; 32]>,
+    pub(super) connections: Connections,
+    /// Stream packets that wait for a path to the other end.
+    pub(super) stalled: Map<EndId, Vec<Bytes>>,
+}
+
+impl Network {
+    pub(super) fn new(paths: Paths) -> Self {
+        Self {
+            now: Time::ZERO,
+            calendar: Calendar::new(),
+            paths,
+            machines: Vec::new(),
+            identities: Map::default(),
+            connections: Connections::default(),
+            stalled: Map::default(),
+        }
+    }
+
+    pub(super) fn identity(&self, peer: Peer) -> (Id, [u8; 32]) {
+        let (id, key) = self.identities.as_slice().get_index(peer.index()).unzip();
+        (id.copied().unwrap_or_default(), key.copied().unwrap_or_default())
+    }
+
+    pub(super) fn after(&mut self, wait: Duration, peer: Peer, event: Event) {
+        self.calendar.push(self.now + wait, (peer, event));
+    }
+
+    /// Makes sure that the node is run at `deadline` or sooner.
+    pub(super) fn set_timer(&mut self, peer: Peer, deadline: Time) {
+        // Time must pass even if a node keeps asking for the present.
+        let deadline = deadline.max(self.now + Duration::from_micros(1));
+        let timer = &mut self.machines[peer.index()].timer;
+        if deadline < *timer {
+            *timer = deadline;
+            self.calendar.push(deadline, (peer, Event::Timer(deadline)));
+        }
+    }
+
+    /// Plays the transport's part in an event at a running peer.
+    pub(super) fn handle(&mut self, peer: Peer, event: Event) -> Option<Input> {
+        let machine = &mut self.machines[peer.index()];
+        match event {
+            Event::Stream(end, packet) => return self.receive(end, Lane::Stream, packet),
+            Event::Datagram(end, packet) => return self.receive(end, Lane::Datagram, packet),
+            Event::Dial(dial) => return self.on_dial(peer, dial).map(Input::Link),
+            Event::Up(end, bootstrap) => return self.on_up(end, bootstrap).map(Input::Link),
+            Event::Down(end) => return self.on_down(end).map(Input::Link),
+            Event::Flush => return Some(Input::Flush),
+            Event::Timer(time) if time == machine.timer => {
+                machine.timer = Time::NEVER;
+                return Some(Input::Deadline);
+            }
+            Event::Retransmit(end, failures) => self.retransmit(end, failures),
+            Event::Sweep(life) if life == machine.life => self.sweep(peer),
+            Event::Timer(_) | Event::Sweep(_) | Event::Alarm(_) | Event::Resume => {}
+        }
+        None
+    }
+}
+
+/// The network as one node sees it.
+pub(super) struct Socket<'a> {
+    pub(super) network: &'a mut Network,
+    pub(super) peer: Peer,
+}
+
+impl Socket<'_> {
+    fn end(&self, connection: ConnectionId) -> Option<EndId> {
+        *self.network.machines[self.peer.index()].ends.get(connection.0 as usize)?
+    }
+}
+
+impl Transport for Socket<'_> {
+    fn dial(&mut self, target: Target) {
+        self.network.dial(self.peer, target);
+    }
+
+    fn close(&mut self, connection: ConnectionId) {
+        if let Some(end) = self.end(connection) {
+            self.network.close(end);
+        }
+    }
+
+    fn is_writable(&mut self, connection: ConnectionId, lane: Lane) -> bool {
+        lane == Lane::Datagram || self.end(connection).is_some_and(|end| self.network.has_room(end))
+    }
+
+    fn send(&mut self, connection: ConnectionId, lane: Lane, packet: Bytes) {
+        match (self.end(connection), lane) {
+            (Some(end), Lane::Stream) => self.network.send_stream(end, packet),
+            (Some(end), Lane::Datagram) => self.network.send_datagram(end, packet),
+            (None, _) => {}
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The paths between peers: how long they are, and what goes wrong on them.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use rand::RngExt;
+
+use super::{Delays, Peer};
+use crate::Random;
+
+/// What goes wrong with packets, on every path alike.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Faults {
+    /// The share of IP packets that are lost. A stream sends them again, and waits for them.
+    pub loss: f64,
+    /// The share of datagrams that arrive twice.
+    pub duplication: f64,
+    /// Each datagram is late by a random time up to this, so that others overtake it.
+    pub reordering: Duration,
+}
+
+pub(super) struct Paths {
+    pub(super) faults: Faults,
+    delays: Delays,
+    topology: u64,
+    random: Random,
+    /// The side of the partition that each peer is on. Those beyond the end are on side 0.
+    sides: Vec<u32>,
+    partitions: u32,
+    cuts: BTreeSet<(Peer, Peer)>,
+}
+
+impl Paths {
+    pub(super) fn new(delays: Delays, topology: u64, random: Random) -> Self {
+        let (faults, sides, cuts) = Default::default();
+        Self { faults, delays, topology, random, sides, partitions: 0, cuts }
+    }
+
+    pub(super) fn delay(&self, from: Peer, to: Peer) -> Duration {
+        self.delays.between(self.topology, from, to)
+    }
+
+    pub(super) fn is_open(&self, from: Peer, to: Peer) -> bool {
+        let side = |peer: Peer| self.sides.get(peer.index()).copied().unwrap_or(0);
+        side(from) == side(to) && !self.cuts.contains(&(from, to))
+    }
+
+    pub(super) fn partition(&mut self, side: &[Peer]) {
+        self.partitions += 1;
+        for peer in side {
+            self.sides.resize(self.sides.len().max(peer.index() + 1), 0);
+            self.sides[peer.index()] = self.partitions;
+        }
+    }
+
+    pub(super) fn cut(&mut self, from: Peer, to: Peer) {
+        self.cuts.insert((from, to));
+    }
+
+    pub(super) fn heal(&mut self) {
+        self.sides.clear();
+        self.cuts.clear();
+    }
+
+    /// Draws whether a packet is lost.
+    pub(super) fn loses(&mut self) -> bool {
+        self.happens(self.faults.loss)
+    }
+
+    /// Draws whether a datagram arrives twice.
+    pub(super) fn duplicates(&mut self) -> bool {
+        self.happens(self.faults.duplication)
+    }
+
+    /// Draws how late a datagram is.
+    pub(super) fn lateness(&mut self) -> Duration {
+        match self.faults.reordering {
+            Duration::ZERO => Duration::ZERO,
+            most => self.random.random_range(Duration::ZERO..most),
+        }
+    }
+
+    fn happens(&mut self, chance: f64) -> bool {
+        chance > 0.0 && self.random.random::<f64>() < chance
+    }
+}
