@@ -219,14 +219,14 @@ impl Overlay {
             Body::Routed(message) => return self.on_routed(from, message),
             Body::RoutedAck(ticket) => self.ring.forwarding.on_ack(from, ticket),
             Body::Neighbours(message) => return self.on_neighbours(from, message),
-            Body::Waiting(message) => return self.on_waiting(message),
+            Body::Waiting(message) => return self.on_waiting(from, message),
             Body::Referral(seek) => return self.on_referral(&seek),
             Body::RowRequest(row) => self.on_row_request(from, row),
             Body::Row(row) => return self.on_row(from, row),
             Body::Signal(signal) => match Signal::try_from(signal) {
                 Ok(Signal::Release) => self.links.on_release(from, self.ring.knows(from)),
                 Ok(Signal::Leave) => self.on_leave(from),
-                Ok(Signal::Offer) => self.on_offer(from),
+                Ok(Signal::Offer) => self.consider(from),
                 _ => {}
             },
             _ => {}
@@ -240,7 +240,7 @@ impl Overlay {
                 News::Opened { peer, member } => self.on_opened(peer, member),
                 News::Bootstrap(index, outcome) => self.on_bootstrap(index, outcome),
                 News::Suspected(peer) => {
-                    self.reroute(peer, false);
+                    self.reroute(peer);
                     self.notify(Notice::Suspected(peer));
                 }
                 News::Revived => self.release_held(),

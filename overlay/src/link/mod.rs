@@ -26,12 +26,19 @@ const MAX_LINKS: usize = 4096;
 
 /// What the links report to the ring.
 pub(crate) enum News {
-    Opened { peer: Id, member: bool },
+    Opened {
+        peer: Id,
+        member: bool,
+    },
     Bootstrap(usize, Outcome),
     Suspected(Id),
     Revived,
     /// `silent` tells a peer that stopped answering from one that closed the link.
-    Lost { peer: Id, contact: Option<Contact>, silent: bool },
+    Lost {
+        peer: Id,
+        contact: Option<Contact>,
+        silent: bool,
+    },
 }
 
 /// What came of dialling a bootstrap address.

@@ -1,0 +1,87 @@
+//! The peers nearest on the ring: half clockwise, half counter-clockwise.
+
+use crate::Id;
+
+pub(crate) struct LeafSet {
+    me: Id,
+    size: usize,
+    /// In clockwise order from `me`, so the two sides are the two halves.
+    ids: Vec<Id>,
+}
+
+impl LeafSet {
+    pub(crate) fn new(me: Id, size: usize) -> Self {
+        Self { me, size, ids: Vec::with_capacity(size + 1) }
+    }
+
+    pub(crate) fn ids(&self) -> &[Id] {
+        &self.ids
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.ids.len() == self.size
+    }
+
+    pub(crate) fn contains(&self, peer: Id) -> bool {
+        self.find(peer).is_ok()
+    }
+
+    /// Whether [`LeafSet::insert`] would take the peer.
+    pub(crate) fn admits(&self, peer: Id) -> bool {
+        peer != self.me && !self.contains(peer) && self.covers(peer)
+    }
+
+    /// Adds a peer if it is among the nearest, which may push out the farthest.
+    pub(crate) fn insert(&mut self, peer: Id) -> bool {
+        let (true, Err(index)) = (self.admits(peer), self.find(peer)) else { return false };
+        self.ids.insert(index, peer);
+        if self.ids.len() > self.size {
+            self.ids.remove(self.size / 2);
+        }
+        true
+    }
+
+    pub(crate) fn remove(&mut self, peer: Id) -> bool {
+        self.find(peer).map(|index| self.ids.remove(index)).is_ok()
+    }
+
+    /// Whether `key` lies between the two farthest leaves. A set with room covers the whole ring.
+    pub(crate) fn covers(&self, key: Id) -> bool {
+        !self.is_full() || self.find(key) != Err(self.size / 2)
+    }
+
+    /// Whether all keys from `first` clockwise to `last` are covered.
+    pub(crate) fn covers_all(&self, first: Id, last: Id) -> bool {
+        let Some(&start) = self.ids.get(self.size / 2).filter(|_| self.is_full()) else {
+            return true;
+        };
+        let in_order = start.clockwise_to(first) <= start.clockwise_to(last);
+        in_order && self.covers(first) && self.covers(last)
+    }
+
+    /// The next peer on each side.
+    pub(crate) fn adjacent(&self) -> impl Iterator<Item = Id> {
+        self.ids.first().into_iter().chain(self.ids.last()).copied()
+    }
+
+    /// The leaves on both sides of the widest gap, who know most of what lies beyond.
+    pub(crate) fn farthest(&self) -> Vec<Id> {
+        let widest = self.ids.windows(2).max_by_key(|pair| pair[0].clockwise_to(pair[1]));
+        widest.unwrap_or(&self.ids).to_vec()
+    }
+
+    /// The `count` nearest to `key` among the leaves and `also`, the nearest first.
+    pub(crate) fn nearest(&self, key: Id, count: usize, also: Option<Id>) -> Vec<Id> {
+        let mut nearest: Vec<Id> = self.ids.iter().copied().chain(also).collect();
+        if count < nearest.len() {
+            nearest.select_nth_unstable_by_key(count, |peer| peer.rank(key));
+            nearest.truncate(count);
+        }
+        nearest.sort_unstable_by_key(|peer| peer.rank(key));
+        nearest
+    }
+
+    fn find(&self, key: Id) -> Result<usize, usize> {
+        self.ids.binary_search_by_key(&self.me.clockwise_to(key), |&id| self.me.clockwise_to(id))
+    }
+}
