@@ -1,5 +1,7 @@
 //! Why a request failed.
 
+use crate::{MAX_GROUP_BYTES, MAX_OBJECTS};
+
 /// The largest message, avatar or value, in bytes.
 pub const MAX_DATA: usize = 65_536;
 /// The longest name of a group or an object, in bytes.
@@ -37,6 +39,10 @@ pub enum Error {
         /// The object's present version.
         version: u64,
     },
+    /// The write would take the group past [`MAX_OBJECTS`] or [`MAX_GROUP_BYTES`]. Nothing was
+    /// changed; use another group.
+    #[error("the group is full: it holds {MAX_OBJECTS} objects and {MAX_GROUP_BYTES} bytes at most")]
+    GroupFull,
     /// The request got no answer in time. A write may or may not have happened; read to find out.
     #[error("{reason}")]
     #[non_exhaustive]

@@ -15,3 +15,8 @@ pub mod scribe {
 pub mod world {
     include!(concat!(env!("OUT_DIR"), "/palmier.world.rs"));
 }
+
+/// Objects, and the state that a group's root replicates.
+pub mod objects {
+    include!(concat!(env!("OUT_DIR"), "/palmier.objects.rs"));
+}

@@ -1,0 +1,195 @@
+//! A member's own copy of a group: confirmed changes only, and a snapshot whenever one is missed.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use palmier_overlay::{Id, Time};
+use palmier_proto::objects::{Changes, Entry, Record, Snapshot, Sync, envelope::Body};
+use rand::RngExt;
+
+use super::{
+    Output,
+    context::{Context, backoff},
+    record::History,
+    state::{Journal, State},
+};
+
+/// The first and the longest wait for a snapshot.
+const SYNC_SOON: Duration = Duration::from_secs(1);
+const SYNC_LATE: Duration = Duration::from_secs(8);
+/// The most changes that are kept while a snapshot is on its way.
+const MAX_EARLY: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Member {
+    /// Its branch is 0 until a root has vouched for all of it.
+    state: State,
+    /// Whether the program has left the group, so that the copy only waits to be vouched for.
+    parting: bool,
+    /// Whether the program has been shown the copy.
+    shown: bool,
+    syncing: Option<Syncing>,
+    early: VecDeque<Changes>,
+}
+
+struct Syncing {
+    sequence: u64,
+    tries: u32,
+    retry: Time,
+}
+
+impl Member {
+    pub(super) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(super) fn is_holding(&self) -> bool {
+        self.state.records().len() > 0
+    }
+
+    /// Whether it holds something that the root is known to lack.
+    pub(super) fn is_owing(&self) -> bool {
+        self.is_holding() && !self.state.exists()
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.parting && (self.syncing.is_none() || !self.is_holding())
+    }
+
+    pub(super) fn follow(&mut self, cx: &mut Context, group: Id) {
+        self.parting = false;
+        self.sync(cx, group, Duration::ZERO);
+    }
+
+    pub(super) fn unfollow(&mut self, cx: &mut Context, group: Id) {
+        (self.parting, self.shown) = (true, false);
+        if self.is_holding() {
+            self.sync(cx, group, Duration::ZERO);
+        }
+    }
+
+    pub(super) fn on_changes(&mut self, cx: &mut Context, group: Id, changes: Changes) {
+        if self.parting {
+            return;
+        }
+        if self.shown && self.apply(cx, group, &changes) {
+            return;
+        }
+        if self.syncing.is_none() {
+            self.sync(cx, group, Duration::ZERO);
+        }
+        if self.early.len() == MAX_EARLY {
+            self.early.pop_front();
+        }
+        self.early.push_back(changes);
+    }
+
+    pub(super) fn on_snapshot(&mut self, cx: &mut Context, group: Id, root: Id, new: Snapshot) {
+        let Some(syncing) = self.syncing.take_if(|s| s.sequence == new.sequence) else { return };
+        let head = &self.state.head;
+        let known = new.unchanged
+            || self.state.exists() && head.branch == new.branch && head.revision >= new.revision;
+        let mut journal = Journal::default();
+        if !known {
+            let missing = self.adopt(new, &mut journal);
+            if !missing.is_empty() {
+                cx.send(
+                    root,
+                    group,
+                    Body::Restore(Snapshot { records: missing, ..<_>::default() }),
+                );
+            }
+        }
+        if !self.parting && !std::mem::replace(&mut self.shown, true) {
+            self.state.records().for_each(|new| cx.emit(Output::Changed(group, new.object())));
+        } else {
+            self.show(cx, group, &journal);
+        }
+        let early = std::mem::take(&mut self.early);
+        let missed = early.iter().filter(|changes| !self.apply(cx, group, changes)).count();
+        if self.is_owing() {
+            self.sync(cx, group, backoff(SYNC_SOON, syncing.tries / 2, SYNC_LATE));
+            self.syncing.iter_mut().for_each(|next| next.tries = syncing.tries);
+        } else if missed > 0 {
+            self.sync(cx, group, SYNC_SOON / 4);
+        }
+    }
+
+    pub(super) fn tend(&mut self, cx: &mut Context, group: Id) {
+        let holding = self.is_holding();
+        let Some(syncing) = self.syncing.as_mut().filter(|s| cx.is_due(s.retry)) else { return };
+        syncing.retry = cx.after(backoff(SYNC_SOON, syncing.tries / 4, SYNC_LATE));
+        syncing.tries = syncing.tries.saturating_add(1);
+        let sync = Sync {
+            member: cx.overlay.contact().encode(),
+            sequence: syncing.sequence,
+            branch: self.state.head.branch,
+            revision: self.state.head.revision,
+            holding,
+        };
+        cx.route(group, group, Body::Sync(sync));
+    }
+
+    /// Asks for a snapshot that is later than all that has been heard so far.
+    fn sync(&mut self, cx: &mut Context, group: Id, wait: Duration) {
+        let sequence = cx.overlay.random().random::<u32>().into();
+        self.syncing = Some(Syncing { sequence, tries: 0, retry: cx.now() + wait });
+        self.early.clear();
+        self.tend(cx, group);
+    }
+
+    /// Applies what is new in `changes`. Returns false if something before it is missing.
+    fn apply(&mut self, cx: &mut Context, group: Id, changes: &Changes) -> bool {
+        if changes.revision == 0 && !self.is_holding() {
+            self.state.head.branch = changes.branch;
+        }
+        let head = &self.state.head;
+        let seen = head.revision.checked_sub(changes.revision);
+        let Some(seen) = seen.filter(|_| head.branch == changes.branch) else { return false };
+        let author = |entry: &Entry| entry.author.unwrap_or_default().into();
+        for entry in changes.entries.iter().skip(seen.try_into().unwrap_or(usize::MAX)) {
+            // One at a time, so that the program sees every version.
+            for write in &entry.writes {
+                let mut journal = Journal::default();
+                self.state.write(write, author(entry), entry.epoch, &mut journal);
+                self.show(cx, group, &journal);
+            }
+            let mut journal = Journal::default();
+            self.state.conclude(entry, &mut journal);
+            self.show(cx, group, &journal);
+        }
+        true
+    }
+
+    /// Takes all from a snapshot that wins over its own, and returns what the root must hear of.
+    fn adopt(&mut self, snapshot: Snapshot, journal: &mut Journal) -> Vec<Record> {
+        let mut overruled = Vec::new();
+        let mut newer: BTreeSet<_> =
+            self.state.records().map(|record| record.name.clone()).collect();
+        for theirs in snapshot.records {
+            let ours = self.state.record(&theirs.name);
+            if ours.is_none_or(|ours| !ours.beats(&theirs)) {
+                overruled.extend(ours.filter(|ours| !theirs.follows(ours)).cloned());
+                newer.remove(&theirs.name);
+                self.state.insert(theirs, journal);
+            }
+        }
+        let head = &mut self.state.head;
+        (head.branch, head.revision) =
+            if newer.is_empty() { (snapshot.branch, snapshot.revision) } else { (0, 0) };
+        let newer = newer.iter().filter_map(|name| self.state.record(name));
+        newer.cloned().chain(overruled).collect()
+    }
+
+    fn show(&self, cx: &mut Context, group: Id, journal: &Journal) {
+        for (name, old) in journal.records.iter().filter(|_| self.shown) {
+            let Some(new) = self.state.record(name) else { continue };
+            if old.as_ref().is_none_or(|old| (old.version, &old.value) != (new.version, &new.value))
+            {
+                cx.emit(Output::Changed(group, new.object()));
+            }
+        }
+    }
+}

@@ -1,0 +1,339 @@
+//! Objects: state that the owner of a group's key serves, and its ring neighbours copy.
+//!
+//! A peer plays four roles, which meet only through messages, even within one peer: the `client`
+//! reads and writes, the `root` orders the writes, the `replica` holds a copy for a root, and the
+//! `member` holds one for the program. `docs/objects.md` describes the protocol.
+
+mod client;
+mod context;
+mod disk;
+mod member;
+mod record;
+mod replica;
+mod root;
+mod state;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use palmier_overlay::{
+    Alarm, Contact, Id, Malformed, Notice, Overlay, Routed, Standing, Time, Watch,
+};
+use palmier_proto::objects::{Changes, Envelope, Record, envelope::Body};
+use prost::Message;
+
+use self::{
+    client::Client,
+    context::Context,
+    member::Member,
+    record::History,
+    replica::Replica,
+    root::{Asked, Root},
+};
+use crate::{Error, Object, Outcome, Ticket};
+
+/// The most objects in a group, deleted ones included.
+pub const MAX_OBJECTS: usize = 65_536;
+/// The most bytes in a group's objects: their names, their values and what is kept of their past.
+pub const MAX_GROUP_BYTES: usize = 16 * 1024 * 1024;
+
+/// The protocol number on the overlay.
+pub(crate) const PROTOCOL: u32 = 2;
+/// How many peers hold a copy.
+const COPIES: usize = 5;
+/// The most operations in one request.
+const MAX_BATCH: usize = 64;
+/// For this long, a peer that resumes alone does not take a group without a copy to be empty.
+const RETURNING: Duration = Duration::from_secs(5);
+
+/// Keys to set or remove, all or none.
+pub(crate) type Batch = Vec<(Bytes, Option<Bytes>)>;
+
+pub(crate) enum Operation {
+    Get {
+        object: String,
+    },
+    /// Without a value, it deletes.
+    Write {
+        object: String,
+        value: Option<Bytes>,
+        expect: Option<u64>,
+    },
+}
+
+pub(crate) enum Output {
+    Done(Ticket, Result<Outcome, Error>),
+    Changed(Id, Object),
+    /// A write of this peer's has lost to this object.
+    Conflict(Arc<str>, Object),
+    /// For the members of a group. It may be dropped.
+    Publish(Id, Bytes),
+    /// No other follows until [`Objects::on_saved`] is called.
+    Save(Batch),
+}
+
+pub(crate) struct Objects {
+    roles: Roles,
+    outputs: VecDeque<Output>,
+    alarm: Alarm,
+}
+
+struct Roles {
+    client: Client,
+    replica: Replica,
+    roots: BTreeMap<Id, Root>,
+    members: BTreeMap<Id, Member>,
+    /// Until when peers known from before a restart are likely to turn up.
+    returning: Time,
+}
+
+impl Objects {
+    /// Starts from what the disk holds. Only a `durable` peer saves.
+    pub(crate) fn new(saved: Vec<(Bytes, Bytes)>, durable: bool) -> Result<Self, Malformed> {
+        let roles = Roles {
+            client: Client::default(),
+            replica: Replica::new(saved, durable)?,
+            roots: BTreeMap::new(),
+            members: BTreeMap::new(),
+            returning: Time::ZERO,
+        };
+        Ok(Self { roles, outputs: VecDeque::new(), alarm: Alarm::default() })
+    }
+
+    pub(crate) fn request(
+        &mut self,
+        overlay: &mut Overlay,
+        group: Id,
+        name: &Arc<str>,
+        ticket: Ticket,
+        operation: Operation,
+    ) -> Result<(), Error> {
+        let (roles, cx) = &mut self.split(overlay);
+        let holding = roles.members.get(&group).is_some_and(Member::is_holding);
+        roles.client.request(cx, (group, name), holding, ticket, operation)
+    }
+
+    /// Brings a member's copy up to date, once its subscription is confirmed or may have had a gap.
+    pub(crate) fn follow(&mut self, overlay: &mut Overlay, group: Id) {
+        let (roles, cx) = &mut self.split(overlay);
+        roles.members.entry(group).or_default().follow(cx, group);
+    }
+
+    pub(crate) fn unfollow(&mut self, overlay: &mut Overlay, group: Id) {
+        let (roles, cx) = &mut self.split(overlay);
+        roles.as_member(group, |member| member.unfollow(cx, group));
+    }
+
+    pub(crate) fn on_direct(
+        &mut self,
+        overlay: &mut Overlay,
+        from: Id,
+        payload: Bytes,
+    ) -> Result<(), Malformed> {
+        let (roles, cx) = &mut self.split(overlay);
+        let Envelope { group, body } = Envelope::decode(payload)?;
+        let group = Id::required(group)?;
+        match body {
+            Some(Body::Reply(reply)) => roles.client.on_reply(cx, group, reply)?,
+            Some(Body::Snapshot(snapshot)) => {
+                roles.as_member(group, |member| member.on_snapshot(cx, group, from, snapshot));
+            }
+            Some(Body::Changes(changes)) => {
+                roles.as_member(group, |member| member.on_changes(cx, group, changes));
+            }
+            Some(Body::Restore(restore)) => {
+                roles.as_root(cx, group, |root, cx| root.on_restore(cx, restore));
+            }
+            Some(Body::Order(order)) => roles.replica.on_order(cx, from, group, order),
+            Some(Body::Answer(answer)) if roles.roots.contains_key(&group) => {
+                let handled = roles.as_root(cx, group, |root, cx| root.on_answer(cx, from, answer));
+                handled.transpose()?;
+            }
+            // Too late, or a kind from a later release.
+            Some(Body::Answer(_)) | None => {}
+            Some(_) => return Err(Malformed("a message about objects should have been routed")),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn on_deliver(
+        &mut self,
+        overlay: &mut Overlay,
+        message: Routed,
+    ) -> Result<(), Malformed> {
+        let (roles, cx) = &mut self.split(overlay);
+        let Envelope { group, body } = Envelope::decode(message.payload)?;
+        let group = Id::required(group)?;
+        let rooted = roles.roots.contains_key(&group);
+        match body {
+            Some(Body::Request(request)) => {
+                let asked = Asked::new(request, cx.now())?;
+                roles.as_root(cx, group, |root, cx| root.on_request(cx, asked));
+            }
+            Some(Body::Sync(sync)) => {
+                let member = Contact::decode(&sync.member)?;
+                if rooted || sync.holding || roles.replica.state(group).is_some() {
+                    roles.as_root(cx, group, |root, cx| root.on_sync(cx, member, sync));
+                } else {
+                    // If a copy turns up after all, its root announces it.
+                    root::answer_empty(cx, group, &member, &sync);
+                }
+            }
+            Some(Body::Offer(offer)) => {
+                let holder = Contact::decode(&offer.holder)?;
+                roles.as_root(cx, group, |root, cx| root.on_offer(cx, &holder, offer.promised));
+            }
+            Some(Body::Told(told)) if rooted => {
+                roles.as_root(cx, group, |root, _| root.on_told(told));
+            }
+            Some(Body::Conflict(conflict)) => roles.client.on_conflict(cx, group, conflict)?,
+            Some(Body::Told(_)) | None => {}
+            Some(_) => return Err(Malformed("a message about objects should have been direct")),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn on_published(
+        &mut self,
+        overlay: &mut Overlay,
+        group: Id,
+        data: Bytes,
+    ) -> Result<(), Malformed> {
+        let (roles, cx) = &mut self.split(overlay);
+        let changes = Changes::decode(data)?;
+        roles.as_member(group, |member| member.on_changes(cx, group, changes));
+        Ok(())
+    }
+
+    pub(crate) fn on_notice(&mut self, overlay: &mut Overlay, notice: &Notice) {
+        let (roles, cx) = &mut self.split(overlay);
+        match *notice {
+            Notice::Joined => {
+                if cx.overlay.leaf_set().is_empty() && !cx.overlay.known_peers().is_empty() {
+                    roles.returning = cx.now() + RETURNING;
+                }
+                roles.tend(cx);
+            }
+            Notice::RingChanged | Notice::Resigned => {
+                roles.tend_roots(cx);
+                roles.replica.on_ring_changed(cx);
+            }
+            Notice::Lost(peer) => {
+                roles.roots.values_mut().for_each(|root| root.on_lost(cx, peer));
+                roles.tend_roots(cx);
+                roles.replica.on_lost(cx, peer);
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn on_saved(&mut self, overlay: &mut Overlay, ok: bool) {
+        let (roles, cx) = &mut self.split(overlay);
+        roles.replica.on_saved(cx, ok);
+    }
+
+    pub(crate) fn deadline(&self) -> Time {
+        self.alarm.time()
+    }
+
+    pub(crate) fn on_deadline(&mut self, overlay: &mut Overlay) {
+        if self.alarm.ring(overlay.now()) {
+            let (roles, cx) = &mut self.split(overlay);
+            roles.tend(cx);
+        }
+    }
+
+    pub(crate) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
+        self.roles.roots.values().for_each(|root| root.neighbours(list));
+        self.roles.replica.neighbours(list);
+    }
+
+    /// Whether a peer that is leaving has writes to finish or copies to hand over.
+    pub(crate) fn is_busy(&self, overlay: &Overlay) -> bool {
+        let Roles { client, replica, members, .. } = &self.roles;
+        let handing_over = || {
+            !overlay.leaf_set().is_empty()
+                && (!replica.has_handed_over() || members.values().any(Member::is_owing))
+        };
+        replica.is_saving()
+            || if overlay.standing() == Standing::Leaving {
+                handing_over()
+            } else {
+                client.is_writing()
+            }
+    }
+
+    /// The newer of this peer's copies, as a member and as a replica, of each object in a group.
+    pub(crate) fn copy(&self, group: Id) -> Vec<Object> {
+        let as_member = self.roles.members.get(&group).map(Member::state);
+        let states = as_member.into_iter().chain(self.roles.replica.state(group));
+        let mut newest = BTreeMap::<&str, &Record>::new();
+        for record in states.flat_map(state::State::records) {
+            let known = newest.entry(&record.name).or_insert(record);
+            if record.beats(known) {
+                *known = record;
+            }
+        }
+        newest.into_values().map(Record::object).collect()
+    }
+
+    pub(crate) fn poll(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    fn split<'a>(&'a mut self, overlay: &'a mut Overlay) -> (&'a mut Roles, Context<'a>) {
+        (&mut self.roles, Context { overlay, outputs: &mut self.outputs, alarm: &mut self.alarm })
+    }
+}
+
+impl Roles {
+    /// Acts as the root of a group, if this peer owns its key. If not, the sender will retry.
+    fn as_root<R>(
+        &mut self,
+        cx: &mut Context,
+        group: Id,
+        action: impl FnOnce(&mut Root, &mut Context) -> R,
+    ) -> Option<R> {
+        if !cx.overlay.owns(group) {
+            return None;
+        }
+        let new = || Root::new(group, self.replica.promised(group), self.returning);
+        let root = self.roots.entry(group).or_insert_with(new);
+        let result = action(root, cx);
+        root.advance(cx);
+        if root.is_vacant() {
+            self.roots.remove(&group);
+        }
+        Some(result)
+    }
+
+    fn as_member(&mut self, group: Id, action: impl FnOnce(&mut Member)) {
+        let Some(member) = self.members.get_mut(&group) else { return };
+        action(member);
+        if member.is_finished() {
+            self.members.remove(&group);
+        }
+    }
+
+    fn tend(&mut self, cx: &mut Context) {
+        self.tend_roots(cx);
+        self.replica.tend(cx);
+        self.client.tend(cx);
+        self.members.iter_mut().for_each(|(&group, member)| member.tend(cx, group));
+    }
+
+    fn tend_roots(&mut self, cx: &mut Context) {
+        self.roots.retain(|&group, root| {
+            if cx.overlay.owns(group) {
+                root.advance(cx);
+            } else {
+                root.abdicate(cx);
+            }
+            !root.is_vacant()
+        });
+    }
+}

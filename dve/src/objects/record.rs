@@ -1,0 +1,121 @@
+//! One object's past, and which of two pasts prevails.
+
+use bytes::Bytes;
+use palmier_overlay::Id;
+use palmier_proto::objects::{Mark, Record, Run};
+
+use crate::Object;
+
+/// The most epochs in an object's lineage.
+const MAX_LINEAGE: usize = 32;
+/// The most authors that an object remembers, and the most lost writes.
+const MAX_MARKS: usize = 256;
+
+pub(super) trait History: Sized {
+    /// The object as the program sees it.
+    fn object(&self) -> Object;
+
+    /// Gives out the next version. Unless there is `room`, the past takes no more space.
+    fn write(&mut self, value: Option<&Bytes>, author: Id, epoch: u64, room: bool);
+
+    /// Whether this one wins a merge: by the higher version, then by the later epoch.
+    fn beats(&self, other: &Self) -> bool;
+
+    /// Whether `other` is this object as it is or as it once was.
+    fn follows(&self, other: &Self) -> bool;
+
+    /// The winner of the two, with the loser's writes marked as overruled.
+    fn merged(&self, other: &Self) -> Self;
+
+    /// The lost writes whose authors have yet to hear of it.
+    fn untold(&self) -> impl Iterator<Item = &Mark>;
+}
+
+impl History for Record {
+    fn object(&self) -> Object {
+        Object { name: self.name.clone(), value: self.value.clone(), version: self.version }
+    }
+
+    fn write(&mut self, value: Option<&Bytes>, author: Id, epoch: u64, room: bool) {
+        let limit = |most, length: usize| if room { most } else { length.clamp(1, most) };
+        let (runs, marks) =
+            (limit(MAX_LINEAGE, self.lineage.len()), limit(MAX_MARKS, self.writers.len()));
+        let version = self.version.saturating_add(1);
+        (self.value, self.version) = (value.map(detached), version);
+
+        self.lineage.pop_if(|run| run.epoch == epoch);
+        self.lineage.push(Run { epoch, last: version });
+        if self.lineage.len() > runs {
+            self.horizon = self.lineage.remove(0).last;
+        }
+        let author = Some(author.into());
+        self.writers.retain(|mark| mark.author != author);
+        self.writers.push(Mark { author, epoch, version, told: false });
+        keep_last(&mut self.writers, marks);
+    }
+
+    fn beats(&self, other: &Self) -> bool {
+        (self.version, last_epoch(self), &self.value)
+            > (other.version, last_epoch(other), &other.value)
+    }
+
+    fn follows(&self, other: &Self) -> bool {
+        other.version <= self.horizon || epoch_of(self, other.version) == Some(last_epoch(other))
+    }
+
+    fn merged(&self, other: &Self) -> Self {
+        let (winner, loser) = if other.beats(self) { (other, self) } else { (self, other) };
+        let mut merged = winner.clone();
+        let (standing, lost): (Vec<Mark>, _) =
+            loser.writers.iter().partition(|mark| includes(winner, mark));
+        for mark in standing {
+            if !merged.writers.iter().any(|known| known.author == mark.author) {
+                merged.writers.push(mark);
+            }
+        }
+        for mark in lost.iter().chain(&loser.overruled) {
+            match merged.overruled.iter_mut().find(|known| is_same_write(known, mark)) {
+                Some(known) => known.told |= mark.told,
+                None => merged.overruled.push(*mark),
+            }
+        }
+        merged.writers.sort_by_key(|mark| mark.version);
+        merged.overruled.sort_by_key(|mark| (!mark.told, mark.version, mark.epoch));
+        keep_last(&mut merged.writers, MAX_MARKS);
+        keep_last(&mut merged.overruled, MAX_MARKS);
+        merged
+    }
+
+    fn untold(&self) -> impl Iterator<Item = &Mark> {
+        self.overruled.iter().filter(|mark| !mark.told)
+    }
+}
+
+pub(super) fn is_same_write(one: &Mark, other: &Mark) -> bool {
+    (one.epoch, one.version) == (other.epoch, other.version)
+}
+
+/// A copy that does not keep the packet it came in alive.
+pub(super) fn detached(bytes: &Bytes) -> Bytes {
+    Bytes::copy_from_slice(bytes)
+}
+
+/// Whether a write is part of the record's past. Beyond the lineage, only its author's mark shows.
+fn includes(record: &Record, write: &Mark) -> bool {
+    if write.version > record.horizon {
+        return epoch_of(record, write.version) == Some(write.epoch);
+    }
+    record.writers.iter().any(|mark| mark.author == write.author && mark.version >= write.version)
+}
+
+fn epoch_of(record: &Record, version: u64) -> Option<u64> {
+    record.lineage.iter().find(|run| run.last >= version).map(|run| run.epoch)
+}
+
+fn last_epoch(record: &Record) -> u64 {
+    record.lineage.last().map_or(0, |run| run.epoch)
+}
+
+fn keep_last(marks: &mut Vec<Mark>, count: usize) {
+    marks.drain(..marks.len().saturating_sub(count));
+}

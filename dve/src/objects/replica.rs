@@ -1,0 +1,277 @@
+//! A peer as a holder of copies: it obeys the latest root, and offers what no root looks after.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use palmier_overlay::{Id, Malformed, Standing, Time, Watch};
+use palmier_proto::objects::{self as wire, Answer, Offer, Order, answer, envelope::Body, order};
+use prost::Message;
+
+use super::{
+    Output,
+    context::{Context, backoff},
+    disk,
+    state::{Journal, Position, State},
+};
+
+/// The first and the longest wait between the offers of a copy that has no root.
+const OFFER_SOON: Duration = Duration::from_millis(500);
+const OFFER_LATE: Duration = Duration::from_secs(30);
+/// How long a copy that seems to have a root goes without hearing from it.
+const REMINDER: Duration = Duration::from_secs(120);
+/// How long a promise is kept where there is no copy.
+const BARE_PROMISE: Duration = Duration::from_secs(30);
+/// The most bytes of orders that wait for the disk. Further ones are refused.
+const MAX_WAITING: usize = 64 * 1024 * 1024;
+
+#[derive(Default)]
+struct Copy {
+    state: State,
+    promised: u64,
+    /// The root that it obeys, while the link to that lasts.
+    root: Option<Id>,
+    /// Whether the ring agrees that `root` owns the key.
+    kept: bool,
+    /// When it is next offered, or forgotten if it is only a promise.
+    due: Time,
+    offers: u32,
+}
+
+/// Changes that are not on disk yet, and the answers that wait for them.
+#[derive(Default)]
+struct Unsaved {
+    /// Each group's former promise, and its journal.
+    changes: BTreeMap<Id, (u64, Journal)>,
+    answers: Vec<(Id, Id, Answer)>,
+}
+
+pub(super) struct Replica {
+    copies: BTreeMap<Id, Copy>,
+    durable: bool,
+    saving: Option<Unsaved>,
+    /// The sender, the group and the order.
+    waiting: VecDeque<(Id, Id, Order)>,
+    waiting_bytes: usize,
+    /// The groups that this peer has handed over on leaving. Its folder keeps them.
+    handed_over: Vec<Id>,
+}
+
+impl Replica {
+    pub(super) fn new(saved: Vec<(Bytes, Bytes)>, durable: bool) -> Result<Self, Malformed> {
+        let copies = disk::load(saved)?.into_iter().map(|(group, (promised, state))| {
+            (group, Copy { state: state.into(), promised, ..Copy::default() })
+        });
+        Ok(Self {
+            copies: copies.collect(),
+            durable,
+            saving: None,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            handed_over: Vec::new(),
+        })
+    }
+
+    pub(super) fn state(&self, group: Id) -> Option<&State> {
+        self.copies.get(&group).map(|copy| &copy.state).filter(|state| state.exists())
+    }
+
+    pub(super) fn promised(&self, group: Id) -> u64 {
+        self.copies.get(&group).map_or(0, |copy| copy.promised)
+    }
+
+    pub(super) fn is_saving(&self) -> bool {
+        self.saving.is_some()
+    }
+
+    pub(super) fn has_handed_over(&self) -> bool {
+        let held = self.copies.values().filter(|copy| copy.state.exists()).count();
+        held <= self.handed_over.len()
+    }
+
+    pub(super) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
+        let held = self.copies.values().filter(|copy| copy.state.exists());
+        list.extend(held.filter_map(|copy| Some((copy.root?, Watch::Loose))));
+    }
+
+    pub(super) fn on_order(&mut self, cx: &mut Context, from: Id, group: Id, order: Order) {
+        if self.waiting_bytes > MAX_WAITING {
+            let kind = Some(answer::Kind::Refused(0));
+            let refusal = Answer { epoch: order.epoch, round: order.round, kind };
+            return cx.send(from, group, Body::Answer(refusal));
+        }
+        self.waiting_bytes += weight(&order);
+        self.waiting.push_back((from, group, order));
+        self.work(cx);
+    }
+
+    pub(super) fn on_saved(&mut self, cx: &mut Context, ok: bool) {
+        let Some(mut unsaved) = self.saving.take() else { return };
+        if !ok {
+            for (_, group, answer) in &mut unsaved.answers {
+                if unsaved.changes.contains_key(group) {
+                    answer.kind = Some(answer::Kind::DiskFailed(true));
+                }
+            }
+            for (group, (promised, journal)) in unsaved.changes {
+                let copy = self.copies.entry(group).or_default();
+                copy.promised = promised;
+                copy.state.undo(journal);
+            }
+        }
+        answer_all(cx, unsaved.answers);
+        self.work(cx);
+    }
+
+    pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
+        for copy in self.copies.values_mut().filter(|copy| copy.root == Some(peer)) {
+            copy.root = None;
+        }
+        self.on_ring_changed(cx);
+    }
+
+    /// Offers at once each copy whose root no longer owns its key.
+    pub(super) fn on_ring_changed(&mut self, cx: &mut Context) {
+        for (&group, copy) in self.copies.iter_mut().filter(|(_, copy)| copy.state.exists()) {
+            if is_owner(cx, copy.root, group) {
+                continue;
+            }
+            if std::mem::take(&mut copy.kept) {
+                copy.offers = 0;
+                copy.offer(cx, group);
+            } else {
+                copy.due = copy.due.min(cx.after(OFFER_SOON));
+            }
+        }
+    }
+
+    pub(super) fn tend(&mut self, cx: &mut Context) {
+        self.copies.retain(|&group, copy| {
+            let due = cx.is_due(copy.due);
+            if due && copy.state.exists() && cx.has_joined() {
+                copy.offer(cx, group);
+            }
+            !due || copy.state.exists()
+        });
+    }
+
+    /// Obeys all waiting orders, unless a save is under way. Their changes are saved together.
+    fn work(&mut self, cx: &mut Context) {
+        if self.is_saving() {
+            return;
+        }
+        let mut unsaved = Unsaved::default();
+        self.waiting_bytes = 0;
+        while let Some((from, group, order)) = self.waiting.pop_front() {
+            let Order { epoch, round, kind: Some(kind) } = order else { continue };
+            let promised = self.promised(group);
+            let (_, journal) =
+                unsaved.changes.entry(group).or_insert((promised, Journal::default()));
+            if let Some(kind) = self.obey(cx, from, group, epoch, kind, journal) {
+                unsaved.answers.push((from, group, Answer { epoch, round, kind: Some(kind) }));
+            }
+        }
+        let mut batch = Vec::new();
+        unsaved.changes.retain(|&group, (promised, journal)| {
+            let Some(copy) = self.copies.get(&group).filter(|_| self.durable) else { return false };
+            let changed = !journal.is_empty() || copy.state.exists() && copy.promised != *promised;
+            if changed {
+                disk::save(group, copy.promised, &copy.state, journal, &mut batch);
+            }
+            changed
+        });
+        if batch.is_empty() {
+            answer_all(cx, unsaved.answers);
+        } else {
+            self.saving = Some(unsaved);
+            cx.emit(Output::Save(batch));
+        }
+    }
+
+    fn obey(
+        &mut self,
+        cx: &mut Context,
+        from: Id,
+        group: Id,
+        epoch: u64,
+        order: order::Kind,
+        journal: &mut Journal,
+    ) -> Option<answer::Kind> {
+        let promised = self.promised(group);
+        if epoch < promised || epoch > promised && !matches!(order, order::Kind::Fence(_)) {
+            return Some(answer::Kind::Refused(promised));
+        }
+        let copy = self.copies.entry(group).or_default();
+        copy.promised = epoch;
+        let answer = match order {
+            order::Kind::Fence(true) => Some(answer::Kind::Copy(copy.state.to_wire())),
+            order::Kind::Fence(false) => Some(answer::Kind::Promise(copy.state.head.clone())),
+            order::Kind::Append(wire::Append { branch, epoch, index, entries }) => {
+                if !copy.state.exists()
+                    || copy.state.position() != (Position { epoch, index, branch })
+                {
+                    return Some(answer::Kind::Refused(promised));
+                }
+                entries.iter().for_each(|entry| copy.state.apply(entry, journal));
+                Some(answer::Kind::Accepted(true))
+            }
+            order::Kind::Install(state) => {
+                self.handed_over.retain(|&other| other != group);
+                copy.state.replace(state, journal);
+                Some(answer::Kind::Accepted(true))
+            }
+            // Should everyone leave, whoever returns first still has something to start from.
+            order::Kind::Retire(_) if cx.overlay.standing() == Standing::Leaving => {
+                if copy.state.exists() && !self.handed_over.contains(&group) {
+                    self.handed_over.push(group);
+                }
+                None
+            }
+            order::Kind::Retire(_) => {
+                copy.state.replace(wire::State::default(), journal);
+                None
+            }
+        };
+        if copy.root.replace(from) != Some(from) || !copy.kept {
+            (copy.kept, copy.offers) = (is_owner(cx, copy.root, group), 0);
+        }
+        copy.due = cx.after(match (copy.state.exists(), copy.kept) {
+            (false, _) => BARE_PROMISE,
+            (true, true) => REMINDER,
+            (true, false) => 2 * OFFER_SOON,
+        });
+        answer
+    }
+}
+
+impl Copy {
+    fn offer(&mut self, cx: &mut Context, group: Id) {
+        let offer = Offer { holder: cx.overlay.contact().encode(), promised: self.promised };
+        self.kept = is_owner(cx, self.root, group);
+        let wait = if !cx.route(group, group, Body::Offer(offer)) {
+            OFFER_SOON
+        } else if self.kept && self.offers == 0 {
+            REMINDER
+        } else {
+            self.offers = self.offers.saturating_add(1);
+            backoff(OFFER_SOON, self.offers - 1, OFFER_LATE)
+        };
+        self.due = cx.after(wait);
+    }
+}
+
+fn is_owner(cx: &Context, root: Option<Id>, group: Id) -> bool {
+    root.is_some_and(|root| cx.overlay.nearest(group, 1) == [root])
+}
+
+fn weight(order: &Order) -> usize {
+    size_of::<Order>() + order.encoded_len()
+}
+
+fn answer_all(cx: &mut Context, answers: Vec<(Id, Id, Answer)>) {
+    for (root, group, answer) in answers {
+        cx.send(root, group, Body::Answer(answer));
+    }
+}
