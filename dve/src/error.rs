@@ -41,7 +41,9 @@ pub enum Error {
     },
     /// The write would take the group past [`MAX_OBJECTS`] or [`MAX_GROUP_BYTES`]. Nothing was
     /// changed; use another group.
-    #[error("the group is full: it holds {MAX_OBJECTS} objects and {MAX_GROUP_BYTES} bytes at most")]
+    #[error(
+        "the group is full: it holds {MAX_OBJECTS} objects and {MAX_GROUP_BYTES} bytes at most"
+    )]
     GroupFull,
     /// The request got no answer in time. A write may or may not have happened; read to find out.
     #[error("{reason}")]

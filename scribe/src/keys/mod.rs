@@ -1,0 +1,61 @@
+//! Key updates: delivered once and in each publisher's order, or reported as a gap.
+//!
+//! Between neighbours they travel on the link's stream, so the only acknowledgement that reaches
+//! a publisher is a receipt from the one peer where they enter the tree. Every peer of the tree
+//! keeps a short history. New neighbours tell each other the head of each run, and a publisher
+//! repeats its head after a burst, so a member learns of whatever it has missed and asks for it.
+
+mod history;
+mod outbox;
+mod repair;
+
+use std::time::Duration;
+
+use palmier_overlay::{Id, Malformed};
+use palmier_proto::scribe as wire;
+
+pub(crate) use self::{history::History, outbox::Outbox};
+
+/// How long, and how many bytes of them, a peer keeps a group's key updates.
+const HISTORY: Duration = Duration::from_secs(30);
+const HISTORY_BYTES: usize = 32 * 1024 * 1024;
+/// What a kept update costs beside its data.
+const ENTRY: usize = 128;
+/// A publisher that has been silent this long starts a new run, numbered from 1.
+const RUN_IDLE: Duration = Duration::from_secs(60);
+/// The most bytes, counted as in the history, sent in one repair.
+const BATCH_BYTES: usize = 1024 * 1024;
+
+/// Names one publisher's unbroken series of key updates to one group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+struct RunId {
+    author: Id,
+    incarnation: u32,
+    number: u64,
+}
+
+impl RunId {
+    fn decode(run: Option<wire::Run>) -> Result<Self, Malformed> {
+        let run = run.ok_or(Malformed("a run is missing"))?;
+        Ok(Self {
+            author: Id::required(run.author)?,
+            incarnation: run.incarnation,
+            number: run.number,
+        })
+    }
+
+    fn encode(self) -> Option<wire::Run> {
+        let Self { author, incarnation, number } = self;
+        Some(wire::Run { author: Some(author.into()), incarnation, number })
+    }
+}
+
+/// Keeps the first updates, as many as make one repair.
+fn batch(updates: impl Iterator<Item = wire::Update>) -> Vec<wire::Update> {
+    let mut bytes = 0;
+    let fits = |update: &wire::Update| {
+        bytes += update.data.len() + ENTRY;
+        bytes <= BATCH_BYTES
+    };
+    updates.take_while(fits).collect()
+}

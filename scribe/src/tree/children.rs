@@ -1,0 +1,240 @@
+//! A parent's side: whom it adopts, whom it sends on, and what it tells them.
+
+use std::time::Duration;
+
+use palmier_overlay::{Contact, Id, Malformed, Standing, Time, Verdict};
+use palmier_proto::scribe::{Adopt, Join, Move, Report, Shape, message::Body};
+use prost::Message;
+
+use crate::{context::Context, group::Group};
+
+/// How many other parents a peer is offered. It measures them, and takes the nearest.
+pub(super) const CANDIDATES: usize = 4;
+/// How long a child that was told to move may take before it is told again.
+const MOVE_PATIENCE: Duration = Duration::from_secs(4);
+/// A member this close to the root takes a passing join, which spares the root.
+const INTERCEPT_DEPTH: usize = 1;
+
+pub(crate) struct Child {
+    pub(crate) id: Id,
+    pub(super) contact: Contact,
+    pub(super) member: bool,
+    pub(super) size: u32,
+    pub(super) distance: u32,
+    /// The version that it has acknowledged, and the one that first named it.
+    pub(super) acknowledged: u64,
+    pub(super) version: u64,
+    pub(super) confirmed: bool,
+    pub(super) since: Time,
+    attempt: u64,
+    /// The revision and the confirmation that it was last sent.
+    told: Option<(u64, bool)>,
+    /// Peers sent its way since its last report.
+    referred: u32,
+    moving: Option<Time>,
+}
+
+impl Group {
+    /// Decides on a join that is passing through on its way to the key.
+    pub(crate) fn intercept(
+        &mut self,
+        cx: &mut Context,
+        join: &Join,
+    ) -> Result<Verdict, Malformed> {
+        let joiner = Contact::decode(&join.contact)?;
+        let (place, textbook) = (&self.place, cx.config().forwarders);
+        let roomy = || {
+            let near_root = place.path.len() <= INTERCEPT_DEPTH && !place.is_searching();
+            near_root && self.may_adopt(cx) && self.staying().count() < self.capacity(cx)
+        };
+        let member = cx.overlay.standing() == Standing::Member;
+        if !member || self.descends_from(cx, joiner.id()) || !(textbook || roomy()) {
+            return Ok(Verdict::Forward);
+        }
+        self.adopt(cx, joiner, join);
+        let in_tree = self.place.is_attached() || self.place.is_searching();
+        let own = (!in_tree).then(|| self.begin_search(cx));
+        self.settle(cx);
+        Ok(own
+            .map_or(Verdict::Stop, |own| Verdict::Replace(cx.message(own).encode_to_vec().into())))
+    }
+
+    pub(crate) fn on_join(&mut self, cx: &mut Context, join: &Join) -> Result<(), Malformed> {
+        let joiner = Contact::decode(&join.contact)?;
+        if joiner.id() == cx.me() {
+            return Ok(());
+        }
+        let send_on = |candidates| Body::Move(Move { attempt: join.attempt, candidates });
+        if !self.place.is_root && (!self.may_adopt(cx) || self.descends_from(cx, joiner.id())) {
+            cx.send_to(&joiner, send_on(Vec::new()));
+        } else if self.has_room_for(cx, joiner.id()) {
+            self.adopt(cx, joiner, join);
+        } else {
+            let candidates = self.refer();
+            cx.send_to(&joiner, send_on(candidates));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn on_knock(&mut self, cx: &mut Context, from: Id, attempt: u64) {
+        if (self.place.is_root || self.may_adopt(cx)) && !self.descends_from(cx, from) {
+            cx.send(from, Body::Answer(attempt));
+        }
+    }
+
+    pub(crate) fn on_leave(&mut self, from: Id, attempt: u64) {
+        self.children.retain(|child| child.id != from || child.attempt > attempt);
+    }
+
+    pub(crate) fn on_report(&mut self, cx: &mut Context, from: Id, report: Report) {
+        let Some(child) = self.children.iter_mut().find(|child| child.id == from) else {
+            return cx.send(from, Body::Move(Move { attempt: u64::MAX, candidates: Vec::new() }));
+        };
+        (child.member, child.size, child.referred) = (report.member, report.size.max(1), 0);
+        child.acknowledged = child.acknowledged.max(report.version.min(self.place.version));
+    }
+
+    pub(crate) fn tend_children(&mut self, cx: &mut Context) {
+        if !self.place.is_attached() {
+            return;
+        }
+        if !cx.config().forwarders && self.place.shape == Shape::Tree {
+            self.shed(cx);
+        }
+        let sated = self.place.is_root && !self.is_member() && self.children.len() == 1;
+        let revision = self.place.revision * 2 + u64::from(sated && !cx.config().forwarders);
+        for index in 0..self.children.len() {
+            let child = &self.children[index];
+            let confirmed = if self.place.is_root { child.confirmed } else { self.place.confirmed };
+            if child.told != Some((revision, confirmed)) {
+                let adopt = Adopt { confirmed, sated, ..self.adoption(cx, child) };
+                cx.send_to(&child.contact, Body::Adopt(adopt));
+                self.children[index].told = Some((revision, confirmed));
+            }
+        }
+    }
+
+    fn adoption(&self, cx: &Context, child: &Child) -> Adopt {
+        let place = &self.place;
+        let (roster, hub) = if place.is_root { self.mesh.roster() } else { Default::default() };
+        Adopt {
+            attempt: child.attempt,
+            root: place.root.as_ref().map(Contact::encode).unwrap_or_default(),
+            path: place.path.iter().copied().chain([cx.me()]).map(Into::into).collect(),
+            // A roster is of use to the root's own children alone.
+            shape: match place.shape {
+                Shape::Mesh if !place.is_root => Shape::Star.into(),
+                shape => shape.into(),
+            },
+            version: if place.is_root { place.version } else { 0 },
+            roster,
+            hub: hub.map(Into::into),
+            depth_limit: place.depth_limit,
+            heads: if child.told.is_none() { self.history.heads(cx.now()) } else { Vec::new() },
+            ..Default::default()
+        }
+    }
+
+    fn adopt(&mut self, cx: &mut Context, contact: Contact, join: &Join) {
+        let (id, report) = (contact.id(), join.report.unwrap_or_default());
+        let same = |child: &Child| child.contact.incarnation() == contact.incarnation();
+        let old = self.children.iter().find(|child| child.id == id && same(child));
+        if old.is_some_and(|old| old.attempt >= join.attempt) {
+            return;
+        }
+        let confirmed = old.is_some_and(|old| old.confirmed) || self.place.shape == Shape::Tree;
+        self.children.retain(|child| child.id != id);
+        // Key updates are queued for it from now on, even while the link opens.
+        cx.overlay.connect(&contact);
+        self.children.push(Child {
+            id,
+            contact,
+            member: report.member,
+            size: report.size.max(1),
+            distance: report.distance_micros,
+            acknowledged: self.place.version,
+            version: self.place.version + u64::from(self.place.shape == Shape::Mesh),
+            confirmed,
+            since: cx.now(),
+            attempt: join.attempt,
+            told: None,
+            referred: 0,
+            moving: None,
+        });
+    }
+
+    fn may_adopt(&self, cx: &Context) -> bool {
+        let place = &self.place;
+        let settled = place.is_attached() && place.confirmed && place.shape == Shape::Tree;
+        settled && self.is_member() && !cx.config().forwarders
+    }
+
+    fn descends_from(&self, cx: &Context, peer: Id) -> bool {
+        peer == cx.me() || self.place.path.contains(&peer)
+    }
+
+    fn staying(&self) -> impl Iterator<Item = &Child> {
+        self.children.iter().filter(|child| child.moving.is_none())
+    }
+
+    /// The most children that this peer keeps in a tree of members.
+    fn capacity(&self, cx: &Context) -> usize {
+        match (self.is_member(), self.place.is_root) {
+            (true, _) => cx.config().fan_out.min(self.meter.copies(cx)).max(2),
+            // With one child, a root that is no member is out of the data's way.
+            (false, true) => 1,
+            (false, false) => 0,
+        }
+    }
+
+    fn has_room_for(&self, cx: &Context, joiner: Id) -> bool {
+        let others = || self.staying().filter(|child| child.id != joiner);
+        let round_trip = |peer| cx.overlay.round_trip(peer);
+        let farther = |child: &Child| {
+            round_trip(joiner).is_some_and(|near| {
+                child.size == 1 && round_trip(child.id).is_some_and(|far| far > 2 * near)
+            })
+        };
+        let unbounded = cx.config().forwarders || self.place.shape != Shape::Tree;
+        unbounded || others().count() < self.capacity(cx) || others().any(farther)
+    }
+
+    /// Tells the children beyond this peer's capacity to move, leaves and far ones first.
+    fn shed(&mut self, cx: &mut Context) {
+        let now = cx.now();
+        for child in &mut self.children {
+            child.moving.take_if(|since| *since + MOVE_PATIENCE <= now);
+        }
+        let excess = self.staying().count().saturating_sub(self.capacity(cx));
+        let mut order: Vec<usize> = Vec::new();
+        if excess > 0 {
+            order.extend((0..self.children.len()).filter(|&i| self.children[i].moving.is_none()));
+            order.sort_by_key(|&index| {
+                let child = &self.children[index];
+                let round_trip = cx.overlay.round_trip(child.id).unwrap_or(Duration::MAX);
+                (child.member, child.size, std::cmp::Reverse(round_trip))
+            });
+            order.truncate(excess);
+        }
+        order.iter().for_each(|&index| self.children[index].moving = Some(now));
+        for index in order {
+            let candidates = self.refer();
+            let child = &self.children[index];
+            cx.send(child.id, Body::Move(Move { attempt: child.attempt, candidates }));
+        }
+    }
+
+    /// Names the children with the smallest subtrees, which keeps the tree shallow.
+    fn refer(&mut self) -> Vec<bytes::Bytes> {
+        let open = |child: &&mut Child| child.moving.is_none() && child.member;
+        let mut children: Vec<&mut Child> = self.children.iter_mut().filter(open).collect();
+        children.sort_by_key(|child| {
+            u64::from(child.size) * CANDIDATES as u64 + u64::from(child.referred)
+        });
+        let name = |child: &mut Child| {
+            child.referred = child.referred.saturating_add(1);
+            child.contact.encode()
+        };
+        children.into_iter().take(CANDIDATES).map(name).collect()
+    }
+}

@@ -1,0 +1,54 @@
+//! How many copies of a group's traffic the upload budget allows.
+
+use palmier_overlay::Time;
+
+use crate::{context::Context, group::Group};
+
+/// What Scribe, the overlay and the transport add to an update.
+const OVERHEAD: u64 = 130;
+/// The share of the budget that updates may take, in percent. The rest is for upkeep and acks.
+const SHARE: u64 = 85;
+
+/// Measures what this peer has to copy: what it passes on, and what it publishes.
+#[derive(Default)]
+pub(crate) struct Meter {
+    bytes: u64,
+    since: Time,
+    /// Bytes a second for one copy.
+    rate: u64,
+    /// Bytes a second for all the copies that are wanted.
+    load: u64,
+}
+
+impl Meter {
+    pub(crate) fn add(&mut self, data: usize) {
+        self.bytes += data as u64 + OVERHEAD;
+    }
+
+    pub(crate) fn load(&self) -> u64 {
+        self.load
+    }
+
+    /// A group gets what the others leave of the budget, and at least its share by load.
+    pub(crate) fn copies(&self, cx: &Context) -> usize {
+        let Some(upload) = cx.overlay.config().upload.filter(|_| self.rate > 0) else {
+            return usize::MAX;
+        };
+        let (budget, total) = (upload / 100 * SHARE, cx.shared.load.max(1));
+        let share = (u128::from(budget) * u128::from(self.load) / u128::from(total)) as u64;
+        (share.max(budget.saturating_sub(total - self.load)) / self.rate) as usize
+    }
+}
+
+impl Group {
+    pub(crate) fn read_meter(&mut self, cx: &mut Context) {
+        let copies = self.children.len().max(self.mesh.size()) as u64;
+        let meter = &mut self.meter;
+        let elapsed = (cx.now() - std::mem::replace(&mut meter.since, cx.now())).as_millis() as u64;
+        let rate = std::mem::take(&mut meter.bytes) * 1000 / elapsed.max(1);
+        // It falls slowly, so that a pause in play does not reshape the tree.
+        meter.rate = rate.max(meter.rate * 7 / 8);
+        cx.shared.load = cx.shared.load - meter.load + meter.rate * copies;
+        meter.load = meter.rate * copies;
+    }
+}
