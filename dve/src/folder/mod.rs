@@ -3,6 +3,8 @@
 //! The file `format` names the layout and carries the lock. All else is in one redb table.
 
 mod error;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::BTreeMap,

@@ -12,6 +12,8 @@ mod record;
 mod replica;
 mod root;
 mod state;
+#[cfg(all(test, feature = "sim"))]
+mod tests;
 
 use std::{
     collections::{BTreeMap, VecDeque},
