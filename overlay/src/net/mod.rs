@@ -1,1 +1,142 @@
-//! A driver.
+//! The real driver: libp2p on tokio, over QUIC with datagrams or else TCP.
+//!
+//! [`start`] binds the sockets and runs a node on them until it stops or its [`Peer`] is dropped.
+
+mod address;
+mod behaviour;
+mod dial;
+mod driver;
+mod identity;
+mod lanes;
+mod listen;
+mod meter;
+mod muxer;
+mod network;
+mod options;
+mod quic;
+mod tasks;
+mod tcp;
+mod transport;
+
+use std::{future::poll_fn, io, sync::Arc, task::Poll, thread, time::Duration};
+
+use libp2p::{Multiaddr, PeerId};
+use parking_lot::Mutex;
+use tokio::runtime;
+use tracing::Instrument;
+
+pub use self::{
+    address::{Address, AddressError},
+    identity::Identity,
+    options::{Options, StartError},
+};
+use self::{driver::Driver, listen::Sockets};
+use crate::{Application, Config, Handle};
+
+/// How often an idle connection is used, so that a NAT on its way remembers it.
+const KEEP_ALIVE: Duration = Duration::from_secs(25);
+/// How long a caller has for the handshake, and then again to open its stream.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A node on the network. Dropping it stops the node as a crash would, and frees its port.
+pub struct Peer<A: Application> {
+    handle: Handle<A>,
+    peer_id: PeerId,
+    port: u16,
+    /// Shared with the task that polls it, so that a drop need not wait for that task to run.
+    driver: Arc<Mutex<Option<Driver<A>>>>,
+}
+
+/// Binds the sockets and starts a node, without waiting for the network.
+///
+/// Within a tokio runtime, which must have IO and time enabled, the node is one of its tasks.
+/// Anywhere else it gets a thread of its own. A host name to listen on is looked up at once.
+pub fn start<A: Application>(
+    config: Config,
+    mut options: Options,
+    application: A,
+) -> Result<Peer<A>, StartError> {
+    config.validate()?;
+    options.validate()?;
+    let identity = options.identity.take().unwrap_or_else(Identity::generate);
+    let sockets = Sockets::bind(&options)?;
+    launch(config, &identity, options, sockets, application).map_err(StartError::System)
+}
+
+fn launch<A: Application>(
+    config: Config,
+    identity: &Identity,
+    options: Options,
+    sockets: Sockets,
+    application: A,
+) -> io::Result<Peer<A>> {
+    let own_runtime = match runtime::Handle::try_current() {
+        Ok(_) => None,
+        Err(_) => Some(runtime::Builder::new_current_thread().enable_all().build()?),
+    };
+    let span = tracing::info_span!("peer", id = %identity.id());
+    let port = sockets.port();
+    let driver = {
+        let _context = own_runtime.as_ref().map(runtime::Runtime::enter);
+        span.in_scope(|| Driver::new(config, identity, options, sockets, application))?
+    };
+    let handle = driver.handle.clone();
+    let driver = Arc::new(Mutex::new(Some(driver)));
+    let task = Task(driver.clone()).run().instrument(span);
+    let peer = Peer { handle, peer_id: identity.peer_id(), port, driver };
+    match own_runtime {
+        Some(own) => {
+            drop(thread::Builder::new().name("palmier".into()).spawn(move || own.block_on(task))?)
+        }
+        None => drop(tokio::spawn(task)),
+    }
+    Ok(peer)
+}
+
+/// Polls a driver, and drops it when the node stops or the task is itself dropped.
+struct Task<A: Application>(Arc<Mutex<Option<Driver<A>>>>);
+
+impl<A: Application> Task<A> {
+    async fn run(self) {
+        poll_fn(|cx| self.0.lock().as_mut().map_or(Poll::Ready(()), |driver| driver.poll(cx)))
+            .await;
+    }
+}
+
+impl<A: Application> Drop for Task<A> {
+    fn drop(&mut self) {
+        *self.0.lock() = None;
+    }
+}
+
+impl<A: Application> Peer<A> {
+    /// The program's side of the node.
+    pub fn handle(&self) -> &Handle<A> {
+        &self.handle
+    }
+
+    /// The libp2p peer id.
+    pub fn peer_id(&self) -> String {
+        self.peer_id.to_string()
+    }
+
+    /// The multiaddrs at which others can reach it, the most widely useful first.
+    pub fn addresses(&self) -> Vec<String> {
+        let record = self.handle.read(|_, overlay| overlay.contact().record());
+        let addresses = record.addresses.iter().flat_map(|raw| Multiaddr::try_from(raw.to_vec()));
+        addresses.map(|address| format!("{address}/p2p/{}", self.peer_id)).collect()
+    }
+
+    /// The port of the first address that it listens on.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+}
+
+impl<A: Application> Drop for Peer<A> {
+    fn drop(&mut self) {
+        // The driver then ends its turn early, so the lock is soon free.
+        self.handle.halt();
+        *self.driver.lock() = None;
+    }
+}

@@ -1,0 +1,255 @@
+//! Addresses as people write them, and the sockets that they stand for.
+
+use std::{
+    fmt, io,
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    str::FromStr,
+};
+
+use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
+
+/// The longest address, in bytes.
+const MAX_ADDRESS: usize = 512;
+/// The longest host name that DNS can carry.
+const MAX_NAME: usize = 253;
+
+/// Where a peer listens.
+///
+/// It is written as `host:port`, which means QUIC and TCP on that port, or as a multiaddr such as
+/// `/ip4/192.0.2.7/udp/4000/quic-v1` or `/dns/example.org/tcp/4000`. A multiaddr may end in `/p2p/`
+/// and a peer id, and then only that peer will do.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Address {
+    host: Host,
+    port: u16,
+    /// `None` is both.
+    carrier: Option<Carrier>,
+    peer: Option<PeerId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum Host {
+    Ip(IpAddr),
+    Name(String),
+    Name4(String),
+    Name6(String),
+}
+
+/// A transport protocol, the preferred one first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Carrier {
+    Quic,
+    Tcp,
+}
+
+/// One socket with one protocol.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Route {
+    pub(super) carrier: Carrier,
+    pub(super) socket: SocketAddr,
+}
+
+/// The text was not an [`Address`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not an address: {cause}")]
+pub struct AddressError {
+    text: String,
+    cause: String,
+}
+
+impl Address {
+    /// The port. To listen on 0 is to take any free one.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The same address with another port.
+    #[must_use]
+    pub fn with_port(&self, port: u16) -> Self {
+        Self { port, ..self.clone() }
+    }
+
+    /// Whether only this machine can reach it.
+    pub fn is_loopback(&self) -> bool {
+        match &self.host {
+            Host::Ip(ip) => ip.is_loopback(),
+            Host::Name(name) | Host::Name4(name) | Host::Name6(name) => {
+                name.trim_end_matches('.') == "localhost"
+            }
+        }
+    }
+
+    pub(super) fn peer(&self) -> Option<PeerId> {
+        self.peer
+    }
+
+    pub(super) fn is_wildcard(&self) -> bool {
+        matches!(self.host, Host::Ip(ip) if ip.is_unspecified())
+    }
+
+    pub(super) fn carriers(&self) -> impl Iterator<Item = Carrier> + use<> {
+        let only = self.carrier;
+        Carrier::ALL.into_iter().filter(move |&carrier| only.is_none_or(|only| only == carrier))
+    }
+
+    /// The socket, if no name has to be looked up for it.
+    pub(super) fn socket(&self) -> Option<SocketAddr> {
+        match self.host {
+            Host::Ip(ip) => Some(SocketAddr::new(ip, self.port)),
+            _ => None,
+        }
+    }
+
+    /// The sockets, IPv4 first. For a name, this waits for the system's resolver.
+    pub(super) fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
+        let (name, wanted): (_, fn(&SocketAddr) -> bool) = match &self.host {
+            Host::Ip(_) => return Ok(self.socket().into_iter().collect()),
+            Host::Name(name) => (name, |_| true),
+            Host::Name4(name) => (name, SocketAddr::is_ipv4),
+            Host::Name6(name) => (name, SocketAddr::is_ipv6),
+        };
+        let failed = |cause| io::Error::other(format!("cannot look up {name}: {cause}"));
+        let found = (name.as_str(), self.port).to_socket_addrs();
+        let mut sockets: Vec<_> =
+            found.map_err(|e| failed(e.to_string()))?.filter(wanted).collect();
+        sockets.sort();
+        sockets.dedup();
+        if sockets.is_empty() {
+            return Err(failed("it has no address of that IP version".into()));
+        }
+        Ok(sockets)
+    }
+
+    fn from_host_and_port(text: &str) -> Result<Self, String> {
+        if text.contains("://") {
+            return Err("write host:port, without a scheme".into());
+        }
+        let split = text.rsplit_once(':').filter(|_| !text.ends_with(']'));
+        let (host, port) = split.ok_or("it has no port; write host:port or a multiaddr")?;
+        let host = if let Some(ip) = host.strip_prefix('[').and_then(|ip| ip.strip_suffix(']')) {
+            let ip = ip.parse().map_err(|_| "the brackets do not hold an IPv6 address")?;
+            Host::Ip(IpAddr::V6(ip).to_canonical())
+        } else if host.contains(':') {
+            return Err("an IPv6 address goes in brackets, as in [::1]:4000".into());
+        } else if let Ok(ip) = host.parse() {
+            Host::Ip(ip)
+        } else {
+            Host::Name(host_name(host)?)
+        };
+        let port = port.parse().map_err(|_| "the port must be a number from 0 to 65535")?;
+        Ok(Self { host, port, carrier: None, peer: None })
+    }
+
+    fn from_multiaddr(multiaddr: &Multiaddr) -> Result<Self, String> {
+        let mut parts: Vec<_> = multiaddr.iter().collect();
+        let peer = match parts.pop_if(|last| matches!(last, Protocol::P2p(_))) {
+            Some(Protocol::P2p(peer)) => Some(peer),
+            _ => None,
+        };
+        let host = match parts.first() {
+            Some(&Protocol::Ip4(ip)) => Host::Ip(ip.into()),
+            Some(&Protocol::Ip6(ip)) => Host::Ip(ip.to_canonical()),
+            Some(Protocol::Dns(name)) => Host::Name(host_name(name)?),
+            Some(Protocol::Dns4(name)) => Host::Name4(host_name(name)?),
+            Some(Protocol::Dns6(name)) => Host::Name6(host_name(name)?),
+            _ => return Err("a multiaddr must begin with /ip4, /ip6, /dns, /dns4 or /dns6".into()),
+        };
+        let (carrier, port) = match parts[1..] {
+            [Protocol::Udp(port), Protocol::QuicV1] => (Carrier::Quic, port),
+            [Protocol::Tcp(port)] => (Carrier::Tcp, port),
+            _ => return Err("the host must be followed by /udp/PORT/quic-v1 or /tcp/PORT".into()),
+        };
+        Ok(Self { host, port, carrier: Some(carrier), peer })
+    }
+}
+
+fn host_name(name: &str) -> Result<String, &'static str> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    if name.is_empty() {
+        Err("it has no host")
+    } else if name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+        Err("an IPv4 address is four numbers from 0 to 255")
+    } else if name.len() > MAX_NAME || !name.bytes().all(allowed) {
+        Err("a host name is up to 253 ASCII letters, digits, dots and hyphens")
+    } else {
+        Ok(name.to_ascii_lowercase())
+    }
+}
+
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        let text = text.trim();
+        let address = if text.len() > MAX_ADDRESS {
+            Err(format!("it is longer than {MAX_ADDRESS} bytes"))
+        } else if text.starts_with('/') {
+            let multiaddr = text.trim_end_matches('/').parse::<Multiaddr>();
+            let multiaddr = multiaddr.map_err(|error| {
+                format!("the multiaddr is malformed ({})", error.to_string().escape_debug())
+            });
+            multiaddr.and_then(|multiaddr| Self::from_multiaddr(&multiaddr))
+        } else {
+            Self::from_host_and_port(text)
+        };
+        address.map_err(|cause| AddressError { text: text.chars().take(MAX_NAME).collect(), cause })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(carrier) = self.carrier else {
+            return match &self.host {
+                Host::Ip(ip) => write!(f, "{}", SocketAddr::new(*ip, self.port)),
+                Host::Name(name) | Host::Name4(name) | Host::Name6(name) => {
+                    write!(f, "{name}:{}", self.port)
+                }
+            };
+        };
+        let host = match &self.host {
+            Host::Ip(ip) => Protocol::from(*ip),
+            Host::Name(name) => Protocol::Dns(name.into()),
+            Host::Name4(name) => Protocol::Dns4(name.into()),
+            Host::Name6(name) => Protocol::Dns6(name.into()),
+        };
+        write!(f, "{}", carrier.multiaddr(host, self.port))?;
+        self.peer.map_or(Ok(()), |peer| write!(f, "/p2p/{peer}"))
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(socket: SocketAddr) -> Self {
+        let host = Host::Ip(socket.ip().to_canonical());
+        Self { host, port: socket.port(), carrier: None, peer: None }
+    }
+}
+
+impl Carrier {
+    pub(super) const ALL: [Self; 2] = [Self::Quic, Self::Tcp];
+
+    fn multiaddr(self, host: Protocol<'_>, port: u16) -> Multiaddr {
+        let host = Multiaddr::from(host);
+        match self {
+            Self::Quic => host.with(Protocol::Udp(port)).with(Protocol::QuicV1),
+            Self::Tcp => host.with(Protocol::Tcp(port)),
+        }
+    }
+
+    pub(super) fn at(self, socket: SocketAddr) -> Route {
+        Route { carrier: self, socket }
+    }
+}
+
+impl Route {
+    /// Reads a multiaddr that names an IP address and can be dialled.
+    pub(super) fn from_multiaddr(multiaddr: &Multiaddr) -> Option<Self> {
+        let address = Address::from_multiaddr(multiaddr).ok()?;
+        let (carrier, socket) = (address.carrier?, address.socket()?);
+        let useless = address.is_wildcard() || socket.ip().is_multicast() || socket.port() == 0;
+        (!useless).then_some(Self { carrier, socket })
+    }
+
+    pub(super) fn multiaddr(self) -> Multiaddr {
+        self.carrier.multiaddr(self.socket.ip().into(), self.socket.port())
+    }
+}

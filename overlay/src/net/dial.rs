@@ -1,0 +1,158 @@
+//! Reaching a peer by whichever of its addresses answers first.
+
+use std::{error::Error, io, net::IpAddr, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use libp2p::{Multiaddr, PeerId};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Address,
+    address::{Carrier, Route},
+    transport::{Secured, Transports},
+};
+use crate::{Contact, DialError};
+
+/// How long QUIC has to itself before TCP is tried as well.
+const HEAD_START: Duration = Duration::from_millis(500);
+/// The time between attempts with one protocol.
+const SPACING: Duration = Duration::from_millis(200);
+/// The most attempts with one protocol.
+const MAX_ATTEMPTS: usize = 8;
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) type Dialled = Result<(Route, Secured), DialError>;
+
+#[derive(Clone)]
+pub(super) struct Dialler {
+    pub(super) transports: Transports,
+    pub(super) me: PeerId,
+}
+
+impl Dialler {
+    /// Reaches whoever is at a bootstrap address.
+    pub(super) async fn bootstrap(self, address: Address) -> Dialled {
+        if address.peer() == Some(self.me) {
+            return Err(DialError::OwnAddress);
+        }
+        let routes = resolve(&address).await.map_err(|error| unreachable(&error))?;
+        let (route, secured) = self.race(&routes, |_| true).await?;
+        match (secured.peer, address.peer()) {
+            (found, _) if found == self.me => Err(DialError::OwnAddress),
+            (found, Some(named)) if found != named => Err(DialError::WrongPeer(format!(
+                "the peer there is {found}, but the address names {named}"
+            ))),
+            _ => Ok((route, secured)),
+        }
+    }
+
+    /// Reaches one peer. A private address may well lead to another, which does not end the race.
+    pub(super) async fn peer(self, contact: Contact, routes: Vec<Route>) -> Dialled {
+        let wanted = contact.record().peer_id;
+        self.race(&routes, |found| found.to_bytes() == wanted).await
+    }
+
+    async fn race(&self, routes: &[Route], is_wanted: impl Fn(PeerId) -> bool) -> Dialled {
+        let attempt = |(delay, route): (Duration, Route)| async move {
+            if !delay.is_zero() {
+                sleep(delay).await;
+            }
+            (route, timeout(ATTEMPT_TIMEOUT, self.transports.connect(route)).await)
+        };
+        let mut attempts: FuturesUnordered<_> = schedule(routes).map(attempt).collect();
+        let mut failure = None;
+        while let Some((route, outcome)) = attempts.next().await {
+            let error = match outcome {
+                Ok(Ok(secured)) if is_wanted(secured.peer) => return Ok((route, secured)),
+                Ok(Ok(_)) => DialError::Unreachable("another peer answers there".into()),
+                Ok(Err(error)) => unreachable(&error),
+                Err(_) => DialError::Unreachable("no answer".into()),
+            };
+            tracing::debug!(address = %route.multiaddr(), %error, "an attempt failed");
+            // Silence comes last and says least.
+            failure.get_or_insert(error);
+        }
+        Err(failure.unwrap_or_else(|| DialError::Unreachable("it has no usable address".into())))
+    }
+}
+
+/// The addresses of a contact that are worth trying from a machine with these interfaces.
+pub(super) fn routes(contact: &Contact, interfaces: &[IpAddr]) -> Vec<Route> {
+    let read =
+        |bytes: &bytes::Bytes| Route::from_multiaddr(&Multiaddr::try_from(bytes.to_vec()).ok()?);
+    let mut routes: Vec<_> = contact.record().addresses.iter().filter_map(read).collect();
+    let is_loopback = |route: &Route| route.socket.ip().is_loopback();
+    if routes.iter().all(|route| is_loopback(route) || interfaces.contains(&route.socket.ip())) {
+        routes.sort_by_key(|route| !is_loopback(route));
+    } else {
+        routes.retain(|route| !is_loopback(route));
+    }
+    routes
+}
+
+/// When to try each route.
+fn schedule(routes: &[Route]) -> impl Iterator<Item = (Duration, Route)> {
+    let has_quic = routes.iter().any(|route| route.carrier == Carrier::Quic);
+    Carrier::ALL.into_iter().flat_map(move |carrier| {
+        let start = if carrier == Carrier::Tcp && has_quic { HEAD_START } else { Duration::ZERO };
+        let routes = routes.iter().filter(move |route| route.carrier == carrier);
+        (0..).zip(routes.take(MAX_ATTEMPTS)).map(move |(n, &route)| (start + SPACING * n, route))
+    })
+}
+
+async fn resolve(address: &Address) -> io::Result<Vec<Route>> {
+    let sockets = match address.socket() {
+        Some(socket) => vec![socket],
+        None => {
+            let address = address.clone();
+            let lookup = tokio::task::spawn_blocking(move || address.resolve());
+            let late = |_| io::Error::other("the name server does not answer");
+            timeout(LOOKUP_TIMEOUT, lookup).await.map_err(late)???
+        }
+    };
+    let routes = |socket| address.carriers().map(move |carrier| carrier.at(socket));
+    Ok(sockets.into_iter().flat_map(routes).collect())
+}
+
+/// Words a failure by its root cause, which may hold text from the other side.
+fn unreachable(error: &io::Error) -> DialError {
+    let mut cause: &dyn Error = error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    let text = cause.to_string();
+    DialError::Unreachable(text.chars().filter(|letter| !letter.is_control()).take(400).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dialled(advertised: &[&str]) -> Vec<String> {
+        let bytes = |text: &&str| text.parse::<Multiaddr>().unwrap().to_vec().into();
+        let contact = Contact::new(b"peer", 1, advertised.iter().map(bytes));
+        let routes = routes(&contact, &["192.0.2.1".parse().unwrap()]);
+        routes.iter().map(|route| route.socket.to_string()).collect()
+    }
+
+    #[test]
+    fn loopback_is_dialled_only_on_the_same_machine() {
+        let here = dialled(&["/ip4/192.0.2.1/tcp/9", "/ip4/127.0.0.1/tcp/9"]);
+        assert_eq!(here, ["127.0.0.1:9", "192.0.2.1:9"]);
+        let elsewhere =
+            dialled(&["/ip4/192.0.2.2/tcp/9", "/ip4/127.0.0.1/tcp/9", "/ip6/::1/tcp/9"]);
+        assert_eq!(elsewhere, ["192.0.2.2:9"]);
+    }
+
+    #[test]
+    fn useless_addresses_are_not_dialled() {
+        let useless = [
+            "/ip4/0.0.0.0/tcp/9",
+            "/ip4/192.0.2.2/tcp/0",
+            "/ip4/224.0.0.1/udp/9/quic-v1",
+            "/tcp/9",
+        ];
+        assert_eq!(dialled(&useless), [""; 0]);
+    }
+}

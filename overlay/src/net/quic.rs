@@ -1,0 +1,211 @@
+//! libp2p's `/quic-v1`, on quinn directly, because the stock transport turns datagrams off.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use aws_lc_rs::hmac;
+use futures::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream, SelectAll},
+};
+use libp2p::{
+    Multiaddr, Transport, TransportError,
+    core::{
+        muxing::StreamMuxerBox,
+        transport::{DialOpts, ListenerId, TransportEvent},
+    },
+    tls,
+};
+use quinn::{
+    ClientConfig, Connecting, Endpoint, EndpointConfig, Incoming, ServerConfig, TransportConfig,
+    VarInt,
+    crypto::rustls::{QuicClientConfig, QuicServerConfig},
+    rustls::{client::Resumption, pki_types::CertificateDer},
+};
+use quinn_proto::RandomConnectionIdGenerator;
+
+use super::{
+    Identity, KEEP_ALIVE,
+    address::{Carrier, Route},
+    listen::bind_udp,
+    muxer::Muxer,
+    tasks::Spawner,
+    transport::Secured,
+};
+
+const IDLE_TIMEOUT_MS: u32 = 60_000;
+/// Sets how soon a lost handshake packet is repeated: after three times this.
+const FIRST_ROUND_TRIP: Duration = Duration::from_millis(120);
+/// Small, so that updates wait in the core, where a newer one can replace them.
+const DATAGRAM_SEND_BUFFER: usize = 16 << 10;
+const DATAGRAM_RECEIVE_BUFFER: usize = 256 << 10;
+/// The most unacknowledged bytes. Whatever is urgent waits behind them.
+const SEND_WINDOW: u64 = 256 << 10;
+const RECEIVE_WINDOW: u32 = 1 << 20;
+const MAX_STREAMS: u32 = 16;
+/// Every packet carries a connection id, and this many bytes tell a peer's connections apart.
+const CONNECTION_ID: usize = 4;
+
+pub(super) struct Quic {
+    endpoints: Vec<(SocketAddr, Endpoint)>,
+    incoming: SelectAll<BoxStream<'static, (SocketAddr, Incoming)>>,
+    listener: ListenerId,
+    config: EndpointConfig,
+    client: ClientConfig,
+    runtime: Arc<Spawner>,
+}
+
+impl Quic {
+    pub(super) fn new(
+        identity: &Identity,
+        sockets: Vec<UdpSocket>,
+        spawner: Spawner,
+    ) -> io::Result<Self> {
+        let (client, server) = tls_configs(identity).map_err(io::Error::other)?;
+        let (config, runtime) = (endpoint_config(identity), Arc::new(spawner));
+        let (mut endpoints, mut incoming) = (Vec::new(), SelectAll::new());
+        for socket in sockets {
+            let local = socket.local_addr()?;
+            let endpoint =
+                Endpoint::new(config.clone(), Some(server.clone()), socket, runtime.clone())?;
+            let accept = move |endpoint: Endpoint| async move {
+                Some(((local, endpoint.accept().await?), endpoint))
+            };
+            incoming.push(stream::unfold(endpoint.clone(), accept).boxed());
+            endpoints.push((local, endpoint));
+        }
+        Ok(Self { endpoints, incoming, listener: ListenerId::next(), config, client, runtime })
+    }
+
+    /// Dials from a listening socket where one can reach `remote`, so that a NAT sees one port.
+    fn connect(&mut self, remote: SocketAddr) -> io::Result<Connecting> {
+        let loopback = remote.ip().is_loopback();
+        let reaches = |local: SocketAddr| {
+            local.is_ipv4() == remote.is_ipv4()
+                && (local.ip().is_unspecified() || local.ip().is_loopback() == loopback)
+        };
+        let endpoint = match self.endpoints.iter().find(|(local, _)| reaches(*local)) {
+            Some((_, endpoint)) => endpoint.clone(),
+            None => {
+                let ip: IpAddr = match (remote.is_ipv4(), loopback) {
+                    (true, true) => Ipv4Addr::LOCALHOST.into(),
+                    (true, false) => Ipv4Addr::UNSPECIFIED.into(),
+                    (false, true) => Ipv6Addr::LOCALHOST.into(),
+                    (false, false) => Ipv6Addr::UNSPECIFIED.into(),
+                };
+                let socket = bind_udp(SocketAddr::new(ip, 0))?;
+                let new = Endpoint::new(self.config.clone(), None, socket, self.runtime.clone())?;
+                self.endpoints.push((new.local_addr()?, new.clone()));
+                new
+            }
+        };
+        // The certificate proves a peer id. The server name is not looked at.
+        endpoint.connect_with(self.client.clone(), remote, "l").map_err(io::Error::other)
+    }
+}
+
+impl Transport for Quic {
+    type Output = Secured;
+    type Error = io::Error;
+    type ListenerUpgrade = BoxFuture<'static, io::Result<Secured>>;
+    type Dial = Self::ListenerUpgrade;
+
+    fn listen_on(&mut self, _: ListenerId, on: Multiaddr) -> Result<(), TransportError<io::Error>> {
+        Err(TransportError::MultiaddrNotSupported(on))
+    }
+
+    fn remove_listener(&mut self, _: ListenerId) -> bool {
+        false
+    }
+
+    fn dial(
+        &mut self,
+        to: Multiaddr,
+        _: DialOpts,
+    ) -> Result<Self::Dial, TransportError<io::Error>> {
+        let Some(Route { carrier: Carrier::Quic, socket }) = Route::from_multiaddr(&to) else {
+            return Err(TransportError::MultiaddrNotSupported(to));
+        };
+        Ok(secure(self.connect(socket).map_err(TransportError::Other)?).boxed())
+    }
+
+    fn poll(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<TransportEvent<Self::ListenerUpgrade, io::Error>> {
+        let Poll::Ready(Some((local, incoming))) = self.incoming.poll_next_unpin(cx) else {
+            return Poll::Pending;
+        };
+        Poll::Ready(TransportEvent::Incoming {
+            listener_id: self.listener,
+            local_addr: Carrier::Quic.at(local).multiaddr(),
+            send_back_addr: Carrier::Quic.at(incoming.remote_address()).multiaddr(),
+            upgrade: async move { secure(incoming.accept()?).await }.boxed(),
+        })
+    }
+}
+
+async fn secure(connecting: Connecting) -> io::Result<Secured> {
+    let connection = connecting.await?;
+    let chain = connection.peer_identity();
+    let certificate = chain
+        .as_ref()
+        .and_then(|chain| chain.downcast_ref::<Vec<CertificateDer<'static>>>()?.first())
+        .ok_or_else(|| io::Error::other("it showed no certificate"))?;
+    let peer = tls::certificate::parse(certificate).map_err(io::Error::other)?.peer_id();
+    let muxer = StreamMuxerBox::new(Muxer::new(connection.clone()));
+    Ok(Secured { peer, muxer, quic: Some(connection) })
+}
+
+fn tls_configs(
+    identity: &Identity,
+) -> Result<(ClientConfig, ServerConfig), Box<dyn std::error::Error + Send + Sync>> {
+    // Every peer has the same server name, so sessions cannot be resumed.
+    let mut client = tls::make_client_config(&identity.keypair(), None)?;
+    client.resumption = Resumption::disabled();
+    let mut server = tls::make_server_config(&identity.keypair())?;
+    server.send_tls13_tickets = 0;
+
+    let mut client = ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?));
+    client.transport_config(transport_config(Some(KEEP_ALIVE)));
+    let mut server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(server)?));
+    server.transport_config(transport_config(None));
+    Ok((client, server))
+}
+
+fn transport_config(keep_alive: Option<Duration>) -> Arc<TransportConfig> {
+    let mut config = TransportConfig::default();
+    config
+        .keep_alive_interval(keep_alive)
+        .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
+        .initial_rtt(FIRST_ROUND_TRIP)
+        // Nearly all packets are small, so probes for larger ones would cost more than they save.
+        .mtu_discovery_config(None)
+        .datagram_send_buffer_size(DATAGRAM_SEND_BUFFER)
+        .datagram_receive_buffer_size(Some(DATAGRAM_RECEIVE_BUFFER))
+        .send_window(SEND_WINDOW)
+        .receive_window(RECEIVE_WINDOW.into())
+        .stream_receive_window((RECEIVE_WINDOW / 2).into())
+        .max_concurrent_bidi_streams(MAX_STREAMS.into())
+        .max_concurrent_uni_streams(0u32.into())
+        .allow_spin(false);
+    Arc::new(config)
+}
+
+/// The reset key follows from the identity, so a restarted peer can end its former connections.
+fn endpoint_config(identity: &Identity) -> EndpointConfig {
+    let secret = identity.keypair().derive_secret(b"palmier stateless reset");
+    let key = secret.map(|secret| Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &secret)));
+    let mut config = key.map(|key| EndpointConfig::new(key)).unwrap_or_default();
+    config
+        .supported_versions(vec![1])
+        .cid_generator(|| Box::new(RandomConnectionIdGenerator::new(CONNECTION_ID)));
+    config
+}
