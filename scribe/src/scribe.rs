@@ -4,7 +4,8 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Application, Contact, Id, Malformed, Map, Notice, Overlay, Routed, Time, Verdict, Watch,
+    Application, Contact, Id, Malformed, Map, Notice, Overlay, Routed, Standing, Time, Verdict,
+    Watch,
 };
 use palmier_proto::scribe::{Message, Way, message::Body};
 use prost::Message as _;
@@ -229,7 +230,7 @@ impl Application for Scribe {
     }
 
     fn is_busy(&self, overlay: &Overlay) -> bool {
-        let leaving = overlay.standing() == palmier_overlay::Standing::Leaving;
+        let leaving = overlay.standing() == Standing::Leaving;
         let busy = |group: &Group| group.awaits_receipt() || leaving && group.is_needed();
         self.groups.values().any(|group| busy(group))
     }

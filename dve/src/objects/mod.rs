@@ -78,12 +78,14 @@ pub(crate) enum Output {
     Save(Batch),
 }
 
+#[derive(Default)]
 pub(crate) struct Objects {
     roles: Roles,
     outputs: VecDeque<Output>,
     alarm: Alarm,
 }
 
+#[derive(Default)]
 struct Roles {
     client: Client,
     replica: Replica,

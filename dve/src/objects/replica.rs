@@ -48,6 +48,7 @@ struct Unsaved {
     answers: Vec<(Id, Id, Answer)>,
 }
 
+#[derive(Default)]
 pub(super) struct Replica {
     copies: BTreeMap<Id, Copy>,
     durable: bool,

@@ -1,0 +1,81 @@
+//! Starting a peer on the network.
+
+use std::path::PathBuf;
+
+use palmier_overlay::net::{self, Address, Options};
+
+use crate::{FolderError, Settings, World, core::Core};
+
+/// Describes a peer before it starts. [`World::named`] makes one.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Builder {
+    name: String,
+    settings: Settings,
+    options: Options,
+    data_dir: Option<PathBuf>,
+}
+
+/// Why a peer did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// A setting, an address or a socket does not work.
+    #[error(transparent)]
+    Network(#[from] net::StartError),
+    /// The data folder cannot be used. It is left as it was.
+    #[error(transparent)]
+    Folder(#[from] FolderError),
+}
+
+impl World {
+    /// Describes a peer of the world with this name.
+    pub fn named(name: &str) -> Builder {
+        let (settings, options) = Default::default();
+        Builder { name: name.into(), settings, options, data_dir: None }
+    }
+
+    /// This peer's libp2p peer id. It is empty in a simulation.
+    pub fn peer_id(&self) -> String {
+        self.peer.as_ref().map(net::Peer::peer_id).unwrap_or_default()
+    }
+
+    /// The addresses at which others can reach this peer. The first serves best to bootstrap from.
+    pub fn addresses(&self) -> Vec<String> {
+        self.peer.as_ref().map(net::Peer::addresses).unwrap_or_default()
+    }
+}
+
+impl Builder {
+    /// Uses these settings in place of the `fast` profile.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// Adds an address to listen on. With none, a founder takes port 4000 on all interfaces and a
+    /// joiner any free port, on loopback only if its bootstrap addresses all are.
+    pub fn listen(self, address: Address) -> Self {
+        Self { options: self.options.listen(address), ..self }
+    }
+
+    /// Adds the address of a peer to join through. A peer without any founds a world.
+    pub fn bootstrap(self, address: Address) -> Self {
+        Self { options: self.options.bootstrap(address), ..self }
+    }
+
+    /// Keeps the peer's identity, its port, the peers it knows and its objects in a folder.
+    pub fn data_dir(self, path: impl Into<PathBuf>) -> Self {
+        Self { data_dir: Some(path.into()), ..self }
+    }
+
+    /// Starts the peer, and returns without waiting for the network.
+    ///
+    /// Within a tokio runtime the peer is one of its tasks. Anywhere else it gets its own thread.
+    pub fn start(self) -> Result<World, StartError> {
+        let core = Core::new(&self.settings);
+        let peer = net::start(self.settings.overlay(&self.name), self.options, core)?;
+        let mut world = World::new(peer.handle().clone());
+        world.peer = Some(peer);
+        Ok(world)
+    }
+}

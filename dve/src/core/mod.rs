@@ -1,0 +1,266 @@
+//! The world's state machine: the parts of one peer, and where they meet Scribe and the overlay.
+
+mod groups;
+mod requests;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use bytes::Bytes;
+use palmier_overlay::{
+    Alarm, Application, Id, Malformed, Map, Notice, Overlay, Routed, Standing, Time, Verdict, Watch,
+};
+use palmier_proto::world::{Message, message::Body};
+use palmier_scribe::Scribe;
+use prost::Message as _;
+
+use self::groups::Subscription;
+use crate::{
+    Delivery, Error, Event, Settings, Ticket,
+    inbox::Inbox,
+    lookups::Lookups,
+    mail::Mail,
+    objects::{self, Batch, Objects, Output},
+    region::Coordinator,
+    wire::{self, AVATAR_CHANNEL, OBJECT_CHANNEL},
+};
+
+/// Takes a batch to the disk. Its outcome comes back through [`Core::on_saved`].
+pub(crate) type Saver = Box<dyn FnMut(Batch) + Send>;
+
+pub(crate) struct Core {
+    pub(crate) inbox: Inbox,
+    pub(crate) scribe: Scribe,
+    pub(crate) objects: Objects,
+    subscriptions: Map<Id, Subscription>,
+    coordinator: Coordinator,
+    lookups: Lookups,
+    mail: Mail,
+    /// When a visitor is next due.
+    visitors: Alarm,
+    /// The tickets of object requests that are under way.
+    requests: BTreeSet<Ticket>,
+    saver: Option<Saver>,
+    /// Numbers tickets and visits.
+    serial: u64,
+    pub(crate) stopped: bool,
+}
+
+impl Core {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        Self {
+            inbox: Inbox::default(),
+            scribe: Scribe::new(settings.scribe()),
+            objects: Objects::default(),
+            subscriptions: Map::default(),
+            coordinator: Coordinator::default(),
+            lookups: Lookups::default(),
+            mail: Mail::default(),
+            visitors: Alarm::default(),
+            requests: BTreeSet::new(),
+            saver: None,
+            serial: 0,
+            stopped: false,
+        }
+    }
+
+    /// Starts from what a disk holds, and saves to it from now on.
+    pub(crate) fn with_disk(
+        self,
+        saved: Vec<(Bytes, Bytes)>,
+        saver: Saver,
+    ) -> Result<Self, Malformed> {
+        Ok(Self { objects: Objects::new(saved, true)?, saver: Some(saver), ..self })
+    }
+
+    pub(crate) fn on_saved(&mut self, overlay: &mut Overlay, ok: bool) {
+        self.objects.on_saved(overlay, ok);
+        self.settle(overlay);
+    }
+
+    /// Passes on what each part has for the others, until none has more.
+    fn settle(&mut self, overlay: &mut Overlay) {
+        if self.coordinator.has_news() {
+            self.publish_avatars(overlay);
+        }
+        while !self.stopped {
+            if let Some(event) = self.scribe.poll() {
+                self.on_group_event(overlay, event);
+            } else if let Some(output) = self.objects.poll() {
+                self.on_object_output(overlay, output);
+            } else {
+                break;
+            }
+        }
+    }
+
+    fn on_object_output(&mut self, overlay: &mut Overlay, output: Output) {
+        match output {
+            Output::Done(ticket, result) => {
+                self.requests.remove(&ticket);
+                self.inbox.push(Event::Done { ticket, result });
+            }
+            Output::Changed(group, object) => {
+                if let Some(group) = self.name_of(group) {
+                    self.inbox.push(Event::Object { group, object });
+                }
+            }
+            Output::Conflict(group, object) => self.inbox.push(Event::Conflict { group, object }),
+            Output::Publish(group, data) => {
+                _ = self.scribe.publish(overlay, group, OBJECT_CHANNEL, data, Delivery::Reliable);
+            }
+            Output::Save(batch) => self.saver.iter_mut().next().map_or((), |save| save(batch)),
+        }
+    }
+
+    fn publish_avatars(&mut self, overlay: &mut Overlay) {
+        let mut published = Vec::new();
+        self.coordinator.tell(overlay, |overlay, region, news| {
+            let data = news.clone();
+            let sent =
+                self.scribe.publish(overlay, region, AVATAR_CHANNEL, data, Delivery::Reliable);
+            sent.map(|()| published.push((region, news))).is_ok()
+        });
+        // Scribe does not deliver to the publisher, which may be a visitor itself.
+        published.into_iter().for_each(|(region, news)| _ = self.on_avatars(overlay, region, news));
+    }
+
+    fn name_of(&self, group: Id) -> Option<Arc<str>> {
+        self.subscriptions.get(&group).map(|subscription| subscription.name.clone())
+    }
+
+    /// Handles a message that is meant for this very peer, whichever way it came.
+    fn on_message(&mut self, overlay: &mut Overlay, from: Id, body: Body) -> Result<(), Malformed> {
+        let inbox = &mut self.inbox;
+        match body {
+            Body::Found(found) => self.lookups.on_found(overlay, inbox, from, found),
+            Body::Letter(letter) => {
+                Error::check_data(&letter.data).map_err(|_| Malformed("a letter is too large"))?;
+                self.mail.on_letter(overlay, inbox, from, letter);
+            }
+            Body::Acknowledgement(ack) => self.mail.on_acknowledgement(overlay.now(), from, ack),
+            Body::Crowd(crowd) => return self.on_crowd(overlay, from, crowd),
+            Body::Exit(exit) => return self.coordinator.on_exit(from, exit),
+            Body::Recall(region) => self.enter_again(overlay, region.into()),
+            Body::Lookup(_) | Body::Enter(_) => {
+                return Err(Malformed("it should have been routed"));
+            }
+        }
+        Ok(())
+    }
+
+    fn on_routed(&mut self, overlay: &mut Overlay, routed: &Routed) -> Result<(), Malformed> {
+        match Message::decode(routed.payload.clone())?.body {
+            Some(Body::Lookup(lookup)) => {
+                Lookups::on_lookup(overlay, &mut self.inbox, routed, lookup)
+            }
+            Some(Body::Enter(entry)) => {
+                return self.coordinator.on_enter(overlay, routed.key, entry);
+            }
+            Some(body) if routed.key == overlay.id() => {
+                return self.on_message(overlay, routed.origin, body);
+            }
+            // For a peer that is gone, or of a kind from a later release.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, overlay: &mut Overlay) {
+        self.settle(overlay);
+        self.lookups.expire(&mut self.inbox, Time::NEVER, &Error::Stopped);
+        let subscribing = self.subscriptions.drain(..).flat_map(|(_, group)| group.tickets);
+        for ticket in subscribing.chain(std::mem::take(&mut self.requests)) {
+            self.inbox.push(Event::Done { ticket, result: Err(Error::Stopped) });
+        }
+        (self.stopped, self.saver) = (true, None);
+        self.inbox.push(Event::Stopped);
+    }
+}
+
+impl Application for Core {
+    fn on_direct(
+        &mut self,
+        overlay: &mut Overlay,
+        from: Id,
+        protocol: u32,
+        payload: Bytes,
+    ) -> Result<(), Malformed> {
+        let handled = match protocol {
+            wire::PROTOCOL => {
+                let body = Message::decode(payload)?.body;
+                body.map_or(Ok(()), |body| self.on_message(overlay, from, body))
+            }
+            objects::PROTOCOL => self.objects.on_direct(overlay, from, payload),
+            _ => self.scribe.on_direct(overlay, from, protocol, payload),
+        };
+        self.settle(overlay);
+        handled
+    }
+
+    fn on_forward(&mut self, overlay: &mut Overlay, routed: &Routed) -> Result<Verdict, Malformed> {
+        let verdict = self.scribe.on_forward(overlay, routed);
+        self.settle(overlay);
+        verdict
+    }
+
+    fn on_deliver(&mut self, overlay: &mut Overlay, routed: Routed) -> Result<(), Malformed> {
+        let handled = match routed.protocol {
+            wire::PROTOCOL => self.on_routed(overlay, &routed),
+            objects::PROTOCOL => self.objects.on_deliver(overlay, routed),
+            _ => self.scribe.on_deliver(overlay, routed),
+        };
+        self.settle(overlay);
+        handled
+    }
+
+    fn on_notice(&mut self, overlay: &mut Overlay, notice: &Notice) {
+        match notice {
+            Notice::Joined => self.inbox.push(Event::Joined),
+            Notice::Waiting(why) => self.inbox.push(Event::Waiting { reason: why.to_string() }),
+            Notice::Refused(why) => self.inbox.push(Event::Refused { reason: why.to_string() }),
+            Notice::RingChanged => self.coordinator.on_ring_changed(overlay),
+            Notice::Lost(peer) => {
+                self.coordinator.on_lost(*peer);
+                self.lose_coordinator(overlay, *peer);
+            }
+            Notice::Resigned => self.leave_all(overlay),
+            Notice::Stopped => return self.stop(overlay),
+            _ => {}
+        }
+        self.scribe.on_notice(overlay, notice);
+        self.objects.on_notice(overlay, notice);
+        self.settle(overlay);
+    }
+
+    fn deadline(&self) -> Time {
+        let alarms = self.visitors.time().min(self.mail.alarm.time());
+        let parts = self.scribe.deadline().min(self.objects.deadline());
+        alarms.min(self.coordinator.alarm.time()).min(parts).min(self.lookups.deadline())
+    }
+
+    fn on_deadline(&mut self, overlay: &mut Overlay) {
+        let silence = Error::Unavailable { reason: "the key's owner did not answer" };
+        self.lookups.expire(&mut self.inbox, overlay.now(), &silence);
+        self.mail.on_deadline(overlay, &mut self.inbox);
+        self.scribe.on_deadline(overlay);
+        self.objects.on_deadline(overlay);
+        self.tend_visitors(overlay);
+        self.settle(overlay);
+    }
+
+    fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
+        self.scribe.neighbours(list);
+        self.objects.neighbours(list);
+        self.coordinator.neighbours(list);
+    }
+
+    fn is_busy(&self, overlay: &Overlay) -> bool {
+        let leaving = overlay.standing() == Standing::Leaving;
+        let asking = !leaving && (self.mail.is_busy() || self.lookups.is_busy());
+        asking || self.scribe.is_busy(overlay) || self.objects.is_busy(overlay)
+    }
+
+    fn has_events(&self) -> bool {
+        !self.inbox.is_empty()
+    }
+}

@@ -1,0 +1,113 @@
+//! The registers of the regions whose keys this peer owns.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+use palmier_overlay::{Alarm, Class, Contact, Id, Malformed, Overlay, Watch};
+use palmier_proto::world::{Avatar, Avatars, Visit, message::Body};
+use prost::Message;
+
+use crate::{MAX_DATA, wire};
+
+/// A region takes no more visitors past this many bytes of avatars.
+const MAX_REGION_BYTES: usize = 16 * 1024 * 1024;
+/// The most regions that one peer coordinates.
+const MAX_REGIONS: usize = 65_536;
+/// How soon news is published again after the group was too busy for it.
+const RETRY: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(crate) struct Coordinator {
+    regions: BTreeMap<Id, BTreeMap<Id, Avatar>>,
+    /// The latest unpublished news of each region and visitor.
+    news: BTreeMap<(Id, Id), Avatar>,
+    pub(crate) alarm: Alarm,
+}
+
+impl Coordinator {
+    pub(crate) fn on_enter(
+        &mut self,
+        overlay: &mut Overlay,
+        region: Id,
+        entry: Avatars,
+    ) -> Result<(), Malformed> {
+        let avatar = entry.avatars.into_iter().next().filter(|own| own.data.len() <= MAX_DATA);
+        let avatar = avatar.ok_or(Malformed("an avatar is missing or too large"))?;
+        let visitor = Contact::decode(&avatar.contact)?;
+        if self.regions.len() >= MAX_REGIONS && !self.regions.contains_key(&region) {
+            return Ok(());
+        }
+        let register = self.regions.entry(region).or_default();
+        let known = register.get(&visitor.id());
+        let bytes = || register.values().map(Message::encoded_len).sum::<usize>();
+        if known.is_none() && bytes() > MAX_REGION_BYTES {
+            tracing::warn!(%region, "a region is full");
+            return Ok(());
+        }
+        if known.is_none_or(|old| old.contact != avatar.contact || old.visit < avatar.visit) {
+            self.news.insert((region, visitor.id()), avatar.clone());
+            register.insert(visitor.id(), avatar);
+        }
+        let avatars = register.values().cloned().collect();
+        let crowd = Body::Crowd(Avatars { region: Some(region.into()), avatars });
+        overlay.send_to(&visitor, &wire::parcel(crowd), Class::Reliable);
+        Ok(())
+    }
+
+    pub(crate) fn on_exit(&mut self, from: Id, exit: Visit) -> Result<(), Malformed> {
+        self.depart(Id::required(exit.region)?, from, exit.visit);
+        Ok(())
+    }
+
+    /// A visitor without a link has left. If it lives, it has lost the link too and enters again.
+    pub(crate) fn on_lost(&mut self, peer: Id) {
+        let visited = self.regions.iter().filter(|(_, register)| register.contains_key(&peer));
+        for region in visited.map(|(region, _)| *region).collect::<Vec<_>>() {
+            self.depart(region, peer, u64::MAX);
+        }
+    }
+
+    pub(crate) fn on_ring_changed(&mut self, overlay: &mut Overlay) {
+        let moved: Vec<_> = self.regions.extract_if(.., |key, _| !overlay.owns(*key)).collect();
+        for (region, register) in moved {
+            let recall = wire::parcel(Body::Recall(region.into()));
+            register.keys().for_each(|&peer| _ = overlay.send(peer, &recall, Class::Reliable));
+        }
+    }
+
+    pub(crate) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
+        let visitors = self.regions.values().flat_map(BTreeMap::keys);
+        list.extend(visitors.map(|&visitor| (visitor, Watch::Close)));
+    }
+
+    pub(crate) fn has_news(&self) -> bool {
+        !self.news.is_empty()
+    }
+
+    /// Hands over the news, and keeps what `publish` does not take.
+    pub(crate) fn tell(
+        &mut self,
+        overlay: &mut Overlay,
+        mut publish: impl FnMut(&mut Overlay, Id, Bytes) -> bool,
+    ) {
+        self.alarm = Alarm::default();
+        self.news.retain(|&(region, _), avatar| {
+            let news = Avatars { region: None, avatars: vec![avatar.clone()] };
+            !publish(overlay, region, news.encode_to_vec().into())
+        });
+        if self.has_news() {
+            self.alarm.set(overlay.now() + RETRY);
+        }
+    }
+
+    fn depart(&mut self, region: Id, peer: Id, visit: u64) {
+        let Some(register) = self.regions.get_mut(&region) else { return };
+        if let Some((_, avatar)) = register.extract_if(peer..=peer, |_, a| a.visit <= visit).next()
+        {
+            self.news.insert((region, peer), Avatar { gone: true, data: Bytes::new(), ..avatar });
+        }
+        if register.is_empty() {
+            self.regions.remove(&region);
+        }
+    }
+}

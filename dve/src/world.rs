@@ -1,0 +1,199 @@
+//! The game's handle on its peer.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use futures::Stream;
+use palmier_overlay::{Handle, Id, Standing, Time};
+
+use crate::{
+    Counters, Delivery, Error, Event, Object, Status, Ticket, Tree, core::Core, objects::Operation,
+};
+
+/// One peer of a world. No call blocks: the peer runs by itself, and what comes of a request
+/// arrives as an [`Event`], through [`World::poll`] or as a [`Stream`].
+///
+/// Dropping it stops the peer at once. Call [`World::leave`] first to go gracefully.
+pub struct World {
+    handle: Handle<Core>,
+    #[cfg(feature = "net")]
+    pub(crate) peer: Option<palmier_overlay::net::Peer<Core>>,
+}
+
+impl World {
+    pub(crate) fn new(handle: Handle<Core>) -> Self {
+        Self {
+            handle,
+            #[cfg(feature = "net")]
+            peer: None,
+        }
+    }
+
+    /// This peer's node id.
+    pub fn id(&self) -> Id {
+        self.handle.read(|_, overlay| overlay.id())
+    }
+
+    /// The time on this peer's clock, which is the simulated one in a simulation.
+    pub fn now(&self) -> Time {
+        self.handle.now()
+    }
+
+    /// Takes the next event, if there is one.
+    pub fn poll(&self) -> Option<Event> {
+        self.handle.take(|core| core.inbox.pop())
+    }
+
+    /// Sends a message to whichever peer owns `key`. It ends in [`Outcome::Routed`](crate::Outcome).
+    pub fn route(&self, key: Id, data: impl Into<Bytes>) -> Result<Ticket, Error> {
+        self.handle.with(|core, overlay| core.route(overlay, key, data.into()))
+    }
+
+    /// Joins a group, to get its messages and its objects.
+    pub fn subscribe(&self, group: &str) -> Result<Ticket, Error> {
+        self.handle.with(|core, overlay| core.subscribe(overlay, group, None))
+    }
+
+    /// Joins a group as a region: the other visitors see `avatar`, and this peer sees theirs.
+    /// Entering again changes the avatar.
+    pub fn enter(&self, region: &str, avatar: impl Into<Bytes>) -> Result<Ticket, Error> {
+        self.handle.with(|core, overlay| core.subscribe(overlay, region, Some(avatar.into())))
+    }
+
+    /// Leaves a group or a region.
+    pub fn unsubscribe(&self, group: &str) {
+        self.handle.with(|core, overlay| core.unsubscribe(overlay, group));
+    }
+
+    /// Sends a message to all other members of a group. It needs no subscription.
+    pub fn publish(
+        &self,
+        group: &str,
+        data: impl Into<Bytes>,
+        delivery: Delivery,
+    ) -> Result<(), Error> {
+        self.handle.with(|core, overlay| core.publish(overlay, group, data.into(), delivery))
+    }
+
+    /// Sends a message to one peer.
+    pub fn send(&self, to: Id, data: impl Into<Bytes>, delivery: Delivery) -> Result<(), Error> {
+        self.handle.with(|core, overlay| core.send(overlay, to, data.into(), delivery))
+    }
+
+    /// Reads an object at its root. Requests on one group take effect in the order made.
+    pub fn get(&self, group: &str, object: &str) -> Result<Ticket, Error> {
+        self.operate(group, Operation::Get { object: object.into() })
+    }
+
+    /// Writes an object. With `expect`, it does so only if the object is at that version.
+    pub fn put(
+        &self,
+        group: &str,
+        object: &str,
+        value: impl Into<Bytes>,
+        expect: Option<u64>,
+    ) -> Result<Ticket, Error> {
+        let value = Some(value.into());
+        self.operate(group, Operation::Write { object: object.into(), value, expect })
+    }
+
+    /// Deletes an object, which raises its version like a write.
+    pub fn delete(&self, group: &str, object: &str, expect: Option<u64>) -> Result<Ticket, Error> {
+        self.operate(group, Operation::Write { object: object.into(), value: None, expect })
+    }
+
+    /// The other avatars in a region that this peer has entered.
+    pub fn avatars(&self, region: &str) -> Vec<(Id, Bytes)> {
+        self.handle.read(|core, overlay| core.avatars(Core::key(overlay, region)))
+    }
+
+    /// This peer's own copy of a group's objects, which it holds as a member or for the root.
+    pub fn objects(&self, group: &str) -> Vec<Object> {
+        self.handle.read(|core, overlay| core.objects.copy(Core::key(overlay, group)))
+    }
+
+    /// The key of a group. The ring member nearest to it is the group's root.
+    pub fn key(&self, group: &str) -> Id {
+        self.handle.read(|_, overlay| Core::key(overlay, group))
+    }
+
+    /// This peer's place in a group's tree, if it has one.
+    pub fn tree(&self, group: &str) -> Option<Tree> {
+        self.handle.read(|core, overlay| core.scribe.tree(Core::key(overlay, group)))
+    }
+
+    /// This peer's state.
+    pub fn status(&self) -> Status {
+        self.handle.read(|core, overlay| Status {
+            joined: overlay.standing() == Standing::Member && !core.stopped,
+            leaf_set: overlay.leaf_set().to_vec(),
+            groups: core.scribe.groups(),
+            connections: overlay.connections(),
+        })
+    }
+
+    /// What this peer has counted.
+    pub fn counters(&self) -> Counters {
+        let wire = self.handle.traffic();
+        self.handle.read(|core, overlay| {
+            let (links, groups) = (overlay.counters(), core.scribe.counters());
+            Counters {
+                packets: links.packets,
+                messages: links.messages,
+                upkeep_messages: links.upkeep_messages + groups.upkeep_messages,
+                updates: groups.updates,
+                member_updates: groups.member_updates,
+                wire_packets: wire.packets_in,
+                bytes_out: wire.bytes_out,
+                dropped: links.dropped + links.overflows + links.unroutable + groups.refused,
+                replaced: links.replaced,
+                malformed: links.malformed,
+                events_dropped: core.inbox.dropped,
+            }
+        })
+    }
+
+    /// Leaves gracefully: finishes writes and key updates, hands over what it holds for others,
+    /// and ends in [`Event::Stopped`].
+    pub fn leave(&self) {
+        self.handle.leave();
+    }
+
+    /// Stops without a word to anyone, as a crash would.
+    pub fn halt(&self) {
+        self.handle.halt();
+    }
+
+    fn operate(&self, group: &str, operation: Operation) -> Result<Ticket, Error> {
+        self.handle.with(|core, overlay| core.operate(overlay, group, operation))
+    }
+}
+
+impl Stream for World {
+    type Item = Event;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        Pin::new(&mut &*self).poll_next(cx)
+    }
+}
+
+/// One task can so wait for events while others share the world.
+impl Stream for &World {
+    type Item = Event;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        self.handle.poll(cx, |core| match core.inbox.pop() {
+            None if !core.stopped => Poll::Pending,
+            event => Poll::Ready(event),
+        })
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.halt();
+    }
+}
