@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `simmud` command.
+
+fn main() -> std::process::ExitCode {
+    simmud::main()
+}

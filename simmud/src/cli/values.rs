@@ -1,0 +1,57 @@
+//! Parsers for the values of options. Their errors say what is expected.
+
+use std::time::Duration;
+
+use crate::run::{Crash, Partition};
+
+/// The longest time that an option takes.
+const MAX_SPAN: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+pub(super) fn span(text: &str) -> Result<Duration, String> {
+    let span = humantime::parse_duration(text)
+        .map_err(|error| format!("{error}; write a time as in 150ms, 30s or 10m"))?;
+    if span > MAX_SPAN { Err("it must be at most 365 days".into()) } else { Ok(span) }
+}
+
+fn at_least(text: &str, least: Duration) -> Result<Duration, String> {
+    let too_short = || format!("it must be at least {}", humantime::format_duration(least));
+    Some(span(text)?).filter(|&span| span >= least).ok_or_else(too_short)
+}
+
+pub(super) fn long_span(text: &str) -> Result<Duration, String> {
+    at_least(text, Duration::from_secs(1))
+}
+
+pub(super) fn tick(text: &str) -> Result<Duration, String> {
+    at_least(text, Duration::from_millis(1))
+}
+
+pub(super) fn loss(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|share| (0.0..1.0).contains(share));
+    share.ok_or("it must be a share from 0 to below 1, as in 0.05")
+}
+
+pub(super) fn crash(text: &str) -> Result<Crash, String> {
+    let (percent, at) = text.split_once("%@").ok_or("write a share and a time, as in 50%@60s")?;
+    let percent = percent.parse().ok().filter(|&percent| 0.0 < percent && percent < 100.0);
+    Ok(Crash { percent: percent.ok_or("the share must be between 0% and 100%")?, at: span(at)? })
+}
+
+pub(super) fn partition(text: &str) -> Result<Partition, String> {
+    let (from, until) = text.split_once("..").ok_or("write two times, as in 60s..120s")?;
+    let (from, until) = (span(from)?, span(until)?);
+    if from < until {
+        Ok(Partition { from, until })
+    } else {
+        Err("it must end after it begins".into())
+    }
+}
+
+pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE, as in leaf-set=16")?;
+    Ok((name.into(), value.into()))
+}
+
+pub(super) fn world(text: &str) -> Result<String, &'static str> {
+    (1..=256).contains(&text.len()).then(|| text.into()).ok_or("it must be 1 to 256 bytes long")
+}

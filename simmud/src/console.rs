@@ -1,0 +1,54 @@
+//! What people see on stderr.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::{Duration, Instant},
+};
+
+use indicatif::{ProgressBar, ProgressFinish};
+
+/// How often a line of progress or of rates is printed.
+pub(crate) const LINE_EVERY: Duration = Duration::from_secs(5);
+
+/// Escapes control characters, so that text from files and peers cannot steer a terminal.
+pub(crate) fn printable(text: impl Display) -> String {
+    let mut shown = String::new();
+    for character in text.to_string().chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// Prints a line. A closed stderr is no reason to stop playing.
+pub(crate) fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
+/// A line that is redrawn on a terminal, and printed now and then anywhere else.
+pub(crate) struct Progress {
+    spinner: ProgressBar,
+    printed: Instant,
+}
+
+#[allow(clippy::disallowed_methods, reason = "progress is paced for people, by the real clock")]
+impl Progress {
+    pub(crate) fn new() -> Self {
+        let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+        Self { spinner, printed: Instant::now() }
+    }
+
+    pub(crate) fn show(&mut self, text: String) {
+        if !self.spinner.is_hidden() {
+            self.spinner.set_message(text);
+            self.spinner.tick();
+        } else if self.printed.elapsed() >= LINE_EVERY {
+            self.printed = Instant::now();
+            note(text);
+        }
+    }
+}

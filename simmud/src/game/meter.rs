@@ -1,0 +1,37 @@
+//! What the players of one process share.
+
+use std::collections::BTreeMap;
+
+use palmier::{Delivery, Id, Time};
+
+use crate::measure::{Clock, Group, Sightings, Tally, Writes};
+
+/// The time, and the books that are kept once for all players.
+pub(crate) struct Meter {
+    pub(crate) now: Time,
+    pub(crate) clock: Clock,
+    /// Whether what players begin now is measured.
+    pub(crate) measuring: bool,
+    /// How updates are sent.
+    pub(crate) delivery: Delivery,
+    pub(crate) tally: Tally,
+    pub(crate) sightings: Sightings,
+    pub(crate) writes: Writes,
+    /// For each group that was written to, its root then: where to look first for its copies.
+    pub(crate) roots: BTreeMap<Group, Option<Id>>,
+}
+
+impl Meter {
+    pub(crate) fn new(now: Time, clock: Clock, reliable: bool) -> Self {
+        Self {
+            now,
+            clock,
+            measuring: false,
+            delivery: if reliable { Delivery::Reliable } else { Delivery::Latest(0) },
+            tally: Tally::default(),
+            sightings: Sightings::default(),
+            writes: Writes::default(),
+            roots: BTreeMap::new(),
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! A peer that writes down what it does and what reaches it.
+
+use std::time::Duration;
+
+use palmier::{Bytes, Error, Event, Id, Outcome, Ticket, Time, World};
+
+use super::{Meter, Script, Stamp};
+use crate::measure::{
+    Author, Count, GRACE, Group, Item, Ledger, Membership, Metric, Write, micros,
+};
+
+const GROUP_PREFIX: &str = "region-";
+
+pub(crate) fn group_name(group: Group) -> String {
+    format!("{GROUP_PREFIX}{group}")
+}
+
+fn group_number(name: &str) -> Option<Group> {
+    name.strip_prefix(GROUP_PREFIX)?.parse().ok()
+}
+
+/// The group that a player is in, or has asked to be in.
+struct Stay {
+    group: Group,
+    name: String,
+    asked: Time,
+    measured: bool,
+    ticket: Option<Ticket>,
+    confirmed: Option<Time>,
+}
+
+impl Stay {
+    fn counts_from(&self) -> Time {
+        self.confirmed.unwrap_or(Time::NEVER).min(self.asked + GRACE)
+    }
+
+    fn record_wait(&self, meter: &mut Meter) {
+        if self.measured {
+            meter.tally.spreads[Metric::Subscribe].record(micros(meter.now - self.asked));
+        }
+    }
+}
+
+enum Request {
+    Lookup,
+    Write { item: Item, value: Bytes, measured: bool },
+}
+
+pub(crate) struct Player {
+    world: World,
+    ledger: Ledger,
+    stay: Option<Stay>,
+    pending: Vec<(Ticket, Request)>,
+    writes: u64,
+}
+
+impl Player {
+    pub(crate) fn new(world: World, author: Author, meter: &Meter) -> Self {
+        let ledger = Ledger::new(author, meter.clock);
+        Self { world, ledger, stay: None, pending: Vec::new(), writes: 0 }
+    }
+
+    pub(crate) fn world(&self) -> &World {
+        &self.world
+    }
+
+    pub(crate) fn world_mut(&mut self) -> &mut World {
+        &mut self.world
+    }
+
+    /// The name of the group in which it counts as a member.
+    pub(crate) fn member_of(&self, now: Time) -> Option<&str> {
+        self.stay.as_ref().filter(|stay| stay.counts_from() <= now).map(|stay| stay.name.as_str())
+    }
+
+    /// Moves to `group` unless it is there, and asks again if subscribing has failed.
+    pub(super) fn stay_in(&mut self, group: Group, avatar: Option<&[u8]>, meter: &mut Meter) {
+        if let Some(stay) = self.stay.as_ref().filter(|stay| stay.group != group) {
+            self.world.unsubscribe(&stay.name);
+            self.end_stay(meter);
+        }
+        let stay = self.stay.get_or_insert_with(|| Stay {
+            group,
+            name: group_name(group),
+            asked: meter.now,
+            measured: meter.measuring,
+            ticket: None,
+            confirmed: None,
+        });
+        if stay.ticket.is_none() {
+            stay.ticket = match avatar {
+                Some(avatar) => self.world.enter(&stay.name, avatar.to_vec()).ok(),
+                None => self.world.subscribe(&stay.name).ok(),
+            };
+        }
+    }
+
+    /// Publishes an update of `size` bytes to its group, as it plans to every `period`.
+    pub(super) fn publish(
+        &mut self,
+        body: &[u8],
+        size: usize,
+        period: Duration,
+        meter: &mut Meter,
+    ) {
+        let Some(stay) = &self.stay else { return };
+        let data = self.stamp(meter).write(body, size);
+        let sent = self.world.publish(&stay.name, data, meter.delivery);
+        match sent {
+            _ if !meter.measuring => {}
+            Ok(()) => self.ledger.publish(stay.group, meter.now.as_micros(), micros(period)),
+            Err(_) => meter.tally.add(Count::Refused, 1),
+        }
+    }
+
+    /// Sets an object to `state`, followed by words that no other write has.
+    pub(super) fn write(&mut self, item: Item, state: &str, expect: u64, meter: &Meter) {
+        self.writes += 1;
+        let value = Bytes::from(format!("{state} {}.{}", self.ledger.author, self.writes));
+        let put = self.world.put(&group_name(item.0), &item.1, value.clone(), Some(expect));
+        if let Ok(ticket) = put {
+            self.pending.push((ticket, Request::Write { item, value, measured: meter.measuring }));
+        }
+    }
+
+    pub(crate) fn look_up(&mut self, key: Id, meter: &mut Meter) {
+        match self.world.route(key, self.stamp(meter).write(&[], Stamp::BYTES)) {
+            _ if !meter.measuring => {}
+            Ok(ticket) => self.pending.push((ticket, Request::Lookup)),
+            Err(_) => count_lookup(None, meter),
+        }
+    }
+
+    /// Notes an update, and returns its stamp if it is a delivery to be measured.
+    pub(crate) fn receive(&mut self, data: &[u8], hops: u32, meter: &mut Meter) -> Option<Stamp> {
+        let stamp = Stamp::read(data)?;
+        if !self.ledger.receive(stamp.author, stamp.number) {
+            meter.tally.add(Count::Duplicates, 1);
+            return None;
+        }
+        meter.tally.spreads[Metric::TreeHops].record(hops.into());
+        let delay = meter.now.as_micros().wrapping_sub(stamp.sent).cast_signed();
+        if stamp.clock != meter.clock {
+            meter.sightings.record(stamp.clock, meter.clock, delay);
+        } else if let Ok(delay) = u64::try_from(delay) {
+            meter.tally.spreads[Metric::Latency].record(delay);
+        }
+        Some(stamp)
+    }
+
+    /// Takes any event but an update.
+    pub(crate) fn handle(&mut self, event: Event, script: &mut dyn Script, meter: &mut Meter) {
+        match event {
+            Event::Done { ticket, result, .. } => self.finish(ticket, result, script, meter),
+            Event::Gap { .. } => meter.tally.add(Count::Gaps, 1),
+            Event::Object { group, object, .. } => {
+                if let Some(group) = group_number(&group) {
+                    script.saw((group, object.name.clone()), &object, meter);
+                }
+            }
+            Event::Conflict { group, object, .. } => {
+                if let Some(group) = group_number(&group) {
+                    meter.tally.add(Count::Conflicts, 1);
+                    meter.writes.overrule(group, &object.name, self.ledger.author);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Counts the lookups that are still unanswered as lost.
+    pub(crate) fn give_up_lookups(&mut self, meter: &mut Meter) {
+        for _ in self.pending.extract_if(.., |(_, request)| matches!(request, Request::Lookup)) {
+            count_lookup(None, meter);
+        }
+    }
+
+    /// Closes its books.
+    pub(crate) fn take_ledger(&mut self, meter: &mut Meter) -> Ledger {
+        self.end_stay(meter);
+        std::mem::take(&mut self.ledger)
+    }
+
+    fn stamp(&self, meter: &Meter) -> Stamp {
+        let number = if meter.measuring { self.ledger.next_number() } else { 0 };
+        let Ledger { author, clock, .. } = self.ledger;
+        Stamp { author, number, sent: meter.now.as_micros(), clock }
+    }
+
+    fn end_stay(&mut self, meter: &mut Meter) {
+        let Some(stay) = self.stay.take().filter(|stay| stay.counts_from() < meter.now) else {
+            return;
+        };
+        // A confirmation that never came must not be missing from the spread.
+        if stay.confirmed.is_none() {
+            stay.record_wait(meter);
+        }
+        let (from, until) = (stay.counts_from().as_micros(), meter.now.as_micros());
+        self.ledger.memberships.push(Membership { group: stay.group, from, until });
+    }
+
+    fn finish(
+        &mut self,
+        ticket: Ticket,
+        result: Result<Outcome, Error>,
+        script: &mut dyn Script,
+        meter: &mut Meter,
+    ) {
+        if let Some(stay) = self.stay.as_mut().filter(|stay| stay.ticket == Some(ticket)) {
+            if result.is_ok() {
+                stay.confirmed = Some(meter.now);
+                stay.record_wait(meter);
+            } else {
+                stay.ticket = None;
+            }
+            return;
+        }
+        let Some(index) = self.pending.iter().position(|&(t, _)| t == ticket) else { return };
+        match (self.pending.swap_remove(index).1, result) {
+            (Request::Lookup, Ok(Outcome::Routed { hops, .. })) => count_lookup(Some(hops), meter),
+            (Request::Lookup, _) => count_lookup(None, meter),
+            (Request::Write { item, value, measured }, Ok(Outcome::Written { version, .. })) => {
+                script.wrote(item.clone(), (version, &value), meter);
+                let root = self.world.tree(&group_name(item.0)).and_then(|tree| tree.root);
+                let known = meter.roots.entry(item.0).or_default();
+                *known = root.or(*known);
+                meter.tally.add(Count::Acknowledged, measured.into());
+                meter
+                    .writes
+                    .confirm(item, Write::new(self.ledger.author, version, value, measured));
+            }
+            (Request::Write { .. }, _) => {}
+        }
+    }
+}
+
+fn count_lookup(hops: Option<u32>, meter: &mut Meter) {
+    meter.tally.add(Count::Lookups, 1);
+    match hops {
+        Some(hops) => meter.tally.spreads[Metric::RouteHops].record(hops.into()),
+        None => meter.tally.add(Count::LookupsLost, 1),
+    }
+}

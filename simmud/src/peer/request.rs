@@ -1,0 +1,57 @@
+//! The requests of `--stdio`, and the ways in which they fail.
+
+use palmier::Error;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+/// A misspelt `expect` or `reliable` must not pass for an absent one, so unknown fields are errors.
+#[derive(Debug, Deserialize)]
+#[serde(tag = "op", rename_all = "lowercase", deny_unknown_fields)]
+pub(super) enum Request {
+    Status {},
+    Route { key: String, data: String },
+    Subscribe { group: String },
+    Unsubscribe { group: String },
+    Tree { group: String },
+    Publish { group: String, data: String, reliable: Option<bool> },
+    Get { group: String, object: String },
+    Put { group: String, object: String, value: String, expect: Option<u64> },
+    Delete { group: String, object: String, expect: Option<u64> },
+}
+
+/// The fields of a reply that is not `ok`.
+#[derive(Debug)]
+pub(super) struct Failure(pub(super) Value);
+
+impl Failure {
+    fn new(code: &str, error: impl ToString) -> Self {
+        Self(json!({ "code": code, "error": error.to_string() }))
+    }
+
+    pub(super) fn bad_request(error: impl ToString) -> Self {
+        Self::new("bad_request", error)
+    }
+
+    pub(super) fn too_large(error: impl ToString) -> Self {
+        Self::new("too_large", error)
+    }
+
+    pub(super) fn unavailable(error: impl ToString) -> Self {
+        Self::new("unavailable", error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::TooLarge { .. } | Error::GroupFull => Self::too_large(error),
+            Error::BadName { .. } => Self::bad_request(error),
+            Error::Stale { version, .. } => {
+                let mut failure = Self::new("stale", error);
+                failure.0["version"] = version.into();
+                failure
+            }
+            _ => Self::unavailable(error),
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! `simmud peer --stdio`: requests in, replies and events out.
+
+use std::{borrow::Cow, collections::BTreeMap, time::Duration};
+
+use anyhow::{Result, bail};
+use futures::StreamExt;
+use palmier::{Bytes, Delivery, Error, Event, Id, Object, Outcome, Ticket, World};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    Life,
+    input::{Line, read_stdin},
+    output::Output,
+    request::{Failure, Request},
+};
+use crate::{interrupt::Interrupt, report::Findings, run::JOIN_PATIENCE};
+
+/// With this many bytes unread, events stay in the world, whose own queue drops and counts them.
+const EVENT_BACKLOG: u64 = 4 << 20;
+/// With this many, no more requests are read.
+const REPLY_BACKLOG: u64 = 32 << 20;
+/// Nor while this many wait for their replies.
+const MAX_PENDING: usize = 256;
+/// How soon a request is tried again that the peer was too busy for.
+const RETRY: Duration = Duration::from_millis(5);
+
+enum Started {
+    Done(Value),
+    Pending(Ticket),
+    Busy,
+}
+
+struct Session {
+    world: World,
+    life: Life,
+    output: Output,
+    /// The next request, while it cannot be started. Those behind it wait, which keeps the order.
+    held: Option<(Value, Request)>,
+    pending: BTreeMap<Ticket, Value>,
+    input_ended: bool,
+    /// The events dropped here, and those of them and of the world's that the reader knows of.
+    dropped: u64,
+    announced: u64,
+}
+
+/// Serves requests until the input ends or a signal comes, and then leaves gracefully.
+pub(crate) async fn serve_stdio(world: World, mut interrupt: Interrupt) -> Result<Findings> {
+    let mut lines = read_stdin()?;
+    let mut session = Session::new(world)?;
+    let join_by = Instant::now() + JOIN_PATIENCE;
+    let mut retry = Instant::now();
+    let mut gave_up = false;
+    loop {
+        let Session { world, life, output, held, pending, input_ended, .. } = &mut session;
+        let (backlog, leaving, joined) =
+            (output.backlog(), life.is_leaving(), life.joined.is_some());
+        let takes_events = backlog < EVENT_BACKLOG || *input_ended || leaving;
+        let has_room = held.is_none() && pending.len() < MAX_PENDING && backlog < REPLY_BACKLOG;
+        tokio::select! {
+            event = world.next(), if takes_events => match event {
+                Some(event) => session.handle(event),
+                None => break,
+            },
+            line = lines.recv(), if has_room && !*input_ended && !leaving => match line {
+                Some(Line { id, request: Ok(request) }) => *held = Some((id, request)),
+                Some(Line { id, request: Err(failure) }) => session.reply(id, Err(failure)),
+                None => *input_ended = true,
+            },
+            () = sleep_until(retry), if held.is_some() && joined && !leaving => {}
+            _ = output.progress(), if backlog >= EVENT_BACKLOG && !output.is_closed() => {}
+            _ = life.lines.tick() => {
+                life.show_rates(world);
+                if !joined && !leaving && lines.is_closed() && Instant::now() > join_by {
+                    gave_up = true;
+                    life.leave(world);
+                }
+            }
+            () = interrupt.raised(), if !leaving => life.leave(world),
+        }
+        if session.held.is_some() && Instant::now() >= retry && !session.start_held() {
+            retry = Instant::now() + RETRY;
+        }
+        let finished = session.input_ended && session.held.is_none() && session.pending.is_empty();
+        if finished || session.output.is_closed() {
+            session.life.leave(&session.world);
+        }
+    }
+
+    lines.close();
+    let read = std::iter::from_fn(|| lines.try_recv().ok().map(|line| line.id));
+    for id in session.held.take().map(|(id, _)| id).into_iter().chain(read) {
+        session.reply(id, Err(Error::Stopped.into()));
+    }
+    session.announce_drops();
+    session.output.flush().await;
+    if gave_up {
+        bail!("the input has ended, and the peer could not join in {} s", JOIN_PATIENCE.as_secs());
+    }
+    session.life.end()
+}
+
+impl Session {
+    fn new(world: World) -> Result<Self> {
+        let mut output = Output::stdout()?;
+        output.print(&json!({
+            "event": "ready",
+            "node_id": world.id().to_string(),
+            "peer_id": world.peer_id(),
+            "addresses": world.addresses(),
+        }));
+        let (life, pending) = (Life::new(&world), BTreeMap::new());
+        Ok(Self {
+            world,
+            life,
+            output,
+            held: None,
+            pending,
+            input_ended: false,
+            dropped: 0,
+            announced: 0,
+        })
+    }
+
+    /// Starts the held request, and says whether it could.
+    fn start_held(&mut self) -> bool {
+        let ready = self.life.joined.is_some() && !self.life.is_leaving();
+        let Some((id, request)) = self.held.take_if(|_| ready) else { return false };
+        match self.start(&request) {
+            Ok(Started::Done(fields)) => self.reply(id, Ok(fields)),
+            Ok(Started::Pending(ticket)) => drop(self.pending.insert(ticket, id)),
+            Ok(Started::Busy) => self.held = Some((id, request)),
+            Err(failure) => self.reply(id, Err(failure)),
+        }
+        self.held.is_none()
+    }
+
+    fn start(&self, request: &Request) -> Result<Started, Failure> {
+        let world = &self.world;
+        let done = |()| Started::Done(json!({}));
+        let started = match request {
+            Request::Status {} => Ok(Started::Done(status(world))),
+            Request::Route { key, data } => {
+                let key = key.parse::<Id>();
+                let key =
+                    key.map_err(|error| Failure::bad_request(format!("bad `key`: {error}")))?;
+                world.route(key, data.clone()).map(Started::Pending)
+            }
+            Request::Subscribe { group } => world.subscribe(group).map(Started::Pending),
+            Request::Unsubscribe { group } => {
+                world.unsubscribe(group);
+                Ok(done(()))
+            }
+            Request::Tree { group } => Ok(Started::Done(tree(world, group))),
+            Request::Publish { group, data, reliable } => {
+                let reliable = reliable.unwrap_or(false);
+                let delivery = if reliable { Delivery::Reliable } else { Delivery::Ordinary };
+                world.publish(group, data.clone(), delivery).map(done)
+            }
+            Request::Get { group, object } => world.get(group, object).map(Started::Pending),
+            Request::Put { group, object, value, expect } => {
+                world.put(group, object, value.clone(), *expect).map(Started::Pending)
+            }
+            Request::Delete { group, object, expect } => {
+                world.delete(group, object, *expect).map(Started::Pending)
+            }
+        };
+        match started {
+            Err(Error::Busy) => Ok(Started::Busy),
+            started => Ok(started?),
+        }
+    }
+
+    fn reply(&mut self, id: Value, result: Result<Value, Failure>) {
+        let ok = result.is_ok();
+        let mut reply = result.unwrap_or_else(|Failure(fields)| fields);
+        (reply["id"], reply["ok"]) = (id, ok.into());
+        self.output.print(&reply);
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.life.observe(&event, &self.world);
+        if let Event::Done { ticket, result, .. } = event {
+            if let Some(id) = self.pending.remove(&ticket) {
+                self.reply(id, result.map(outcome).map_err(Failure::from));
+            }
+        } else if self.output.backlog() >= REPLY_BACKLOG {
+            self.dropped += 1;
+        } else if let Some(line) = describe(event) {
+            self.announce_drops();
+            self.output.print(&line);
+        }
+    }
+
+    fn announce_drops(&mut self) {
+        let total = self.dropped + self.world.counters().events_dropped;
+        if total > self.announced {
+            self.output.print(&json!({ "event": "dropped", "count": total - self.announced }));
+            self.announced = total;
+        }
+    }
+}
+
+fn status(world: &World) -> Value {
+    let status = world.status();
+    json!({
+        "node_id": world.id().to_string(),
+        "role": "member",
+        "leaf_set": status.leaf_set.iter().map(Id::to_string).collect::<Vec<_>>(),
+        "groups": status.groups,
+        "connections": status.connections,
+    })
+}
+
+fn tree(world: &World, group: &str) -> Value {
+    let tree = world.tree(group);
+    let tree = tree.as_ref();
+    let children = tree.into_iter().flat_map(|tree| &tree.children);
+    json!({
+        "member": tree.is_some_and(|tree| tree.member),
+        "root": tree.and_then(|tree| tree.root).map(|id| id.to_string()),
+        "parent": tree.and_then(|tree| tree.parent).map(|id| id.to_string()),
+        "children": children.map(Id::to_string).collect::<Vec<_>>(),
+    })
+}
+
+fn text(data: &Bytes) -> Cow<'_, str> {
+    String::from_utf8_lossy(data)
+}
+
+fn outcome(outcome: Outcome) -> Value {
+    match outcome {
+        Outcome::Routed { owner, hops, .. } => json!({ "owner": owner.to_string(), "hops": hops }),
+        Outcome::Read { value, version, .. } => {
+            json!({ "value": value.as_ref().map(text), "version": version })
+        }
+        Outcome::Written { version, .. } => json!({ "version": version }),
+        _ => json!({}),
+    }
+}
+
+fn describe(event: Event) -> Option<Value> {
+    let change = |event: &str, group: &str, object: Object| {
+        let (value, version) = (object.value.as_ref().map(text), object.version);
+        json!({
+            "event": event, "group": group, "object": object.name, "value": value,
+            "version": version,
+        })
+    };
+    Some(match event {
+        Event::Joined => json!({ "event": "joined" }),
+        Event::Routed { key, from, data, .. } => json!({
+            "event": "routed", "key": key.to_string(), "from": from.to_string(),
+            "data": text(&data),
+        }),
+        Event::Message { group, from, data, .. } => json!({
+            "event": "message", "group": *group, "from": from.to_string(), "data": text(&data),
+        }),
+        Event::Gap { group, from, .. } => {
+            json!({ "event": "gap", "group": *group, "from": from.to_string() })
+        }
+        Event::Object { group, object, .. } => change("object", &group, object),
+        Event::Conflict { group, object, .. } => change("conflict", &group, object),
+        _ => return None,
+    })
+}

@@ -1,0 +1,88 @@
+//! One report from many.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Report, Setup};
+
+/// The longest report that is read. A day of a hundred bots takes about a tenth of it.
+const MAX_REPORT_BYTES: u64 = 1 << 30;
+
+/// Reads and merges saved reports.
+pub(crate) fn merge(paths: &[PathBuf]) -> Result<Report> {
+    let mut merged: Option<Report> = None;
+    let mut sources = BTreeMap::new();
+    for path in paths {
+        let report = crate::cli::read_text(path, MAX_REPORT_BYTES)
+            .and_then(|text| Report::from_json(&text))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        for run in &report.raw.runs {
+            if let Some(other) = sources.insert(run.clone(), path) {
+                let (other, path) = (other.display(), path.display());
+                bail!("{other} and {path} hold the same run, which would be counted twice");
+            }
+        }
+        match &mut merged {
+            Some(merged) => {
+                merged
+                    .absorb(report)
+                    .with_context(|| format!("cannot merge {}", path.display()))?;
+            }
+            None => merged = Some(report),
+        }
+    }
+    merged.context("no report was named")
+}
+
+impl Report {
+    fn absorb(&mut self, other: Self) -> Result<()> {
+        self.setup.absorb(other.setup)?;
+        self.peers = self.peers.saturating_add(other.peers);
+        self.players = self.players.saturating_add(other.players);
+        self.seconds = self.seconds.max(other.seconds);
+        let (raw, other) = (&mut self.raw, other.raw);
+        raw.runs.extend(other.runs);
+        raw.tally.merge(&other.tally);
+        raw.ledgers.extend(other.ledgers);
+        raw.sightings.merge(&other.sightings);
+        if other.recovery > raw.recovery {
+            raw.recovery = other.recovery;
+        }
+        Ok(())
+    }
+}
+
+impl Setup {
+    /// Keeps what the two have in common, and lists both values of what differs.
+    fn absorb(&mut self, other: Self) -> Result<()> {
+        let scenarios = self.scenario.as_deref().zip(other.scenario.as_deref());
+        let worlds = self.get("world").zip(other.get("world"));
+        for (what, pair) in [("scenario", scenarios), ("world", worlds)] {
+            if let Some((ours, theirs)) = pair.filter(|(ours, theirs)| ours != theirs) {
+                bail!("its {what} is {theirs:?}, and that of the reports before it is {ours:?}");
+            }
+        }
+        // A peer without a bot has neither a scenario nor a seed.
+        if self.scenario.is_none() {
+            (self.scenario, self.seed) = (other.scenario, other.seed);
+        } else if other.scenario.is_some() && self.seed != other.seed {
+            self.seed = None;
+        }
+        list(&mut self.profile, &other.profile);
+        list(&mut self.version, &other.version);
+        for (name, value) in other.settings {
+            self.settings.entry(name).and_modify(|ours| list(ours, &value)).or_insert(value);
+        }
+        Ok(())
+    }
+}
+
+fn list(ours: &mut String, theirs: &str) {
+    if ours != theirs {
+        let mut values: Vec<&str> = ours.split(", ").chain(theirs.split(", ")).collect();
+        values.sort_unstable();
+        values.dedup();
+        *ours = values.join(", ");
+    }
+}

@@ -1,0 +1,178 @@
+//! A report as a table for people.
+
+use std::fmt::{self, Display, Formatter};
+
+use palmier::{Profile, Settings};
+
+use super::{Recovery, Report, route_stretch, spread};
+use crate::{
+    console::printable,
+    measure::{Count, Histogram, Metric, Tally},
+};
+
+/// The most rows in a drawn histogram, and the length of its longest bar.
+const ROWS: u64 = 12;
+const BAR: u64 = 40;
+
+/// The means that Chen et al. measured, by the number of peers.
+const PAPER: &[(u64, Metric, f64)] = &[
+    (1000, Metric::RouteHops, 2.32),
+    (1000, Metric::TreeHops, 2.31),
+    (1000, Metric::SubscriberPositions, 73.3),
+    (1000, Metric::Positions, 148.7),
+    (4000, Metric::RouteHops, 2.77),
+    (4000, Metric::TreeHops, 2.76),
+];
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let tally = self.figures();
+        self.heading(f)?;
+        self.spreads(&tally, f)?;
+        self.counts(&tally, f)?;
+        for metric in [Metric::RouteHops, Metric::TreeHops, Metric::Messages] {
+            draw(metric, &tally.spreads[metric], f)?;
+        }
+        self.footnote(&tally, f)
+    }
+}
+
+impl Report {
+    fn heading(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { setup, peers, players, seconds, .. } = self;
+        let kind = if setup.is_simulated() { "simulated " } else { "" };
+        let mut parts = vec![format!("{peers} {kind}peer{}", if *peers == 1 { "" } else { "s" })];
+        parts.extend((players != peers).then(|| format!("{players} playing")));
+        parts.extend(setup.scenario.as_ref().map(|name| format!("scenario {name}")));
+        parts.extend([format!("profile {}", setup.profile), format!("{seconds} s")]);
+        parts.extend(setup.seed.map(|seed| format!("seed {seed}")));
+        for fault in ["loss", "churn", "crash", "partition"] {
+            parts.extend(setup.get(fault).map(|value| format!("{fault} {value}")));
+        }
+        writeln!(f, "{}\n", printable(parts.join(", ")))
+    }
+
+    /// The paper's figure, if the set-up is the paper's.
+    fn paper(&self, metric: Metric) -> Option<f64> {
+        let setup = &self.setup;
+        let regions = (self.peers / 10).to_string();
+        let game = [("regions", regions), ("tick", "150ms".into()), ("reliable", "false".into())];
+        let mut required = Settings::new(Profile::Paper).entries().into_iter().chain(game);
+        let foreign = ["latency", "loss", "churn", "crash", "partition"];
+        let same = setup.is_simulated()
+            && required.all(|(name, value)| setup.get(name) == Some(&value))
+            && foreign.iter().all(|name| setup.get(name).is_none());
+        let row = PAPER.iter().find(|&&(peers, of, _)| same && (peers, of) == (self.peers, metric));
+        row.map(|&(.., figure)| figure)
+    }
+
+    fn spreads(&self, tally: &Tally, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{:30}{:>11}{:>11}{:>11}{:>11}", "", "mean", "p50", "p99", "max")?;
+        let compared = self.paper(Metric::RouteHops).is_some();
+        writeln!(f, "{}", if compared { "  Chen et al." } else { "" })?;
+        for (metric, histogram) in tally.spreads.iter() {
+            write!(f, "{:30}", metric.label())?;
+            for (column, value) in spread(metric, histogram).into_iter().enumerate() {
+                let whole = value >= 1000.0 || (column > 0 && metric.scale() == 1);
+                write!(f, "{value:>11.0$}", if whole { 0 } else { 2 })?;
+            }
+            match self.paper(metric) {
+                Some(figure) => writeln!(f, "{figure:>13}")?,
+                None => writeln!(f)?,
+            }
+        }
+        writeln!(f)
+    }
+
+    fn counts(&self, tally: &Tally, f: &mut Formatter<'_>) -> fmt::Result {
+        let list = |counts: &[(Count, &str)]| {
+            let known = counts.iter().filter_map(|&(count, what)| Some((tally.get(count)?, what)));
+            known.map(|(total, what)| format!("{total} {what}")).collect::<Vec<_>>()
+        };
+        let mut updates = list(&[
+            (Count::Duplicates, "duplicates"),
+            (Count::Gaps, "gaps"),
+            (Count::Refused, "refused by a busy peer"),
+        ]);
+        match tally.get(Count::Delivered).zip(tally.get(Count::Expected)) {
+            Some((_, 0)) => updates.insert(0, "none expected among these players".into()),
+            Some((delivered, expected)) => {
+                // Rounded down, so that 100% means all.
+                let percent = (delivered as f64 / expected as f64 * 1e5).floor() / 1e3;
+                updates.insert(0, format!("{percent}% delivered ({delivered} of {expected})"));
+            }
+            None => {}
+        }
+        let mut lookups = list(&[
+            (Count::Lookups, "made"),
+            (Count::LookupsLost, "lost"),
+            (Count::Misdelivered, "misdelivered"),
+        ]);
+        lookups.extend(route_stretch(tally).map(|s| format!("{s:.2} times the direct delay")));
+        let writes = list(&[
+            (Count::Acknowledged, "confirmed"),
+            (Count::WritesLost, "lost"),
+            (Count::LostWithSurvivor, "lost though a survivor held them"),
+            (Count::Conflicts, "overruled"),
+        ]);
+        let dropped = list(&[
+            (Count::Dropped, "messages unsent"),
+            (Count::EventsDropped, "events unread"),
+            (Count::Malformed, "malformed"),
+        ]);
+        let recovery = self.raw.recovery.map(|recovery| match recovery {
+            Recovery::After(seconds) => format!("{seconds:.1} s"),
+            Recovery::Never => "not before the run was over".into(),
+        });
+        for (label, parts) in [
+            ("Updates", updates),
+            ("Lookups", lookups),
+            ("Writes", writes),
+            ("Dropped", dropped),
+            ("Recovery", Vec::from_iter(recovery)),
+        ] {
+            if !parts.is_empty() {
+                writeln!(f, "{label:10}{}", parts.join(", "))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the hops of a tuned profile from being taken for Scribe's.
+    fn footnote(&self, tally: &Tally, f: &mut Formatter<'_>) -> fmt::Result {
+        let hops = &tally.spreads[Metric::TreeHops];
+        if self.setup.profile == Profile::Paper.to_string() || hops.count() == 0 {
+            return Ok(());
+        }
+        let direct = hops.buckets().filter(|&(hops, _)| hops <= 1).map(|(_, n)| n as f64);
+        writeln!(
+            f,
+            "\nUnder the profile {}, {:.1}% of updates took at most one hop: it shortens their way\n\
+             past the Scribe tree. To check the figures of Chen et al., run `simmud sim --profile paper`.",
+            printable(&self.setup.profile),
+            direct.fold(0.0, |sum, count| sum + count) * 100.0 / hops.count() as f64,
+        )
+    }
+}
+
+fn draw(metric: Metric, histogram: &Histogram, f: &mut Formatter<'_>) -> fmt::Result {
+    if histogram.count() == 0 {
+        return Ok(());
+    }
+    let top = histogram.max() / metric.scale();
+    let mut round_widths = (0..16).flat_map(|power| [1, 2, 5].map(|n| n * 10_u64.pow(power)));
+    let width = round_widths.find(|width| top / width < ROWS).unwrap_or(u64::MAX);
+    let mut rows = vec![0.0; (top / width) as usize + 1];
+    for (value, count) in histogram.buckets() {
+        rows[(value / metric.scale() / width) as usize] += count as f64 / histogram.count() as f64;
+    }
+    let tallest = rows.iter().copied().fold(0.0, f64::max);
+    writeln!(f, "\n{}", metric.label())?;
+    for (row, share) in (0..).zip(rows).skip_while(|&(_, share)| share == 0.0) {
+        let (low, high) = (row * width, (row + 1) * width - 1);
+        let range = if width == 1 { low.to_string() } else { format!("{low}-{high}") };
+        let bar = "#".repeat((share / tallest * BAR as f64).ceil() as usize);
+        writeln!(f, "{}", format!("{range:>11} {:5.1}% {bar}", share * 100.0).trim_end())?;
+    }
+    Ok(())
+}

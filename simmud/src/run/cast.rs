@@ -1,0 +1,79 @@
+//! The living players, and the truth about the ring that they should form.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound::{Excluded, Unbounded},
+};
+
+use palmier::{Id, Time, World};
+
+use super::seat::Seat;
+
+/// Every player by its index, for as long as it lives.
+#[derive(Default)]
+pub(super) struct Cast {
+    pub(super) seats: Vec<Option<Seat>>,
+    /// Those that have joined.
+    pub(super) ring: BTreeMap<Id, usize>,
+}
+
+impl Cast {
+    pub(super) fn get(&self, index: usize) -> Option<&Seat> {
+        self.seats.get(index)?.as_ref()
+    }
+
+    pub(super) fn living(&mut self) -> impl Iterator<Item = &mut Seat> {
+        self.seats.iter_mut().flatten()
+    }
+
+    /// All who have joined, once round the ring from just after `key`, or backwards.
+    pub(super) fn around(&self, key: Id) -> impl DoubleEndedIterator<Item = &Seat> {
+        let lap = self.ring.range((Excluded(key), Unbounded)).chain(self.ring.range(..=key));
+        lap.filter_map(|(_, &index)| self.get(index))
+    }
+
+    /// Whether a joined peer on the receiver's side of any partition has a better claim to `key`.
+    pub(super) fn is_misdelivered(&self, key: Id, receiver: &Seat) -> bool {
+        let connected = || self.around(key).filter(|seat| seat.far == receiver.far);
+        let nearest = [connected().next(), connected().next_back()];
+        nearest.into_iter().flatten().any(|seat| seat.id.rank(key) < receiver.id.rank(key))
+    }
+
+    /// Whether every leaf set is right and every member hangs on its group's one root.
+    pub(super) fn is_whole(&self, leaf_set: usize, now: Time) -> bool {
+        let joined = || self.seats.iter().flatten().filter(|seat| seat.joined);
+        let mut roots = BTreeMap::new();
+        joined().all(|seat| self.has_right_leaves(seat, leaf_set))
+            && joined().all(|seat| {
+                seat.player.member_of(now).is_none_or(|group| {
+                    let root = self.root_above(seat, group);
+                    root.is_some() && *roots.entry(group).or_insert(root) == root
+                })
+            })
+    }
+
+    fn has_right_leaves(&self, seat: &Seat, size: usize) -> bool {
+        let others = || self.around(seat.id).map(|other| other.id).filter(|&id| id != seat.id);
+        let right: BTreeSet<Id> =
+            others().take(size / 2).chain(others().rev().take(size / 2)).collect();
+        right == seat.player.world().status().leaf_set.into_iter().collect()
+    }
+
+    /// Climbs the tree along links that both ends know of.
+    fn root_above(&self, member: &Seat, group: &str) -> Option<Id> {
+        let mut path = vec![member.id];
+        let mut tree = member.player.world().tree(group)?;
+        while let Some(parent) = tree.parent {
+            tree = self.world_of(parent)?.tree(group)?;
+            if path.contains(&parent) || !tree.children.contains(path.last()?) {
+                return None;
+            }
+            path.push(parent);
+        }
+        tree.root.filter(|root| path.last() == Some(root))
+    }
+
+    fn world_of(&self, id: Id) -> Option<&World> {
+        Some(self.get(*self.ring.get(&id)?)?.player.world())
+    }
+}

@@ -1,0 +1,121 @@
+//! Real peers as a stage. They run on tokio, and one thread plays them all.
+
+use std::{
+    cmp::Reverse,
+    collections::BinaryHeap,
+    hash::BuildHasher,
+    sync::{Arc, mpsc},
+    task::{Context, Poll, Wake, Waker},
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Context as _, Result};
+use futures::StreamExt;
+use palmier::{Address, Event, Time, World};
+
+use super::Stage;
+use crate::measure::{Clock, micros};
+
+/// Handshakes cost real time, so only this many peers join at once.
+const MAX_JOINING: usize = 4;
+
+/// Starts the peer with an index, given the addresses of some peers of this process.
+type Start = Box<dyn FnMut(usize, Vec<Address>) -> Result<World>>;
+
+pub(crate) struct Real {
+    start: Start,
+    shared: bool,
+    /// The wall clock is read once, so that setting it cannot disturb a run.
+    epoch: (Time, Instant),
+    peers: Vec<(Address, Waker)>,
+    alarms: BinaryHeap<Reverse<(Time, usize)>>,
+    wake: mpsc::Sender<usize>,
+    woken: mpsc::Receiver<usize>,
+}
+
+struct Bell {
+    peer: usize,
+    wake: mpsc::Sender<usize>,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        // Nobody listens once the run is over.
+        let _ = self.wake.send(self.peer);
+    }
+}
+
+impl Real {
+    /// A `shared` world has peers in other processes too.
+    #[allow(clippy::disallowed_methods, reason = "real peers play by the real clock")]
+    pub(crate) fn new(
+        shared: bool,
+        start: impl FnMut(usize, Vec<Address>) -> Result<World> + 'static,
+    ) -> Self {
+        let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let epoch = (Time::from_micros(micros(wall)), Instant::now());
+        let (wake, woken) = mpsc::channel();
+        let (peers, alarms) = Default::default();
+        Self { start: Box::new(start), shared, epoch, peers, alarms, wake, woken }
+    }
+}
+
+impl Stage for Real {
+    fn now(&self) -> Time {
+        self.epoch.0 + self.epoch.1.elapsed()
+    }
+
+    fn clock(&self) -> Clock {
+        rustc_hash::FxBuildHasher.hash_one(gethostname::gethostname()) as Clock
+    }
+
+    fn pace(&self, _spawned: usize, joining: usize) -> Option<Duration> {
+        (joining < MAX_JOINING).then_some(Duration::ZERO)
+    }
+
+    fn spawn(&mut self, bootstrap: &[usize]) -> Result<World> {
+        let peer = self.peers.len();
+        let bootstrap = bootstrap.iter().map(|&other| self.peers[other].0.clone()).collect();
+        let world = (self.start)(peer, bootstrap)?;
+        let address = world.addresses().first().context("a peer has no address")?.parse()?;
+        let waker = Waker::from(Arc::new(Bell { peer, wake: self.wake.clone() }));
+        waker.wake_by_ref();
+        self.peers.push((address, waker));
+        Ok(world)
+    }
+
+    fn step(&mut self, until: Time) -> Option<usize> {
+        loop {
+            let now = self.now();
+            if now >= until {
+                return None;
+            }
+            let alarm = self.alarms.peek().map_or(Time::NEVER, |&Reverse((at, _))| at);
+            if alarm <= now {
+                return self.alarms.pop().map(|Reverse((_, peer))| peer);
+            }
+            if let Ok(peer) = self.woken.recv_timeout(alarm.min(until) - now) {
+                return Some(peer);
+            }
+        }
+    }
+
+    fn poll(&mut self, peer: usize, world: &mut World) -> Option<Event> {
+        match world.poll_next_unpin(&mut Context::from_waker(&self.peers[peer].1)) {
+            Poll::Ready(event) => event,
+            Poll::Pending => None,
+        }
+    }
+
+    fn alarm(&mut self, peer: usize, at: Time) {
+        self.alarms.push(Reverse((at, peer)));
+    }
+
+    fn crash(&mut self, _peer: usize, world: &World) {
+        world.halt();
+    }
+
+    fn is_shared(&self) -> bool {
+        self.shared
+    }
+}

@@ -1,0 +1,87 @@
+//! Hands a peer its events and its turn, and judges what only the run can see.
+
+use anyhow::{Result, bail};
+use palmier::{Event, Id, Time};
+
+use super::{Phase, Run, Stage};
+use crate::{
+    console::note,
+    game::Stamp,
+    measure::{Count, Metric, micros},
+};
+
+impl<S: Stage> Run<'_, S> {
+    pub(super) fn serve(&mut self, index: usize) -> Result<()> {
+        let playing = matches!(self.phase, Phase::Warmup | Phase::Play);
+        while let Some(seat) = &mut self.cast.seats[index] {
+            let event = self.stage.poll(index, seat.player.world_mut());
+            let meter = &mut self.meter;
+            meter.now = self.stage.now();
+            let Some(event) = event else {
+                if playing && let Some(next) = seat.act(meter) {
+                    self.stage.alarm(index, next);
+                }
+                break;
+            };
+            match event {
+                Event::Message { data, hops, .. } => {
+                    let stamp = seat.player.receive(&data, hops, meter);
+                    let direct = stamp.and_then(|s| self.stage.delay(s.author as usize, index));
+                    if let Some(direct) = direct {
+                        meter.tally.spreads[Metric::DirectLatency].record(micros(direct));
+                    }
+                }
+                Event::Routed { key, data, .. } => {
+                    if let Some(stamp) = Stamp::read(&data) {
+                        self.judge_lookup(key, stamp, index);
+                    }
+                }
+                Event::Done { ticket, result, .. } if self.audit.awaits(index, ticket) => {
+                    self.audit.answer(index, ticket, result);
+                }
+                Event::Joined if !seat.joined => {
+                    seat.joined = true;
+                    self.cast.ring.insert(seat.id, index);
+                    if playing {
+                        self.stage.alarm(index, seat.begin(meter.now));
+                    }
+                    if meter.measuring {
+                        seat.start_gauge();
+                    }
+                }
+                Event::Waiting { reason, .. } => {
+                    if self.stage.is_shared() && self.waiting.as_ref() != Some(&reason) {
+                        note(format!("waiting to join: {reason}"));
+                    }
+                    self.waiting = Some(reason);
+                }
+                Event::Refused { reason, .. } if self.phase != Phase::Leaving => {
+                    bail!("refused: {reason}");
+                }
+                Event::Stopped => {
+                    self.cast.seats[index] = None;
+                    if self.phase != Phase::Leaving {
+                        bail!("peer {index} stopped by itself");
+                    }
+                }
+                event => seat.player.handle(event, seat.script.as_mut(), meter),
+            }
+        }
+        Ok(())
+    }
+
+    fn judge_lookup(&mut self, key: Id, stamp: Stamp, receiver: usize) {
+        if self.stage.is_shared() {
+            return;
+        }
+        if self.cast.get(receiver).is_some_and(|seat| self.cast.is_misdelivered(key, seat)) {
+            self.misdelivered.insert(key);
+        }
+        let asker = stamp.author as usize;
+        if let Some(direct) = self.stage.delay(asker, receiver).filter(|_| asker != receiver) {
+            let taken = self.meter.now - Time::from_micros(stamp.sent);
+            self.meter.tally.add(Count::LookupDelay, micros(taken));
+            self.meter.tally.add(Count::LookupDirectDelay, micros(direct));
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The `simmud` command, run as its users run it: real processes on loopback, and small simulations.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test fails by panicking")]
+#![allow(clippy::disallowed_methods, reason = "processes run by the real clock")]
+
+mod arguments;
+mod process;
+mod reports;
+mod runs;
+#[cfg(unix)]
+mod signals;
+mod stdio;
+mod survival;
