@@ -2,9 +2,13 @@
 
 use std::path::PathBuf;
 
-use palmier_overlay::net::{self, Address, Options};
+use palmier_overlay::net::{self, Address, Identity, Options};
 
-use crate::{FolderError, Settings, World, core::Core};
+use crate::{
+    FolderError, Settings, World,
+    core::Core,
+    folder::{Folder, Jobs, Keeper},
+};
 
 /// Describes a peer before it starts. [`World::named`] makes one.
 #[derive(Debug, Clone)]
@@ -44,6 +48,12 @@ impl World {
     pub fn addresses(&self) -> Vec<String> {
         self.peer.as_ref().map(net::Peer::addresses).unwrap_or_default()
     }
+
+    fn on_network(peer: net::Peer<Core>) -> Self {
+        let mut world = Self::new(peer.handle().clone());
+        world.peer = Some(peer);
+        world
+    }
 }
 
 impl Builder {
@@ -64,6 +74,7 @@ impl Builder {
     }
 
     /// Keeps the peer's identity, its port, the peers it knows and its objects in a folder.
+    /// Starting then reads the folder, and dropping the [`World`] waits until it is closed.
     pub fn data_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { data_dir: Some(path.into()), ..self }
     }
@@ -72,10 +83,23 @@ impl Builder {
     ///
     /// Within a tokio runtime the peer is one of its tasks. Anywhere else it gets its own thread.
     pub fn start(self) -> Result<World, StartError> {
-        let core = Core::new(&self.settings);
-        let peer = net::start(self.settings.overlay(&self.name), self.options, core)?;
-        let mut world = World::new(peer.handle().clone());
-        world.peer = Some(peer);
+        let (config, core) = (self.settings.overlay(&self.name), Core::new(&self.settings));
+        let Some(path) = self.data_dir else {
+            return Ok(World::on_network(net::start(config, self.options, core)?));
+        };
+        // A folder must not be given a name that no world can have.
+        config.validate().map_err(net::StartError::from)?;
+        let (mut folder, held) = Folder::open(&path, &self.name)?;
+        let identity = held.secret.map_or_else(Identity::generate, Identity::from_secret);
+        let secret = identity.to_secret();
+        let options = self.options.identity(identity).known(held.known.clone());
+        let options = held.port.into_iter().fold(options, Options::preferred_port);
+        let (jobs, queue) = Jobs::new(held.known);
+        let peer = net::start(config, options, core.with_disk(held.objects, jobs))?;
+        folder.set_identity(secret, peer.port())?;
+        let keeper = Keeper::start(folder, queue, peer.handle().clone());
+        let mut world = World::on_network(peer);
+        world.keeper = Some(keeper.map_err(net::StartError::System)?);
         Ok(world)
     }
 }

@@ -26,6 +26,7 @@
 #[cfg(feature = "net")]
 mod builder;
 mod core;
+mod disk;
 mod error;
 mod event;
 #[cfg(feature = "net")]

@@ -21,6 +21,8 @@ pub struct World {
     handle: Handle<Core>,
     #[cfg(feature = "net")]
     pub(crate) peer: Option<palmier_overlay::net::Peer<Core>>,
+    #[cfg(feature = "net")]
+    pub(crate) keeper: Option<crate::folder::Keeper>,
 }
 
 impl World {
@@ -29,6 +31,8 @@ impl World {
             handle,
             #[cfg(feature = "net")]
             peer: None,
+            #[cfg(feature = "net")]
+            keeper: None,
         }
     }
 

@@ -16,16 +16,14 @@ use prost::Message as _;
 use self::groups::Subscription;
 use crate::{
     Delivery, Error, Event, Settings, Ticket,
+    disk::Disk,
     inbox::Inbox,
     lookups::Lookups,
     mail::Mail,
-    objects::{self, Batch, Objects, Output},
+    objects::{self, Objects, Output},
     region::Coordinator,
     wire::{self, AVATAR_CHANNEL, OBJECT_CHANNEL},
 };
-
-/// Takes a batch to the disk. Its outcome comes back through [`Core::on_saved`].
-pub(crate) type Saver = Box<dyn FnMut(Batch) + Send>;
 
 pub(crate) struct Core {
     pub(crate) inbox: Inbox,
@@ -39,7 +37,7 @@ pub(crate) struct Core {
     visitors: Alarm,
     /// The tickets of object requests that are under way.
     requests: BTreeSet<Ticket>,
-    saver: Option<Saver>,
+    disk: Option<Box<dyn Disk>>,
     /// Numbers tickets and visits.
     serial: u64,
     pub(crate) stopped: bool,
@@ -57,19 +55,15 @@ impl Core {
             mail: Mail::default(),
             visitors: Alarm::default(),
             requests: BTreeSet::new(),
-            saver: None,
+            disk: None,
             serial: 0,
             stopped: false,
         }
     }
 
     /// Starts from what a disk holds, and saves to it from now on.
-    pub(crate) fn with_disk(
-        self,
-        saved: Vec<(Bytes, Bytes)>,
-        saver: Saver,
-    ) -> Result<Self, Malformed> {
-        Ok(Self { objects: Objects::new(saved, true)?, saver: Some(saver), ..self })
+    pub(crate) fn with_disk(self, objects: Objects, disk: impl Disk + 'static) -> Self {
+        Self { objects, disk: Some(Box::new(disk)), ..self }
     }
 
     pub(crate) fn on_saved(&mut self, overlay: &mut Overlay, ok: bool) {
@@ -108,7 +102,11 @@ impl Core {
             Output::Publish(group, data) => {
                 _ = self.scribe.publish(overlay, group, OBJECT_CHANNEL, data, Delivery::Reliable);
             }
-            Output::Save(batch) => self.saver.iter_mut().next().map_or((), |save| save(batch)),
+            Output::Save(batch) => {
+                if let Some(disk) = &mut self.disk {
+                    disk.save(overlay.now(), batch);
+                }
+            }
         }
     }
 
@@ -172,7 +170,7 @@ impl Core {
         for ticket in subscribing.chain(std::mem::take(&mut self.requests)) {
             self.inbox.push(Event::Done { ticket, result: Err(Error::Stopped) });
         }
-        (self.stopped, self.saver) = (true, None);
+        (self.stopped, self.disk) = (true, None);
         self.inbox.push(Event::Stopped);
     }
 }
@@ -218,7 +216,10 @@ impl Application for Core {
             Notice::Joined => self.inbox.push(Event::Joined),
             Notice::Waiting(why) => self.inbox.push(Event::Waiting { reason: why.to_string() }),
             Notice::Refused(why) => self.inbox.push(Event::Refused { reason: why.to_string() }),
-            Notice::RingChanged => self.coordinator.on_ring_changed(overlay),
+            Notice::RingChanged => {
+                self.disk.iter_mut().for_each(|disk| disk.remember(overlay));
+                self.coordinator.on_ring_changed(overlay);
+            }
             Notice::Lost(peer) => {
                 self.coordinator.on_lost(*peer);
                 self.lose_coordinator(overlay, *peer);
@@ -234,7 +235,8 @@ impl Application for Core {
 
     fn deadline(&self) -> Time {
         let alarms = self.visitors.time().min(self.mail.alarm.time());
-        let parts = self.scribe.deadline().min(self.objects.deadline());
+        let disk = self.disk.as_ref().map_or(Time::NEVER, |disk| disk.deadline());
+        let parts = self.scribe.deadline().min(self.objects.deadline()).min(disk);
         alarms.min(self.coordinator.alarm.time()).min(parts).min(self.lookups.deadline())
     }
 
@@ -243,6 +245,10 @@ impl Application for Core {
         self.lookups.expire(&mut self.inbox, overlay.now(), &silence);
         self.mail.on_deadline(overlay, &mut self.inbox);
         self.scribe.on_deadline(overlay);
+        if let Some(disk) = self.disk.as_mut().filter(|disk| disk.deadline() <= overlay.now()) {
+            disk.finish();
+            self.objects.on_saved(overlay, true);
+        }
         self.objects.on_deadline(overlay);
         self.tend_visitors(overlay);
         self.settle(overlay);

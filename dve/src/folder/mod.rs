@@ -3,6 +3,7 @@
 //! The file `format` names the layout and carries the lock. All else is in one redb table.
 
 mod error;
+mod keeper;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use redb::{
 };
 
 pub use self::error::{FolderError, FolderProblem};
+pub(crate) use self::keeper::{Jobs, Keeper};
 use crate::objects::{Batch, Objects};
 
 /// The version of the layout.

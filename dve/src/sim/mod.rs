@@ -2,11 +2,14 @@
 //!
 //! Each peer is an ordinary [`World`], so the code that plays is the code that ships.
 
-use std::time::Duration;
+mod folder;
 
-use palmier_overlay::sim::Simulator;
+use std::{collections::BTreeMap, time::Duration};
+
 pub use palmier_overlay::sim::{Delays, Faults, MatrixError, Peer};
+use palmier_overlay::{Contact, sim::Simulator};
 
+use self::folder::Folder;
 use crate::{Id, Settings, Time, World, core::Core};
 
 /// The name of every simulated world.
@@ -15,12 +18,21 @@ const WORLD: &str = "simulation";
 /// A simulated network and its clock.
 pub struct Simulation {
     simulator: Simulator<Core>,
+    /// Whether new peers get a folder.
+    durable: bool,
+    folders: BTreeMap<Peer, Folder>,
 }
 
 impl Simulation {
     /// An empty network.
     pub fn new(seed: u64, delays: Delays) -> Self {
-        Self { simulator: Simulator::new(seed, delays) }
+        Self { simulator: Simulator::new(seed, delays), durable: false, folders: BTreeMap::new() }
+    }
+
+    /// Gives each new peer a simulated data folder, from which [`Simulation::restart`] resumes it.
+    #[must_use]
+    pub fn with_folders(self) -> Self {
+        Self { durable: true, ..self }
     }
 
     /// The simulated time.
@@ -35,15 +47,17 @@ impl Simulation {
 
     /// Starts a new peer, which founds the world if `bootstrap` is empty.
     pub fn spawn(&mut self, settings: &Settings, bootstrap: &[Peer]) -> (Peer, World) {
-        let (peer, handle) =
-            self.simulator.spawn(settings.overlay(WORLD), bootstrap, Core::new(settings));
+        let folder = self.durable.then(Folder::default);
+        let (core, _) = start(folder.as_ref(), settings);
+        let (peer, handle) = self.simulator.spawn(settings.overlay(WORLD), bootstrap, core);
+        self.folders.extend(folder.map(|folder| (peer, folder)));
         (peer, World::new(handle))
     }
 
     /// Starts a peer again with the same id, and crashes it first if it lives.
     pub fn restart(&mut self, peer: Peer, settings: &Settings, bootstrap: &[Peer]) -> World {
-        let (config, core) = (settings.overlay(WORLD), Core::new(settings));
-        World::new(self.simulator.restart(peer, config, bootstrap, Vec::new(), core))
+        let (core, known) = start(self.folders.get(&peer), settings);
+        World::new(self.simulator.restart(peer, settings.overlay(WORLD), bootstrap, known, core))
     }
 
     /// Runs until a peer has events or its alarm rings, and returns that peer at exactly that
@@ -91,4 +105,8 @@ impl Simulation {
     pub fn heal(&mut self) {
         self.simulator.heal();
     }
+}
+
+fn start(folder: Option<&Folder>, settings: &Settings) -> (Core, Vec<Contact>) {
+    folder.map_or_else(|| (Core::new(settings), Vec::new()), |folder| folder.open(settings))
 }
