@@ -91,7 +91,8 @@ impl Core {
             }
             GroupEvent::RootChanged { group } => self.catch_up(overlay, group),
             GroupEvent::Gap { group, from } => {
-                self.name_of(group).map_or((), |group| self.inbox.push(Event::Gap { group, from }));
+                let Some(name) = self.name_of(group) else { return };
+                self.inbox.push(Event::Gap { group: name, from });
                 self.catch_up(overlay, group);
             }
             GroupEvent::Message { group, from, channel: GAME_CHANNEL, data, hops, reliable } => {

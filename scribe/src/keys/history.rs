@@ -9,7 +9,7 @@ use bytes::Bytes;
 use palmier_overlay::{Id, Map, Time};
 use palmier_proto::scribe::{Head, Receipt, Update, message::Body};
 
-use super::{ENTRY, HISTORY, HISTORY_BYTES, RUN_IDLE, RunId, repair::Hole};
+use super::{ENTRY, HISTORY, HISTORY_BYTES, RunId, repair::Hole};
 use crate::{
     Event,
     context::Context,
@@ -70,9 +70,9 @@ impl Kept {
 }
 
 impl History {
-    /// Whether a publisher may still continue a run that this peer knows.
+    /// Whether a member that has been away may still need to hear of a run.
     pub(crate) fn is_recent(&self, now: Time) -> bool {
-        self.runs.values().any(|run| now < run.heard + RUN_IDLE + HISTORY)
+        self.runs.values().any(|run| now < run.heard + ADVERTISED)
     }
 
     /// A new member is due nothing that is known already.

@@ -20,6 +20,8 @@ const MAX_TRIES: u32 = 24;
 const RELAY_SPACING: Duration = Duration::from_millis(300);
 /// The most ranges in one request.
 const MAX_RANGES: usize = 64;
+/// This many heads fit in a routed message.
+const HEADS_AT_ONCE: usize = 2048;
 
 pub(super) struct Hole {
     pub(super) next_try: Time,
@@ -57,10 +59,14 @@ fn missing(run: &Run) -> Vec<u64> {
 }
 
 impl Group {
-    pub(crate) fn offer_heads(&self, cx: &mut Context, parent: Id) {
-        let heads = self.history.heads(cx.now());
-        if !heads.is_empty() {
-            cx.send(parent, Body::Heads(Heads { heads }));
+    /// Tells a new parent of the runs known here or, without one, the new root.
+    pub(crate) fn offer_heads(&self, cx: &mut Context, parent: Option<Id>) {
+        for heads in self.history.heads(cx.now()).chunks(HEADS_AT_ONCE) {
+            let heads = Body::Heads(Heads { heads: heads.to_vec() });
+            match parent {
+                Some(parent) => cx.send(parent, heads),
+                None => cx.route(cx.key, heads, Class::Upkeep),
+            }
         }
     }
 

@@ -128,7 +128,7 @@ impl Group {
         self.mesh.set_roster(cx, roster, adopt.hub.map(Id::from), new_root);
         if sought {
             self.place.search = None;
-            self.offer_heads(cx, from);
+            self.offer_heads(cx, Some(from));
         }
         self.on_heads(cx, from, &adopt.heads)
     }
@@ -149,6 +149,9 @@ impl Group {
     pub(crate) fn check_root(&mut self, cx: &mut Context) {
         if self.place.is_root {
             self.place.is_root = cx.overlay.owns(cx.key);
+            if !self.place.is_root && !self.is_needed() {
+                self.offer_heads(cx, None);
+            }
         } else if self.is_needed() && cx.overlay.owns(cx.key) {
             self.become_root(cx);
         }

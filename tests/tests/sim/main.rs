@@ -1,0 +1,6 @@
+//! Tests in the simulator.
+
+mod groups;
+mod key_updates;
+mod regions;
+mod town;
