@@ -89,7 +89,7 @@ impl<A: Application> Node<A> {
 
     /// Takes a packet from either lane of a connection.
     pub fn on_packet(&mut self, connection: ConnectionId, mut packet: Bytes) {
-        self.overlay.links.counters.packets += 1;
+        self.overlay.links.count_packet();
         while !packet.is_empty() && !self.is_stopped() {
             let handled = match Frame::decode_length_delimited(&mut packet) {
                 Ok(frame) => self.on_frame(connection, frame),

@@ -144,7 +144,8 @@ impl Overlay {
     }
 
     /// Sends a direct message to this peer itself, or on a link that is open or being opened.
-    /// Returns whether there is such a link.
+    /// Returns false if there is no such link, or the parcel exceeds
+    /// [`MAX_DIRECT`](crate::MAX_DIRECT).
     pub fn send(&mut self, to: Id, parcel: &Parcel, class: Class) -> bool {
         if to != self.id() {
             return self.links.send(to, parcel, class);

@@ -10,8 +10,6 @@ pub const MAX_ROUTED: usize = 192 * 1024;
 pub const MAX_PACKET: usize = 256 * 1024;
 /// The largest direct message. One that exceeds a packet is split, and goes reliably.
 pub const MAX_DIRECT: usize = 40 * 1024 * 1024;
-/// Parts are small, so that more urgent frames can pass between them.
-const PART: usize = 16 * 1024;
 
 /// The field numbers of `Frame.direct` and `Frame.protocol`.
 const DIRECT_FIELD: u32 = 1;
@@ -61,9 +59,9 @@ impl Parcel {
         Self(Frame { protocol: 0, body: Some(body) }.encode_length_delimited_to_vec().into())
     }
 
-    pub(crate) fn parts(&self) -> impl Iterator<Item = Self> {
-        (0..self.size()).step_by(PART).map(|start| {
-            let end = self.size().min(start + PART);
+    pub(crate) fn parts(&self, size: usize) -> impl Iterator<Item = Self> {
+        (0..self.size()).step_by(size).map(move |start| {
+            let end = self.size().min(start + size);
             let part = Part { data: self.0.slice(start..end), last: end == self.size() };
             Self::frame(Body::Part(part))
         })

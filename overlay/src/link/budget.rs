@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use crate::Time;
 
-/// What IPv4, UDP and QUIC add to a packet, and to every further 1,200 bytes of it.
+/// What IPv4, UDP and QUIC add to a packet, and to every further segment of it.
 const PACKET_OVERHEAD: usize = 64;
-const SEGMENT: usize = 1200;
-/// An acknowledgement answers at least every second packet; this is a packet's share.
-const ACKNOWLEDGEMENT: usize = 40;
+pub(super) const SEGMENT: usize = 1150;
+/// At the pace of a game, each packet that arrives costs an acknowledgement of its own.
+const ACKNOWLEDGEMENT: usize = 65;
 /// One side's part of a handshake.
-const HANDSHAKE: usize = 6000;
+const HANDSHAKE: usize = 10_000;
 /// How far ahead of the budget a burst may run.
 const BURST: Duration = Duration::from_millis(60);
 /// The transport sends some things unasked. Their debt is capped, or it would starve the rest.

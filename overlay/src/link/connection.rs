@@ -6,7 +6,7 @@ use bytes::Bytes;
 use palmier_proto::overlay::{Frame, Hello, Part, Signal, frame::Body, routed};
 use prost::Message;
 
-use super::{Links, MAX_LINKS, News, Outcome, Use};
+use super::{GROWTH, Links, MAX_LINKS, News, Outcome, Use};
 use crate::{
     ConnectionId, Contact, DialError, Id, LinkEvent, MAX_DIRECT, Malformed, Mismatch, Parcel,
     Target, Time,
@@ -23,6 +23,8 @@ pub(super) struct Connection {
     datagram_size: u16,
     /// The session that our greeting on it named.
     session: u32,
+    /// Where its link was last seen in `Links::links`, which saves a search for every frame.
+    place: u16,
 }
 
 impl Links {
@@ -36,6 +38,7 @@ impl Links {
                     bootstrap: bootstrap.and_then(|index| index.try_into().ok()),
                     datagram_size: datagram_size.try_into().unwrap_or(u16::MAX),
                     session: 0,
+                    place: 0,
                 };
                 self.on_up(connection, state, round_trip);
             }
@@ -52,13 +55,20 @@ impl Links {
         }
     }
 
+    pub(crate) fn count_packet(&mut self) {
+        self.counters.packets += 1;
+        self.budget.charge_acknowledgement(self.now);
+    }
+
     /// Handles a frame that concerns the link. Returns any other, with its sender.
     pub(crate) fn on_frame(
         &mut self,
         id: ConnectionId,
         frame: Frame,
     ) -> Result<Option<(Id, Frame)>, Malformed> {
-        let Some(Some(connection)) = self.connections.get(id.0 as usize) else { return Ok(None) };
+        let Some(Some(connection)) = self.connections.get_mut(id.0 as usize) else {
+            return Ok(None);
+        };
         let (peer, datagram_size) = (connection.peer, connection.datagram_size);
         let traffic = match &frame.body {
             Some(Body::Direct(_) | Body::Part(_)) => true,
@@ -67,14 +77,17 @@ impl Links {
         };
         self.counters.messages += 1;
         self.counters.upkeep_messages += u64::from(!traffic);
-        self.budget.charge_acknowledgement(self.now);
         if !connection.greeted {
             if let Some(Body::Hello(hello)) = frame.body {
                 self.on_hello(id, hello)?;
             }
             return Ok(None);
         }
-        let Some(link) = self.links.get_mut(&peer) else { return Ok(None) };
+        if self.links.get_index(connection.place.into()).is_none_or(|(other, _)| *other != peer) {
+            let Some(place) = self.links.get_index_of(&peer) else { return Ok(None) };
+            connection.place = place as u16;
+        }
+        let link = &mut self.links[usize::from(connection.place)];
         if link.liveness.hear(self.now, matches!(frame.body, Some(Body::Direct(_)))) {
             self.news.push_back(News::Revived);
         }
@@ -127,7 +140,9 @@ impl Links {
         self.budget.charge_handshake(self.now);
         let index = id.0 as usize;
         if self.connections.len() <= index {
-            self.connections.resize_with(index + 1, || None);
+            let length = (index + 1).next_multiple_of(GROWTH);
+            self.connections.reserve_exact(length - self.connections.len());
+            self.connections.resize_with(length, || None);
         }
         self.connected += usize::from(self.connections[index].replace(state).is_none());
     }

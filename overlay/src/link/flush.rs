@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Links, Use, queue::Rank};
+use super::{Links, Use, budget::SEGMENT, queue::Rank};
 use crate::{Id, Lane, Transport};
 
 /// How soon a full datagram lane is tried again.
 const DATAGRAM_RETRY: Duration = Duration::from_millis(2);
+/// Frames are added to a stream packet up to this size.
+const STREAM_PACKET: usize = 16 * 1024;
 
 impl Links {
     pub(crate) fn has_output(&self) -> bool {
@@ -58,7 +60,13 @@ impl Links {
                 }
                 return true;
             }
-            let packet = link.queue.take(lane, least, datagram_size);
+            let limit = match lane {
+                Lane::Datagram => datagram_size,
+                // Whatever is more urgent will have to wait until this packet is paid for.
+                Lane::Stream if self.budget.is_limited() => SEGMENT,
+                Lane::Stream => STREAM_PACKET,
+            };
+            let packet = link.queue.take(lane, least, limit, datagram_size);
             self.budget.charge_packet(self.now, packet.len());
             transport.send(connection, lane, packet);
         }

@@ -17,12 +17,18 @@ use rand::RngExt;
 
 use self::{budget::Budget, connection::Connection, liveness::Liveness, queue::Queue};
 use crate::{
-    Alarm, Class, Config, ConnectionId, Contact, Counters, DialError, Id, MAX_PACKET, Map,
-    Mismatch, Parcel, Random, Target, Time, Watch,
+    Alarm, Class, Config, ConnectionId, Contact, Counters, DialError, Id, MAX_DIRECT, MAX_PACKET,
+    Map, Mismatch, Parcel, Random, Target, Time, Watch,
 };
 
 /// The most links, and the most connections, that a peer holds.
 const MAX_LINKS: usize = 4096;
+/// Their tables grow by this many at a time. They are most of a peer's memory, so doubling them
+/// would waste much of it.
+const GROWTH: usize = 16;
+/// Parts are small, so that more urgent frames can pass between them.
+const PART: usize = 16 * 1024;
+const PACED_PART: usize = 2 * 1024;
 
 /// What the links report to the ring.
 pub(crate) enum News {
@@ -182,9 +188,17 @@ impl Links {
     }
 
     pub(crate) fn send(&mut self, to: Id, parcel: &Parcel, class: Class) -> bool {
-        if parcel.size() > MAX_PACKET {
-            return parcel.parts().all(|part| self.send(to, &part, Class::Reliable));
+        // Under a budget, upkeep would wait too long for a large frame to be paid for.
+        let paced = self.budget.is_limited() && class == Class::Reliable;
+        let (largest, part) = if paced { (PACED_PART, PACED_PART) } else { (MAX_PACKET, PART) };
+        if parcel.size() <= largest {
+            return self.enqueue(to, parcel, class);
         }
+        parcel.size() <= MAX_DIRECT
+            && parcel.parts(part).all(|part| self.enqueue(to, &part, Class::Reliable))
+    }
+
+    fn enqueue(&mut self, to: Id, parcel: &Parcel, class: Class) -> bool {
         let Some(link) = self.links.get_mut(&to) else { return false };
         link.last_sent = self.now;
         if !link.queue.push(parcel, class, self.now, &mut self.counters) {
@@ -247,6 +261,9 @@ impl Links {
                 session: self.sessions,
                 their_session: 0,
             };
+            if self.links.len() == self.links.capacity() {
+                self.links.reserve_exact(GROWTH);
+            }
             self.links.insert(peer, link);
             self.doubt(peer, self.now + watch::DIAL_TIMEOUT);
         }

@@ -16,8 +16,6 @@ const ENTRY: usize = 64;
 const STALE: Duration = Duration::from_secs(2);
 /// A longer backlog than this is a bulk transfer, which datagrams would only lose.
 const BULK: usize = 32 * 1024;
-/// Frames are added to a stream packet up to this size.
-const STREAM_PACKET: usize = 16 * 1024;
 const MAX_PROBES: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,10 +43,6 @@ pub(super) struct Queue {
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
-    }
-
-    pub(super) fn shrink(&mut self) {
-        self.entries.shrink_to_fit();
     }
 
     /// Queues a frame. Returns false if reliable frames have overflowed.
@@ -105,9 +99,14 @@ impl Queue {
         Some((entry.rank, self.lane(entry, datagram_size)))
     }
 
-    /// Takes as many frames as share the next packet, down to the rank `least`.
-    pub(super) fn take(&mut self, lane: Lane, least: Rank, datagram_size: usize) -> Bytes {
-        let limit = if lane == Lane::Datagram { datagram_size } else { STREAM_PACKET };
+    /// Takes as many frames as share a packet of `limit` bytes, down to the rank `least`.
+    pub(super) fn take(
+        &mut self,
+        lane: Lane,
+        least: Rank,
+        limit: usize,
+        datagram_size: usize,
+    ) -> Bytes {
         let (mut count, mut size) = (0, 0);
         for entry in &self.entries {
             let fits = size + entry.frame.len() <= limit && entry.rank <= least;
@@ -145,6 +144,10 @@ impl Queue {
     fn remove(&mut self, index: usize) -> Bytes {
         let Some(entry) = self.entries.remove(index) else { return Bytes::new() };
         *self.bytes(entry.rank) -= entry.cost();
+        if self.entries.is_empty() {
+            // Most links are idle most of the time, and the allocator's spare block is in cache.
+            self.entries = VecDeque::new();
+        }
         entry.frame
     }
 

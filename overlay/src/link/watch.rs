@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use palmier_proto::overlay::{Signal, frame::Body};
 
-use super::{Links, News, Use, liveness::Finding};
+use super::{GROWTH, Links, News, Use, liveness::Finding};
 use crate::{Id, Parcel, Time, Watch};
 
 /// How long a link may take to open. A connection that comes later is still welcome.
@@ -48,6 +48,8 @@ impl Links {
                 Some(due) if self.now < due => self.doubt(peer, due),
                 Some(_) if opening => self.lose(peer, true),
                 Some(_) => self.ping(peer),
+                // If the other side's close was lost, its transport repeats it for a ping.
+                None if link.usage == Use::Releasing => self.ping(peer),
                 None => {}
             }
         }
@@ -136,13 +138,14 @@ impl Links {
         let now = self.now;
         self.close_where(|new| !new.greeted && new.since + GREETING_TIMEOUT <= now);
         let mut idle = Vec::new();
-        for (&peer, link) in &mut self.links {
-            if link.last_sent + IDLE <= now && link.queue.is_empty() {
-                link.queue.shrink();
-                if link.usage != Use::Kept && link.connection.is_some() && !in_ring(peer) {
-                    idle.push((peer, link.usage));
-                }
+        for (&peer, link) in &self.links {
+            let unused = link.last_sent + IDLE <= now && link.queue.is_empty();
+            if unused && link.usage != Use::Kept && link.connection.is_some() && !in_ring(peer) {
+                idle.push((peer, link.usage));
             }
+        }
+        if self.links.capacity() > self.links.len() + 2 * GROWTH {
+            self.links.shrink_to(self.links.len() + GROWTH / 2);
         }
         for (peer, usage) in idle {
             if usage == Use::Releasing {
@@ -159,5 +162,6 @@ impl Links {
         // It goes past the queue, which is closed from now on.
         let frame = Parcel::frame(Body::Signal(Signal::Release.into()));
         self.unqueued.extend(link.connection.map(|connection| (connection, frame)));
+        self.doubt(peer, self.now + self.timeout(peer));
     }
 }

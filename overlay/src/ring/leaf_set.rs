@@ -14,6 +14,18 @@ impl LeafSet {
         Self { me, size, ids: Vec::with_capacity(size + 1) }
     }
 
+    /// The leaf set that these peers make for `me`.
+    pub(crate) fn among(me: Id, size: usize, peers: impl Iterator<Item = Id>) -> Self {
+        let mut ids: Vec<Id> = peers.collect();
+        ids.retain(|&peer| peer != me);
+        ids.sort_unstable_by_key(|&peer| me.clockwise_to(peer));
+        ids.dedup();
+        if ids.len() > size {
+            ids.drain(size / 2..ids.len() - size / 2);
+        }
+        Self { me, size, ids }
+    }
+
     pub(crate) fn ids(&self) -> &[Id] {
         &self.ids
     }
@@ -28,12 +40,12 @@ impl LeafSet {
 
     /// Whether [`LeafSet::insert`] would take the peer.
     pub(crate) fn admits(&self, peer: Id) -> bool {
-        peer != self.me && !self.contains(peer) && self.covers(peer)
+        self.place_for(peer).is_some()
     }
 
     /// Adds a peer if it is among the nearest, which may push out the farthest.
     pub(crate) fn insert(&mut self, peer: Id) -> bool {
-        let (true, Err(index)) = (self.admits(peer), self.find(peer)) else { return false };
+        let Some(index) = self.place_for(peer) else { return false };
         self.ids.insert(index, peer);
         if self.ids.len() > self.size {
             self.ids.remove(self.size / 2);
@@ -79,6 +91,11 @@ impl LeafSet {
         }
         nearest.sort_unstable_by_key(|peer| peer.rank(key));
         nearest
+    }
+
+    fn place_for(&self, peer: Id) -> Option<usize> {
+        let index = self.find(peer).err().filter(|_| peer != self.me)?;
+        (!self.is_full() || index != self.size / 2).then_some(index)
     }
 
     fn find(&self, key: Id) -> Result<usize, usize> {

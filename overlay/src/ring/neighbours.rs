@@ -10,7 +10,7 @@ use palmier_proto::overlay::{self as wire, Neighbours, Signal, frame::Body};
 use rand::seq::IndexedRandom;
 
 use super::{Standing, leaf_set::LeafSet};
-use crate::{Contact, Id, Malformed, Map, Notice, Overlay, Time};
+use crate::{Class, Contact, Id, Malformed, Map, Notice, Overlay, Parcel, Time};
 
 /// For this long a peer that we have asked may yet own keys, so their messages are held.
 const PROMPT: Duration = Duration::from_millis(1500);
@@ -18,11 +18,14 @@ const PROMPT: Duration = Duration::from_millis(1500);
 const OVERDUE: Duration = Duration::from_secs(6);
 /// Deaths that come together are repaired together.
 const GATHER: Duration = Duration::from_millis(50);
-/// One random leaf is asked this often.
+/// One random leaf is asked this often, and more often just after a repair, whose answers may
+/// have come from peers that were still repairing too.
 const ROUND: Duration = Duration::from_secs(12);
+const FIRST_ROUND: Duration = Duration::from_secs(1);
 /// A death is passed on for this long.
 const MOURNING: Duration = Duration::from_secs(10);
-/// This many deaths in that time suggest a wider failure, so all leaves are checked.
+/// This many deaths in that time suggest a wider failure, so the whole leaf set and
+/// table are checked.
 const OUTBREAK: usize = 3;
 /// The most ids or contacts in one list, and the most peers asked at once.
 const MAX_LISTED: usize = 256;
@@ -33,6 +36,7 @@ pub(super) struct Exchange {
     candidates: Map<Id, Time>,
     deaths: Vec<(Id, Time)>,
     repair: Option<Repair>,
+    last_repair: Option<Time>,
     next_round: Time,
 }
 
@@ -81,9 +85,10 @@ impl Overlay {
         }
         // It may know peers that we lack, and after a welcome it does not know us yet.
         let news = ids(&message.known).any(|peer| self.is_worth_asking(peer));
-        if !asked && (news || added && (!message.ask || self.ring.standing == Standing::Joining)) {
+        let unmet = added && (!message.ask || self.ring.standing == Standing::Joining);
+        if !asked && !message.in_return && (news || unmet) {
             self.ring.exchange.candidates.insert(from, self.now());
-            self.ask(from);
+            self.ask(from, message.ask);
         }
         self.approach(contacts);
         self.release_held();
@@ -96,10 +101,8 @@ impl Overlay {
         if exchange.awaited(self.now()).next().is_some() {
             return true;
         }
-        let mut adjacent = LeafSet::new(self.id(), 2);
-        for &peer in self.leaf_set().iter().chain(exchange.candidates.keys()) {
-            adjacent.insert(peer);
-        }
+        let peers = self.leaf_set().iter().chain(exchange.candidates.keys()).copied();
+        let adjacent = LeafSet::among(self.id(), 2, peers);
         let slow = adjacent.ids().iter().any(|peer| exchange.candidates.contains_key(peer));
         slow && !self.leaf_set().is_empty()
     }
@@ -121,10 +124,11 @@ impl Overlay {
             hoped.contains(peer.id())
                 && self.ring.exchange.candidates.insert(peer.id(), now).is_none()
         });
-        let question = self.question();
+        let question = Parcel::frame(self.question(false));
         for peer in contacts {
             self.links.connect(&peer);
-            self.links.send_frame(peer.id(), question.clone());
+            self.links.send(peer.id(), &question, Class::Upkeep);
+            self.links.probe(peer.id(), FIRST_ROUND);
         }
         self.ring.alarm.set(now + PROMPT);
     }
@@ -156,8 +160,12 @@ impl Overlay {
         if deaths.len() < MAX_LISTED {
             deaths.push((peer, now));
         }
-        if adjacent || deaths.len() == OUTBREAK {
+        let deaths = deaths.len();
+        if adjacent || deaths == OUTBREAK {
             self.schedule_repair(true);
+        }
+        if deaths >= OUTBREAK {
+            self.ring.table.ids().for_each(|entry| self.links.probe(entry, MOURNING));
         }
     }
 
@@ -183,22 +191,37 @@ impl Overlay {
         } else {
             self.ring.alarm.set(now + PROMPT / 3);
         }
-        let mut asked = match exchange.repair.take_if(|repair| repair.due <= now) {
+        let repair = exchange.repair.take_if(|repair| repair.due <= now);
+        let due = repair.is_some() || exchange.next_round <= now;
+        if repair.is_some() {
+            exchange.last_repair = Some(now);
+            exchange.next_round = exchange.next_round.min(now + FIRST_ROUND);
+        }
+        let mut asked = match repair {
             Some(Repair { everyone: true, .. }) => self.ring.leaves.ids().to_vec(),
             Some(_) => self.ring.leaves.farthest(),
             None => Vec::new(),
         };
         if exchange.next_round <= now {
-            exchange.next_round = now + ROUND;
+            let calm = exchange.last_repair.map_or(ROUND, |repair| now - repair);
+            exchange.next_round = now + calm.clamp(FIRST_ROUND, ROUND);
             asked.extend(self.ring.leaves.ids().choose(&mut self.random));
         }
         self.ring.alarm.set(exchange.repair.as_ref().map_or(exchange.next_round, |next| next.due));
-        if self.ring.standing != Standing::Leaving {
+        if due && self.ring.standing != Standing::Leaving {
             for peer in asked {
-                self.ask(peer);
-                self.links.probe(peer, Duration::from_secs(1));
+                self.ask(peer, false);
+                self.links.probe(peer, FIRST_ROUND);
             }
+            self.bridge_gap();
         }
+    }
+
+    /// When all the leaves on one side die together, no leaf knows who lies beyond them. The table
+    /// knows somebody, whose answer leads nearer.
+    fn bridge_gap(&mut self) {
+        let entries = self.ring.table.ids().filter(|&entry| self.ring.leaves.admits(entry));
+        self.approach(entries.filter_map(|entry| self.contact_of(entry)).cloned().collect());
     }
 
     fn schedule_repair(&mut self, everyone: bool) {
@@ -220,31 +243,28 @@ impl Overlay {
 
     /// The leaf set as it will be if every candidate answers.
     fn hoped_for(&self) -> LeafSet {
-        let mut hoped = LeafSet::new(self.id(), self.config.leaf_set);
-        for peer in self.leaf_set().iter().copied().chain(self.ring.exchange.awaited(self.now())) {
-            hoped.insert(peer);
-        }
-        hoped
+        let peers = self.leaf_set().iter().copied().chain(self.ring.exchange.awaited(self.now()));
+        LeafSet::among(self.id(), self.config.leaf_set, peers)
     }
 
-    fn question(&self) -> Body {
+    fn question(&self, in_return: bool) -> Body {
         Body::Neighbours(Neighbours {
             ask: true,
             known: self.hoped_for().ids().iter().map(|&peer| peer.into()).collect(),
             dead: self.recently_dead().map(Into::into).collect(),
             contacts: Vec::new(),
+            in_return,
         })
     }
 
-    fn ask(&mut self, peer: Id) {
-        self.links.send_frame(peer, self.question());
+    fn ask(&mut self, peer: Id, in_return: bool) {
+        self.links.send_frame(peer, self.question(in_return));
         self.ring.alarm.set(self.now() + PROMPT);
     }
 
     /// Names the leaves that the asker lacks and has room for.
     fn answer(&mut self, asker: Id, question: &Neighbours) {
-        let mut theirs = LeafSet::new(asker, self.config.leaf_set);
-        ids(&question.known).for_each(|peer| _ = theirs.insert(peer));
+        let theirs = LeafSet::among(asker, self.config.leaf_set, ids(&question.known));
         let leaves = self.leaf_set().iter().copied();
         let skip: Vec<Id> = leaves.filter(|&leaf| !theirs.admits(leaf)).collect();
         self.tell_leaves(asker, &skip);

@@ -22,6 +22,8 @@ const FIRST_SEARCH: Duration = Duration::from_secs(1);
 const LAST_SEARCH: Duration = Duration::from_secs(120);
 /// The most peers dialled for one row that another peer has shown.
 const TRIALS: usize = 4;
+/// A dial costs as much as a hundred messages, so it must promise an entry this many times nearer.
+const PROMISE: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct Sampling {
@@ -126,7 +128,8 @@ impl Overlay {
         for entry in row.entries.iter().take(1 << self.config.digit_bits) {
             let peer = Contact::decode(&entry.contact)?;
             let estimate = there + Duration::from_micros(entry.round_trip_micros.into());
-            if self.contact_of(peer.id()).is_none() && self.would_improve(peer.id(), estimate) {
+            let promising = self.would_improve(peer.id(), estimate * PROMISE);
+            if promising && self.contact_of(peer.id()).is_none() {
                 trials.push((estimate, peer));
             }
         }

@@ -84,6 +84,13 @@ impl<E> Calendar<E> {
         }
     }
 
+    /// The next few events, once in every `count` that are taken, and otherwise none.
+    pub(super) fn preview(&self, count: usize) -> impl Iterator<Item = &E> {
+        let page = &self.pages[(self.open % PAGES) as usize][self.done..];
+        let count = if self.done % count == 1 { count } else { 0 };
+        page.iter().take(count).filter_map(|entry| self.events[entry.slot as usize].as_ref())
+    }
+
     /// Opens the next page that may hold something, but none beyond `last`.
     fn turn(&mut self, last: u64) {
         self.pages[(self.open % PAGES) as usize].clear();

@@ -101,7 +101,8 @@ impl Delays {
 /// Returns the length of a side, and the cells row by row.
 fn read_square(text: &str) -> Result<(usize, Vec<f64>), MatrixError> {
     let (mut cells, mut rows, mut columns, mut last) = (Vec::new(), 0, 0, 0);
-    for (line, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    for (line, text) in (1..).zip(lines) {
         let text = if text.contains(';') { &text.replace(',', ".") } else { text };
         let row = text.split(|c: char| c.is_whitespace() || matches!(c, ',' | ';' | '"'));
         let row: Vec<&str> = row.filter(|cell| !cell.is_empty()).take(MAX_SITES + 1).collect();

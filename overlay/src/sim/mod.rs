@@ -210,7 +210,7 @@ impl<A: Application> Simulator<A> {
             return Some((peer, Event::Flush));
         }
         self.overdue.pop_front().or_else(|| {
-            let (time, event) = self.network.calendar.pop(until)?;
+            let (time, event) = self.network.next_event(until)?;
             self.set_time(time);
             Some(event)
         })

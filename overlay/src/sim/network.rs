@@ -1,6 +1,6 @@
 //! Everything outside the nodes: machines, paths, connections and the events between them.
 
-use std::time::Duration;
+use std::{hint::black_box, time::Duration};
 
 use bytes::Bytes;
 
@@ -12,7 +12,10 @@ use super::{
     machine::Machine,
     paths::Paths,
 };
-use crate::{ConnectionId, Id, Lane, LinkEvent, Map, Target, Time, Transport};
+use crate::{ConnectionId, Id, Lane, LinkEvent, Map, Target, Time, Transport, handle::Host};
+
+/// How many events are read ahead at once.
+const READ_AHEAD: usize = 32;
 
 /// Something that is due at one peer. A number is the [`Machine::life`] that it is meant for.
 pub(super) enum Event {
@@ -73,6 +76,21 @@ impl Network {
 
     pub(super) fn after(&mut self, wait: Duration, peer: Peer, event: Event) {
         self.calendar.push(self.now + wait, (peer, event));
+    }
+
+    /// Takes the next event, unless it is later than `until`.
+    pub(super) fn next_event(&mut self, until: Time) -> Option<(Time, (Peer, Event))> {
+        let next = self.calendar.pop(until);
+        // A large run mostly waits for memory. Reading ahead lets many of those waits overlap.
+        for (peer, event) in self.calendar.preview(READ_AHEAD) {
+            if let Event::Stream(end, packet) | Event::Datagram(end, packet) = event {
+                let (machine, ends) = (&self.machines[peer.index()], &self.connections);
+                black_box((ends[*end].heard, ends[end.other()].heard, ends.delay(*end)));
+                black_box(machine.process.as_ref().map(|process| process.traffic()));
+                black_box(packet.first().copied());
+            }
+        }
+        next
     }
 
     /// Makes sure that the node is run at `deadline` or sooner.

@@ -1,6 +1,14 @@
 //! Tests in the simulator.
 
+mod decoders;
+mod delays;
 mod groups;
+mod healing;
+mod joining;
 mod key_updates;
+mod links;
+mod network;
 mod regions;
+mod ring;
+mod routing;
 mod town;

@@ -1,0 +1,169 @@
+//! The simulator itself: its clock, its faults, and what it charges.
+
+use std::time::Duration;
+
+use palmier_overlay::{
+    Class, Config, Notice, Time, Watch,
+    sim::{Faults, Peer},
+};
+
+use crate::{
+    links::{ORDINARY, numbered, pair, strangers},
+    ring::{MILLISECOND, Ring, SECOND, leaves},
+};
+
+fn arrivals(ring: &Ring, peer: Peer) -> Vec<Time> {
+    ring.view(peer, |recorder, _| recorder.direct.iter().map(|(time, ..)| *time).collect())
+}
+
+#[test]
+fn a_seed_decides_the_whole_run() {
+    let run = |seed| {
+        let mut ring = Ring::of(40, seed, leaves(8));
+        ring.sim.set_faults(Faults { loss: 0.1, duplication: 0.1, reordering: SECOND / 10 });
+        ring.crash(ring.peers()[7]);
+        ring.run(30 * SECOND);
+        let state = |peer| {
+            let view = ring.view(peer, |_, o| (o.counters(), o.table().collect::<Vec<_>>()));
+            (view, ring.nodes[&peer].traffic(), ring.notices(peer))
+        };
+        ring.peers().into_iter().map(state).collect::<Vec<_>>()
+    };
+    assert_eq!(run(1), run(1));
+    assert_ne!(run(1), run(2));
+}
+
+#[test]
+fn other_settings_meet_the_same_ids_and_delays() {
+    let world = |config| {
+        let ring = Ring::of(12, 1, config);
+        let place = |peer| (ring.sim.id(peer), ring.sim.delay(peer, ring.peers()[0]));
+        ring.peers().into_iter().map(place).collect::<Vec<_>>()
+    };
+    assert_eq!(world(leaves(8)), world(Config::default()));
+}
+
+#[test]
+fn an_alarm_rings_on_time_or_after_a_pause_and_never_for_the_dead() {
+    let (mut ring, a, b) = pair(None);
+    let start = ring.sim.now();
+    let next = |ring: &mut Ring| {
+        let peer = ring.sim.step(start + 100 * SECOND);
+        (peer, ring.sim.now() - start)
+    };
+    ring.sim.alarm(a, start + Duration::from_micros(1_234_567));
+    ring.sim.alarm(b, start + SECOND);
+    ring.sim.alarm(b, start + 50 * SECOND);
+    ring.sim.pause(b, 3 * SECOND);
+    assert_eq!(next(&mut ring), (Some(a), Duration::from_micros(1_234_567)));
+    assert_eq!(next(&mut ring), (Some(b), 3 * SECOND));
+    ring.restart(b, &[a]);
+    assert_eq!(next(&mut ring), (None, 100 * SECOND));
+}
+
+#[test]
+fn a_first_message_waits_for_the_handshake_and_the_greeting() {
+    let (mut ring, a, b) = strangers();
+    let (start, before) = (ring.sim.now(), ring.nodes[&a].traffic().bytes_out);
+    ring.send(a, b, "first", Class::Reliable);
+    ring.run(SECOND);
+    ring.send(a, b, "second", Class::Reliable);
+    ring.run(SECOND);
+    let delay = ring.sim.delay(a, b);
+    assert_eq!(arrivals(&ring, b), [start + 5 * delay, start + SECOND + delay]);
+    assert!(ring.nodes[&a].traffic().bytes_out - before > 10_000);
+}
+
+#[test]
+fn a_small_message_costs_what_it_does_on_real_quic() {
+    let (mut ring, a, b) = pair(None);
+    let bytes = |ring: &Ring| [a, b].map(|peer| ring.nodes[&peer].traffic().bytes_out);
+    let before: u64 = bytes(&ring).iter().sum();
+    for number in 0..1000 {
+        ring.send(a, b, numbered(number, 64), ORDINARY);
+        ring.run(150 * MILLISECOND);
+    }
+    // 197 bytes with its acknowledgement were measured on loopback.
+    let each = (bytes(&ring).iter().sum::<u64>() - before) / 1000;
+    assert!((187..=207).contains(&each), "{each} bytes");
+}
+
+#[test]
+fn one_acknowledgement_answers_two_packets() {
+    let (mut ring, a, b) = pair(None);
+    let before = ring.nodes[&b].traffic().packets_out;
+    for number in 0..1000 {
+        ring.send(a, b, numbered(number, 64), ORDINARY);
+        ring.run(MILLISECOND);
+    }
+    let answers = ring.nodes[&b].traffic().packets_out - before;
+    assert!((485..=505).contains(&answers), "{answers}");
+}
+
+#[test]
+fn faults_lose_repeat_and_reorder_datagrams_but_only_delay_a_stream() {
+    let run = |class, faults| {
+        let (mut ring, a, b) = pair(None);
+        ring.sim.set_faults(faults);
+        let start = ring.sim.now();
+        for number in 0..2000 {
+            ring.send(a, b, numbered(number, 4), class);
+            ring.run(10 * MILLISECOND);
+        }
+        ring.run(5 * SECOND);
+        let punctual = |(sent, time): &(u32, Time)| *time - start == (sent + 2) * 10 * MILLISECOND;
+        (ring.inbox(b), (0..).zip(arrivals(&ring, b)).filter(punctual).count())
+    };
+    let (loss, duplication, reordering) = (0.1, 0.1, 50 * MILLISECOND);
+    let (lossy, _) = run(ORDINARY, Faults { loss, ..Faults::default() });
+    assert!((1750..1850).contains(&lossy.len()) && lossy.is_sorted());
+    let (repeated, _) = run(ORDINARY, Faults { duplication, ..Faults::default() });
+    assert!((2150..2250).contains(&repeated.len()));
+    let (shuffled, _) = run(ORDINARY, Faults { reordering, ..Faults::default() });
+    assert!(shuffled.len() == 2000 && !shuffled.is_sorted());
+
+    let (stream, punctual) = run(Class::Reliable, Faults { loss, duplication, reordering });
+    assert_eq!(stream, (0..2000).map(|number| numbered(number, 4)).collect::<Vec<_>>());
+    // Each lost packet holds up the six or so behind it.
+    assert!((600..1300).contains(&punctual), "{punctual} on time");
+}
+
+#[test]
+fn a_stream_outlasts_a_short_cut_and_datagrams_do_not() {
+    let (mut ring, a, b) = pair(None);
+    ring.sim.cut(a, b);
+    ring.send(a, b, "before", Class::Reliable);
+    ring.send(a, b, "lost", ORDINARY);
+    ring.send(b, a, "against the cut", ORDINARY);
+    ring.run(SECOND / 2);
+    assert_eq!([ring.inbox(a).len(), ring.inbox(b).len()], [1, 0]);
+    ring.sim.heal();
+    ring.send(a, b, "after", Class::Reliable);
+    ring.run(SECOND);
+    assert_eq!(ring.inbox(b), ["before", "after"]);
+}
+
+#[test]
+fn a_paused_peer_keeps_only_the_datagrams_that_fit_its_socket() {
+    let (mut ring, a, b) = pair(None);
+    ring.sim.pause(b, SECOND);
+    for number in 0..900 {
+        ring.send(a, b, numbered(number, 1000), ORDINARY);
+        ring.run(MILLISECOND);
+    }
+    ring.run(SECOND);
+    assert!((100..208).contains(&ring.inbox(b).len()), "{}", ring.inbox(b).len());
+}
+
+#[test]
+fn the_transport_ends_an_unwatched_connection_to_a_dead_peer_after_a_minute() {
+    let (mut ring, a, b) = strangers();
+    let id = ring.sim.id(b);
+    ring.nodes[&a].with(|recorder, _| recorder.watched.push((id, Watch::Hold)));
+    ring.send(a, b, "hello", Class::Reliable);
+    ring.run(SECOND);
+    ring.crash(b);
+    ring.run(55 * SECOND);
+    assert!(!ring.notices(a).contains(&Notice::Lost(id)));
+    ring.until(15 * SECOND, |ring| ring.notices(a).contains(&Notice::Lost(id)));
+}
