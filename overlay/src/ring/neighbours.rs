@@ -71,7 +71,11 @@ impl Overlay {
             Standing::Waiting => self.ring.standing = Standing::Joining,
             Standing::Joining | Standing::Member => {}
         }
-        let asked = self.ring.exchange.candidates.swap_remove(&from).is_some();
+        let asked = self.ring.exchange.candidates.contains_key(&from);
+        // A question of its own may cross ours, and is no answer.
+        if !message.ask {
+            self.ring.exchange.candidates.swap_remove(&from);
+        }
         let added = self.ring.leaves.insert(from);
         if added {
             self.adopt_leaf(from);
