@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Standing, Time, Watch};
+use palmier_overlay::{Contact, Id, Malformed, Standing, Time, Watch};
 use palmier_proto::objects::{self as wire, Answer, Offer, Order, answer, envelope::Body, order};
 use prost::Message;
 
@@ -33,7 +33,9 @@ struct Copy {
     promised: u64,
     /// The root that it obeys, while the link to that lasts.
     root: Option<Id>,
-    /// Whether the ring agrees that `root` owns the key.
+    /// Whether `root` has made it one of its replicas. If not, a new epoch may overlook it.
+    placed: bool,
+    /// Whether the ring agreed, when it was last asked, that `root` owns the key.
     kept: bool,
     /// When it is next offered, or forgotten if it is only a promise.
     due: Time,
@@ -206,6 +208,12 @@ impl Replica {
         }
         let copy = self.copies.entry(group).or_default();
         copy.promised = epoch;
+        let placing = match &order {
+            order::Kind::Append(append) => {
+                !copy.placed || append.entries.iter().any(|entry| !entry.sets.is_empty())
+            }
+            _ => true,
+        };
         let answer = match order {
             order::Kind::Fence(true) => Some(answer::Kind::Copy(copy.state.to_wire())),
             order::Kind::Fence(false) => Some(answer::Kind::Promise(copy.state.head.clone())),
@@ -238,7 +246,10 @@ impl Replica {
         if copy.root.replace(from) != Some(from) || !copy.kept {
             (copy.kept, copy.offers) = (is_owner(cx, copy.root, group), 0);
         }
-        copy.due = cx.after(match (copy.state.exists(), copy.kept) {
+        if placing {
+            copy.placed = matches!(answer, Some(answer::Kind::Accepted(_))) && copy.names(cx);
+        }
+        copy.due = cx.after(match (copy.state.exists(), copy.kept && copy.placed) {
             (false, _) => BARE_PROMISE,
             (true, true) => REMINDER,
             (true, false) => 2 * OFFER_SOON,
@@ -248,12 +259,18 @@ impl Replica {
 }
 
 impl Copy {
+    /// Whether its newest set of holders has this peer in it.
+    fn names(&self, cx: &Context) -> bool {
+        let contacts = self.state.head.sets.last().into_iter().flat_map(|set| &set.contacts);
+        contacts.flat_map(Contact::decode).any(|holder| holder.id() == cx.overlay.id())
+    }
+
     fn offer(&mut self, cx: &mut Context, group: Id) {
         let offer = Offer { holder: cx.overlay.contact().encode(), promised: self.promised };
         self.kept = is_owner(cx, self.root, group);
         let wait = if !cx.route(group, group, Body::Offer(offer)) {
             OFFER_SOON
-        } else if self.kept && self.offers == 0 {
+        } else if self.kept && self.placed {
             REMINDER
         } else {
             self.offers = self.offers.saturating_add(1);
