@@ -66,14 +66,10 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub(super) fn is_writing(&self) -> bool {
-        self.queues.values().flat_map(|queue| &queue.pending).any(|pending| pending.write)
-    }
-
     pub(super) fn request(
         &mut self,
         cx: &mut Context,
-        (group, name): (Id, &Arc<str>),
+        name: &Arc<str>,
         holding: bool,
         ticket: Ticket,
         operation: Operation,
@@ -88,7 +84,7 @@ impl Client {
             return Err(Error::Busy);
         }
         self.bytes += weight(&operation);
-        let queue = self.queues.entry(group).or_insert_with(|| Queue {
+        let queue = self.queues.entry(cx.group).or_insert_with(|| Queue {
             name: name.clone(),
             holding,
             pending: VecDeque::new(),
@@ -96,18 +92,13 @@ impl Client {
         });
         queue.holding = holding;
         queue.pending.push_back(Pending { ticket, write, operation, since: cx.now() });
-        self.advance(cx, group);
+        self.advance(cx);
         Ok(())
     }
 
-    pub(super) fn on_reply(
-        &mut self,
-        cx: &mut Context,
-        group: Id,
-        reply: Reply,
-    ) -> Result<(), Malformed> {
+    pub(super) fn on_reply(&mut self, cx: &mut Context, reply: Reply) -> Result<(), Malformed> {
         let ours = self.session == Some(Id::required(reply.session)?);
-        let Some(queue) = self.queues.get_mut(&group).filter(|_| ours) else { return Ok(()) };
+        let Some(queue) = self.queues.get_mut(&cx.group).filter(|_| ours) else { return Ok(()) };
         let Some(flight) = queue.flight.as_ref().filter(|f| f.sequence == reply.sequence) else {
             return Ok(());
         };
@@ -119,14 +110,13 @@ impl Client {
             cx.emit(Output::Done(pending.ticket, result(pending.write, outcome)));
         }
         queue.flight = None;
-        self.advance(cx, group);
+        self.advance(cx);
         Ok(())
     }
 
     pub(super) fn on_conflict(
         &mut self,
         cx: &mut Context,
-        group: Id,
         conflict: Conflict,
     ) -> Result<(), Malformed> {
         let Conflict { object, lost, name, value, version } = conflict;
@@ -135,7 +125,7 @@ impl Client {
         if Id::required(mark.author)? != cx.overlay.id() {
             return Ok(());
         }
-        let seen = (group, object.clone(), mark.epoch, mark.version);
+        let seen = (cx.group, object.clone(), mark.epoch, mark.version);
         if !self.conflicts.contains(&seen) {
             if self.conflicts.len() == RECENT_CONFLICTS {
                 self.conflicts.pop_front();
@@ -143,19 +133,19 @@ impl Client {
             self.conflicts.push_back(seen);
             cx.emit(Output::Conflict(name.into(), Object { name: object.clone(), value, version }));
         }
-        cx.route(group, group, Body::Told(Conflict { object, lost, ..Conflict::default() }));
+        cx.tell_root(Body::Told(Conflict { object, lost, ..Conflict::default() }));
         Ok(())
     }
 
-    pub(super) fn tend(&mut self, cx: &mut Context) {
-        for group in self.queues.keys().copied().collect::<Vec<_>>() {
-            self.advance(cx, group);
-        }
+    pub(super) fn groups(&self) -> impl Iterator<Item = Id> {
+        self.queues.keys().copied()
     }
 
     /// Gives up on a batch, starts the next or repeats one, as is due.
-    fn advance(&mut self, cx: &mut Context, group: Id) {
-        let Some(queue) = self.queues.get_mut(&group).filter(|_| cx.has_joined()) else { return };
+    pub(super) fn advance(&mut self, cx: &mut Context) {
+        let Some(queue) = self.queues.get_mut(&cx.group).filter(|_| cx.has_joined()) else {
+            return;
+        };
         let now = cx.now();
         if queue.flight.take_if(|flight| flight.expires <= now).is_some() {
             while let Some(pending) = queue.pending.pop_front_if(|p| p.since + PATIENCE <= now) {
@@ -164,7 +154,7 @@ impl Client {
             }
         }
         if queue.pending.is_empty() {
-            self.queues.remove(&group);
+            self.queues.remove(&cx.group);
             return;
         }
         let flight = queue.flight.get_or_insert_with(|| {
@@ -190,7 +180,7 @@ impl Client {
             name: if write { queue.name.to_string() } else { String::new() },
             holding: queue.holding,
         };
-        cx.route(group, group, Body::Request(request));
+        cx.tell_root(Body::Request(request));
     }
 }
 

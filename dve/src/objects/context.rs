@@ -1,22 +1,25 @@
-//! What each role needs of the world around it.
+//! What each role needs of the world around it, while it deals with one group.
 
 use std::{collections::VecDeque, time::Duration};
 
-use palmier_overlay::{Alarm, Class, Contact, Id, Overlay, Parcel, Standing, Time};
+use palmier_overlay::{Class, Contact, Id, Overlay, Parcel, Standing, Time};
 use palmier_proto::objects::{Envelope, envelope::Body};
 
-use super::{Output, PROTOCOL};
-
-/// Deadlines are rounded up to this many microseconds, because each one has every group looked at.
-const GRAIN: u64 = 100_000;
+use super::{Output, PROTOCOL, schedule::Schedule};
 
 pub(super) struct Context<'a> {
+    pub(super) group: Id,
     pub(super) overlay: &'a mut Overlay,
     pub(super) outputs: &'a mut VecDeque<Output>,
-    pub(super) alarm: &'a mut Alarm,
+    pub(super) schedule: &'a mut Schedule,
 }
 
 impl Context<'_> {
+    /// The same for another group.
+    pub(super) fn of(&mut self, group: Id) -> Context<'_> {
+        Context { group, overlay: self.overlay, outputs: self.outputs, schedule: self.schedule }
+    }
+
     pub(super) fn now(&self) -> Time {
         self.overlay.now()
     }
@@ -25,17 +28,17 @@ impl Context<'_> {
         self.overlay.standing() != Standing::Waiting
     }
 
-    /// The time after `wait`, for which the alarm is now set.
+    /// The time after `wait`, by which the group will be looked at.
     pub(super) fn after(&mut self, wait: Duration) -> Time {
         let time = self.now() + wait;
-        self.wake(time);
+        self.schedule.set(self.group, time);
         time
     }
 
-    /// Whether `time` has come. If not, the alarm is set for it.
+    /// Whether `time` has come. If not, the group will be looked at by then.
     pub(super) fn is_due(&mut self, time: Time) -> bool {
         if self.now() < time {
-            self.wake(time);
+            self.schedule.set(self.group, time);
         }
         time <= self.now()
     }
@@ -44,34 +47,34 @@ impl Context<'_> {
         self.outputs.push_back(output);
     }
 
-    /// Sends on a link that exists. All of the protocol is reliable, so that it stays in order.
-    pub(super) fn send(&mut self, to: Id, group: Id, body: Body) {
-        self.overlay.send(to, &parcel(group, body), Class::Reliable);
+    pub(super) fn parcel(&self, body: Body) -> Parcel {
+        Parcel::new(PROTOCOL, &self.envelope(body))
     }
 
-    pub(super) fn send_to(&mut self, to: &Contact, group: Id, body: Body) {
-        self.overlay.send_to(to, &parcel(group, body), Class::Reliable);
+    /// Sends on a link that exists. All of the protocol is reliable, so that it stays in order.
+    pub(super) fn send(&mut self, to: Id, body: Body) {
+        self.overlay.send(to, &self.parcel(body), Class::Reliable);
+    }
+
+    pub(super) fn send_to(&mut self, to: &Contact, body: Body) {
+        self.overlay.send_to(to, &self.parcel(body), Class::Reliable);
     }
 
     /// Routes a message, and says whether it left. Whoever routes also retries.
-    pub(super) fn route(&mut self, key: Id, group: Id, body: Body) -> bool {
-        self.overlay.route(key, PROTOCOL, &envelope(group, body), Class::Reliable).is_ok()
+    pub(super) fn route(&mut self, key: Id, body: Body) -> bool {
+        self.overlay.route(key, PROTOCOL, &self.envelope(body), Class::Reliable).is_ok()
     }
 
-    fn wake(&mut self, time: Time) {
-        self.alarm.set(Time::from_micros(time.as_micros().div_ceil(GRAIN).saturating_mul(GRAIN)));
+    pub(super) fn tell_root(&mut self, body: Body) -> bool {
+        self.route(self.group, body)
+    }
+
+    fn envelope(&self, body: Body) -> Envelope {
+        Envelope { group: Some(self.group.into()), body: Some(body) }
     }
 }
 
 /// Waits that double, from `first` to `longest`.
 pub(super) fn backoff(first: Duration, tries: u32, longest: Duration) -> Duration {
     first.saturating_mul(2u32.saturating_pow(tries)).min(longest)
-}
-
-pub(super) fn parcel(group: Id, body: Body) -> Parcel {
-    Parcel::new(PROTOCOL, &envelope(group, body))
-}
-
-fn envelope(group: Id, body: Body) -> Envelope {
-    Envelope { group: Some(group.into()), body: Some(body) }
 }

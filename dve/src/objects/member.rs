@@ -7,6 +7,7 @@ use std::{
 
 use palmier_overlay::{Id, Time};
 use palmier_proto::objects::{Changes, Entry, Record, Snapshot, Sync, envelope::Body};
+use prost::Message;
 use rand::RngExt;
 
 use super::{
@@ -19,8 +20,8 @@ use super::{
 /// The first and the longest wait for a snapshot.
 const SYNC_SOON: Duration = Duration::from_secs(1);
 const SYNC_LATE: Duration = Duration::from_secs(8);
-/// The most changes that are kept while a snapshot is on its way.
-const MAX_EARLY: usize = 256;
+/// The most bytes of changes that are kept while a snapshot is on its way.
+const MAX_EARLY: usize = 4 * 1024 * 1024;
 
 #[derive(Default)]
 pub(super) struct Member {
@@ -31,13 +32,16 @@ pub(super) struct Member {
     /// Whether the program has been shown the copy.
     shown: bool,
     syncing: Option<Syncing>,
-    early: VecDeque<Changes>,
 }
 
+#[derive(Default)]
 struct Syncing {
     sequence: u64,
     tries: u32,
     retry: Time,
+    /// The changes that have come meanwhile, and their size.
+    early: VecDeque<Changes>,
+    bytes: usize,
 }
 
 impl Member {
@@ -58,35 +62,37 @@ impl Member {
         self.parting && (self.syncing.is_none() || !self.is_holding())
     }
 
-    pub(super) fn follow(&mut self, cx: &mut Context, group: Id) {
+    pub(super) fn follow(&mut self, cx: &mut Context) {
         self.parting = false;
-        self.sync(cx, group, Duration::ZERO);
+        self.sync(cx, Duration::ZERO);
     }
 
-    pub(super) fn unfollow(&mut self, cx: &mut Context, group: Id) {
+    pub(super) fn unfollow(&mut self, cx: &mut Context) {
         (self.parting, self.shown) = (true, false);
         if self.is_holding() {
-            self.sync(cx, group, Duration::ZERO);
+            self.sync(cx, Duration::ZERO);
         }
     }
 
-    pub(super) fn on_changes(&mut self, cx: &mut Context, group: Id, changes: Changes) {
+    pub(super) fn on_changes(&mut self, cx: &mut Context, changes: Changes) {
         if self.parting {
             return;
         }
-        if self.shown && self.apply(cx, group, &changes) {
+        if self.shown && self.apply(cx, &changes) {
             return;
         }
         if self.syncing.is_none() {
-            self.sync(cx, group, Duration::ZERO);
+            self.sync(cx, Duration::ZERO);
         }
-        if self.early.len() == MAX_EARLY {
-            self.early.pop_front();
+        let Some(Syncing { early, bytes, .. }) = &mut self.syncing else { return };
+        *bytes += weight(&changes);
+        early.push_back(changes);
+        while let Some(oldest) = early.pop_front_if(|_| *bytes > MAX_EARLY) {
+            *bytes -= weight(&oldest);
         }
-        self.early.push_back(changes);
     }
 
-    pub(super) fn on_snapshot(&mut self, cx: &mut Context, group: Id, root: Id, new: Snapshot) {
+    pub(super) fn on_snapshot(&mut self, cx: &mut Context, root: Id, new: Snapshot) {
         let Some(syncing) = self.syncing.take_if(|s| s.sequence == new.sequence) else { return };
         let head = &self.state.head;
         let known = new.unchanged
@@ -95,29 +101,24 @@ impl Member {
         if !known {
             let missing = self.adopt(new, &mut journal);
             if !missing.is_empty() {
-                cx.send(
-                    root,
-                    group,
-                    Body::Restore(Snapshot { records: missing, ..<_>::default() }),
-                );
+                cx.send(root, Body::Restore(Snapshot { records: missing, ..<_>::default() }));
             }
         }
         if !self.parting && !std::mem::replace(&mut self.shown, true) {
-            self.state.records().for_each(|new| cx.emit(Output::Changed(group, new.object())));
+            self.state.records().for_each(|new| cx.emit(Output::Changed(cx.group, new.object())));
         } else {
-            self.show(cx, group, &journal);
+            self.show(cx, &journal);
         }
-        let early = std::mem::take(&mut self.early);
-        let missed = early.iter().filter(|changes| !self.apply(cx, group, changes)).count();
+        let missed = syncing.early.iter().filter(|changes| !self.apply(cx, changes)).count();
         if self.is_owing() {
-            self.sync(cx, group, backoff(SYNC_SOON, syncing.tries / 2, SYNC_LATE));
+            self.sync(cx, backoff(SYNC_SOON, syncing.tries / 2, SYNC_LATE));
             self.syncing.iter_mut().for_each(|next| next.tries = syncing.tries);
         } else if missed > 0 {
-            self.sync(cx, group, SYNC_SOON / 4);
+            self.sync(cx, SYNC_SOON / 4);
         }
     }
 
-    pub(super) fn tend(&mut self, cx: &mut Context, group: Id) {
+    pub(super) fn tend(&mut self, cx: &mut Context) {
         let holding = self.is_holding();
         let Some(syncing) = self.syncing.as_mut().filter(|s| cx.is_due(s.retry)) else { return };
         syncing.retry = cx.after(backoff(SYNC_SOON, syncing.tries / 4, SYNC_LATE));
@@ -129,19 +130,18 @@ impl Member {
             revision: self.state.head.revision,
             holding,
         };
-        cx.route(group, group, Body::Sync(sync));
+        cx.tell_root(Body::Sync(sync));
     }
 
     /// Asks for a snapshot that is later than all that has been heard so far.
-    fn sync(&mut self, cx: &mut Context, group: Id, wait: Duration) {
+    fn sync(&mut self, cx: &mut Context, wait: Duration) {
         let sequence = cx.overlay.random().random::<u32>().into();
-        self.syncing = Some(Syncing { sequence, tries: 0, retry: cx.now() + wait });
-        self.early.clear();
-        self.tend(cx, group);
+        self.syncing = Some(Syncing { sequence, retry: cx.now() + wait, ..Syncing::default() });
+        self.tend(cx);
     }
 
     /// Applies what is new in `changes`. Returns false if something before it is missing.
-    fn apply(&mut self, cx: &mut Context, group: Id, changes: &Changes) -> bool {
+    fn apply(&mut self, cx: &mut Context, changes: &Changes) -> bool {
         if changes.revision == 0 && !self.is_holding() {
             self.state.head.branch = changes.branch;
         }
@@ -154,11 +154,11 @@ impl Member {
             for write in &entry.writes {
                 let mut journal = Journal::default();
                 self.state.write(write, author(entry), entry.epoch, &mut journal);
-                self.show(cx, group, &journal);
+                self.show(cx, &journal);
             }
             let mut journal = Journal::default();
             self.state.conclude(entry, &mut journal);
-            self.show(cx, group, &journal);
+            self.show(cx, &journal);
         }
         true
     }
@@ -183,13 +183,17 @@ impl Member {
         newer.cloned().chain(overruled).collect()
     }
 
-    fn show(&self, cx: &mut Context, group: Id, journal: &Journal) {
+    fn show(&self, cx: &mut Context, journal: &Journal) {
         for (name, old) in journal.records.iter().filter(|_| self.shown) {
             let Some(new) = self.state.record(name) else { continue };
             if old.as_ref().is_none_or(|old| (old.version, &old.value) != (new.version, &new.value))
             {
-                cx.emit(Output::Changed(group, new.object()));
+                cx.emit(Output::Changed(cx.group, new.object()));
             }
         }
     }
+}
+
+fn weight(changes: &Changes) -> usize {
+    size_of::<Changes>() + changes.entries.len() * size_of::<Entry>() + changes.encoded_len()
 }

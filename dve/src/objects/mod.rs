@@ -11,6 +11,7 @@ mod member;
 mod record;
 mod replica;
 mod root;
+mod schedule;
 mod state;
 #[cfg(all(test, feature = "sim"))]
 mod tests;
@@ -22,9 +23,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use palmier_overlay::{
-    Alarm, Contact, Id, Malformed, Notice, Overlay, Routed, Standing, Time, Watch,
-};
+use palmier_overlay::{Contact, Id, Malformed, Notice, Overlay, Routed, Standing, Time, Watch};
 use palmier_proto::objects::{Changes, Envelope, Record, envelope::Body};
 use prost::Message;
 
@@ -35,6 +34,7 @@ use self::{
     record::History,
     replica::Replica,
     root::{Asked, Root},
+    schedule::Schedule,
 };
 use crate::{Error, Object, Outcome, Ticket};
 
@@ -82,7 +82,7 @@ pub(crate) enum Output {
 pub(crate) struct Objects {
     roles: Roles,
     outputs: VecDeque<Output>,
-    alarm: Alarm,
+    schedule: Schedule,
 }
 
 #[derive(Default)]
@@ -105,7 +105,7 @@ impl Objects {
             members: BTreeMap::new(),
             returning: Time::ZERO,
         };
-        Ok(Self { roles, outputs: VecDeque::new(), alarm: Alarm::default() })
+        Ok(Self { roles, outputs: VecDeque::new(), schedule: Schedule::default() })
     }
 
     pub(crate) fn request(
@@ -116,20 +116,20 @@ impl Objects {
         ticket: Ticket,
         operation: Operation,
     ) -> Result<(), Error> {
-        let (roles, cx) = &mut self.split(overlay);
+        let (roles, cx) = &mut self.split(overlay, group);
         let holding = roles.members.get(&group).is_some_and(Member::is_holding);
-        roles.client.request(cx, (group, name), holding, ticket, operation)
+        roles.client.request(cx, name, holding, ticket, operation)
     }
 
     /// Brings a member's copy up to date, once its subscription is confirmed or may have had a gap.
     pub(crate) fn follow(&mut self, overlay: &mut Overlay, group: Id) {
-        let (roles, cx) = &mut self.split(overlay);
-        roles.members.entry(group).or_default().follow(cx, group);
+        let (roles, cx) = &mut self.split(overlay, group);
+        roles.members.entry(group).or_default().follow(cx);
     }
 
     pub(crate) fn unfollow(&mut self, overlay: &mut Overlay, group: Id) {
-        let (roles, cx) = &mut self.split(overlay);
-        roles.as_member(group, |member| member.unfollow(cx, group));
+        let (roles, cx) = &mut self.split(overlay, group);
+        roles.as_member(cx, |member, cx| member.unfollow(cx));
     }
 
     pub(crate) fn on_direct(
@@ -138,23 +138,23 @@ impl Objects {
         from: Id,
         payload: Bytes,
     ) -> Result<(), Malformed> {
-        let (roles, cx) = &mut self.split(overlay);
         let Envelope { group, body } = Envelope::decode(payload)?;
         let group = Id::required(group)?;
+        let (roles, cx) = &mut self.split(overlay, group);
         match body {
-            Some(Body::Reply(reply)) => roles.client.on_reply(cx, group, reply)?,
+            Some(Body::Reply(reply)) => roles.client.on_reply(cx, reply)?,
             Some(Body::Snapshot(snapshot)) => {
-                roles.as_member(group, |member| member.on_snapshot(cx, group, from, snapshot));
+                roles.as_member(cx, |member, cx| member.on_snapshot(cx, from, snapshot));
             }
             Some(Body::Changes(changes)) => {
-                roles.as_member(group, |member| member.on_changes(cx, group, changes));
+                roles.as_member(cx, |member, cx| member.on_changes(cx, changes));
             }
             Some(Body::Restore(restore)) => {
-                roles.as_root(cx, group, |root, cx| root.on_restore(cx, restore));
+                roles.as_root(cx, |root, _| root.on_restore(restore));
             }
-            Some(Body::Order(order)) => roles.replica.on_order(cx, from, group, order),
+            Some(Body::Order(order)) => roles.replica.on_order(cx, from, order),
             Some(Body::Answer(answer)) if roles.roots.contains_key(&group) => {
-                let handled = roles.as_root(cx, group, |root, cx| root.on_answer(cx, from, answer));
+                let handled = roles.as_root(cx, |root, cx| root.on_answer(cx, from, answer));
                 handled.transpose()?;
             }
             // Too late, or a kind from a later release.
@@ -169,32 +169,32 @@ impl Objects {
         overlay: &mut Overlay,
         message: Routed,
     ) -> Result<(), Malformed> {
-        let (roles, cx) = &mut self.split(overlay);
         let Envelope { group, body } = Envelope::decode(message.payload)?;
         let group = Id::required(group)?;
+        let (roles, cx) = &mut self.split(overlay, group);
         let rooted = roles.roots.contains_key(&group);
         match body {
             Some(Body::Request(request)) => {
                 let asked = Asked::new(request, cx.now())?;
-                roles.as_root(cx, group, |root, cx| root.on_request(cx, asked));
+                roles.as_root(cx, |root, _| root.on_request(asked));
             }
             Some(Body::Sync(sync)) => {
                 let member = Contact::decode(&sync.member)?;
                 if rooted || sync.holding || roles.replica.state(group).is_some() {
-                    roles.as_root(cx, group, |root, cx| root.on_sync(cx, member, sync));
+                    roles.as_root(cx, |root, _| root.on_sync(member, sync));
                 } else {
                     // If a copy turns up after all, its root announces it.
-                    root::answer_empty(cx, group, &member, &sync);
+                    root::answer_empty(cx, &member, &sync);
                 }
             }
             Some(Body::Offer(offer)) => {
                 let holder = Contact::decode(&offer.holder)?;
-                roles.as_root(cx, group, |root, cx| root.on_offer(cx, &holder, offer.promised));
+                roles.as_root(cx, |root, cx| root.on_offer(cx, &holder, offer.promised));
             }
             Some(Body::Told(told)) if rooted => {
-                roles.as_root(cx, group, |root, _| root.on_told(told));
+                roles.as_root(cx, |root, _| root.on_told(told));
             }
-            Some(Body::Conflict(conflict)) => roles.client.on_conflict(cx, group, conflict)?,
+            Some(Body::Conflict(conflict)) => roles.client.on_conflict(cx, conflict)?,
             Some(Body::Told(_)) | None => {}
             Some(_) => return Err(Malformed("a message about objects should have been direct")),
         }
@@ -207,20 +207,22 @@ impl Objects {
         group: Id,
         data: Bytes,
     ) -> Result<(), Malformed> {
-        let (roles, cx) = &mut self.split(overlay);
+        let (roles, cx) = &mut self.split(overlay, group);
         let changes = Changes::decode(data)?;
-        roles.as_member(group, |member| member.on_changes(cx, group, changes));
+        roles.as_member(cx, |member, cx| member.on_changes(cx, changes));
         Ok(())
     }
 
     pub(crate) fn on_notice(&mut self, overlay: &mut Overlay, notice: &Notice) {
-        let (roles, cx) = &mut self.split(overlay);
+        let (roles, cx) = &mut self.split(overlay, Id::default());
         match *notice {
             Notice::Joined => {
                 if cx.overlay.leaf_set().is_empty() && !cx.overlay.known_peers().is_empty() {
                     roles.returning = cx.now() + RETURNING;
                 }
-                roles.tend(cx);
+                for group in roles.client.groups().collect::<Vec<_>>() {
+                    roles.client.advance(&mut cx.of(group));
+                }
             }
             Notice::RingChanged | Notice::Resigned => {
                 roles.tend_roots(cx);
@@ -236,17 +238,17 @@ impl Objects {
     }
 
     pub(crate) fn on_saved(&mut self, overlay: &mut Overlay, ok: bool) {
-        let (roles, cx) = &mut self.split(overlay);
+        let (roles, cx) = &mut self.split(overlay, Id::default());
         roles.replica.on_saved(cx, ok);
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        self.alarm.time()
+        self.schedule.next()
     }
 
     pub(crate) fn on_deadline(&mut self, overlay: &mut Overlay) {
-        if self.alarm.ring(overlay.now()) {
-            let (roles, cx) = &mut self.split(overlay);
+        while let Some(group) = self.schedule.pop(overlay.now()) {
+            let (roles, cx) = &mut self.split(overlay, group);
             roles.tend(cx);
         }
     }
@@ -256,7 +258,7 @@ impl Objects {
         self.roles.replica.neighbours(list);
     }
 
-    /// Whether a peer that is leaving has writes to finish or copies to hand over.
+    /// Whether a peer that is leaving has requests to finish or copies to hand over.
     pub(crate) fn is_busy(&self, overlay: &Overlay) -> bool {
         let Roles { client, replica, members, .. } = &self.roles;
         let handing_over = || {
@@ -267,7 +269,7 @@ impl Objects {
             || if overlay.standing() == Standing::Leaving {
                 handing_over()
             } else {
-                client.is_writing()
+                client.groups().next().is_some()
             }
     }
 
@@ -289,8 +291,13 @@ impl Objects {
         self.outputs.pop_front()
     }
 
-    fn split<'a>(&'a mut self, overlay: &'a mut Overlay) -> (&'a mut Roles, Context<'a>) {
-        (&mut self.roles, Context { overlay, outputs: &mut self.outputs, alarm: &mut self.alarm })
+    fn split<'a>(
+        &'a mut self,
+        overlay: &'a mut Overlay,
+        group: Id,
+    ) -> (&'a mut Roles, Context<'a>) {
+        let Self { roles, outputs, schedule } = self;
+        (roles, Context { group, overlay, outputs, schedule })
     }
 }
 
@@ -299,13 +306,13 @@ impl Roles {
     fn as_root<R>(
         &mut self,
         cx: &mut Context,
-        group: Id,
         action: impl FnOnce(&mut Root, &mut Context) -> R,
     ) -> Option<R> {
+        let group = cx.group;
         if !cx.overlay.owns(group) {
             return None;
         }
-        let new = || Root::new(group, self.replica.promised(group), self.returning);
+        let new = || Root::new(self.replica.promised(group), self.returning);
         let root = self.roots.entry(group).or_insert_with(new);
         let result = action(root, cx);
         root.advance(cx);
@@ -315,23 +322,26 @@ impl Roles {
         Some(result)
     }
 
-    fn as_member(&mut self, group: Id, action: impl FnOnce(&mut Member)) {
-        let Some(member) = self.members.get_mut(&group) else { return };
-        action(member);
+    fn as_member(&mut self, cx: &mut Context, action: impl FnOnce(&mut Member, &mut Context)) {
+        let Some(member) = self.members.get_mut(&cx.group) else { return };
+        action(member, cx);
         if member.is_finished() {
-            self.members.remove(&group);
+            self.members.remove(&cx.group);
         }
     }
 
     fn tend(&mut self, cx: &mut Context) {
-        self.tend_roots(cx);
+        if self.roots.contains_key(&cx.group) {
+            self.as_root(cx, |_, _| {});
+        }
         self.replica.tend(cx);
-        self.client.tend(cx);
-        self.members.iter_mut().for_each(|(&group, member)| member.tend(cx, group));
+        self.client.advance(cx);
+        self.as_member(cx, Member::tend);
     }
 
     fn tend_roots(&mut self, cx: &mut Context) {
         self.roots.retain(|&group, root| {
+            let cx = &mut cx.of(group);
             if cx.overlay.owns(group) {
                 root.advance(cx);
             } else {

@@ -1,7 +1,7 @@
 //! A peer as a holder of copies: it obeys the latest root, and offers what no root looks after.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
@@ -59,13 +59,14 @@ pub(super) struct Replica {
     waiting: VecDeque<(Id, Id, Order)>,
     waiting_bytes: usize,
     /// The groups that this peer has handed over on leaving. Its folder keeps them.
-    handed_over: Vec<Id>,
+    handed_over: BTreeSet<Id>,
 }
 
 impl Replica {
     pub(super) fn new(saved: Vec<(Bytes, Bytes)>, durable: bool) -> Result<Self, Malformed> {
         let copies = disk::load(saved)?.into_iter().map(|(group, (promised, state))| {
-            (group, Copy { state: state.into(), promised, ..Copy::default() })
+            // As if its root had just gone, so that it is offered as soon as there is a ring.
+            (group, Copy { state: state.into(), promised, kept: true, ..Copy::default() })
         });
         Ok(Self {
             copies: copies.collect(),
@@ -73,7 +74,7 @@ impl Replica {
             saving: None,
             waiting: VecDeque::new(),
             waiting_bytes: 0,
-            handed_over: Vec::new(),
+            handed_over: BTreeSet::new(),
         })
     }
 
@@ -90,8 +91,7 @@ impl Replica {
     }
 
     pub(super) fn has_handed_over(&self) -> bool {
-        let held = self.copies.values().filter(|copy| copy.state.exists()).count();
-        held <= self.handed_over.len()
+        self.copies.iter().all(|(group, it)| !it.state.exists() || self.handed_over.contains(group))
     }
 
     pub(super) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
@@ -99,14 +99,14 @@ impl Replica {
         list.extend(held.filter_map(|copy| Some((copy.root?, Watch::Loose))));
     }
 
-    pub(super) fn on_order(&mut self, cx: &mut Context, from: Id, group: Id, order: Order) {
+    pub(super) fn on_order(&mut self, cx: &mut Context, from: Id, order: Order) {
         if self.waiting_bytes > MAX_WAITING {
             let kind = Some(answer::Kind::Refused(0));
             let refusal = Answer { epoch: order.epoch, round: order.round, kind };
-            return cx.send(from, group, Body::Answer(refusal));
+            return cx.send(from, Body::Answer(refusal));
         }
         self.waiting_bytes += weight(&order);
-        self.waiting.push_back((from, group, order));
+        self.waiting.push_back((from, cx.group, order));
         self.work(cx);
     }
 
@@ -138,12 +138,13 @@ impl Replica {
     /// Offers at once each copy whose root no longer owns its key.
     pub(super) fn on_ring_changed(&mut self, cx: &mut Context) {
         for (&group, copy) in self.copies.iter_mut().filter(|(_, copy)| copy.state.exists()) {
-            if is_owner(cx, copy.root, group) {
+            let cx = &mut cx.of(group);
+            if is_owner(cx, copy.root) {
                 continue;
             }
             if std::mem::take(&mut copy.kept) {
                 copy.offers = 0;
-                copy.offer(cx, group);
+                copy.offer(cx);
             } else {
                 copy.due = copy.due.min(cx.after(OFFER_SOON));
             }
@@ -151,13 +152,14 @@ impl Replica {
     }
 
     pub(super) fn tend(&mut self, cx: &mut Context) {
-        self.copies.retain(|&group, copy| {
-            let due = cx.is_due(copy.due);
-            if due && copy.state.exists() && cx.has_joined() {
-                copy.offer(cx, group);
-            }
-            !due || copy.state.exists()
-        });
+        let Some(copy) = self.copies.get_mut(&cx.group).filter(|it| cx.is_due(it.due)) else {
+            return;
+        };
+        if !copy.state.exists() {
+            self.copies.remove(&cx.group);
+        } else if cx.has_joined() {
+            copy.offer(cx);
+        }
     }
 
     /// Obeys all waiting orders, unless a save is under way. Their changes are saved together.
@@ -172,7 +174,7 @@ impl Replica {
             let promised = self.promised(group);
             let (_, journal) =
                 unsaved.changes.entry(group).or_insert((promised, Journal::default()));
-            if let Some(kind) = self.obey(cx, from, group, epoch, kind, journal) {
+            if let Some(kind) = self.obey(&mut cx.of(group), from, epoch, kind, journal) {
                 unsaved.answers.push((from, group, Answer { epoch, round, kind: Some(kind) }));
             }
         }
@@ -197,12 +199,11 @@ impl Replica {
         &mut self,
         cx: &mut Context,
         from: Id,
-        group: Id,
         epoch: u64,
         order: order::Kind,
         journal: &mut Journal,
     ) -> Option<answer::Kind> {
-        let promised = self.promised(group);
+        let (group, promised) = (cx.group, self.promised(cx.group));
         if epoch < promised || epoch > promised && !matches!(order, order::Kind::Fence(_)) {
             return Some(answer::Kind::Refused(promised));
         }
@@ -227,15 +228,13 @@ impl Replica {
                 Some(answer::Kind::Accepted(true))
             }
             order::Kind::Install(state) => {
-                self.handed_over.retain(|&other| other != group);
+                self.handed_over.remove(&group);
                 copy.state.replace(state, journal);
                 Some(answer::Kind::Accepted(true))
             }
             // Should everyone leave, whoever returns first still has something to start from.
             order::Kind::Retire(_) if cx.overlay.standing() == Standing::Leaving => {
-                if copy.state.exists() && !self.handed_over.contains(&group) {
-                    self.handed_over.push(group);
-                }
+                self.handed_over.insert(group);
                 None
             }
             order::Kind::Retire(_) => {
@@ -244,7 +243,7 @@ impl Replica {
             }
         };
         if copy.root.replace(from) != Some(from) || !copy.kept {
-            (copy.kept, copy.offers) = (is_owner(cx, copy.root, group), 0);
+            (copy.kept, copy.offers) = (is_owner(cx, copy.root), 0);
         }
         if placing {
             copy.placed = matches!(answer, Some(answer::Kind::Accepted(_))) && copy.names(cx);
@@ -265,10 +264,10 @@ impl Copy {
         contacts.flat_map(Contact::decode).any(|holder| holder.id() == cx.overlay.id())
     }
 
-    fn offer(&mut self, cx: &mut Context, group: Id) {
+    fn offer(&mut self, cx: &mut Context) {
         let offer = Offer { holder: cx.overlay.contact().encode(), promised: self.promised };
-        self.kept = is_owner(cx, self.root, group);
-        let wait = if !cx.route(group, group, Body::Offer(offer)) {
+        self.kept = is_owner(cx, self.root);
+        let wait = if !cx.tell_root(Body::Offer(offer)) {
             OFFER_SOON
         } else if self.kept && self.placed {
             REMINDER
@@ -280,8 +279,8 @@ impl Copy {
     }
 }
 
-fn is_owner(cx: &Context, root: Option<Id>, group: Id) -> bool {
-    root.is_some_and(|root| cx.overlay.nearest(group, 1) == [root])
+fn is_owner(cx: &Context, root: Option<Id>) -> bool {
+    root.is_some_and(|root| cx.overlay.nearest(cx.group, 1) == [root])
 }
 
 fn weight(order: &Order) -> usize {
@@ -290,6 +289,6 @@ fn weight(order: &Order) -> usize {
 
 fn answer_all(cx: &mut Context, answers: Vec<(Id, Id, Answer)>) {
     for (root, group, answer) in answers {
-        cx.send(root, group, Body::Answer(answer));
+        cx.of(group).send(root, Body::Answer(answer));
     }
 }

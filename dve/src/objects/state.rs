@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use palmier_overlay::Id;
-use palmier_proto::objects::{self as wire, Entry, Head, Operation, Record, Session};
+use palmier_proto::objects::{self as wire, Entry, Head, Operation, Peers, Record, Session};
 use prost::Message;
 
 use super::{
@@ -139,7 +139,7 @@ impl State {
         head.index = head.index.saturating_add(1);
         head.revision = head.revision.saturating_add(changes_objects(entry).into());
         if !entry.sets.is_empty() {
-            head.sets.clone_from(&entry.sets);
+            head.sets = detached_sets(&entry.sets);
         }
         if !entry.name.is_empty() {
             head.name.clone_from(&entry.name);
@@ -192,7 +192,7 @@ impl State {
         ids.into_iter().for_each(|id| self.set_session(id, None, journal));
 
         let mut head = other.head.unwrap_or_default();
-        head.sets.iter_mut().flat_map(|set| &mut set.contacts).for_each(|c| *c = detached(c));
+        head.sets = detached_sets(&head.sets);
         journal.head.get_or_insert(std::mem::replace(&mut self.head, head));
     }
 
@@ -253,6 +253,10 @@ impl Journal {
 /// Whether members need to hear of an entry.
 pub(super) fn changes_objects(entry: &Entry) -> bool {
     !entry.writes.is_empty() || !entry.records.is_empty()
+}
+
+fn detached_sets(sets: &[Peers]) -> Vec<Peers> {
+    sets.iter().map(|set| Peers { contacts: set.contacts.iter().map(detached).collect() }).collect()
 }
 
 fn id_of(session: &Session) -> Id {

@@ -37,7 +37,6 @@ impl Audience {
     pub(super) fn announce(
         &mut self,
         cx: &mut Context,
-        group: Id,
         state: &State,
         revision: u64,
         entries: Vec<Entry>,
@@ -54,7 +53,7 @@ impl Audience {
             let size = entry.encoded_len();
             bytes += size;
             if bytes > PUBLISHED_BYTES {
-                publish(cx, group, &changes);
+                publish(cx, &changes);
                 changes.revision = changes.revision.saturating_add(changes.entries.len() as u64);
                 changes.entries.clear();
                 bytes = size;
@@ -65,15 +64,15 @@ impl Audience {
                 changes.entries.push(entry);
             }
         }
-        publish(cx, group, &changes);
+        publish(cx, &changes);
         self.beacon = Some((cx.after(BEACONS[0]), 0));
     }
 
     /// Answers the members that wait. All of `state` must be confirmed.
-    pub(super) fn tend(&mut self, cx: &mut Context, group: Id, state: &State, inbox: &mut Inbox) {
+    pub(super) fn tend(&mut self, cx: &mut Context, state: &State, inbox: &mut Inbox) {
         let (branch, revision) = (state.head.branch, state.head.revision);
         if let Some((_, sent)) = self.beacon.take_if(|(time, _)| cx.is_due(*time)) {
-            publish(cx, group, &Changes { branch, revision, entries: Vec::new() });
+            publish(cx, &Changes { branch, revision, entries: Vec::new() });
             self.beacon = BEACONS.get(sent + 1).map(|&wait| (cx.after(wait), sent + 1));
         }
         for (id, (member, sync)) in inbox.syncs.drain(..) {
@@ -91,7 +90,7 @@ impl Audience {
                 }
                 self.large.insert(id, sync.sequence);
             }
-            cx.send_to(&member, group, Body::Snapshot(snapshot));
+            cx.send_to(&member, Body::Snapshot(snapshot));
         }
     }
 
@@ -101,14 +100,14 @@ impl Audience {
 }
 
 /// Tells a member that no objects are known.
-pub(in crate::objects) fn answer_empty(cx: &mut Context, group: Id, member: &Contact, sync: &Sync) {
+pub(in crate::objects) fn answer_empty(cx: &mut Context, member: &Contact, sync: &Sync) {
     let snapshot = Snapshot { sequence: sync.sequence, ..Snapshot::default() };
-    cx.send_to(member, group, Body::Snapshot(snapshot));
+    cx.send_to(member, Body::Snapshot(snapshot));
 }
 
-fn publish(cx: &mut Context, group: Id, changes: &Changes) {
-    cx.emit(Output::Publish(group, changes.encode_to_vec().into()));
-    cx.send(cx.overlay.id(), group, Body::Changes(changes.clone()));
+fn publish(cx: &mut Context, changes: &Changes) {
+    cx.emit(Output::Publish(cx.group, changes.encode_to_vec().into()));
+    cx.send(cx.overlay.id(), Body::Changes(changes.clone()));
 }
 
 /// The marks are often most of a record, and members can do without them.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use palmier_overlay::{Id, Time};
+use palmier_overlay::Time;
 use palmier_proto::objects::{Conflict, Entry, Record, envelope::Body};
 
 use crate::objects::{
@@ -41,7 +41,7 @@ impl Conflicts {
     }
 
     /// Sends the notices that are due. All of `state` must be confirmed.
-    pub(super) fn tend(&mut self, cx: &mut Context, group: Id, state: &State) {
+    pub(super) fn tend(&mut self, cx: &mut Context, state: &State) {
         if state.disputed().next().is_none() || !cx.is_due(self.next) {
             return;
         }
@@ -56,7 +56,7 @@ impl Conflicts {
                 value: record.value.clone(),
                 version: record.version,
             };
-            cx.route(lost.author.unwrap_or_default().into(), group, Body::Conflict(conflict));
+            cx.route(lost.author.unwrap_or_default().into(), Body::Conflict(conflict));
         }
         if untold.next().is_some() {
             (self.next, self.sent) = (cx.after(PAUSE), self.sent + BURST);

@@ -5,11 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use palmier_overlay::{Class, Contact, Id, Malformed, Parcel, Time};
 use palmier_proto::objects::{Head, Order, Peers, envelope::Body, order};
 
-use crate::objects::{
-    COPIES,
-    context::{Context, parcel},
-    state::Position,
-};
+use crate::objects::{COPIES, context::Context, state::Position};
 
 /// How long a holder may take to answer before its link is probed.
 const LATE: Duration = Duration::from_millis(400);
@@ -117,8 +113,8 @@ impl Holder {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Holders {
-    pub(super) group: Id,
     pub(super) epoch: u64,
     /// The peers nearest to the key, which should hold the copies. In order of their claim.
     pub(super) target: Vec<Contact>,
@@ -126,17 +122,13 @@ pub(super) struct Holders {
 }
 
 impl Holders {
-    pub(super) fn new(group: Id, epoch: u64) -> Self {
-        Self { group, epoch, target: Vec::new(), all: BTreeMap::new() }
-    }
-
-    pub(super) fn parcel(&self, round: u64, kind: order::Kind) -> Parcel {
-        parcel(self.group, Body::Order(Order { epoch: self.epoch, round, kind: Some(kind) }))
+    pub(super) fn parcel(&self, cx: &Context, round: u64, kind: order::Kind) -> Parcel {
+        cx.parcel(Body::Order(Order { epoch: self.epoch, round, kind: Some(kind) }))
     }
 
     /// Looks at the ring again.
     pub(super) fn retarget(&mut self, cx: &mut Context) {
-        let nearest = cx.overlay.nearest(self.group, COPIES);
+        let nearest = cx.overlay.nearest(cx.group, COPIES);
         self.target = nearest.iter().filter_map(|&id| cx.overlay.contact_of(id)).cloned().collect();
         for contact in self.target.clone() {
             self.invite(cx, &contact);
@@ -179,7 +171,7 @@ impl Holders {
     }
 
     pub(super) fn ask(&mut self, cx: &mut Context, peer: Id, stage: Stage) {
-        let fence = self.parcel(0, order::Kind::Fence(matches!(stage, Stage::Fetching(_))));
+        let fence = self.parcel(cx, 0, order::Kind::Fence(matches!(stage, Stage::Fetching(_))));
         if let Some(holder) = self.all.get_mut(&peer) {
             holder.order(cx, &fence, stage);
         }

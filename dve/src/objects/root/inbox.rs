@@ -43,15 +43,15 @@ impl Asked {
         Ok(Self { client, session, request, arrived })
     }
 
-    pub(super) fn reply(&self, cx: &mut Context, group: Id, outcomes: Vec<Outcome>) {
+    pub(super) fn reply(&self, cx: &mut Context, outcomes: Vec<Outcome>) {
         let Request { session, sequence, .. } = self.request;
-        cx.send_to(&self.client, group, Body::Reply(Reply { session, sequence, outcomes }));
+        cx.send_to(&self.client, Body::Reply(Reply { session, sequence, outcomes }));
     }
 
     /// Gives every operation the same answer.
-    pub(super) fn reply_all(&self, cx: &mut Context, group: Id, status: Status) {
+    pub(super) fn reply_all(&self, cx: &mut Context, status: Status) {
         let outcome = Outcome { status: status.into(), ..Outcome::default() };
-        self.reply(cx, group, vec![outcome; self.request.operations.len()]);
+        self.reply(cx, vec![outcome; self.request.operations.len()]);
     }
 }
 
@@ -62,10 +62,13 @@ pub(super) struct Inbox {
     pub(super) syncs: Map<Id, (Contact, Sync)>,
     /// Members' copies and other branches that are yet to be merged.
     pub(super) salvage: Vec<wire::State>,
+    /// Whether some member has said that it holds objects.
+    pub(super) held: bool,
 }
 
 impl Inbox {
     pub(super) fn add_request(&mut self, asked: Asked) {
+        self.held |= asked.request.holding;
         let later = match self.requests.get(&asked.session) {
             Some(known) => known.request.sequence <= asked.request.sequence,
             None => self.requests.len() < MAX_WAITING,
@@ -76,12 +79,14 @@ impl Inbox {
     }
 
     pub(super) fn add_sync(&mut self, member: Contact, sync: Sync) {
+        self.held |= sync.holding;
         if self.syncs.len() < MAX_WAITING {
             self.syncs.insert(member.id(), (member, sync));
         }
     }
 
     pub(super) fn add_restore(&mut self, restore: Snapshot) {
+        self.held = true;
         if self.salvage.iter().map(Message::encoded_len).sum::<usize>() < 2 * MAX_GROUP_BYTES {
             self.salvage.push(wire::State { records: restore.records, ..wire::State::default() });
         }
@@ -92,12 +97,12 @@ impl Inbox {
     }
 
     /// Passes everything on to the key's new owner.
-    pub(super) fn forward(self, cx: &mut Context, group: Id) {
+    pub(super) fn forward(self, cx: &mut Context) {
         for asked in self.requests.into_values() {
-            cx.route(group, group, Body::Request(asked.request));
+            cx.tell_root(Body::Request(asked.request));
         }
         for (_, sync) in self.syncs.into_values() {
-            cx.route(group, group, Body::Sync(sync));
+            cx.tell_root(Body::Sync(sync));
         }
     }
 }

@@ -31,8 +31,6 @@ const REST_SOON: Duration = Duration::from_millis(200);
 const REST_LATE: Duration = Duration::from_secs(2);
 /// An epoch that has lasted this long is followed without a rest.
 const STEADY: Duration = Duration::from_secs(5);
-/// How long members' copies are awaited, where no replica has one.
-const RESTORE: Duration = Duration::from_secs(2);
 
 enum Phase {
     Resting(Time),
@@ -53,20 +51,18 @@ pub(super) struct Root {
     rests: u32,
     /// Until when the lack of a copy does not prove the lack of objects.
     doubt: Time,
-    restoring: bool,
 }
 
 impl Root {
-    pub(super) fn new(group: Id, promised: u64, doubt: Time) -> Self {
+    pub(super) fn new(promised: u64, doubt: Time) -> Self {
         Self {
             phase: Phase::Resting(Time::ZERO),
-            holders: Holders::new(group, 0),
+            holders: Holders::default(),
             inbox: Inbox::default(),
             latest: promised,
             began: Time::ZERO,
             rests: 0,
             doubt,
-            restoring: false,
         }
     }
 
@@ -78,18 +74,15 @@ impl Root {
         list.extend(self.holders.all.keys().map(|&holder| (holder, Watch::Loose)));
     }
 
-    pub(super) fn on_request(&mut self, cx: &mut Context, asked: Asked) {
-        self.await_members(cx, asked.request.holding);
+    pub(super) fn on_request(&mut self, asked: Asked) {
         self.inbox.add_request(asked);
     }
 
-    pub(super) fn on_sync(&mut self, cx: &mut Context, member: Contact, sync: Sync) {
-        self.await_members(cx, sync.holding);
+    pub(super) fn on_sync(&mut self, member: Contact, sync: Sync) {
         self.inbox.add_sync(member, sync);
     }
 
-    pub(super) fn on_restore(&mut self, cx: &mut Context, restore: Snapshot) {
-        self.await_members(cx, true);
+    pub(super) fn on_restore(&mut self, restore: Snapshot) {
         self.inbox.add_restore(restore);
     }
 
@@ -171,7 +164,7 @@ impl Root {
     /// Gives way to the key's new owner.
     pub(super) fn abdicate(&mut self, cx: &mut Context) {
         self.end_epoch(Phase::Vacant);
-        std::mem::take(&mut self.inbox).forward(cx, self.holders.group);
+        std::mem::take(&mut self.inbox).forward(cx);
     }
 
     /// Does whatever has become possible or due.
@@ -196,12 +189,6 @@ impl Root {
             && reign.advance(cx, &mut self.holders, &mut self.inbox).is_err()
         {
             self.rest(cx);
-        }
-    }
-
-    fn await_members(&mut self, cx: &Context, holding: bool) {
-        if holding && !std::mem::replace(&mut self.restoring, true) {
-            self.doubt = self.doubt.max(cx.now() + RESTORE);
         }
     }
 
@@ -243,7 +230,7 @@ impl Root {
         if let Phase::Serving(mut reign) = std::mem::replace(&mut self.phase, next) {
             reign.end(&mut self.inbox);
         }
-        self.holders = Holders::new(self.holders.group, 0);
+        self.holders = Holders::default();
         // Other branches are fetched again if they are still there; one of them may be chosen.
         self.inbox.salvage.retain(|copy| copy.head.is_none());
     }

@@ -53,7 +53,7 @@ impl Reign {
         let mut state = State::from(base);
         let mut absorbed = BTreeMap::new();
         let configuration = kept.unwrap_or_else(|| {
-            tracing::debug!(group = %holders.group, from = state.head.branch, "opening a branch");
+            tracing::debug!(group = %cx.group, from = state.head.branch, "opening a branch");
             absorbed.insert(state.head.branch, (state.position(), 0));
             state.head.branch = holders.epoch;
             Configuration(vec![holders.target.clone()])
@@ -115,12 +115,12 @@ impl Reign {
         if let Some(round) =
             self.round.take_if(|_| holders.is_quorum(&self.configuration, accepted))
         {
-            self.confirm(cx, holders.group, round);
+            self.confirm(cx, round);
         }
         if self.round.is_none() {
             if self.confirmed > 0 {
-                self.audience.tend(cx, holders.group, &self.state, inbox);
-                self.conflicts.tend(cx, holders.group, &self.state);
+                self.audience.tend(cx, &self.state, inbox);
+                self.conflicts.tend(cx, &self.state);
             }
             self.begin_round(cx, holders, inbox);
         }
@@ -171,7 +171,7 @@ impl Reign {
             self.clocked = cx.now();
         }
         self.begun = round.number;
-        let order = append(holders, round.number, round.after, round.entries.clone());
+        let order = append(cx, holders, round.number, round.after, round.entries.clone());
         for holder in holders.all.values_mut() {
             if let Stage::Following { accepted, .. } = holder.stage {
                 holder.order(cx, &order, Stage::Following { sent: round.number, accepted });
@@ -198,12 +198,12 @@ impl Reign {
         true
     }
 
-    fn confirm(&mut self, cx: &mut Context, group: Id, round: Round) {
+    fn confirm(&mut self, cx: &mut Context, round: Round) {
         self.confirmed = round.number;
         for (asked, outcomes) in round.answers {
-            asked.reply(cx, group, outcomes);
+            asked.reply(cx, outcomes);
         }
-        self.audience.announce(cx, group, &self.state, round.revision, round.entries);
+        self.audience.announce(cx, &self.state, round.revision, round.entries);
     }
 
     /// Brings in the holders that have promised, and lets go of those that are not needed.
@@ -223,13 +223,13 @@ impl Reign {
             match holders.all[&id].stage {
                 Stage::Promised(position) if !safe(position) => {}
                 Stage::Promised(position) if needed => {
-                    let order = self.catch_up(holders, position, &mut install);
+                    let order = self.catch_up(cx, holders, position, &mut install);
                     let stage = Stage::Following { sent: self.begun, accepted: None };
                     holders.all.entry(id).and_modify(|holder| holder.order(cx, &order, stage));
                     self.round.iter_mut().for_each(|round| round.spread += 1);
                 }
                 Stage::Promised(_) | Stage::Following { .. } if !needed && settled => {
-                    let retire = holders.parcel(self.begun, order::Kind::Retire(true));
+                    let retire = holders.parcel(cx, self.begun, order::Kind::Retire(true));
                     cx.overlay.send(id, &retire, Class::Reliable);
                     holders.all.remove(&id);
                 }
@@ -242,18 +242,21 @@ impl Reign {
     /// The order that brings a copy from `position` to where the state stands.
     fn catch_up(
         &self,
+        cx: &Context,
         holders: &Holders,
         position: Position,
         install: &mut Option<Parcel>,
     ) -> Parcel {
         match &self.round {
-            _ if position == self.state.position() => append(holders, self.begun, position, vec![]),
+            _ if position == self.state.position() => {
+                append(cx, holders, self.begun, position, vec![])
+            }
             Some(round) if round.after == position => {
-                append(holders, self.begun, position, round.entries.clone())
+                append(cx, holders, self.begun, position, round.entries.clone())
             }
             _ => {
                 let whole =
-                    || holders.parcel(self.begun, order::Kind::Install(self.state.to_wire()));
+                    || holders.parcel(cx, self.begun, order::Kind::Install(self.state.to_wire()));
                 install.get_or_insert_with(whole).clone()
             }
         }
@@ -286,7 +289,7 @@ impl Reign {
             if revocable && !asked.request.write {
                 inbox.add_request(asked);
             } else {
-                asked.reply_all(cx, holders.group, Status::DiskFailed);
+                asked.reply_all(cx, Status::DiskFailed);
             }
         }
         if !revocable {
@@ -300,7 +303,13 @@ impl Reign {
     }
 }
 
-fn append(holders: &Holders, round: u64, after: Position, entries: Vec<Entry>) -> Parcel {
+fn append(
+    cx: &Context,
+    holders: &Holders,
+    round: u64,
+    after: Position,
+    entries: Vec<Entry>,
+) -> Parcel {
     let Position { branch, epoch, index } = after;
-    holders.parcel(round, order::Kind::Append(Append { branch, epoch, index, entries }))
+    holders.parcel(cx, round, order::Kind::Append(Append { branch, epoch, index, entries }))
 }

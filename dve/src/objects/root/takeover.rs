@@ -19,6 +19,8 @@ const TICK: Duration = Duration::from_millis(500);
 const SILENCE: u32 = 20;
 /// How many ticks are left for further copies to turn up, once all who were asked have answered.
 const GRACE: u32 = 4;
+/// How long members' copies are awaited, once it is clear that no replica has one.
+const RESTORE: Duration = Duration::from_secs(2);
 
 pub(super) enum Progress {
     Waiting,
@@ -33,6 +35,7 @@ pub(super) struct Takeover {
     started: Time,
     ticks: u32,
     next_tick: Time,
+    restored: Option<Time>,
     /// The holders that each promised position names.
     configurations: BTreeMap<Position, Configuration>,
     copies: BTreeMap<Position, wire::State>,
@@ -44,6 +47,7 @@ impl Takeover {
             started: cx.now(),
             ticks: 0,
             next_tick: cx.after(TICK),
+            restored: None,
             configurations: BTreeMap::new(),
             copies: BTreeMap::new(),
         }
@@ -89,7 +93,7 @@ impl Takeover {
         } else if holders.has_disk_fault() && !holders.all.values().any(Holder::is_expected) {
             self.ticks = 0;
             for (_, asked) in inbox.requests.drain(..) {
-                asked.reply_all(cx, holders.group, Status::DiskFailed);
+                asked.reply_all(cx, Status::DiskFailed);
             }
             return Progress::Waiting;
         } else if branches.is_empty() {
@@ -127,9 +131,9 @@ impl Takeover {
     ) -> Progress {
         // Members answer an empty snapshot with what they hold.
         for (_, (member, sync)) in inbox.syncs.drain(..) {
-            answer_empty(cx, holders.group, &member, &sync);
+            answer_empty(cx, &member, &sync);
         }
-        if doubted {
+        if doubted || inbox.held && !cx.is_due(*self.restored.get_or_insert(cx.now() + RESTORE)) {
             return Progress::Waiting;
         }
         if !inbox.salvage.is_empty() || inbox.requests.values().any(creates) {
@@ -137,7 +141,7 @@ impl Takeover {
         }
         for (_, asked) in inbox.requests.extract_if(.., |_, asked| asked.arrived <= self.started) {
             let status = if asked.request.write { Status::Stale } else { Status::Done };
-            asked.reply_all(cx, holders.group, status);
+            asked.reply_all(cx, status);
         }
         if inbox.requests.is_empty() { Progress::Vacant } else { Progress::Outdated }
     }
