@@ -17,8 +17,8 @@ pub(crate) struct Meter {
     pub(crate) tally: Tally,
     pub(crate) sightings: Sightings,
     pub(crate) writes: Writes,
-    /// For each group that was written to, its root then: where to look first for its copies.
-    pub(crate) roots: BTreeMap<Group, Option<Id>>,
+    /// The key of each group that was written to.
+    pub(crate) keys: BTreeMap<Group, Id>,
 }
 
 impl Meter {
@@ -31,7 +31,7 @@ impl Meter {
             tally: Tally::default(),
             sightings: Sightings::default(),
             writes: Writes::default(),
-            roots: BTreeMap::new(),
+            keys: BTreeMap::new(),
         }
     }
 }

@@ -221,9 +221,7 @@ impl Player {
             (Request::Lookup, _) => count_lookup(None, meter),
             (Request::Write { item, value, measured }, Ok(Outcome::Written { version, .. })) => {
                 script.wrote(item.clone(), (version, &value), meter);
-                let root = self.world.tree(&group_name(item.0)).and_then(|tree| tree.root);
-                let known = meter.roots.entry(item.0).or_default();
-                *known = root.or(*known);
+                meter.keys.entry(item.0).or_insert_with(|| self.world.key(&group_name(item.0)));
                 meter.tally.add(Count::Acknowledged, measured.into());
                 meter
                     .writes

@@ -217,6 +217,7 @@ fn tree(world: &World, group: &str) -> Value {
     let tree = tree.as_ref();
     let children = tree.into_iter().flat_map(|tree| &tree.children);
     json!({
+        "key": world.key(group).to_string(),
         "member": tree.is_some_and(|tree| tree.member),
         "root": tree.and_then(|tree| tree.root).map(|id| id.to_string()),
         "parent": tree.and_then(|tree| tree.parent).map(|id| id.to_string()),

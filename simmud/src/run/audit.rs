@@ -14,7 +14,7 @@ use crate::{
 
 /// How long the final reads may take, with all their retries.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// The copies of a group are within this many places of its root on the ring.
+/// The copies of a group are within this many places of its key on the ring.
 const NEIGHBOURS: usize = 8;
 
 /// The final reads.
@@ -86,12 +86,12 @@ impl<S: Stage> Run<'_, S> {
             before.zip(after).take(NEIGHBOURS).flat_map(<[_; 2]>::from)
         };
         let reach = victim.and_then(|id| Some((id, near(id).map(|seat| seat.id.rank(id)).max()?)));
-        for (&group, &root) in &self.meter.roots {
-            if reach.zip(root).is_some_and(|((victim, reach), root)| root.rank(victim) > reach) {
+        for (&group, &key) in &self.meter.keys {
+            if reach.is_some_and(|(victim, reach)| key.rank(victim) > reach) {
                 continue;
             }
-            // The root's neighbours nearly always end the search before it comes to the rest.
-            let holders = root.into_iter().flat_map(near).chain(self.cast.seats.iter().flatten());
+            // The key's neighbours nearly always end the search before it comes to the rest.
+            let holders = near(key).chain(self.cast.seats.iter().flatten());
             let name = group_name(group);
             let copies = holders.flat_map(|seat| seat.player.world().objects(&name));
             self.meter.writes.survey(group, copies.map(|object| (object.name, object.version)));

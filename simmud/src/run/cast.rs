@@ -32,22 +32,20 @@ impl Cast {
         lap.filter_map(|(_, &index)| self.get(index))
     }
 
-    /// Whether a joined peer on the receiver's side of any partition has a better claim to `key`.
-    pub(super) fn is_misdelivered(&self, key: Id, receiver: &Seat) -> bool {
-        let connected = || self.around(key).filter(|seat| seat.far == receiver.far);
-        let nearest = [connected().next(), connected().next_back()];
-        nearest.into_iter().flatten().any(|seat| seat.id.rank(key) < receiver.id.rank(key))
+    /// Who should own `key`, of those who have joined on one side of any partition.
+    pub(super) fn owner(&self, key: Id, far: bool) -> Option<Id> {
+        let side = || self.around(key).filter(|seat| seat.far == far).map(|seat| seat.id);
+        side().next().into_iter().chain(side().next_back()).min_by_key(|id| id.rank(key))
     }
 
-    /// Whether every leaf set is right and every member hangs on its group's one root.
+    /// Whether every leaf set is right and every member hangs on the owner of its group's key.
     pub(super) fn is_whole(&self, leaf_set: usize, now: Time) -> bool {
         let joined = || self.seats.iter().flatten().filter(|seat| seat.joined);
-        let mut roots = BTreeMap::new();
         joined().all(|seat| self.has_right_leaves(seat, leaf_set))
             && joined().all(|seat| {
                 seat.player.member_of(now).is_none_or(|group| {
-                    let root = self.root_above(seat, group);
-                    root.is_some() && *roots.entry(group).or_insert(root) == root
+                    let key = seat.player.world().key(group);
+                    self.root_above(seat, group) == self.owner(key, seat.far)
                 })
             })
     }

@@ -74,7 +74,11 @@ impl<S: Stage> Run<'_, S> {
         if self.stage.is_shared() {
             return;
         }
-        if self.cast.get(receiver).is_some_and(|seat| self.cast.is_misdelivered(key, seat)) {
+        // The receiver itself may be a step ahead of its own word that it has joined.
+        if let Some(seat) = self.cast.get(receiver)
+            && let Some(owner) = self.cast.owner(key, seat.far)
+            && owner.rank(key) < seat.id.rank(key)
+        {
             self.misdelivered.insert(key);
         }
         let asker = stamp.author as usize;

@@ -174,19 +174,22 @@ fn a_reader_that_stops_harms_nobody_and_is_told_what_it_missed() {
     let [mut speaker, mut quick, mut slow] = Peer::world(3, &[]).try_into().ok().unwrap();
     quick.subscribe("g");
     slow.subscribe("g");
-    // 150 MB, far more than all the buffers on the way hold.
-    let (count, data) = (2500, "x".repeat(60_000));
+    // 60 MB, more than all the buffers on the way hold.
+    let (count, data) = (1000, "x".repeat(60_000));
     for _ in 0..count {
         speaker.demand(publish("g", &data, true));
         quick.event("message");
     }
-    let lookup = json!({ "op": "route", "key": slow.id, "data": "" });
-    assert_eq!(speaker.demand(lookup)["owner"], slow.id);
+    // With the quick one gone, a write needs the slow one for its majority.
+    quick.leave();
+    speaker.demand(json!({ "op": "put", "group": "other", "object": "o", "value": "v" }));
+    assert_eq!(speaker.neighbours(), 1);
 
     let lines = slow.leave();
     let heard = lines.iter().filter(|line| line["event"] == "message").count() as u64;
     let dropped: u64 = lines.iter().filter_map(|line| line["count"].as_u64()).sum();
-    assert!(dropped > 0 && heard + dropped >= count - 10, "{heard} heard, {dropped} dropped");
+    assert!(dropped > 0 && heard + dropped >= count, "{heard} heard, {dropped} dropped");
+    assert!(lines.iter().any(|line| line["event"] == "gap"));
 }
 
 #[test]

@@ -11,6 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use palmier::Id;
 use serde_json::{Value, json};
 
 use crate::process::{Peer, eventually};
@@ -108,15 +109,12 @@ fn increment_while_roots_die(
     kills: usize,
     pause: u64,
 ) -> (u64, u64) {
-    let mut peers = Peer::world(writers + 2 * kills, &["--profile", profile]);
-    // Each next root is a ring neighbour of those before it. The writers are further away.
-    peers[0].subscribe("g");
-    let first = root(&mut peers[0], "g");
-    peers.sort_by(|a, b| a.id.cmp(&b.id));
-    let place = peers.iter().position(|peer| first == peer.id).unwrap();
-    peers.rotate_left(place);
-    peers.rotate_right(kills - 1);
-    let mut roots: Vec<_> = peers.drain(..2 * kills - 1).collect();
+    let mut peers = Peer::world(writers + kills + 1, &["--profile", profile]);
+    // The peers nearest to the key become the root in turn, so the writers are those further away.
+    let key = peers[0].demand(json!({ "op": "tree", "group": "g" }))["key"].take();
+    let key: Id = key.as_str().unwrap().parse().unwrap();
+    peers.sort_by_key(|peer| peer.id.parse::<Id>().unwrap().rank(key));
+    let roots: Vec<_> = peers.drain(..kills).collect();
     let (watcher, writers) = peers.split_first_mut().unwrap();
     watcher.subscribe("g");
 
@@ -125,18 +123,15 @@ fn increment_while_roots_die(
         let writers: Vec<_> =
             writers.iter_mut().map(|peer| scope.spawn(|| increment(peer, "g", &stop))).collect();
         let killing = scope.spawn(|| {
-            for round in 0..=kills {
+            for victim in roots.into_iter().map(Some).chain([None]) {
                 let next = Instant::now() + Duration::from_secs(pause);
                 let version = get(watcher, "g", "count")["version"].as_u64();
                 eventually("increments go on", || {
                     get(watcher, "g", "count")["version"].as_u64() > version
                         && Instant::now() > next
                 });
-                if round < kills {
-                    eventually("a living root", || {
-                        let root = root(watcher, "g");
-                        roots.extract_if(.., |peer| root == peer.id).count() == 1
-                    });
+                if let Some(victim) = victim {
+                    eventually("it is the root", || root(watcher, "g") == victim.id);
                 }
             }
         });
