@@ -80,7 +80,10 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn start(words: &str, more: &[&str]) -> Self {
-        let mut command = command(words, more);
+        Self::spawn(command(words, more))
+    }
+
+    pub(crate) fn spawn(mut command: Command) -> Self {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let (stdout, stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
@@ -135,7 +138,10 @@ pub(crate) struct Peer {
 impl Peer {
     /// Returns once it listens.
     pub(crate) fn start(options: &[&str]) -> Self {
-        let mut process = Process::start("peer --stdio", options);
+        Self::of(Process::start("peer --stdio", options))
+    }
+
+    pub(crate) fn of(mut process: Process) -> Self {
         let ready: Value = serde_json::from_str(&process.line()).unwrap();
         assert_eq!(ready["event"], "ready");
         Self {

@@ -8,6 +8,7 @@ mod joining;
 mod key_updates;
 mod links;
 mod network;
+mod objects;
 mod regions;
 mod ring;
 mod routing;
