@@ -2,6 +2,7 @@
 //!
 //! [`start`] binds the sockets and runs a node on them until it stops or its [`Peer`] is dropped.
 
+mod acks;
 mod address;
 mod behaviour;
 mod dial;

@@ -24,15 +24,19 @@ use libp2p::{
     tls,
 };
 use quinn::{
-    ClientConfig, Connecting, Endpoint, EndpointConfig, Incoming, ServerConfig, TransportConfig,
-    VarInt,
-    crypto::rustls::{QuicClientConfig, QuicServerConfig},
+    AckFrequencyConfig, ClientConfig, Connecting, Endpoint, EndpointConfig, Incoming, ServerConfig,
+    TransportConfig, VarInt,
+    crypto::{
+        CryptoError, HmacKey,
+        rustls::{QuicClientConfig, QuicServerConfig},
+    },
     rustls::{client::Resumption, pki_types::CertificateDer},
 };
 use quinn_proto::RandomConnectionIdGenerator;
 
 use super::{
     Identity, KEEP_ALIVE,
+    acks::Patient,
     address::{Carrier, Route},
     listen::bind_udp,
     muxer::Muxer,
@@ -173,18 +177,23 @@ fn tls_configs(
     let mut server = tls::make_server_config(&identity.keypair())?;
     server.send_tls13_tickets = 0;
 
-    let mut client = ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?));
+    let client = Patient(Arc::new(QuicClientConfig::try_from(client)?));
+    let mut client = ClientConfig::new(Arc::new(client));
     client.transport_config(transport_config(Some(KEEP_ALIVE)));
-    let mut server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(server)?));
-    server.transport_config(transport_config(None));
+    let server = Patient(Arc::new(QuicServerConfig::try_from(server)?));
+    let mut server = ServerConfig::with_crypto(Arc::new(server));
+    server.transport_config(transport_config(None)).validation_token.sent(0);
     Ok((client, server))
 }
 
 fn transport_config(keep_alive: Option<Duration>) -> Arc<TransportConfig> {
+    let mut acknowledgements = AckFrequencyConfig::default();
+    acknowledgements.reordering_threshold(1u32.into());
     let mut config = TransportConfig::default();
     config
         .keep_alive_interval(keep_alive)
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
+        .ack_frequency_config(Some(acknowledgements))
         .initial_rtt(FIRST_ROUND_TRIP)
         // Nearly all packets are small, so probes for larger ones would cost more than they save.
         .mtu_discovery_config(None)
@@ -202,10 +211,27 @@ fn transport_config(keep_alive: Option<Duration>) -> Arc<TransportConfig> {
 /// The reset key follows from the identity, so a restarted peer can end its former connections.
 fn endpoint_config(identity: &Identity) -> EndpointConfig {
     let secret = identity.keypair().derive_secret(b"palmier stateless reset");
-    let key = secret.map(|secret| Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &secret)));
+    let key = secret.map(|secret| Arc::new(ResetKey(hmac::Key::new(hmac::HMAC_SHA256, &secret))));
     let mut config = key.map(|key| EndpointConfig::new(key)).unwrap_or_default();
     config
         .supported_versions(vec![1])
         .cid_generator(|| Box::new(RandomConnectionIdGenerator::new(CONNECTION_ID)));
     config
+}
+
+/// quinn takes the bare key only while no crate in the build turns on its `ring` feature.
+struct ResetKey(hmac::Key);
+
+impl HmacKey for ResetKey {
+    fn sign(&self, data: &[u8], signature: &mut [u8]) {
+        signature.copy_from_slice(hmac::sign(&self.0, data).as_ref());
+    }
+
+    fn signature_len(&self) -> usize {
+        self.0.algorithm().digest_algorithm().output_len()
+    }
+
+    fn verify(&self, data: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
+        hmac::verify(&self.0, data, signature).map_err(|_| CryptoError)
+    }
 }
