@@ -88,3 +88,27 @@ fn bad_files_are_refused_with_the_cause() {
     fs::write(&bad, format!("\u{feff}{:#}\r\n", load(&good))).unwrap();
     assert_eq!(report("report", &[&bad]), load(&good));
 }
+
+#[test]
+fn the_papers_figures_stand_only_beside_the_papers_set_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = path(&folder, "report");
+    // A small run under the name of a large one: only the set-up decides.
+    for (options, compared) in [("", true), ("--loss 0.01", false), ("--leaf-set 16", false)] {
+        let words = format!("sim --peers 5 --regions 100 --duration 10s --profile paper {options}");
+        let mut saved = report(&words, &[]);
+        saved["peers"] = 1000.into();
+        fs::write(&file, saved.to_string()).unwrap();
+        let table = run("report", &[&file]);
+        assert_eq!(table.contains("Chen et al.") && table.contains("148.7"), compared, "{table}");
+    }
+}
+
+#[test]
+fn several_bots_take_numbered_subfolders() {
+    let (folder, founder) = (tempfile::tempdir().unwrap(), Peer::join(None, &[]));
+    let data = path(&folder, "data");
+    let words = "bot --count 2 --duration 1s --bootstrap";
+    assert_eq!(report(words, &[&founder.address, "--data-dir", &data])["players"], 2);
+    assert!(["data/0", "data/1"].iter().all(|name| folder.path().join(name).is_dir()));
+}
