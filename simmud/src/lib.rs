@@ -4,6 +4,7 @@
 //! does. A *run* (`run`) puts players on a *stage*, simulated or real, and injects faults. Players
 //! keep *ledgers* (`measure`), from which a *report* (`report`) is worked out.
 
+mod chaos;
 mod cli;
 mod console;
 mod game;

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod chaos;
 mod files;
 mod options;
 mod runs;
@@ -43,6 +44,8 @@ enum Command {
     Bot(runs::Bot),
     /// Merge saved reports from many processes or machines
     Report(Merge),
+    /// Try seeded fault schedules against the invariants; a failure names the seed that replays it
+    Chaos(chaos::Chaos),
 }
 
 #[derive(Args)]
@@ -132,6 +135,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Sim(sim) => sim.run(&interrupt),
         Command::Peer(peer) => peer.run(&runtime, interrupt),
         Command::Bot(bot) => bot.run(&interrupt),
+        Command::Chaos(chaos) => chaos.run(&interrupt),
         Command::Report(Merge { files, output }) => output.publish(&report::merge(&files)?),
     }
 }

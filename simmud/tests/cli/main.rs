@@ -4,6 +4,7 @@
 #![allow(clippy::disallowed_methods, reason = "processes run by the real clock")]
 
 mod arguments;
+mod chaos;
 mod folders;
 mod process;
 mod reports;

@@ -1,0 +1,109 @@
+//! `simmud chaos`: seeded fault schedules, judged by a model that shares no code with the peers.
+//!
+//! A seed makes a `plan`. A `trial` plays it: first a storm, in which the `model` checks every
+//! event, and then a calm, in which the world must converge.
+
+mod calm;
+mod model;
+mod node;
+mod plan;
+#[cfg(test)]
+mod tests;
+mod trial;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    num::NonZero,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+};
+
+use anyhow::{Result, anyhow};
+use serde::Serialize;
+
+pub(crate) use self::plan::{Overrides, Plan};
+use self::{
+    node::Sound,
+    trial::{Evidence, Trial},
+};
+use crate::{
+    console::{Progress, note},
+    interrupt::Interrupt,
+};
+
+/// No further seeds are begun after this many have failed.
+const MAX_FAILURES: usize = 50;
+
+/// What came of a range of seeds.
+#[derive(Default, Serialize)]
+pub(crate) struct Summary {
+    pub(crate) seeds: u64,
+    /// What was checked in the seeds that passed.
+    #[serde(flatten)]
+    pub(crate) evidence: Evidence,
+    /// The first violation in each seed that failed.
+    pub(crate) violations: BTreeMap<u64, String>,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Evidence { faults, deliveries, gaps, writes, conflicts, convergence_s } = self.evidence;
+        let rows = [
+            ("seeds", self.seeds),
+            ("faults", faults),
+            ("deliveries", deliveries),
+            ("reported gaps", gaps),
+            ("confirmed writes", writes),
+            ("reported conflicts", conflicts),
+            ("slowest convergence, s", convergence_s),
+            ("violations", self.violations.len() as u64),
+        ];
+        f.write_str(&rows.map(|(name, count)| format!("{name:<24}{count:>12}")).join("\n"))
+    }
+}
+
+/// Tries `count` seeds from `first` on, on all cores.
+pub(crate) fn run(first: u64, count: u64, overrides: &Overrides, stop: &Interrupt) -> Summary {
+    let (begun, (finished, results)) = (&AtomicU64::new(0), mpsc::channel());
+    let (mut summary, mut progress) = (Summary::default(), Progress::new());
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
+            let finished = finished.clone();
+            scope.spawn(move || {
+                while let index = begun.fetch_add(1, Relaxed)
+                    && index < count
+                    && !stop.is_raised()
+                {
+                    let seed = first.wrapping_add(index);
+                    finished.send((seed, attempt(seed, overrides))).ok();
+                }
+            });
+        }
+        drop(finished);
+        for (seed, result) in results {
+            summary.seeds += 1;
+            match result {
+                Ok(evidence) => summary.evidence.add(&evidence),
+                Err(violation) => {
+                    note(format!("seed {seed}: {violation:#}"));
+                    summary.violations.insert(seed, format!("{violation:#}"));
+                }
+            }
+            if summary.violations.len() >= MAX_FAILURES {
+                begun.store(count, Relaxed);
+            }
+            progress.show(format!("{} of {count} seeds", summary.seeds));
+        }
+    });
+    summary
+}
+
+fn attempt(seed: u64, overrides: &Overrides) -> Result<Evidence> {
+    let trial = || Trial::new(&Plan::new(seed, overrides)?, Sound).run();
+    catch_unwind(AssertUnwindSafe(trial)).unwrap_or_else(|_| Err(anyhow!("the run panicked")))
+}

@@ -1,0 +1,72 @@
+//! The ring and the trees, against brute force.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use palmier::{Id, Tree};
+
+use super::{GROUPS, Model};
+use crate::chaos::node::Node;
+
+/// The living peers.
+pub(crate) type Ring<'a> = BTreeMap<Id, &'a Node>;
+
+/// The peer nearest to a key on the circle, and the lower id on a tie.
+pub(crate) fn owner(ring: &Ring, key: Id) -> Option<Id> {
+    let distance = |id: &Id| {
+        let (id, key) = (u128::from(*id), u128::from(key));
+        id.wrapping_sub(key).min(key.wrapping_sub(id))
+    };
+    ring.keys().copied().min_by_key(distance)
+}
+
+pub(crate) fn check_ring(ring: &Ring, leaf_set: usize) -> Result<()> {
+    for (id, node) in ring {
+        let others = || ring.range(id..).skip(1).chain(ring.range(..id)).map(|(id, _)| *id);
+        let count = ring.len() - 1;
+        let near = |(place, _): &(usize, Id)| (*place).min(count - 1 - place) < leaf_set / 2;
+        let expected: BTreeSet<Id> = others().enumerate().filter(near).map(|(_, id)| id).collect();
+        let status = node.world.status();
+        ensure!(status.joined, "{} is not in the ring", node.life);
+        let right = status.leaf_set.len() == expected.len()
+            && expected.iter().all(|leaf| status.leaf_set.contains(leaf));
+        ensure!(right, "{} has a wrong leaf set", node.life);
+    }
+    Ok(())
+}
+
+/// Every member must hang from the owner of its group's key, and see exactly the other members.
+pub(crate) fn check_groups(ring: &Ring, model: &Model) -> Result<()> {
+    for (index, group) in GROUPS.into_iter().enumerate() {
+        let members = || ring.iter().filter(|(_, node)| model.updates.is_member(node.life, index));
+        let tree = |(id, node): (&Id, &&Node)| Some((*id, node.world.tree(group)?));
+        let trees: BTreeMap<Id, Tree> = ring.iter().filter_map(tree).collect();
+        for (id, node) in ring {
+            let (life, member) = (node.life, model.updates.is_member(node.life, index));
+            let believed = trees.get(id).is_some_and(|tree| tree.member);
+            ensure!(believed == member, "{life} is wrong about being in the tree of {group}");
+            if member {
+                let root = climb(&trees, *id).with_context(|| format!("{life} in {group}"))?;
+                let right = Some(root) == owner(ring, node.world.key(group));
+                ensure!(right, "{life} hangs from the wrong root of {group}");
+                let others = members().filter(|(other, _)| *other != id);
+                let expected: BTreeSet<_> =
+                    others.map(|(id, other)| (*id, other.life.to_string().into())).collect();
+                let seen: BTreeSet<_> = node.world.avatars(group).into_iter().collect();
+                let wrong: Vec<_> = seen.symmetric_difference(&expected).map(|it| &it.1).collect();
+                ensure!(wrong.is_empty(), "{life} is wrong about the avatars {wrong:?} in {group}");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn climb(trees: &BTreeMap<Id, Tree>, mut peer: Id) -> Result<Id> {
+    for _ in 0..trees.len() {
+        let Some(parent) = trees.get(&peer).and_then(|tree| tree.parent) else { return Ok(peer) };
+        let known = trees.get(&parent).is_some_and(|tree| tree.children.contains(&peer));
+        ensure!(known, "on the way to the root, a parent does not know its child");
+        peer = parent;
+    }
+    bail!("the tree has a loop")
+}

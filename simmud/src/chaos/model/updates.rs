@@ -1,0 +1,161 @@
+//! Published messages: at most once, and key updates once, in order, or reported as a gap.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use palmier::{Bytes, Id};
+
+use super::{GROUPS, Life};
+
+/// What one run of a peer publishes to one group with one kind of delivery.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Series {
+    author: Life,
+    group: usize,
+    reliable: bool,
+}
+
+/// What one peer has had of one series.
+#[derive(Default)]
+struct Reception {
+    received: BTreeSet<usize>,
+    /// Whether a gap has been reported since the last of them.
+    gap: bool,
+}
+
+#[derive(Default)]
+struct Membership {
+    /// How long each series was when the subscription was confirmed. All later ones are owed.
+    confirmed: Option<BTreeMap<Series, usize>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Updates {
+    gentle: bool,
+    ids: BTreeMap<Life, Id>,
+    ended: BTreeSet<Id>,
+    lengths: BTreeMap<Series, usize>,
+    /// Every message and its place in its series. Its data is its index here.
+    messages: Vec<(Series, usize)>,
+    members: BTreeMap<(Life, usize), Membership>,
+    receptions: BTreeMap<(Life, Series), Reception>,
+    pub(crate) deliveries: u64,
+    pub(crate) gaps: u64,
+}
+
+impl Updates {
+    pub(super) fn new(gentle: bool) -> Self {
+        Self { gentle, ..Self::default() }
+    }
+
+    pub(crate) fn start(&mut self, id: Id, peer: usize) -> Life {
+        let life = Life { peer, serial: self.ids.len() };
+        self.ids.insert(life, id);
+        life
+    }
+
+    pub(crate) fn end(&mut self, life: Life) {
+        self.ended.extend(self.ids.get(&life));
+        self.members.retain(|(member, _), _| *member != life);
+    }
+
+    pub(crate) fn is_member(&self, life: Life, group: usize) -> bool {
+        self.members.contains_key(&(life, group))
+    }
+
+    pub(crate) fn subscribe(&mut self, life: Life, group: usize) {
+        self.members.insert((life, group), Membership::default());
+    }
+
+    pub(crate) fn confirm(&mut self, life: Life, group: usize) {
+        self.members.insert((life, group), Membership { confirmed: Some(self.lengths.clone()) });
+    }
+
+    pub(crate) fn unsubscribe(&mut self, life: Life, group: usize) {
+        self.members.remove(&(life, group));
+    }
+
+    /// Makes a message, which counts if `send` accepts it.
+    pub(crate) fn publish(
+        &mut self,
+        author: Life,
+        group: usize,
+        reliable: bool,
+        send: impl FnOnce(Bytes) -> bool,
+    ) {
+        if send(Bytes::copy_from_slice(&(self.messages.len() as u64).to_be_bytes())) {
+            let series = Series { author, group, reliable };
+            let length = self.lengths.entry(series).or_default();
+            self.messages.push((series, *length));
+            *length += 1;
+        }
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        life: Life,
+        group: usize,
+        from: Id,
+        data: &[u8],
+    ) -> Result<()> {
+        let index = data.try_into().ok().map(|bytes| u64::from_be_bytes(bytes) as usize);
+        let &(series, place) = index
+            .and_then(|index| self.messages.get(index))
+            .filter(|(series, _)| series.group == group && self.ids[&series.author] == from)
+            .context("it received a message that was not published")?;
+        let kind = if series.reliable { "key update" } else { "update" };
+        let what = || format!("{kind} {place} of {} in {}", series.author, GROUPS[group]);
+        ensure!(self.is_member(life, group), "it received {} without a subscription", what());
+        ensure!(series.author != life, "it received its own {}", what());
+        let owed = self.next_owed(life, series);
+        let reception = self.receptions.entry((life, series)).or_default();
+        let last = reception.received.last().copied();
+        ensure!(reception.received.insert(place), "it received {} twice", what());
+        if series.reliable {
+            ensure!(last < Some(place), "it received {} out of order", what());
+            if let Some(owed) = owed.filter(|_| !std::mem::take(&mut reception.gap)) {
+                ensure!(place <= owed, "it skipped from {owed} to {} without a gap", what());
+            }
+        }
+        self.deliveries += 1;
+        Ok(())
+    }
+
+    pub(crate) fn gap(&mut self, life: Life, group: usize, from: Id) -> Result<()> {
+        self.gaps += 1;
+        for (&author, _) in self.ids.iter().filter(|(_, id)| **id == from) {
+            let excused = !self.gentle || self.ended.contains(&from);
+            ensure!(excused, "it gave up on key updates of {author} in {}", GROUPS[group]);
+            let series = Series { author, group, reliable: true };
+            self.receptions.entry((life, series)).or_default().gap = true;
+        }
+        Ok(())
+    }
+
+    /// Every member must have the last message of each series of these authors. A reported gap
+    /// will do for a key update if `lenient`, and then ordinary updates are not looked at.
+    pub(crate) fn check_complete(&self, authors: &[Life], lenient: bool) -> Result<()> {
+        for (&(life, group), membership) in &self.members {
+            let name = GROUPS[group];
+            ensure!(membership.confirmed.is_some(), "{life} is not confirmed in {name}");
+            for (&series, &length) in &self.lengths {
+                let Series { author, reliable, .. } = series;
+                let due = series.group == group && author != life && authors.contains(&author);
+                let gap = || self.receptions.get(&(life, series)).is_some_and(|it| it.gap);
+                if due && !(lenient && (!reliable || gap())) {
+                    let kind = if reliable { "key update" } else { "update" };
+                    let complete = self.next_owed(life, series) == Some(length);
+                    ensure!(complete, "{life} lacks {kind} {} of {author} in {name}", length - 1);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The place of the first message that a confirmed member is still owed.
+    fn next_owed(&self, life: Life, series: Series) -> Option<usize> {
+        let before = self.members.get(&(life, series.group))?.confirmed.as_ref()?;
+        let last = self.receptions.get(&(life, series)).and_then(|it| it.received.last());
+        Some(last.map_or(0, |last| last + 1).max(before.get(&series).copied().unwrap_or(0)))
+    }
+}

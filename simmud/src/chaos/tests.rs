@@ -1,0 +1,137 @@
+//! The checks must be able to fail: each test breaks one peer, and expects it to be caught.
+
+use palmier::{Event, Outcome, World};
+
+use super::{
+    Overrides, Plan,
+    model::{GROUPS, Model, OBJECTS},
+    node::{Conduct, Sound},
+    trial::Trial,
+};
+
+/// A small world with no faults, so that the broken peer is the only thing wrong with it.
+fn plan(gentle: bool) -> Plan {
+    let storm = std::time::Duration::from_secs(30);
+    let plan = Plan::new(1, &Overrides::default()).unwrap();
+    Plan { peers: 6, gentle, faults: Vec::new(), storm, ..plan }
+}
+
+#[track_caller]
+fn assert_caught(gentle: bool, conduct: impl Conduct, violation: &str) {
+    let found = format!("{:#}", Trial::new(&plan(gentle), conduct).run().unwrap_err());
+    assert!(found.contains(violation), "{found}");
+}
+
+/// A peer that tampers with its events.
+struct Liar<F>(F);
+
+impl<F: FnMut(&World, Event) -> Vec<Event>> Conduct for Liar<F> {
+    fn report(&mut self, world: &World, event: Event) -> Vec<Event> {
+        self.0(world, event)
+    }
+}
+
+fn is_message(event: &Event) -> bool {
+    matches!(event, Event::Message { .. })
+}
+
+#[test]
+fn sound_peers_pass_and_a_seed_replays_exactly() {
+    let run = || Trial::new(&plan(true), Sound).run().unwrap();
+    let evidence = run();
+    assert!(evidence.deliveries > 500 && evidence.writes > 50, "{evidence:?}");
+    assert_eq!(evidence, run());
+}
+
+#[test]
+fn a_peer_that_delivers_twice_is_caught() {
+    let repeat = |_: &World, event: Event| vec![event.clone(); 1 + usize::from(is_message(&event))];
+    assert_caught(false, Liar(repeat), "twice");
+}
+
+#[test]
+fn a_peer_that_drops_some_key_updates_is_caught() {
+    let mut count = 0;
+    let lose = |_: &World, event| {
+        count += 1;
+        if is_message(&event) && count % 20 == 0 { Vec::new() } else { vec![event] }
+    };
+    assert_caught(false, Liar(lose), "without a gap");
+}
+
+#[test]
+fn a_peer_that_falls_silent_is_caught() {
+    let deaf = |_: &World, event| if is_message(&event) { Vec::new() } else { vec![event] };
+    assert_caught(false, Liar(deaf), "lacks key update");
+}
+
+#[test]
+fn a_peer_that_drops_out_of_the_ring_is_caught() {
+    let quit = |world: &World, event| {
+        if is_message(&event) {
+            world.halt();
+        }
+        if event == Event::Stopped { Vec::new() } else { vec![event] }
+    };
+    assert_caught(false, Liar(quit), "is not in the ring");
+}
+
+#[test]
+fn a_peer_that_drops_out_of_its_trees_is_caught() {
+    let quit = |world: &World, event| {
+        GROUPS.into_iter().for_each(|group| world.unsubscribe(group));
+        vec![event]
+    };
+    assert_caught(false, Liar(quit), "wrong about");
+}
+
+#[test]
+fn a_peer_that_names_the_wrong_owner_is_caught() {
+    let misroute = |_: &World, mut event| {
+        if let Event::Done { result: Ok(Outcome::Routed { owner, .. }), .. } = &mut event {
+            *owner = 1.into();
+        }
+        vec![event]
+    };
+    assert_caught(false, Liar(misroute), "wrong owner");
+}
+
+#[test]
+fn a_peer_that_reads_old_state_is_caught() {
+    let forget = |_: &World, mut event| {
+        if let Event::Done { result: Ok(Outcome::Read { value, version, .. }), .. } = &mut event {
+            (*value, *version) = (None, 0);
+        }
+        vec![event]
+    };
+    assert_caught(true, Liar(forget), "went back");
+    assert_caught(false, Liar(forget), "peers disagree");
+}
+
+#[test]
+fn a_peer_that_ignores_the_expected_version_is_caught() {
+    struct Blind;
+    impl Conduct for Blind {
+        fn expect(&self, _: Option<u64>) -> Option<u64> {
+            None
+        }
+    }
+    assert_caught(false, Blind, "that expected");
+}
+
+#[test]
+fn a_confirmed_write_that_vanishes_is_caught_unless_its_author_is_told() {
+    let (mut model, item) = (Model::new(false), (0, OBJECTS[0]));
+    let objects = &mut model.objects;
+    let values = [0, 1].map(|author| {
+        let (write, value) = objects.begin_write(item, author, false, Some(0));
+        objects.confirm(item, write, 1).unwrap();
+        value
+    });
+    let reading = objects.begin_read(item);
+    objects.end_read(reading, 1, values[0].clone()).unwrap();
+    let violation = objects.check_settled(|_| true).unwrap_err().to_string();
+    assert!(violation.contains("peer 1's version 1 of north/door is lost"), "{violation}");
+    objects.conflict(item, 1).unwrap();
+    objects.check_settled(|_| true).unwrap();
+}
