@@ -13,7 +13,8 @@ mod replica;
 mod root;
 mod schedule;
 mod state;
-#[cfg(all(test, feature = "sim"))]
+#[cfg(test)]
+#[cfg(feature = "sim")]
 mod tests;
 
 use std::{

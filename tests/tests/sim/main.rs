@@ -1,5 +1,7 @@
 //! Tests in the simulator.
 
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test fails by panicking")]
+
 mod decoders;
 mod delays;
 mod groups;
