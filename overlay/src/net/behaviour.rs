@@ -31,7 +31,7 @@ const PROTOCOL: StreamProtocol = StreamProtocol::new("/palmier");
 const MAX_OPENING: usize = 1024;
 
 pub(super) enum Event {
-    Opened(Opened),
+    Opened(Box<Opened>),
     /// A dial gave a connection, which ended before its stream was open.
     Failed(Target),
 }
@@ -121,7 +121,13 @@ impl NetworkBehaviour for Behaviour {
             && let Some((quic, target)) = self.opening.swap_remove(&id)
         {
             let quic = quic.get().cloned();
-            ToSwarm::GenerateEvent(Event::Opened(Opened { id, peer, stream, quic, target }))
+            ToSwarm::GenerateEvent(Event::Opened(Box::new(Opened {
+                id,
+                peer,
+                stream,
+                quic,
+                target,
+            })))
         } else {
             ToSwarm::CloseConnection { peer_id: peer, connection: CloseConnection::One(id) }
         };

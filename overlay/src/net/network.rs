@@ -139,7 +139,7 @@ impl Network {
 
     fn on_swarm_event(&mut self, event: SwarmEvent<Event>) {
         match event {
-            SwarmEvent::Behaviour(Event::Opened(opened)) => self.on_opened(opened),
+            SwarmEvent::Behaviour(Event::Opened(opened)) => self.on_opened(*opened),
             SwarmEvent::Behaviour(Event::Failed(target)) => {
                 let error = DialError::Unreachable("it closed the connection".into());
                 self.events.push(LinkEvent::DialFailed(target, error));

@@ -1,0 +1,13 @@
+//! Tests on real sockets, all on this machine.
+
+#![allow(clippy::disallowed_methods, reason = "these tests wait on the real clock")]
+#![allow(clippy::expect_used, clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod addresses;
+mod joining;
+mod lifetime;
+mod links;
+mod strangers;
+mod support;
+mod tap;
+mod world;
