@@ -7,8 +7,8 @@ use crate::Time;
 /// What IPv4, UDP and QUIC add to a packet, and to every further segment of it.
 const PACKET_OVERHEAD: usize = 64;
 pub(super) const SEGMENT: usize = 1150;
-/// At the pace of a game, each packet that arrives costs an acknowledgement of its own.
-const ACKNOWLEDGEMENT: usize = 65;
+/// An acknowledgement answers every second packet on a busy link; this is a packet's share.
+const ACKNOWLEDGEMENT: usize = 32;
 /// One side's part of a handshake.
 const HANDSHAKE: usize = 10_000;
 /// How far ahead of the budget a burst may run.

@@ -12,14 +12,16 @@ use crate::{Lane, Time};
 
 /// The largest datagram, and the most bytes of a stream in one IP packet.
 pub(super) const SEGMENT: usize = 1150;
-/// IPv4 (20), UDP (8), QUIC's short header (11) and the authentication tag (16).
-pub(super) const HEADERS: usize = 55;
+/// IPv4 (20), UDP (8), QUIC's short header (6) and the authentication tag (16).
+pub(super) const HEADERS: usize = 50;
 /// What QUIC's frames add to their contents.
 const DATAGRAM_FRAME: usize = 3;
 const STREAM_FRAME: usize = 8;
 pub(super) const ACK_FRAME: usize = 10;
 /// How long an acknowledgement waits for a second packet, or for one to ride on.
-const ACK_DELAY: Duration = Duration::from_millis(25);
+const ACK_DELAY: Duration = Duration::from_millis(200);
+/// The shortest timer.
+const GRANULARITY: Duration = Duration::from_millis(1);
 /// The bytes of a stream that may be unread before the writer blocks.
 const WINDOW: u32 = 256 * 1024;
 /// The wait before a retransmission doubles this many times at most.
@@ -140,9 +142,11 @@ impl Network {
         self.calendar.push(arrives, (to, Event::Stream(end.other(), packet)));
     }
 
-    /// QUIC's probe timeout, with an eighth of the round trip standing in for its variation.
+    /// QUIC's probe timeout, with an eighth of the round trip standing in for its variation. On a
+    /// busy connection the next packet shows the loss sooner; the last gap stands in for the next.
     fn backoff(&self, end: EndId, failures: u32) -> Duration {
-        (self.connections.delay(end) * 9 / 4 + ACK_DELAY) * (1 << failures.min(MAX_BACKOFF))
+        let gap = (self.now - self.connections[end].heard).clamp(GRANULARITY, ACK_DELAY);
+        (self.connections.delay(end) * 9 / 4 + gap) * (1 << failures.min(MAX_BACKOFF))
     }
 
     /// Counts packets that leave an end. An acknowledgement that it owes rides along.
