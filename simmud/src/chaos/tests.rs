@@ -82,7 +82,7 @@ fn a_peer_that_drops_out_of_its_trees_is_caught() {
         GROUPS.into_iter().for_each(|group| world.unsubscribe(group));
         vec![event]
     };
-    assert_caught(false, Liar(quit), "wrong about");
+    assert_caught(false, Liar(quit), "in the tree of");
 }
 
 #[test]

@@ -47,14 +47,17 @@ pub(crate) fn check_groups(ring: &Ring, model: &Model) -> Result<()> {
             ensure!(believed == member, "{life} is wrong about being in the tree of {group}");
             if member {
                 let root = climb(&trees, *id).with_context(|| format!("{life} in {group}"))?;
-                let right = Some(root) == owner(ring, node.world.key(group));
-                ensure!(right, "{life} hangs from the wrong root of {group}");
+                let owner = owner(ring, node.world.key(group)).unwrap_or(root);
+                let [top, due] = [root, owner].map(|peer| ring[&peer].life);
+                ensure!(root == owner, "{life} hangs from {top} in {group}, whose root is {due}");
                 let others = members().filter(|(other, _)| *other != id);
                 let expected: BTreeSet<_> =
                     others.map(|(id, other)| (*id, other.life.to_string().into())).collect();
                 let seen: BTreeSet<_> = node.world.avatars(group).into_iter().collect();
-                let wrong: Vec<_> = seen.symmetric_difference(&expected).map(|it| &it.1).collect();
-                ensure!(wrong.is_empty(), "{life} is wrong about the avatars {wrong:?} in {group}");
+                if let Some(wrong) = seen.symmetric_difference(&expected).next() {
+                    let flaw = if seen.contains(wrong) { "still sees" } else { "does not see" };
+                    bail!("{life} {flaw} {} in {group}", wrong.1.escape_ascii());
+                }
             }
         }
     }
