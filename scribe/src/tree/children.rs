@@ -12,8 +12,6 @@ use crate::{context::Context, group::Group};
 pub(super) const CANDIDATES: usize = 4;
 /// How long a child that was told to move may take before it is told again.
 const MOVE_PATIENCE: Duration = Duration::from_secs(4);
-/// A member this close to the root takes a passing join, which spares the root.
-const INTERCEPT_DEPTH: usize = 1;
 
 pub(crate) struct Child {
     pub(crate) id: Id,
@@ -29,7 +27,7 @@ pub(crate) struct Child {
     attempt: u64,
     /// The revision and the confirmation that it was last sent.
     told: Option<(u64, bool)>,
-    /// Peers sent its way since its last report.
+    /// Peers sent its way since its last report, counted in shares of one among `CANDIDATES`.
     referred: u32,
     moving: Option<Time>,
 }
@@ -42,14 +40,19 @@ impl Group {
         join: &Join,
     ) -> Result<Verdict, Malformed> {
         let joiner = Contact::decode(&join.contact)?;
-        let (place, textbook) = (&self.place, cx.config().forwarders);
-        let roomy = || {
-            let near_root = place.path.len() <= INTERCEPT_DEPTH && !place.is_searching();
-            near_root && self.may_adopt(cx) && self.staying().count() < self.capacity(cx)
-        };
         let member = cx.overlay.standing() == Standing::Member;
-        if !member || self.descends_from(cx, joiner.id()) || !(textbook || roomy()) {
+        if !member || self.descends_from(cx, joiner.id()) {
             return Ok(Verdict::Forward);
+        }
+        if !cx.config().forwarders {
+            // Members on the way spare the root, and the way leads past near peers first.
+            let (depth, limit) = (self.place.path.len() as u32, self.place.depth_limit);
+            if !self.may_adopt(cx) || depth > 0 && depth + 2 > limit {
+                return Ok(Verdict::Forward);
+            }
+            self.on_join(cx, join)?;
+            self.settle(cx);
+            return Ok(Verdict::Stop);
         }
         self.adopt(cx, joiner, join);
         let in_tree = self.place.is_attached() || self.place.is_searching();
@@ -69,9 +72,14 @@ impl Group {
             cx.send_to(&joiner, send_on(Vec::new()));
         } else if self.has_room_for(cx, joiner.id()) {
             self.adopt(cx, joiner, join);
-        } else {
-            let candidates = self.refer();
+        } else if self.place.shape != Shape::Tree {
+            // The star is about to become a tree, and the joiner will ask again.
+        } else if cx.overlay.is_linked(joiner.id()) || self.staying().all(|child| child.size == 1) {
+            let candidates = self.refer(CANDIDATES).map(|child| child.contact.encode()).collect();
             cx.send_to(&joiner, send_on(candidates));
+        } else if let Some(child) = self.refer(1).next() {
+            // A peer high in the tree cannot afford a connection to every joiner.
+            cx.send(child.id, Body::Join(join.clone()));
         }
         Ok(())
     }
@@ -164,9 +172,7 @@ impl Group {
     }
 
     fn may_adopt(&self, cx: &Context) -> bool {
-        let place = &self.place;
-        let settled = place.is_attached() && place.confirmed && place.shape == Shape::Tree;
-        settled && self.is_member() && !cx.config().forwarders
+        self.place.shape == Shape::Tree && self.is_member() && !cx.config().forwarders
     }
 
     fn descends_from(&self, cx: &Context, peer: Id) -> bool {
@@ -195,8 +201,11 @@ impl Group {
                 child.size == 1 && round_trip(child.id).is_some_and(|far| far > 2 * near)
             })
         };
-        let unbounded = cx.config().forwarders || self.place.shape != Shape::Tree;
-        unbounded || others().count() < self.capacity(cx) || others().any(farther)
+        match self.place.shape {
+            _ if cx.config().forwarders => true,
+            Shape::Tree => others().count() < self.capacity(cx) || others().any(farther),
+            Shape::Star | Shape::Mesh => others().count() < 2 * cx.config().mesh,
+        }
     }
 
     /// Tells the children beyond this peer's capacity to move, leaves and far ones first.
@@ -218,23 +227,22 @@ impl Group {
         }
         order.iter().for_each(|&index| self.children[index].moving = Some(now));
         for index in order {
-            let candidates = self.refer();
+            let candidates = self.refer(CANDIDATES).map(|child| child.contact.encode()).collect();
             let child = &self.children[index];
             cx.send(child.id, Body::Move(Move { attempt: child.attempt, candidates }));
         }
     }
 
-    /// Names the children with the smallest subtrees, which keeps the tree shallow.
-    fn refer(&mut self) -> Vec<bytes::Bytes> {
+    /// Picks the children with the smallest subtrees, which keeps the tree shallow.
+    fn refer(&mut self, count: usize) -> impl Iterator<Item = &Child> {
         let open = |child: &&mut Child| child.moving.is_none() && child.member;
         let mut children: Vec<&mut Child> = self.children.iter_mut().filter(open).collect();
         children.sort_by_key(|child| {
             u64::from(child.size) * CANDIDATES as u64 + u64::from(child.referred)
         });
-        let name = |child: &mut Child| {
-            child.referred = child.referred.saturating_add(1);
-            child.contact.encode()
-        };
-        children.into_iter().take(CANDIDATES).map(name).collect()
+        children.into_iter().take(count).map(move |child| {
+            child.referred = child.referred.saturating_add((CANDIDATES / count) as u32);
+            &*child
+        })
     }
 }

@@ -21,6 +21,8 @@ const MAX_DEPTH: usize = 64;
 const REPORT_SPACING: Duration = Duration::from_millis(500);
 /// A child reports at least this often, in case its parent has forgotten it.
 const REPORT_REFRESH: Duration = Duration::from_secs(45);
+/// How long a star must last before peers move to the root. It may be on its way to a tree.
+const STAR_PATIENCE: Duration = Duration::from_millis(800);
 /// How long a leaf puts up with a place that is too deep.
 const DEPTH_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -47,7 +49,7 @@ pub(crate) struct Place {
     pub(super) path: Vec<Id>,
     pub(super) search: Option<Search>,
     pub(super) version: u64,
-    /// When the root last raised the version.
+    /// When the shape last changed or, at the root, the version.
     pub(super) changed: Time,
     /// At a root that has subscribed: the version that first named it.
     pub(super) own_version: u64,
@@ -118,6 +120,9 @@ impl Group {
         }
         place.parent =
             Some(Parent { id: from, attempt: adopt.attempt, time: since.unwrap_or(now) });
+        if place.shape != adopt.shape() {
+            place.changed = now;
+        }
         let decided = (path, adopt.shape(), adopt.confirmed, adopt.depth_limit);
         if decided != (place.path.clone(), place.shape, place.confirmed, place.depth_limit) {
             place.revision += 1;
@@ -179,8 +184,11 @@ impl Group {
                 self.place.path.clear();
                 self.mesh.clear();
             }
-        } else if !self.place.is_searching() && self.is_misplaced(cx) {
-            self.search(cx);
+        } else if !self.place.is_searching() {
+            match self.time_to_move() {
+                time if time <= now => self.search(cx),
+                time => self.alarm.set(time),
+            }
         }
         let needed = self.is_needed();
         for former in self.place.former.extract_if(.., |former| former.time <= now || !needed) {
@@ -207,16 +215,18 @@ impl Group {
         (self.place.reported, self.place.reported_at) = (report, now);
     }
 
-    fn is_misplaced(&self, cx: &Context) -> bool {
+    /// When this peer should look for a parent, or for a better one.
+    fn time_to_move(&self) -> Time {
         let place = &self.place;
-        let Some(parent) = place.parent else { return !place.is_root };
         let depth = place.path.len() as u32;
-        match place.shape {
-            Shape::Star | Shape::Mesh => depth > 1,
-            Shape::Tree => {
-                let too_deep = place.depth_limit != 0 && depth > place.depth_limit;
-                too_deep && self.children.is_empty() && parent.time + DEPTH_PATIENCE <= cx.now()
+        let too_deep = place.depth_limit != 0 && depth > place.depth_limit;
+        match (place.parent, place.shape) {
+            (None, _) if !place.is_root => Time::ZERO,
+            (Some(_), Shape::Star | Shape::Mesh) if depth > 1 => place.changed + STAR_PATIENCE,
+            (Some(parent), Shape::Tree) if too_deep && self.children.is_empty() => {
+                parent.time + DEPTH_PATIENCE
             }
+            _ => Time::NEVER,
         }
     }
 
