@@ -23,8 +23,6 @@ pub(super) struct Connection {
     datagram_size: u16,
     /// The session that our greeting on it named.
     session: u32,
-    /// Where its link was last seen in `Links::links`, which saves a search for every frame.
-    place: u16,
 }
 
 impl Links {
@@ -38,7 +36,6 @@ impl Links {
                     bootstrap: bootstrap.and_then(|index| index.try_into().ok()),
                     datagram_size: datagram_size.try_into().unwrap_or(u16::MAX),
                     session: 0,
-                    place: 0,
                 };
                 self.on_up(connection, state, round_trip);
             }
@@ -66,9 +63,7 @@ impl Links {
         id: ConnectionId,
         frame: Frame,
     ) -> Result<Option<(Id, Frame)>, Malformed> {
-        let Some(Some(connection)) = self.connections.get_mut(id.0 as usize) else {
-            return Ok(None);
-        };
+        let Some(Some(connection)) = self.connections.get(id.0 as usize) else { return Ok(None) };
         let (peer, datagram_size) = (connection.peer, connection.datagram_size);
         let traffic = match &frame.body {
             Some(Body::Direct(_) | Body::Part(_)) => true,
@@ -83,11 +78,7 @@ impl Links {
             }
             return Ok(None);
         }
-        if self.links.get_index(connection.place.into()).is_none_or(|(other, _)| *other != peer) {
-            let Some(place) = self.links.get_index_of(&peer) else { return Ok(None) };
-            connection.place = place as u16;
-        }
-        let link = &mut self.links[usize::from(connection.place)];
+        let Some(link) = self.links.get_mut(&peer) else { return Ok(None) };
         if link.liveness.hear(self.now, matches!(frame.body, Some(Body::Direct(_)))) {
             self.news.push_back(News::Revived);
         }

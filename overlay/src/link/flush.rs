@@ -38,27 +38,21 @@ impl Links {
     /// Sends what can go, down to the rank `least`. Returns whether the link still has more.
     fn flush_link(&mut self, peer: Id, least: Rank, transport: &mut impl Transport) -> bool {
         let Some(link) = self.links.get_mut(&peer) else { return false };
-        let Some(connection) = link.connection else {
-            // The greeting makes it ready again.
-            link.ready = false;
-            return false;
-        };
         let least = if link.usage == Use::Releasing { Rank::Probe } else { least };
         let datagram_size = usize::from(link.datagram_size);
-        while let Some((rank, lane)) = link.queue.next(datagram_size, self.now, &mut self.counters)
+        while let Some(connection) = link.connection
+            && let Some((rank, lane)) = link.queue.next(datagram_size, self.now, &mut self.counters)
+            && rank <= least
         {
-            if rank > least {
-                return true;
-            }
             if let Some(time) = self.budget.wait(self.now).filter(|_| rank != Rank::Probe) {
                 self.retry.set(time);
-                return true;
+                break;
             }
             if !transport.is_writable(connection, lane) {
                 if lane == Lane::Datagram {
                     self.retry.set(self.now + DATAGRAM_RETRY);
                 }
-                return true;
+                break;
             }
             let limit = match lane {
                 Lane::Datagram => datagram_size,
@@ -70,7 +64,9 @@ impl Links {
             self.budget.charge_packet(self.now, packet.len());
             transport.send(connection, lane, packet);
         }
-        link.ready = false;
-        false
+        link.queue.note_flush();
+        // A link that is not open yet becomes ready again with its greeting.
+        link.ready = link.connection.is_some() && !link.queue.is_empty();
+        link.ready
     }
 }

@@ -8,6 +8,7 @@ mod connection;
 mod flush;
 mod liveness;
 mod queue;
+mod table;
 mod watch;
 
 use std::{collections::VecDeque, time::Duration};
@@ -15,7 +16,9 @@ use std::{collections::VecDeque, time::Duration};
 use palmier_proto::overlay::{self as wire, Signal, frame::Body};
 use rand::RngExt;
 
-use self::{budget::Budget, connection::Connection, liveness::Liveness, queue::Queue};
+use self::{
+    budget::Budget, connection::Connection, liveness::Liveness, queue::Queue, table::Table,
+};
 use crate::{
     Alarm, Class, Config, ConnectionId, Contact, Counters, DialError, Id, MAX_DIRECT, MAX_PACKET,
     Map, Mismatch, Parcel, Random, Target, Time, Watch,
@@ -86,7 +89,7 @@ pub(crate) struct Links {
     pub(crate) member: bool,
     pub(crate) counters: Counters,
     pub(crate) news: VecDeque<News>,
-    links: Map<Id, Link>,
+    links: Table<Link>,
     connections: Vec<Option<Connection>>,
     connected: usize,
     /// Links with something to send, oldest first.
@@ -119,7 +122,7 @@ impl Links {
             member: false,
             counters: Counters::default(),
             news: VecDeque::new(),
-            links: Map::default(),
+            links: Table::default(),
             connections: Vec::new(),
             connected: 0,
             ready: Vec::new(),
@@ -156,7 +159,7 @@ impl Links {
     }
 
     pub(crate) fn mean_round_trip(&self) -> Duration {
-        let measured = || self.links.values().filter_map(|link| link.liveness.round_trip());
+        let measured = || self.links.iter().filter_map(|(_, link)| link.liveness.round_trip());
         measured().sum::<Duration>() / measured().count().max(1) as u32
     }
 
@@ -166,7 +169,7 @@ impl Links {
     }
 
     pub(crate) fn open_peers(&self) -> Vec<Id> {
-        self.links.keys().copied().filter(|&peer| self.open(peer).is_some()).collect()
+        self.links.iter().filter_map(|(peer, link)| link.connection.and(Some(peer))).collect()
     }
 
     pub(crate) fn dial_bootstrap(&mut self, index: usize) {
@@ -178,7 +181,7 @@ impl Links {
         if peer == self.me.id() || self.contact(peer).is_some() {
             return;
         }
-        let calling = self.links.contains_key(&peer);
+        let calling = self.links.get(&peer).is_some();
         if let Some(link) = self.entry(peer) {
             link.contact = Some(contact.clone());
             if !calling {
@@ -223,7 +226,7 @@ impl Links {
     /// Asks every peer to close its link once it has read all that went before.
     pub(crate) fn say_goodbye(&mut self) {
         let goodbye = Parcel::frame(Body::Signal(Signal::Goodbye.into()));
-        for peer in self.links.keys().copied().collect::<Vec<_>>() {
+        for peer in self.links.iter().map(|(peer, _)| peer).collect::<Vec<_>>() {
             self.send(peer, &goodbye, Class::Reliable);
         }
     }
@@ -243,7 +246,7 @@ impl Links {
 
     /// The link to `peer`, made now if there is none and the limit allows.
     fn entry(&mut self, peer: Id) -> Option<&mut Link> {
-        if !self.links.contains_key(&peer) {
+        if self.links.get(&peer).is_none() {
             if self.links.len() >= MAX_LINKS {
                 self.counters.refused_connections += 1;
                 return None;
@@ -261,9 +264,6 @@ impl Links {
                 session: self.sessions,
                 their_session: 0,
             };
-            if self.links.len() == self.links.capacity() {
-                self.links.reserve_exact(GROWTH);
-            }
             self.links.insert(peer, link);
             self.doubt(peer, self.now + watch::DIAL_TIMEOUT);
         }
@@ -272,7 +272,7 @@ impl Links {
 
     /// Forgets a link and closes its greeted connections.
     fn remove(&mut self, peer: Id) -> Option<Link> {
-        let link = self.links.swap_remove(&peer)?;
+        let link = self.links.remove(&peer)?;
         self.partial.swap_remove(&peer);
         if link.connection.is_some() {
             self.close_where(|connection| connection.peer == peer && connection.greeted);

@@ -38,11 +38,17 @@ pub(super) struct Queue {
     entries: VecDeque<Entry>,
     reliable_bytes: u32,
     ordinary_bytes: u32,
+    /// Whether the last flush left something behind. Until one does, nothing counts as waiting.
+    backed_up: bool,
 }
 
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    pub(super) fn note_flush(&mut self) {
+        self.backed_up = !self.is_empty();
     }
 
     /// Queues a frame. Returns false if reliable frames have overflowed.
@@ -59,7 +65,8 @@ impl Queue {
             Class::Ordinary { slot } => (Rank::Ordinary, slot),
         };
         let entry = Entry { frame: parcel.0.clone(), rank, slot, queued: now };
-        let older = (slot != 0).then(|| self.entries.iter().rposition(|old| old.slot == slot));
+        let older = (slot != 0 && self.backed_up)
+            .then(|| self.entries.iter().rposition(|old| old.slot == slot));
         match older.flatten() {
             // It takes the older one's place in line, or a busy slot would never be sent.
             Some(index) => {

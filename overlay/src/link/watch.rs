@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use palmier_proto::overlay::{Signal, frame::Body};
 
-use super::{GROWTH, Links, News, Use, liveness::Finding};
+use super::{Links, News, Use, liveness::Finding};
 use crate::{Id, Parcel, Time, Watch};
 
 /// How long a link may take to open. A connection that comes later is still welcome.
@@ -138,14 +138,11 @@ impl Links {
         let now = self.now;
         self.close_where(|new| !new.greeted && new.since + GREETING_TIMEOUT <= now);
         let mut idle = Vec::new();
-        for (&peer, link) in &self.links {
+        for (peer, link) in self.links.iter() {
             let unused = link.last_sent + IDLE <= now && link.queue.is_empty();
             if unused && link.usage != Use::Kept && link.connection.is_some() && !in_ring(peer) {
                 idle.push((peer, link.usage));
             }
-        }
-        if self.links.capacity() > self.links.len() + 2 * GROWTH {
-            self.links.shrink_to(self.links.len() + GROWTH / 2);
         }
         for (peer, usage) in idle {
             if usage == Use::Releasing {
