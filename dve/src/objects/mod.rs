@@ -195,8 +195,11 @@ impl Objects {
             Some(Body::Told(told)) if rooted => {
                 roles.as_root(cx, |root, _| root.on_told(told));
             }
+            Some(Body::Snapshot(empty)) if message.key == cx.overlay.id() => {
+                roles.as_member(cx, |member, cx| member.on_snapshot(cx, message.origin, empty));
+            }
             Some(Body::Conflict(conflict)) => roles.client.on_conflict(cx, conflict)?,
-            Some(Body::Told(_)) | None => {}
+            Some(Body::Told(_) | Body::Snapshot(_)) | None => {}
             Some(_) => return Err(Malformed("a message about objects should have been direct")),
         }
         Ok(())

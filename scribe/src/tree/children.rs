@@ -6,12 +6,22 @@ use palmier_overlay::{Contact, Id, Malformed, Standing, Time, Verdict};
 use palmier_proto::scribe::{Adopt, Join, Move, Report, Shape, message::Body};
 use prost::Message;
 
+use super::Place;
 use crate::{context::Context, group::Group};
 
 /// How many other parents a peer is offered. It measures them, and takes the nearest.
 pub(super) const CANDIDATES: usize = 4;
 /// How long a child that was told to move may take before it is told again.
 const MOVE_PATIENCE: Duration = Duration::from_secs(4);
+
+/// What a child was last sent.
+#[derive(Clone, Copy, PartialEq)]
+struct Told {
+    revision: u64,
+    version: u64,
+    confirmed: bool,
+    sated: bool,
+}
 
 pub(crate) struct Child {
     pub(crate) id: Id,
@@ -25,8 +35,7 @@ pub(crate) struct Child {
     pub(super) confirmed: bool,
     pub(super) since: Time,
     attempt: u64,
-    /// The revision and the confirmation that it was last sent.
-    told: Option<(u64, bool)>,
+    told: Option<Told>,
     /// Peers sent its way since its last report, counted in shares of one among `CANDIDATES`.
     referred: u32,
     moving: Option<Time>,
@@ -109,22 +118,34 @@ impl Group {
         if !cx.config().forwarders && self.place.shape == Shape::Tree {
             self.shed(cx);
         }
-        let sated = self.place.is_root && !self.is_member() && self.children.len() == 1;
-        let revision = self.place.revision * 2 + u64::from(sated && !cx.config().forwarders);
+        let Place { is_root, revision, version, .. } = self.place;
+        let sated = is_root && !self.is_member() && self.children.len() == 1;
         for index in 0..self.children.len() {
             let child = &self.children[index];
-            let confirmed = if self.place.is_root { child.confirmed } else { self.place.confirmed };
-            if child.told != Some((revision, confirmed)) {
+            let confirmed = if is_root { child.confirmed } else { self.place.confirmed };
+            let sated = sated && !cx.config().forwarders;
+            let told = Some(Told {
+                revision,
+                version: if is_root { version } else { 0 },
+                confirmed,
+                sated,
+            });
+            if child.told != told {
                 let adopt = Adopt { confirmed, sated, ..self.adoption(cx, child) };
                 cx.send_to(&child.contact, Body::Adopt(adopt));
-                self.children[index].told = Some((revision, confirmed));
+                self.children[index].told = told;
             }
         }
     }
 
     fn adoption(&self, cx: &Context, child: &Child) -> Adopt {
         let place = &self.place;
-        let (roster, hub) = if place.is_root { self.mesh.roster() } else { Default::default() };
+        let roster = || self.mesh.listed().filter(|_| place.is_root);
+        let is_news = |peer: &&Contact| {
+            let other = self.children.iter().find(|other| other.id == peer.id());
+            let named = other.map_or(place.own_version, |other| other.version);
+            child.told.is_none_or(|told| told.version < named.max(place.shaped))
+        };
         Adopt {
             attempt: child.attempt,
             root: place.root.as_ref().map(Contact::encode).unwrap_or_default(),
@@ -135,8 +156,9 @@ impl Group {
                 shape => shape.into(),
             },
             version: if place.is_root { place.version } else { 0 },
-            roster,
-            hub: hub.map(Into::into),
+            roster: roster().map(|peer| peer.id().into()).collect(),
+            contacts: roster().filter(is_news).map(Contact::encode).collect(),
+            hub: self.mesh.hub().filter(|_| place.is_root).map(Into::into),
             depth_limit: place.depth_limit,
             heads: if child.told.is_none() { self.history.heads(cx.now()) } else { Vec::new() },
             ..Default::default()

@@ -53,6 +53,8 @@ pub(crate) struct Place {
     pub(super) changed: Time,
     /// At a root that has subscribed: the version that first named it.
     pub(super) own_version: u64,
+    /// At the root: the version at which the present shape began.
+    pub(super) shaped: u64,
     pub(super) depth_limit: u32,
     /// Rises whenever the children must be told anew.
     pub(super) revision: u64,
@@ -94,11 +96,14 @@ impl Group {
         from: Id,
         adopt: Adopt,
     ) -> Result<(), Malformed> {
-        if adopt.roster.len() > MAX_MESH {
+        if adopt.roster.len().max(adopt.contacts.len()) > MAX_MESH {
             return Err(Malformed("a roster is too long"));
         }
         let root = Contact::decode(&adopt.root)?;
-        let roster = adopt.roster.iter().map(Contact::decode).collect::<Result<_, _>>()?;
+        let new: Vec<_> = adopt.contacts.iter().map(Contact::decode).collect::<Result<_, _>>()?;
+        let contact = |peer| new.iter().find(|new| new.id() == peer).or(self.mesh.contact(peer));
+        let roster =
+            adopt.roster.iter().filter_map(|&peer| contact(peer.into())).cloned().collect();
         let path: Vec<Id> = adopt.path.iter().take(MAX_DEPTH).map(|&id| id.into()).collect();
         let (place, now) = (&mut self.place, cx.now());
         let sought = place.search.as_ref().is_some_and(|search| search.attempt == adopt.attempt);

@@ -15,6 +15,8 @@ use crate::{
     group::{Group, Membership},
 };
 
+/// The least time between two rosters, so that a rush of joins shares them.
+const ROSTER_SPACING: Duration = Duration::from_millis(100);
 /// A child whose acknowledgement is this late is probed.
 const LATE: Duration = Duration::from_millis(400);
 /// After this long, nobody waits for it any more.
@@ -22,17 +24,21 @@ const PATIENCE: Duration = Duration::from_secs(4);
 
 impl Group {
     pub(super) fn start_shaping(&mut self, cx: &mut Context) {
-        self.place.version += 1;
-        self.change_shape(cx, if self.children.is_empty() { Shape::Mesh } else { Shape::Star });
+        self.place.own_version = 0;
         for child in &mut self.children {
-            (child.acknowledged, child.confirmed) = (0, true);
+            (child.acknowledged, child.version, child.confirmed) = (0, 0, true);
         }
+        self.change_shape(cx, if self.children.is_empty() { Shape::Mesh } else { Shape::Star });
     }
 
     pub(crate) fn reshape(&mut self, cx: &mut Context) {
         if cx.config().forwarders {
             self.place.confirmed = true;
             return;
+        }
+        if self.membership == Membership::Asked {
+            self.place.own_version =
+                self.place.version + u64::from(self.place.shape == Shape::Mesh);
         }
         while let Some(shape) = self.next_shape(cx) {
             self.change_shape(cx, shape);
@@ -69,7 +75,11 @@ impl Group {
         tracing::debug!(group = %cx.key, ?shape, size = self.size(), "changed shape");
         self.place.shape = shape;
         self.mesh.set_roster(cx, Vec::new(), None, true);
+        if shape == Shape::Mesh {
+            self.list_members(cx);
+        }
         self.raise_version(cx);
+        self.place.shaped = self.place.version;
     }
 
     fn raise_version(&mut self, cx: &Context) {
@@ -78,17 +88,28 @@ impl Group {
         self.place.changed = cx.now();
     }
 
-    fn update_roster(&mut self, cx: &mut Context) {
+    fn members<'a>(&'a self, cx: &'a Context) -> impl Iterator<Item = &'a Contact> {
         let me = self.is_member().then(|| cx.overlay.contact());
-        let members = || self.children.iter().map(|child| &child.contact).chain(me);
-        let named = self.children.iter().all(|child| child.version <= self.place.version);
-        if named && self.mesh.lists(members()) {
+        self.children.iter().map(|child| &child.contact).chain(me)
+    }
+
+    fn update_roster(&mut self, cx: &mut Context) {
+        let versions = self.children.iter().map(|child| child.version);
+        let named = versions.chain([self.place.own_version]).all(|v| v <= self.place.version);
+        if named && self.mesh.lists(self.members(cx)) {
             return;
         }
-        let roster: Vec<Contact> = members().cloned().collect();
+        if cx.now() < self.place.changed + ROSTER_SPACING && self.children.len() > 1 {
+            return self.alarm.set(self.place.changed + ROSTER_SPACING);
+        }
+        self.list_members(cx);
+        self.raise_version(cx);
+    }
+
+    fn list_members(&mut self, cx: &Context) {
+        let roster: Vec<Contact> = self.members(cx).cloned().collect();
         let hub = self.choose_hub(cx, &roster);
         self.mesh.set_roster(cx, roster, hub, false);
-        self.raise_version(cx);
     }
 
     /// The hub stays while it can. Otherwise it is the member that is nearest to other peers.
@@ -109,13 +130,12 @@ impl Group {
 
     fn confirm(&mut self, cx: &mut Context) {
         let (now, shape) = (cx.now(), self.place.shape);
-        if self.membership == Membership::Asked {
-            self.place.own_version = self.place.version;
-        }
         // A child with children may be an old root, whose members still use its roster.
         let knows = |child: &Child, version| child.acknowledged >= version && child.size == 1;
+        let latest = self.place.version;
         let known = |children: &[Child], peer: Id, version: u64| {
-            shape == Shape::Tree || children.iter().all(|c| c.id == peer || knows(c, version))
+            let others_know = || children.iter().all(|c| c.id == peer || knows(c, version));
+            shape == Shape::Tree || version <= latest && others_know()
         };
         let overdue = self.place.changed + PATIENCE <= now;
         self.place.confirmed = overdue || known(&self.children, cx.me(), self.place.own_version);

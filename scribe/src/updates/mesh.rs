@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use palmier_overlay::{Contact, Id, Time, Watch};
 use palmier_proto::scribe::{Shape, Update, Way, message::Body};
 
@@ -58,8 +57,8 @@ impl Mesh {
         self.hub
     }
 
-    pub(crate) fn roster(&self) -> (Vec<Bytes>, Option<Id>) {
-        (self.listed().map(Contact::encode).collect(), self.hub)
+    pub(crate) fn contact(&self, peer: Id) -> Option<&Contact> {
+        self.mates.iter().map(|mate| &mate.contact).find(|contact| contact.id() == peer)
     }
 
     pub(crate) fn lists<'a>(&self, members: impl Iterator<Item = &'a Contact>) -> bool {
@@ -107,7 +106,7 @@ impl Mesh {
         }
     }
 
-    fn listed(&self) -> impl Iterator<Item = &Contact> {
+    pub(crate) fn listed(&self) -> impl Iterator<Item = &Contact> {
         self.mates.iter().filter(|mate| mate.until == Time::NEVER).map(|mate| &mate.contact)
     }
 

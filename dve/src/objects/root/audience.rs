@@ -101,8 +101,13 @@ impl Audience {
 
 /// Tells a member that no objects are known.
 pub(in crate::objects) fn answer_empty(cx: &mut Context, member: &Contact, sync: &Sync) {
-    let snapshot = Snapshot { sequence: sync.sequence, ..Snapshot::default() };
-    cx.send_to(member, Body::Snapshot(snapshot));
+    let empty = Body::Snapshot(Snapshot { sequence: sync.sequence, ..Snapshot::default() });
+    if sync.holding || cx.overlay.is_linked(member.id()) {
+        cx.send_to(member, empty);
+    } else {
+        // The root of a large group cannot afford a connection to every member.
+        cx.route(member.id(), empty);
+    }
 }
 
 fn publish(cx: &mut Context, changes: &Changes) {
