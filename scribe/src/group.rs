@@ -175,7 +175,7 @@ impl Group {
         self.tend_children(cx);
         if self.membership == Membership::Asked && self.place.is_attached() {
             self.membership = Membership::Placed;
-            self.history.start_from_now();
+            self.history.start_from_now(cx.now());
         }
         if self.membership == Membership::Placed && self.place.confirmed {
             self.membership = Membership::Confirmed;

@@ -102,10 +102,10 @@ impl Core {
                 }
                 self.inbox.push(Event::Message { group, from, data, hops });
             }
-            GroupEvent::Message { group, channel, data, .. } => {
+            GroupEvent::Message { group, from, channel, data, .. } => {
                 let handled = match channel {
                     OBJECT_CHANNEL => self.objects.on_published(overlay, group, data),
-                    AVATAR_CHANNEL => self.on_avatars(overlay, group, data),
+                    AVATAR_CHANNEL => self.on_avatars(overlay, group, from, data),
                     _ => Ok(()),
                 };
                 handled.unwrap_or_else(|error| tracing::debug!(%error, "dropped a group's news"));
@@ -118,10 +118,13 @@ impl Core {
         &mut self,
         overlay: &Overlay,
         region: Id,
+        from: Id,
         news: Bytes,
     ) -> Result<(), Malformed> {
         match self.subscriptions.get_mut(&region).and_then(|group| group.visitor.as_mut()) {
-            Some(visitor) => visitor.on_news(overlay, &mut self.inbox, Avatars::decode(news)?),
+            Some(visitor) => {
+                visitor.on_news(overlay, &mut self.inbox, from, Avatars::decode(news)?)
+            }
             None => Ok(()),
         }
     }
@@ -162,7 +165,7 @@ impl Core {
     pub(super) fn tend_visitors(&mut self, overlay: &mut Overlay) {
         if self.visitors.ring(overlay.now()) {
             for visitor in self.subscriptions.values_mut().filter_map(|g| g.visitor.as_mut()) {
-                visitor.on_deadline(overlay, &mut self.inbox);
+                visitor.on_deadline(overlay, &mut self.inbox, &mut self.serial);
                 self.visitors.set(visitor.deadline);
             }
         }

@@ -23,6 +23,8 @@ struct Other {
     avatar: Option<Bytes>,
     /// Whether it was last seen under an earlier coordinator.
     doubted: bool,
+    /// The coordinator that told of it.
+    witness: Id,
     seen: Time,
 }
 
@@ -30,6 +32,8 @@ pub(crate) struct Visitor {
     region: Id,
     name: Arc<str>,
     pub(crate) avatar: Bytes,
+    /// The numbers of the first and the latest knock of this entry.
+    first_visit: u64,
     visit: u64,
     coordinator: Option<Id>,
     /// When to enter again or, once there is a coordinator, to give up the doubted.
@@ -40,7 +44,8 @@ pub(crate) struct Visitor {
 impl Visitor {
     pub(crate) fn new(region: Id, name: Arc<str>, avatar: Bytes) -> Self {
         let (coordinator, others) = (None, BTreeMap::new());
-        Self { region, name, avatar, visit: 0, coordinator, deadline: Time::NEVER, others }
+        let deadline = Time::NEVER;
+        Self { region, name, avatar, first_visit: 0, visit: 0, coordinator, deadline, others }
     }
 
     pub(crate) fn avatars(&self) -> Vec<(Id, Bytes)> {
@@ -60,9 +65,9 @@ impl Visitor {
 
     /// Begins a new visit. The subscription must be confirmed, or news could be missed.
     pub(crate) fn enter(&mut self, overlay: &mut Overlay, visit: u64) {
-        (self.visit, self.coordinator) = (visit, None);
-        self.others.values_mut().for_each(|other| other.doubted = true);
-        self.knock(overlay);
+        (self.first_visit, self.coordinator) = (visit, None);
+        self.others.values_mut().for_each(|other| other.doubted |= other.avatar.is_some());
+        self.knock(overlay, visit);
     }
 
     pub(crate) fn exit(&self, overlay: &mut Overlay) {
@@ -82,29 +87,36 @@ impl Visitor {
         crowd: Avatars,
     ) -> Result<(), Malformed> {
         let me = overlay.contact().encode();
-        if crowd.avatars.iter().any(|avatar| avatar.contact == me && avatar.visit == self.visit) {
+        if crowd.avatars.iter().any(|own| own.contact == me && own.visit >= self.first_visit) {
             (self.coordinator, self.deadline) = (Some(from), overlay.now() + GRACE);
+            self.others.values_mut().for_each(|other| other.doubted |= other.witness != from);
         }
-        self.on_news(overlay, inbox, crowd)
+        self.on_news(overlay, inbox, from, crowd)
     }
 
     pub(crate) fn on_news(
         &mut self,
         overlay: &Overlay,
         inbox: &mut Inbox,
+        witness: Id,
         news: Avatars,
     ) -> Result<(), Malformed> {
+        // After a partition, the other side's old news comes in. Nobody would ever revoke it.
+        if self.coordinator.is_some_and(|coordinator| coordinator != witness) {
+            return Ok(());
+        }
         for Avatar { contact, visit, gone, data } in news.avatars {
             let contact = Contact::decode(&contact)?;
             let (peer, avatar) = (contact.id(), (!gone).then_some(data));
             let old = self.others.get(&peer);
-            let outdated = old.is_some_and(|old| {
-                if old.contact.incarnation() == contact.incarnation() {
-                    (visit, gone) < (old.visit, old.avatar.is_none())
-                } else {
-                    gone
-                }
-            });
+            let outdated =
+                old.filter(|old| !old.doubted && old.witness == witness).is_some_and(|old| {
+                    if old.contact.incarnation() == contact.incarnation() {
+                        (visit, gone) < (old.visit, old.avatar.is_none())
+                    } else {
+                        gone
+                    }
+                });
             if peer == overlay.id() || outdated || old.is_none() && self.others.len() >= MAX_KNOWN {
                 continue;
             }
@@ -115,19 +127,27 @@ impl Visitor {
                     None => Event::Departed { group, peer },
                 });
             }
-            let other = Other { contact, visit, avatar, doubted: false, seen: overlay.now() };
+            let other =
+                Other { contact, visit, avatar, doubted: false, witness, seen: overlay.now() };
             self.others.insert(peer, other);
         }
         Ok(())
     }
 
-    pub(crate) fn on_deadline(&mut self, overlay: &mut Overlay, inbox: &mut Inbox) {
+    pub(crate) fn on_deadline(
+        &mut self,
+        overlay: &mut Overlay,
+        inbox: &mut Inbox,
+        serial: &mut u64,
+    ) {
         let now = overlay.now();
         if now < self.deadline {
             return;
         }
         if self.coordinator.is_none() {
-            return self.knock(overlay);
+            // The last knock may have been registered and then given up as departed.
+            *serial += 1;
+            return self.knock(overlay, *serial);
         }
         self.deadline = now + MEMORY;
         self.others.retain(|&peer, other| {
@@ -139,8 +159,8 @@ impl Visitor {
         });
     }
 
-    fn knock(&mut self, overlay: &mut Overlay) {
-        self.deadline = overlay.now() + RETRY;
+    fn knock(&mut self, overlay: &mut Overlay, visit: u64) {
+        (self.visit, self.deadline) = (visit, overlay.now() + RETRY);
         let (contact, data) = (overlay.contact().encode(), self.avatar.clone());
         let avatars = vec![Avatar { contact, visit: self.visit, gone: false, data }];
         wire::route(overlay, self.region, Body::Enter(Avatars { region: None, avatars }));

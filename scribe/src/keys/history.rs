@@ -52,6 +52,8 @@ pub(crate) struct History {
     /// Authors that are due a receipt, with the number that they know to be safe.
     receipts: Map<RunId, u64>,
     receipts_due: Time,
+    /// When this peer last became a member.
+    pub(super) since: Time,
 }
 
 impl Kept {
@@ -76,7 +78,8 @@ impl History {
     }
 
     /// A new member is due nothing that is known already.
-    pub(crate) fn start_from_now(&mut self) {
+    pub(crate) fn start_from_now(&mut self, now: Time) {
+        self.since = now;
         self.runs.values_mut().for_each(|run| run.done = run.head);
         self.holes.clear();
     }

@@ -24,6 +24,8 @@ pub(crate) struct Outbox {
     bytes: usize,
     unreceipted_bytes: usize,
     last_sent: Time,
+    /// When the latest update that is no longer kept was sent.
+    forgotten: Time,
     resend: Time,
     reminder: Time,
 }
@@ -49,6 +51,7 @@ impl Outbox {
                 break;
             }
             self.bytes -= update.data.len() + ENTRY;
+            self.forgotten = *sent;
             self.note_receipt(update.sequence);
             self.sent.pop_front();
         }
@@ -76,6 +79,7 @@ impl Group {
                 bytes: 0,
                 unreceipted_bytes: 0,
                 last_sent: now,
+                forgotten: now,
                 resend: now,
                 reminder: now,
             })
@@ -121,6 +125,13 @@ impl Group {
         let Some(outbox) = self.outbox.as_ref().filter(|outbox| outbox.run == id) else {
             return Ok(());
         };
+        // Their age tells a new member that it need not wait for those that are gone.
+        let sequence = outbox.head - outbox.sent.len() as u64;
+        if ranges(want).any(|range| *range.start() <= sequence) {
+            let age_seconds = (cx.now() - outbox.forgotten).as_secs() as u32;
+            let heads = vec![Head { run: id.encode(), sequence, age_seconds }];
+            cx.send_to(&asker, Body::Heads(Heads { heads }));
+        }
         let wanted = ranges(want).flat_map(|range| {
             outbox.from(*range.start()).take_while(move |update| range.contains(&update.sequence))
         });

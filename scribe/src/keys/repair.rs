@@ -81,15 +81,20 @@ impl Group {
         for head in heads {
             let (id, age) =
                 (RunId::decode(head.run)?, Duration::from_secs(head.age_seconds.into()));
+            let before_joining = cx.now() - self.history.since < age;
             let Some(run) = (age < ADVERTISED).then(|| self.history.run(id)).flatten() else {
                 continue;
             };
+            // A new root or branch starts without heads, and learns only now what it is not due.
+            if before_joining {
+                run.done = run.done.max(head.sequence);
+            }
             if head.sequence > run.head {
                 let heard = cx.now().as_micros().saturating_sub(age.as_micros() as u64);
                 (run.head, run.heard) = (head.sequence, Time::from_micros(heard));
-                self.deliver_keys(cx, id, 0);
                 news.push(*head);
             }
+            self.deliver_keys(cx, id, 0);
         }
         if !news.is_empty() {
             // On the same lane as the updates, or the news would outrun them.
@@ -139,7 +144,7 @@ impl Group {
                 let want = Want { run: id.encode(), ranges: missing(run), ..Default::default() };
                 cx.send_all(self.neighbours(), Body::Want(want.clone()), Class::Reliable);
                 // The tree may have lost them for good, with a root that had only just taken them.
-                if hole.tries % 2 == 1 {
+                if hole.tries % 2 == 1 || run.done == 0 {
                     let want = Want { contact: cx.overlay.contact().encode(), ..want };
                     cx.route(id.author, Body::Want(want), Class::Reliable);
                 }

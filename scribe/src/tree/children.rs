@@ -216,7 +216,8 @@ impl Group {
     }
 
     fn has_room_for(&self, cx: &Context, joiner: Id) -> bool {
-        let others = || self.staying().filter(|child| child.id != joiner);
+        // A child that is no member adopts nobody, so it must not keep a joiner out.
+        let others = || self.staying().filter(|child| child.id != joiner && child.member);
         let round_trip = |peer| cx.overlay.round_trip(peer);
         let farther = |child: &Child| {
             round_trip(joiner).is_some_and(|near| {

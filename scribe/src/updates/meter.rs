@@ -7,7 +7,7 @@ use crate::{context::Context, group::Group};
 /// What Scribe, the overlay and the transport add to an update.
 const OVERHEAD: u64 = 130;
 /// The share of the budget that updates may take, in percent. The rest is for upkeep and acks.
-const SHARE: u64 = 85;
+const SHARE: u64 = 75;
 
 /// Measures what this peer has to copy: what it passes on, and what it publishes.
 #[derive(Default)]
