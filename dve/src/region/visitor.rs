@@ -15,6 +15,8 @@ const GRACE: Duration = Duration::from_secs(10);
 const MEMORY: Duration = Duration::from_secs(70);
 /// The most avatars known in one region, departed ones included.
 const MAX_KNOWN: usize = 65_536;
+/// The most messages of news that wait for a coordinator's answer.
+const MAX_EARLY: usize = 1024;
 
 struct Other {
     contact: Contact,
@@ -39,13 +41,25 @@ pub(crate) struct Visitor {
     /// When to enter again or, once there is a coordinator, to give up the doubted.
     pub(crate) deadline: Time,
     others: BTreeMap<Id, Other>,
+    /// News that came while there was no coordinator, and who sent it.
+    early: Vec<(Id, Avatars)>,
 }
 
 impl Visitor {
     pub(crate) fn new(region: Id, name: Arc<str>, avatar: Bytes) -> Self {
-        let (coordinator, others) = (None, BTreeMap::new());
+        let (coordinator, others, early) = Default::default();
         let deadline = Time::NEVER;
-        Self { region, name, avatar, first_visit: 0, visit: 0, coordinator, deadline, others }
+        Self {
+            region,
+            name,
+            avatar,
+            first_visit: 0,
+            visit: 0,
+            coordinator,
+            deadline,
+            others,
+            early,
+        }
     }
 
     pub(crate) fn avatars(&self) -> Vec<(Id, Bytes)> {
@@ -87,11 +101,14 @@ impl Visitor {
         crowd: Avatars,
     ) -> Result<(), Malformed> {
         let me = overlay.contact().encode();
-        if crowd.avatars.iter().any(|own| own.contact == me && own.visit >= self.first_visit) {
-            (self.coordinator, self.deadline) = (Some(from), overlay.now() + GRACE);
-            self.others.values_mut().for_each(|other| other.doubted |= other.witness != from);
+        if !crowd.avatars.iter().any(|own| own.contact == me && own.visit >= self.first_visit) {
+            return Ok(());
         }
-        self.on_news(overlay, inbox, from, crowd)
+        (self.coordinator, self.deadline) = (Some(from), overlay.now() + GRACE);
+        self.others.values_mut().for_each(|other| other.doubted |= other.witness != from);
+        // News takes another way than the crowd, and may be newer though it came first.
+        let mut all = [(from, crowd)].into_iter().chain(std::mem::take(&mut self.early));
+        all.try_for_each(|(witness, news)| self.on_news(overlay, inbox, witness, news))
     }
 
     pub(crate) fn on_news(
@@ -101,8 +118,16 @@ impl Visitor {
         witness: Id,
         news: Avatars,
     ) -> Result<(), Malformed> {
+        let Some(coordinator) = self.coordinator else {
+            if self.early.len() == MAX_EARLY {
+                // Only the answer to the next knock makes up for what is dropped.
+                (self.early, self.first_visit) = (Vec::new(), self.visit + 1);
+            }
+            self.early.push((witness, news));
+            return Ok(());
+        };
         // After a partition, the other side's old news comes in. Nobody would ever revoke it.
-        if self.coordinator.is_some_and(|coordinator| coordinator != witness) {
+        if witness != coordinator {
             return Ok(());
         }
         for Avatar { contact, visit, gone, data } in news.avatars {
