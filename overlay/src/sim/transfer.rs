@@ -116,7 +116,9 @@ impl Network {
     /// Draws how much later a packet arrives because it is lost and sent again.
     pub(super) fn retransmissions(&mut self, end: EndId, size: usize) -> Duration {
         let (mut late, mut failures) = (Duration::ZERO, 0);
-        while failures <= MAX_BACKOFF && self.paths.loses() {
+        // After a timeout QUIC sends two copies, and backs off again only if both are lost.
+        while failures <= MAX_BACKOFF && self.paths.loses() && (failures == 0 || self.paths.loses())
+        {
             self.charge(end, 1, size);
             late += self.backoff(end, failures);
             failures += 1;
