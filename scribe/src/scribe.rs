@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Application, Contact, Id, Malformed, Map, Notice, Overlay, Routed, Standing, Time, Verdict,
-    Watch,
+    Alarm, Application, Contact, Id, IdMap, Malformed, Notice, Overlay, Routed, Standing, Time,
+    Verdict, Watch,
 };
 use palmier_proto::scribe::{Message, Way, message::Body};
 use prost::Message as _;
@@ -19,9 +19,11 @@ use crate::{
 /// The groups that one peer subscribes to, publishes to or forwards for.
 #[derive(Default)]
 pub struct Scribe {
-    groups: Map<Id, Box<Group>>,
+    groups: IdMap<Box<Group>>,
     /// When each group's alarm rings. An entry that has been overtaken is skipped.
     alarms: BinaryHeap<Reverse<(Time, Id)>>,
+    /// The first of them, kept at hand because it is asked for after every packet.
+    next: Alarm,
     shared: Shared,
 }
 
@@ -105,6 +107,7 @@ impl Scribe {
         let result = action(group, &mut Context { key, overlay, shared: &mut self.shared });
         if group.alarm.time() != before {
             self.alarms.push(Reverse((group.alarm.time(), key)));
+            self.next.set(group.alarm.time());
         }
         Some(result)
     }
@@ -116,12 +119,12 @@ impl Scribe {
         key: Id,
         action: impl FnOnce(&mut Group, &mut Context) -> R,
     ) -> Option<R> {
-        if !self.groups.contains_key(&key) {
+        if self.groups.get(&key).is_none() {
             if self.groups.len() >= MAX_GROUPS {
                 self.shared.counters.refused += 1;
                 return None;
             }
-            self.groups.insert(key, Box::default());
+            self.groups.get_or_insert_with(key, Box::default);
             self.with(overlay, key, |group, cx| {
                 group.last_used = cx.now();
                 group.on_deadline(cx);
@@ -130,15 +133,11 @@ impl Scribe {
         self.with(overlay, key, action)
     }
 
-    fn count(&mut self, key: Id, body: &Body, member_counts: bool) {
+    fn count(&mut self, body: &Body) {
         let counters = &mut self.shared.counters;
         match body {
-            Body::Update(update) if update.channel == 0 => {
-                counters.updates += 1;
-                let member = || self.groups.get(&key).is_some_and(|group| group.is_member());
-                counters.member_updates += u64::from(member_counts && member());
-            }
-            Body::Update(_) | Body::Receipt(_) => {}
+            Body::Update(update) => counters.updates += u64::from(update.channel == 0),
+            Body::Receipt(_) => {}
             _ => counters.upkeep_messages += 1,
         }
     }
@@ -153,7 +152,7 @@ impl Application for Scribe {
         payload: Bytes,
     ) -> Result<(), Malformed> {
         let (PROTOCOL, (key, Some(body))) = (protocol, decode(payload)?) else { return Ok(()) };
-        self.count(key, &body, true);
+        self.count(&body);
         // These need an answer even from a peer that has forgotten the group.
         let opens = match &body {
             Body::Update(update) => update.way() == Way::Enter,
@@ -173,7 +172,7 @@ impl Application for Scribe {
         let (key, Some(body)) = decode(routed.payload.clone())? else {
             return Ok(Verdict::Forward);
         };
-        self.count(key, &body, false);
+        self.count(&body);
         let Body::Join(join) = body else { return Ok(Verdict::Forward) };
         let intercept = |group: &mut Group, cx: &mut Context| group.intercept(cx, &join);
         let verdict = if self.shared.config.forwarders {
@@ -189,7 +188,7 @@ impl Application for Scribe {
             return Ok(());
         };
         if routed.hops > 0 {
-            self.count(key, &body, true);
+            self.count(&body);
         }
         let handled = match body {
             Body::Want(want) => self.with(overlay, key, |group, cx| group.replay(cx, &want)),
@@ -206,20 +205,21 @@ impl Application for Scribe {
     }
 
     fn deadline(&self) -> Time {
-        self.alarms.peek().map_or(Time::NEVER, |Reverse((time, _))| *time)
+        self.next.time()
     }
 
     fn on_deadline(&mut self, overlay: &mut Overlay) {
         let now = overlay.now();
-        while self.deadline() <= now
+        while self.next.ring(now)
             && let Some(Reverse((_, key))) = self.alarms.pop()
         {
+            self.alarms.peek().inspect(|Reverse((time, _))| self.next.set(*time));
             if !self.groups.get_mut(&key).is_some_and(|group| group.alarm.ring(now)) {
                 continue;
             }
             self.with(overlay, key, Group::on_deadline);
             if self.groups.get(&key).is_some_and(|group| group.is_spent(now)) {
-                let spent = self.groups.swap_remove(&key);
+                let spent = self.groups.remove(&key);
                 self.shared.load -= spent.map_or(0, |group| group.meter.load());
             }
         }

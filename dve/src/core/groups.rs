@@ -34,7 +34,7 @@ impl Core {
         if !self.scribe.subscribe(overlay, group) {
             return Err(Error::Busy);
         }
-        let subscription = self.subscriptions.entry(group).or_insert_with(|| Subscription {
+        let subscription = self.subscriptions.get_or_insert_with(group, || Subscription {
             name: name.into(),
             tickets: Vec::new(),
             confirmed: false,
@@ -54,7 +54,7 @@ impl Core {
     }
 
     pub(super) fn leave(&mut self, overlay: &mut Overlay, group: Id) {
-        let Some(subscription) = self.subscriptions.swap_remove(&group) else { return };
+        let Some(subscription) = self.subscriptions.remove(&group) else { return };
         for ticket in subscription.tickets {
             self.inbox.push(Event::Done { ticket, result: Err(Error::Cancelled) });
         }

@@ -7,7 +7,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Alarm, Application, Id, Malformed, Map, Notice, Overlay, Routed, Standing, Time, Verdict, Watch,
+    Alarm, Application, Id, IdMap, Malformed, Notice, Overlay, Routed, Standing, Time, Verdict,
+    Watch,
 };
 use palmier_proto::world::{Message, message::Body};
 use palmier_scribe::Scribe;
@@ -29,7 +30,7 @@ pub(crate) struct Core {
     pub(crate) inbox: Inbox,
     pub(crate) scribe: Scribe,
     pub(crate) objects: Objects,
-    subscriptions: Map<Id, Subscription>,
+    subscriptions: IdMap<Subscription>,
     coordinator: Coordinator,
     lookups: Lookups,
     mail: Mail,
@@ -49,7 +50,7 @@ impl Core {
             inbox: Inbox::default(),
             scribe: Scribe::new(settings.scribe()),
             objects: Objects::default(),
-            subscriptions: Map::default(),
+            subscriptions: IdMap::default(),
             coordinator: Coordinator::default(),
             lookups: Lookups::default(),
             mail: Mail::default(),
@@ -168,7 +169,8 @@ impl Core {
     fn stop(&mut self, overlay: &mut Overlay) {
         self.settle(overlay);
         self.lookups.expire(&mut self.inbox, Time::NEVER, &Error::Stopped);
-        let subscribing = self.subscriptions.drain(..).flat_map(|(_, group)| group.tickets);
+        let subscriptions = std::mem::take(&mut self.subscriptions);
+        let subscribing = subscriptions.values().flat_map(|group| group.tickets.clone());
         for ticket in subscribing.chain(std::mem::take(&mut self.requests)) {
             self.inbox.push(Event::Done { ticket, result: Err(Error::Stopped) });
         }

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use palmier_overlay::{Id, Time};
+use palmier_overlay::{Alarm, Id, Time};
 
 /// Only a group's earliest time is kept. When that comes, its roles set the later ones again.
 #[derive(Default)]
 pub(super) struct Schedule {
     times: BTreeMap<Id, Time>,
     queue: BTreeSet<(Time, Id)>,
+    /// The first of the queue, kept at hand because it is asked for after every packet.
+    next: Alarm,
 }
 
 impl Schedule {
@@ -17,18 +19,19 @@ impl Schedule {
         if time < *known {
             self.queue.remove(&(*known, group));
             self.queue.insert((time, group));
+            self.next.set(time);
             *known = time;
         }
     }
 
     pub(super) fn next(&self) -> Time {
-        self.queue.first().map_or(Time::NEVER, |&(time, _)| time)
+        self.next.time()
     }
 
     /// Takes a group whose time has come.
     pub(super) fn pop(&mut self, now: Time) -> Option<Id> {
-        self.queue.first().filter(|(time, _)| *time <= now)?;
-        let (_, group) = self.queue.pop_first()?;
+        let (_, group) = self.next.ring(now).then(|| self.queue.pop_first())??;
+        self.queue.first().inspect(|(time, _)| self.next.set(*time));
         self.times.remove(&group);
         Some(group)
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::queue::Rank;
 use crate::Time;
 
 /// What IPv4, UDP and QUIC add to a packet, and to every further segment of it.
@@ -31,9 +32,14 @@ impl Budget {
         self.bytes_per_second.is_some()
     }
 
-    /// When the next packet may go, if that is not now.
-    pub(super) fn wait(&self, now: Time) -> Option<Time> {
-        (self.is_limited() && now + BURST < self.paid).then(|| now + (self.paid - (now + BURST)))
+    /// When the next packet may go, if that is not now. Upkeep does not wait for unasked debt.
+    pub(super) fn wait(&self, now: Time, rank: Rank) -> Option<Time> {
+        let allowed = match rank {
+            Rank::Probe => Time::NEVER,
+            Rank::Upkeep => now + MAX_DEBT + BURST,
+            Rank::Reliable | Rank::Ordinary => now + BURST,
+        };
+        (allowed < self.paid).then(|| now + (self.paid - allowed))
     }
 
     pub(super) fn charge_packet(&mut self, now: Time, size: usize) {

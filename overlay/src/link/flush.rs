@@ -44,7 +44,7 @@ impl Links {
             && let Some((rank, lane)) = link.queue.next(datagram_size, self.now, &mut self.counters)
             && rank <= least
         {
-            if let Some(time) = self.budget.wait(self.now).filter(|_| rank != Rank::Probe) {
+            if let Some(time) = self.budget.wait(self.now, rank) {
                 self.retry.set(time);
                 break;
             }

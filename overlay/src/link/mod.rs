@@ -8,7 +8,6 @@ mod connection;
 mod flush;
 mod liveness;
 mod queue;
-mod table;
 mod watch;
 
 use std::{collections::VecDeque, time::Duration};
@@ -16,18 +15,15 @@ use std::{collections::VecDeque, time::Duration};
 use palmier_proto::overlay::{self as wire, Signal, frame::Body};
 use rand::RngExt;
 
-use self::{
-    budget::Budget, connection::Connection, liveness::Liveness, queue::Queue, table::Table,
-};
+use self::{budget::Budget, connection::Connection, liveness::Liveness, queue::Queue};
 use crate::{
-    Alarm, Class, Config, ConnectionId, Contact, Counters, DialError, Id, MAX_DIRECT, MAX_PACKET,
-    Map, Mismatch, Parcel, Random, Target, Time, Watch,
+    Alarm, Class, Config, ConnectionId, Contact, Counters, DialError, Id, IdMap, MAX_DIRECT,
+    MAX_PACKET, Map, Mismatch, Parcel, Random, Target, Time, Watch,
 };
 
 /// The most links, and the most connections, that a peer holds.
 const MAX_LINKS: usize = 4096;
-/// Their tables grow by this many at a time. They are most of a peer's memory, so doubling them
-/// would waste much of it.
+/// The table of connections grows by this many at a time.
 const GROWTH: usize = 16;
 /// Parts are small, so that more urgent frames can pass between them.
 const PART: usize = 16 * 1024;
@@ -89,7 +85,7 @@ pub(crate) struct Links {
     pub(crate) member: bool,
     pub(crate) counters: Counters,
     pub(crate) news: VecDeque<News>,
-    links: Table<Link>,
+    links: IdMap<Link>,
     connections: Vec<Option<Connection>>,
     connected: usize,
     /// Links with something to send, oldest first.
@@ -122,7 +118,7 @@ impl Links {
             member: false,
             counters: Counters::default(),
             news: VecDeque::new(),
-            links: Table::default(),
+            links: IdMap::default(),
             connections: Vec::new(),
             connected: 0,
             ready: Vec::new(),
@@ -159,7 +155,7 @@ impl Links {
     }
 
     pub(crate) fn mean_round_trip(&self) -> Duration {
-        let measured = || self.links.iter().filter_map(|(_, link)| link.liveness.round_trip());
+        let measured = || self.links.values().filter_map(|link| link.liveness.round_trip());
         measured().sum::<Duration>() / measured().count().max(1) as u32
     }
 
@@ -169,7 +165,7 @@ impl Links {
     }
 
     pub(crate) fn open_peers(&self) -> Vec<Id> {
-        self.links.iter().filter_map(|(peer, link)| link.connection.and(Some(peer))).collect()
+        self.links.iter().filter_map(|(peer, link)| link.connection.and(Some(*peer))).collect()
     }
 
     pub(crate) fn dial_bootstrap(&mut self, index: usize) {
@@ -226,7 +222,7 @@ impl Links {
     /// Asks every peer to close its link once it has read all that went before.
     pub(crate) fn say_goodbye(&mut self) {
         let goodbye = Parcel::frame(Body::Signal(Signal::Goodbye.into()));
-        for peer in self.links.iter().map(|(peer, _)| peer).collect::<Vec<_>>() {
+        for peer in self.links.keys().copied().collect::<Vec<_>>() {
             self.send(peer, &goodbye, Class::Reliable);
         }
     }
@@ -264,7 +260,7 @@ impl Links {
                 session: self.sessions,
                 their_session: 0,
             };
-            self.links.insert(peer, link);
+            self.links.get_or_insert_with(peer, || link);
             self.doubt(peer, self.now + watch::DIAL_TIMEOUT);
         }
         self.links.get_mut(&peer)

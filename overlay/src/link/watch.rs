@@ -138,7 +138,7 @@ impl Links {
         let now = self.now;
         self.close_where(|new| !new.greeted && new.since + GREETING_TIMEOUT <= now);
         let mut idle = Vec::new();
-        for (peer, link) in self.links.iter() {
+        for (&peer, link) in self.links.iter() {
             let unused = link.last_sent + IDLE <= now && link.queue.is_empty();
             if unused && link.usage != Use::Kept && link.connection.is_some() && !in_ring(peer) {
                 idle.push((peer, link.usage));

@@ -227,7 +227,7 @@ impl Group {
         let too_deep = place.depth_limit != 0 && depth > place.depth_limit;
         match (place.parent, place.shape) {
             (None, _) if !place.is_root => Time::ZERO,
-            (Some(_), Shape::Star | Shape::Mesh) if depth > 1 => place.changed + STAR_PATIENCE,
+            (Some(_), Shape::Star | Shape::Mesh) if too_deep => place.changed + STAR_PATIENCE,
             (Some(parent), Shape::Tree) if too_deep && self.children.is_empty() => {
                 parent.time + DEPTH_PATIENCE
             }

@@ -44,9 +44,13 @@ impl Group {
             self.change_shape(cx, shape);
         }
         match self.place.shape {
-            Shape::Mesh => self.update_roster(cx),
+            Shape::Mesh => {
+                self.set_depth_limit(1);
+                self.update_roster(cx);
+            }
             Shape::Tree => self.update_depth_limit(cx),
-            Shape::Star => {}
+            Shape::Star if self.size() > self.mesh_limit(cx) => self.update_depth_limit(cx),
+            Shape::Star => self.set_depth_limit(1),
         }
         self.confirm(cx);
     }
@@ -56,8 +60,12 @@ impl Group {
         below + usize::from(self.is_member())
     }
 
+    fn mesh_limit(&self, cx: &Context) -> usize {
+        cx.config().mesh.min(self.meter.copies(cx).max(2))
+    }
+
     fn next_shape(&self, cx: &Context) -> Option<Shape> {
-        let limit = cx.config().mesh.min(self.meter.copies(cx).max(2));
+        let limit = self.mesh_limit(cx);
         let flat = self.children.iter().all(|child| child.size == 1 && child.member);
         let acknowledged = self.children.iter().all(|c| c.acknowledged >= self.place.version)
             || self.place.changed + PATIENCE <= cx.now();
@@ -123,9 +131,13 @@ impl Group {
         let fan_out = cx.config().fan_out.min(self.meter.copies(cx)).max(4);
         let limit = self.size().max(1).ilog(fan_out / 2) + 2;
         if !(limit..=limit + 1).contains(&self.place.depth_limit) {
-            self.place.depth_limit = limit;
-            self.place.revision += 1;
+            self.set_depth_limit(limit);
         }
+    }
+
+    fn set_depth_limit(&mut self, limit: u32) {
+        self.place.revision += u64::from(self.place.depth_limit != limit);
+        self.place.depth_limit = limit;
     }
 
     fn confirm(&mut self, cx: &mut Context) {

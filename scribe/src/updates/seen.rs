@@ -2,10 +2,10 @@
 
 use std::{ops::Range, time::Duration};
 
-use palmier_overlay::{Id, Map, Time};
+use palmier_overlay::{Id, IdMap, Time};
 
 /// An author is forgotten after this long, far beyond the life of any copy.
-const MEMORY: Duration = Duration::from_secs(45);
+const MEMORY: Duration = Duration::from_secs(30);
 /// The most authors in one group.
 const MAX_AUTHORS: usize = 65_536;
 /// The most holes kept open for one author. Beyond it the oldest counts as seen.
@@ -13,7 +13,8 @@ const MAX_HOLES: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Seen {
-    authors: Map<(Id, u32), Numbers>,
+    /// By the author's id mixed with its incarnation.
+    authors: IdMap<Numbers>,
 }
 
 struct Numbers {
@@ -26,13 +27,19 @@ struct Numbers {
 
 impl Seen {
     /// Notes an update, and returns whether it is new.
-    pub(crate) fn admit(&mut self, author: (Id, u32), sequence: u64, now: Time) -> bool {
+    pub(crate) fn admit(&mut self, author: Id, incarnation: u32, sequence: u64, now: Time) -> bool {
+        let author = Id::from(u128::from(author) ^ u128::from(incarnation));
         if let Some(numbers) = self.authors.get_mut(&author) {
             numbers.heard = now;
             return numbers.admit(sequence);
         }
-        let numbers = Numbers { first: sequence, last: sequence, heard: now, holes: Vec::new() };
-        self.authors.len() < MAX_AUTHORS && self.authors.insert(author, numbers).is_none()
+        let room = self.authors.len() < MAX_AUTHORS;
+        if room {
+            let first =
+                || Numbers { first: sequence, last: sequence, heard: now, holes: Vec::new() };
+            self.authors.get_or_insert_with(author, first);
+        }
+        room
     }
 
     pub(crate) fn forget_idle(&mut self, now: Time) {

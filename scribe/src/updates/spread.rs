@@ -17,6 +17,8 @@ impl Group {
         if too_large || update.channel > u8::MAX.into() {
             return Err(Malformed("an update is too large"));
         }
+        let counted = self.is_member() && update.channel == 0 && from != cx.me();
+        cx.shared.counters.member_updates += u64::from(counted);
         update.author.get_or_insert(from.into());
         match update.way() {
             Way::Enter => self.on_enter(cx, from, update),
@@ -60,7 +62,7 @@ impl Group {
     /// Delivers an ordinary update unless it has passed before. Returns whether it is new.
     pub(super) fn admit(&mut self, cx: &mut Context, update: &Update) -> bool {
         let from = author(cx, update);
-        let new = self.seen.admit((from, update.incarnation), update.sequence, cx.now());
+        let new = self.seen.admit(from, update.incarnation, update.sequence, cx.now());
         if new && self.is_member() && from != cx.me() {
             let (channel, data) = (update.channel as u8, update.data.clone());
             let hops = update.hops;
