@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use palmier_overlay::{Id, Map};
 
-use crate::Event;
+use crate::{Event, Object, Outcome};
 
 /// Past this many bytes of waiting events, messages are dropped.
 const MAX_BYTES: usize = 32 * 1024 * 1024;
@@ -33,7 +33,11 @@ fn cost(event: &Event) -> usize {
         + match event {
             Event::Message { data, .. } | Event::Direct { data, .. } => data.len(),
             Event::Routed { data, .. } | Event::Arrived { avatar: data, .. } => data.len(),
-            Event::Object { object, .. } => object.value.as_ref().map_or(0, |value| value.len()),
+            Event::Object { object: Object { value, .. }, .. }
+            | Event::Conflict { object: Object { value, .. }, .. }
+            | Event::Done { result: Ok(Outcome::Read { value, .. }), .. } => {
+                value.as_ref().map_or(0, |value| value.len())
+            }
             _ => 0,
         }
 }

@@ -144,7 +144,9 @@ impl Mail {
             if waiting && outgoing.resend <= now {
                 outgoing.resend = now + RESEND;
                 overlay.probe(to, RESEND);
-                (0..outgoing.letters.len()).for_each(|index| outgoing.post(overlay, to, index));
+                if !overlay.is_backed_up(to) {
+                    (0..outgoing.letters.len()).for_each(|index| outgoing.post(overlay, to, index));
+                }
             }
             self.alarm.set(if waiting { outgoing.resend } else { outgoing.progress + GIVE_UP });
             true

@@ -63,6 +63,7 @@ impl Settings {
         settings.scribe.forwarders = profile == Profile::Paper;
         if profile == Profile::Lean {
             settings.scribe.gather = Duration::from_millis(150);
+            settings.overlay.heartbeat = Duration::from_secs(6);
         }
         settings
     }

@@ -152,7 +152,11 @@ impl World {
                 member_updates: groups.member_updates,
                 wire_packets: wire.packets_in,
                 bytes_out: wire.bytes_out,
-                dropped: links.dropped + links.overflows + links.unroutable + groups.refused,
+                dropped: links.dropped
+                    + links.overflows
+                    + links.unroutable
+                    + links.refused_connections
+                    + groups.refused,
                 replaced: links.replaced,
                 malformed: links.malformed,
                 events_dropped: core.inbox.dropped,

@@ -122,6 +122,11 @@ impl Overlay {
         self.links.is_healthy(peer)
     }
 
+    /// Whether reliable messages to `peer` still wait here, so that repeating them cannot help.
+    pub fn is_backed_up(&self, peer: Id) -> bool {
+        self.links.is_backed_up(peer)
+    }
+
     /// The measured round trip to a peer.
     pub fn round_trip(&self, peer: Id) -> Option<Duration> {
         self.links.round_trip(peer)

@@ -40,7 +40,7 @@ pub(crate) fn ordinary(scope: Id, slot: u32) -> Class {
     Class::Ordinary { slot: if slot == 0 { 0 } else { scoped } }
 }
 
-/// Something that has happened in a group that this peer has subscribed to.
+/// Something that has happened in a group.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
@@ -51,6 +51,16 @@ pub enum Event {
     },
     /// The group has a new root.
     RootChanged {
+        /// The group.
+        group: Id,
+    },
+    /// This peer has become a group's root, whether or not it has subscribed.
+    Rooted {
+        /// The group.
+        group: Id,
+    },
+    /// The group's [note](crate::Scribe::note) has changed.
+    Noted {
         /// The group.
         group: Id,
     },

@@ -69,9 +69,20 @@ impl Scribe {
         self.shared.events.pop_front()
     }
 
-    /// The root of a group whose tree this peer is in, as last heard.
-    pub fn root(&self, group: Id) -> Option<&Contact> {
-        self.groups.get(&group)?.place.root.as_ref()
+    /// The number that a group's root hands to all members, or 0. It lets a layer above tell a
+    /// newcomer something without a message to the root.
+    pub fn note(&self, group: Id) -> u32 {
+        self.groups.get(&group).map_or(0, |group| group.place.note)
+    }
+
+    /// Sets a group's note, if this peer is its root. A new root starts with 0.
+    pub fn set_note(&mut self, overlay: &mut Overlay, group: Id, note: u32) {
+        self.with(overlay, group, |group, cx| {
+            if group.place.is_root && group.place.note != note {
+                group.set_note(cx, note);
+                group.settle(cx);
+            }
+        });
     }
 
     /// This peer's place in a group's tree, if it has one.

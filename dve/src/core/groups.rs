@@ -15,6 +15,12 @@ use crate::{
     wire::{AVATAR_CHANNEL, GAME_CHANNEL, OBJECT_CHANNEL},
 };
 
+/// The note of a root that knows of no objects. Newcomers then need not ask it, which the root of
+/// a large group could not afford.
+const NO_OBJECTS: u32 = 1;
+/// The most requests that wait for one subscription.
+const MAX_TICKETS: usize = 4096;
+
 pub(super) struct Subscription {
     pub(super) name: Arc<str>,
     /// The requests that wait for the confirmation.
@@ -31,7 +37,8 @@ impl Core {
         (group, name): (Id, &str),
         avatar: Option<Bytes>,
     ) -> Result<(), Error> {
-        if !self.scribe.subscribe(overlay, group) {
+        let waiting = self.subscriptions.get(&group).map_or(0, |known| known.tickets.len());
+        if waiting >= MAX_TICKETS || !self.scribe.subscribe(overlay, group) {
             return Err(Error::Busy);
         }
         let subscription = self.subscriptions.get_or_insert_with(group, || Subscription {
@@ -90,6 +97,10 @@ impl Core {
                 self.catch_up(overlay, group);
             }
             GroupEvent::RootChanged { group } => self.catch_up(overlay, group),
+            GroupEvent::Noted { group } => self.follow_objects(overlay, group),
+            GroupEvent::Rooted { group } if self.objects.copy(group).is_empty() => {
+                self.scribe.set_note(overlay, group, NO_OBJECTS);
+            }
             GroupEvent::Gap { group, from } => {
                 let Some(name) = self.name_of(group) else { return };
                 self.inbox.push(Event::Gap { group: name, from });
@@ -173,9 +184,16 @@ impl Core {
 
     /// Fetches a group's objects and avatars, because news of them may have been missed.
     fn catch_up(&mut self, overlay: &mut Overlay, group: Id) {
-        if self.subscriptions.get(&group).is_some_and(|subscription| subscription.confirmed) {
+        self.follow_objects(overlay, group);
+        self.enter_again(overlay, group);
+    }
+
+    fn follow_objects(&mut self, overlay: &mut Overlay, group: Id) {
+        if !self.subscriptions.get(&group).is_some_and(|subscription| subscription.confirmed) {
+        } else if self.scribe.note(group) == NO_OBJECTS {
+            self.objects.follow_empty(overlay, group);
+        } else {
             self.objects.follow(overlay, group);
-            self.enter_again(overlay, group);
         }
     }
 }

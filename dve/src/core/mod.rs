@@ -101,6 +101,7 @@ impl Core {
             }
             Output::Conflict(group, object) => self.inbox.push(Event::Conflict { group, object }),
             Output::Publish(group, data) => {
+                self.scribe.set_note(overlay, group, 0);
                 _ = self.scribe.publish(overlay, group, OBJECT_CHANNEL, data, Delivery::Reliable);
             }
             Output::Save(batch) => {

@@ -62,6 +62,13 @@ impl Member {
         self.parting && (self.syncing.is_none() || !self.is_holding())
     }
 
+    pub(super) fn follow_empty(&mut self, cx: &mut Context) {
+        if self.is_holding() {
+            return self.follow(cx);
+        }
+        (self.parting, self.shown) = (false, true);
+    }
+
     pub(super) fn follow(&mut self, cx: &mut Context) {
         self.parting = false;
         self.sync(cx, Duration::ZERO);

@@ -128,6 +128,12 @@ impl Objects {
         roles.members.entry(group).or_default().follow(cx);
     }
 
+    /// The same where the root is known to have nothing, so that there is nothing to fetch.
+    pub(crate) fn follow_empty(&mut self, overlay: &mut Overlay, group: Id) {
+        let (roles, cx) = &mut self.split(overlay, group);
+        roles.members.entry(group).or_default().follow_empty(cx);
+    }
+
     pub(crate) fn unfollow(&mut self, overlay: &mut Overlay, group: Id) {
         let (roles, cx) = &mut self.split(overlay, group);
         roles.as_member(cx, |member, cx| member.unfollow(cx));

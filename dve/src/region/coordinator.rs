@@ -40,7 +40,8 @@ impl Coordinator {
         let register = self.regions.entry(region).or_default();
         let known = register.get(&visitor.id());
         let bytes = || register.values().map(Message::encoded_len).sum::<usize>();
-        if known.is_none() && bytes() > MAX_REGION_BYTES {
+        let grows = known.is_none_or(|old| old.data.len() < avatar.data.len());
+        if grows && bytes() > MAX_REGION_BYTES {
             tracing::warn!(%region, "a region is full");
             return Ok(());
         }

@@ -114,6 +114,7 @@ impl Links {
     fn on_up(&mut self, id: ConnectionId, mut state: Connection, round_trip: Option<Duration>) {
         let room = self.connected < MAX_LINKS;
         let Some(link) = self.entry(state.peer).filter(|_| room) else {
+            self.counters.refused_connections += u64::from(!room);
             self.closes.push(id);
             return;
         };

@@ -150,6 +150,10 @@ impl Links {
         self.open(peer).is_some_and(|link| !link.liveness.is_suspect())
     }
 
+    pub(crate) fn is_backed_up(&self, peer: Id) -> bool {
+        self.links.get(&peer).is_some_and(|link| link.queue.is_backed_up())
+    }
+
     pub(crate) fn round_trip(&self, peer: Id) -> Option<Duration> {
         self.open(peer)?.liveness.round_trip()
     }

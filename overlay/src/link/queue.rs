@@ -47,6 +47,10 @@ impl Queue {
         self.entries.is_empty()
     }
 
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.backed_up && self.reliable_bytes > 0
+    }
+
     pub(super) fn note_flush(&mut self) {
         self.backed_up = !self.is_empty();
     }

@@ -152,7 +152,11 @@ impl Group {
         if receipted < outbox.head {
             if outbox.resend <= now {
                 outbox.resend = now + RESEND;
-                again = batch(outbox.from(receipted + 1).cloned());
+                let root = self.outlet.root.as_ref().map(Contact::id);
+                let mut entries = self.place.parent().into_iter().chain(root);
+                if !entries.any(|peer| cx.overlay.is_backed_up(peer)) {
+                    again = batch(outbox.from(receipted + 1).cloned());
+                }
             }
             self.alarm.set(outbox.resend);
         }

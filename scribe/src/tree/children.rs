@@ -160,6 +160,7 @@ impl Group {
             contacts: roster().filter(is_news).map(Contact::encode).collect(),
             hub: self.mesh.hub().filter(|_| place.is_root).map(Into::into),
             depth_limit: place.depth_limit,
+            note: place.note,
             heads: if child.told.is_none() { self.history.heads(cx.now()) } else { Vec::new() },
             ..Default::default()
         }

@@ -42,6 +42,7 @@ pub(crate) struct Place {
     /// Every sender reaches this peer.
     pub(crate) confirmed: bool,
     pub(crate) shape: Shape,
+    pub(crate) note: u32,
     pub(crate) root: Option<Contact>,
     parent: Option<Parent>,
     former: Vec<Parent>,
@@ -99,6 +100,9 @@ impl Group {
         if adopt.roster.len().max(adopt.contacts.len()) > MAX_MESH {
             return Err(Malformed("a roster is too long"));
         }
+        if adopt.version > u64::MAX / 2 {
+            return Err(Malformed("a version is too high"));
+        }
         let root = Contact::decode(&adopt.root)?;
         let new: Vec<_> = adopt.contacts.iter().map(Contact::decode).collect::<Result<_, _>>()?;
         let contact = |peer| new.iter().find(|new| new.id() == peer).or(self.mesh.contact(peer));
@@ -134,6 +138,7 @@ impl Group {
         }
         (place.path, place.shape, place.confirmed, place.depth_limit) = decided;
         (place.version, place.sated) = (adopt.version, adopt.sated);
+        self.set_note(cx, adopt.note);
         let new_root = self.set_root(cx, root);
         self.mesh.set_roster(cx, roster, adopt.hub.map(Id::from), new_root);
         if sought {
@@ -149,10 +154,21 @@ impl Group {
         (place.is_root, place.sated, place.search) = (true, false, None);
         place.path.clear();
         place.revision += 1;
+        self.set_note(cx, 0);
         if !cx.config().forwarders {
             self.start_shaping(cx);
         }
         self.set_root(cx, cx.overlay.contact().clone());
+        cx.emit(Event::Rooted { group: cx.key });
+    }
+
+    pub(crate) fn set_note(&mut self, cx: &mut Context, note: u32) {
+        if std::mem::replace(&mut self.place.note, note) != note {
+            self.place.revision += 1;
+            if self.membership == Membership::Confirmed {
+                cx.emit(Event::Noted { group: cx.key });
+            }
+        }
     }
 
     /// Takes up or lays down the root's part, if the key has moved.
