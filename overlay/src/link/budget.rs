@@ -12,10 +12,10 @@ pub(super) const SEGMENT: usize = 1150;
 const ACKNOWLEDGEMENT: usize = 32;
 /// One side's part of a handshake.
 const HANDSHAKE: usize = 10_000;
-/// How far ahead of the budget a burst may run: far enough that a handshake delays no update.
-const BURST: Duration = Duration::from_millis(250);
+/// How far ahead of the budget a burst may run: far enough that a few handshakes delay no update.
+const BURST: Duration = Duration::from_millis(500);
 /// The transport sends some things unasked. Their debt is capped, or it would starve the rest.
-const MAX_DEBT: Duration = Duration::from_millis(750);
+const MAX_DEBT: Duration = Duration::from_secs(1);
 
 pub(super) struct Budget {
     bytes_per_second: Option<u64>,
