@@ -159,10 +159,8 @@ impl Node {
         result: Result<Outcome, Error>,
     ) -> Result<()> {
         match (request, result) {
-            (Request::Subscribe(group, number), result) if number == self.subscriptions[group] => {
-                if result.is_ok() {
-                    model.updates.confirm(self.life, group);
-                }
+            (Request::Subscribe(group, number), Ok(_)) if number == self.subscriptions[group] => {
+                model.updates.confirm(self.life, group);
             }
             (Request::Route(key), Ok(Outcome::Routed { owner, .. })) => {
                 self.owners.push((key, owner));
