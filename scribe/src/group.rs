@@ -57,7 +57,9 @@ impl Group {
 
     /// Whether nothing would be lost by forgetting the group.
     pub(crate) fn is_spent(&self, now: Time) -> bool {
-        let holds = self.outbox.is_some() || self.place.is_root && self.history.is_recent(now);
+        let holds = self.outbox.is_some()
+            || self.history.keeps_updates()
+            || self.place.is_root && self.history.is_recent(now);
         !self.is_needed() && !holds && self.last_used + LINGER <= now
     }
 

@@ -113,10 +113,10 @@ impl Core {
                 }
                 self.inbox.push(Event::Message { group, from, data, hops });
             }
-            GroupEvent::Message { group, from, channel, data, .. } => {
+            GroupEvent::Message { group, channel, data, .. } => {
                 let handled = match channel {
                     OBJECT_CHANNEL => self.objects.on_published(overlay, group, data),
-                    AVATAR_CHANNEL => self.on_avatars(overlay, group, from, data),
+                    AVATAR_CHANNEL => self.on_avatars(overlay, group, data),
                     _ => Ok(()),
                 };
                 handled.unwrap_or_else(|error| tracing::debug!(%error, "dropped a group's news"));
@@ -129,13 +129,10 @@ impl Core {
         &mut self,
         overlay: &Overlay,
         region: Id,
-        from: Id,
         news: Bytes,
     ) -> Result<(), Malformed> {
         match self.subscriptions.get_mut(&region).and_then(|group| group.visitor.as_mut()) {
-            Some(visitor) => {
-                visitor.on_news(overlay, &mut self.inbox, from, Avatars::decode(news)?)
-            }
+            Some(visitor) => visitor.on_news(overlay, &mut self.inbox, Avatars::decode(news)?),
             None => Ok(()),
         }
     }

@@ -121,9 +121,7 @@ impl Core {
             sent.map(|()| published.push((region, news))).is_ok()
         });
         // Scribe does not deliver to the publisher, which may be a visitor itself.
-        published
-            .into_iter()
-            .for_each(|(region, news)| _ = self.on_avatars(overlay, region, overlay.id(), news));
+        published.into_iter().for_each(|(region, news)| _ = self.on_avatars(overlay, region, news));
     }
 
     fn name_of(&self, group: Id) -> Option<Arc<str>> {

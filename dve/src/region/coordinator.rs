@@ -6,6 +6,7 @@ use bytes::Bytes;
 use palmier_overlay::{Alarm, Class, Contact, Id, Malformed, Overlay, Watch};
 use palmier_proto::world::{Avatar, Avatars, Visit, message::Body};
 use prost::Message;
+use rand::RngExt;
 
 use crate::{MAX_DATA, wire};
 
@@ -16,11 +17,16 @@ const MAX_REGIONS: usize = 65_536;
 /// How soon news is published again after the group was too busy for it.
 const RETRY: Duration = Duration::from_millis(100);
 
+struct Register {
+    term: u64,
+    avatars: BTreeMap<Id, Avatar>,
+}
+
 #[derive(Default)]
 pub(crate) struct Coordinator {
-    regions: BTreeMap<Id, BTreeMap<Id, Avatar>>,
-    /// The latest unpublished news of each region and visitor.
-    news: BTreeMap<(Id, Id), Avatar>,
+    regions: BTreeMap<Id, Register>,
+    /// The latest unpublished news of each region and visitor, with its term.
+    news: BTreeMap<(Id, Id), (u64, Avatar)>,
     pub(crate) alarm: Alarm,
 }
 
@@ -37,7 +43,9 @@ impl Coordinator {
         if self.regions.len() >= MAX_REGIONS && !self.regions.contains_key(&region) {
             return Ok(());
         }
-        let register = self.regions.entry(region).or_default();
+        let new = || Register { term: overlay.random().random(), avatars: BTreeMap::new() };
+        let &mut Register { term, avatars: ref mut register } =
+            self.regions.entry(region).or_insert_with(new);
         let known = register.get(&visitor.id());
         let bytes = || register.values().map(Message::encoded_len).sum::<usize>();
         let grows = known.is_none_or(|old| old.data.len() < avatar.data.len());
@@ -46,11 +54,11 @@ impl Coordinator {
             return Ok(());
         }
         if known.is_none_or(|old| old.contact != avatar.contact || old.visit < avatar.visit) {
-            self.news.insert((region, visitor.id()), avatar.clone());
+            self.news.insert((region, visitor.id()), (term, avatar.clone()));
             register.insert(visitor.id(), avatar);
         }
         let avatars = register.values().cloned().collect();
-        let crowd = Body::Crowd(Avatars { region: Some(region.into()), avatars });
+        let crowd = Body::Crowd(Avatars { region: Some(region.into()), avatars, term });
         overlay.send_to(&visitor, &wire::parcel(crowd), Class::Reliable);
         Ok(())
     }
@@ -62,7 +70,8 @@ impl Coordinator {
 
     /// A visitor without a link has left. If it lives, it has lost the link too and enters again.
     pub(crate) fn on_lost(&mut self, peer: Id) {
-        let visited = self.regions.iter().filter(|(_, register)| register.contains_key(&peer));
+        let visited =
+            self.regions.iter().filter(|(_, register)| register.avatars.contains_key(&peer));
         for region in visited.map(|(region, _)| *region).collect::<Vec<_>>() {
             self.depart(region, peer, u64::MAX);
         }
@@ -72,12 +81,15 @@ impl Coordinator {
         let moved: Vec<_> = self.regions.extract_if(.., |key, _| !overlay.owns(*key)).collect();
         for (region, register) in moved {
             let recall = wire::parcel(Body::Recall(region.into()));
-            register.keys().for_each(|&peer| _ = overlay.send(peer, &recall, Class::Reliable));
+            register
+                .avatars
+                .keys()
+                .for_each(|&peer| _ = overlay.send(peer, &recall, Class::Reliable));
         }
     }
 
     pub(crate) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
-        let visitors = self.regions.values().flat_map(BTreeMap::keys);
+        let visitors = self.regions.values().flat_map(|register| register.avatars.keys());
         list.extend(visitors.map(|&visitor| (visitor, Watch::Close)));
     }
 
@@ -92,8 +104,8 @@ impl Coordinator {
         mut publish: impl FnMut(&mut Overlay, Id, Bytes) -> bool,
     ) {
         self.alarm = Alarm::default();
-        self.news.retain(|&(region, _), avatar| {
-            let news = Avatars { region: None, avatars: vec![avatar.clone()] };
+        self.news.retain(|&(region, _), (term, avatar)| {
+            let news = Avatars { region: None, avatars: vec![avatar.clone()], term: *term };
             !publish(overlay, region, news.encode_to_vec().into())
         });
         if self.has_news() {
@@ -102,10 +114,13 @@ impl Coordinator {
     }
 
     fn depart(&mut self, region: Id, peer: Id, visit: u64) {
-        let Some(register) = self.regions.get_mut(&region) else { return };
+        let Some(Register { term, avatars: register }) = self.regions.get_mut(&region) else {
+            return;
+        };
         if let Some((_, avatar)) = register.extract_if(peer..=peer, |_, a| a.visit <= visit).next()
         {
-            self.news.insert((region, peer), Avatar { gone: true, data: Bytes::new(), ..avatar });
+            let gone = Avatar { gone: true, data: Bytes::new(), ..avatar };
+            self.news.insert((region, peer), (*term, gone));
         }
         if register.is_empty() {
             self.regions.remove(&region);

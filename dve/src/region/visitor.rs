@@ -25,8 +25,8 @@ struct Other {
     avatar: Option<Bytes>,
     /// Whether it was last seen under an earlier coordinator.
     doubted: bool,
-    /// The coordinator that told of it.
-    witness: Id,
+    /// The term of the register that told of it.
+    term: u64,
     seen: Time,
 }
 
@@ -38,16 +38,17 @@ pub(crate) struct Visitor {
     first_visit: u64,
     visit: u64,
     coordinator: Option<Id>,
+    term: u64,
     /// When to enter again or, once there is a coordinator, to give up the doubted.
     pub(crate) deadline: Time,
     others: BTreeMap<Id, Other>,
-    /// News that came while there was no coordinator, and who sent it.
-    early: Vec<(Id, Avatars)>,
+    /// News that came while there was no coordinator.
+    early: Vec<Avatars>,
 }
 
 impl Visitor {
     pub(crate) fn new(region: Id, name: Arc<str>, avatar: Bytes) -> Self {
-        let (coordinator, others, early) = Default::default();
+        let (coordinator, term, others, early) = Default::default();
         let deadline = Time::NEVER;
         Self {
             region,
@@ -56,6 +57,7 @@ impl Visitor {
             first_visit: 0,
             visit: 0,
             coordinator,
+            term,
             deadline,
             others,
             early,
@@ -105,43 +107,43 @@ impl Visitor {
             return Ok(());
         }
         (self.coordinator, self.deadline) = (Some(from), overlay.now() + GRACE);
-        self.others.values_mut().for_each(|other| other.doubted |= other.witness != from);
+        self.term = crowd.term;
+        self.others.values_mut().for_each(|other| other.doubted |= other.term != crowd.term);
         // News takes another way than the crowd, and may be newer though it came first.
-        let mut all = [(from, crowd)].into_iter().chain(std::mem::take(&mut self.early));
-        all.try_for_each(|(witness, news)| self.on_news(overlay, inbox, witness, news))
+        let mut all = [crowd].into_iter().chain(std::mem::take(&mut self.early));
+        all.try_for_each(|news| self.on_news(overlay, inbox, news))
     }
 
     pub(crate) fn on_news(
         &mut self,
         overlay: &Overlay,
         inbox: &mut Inbox,
-        witness: Id,
         news: Avatars,
     ) -> Result<(), Malformed> {
-        let Some(coordinator) = self.coordinator else {
+        if self.coordinator.is_none() {
             if self.early.len() == MAX_EARLY {
                 // Only the answer to the next knock makes up for what is dropped.
                 (self.early, self.first_visit) = (Vec::new(), self.visit + 1);
             }
-            self.early.push((witness, news));
+            self.early.push(news);
             return Ok(());
-        };
+        }
         // After a partition, the other side's old news comes in. Nobody would ever revoke it.
-        if witness != coordinator {
+        let term = self.term;
+        if news.term != term {
             return Ok(());
         }
         for Avatar { contact, visit, gone, data } in news.avatars {
             let contact = Contact::decode(&contact)?;
             let (peer, avatar) = (contact.id(), (!gone).then_some(data));
             let old = self.others.get(&peer);
-            let outdated =
-                old.filter(|old| !old.doubted && old.witness == witness).is_some_and(|old| {
-                    if old.contact.incarnation() == contact.incarnation() {
-                        (visit, gone) < (old.visit, old.avatar.is_none())
-                    } else {
-                        gone
-                    }
-                });
+            let outdated = old.filter(|old| !old.doubted && old.term == term).is_some_and(|old| {
+                if old.contact.incarnation() == contact.incarnation() {
+                    (visit, gone) < (old.visit, old.avatar.is_none())
+                } else {
+                    gone
+                }
+            });
             if peer == overlay.id() || outdated || old.is_none() && self.others.len() >= MAX_KNOWN {
                 continue;
             }
@@ -152,8 +154,7 @@ impl Visitor {
                     None => Event::Departed { group, peer },
                 });
             }
-            let other =
-                Other { contact, visit, avatar, doubted: false, witness, seen: overlay.now() };
+            let other = Other { contact, visit, avatar, doubted: false, term, seen: overlay.now() };
             self.others.insert(peer, other);
         }
         Ok(())
@@ -188,6 +189,6 @@ impl Visitor {
         (self.visit, self.deadline) = (visit, overlay.now() + RETRY);
         let (contact, data) = (overlay.contact().encode(), self.avatar.clone());
         let avatars = vec![Avatar { contact, visit: self.visit, gone: false, data }];
-        wire::route(overlay, self.region, Body::Enter(Avatars { region: None, avatars }));
+        wire::route(overlay, self.region, Body::Enter(Avatars { avatars, ..Default::default() }));
     }
 }

@@ -77,6 +77,11 @@ impl History {
         self.runs.values().any(|run| now < run.heard + ADVERTISED)
     }
 
+    /// Whether it keeps updates. A member that forgot them and came back could be sent them again.
+    pub(crate) fn keeps_updates(&self) -> bool {
+        !self.order.is_empty()
+    }
+
     /// A new member is due nothing that is known already.
     pub(crate) fn start_from_now(&mut self, now: Time) {
         self.since = now;

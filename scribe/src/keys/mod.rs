@@ -21,8 +21,9 @@ const HISTORY: Duration = Duration::from_secs(30);
 const HISTORY_BYTES: usize = 32 * 1024 * 1024;
 /// What a kept update costs beside its data.
 const ENTRY: usize = 128;
-/// A publisher that has been silent this long starts a new run, numbered from 1.
-const RUN_IDLE: Duration = Duration::from_secs(60);
+/// A publisher that has been silent this long starts a new run, numbered from 1. Runs have no
+/// order among them, so the old one must no longer be named to anybody.
+const RUN_IDLE: Duration = history::ADVERTISED;
 /// The most bytes, counted as in the history, sent in one repair.
 const BATCH_BYTES: usize = 1024 * 1024;
 
