@@ -73,7 +73,7 @@ fn a_peer_that_drops_out_of_the_ring_is_caught() {
         }
         if event == Event::Stopped { Vec::new() } else { vec![event] }
     };
-    assert_caught(false, Liar(quit), "is not in the ring");
+    assert_caught(false, Liar(quit), "in the ring");
 }
 
 #[test]

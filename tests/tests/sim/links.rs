@@ -75,12 +75,14 @@ fn messages_that_are_due_together_share_a_packet() {
 
 #[test]
 fn a_newer_message_takes_the_slot_and_the_place_of_one_that_waits() {
-    let (mut ring, a, b) = pair(None);
+    let (mut ring, a, b) = pair(Some(20_000));
+    (0..30).for_each(|number| ring.send(a, b, numbered(number, 1000), ORDINARY));
+    ring.run(MILLISECOND);
     for (slot, data) in [(1, "old"), (2, "other"), (0, "plain"), (0, "plain"), (1, "new")] {
         ring.send(a, b, data, Class::Ordinary { slot });
     }
-    ring.run(SECOND);
-    assert_eq!(ring.inbox(b), ["new", "other", "plain", "plain"]);
+    ring.run(2 * SECOND);
+    assert_eq!(ring.inbox(b)[30..], ["new", "other", "plain", "plain"]);
     assert_eq!(ring.view(a, |_, overlay| overlay.counters().replaced), 1);
 }
 
@@ -88,15 +90,19 @@ fn a_newer_message_takes_the_slot_and_the_place_of_one_that_waits() {
 fn overload_stays_within_the_budget_and_drops_only_ordinary_messages() {
     const BUDGET: u64 = 20_000;
     let (mut ring, a, b) = pair(Some(BUDGET));
-    let before = ring.nodes[&a].traffic().bytes_out;
+    let mut before = 0;
     for tick in 0..1000 {
+        // By then the burst that an idle peer is allowed is spent.
+        if tick == 100 {
+            before = ring.nodes[&a].traffic().bytes_out;
+        }
         ring.send(a, b, numbered(tick, 1000), ORDINARY);
         if tick % 10 == 0 {
             ring.send(a, b, numbered(tick, 100), Class::Reliable);
         }
         ring.run(10 * MILLISECOND);
     }
-    let rate = (ring.nodes[&a].traffic().bytes_out - before) / 10;
+    let rate = (ring.nodes[&a].traffic().bytes_out - before) / 9;
     assert!((BUDGET * 9 / 10..=BUDGET * 101 / 100).contains(&rate), "{rate} bytes a second");
     ring.run(100 * MILLISECOND);
     let reliable: Vec<_> = ring.inbox(b).into_iter().filter(|data| data.len() == 100).collect();

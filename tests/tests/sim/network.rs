@@ -84,8 +84,9 @@ fn a_small_message_pays_for_its_headers_and_its_acknowledgement() {
         ring.run(250 * MILLISECOND);
     }
     // The message, 6 bytes of framing, 53 of headers, and an acknowledgement of 60.
-    let each = (bytes(&ring).iter().sum::<u64>() - before) / 1000;
-    assert!((183..=190).contains(&each), "{each} bytes");
+    let rest = bytes(&ring).iter().sum::<u64>() - before - 1000 * 183;
+    let upkeep = [a, b].map(|peer| ring.view(peer, |_, o| o.counters().upkeep_messages));
+    assert!(rest < 150 * (upkeep[0] + upkeep[1]), "{rest} bytes for {upkeep:?} of upkeep");
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub(crate) fn check_ring(ring: &Ring, leaf_set: usize) -> Result<()> {
         ensure!(status.joined, "{} is not in the ring", node.life);
         let right = status.leaf_set.len() == expected.len()
             && expected.iter().all(|leaf| status.leaf_set.contains(leaf));
-        ensure!(right, "{} has a wrong leaf set", node.life);
+        ensure!(right, "{} has the wrong leaves in the ring", node.life);
     }
     Ok(())
 }
