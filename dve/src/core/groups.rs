@@ -97,7 +97,9 @@ impl Core {
                 self.catch_up(overlay, group);
             }
             GroupEvent::RootChanged { group } => self.catch_up(overlay, group),
-            GroupEvent::Noted { group } => self.follow_objects(overlay, group),
+            GroupEvent::Noted { group } if self.scribe.note(group) != NO_OBJECTS => {
+                self.objects.expect(overlay, group);
+            }
             GroupEvent::Rooted { group } if self.objects.copy(group).is_empty() => {
                 self.scribe.set_note(overlay, group, NO_OBJECTS);
             }
@@ -146,7 +148,10 @@ impl Core {
         let region = Id::required(crowd.region)?;
         let subscription = self.subscriptions.get_mut(&region).filter(|group| group.confirmed);
         match subscription.and_then(|group| group.visitor.as_mut()) {
-            Some(visitor) => visitor.on_crowd(overlay, &mut self.inbox, from, crowd)?,
+            Some(visitor) => {
+                visitor.on_crowd(overlay, &mut self.inbox, from, crowd)?;
+                self.visitors.set(visitor.deadline);
+            }
             // This peer left before the answer came.
             None => Visitor::say_exit(overlay, from, region, self.serial),
         }

@@ -69,6 +69,13 @@ impl Member {
         (self.parting, self.shown) = (false, true);
     }
 
+    /// Asks for a snapshot, unless the group's first changes arrive by themselves.
+    pub(super) fn expect(&mut self, cx: &mut Context) {
+        if !self.parting && !self.state.exists() && self.syncing.is_none() {
+            self.sync(cx, SYNC_SOON);
+        }
+    }
+
     pub(super) fn follow(&mut self, cx: &mut Context) {
         self.parting = false;
         self.sync(cx, Duration::ZERO);
@@ -85,7 +92,10 @@ impl Member {
         if self.parting {
             return;
         }
+        let was_empty = !self.is_holding();
         if self.shown && self.apply(cx, &changes) {
+            let complete = was_empty && self.is_holding();
+            self.syncing.take_if(|s| complete && s.tries == 0 && s.early.is_empty());
             return;
         }
         if self.syncing.is_none() {

@@ -134,6 +134,12 @@ impl Objects {
         roles.members.entry(group).or_default().follow_empty(cx);
     }
 
+    /// The root of a group that was empty has objects now.
+    pub(crate) fn expect(&mut self, overlay: &mut Overlay, group: Id) {
+        let (roles, cx) = &mut self.split(overlay, group);
+        roles.as_member(cx, |member, cx| member.expect(cx));
+    }
+
     pub(crate) fn unfollow(&mut self, overlay: &mut Overlay, group: Id) {
         let (roles, cx) = &mut self.split(overlay, group);
         roles.as_member(cx, |member, cx| member.unfollow(cx));

@@ -25,9 +25,14 @@ struct Register {
 #[derive(Default)]
 pub(crate) struct Coordinator {
     regions: BTreeMap<Id, Register>,
-    /// The latest unpublished news of each region and visitor, with its term.
-    news: BTreeMap<(Id, Id), (u64, Avatar)>,
+    /// The latest unpublished news of each region and visitor.
+    news: BTreeMap<(Id, Id), Avatars>,
+    revision: u64,
     pub(crate) alarm: Alarm,
+}
+
+fn news(term: u64, revision: u64, avatar: Avatar) -> Avatars {
+    Avatars { region: None, avatars: vec![avatar], term, revision }
 }
 
 impl Coordinator {
@@ -54,11 +59,13 @@ impl Coordinator {
             return Ok(());
         }
         if known.is_none_or(|old| old.contact != avatar.contact || old.visit < avatar.visit) {
-            self.news.insert((region, visitor.id()), (term, avatar.clone()));
+            self.revision += 1;
+            self.news.insert((region, visitor.id()), news(term, self.revision, avatar.clone()));
             register.insert(visitor.id(), avatar);
         }
         let avatars = register.values().cloned().collect();
-        let crowd = Body::Crowd(Avatars { region: Some(region.into()), avatars, term });
+        let revision = self.revision;
+        let crowd = Body::Crowd(Avatars { region: Some(region.into()), avatars, term, revision });
         overlay.send_to(&visitor, &wire::parcel(crowd), Class::Reliable);
         Ok(())
     }
@@ -104,10 +111,8 @@ impl Coordinator {
         mut publish: impl FnMut(&mut Overlay, Id, Bytes) -> bool,
     ) {
         self.alarm = Alarm::default();
-        self.news.retain(|&(region, _), (term, avatar)| {
-            let news = Avatars { region: None, avatars: vec![avatar.clone()], term: *term };
-            !publish(overlay, region, news.encode_to_vec().into())
-        });
+        self.news
+            .retain(|&(region, _), news| !publish(overlay, region, news.encode_to_vec().into()));
         if self.has_news() {
             self.alarm.set(overlay.now() + RETRY);
         }
@@ -120,7 +125,8 @@ impl Coordinator {
         if let Some((_, avatar)) = register.extract_if(peer..=peer, |_, a| a.visit <= visit).next()
         {
             let gone = Avatar { gone: true, data: Bytes::new(), ..avatar };
-            self.news.insert((region, peer), (*term, gone));
+            self.revision += 1;
+            self.news.insert((region, peer), news(*term, self.revision, gone));
         }
         if register.is_empty() {
             self.regions.remove(&region);

@@ -11,23 +11,16 @@ use crate::{Event, inbox::Inbox, wire};
 const RETRY: Duration = Duration::from_secs(2);
 /// How long the others have to enter again at a new coordinator.
 const GRACE: Duration = Duration::from_secs(10);
-/// A departure is remembered for longer than any key update is kept.
-const MEMORY: Duration = Duration::from_secs(70);
-/// The most avatars known in one region, departed ones included.
+/// The most avatars known in one region.
 const MAX_KNOWN: usize = 65_536;
 /// The most messages of news that wait for a coordinator's answer.
 const MAX_EARLY: usize = 1024;
 
 struct Other {
     contact: Contact,
-    visit: u64,
-    /// `None` once it has departed.
-    avatar: Option<Bytes>,
-    /// Whether it was last seen under an earlier coordinator.
+    avatar: Bytes,
+    /// Whether the present coordinator has yet to name it.
     doubted: bool,
-    /// The term of the register that told of it.
-    term: u64,
-    seen: Time,
 }
 
 pub(crate) struct Visitor {
@@ -38,7 +31,8 @@ pub(crate) struct Visitor {
     first_visit: u64,
     visit: u64,
     coordinator: Option<Id>,
-    term: u64,
+    /// The term and the revision of its crowd.
+    crowd: (u64, u64),
     /// When to enter again or, once there is a coordinator, to give up the doubted.
     pub(crate) deadline: Time,
     others: BTreeMap<Id, Other>,
@@ -48,7 +42,7 @@ pub(crate) struct Visitor {
 
 impl Visitor {
     pub(crate) fn new(region: Id, name: Arc<str>, avatar: Bytes) -> Self {
-        let (coordinator, term, others, early) = Default::default();
+        let (coordinator, crowd, others, early) = Default::default();
         let deadline = Time::NEVER;
         Self {
             region,
@@ -57,7 +51,7 @@ impl Visitor {
             first_visit: 0,
             visit: 0,
             coordinator,
-            term,
+            crowd,
             deadline,
             others,
             early,
@@ -65,14 +59,11 @@ impl Visitor {
     }
 
     pub(crate) fn avatars(&self) -> Vec<(Id, Bytes)> {
-        self.others
-            .iter()
-            .filter_map(|(&peer, other)| Some((peer, other.avatar.clone()?)))
-            .collect()
+        self.others.iter().map(|(&peer, other)| (peer, other.avatar.clone())).collect()
     }
 
     pub(crate) fn contact_of(&self, peer: Id) -> Option<&Contact> {
-        self.others.get(&peer).filter(|other| other.avatar.is_some()).map(|other| &other.contact)
+        self.others.get(&peer).map(|other| &other.contact)
     }
 
     pub(crate) fn coordinator(&self) -> Option<Id> {
@@ -82,7 +73,6 @@ impl Visitor {
     /// Begins a new visit. The subscription must be confirmed, or news could be missed.
     pub(crate) fn enter(&mut self, overlay: &mut Overlay, visit: u64) {
         (self.first_visit, self.coordinator) = (visit, None);
-        self.others.values_mut().for_each(|other| other.doubted |= other.avatar.is_some());
         self.knock(overlay, visit);
     }
 
@@ -103,15 +93,17 @@ impl Visitor {
         crowd: Avatars,
     ) -> Result<(), Malformed> {
         let me = overlay.contact().encode();
-        if !crowd.avatars.iter().any(|own| own.contact == me && own.visit >= self.first_visit) {
+        let answers = |own: &Avatar| own.contact == me && own.visit >= self.first_visit;
+        if self.coordinator.is_some() || !crowd.avatars.iter().any(answers) {
             return Ok(());
         }
         (self.coordinator, self.deadline) = (Some(from), overlay.now() + GRACE);
-        self.term = crowd.term;
-        self.others.values_mut().for_each(|other| other.doubted |= other.term != crowd.term);
+        self.crowd = (crowd.term, crowd.revision);
+        self.others.values_mut().for_each(|other| other.doubted = true);
+        self.apply(overlay, inbox, crowd.avatars)?;
         // News takes another way than the crowd, and may be newer though it came first.
-        let mut all = [crowd].into_iter().chain(std::mem::take(&mut self.early));
-        all.try_for_each(|news| self.on_news(overlay, inbox, news))
+        let mut early = std::mem::take(&mut self.early).into_iter();
+        early.try_for_each(|news| self.on_news(overlay, inbox, news))
     }
 
     pub(crate) fn on_news(
@@ -129,35 +121,11 @@ impl Visitor {
             return Ok(());
         }
         // After a partition, the other side's old news comes in. Nobody would ever revoke it.
-        let term = self.term;
-        if news.term != term {
+        let (term, revision) = self.crowd;
+        if news.term != term || news.revision <= revision {
             return Ok(());
         }
-        for Avatar { contact, visit, gone, data } in news.avatars {
-            let contact = Contact::decode(&contact)?;
-            let (peer, avatar) = (contact.id(), (!gone).then_some(data));
-            let old = self.others.get(&peer);
-            let outdated = old.filter(|old| !old.doubted && old.term == term).is_some_and(|old| {
-                if old.contact.incarnation() == contact.incarnation() {
-                    (visit, gone) < (old.visit, old.avatar.is_none())
-                } else {
-                    gone
-                }
-            });
-            if peer == overlay.id() || outdated || old.is_none() && self.others.len() >= MAX_KNOWN {
-                continue;
-            }
-            if old.and_then(|old| old.avatar.as_ref()) != avatar.as_ref() {
-                let group = self.name.clone();
-                inbox.push(match avatar.clone() {
-                    Some(avatar) => Event::Arrived { group, peer, avatar },
-                    None => Event::Departed { group, peer },
-                });
-            }
-            let other = Other { contact, visit, avatar, doubted: false, term, seen: overlay.now() };
-            self.others.insert(peer, other);
-        }
-        Ok(())
+        self.apply(overlay, inbox, news.avatars)
     }
 
     pub(crate) fn on_deadline(
@@ -175,14 +143,32 @@ impl Visitor {
             *serial += 1;
             return self.knock(overlay, *serial);
         }
-        self.deadline = now + MEMORY;
-        self.others.retain(|&peer, other| {
-            if other.doubted && other.avatar.take().is_some() {
-                other.seen = now;
-                inbox.push(Event::Departed { group: self.name.clone(), peer });
+        self.deadline = Time::NEVER;
+        for (peer, _) in self.others.extract_if(.., |_, other| other.doubted) {
+            inbox.push(Event::Departed { group: self.name.clone(), peer });
+        }
+    }
+
+    fn apply(
+        &mut self,
+        overlay: &Overlay,
+        inbox: &mut Inbox,
+        avatars: Vec<Avatar>,
+    ) -> Result<(), Malformed> {
+        for Avatar { contact, gone, data: avatar, .. } in avatars {
+            let contact = Contact::decode(&contact)?;
+            let (group, peer) = (self.name.clone(), contact.id());
+            let old = self.others.remove(&peer).map(|old| old.avatar);
+            if gone {
+                old.inspect(|_| inbox.push(Event::Departed { group, peer }));
+            } else if peer != overlay.id() && self.others.len() < MAX_KNOWN {
+                if old.as_ref() != Some(&avatar) {
+                    inbox.push(Event::Arrived { group, peer, avatar: avatar.clone() });
+                }
+                self.others.insert(peer, Other { contact, avatar, doubted: false });
             }
-            other.avatar.is_some() || now < other.seen + MEMORY
-        });
+        }
+        Ok(())
     }
 
     fn knock(&mut self, overlay: &mut Overlay, visit: u64) {
