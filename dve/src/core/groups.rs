@@ -133,10 +133,17 @@ impl Core {
         region: Id,
         news: Bytes,
     ) -> Result<(), Malformed> {
-        match self.subscriptions.get_mut(&region).and_then(|group| group.visitor.as_mut()) {
-            Some(visitor) => visitor.on_news(overlay, &mut self.inbox, Avatars::decode(news)?),
-            None => Ok(()),
+        if let Some(visitor) = self.subscriptions.get_mut(&region).and_then(|g| g.visitor.as_mut())
+        {
+            visitor.on_news(overlay, &mut self.inbox, Avatars::decode(news)?)?;
+            self.visitors.set(visitor.deadline);
         }
+        Ok(())
+    }
+
+    /// The coordinators of the regions that this peer has entered.
+    pub(super) fn coordinators(&self) -> impl Iterator<Item = Id> {
+        self.subscriptions.values().filter_map(|group| group.visitor.as_ref()?.coordinator())
     }
 
     pub(super) fn on_crowd(
@@ -152,8 +159,7 @@ impl Core {
                 visitor.on_crowd(overlay, &mut self.inbox, from, crowd)?;
                 self.visitors.set(visitor.deadline);
             }
-            // This peer left before the answer came.
-            None => Visitor::say_exit(overlay, from, region, self.serial),
+            None => Visitor::decline(overlay, from, region, &crowd),
         }
         Ok(())
     }

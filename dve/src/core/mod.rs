@@ -261,6 +261,7 @@ impl Application for Core {
         self.scribe.neighbours(list);
         self.objects.neighbours(list);
         self.coordinator.neighbours(list);
+        list.extend(self.coordinators().map(|coordinator| (coordinator, Watch::Hold)));
     }
 
     fn is_busy(&self, overlay: &Overlay) -> bool {

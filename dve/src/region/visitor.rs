@@ -40,6 +40,11 @@ pub(crate) struct Visitor {
     early: Vec<Avatars>,
 }
 
+fn say_exit(overlay: &mut Overlay, coordinator: Id, region: Id, visit: u64) {
+    let exit = Body::Exit(Visit { region: Some(region.into()), visit });
+    overlay.send(coordinator, &wire::parcel(exit), Class::Reliable);
+}
+
 impl Visitor {
     pub(crate) fn new(region: Id, name: Arc<str>, avatar: Bytes) -> Self {
         let (coordinator, crowd, others, early) = Default::default();
@@ -77,12 +82,17 @@ impl Visitor {
     }
 
     pub(crate) fn exit(&self, overlay: &mut Overlay) {
-        self.coordinator.inspect(|&to| Self::say_exit(overlay, to, self.region, self.visit));
+        self.coordinator.inspect(|&to| say_exit(overlay, to, self.region, self.visit));
     }
 
-    pub(crate) fn say_exit(overlay: &mut Overlay, coordinator: Id, region: Id, visit: u64) {
-        let exit = Body::Exit(Visit { region: Some(region.into()), visit });
-        overlay.send(coordinator, &wire::parcel(exit), Class::Reliable);
+    /// Answers a crowd for a region that this peer has left, or that its former self entered.
+    pub(crate) fn decline(overlay: &mut Overlay, coordinator: Id, region: Id, crowd: &Avatars) {
+        let me = overlay.id();
+        let is_own =
+            |avatar: &&Avatar| Contact::decode(&avatar.contact).is_ok_and(|c| c.id() == me);
+        if let Some(own) = crowd.avatars.iter().find(is_own) {
+            say_exit(overlay, coordinator, region, own.visit);
+        }
     }
 
     pub(crate) fn on_crowd(
@@ -94,7 +104,13 @@ impl Visitor {
     ) -> Result<(), Malformed> {
         let me = overlay.contact().encode();
         let answers = |own: &Avatar| own.contact == me && own.visit >= self.first_visit;
-        if self.coordinator.is_some() || !crowd.avatars.iter().any(answers) {
+        let answered = crowd.avatars.iter().any(answers);
+        if self.coordinator.is_some() && !(answered && crowd.term == self.crowd.0) {
+            // A late entry has reached another register, or has displaced the present one.
+            self.start_over(overlay.now());
+            return Ok(());
+        }
+        if self.coordinator.is_some() || !answered {
             return Ok(());
         }
         (self.coordinator, self.deadline) = (Some(from), overlay.now() + GRACE);
@@ -149,6 +165,10 @@ impl Visitor {
         }
     }
 
+    fn start_over(&mut self, now: Time) {
+        (self.coordinator, self.first_visit, self.deadline) = (None, self.visit + 1, now);
+    }
+
     fn apply(
         &mut self,
         overlay: &Overlay,
@@ -159,7 +179,9 @@ impl Visitor {
             let contact = Contact::decode(&contact)?;
             let (group, peer) = (self.name.clone(), contact.id());
             let old = self.others.remove(&peer).map(|old| old.avatar);
-            if gone {
+            if gone && peer == overlay.id() {
+                self.start_over(overlay.now());
+            } else if gone {
                 old.inspect(|_| inbox.push(Event::Departed { group, peer }));
             } else if peer != overlay.id() && self.others.len() < MAX_KNOWN {
                 if old.as_ref() != Some(&avatar) {
