@@ -198,7 +198,9 @@ impl Core {
 
     fn follow_objects(&mut self, overlay: &mut Overlay, group: Id) {
         if !self.subscriptions.get(&group).is_some_and(|subscription| subscription.confirmed) {
-        } else if self.scribe.note(group) == NO_OBJECTS {
+            return;
+        }
+        if self.scribe.note(group) == NO_OBJECTS {
             self.objects.follow_empty(overlay, group);
         } else {
             self.objects.follow(overlay, group);

@@ -1,6 +1,10 @@
 //! This peer's avatar in one region, and its view of the others.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use palmier_overlay::{Class, Contact, Id, Malformed, Overlay, Time};
@@ -13,6 +17,7 @@ const RETRY: Duration = Duration::from_secs(2);
 const GRACE: Duration = Duration::from_secs(10);
 /// The most avatars known in one region.
 const MAX_KNOWN: usize = 65_536;
+const MAX_REGISTRARS: usize = 4;
 /// The most messages of news that wait for a coordinator's answer.
 const MAX_EARLY: usize = 1024;
 
@@ -31,6 +36,8 @@ pub(crate) struct Visitor {
     first_visit: u64,
     visit: u64,
     coordinator: Option<Id>,
+    /// The last few peers that have answered. Any of them may have this avatar in its register.
+    registrars: VecDeque<Id>,
     /// The term and the revision of its crowd.
     crowd: (u64, u64),
     /// When to enter again or, once there is a coordinator, to give up the doubted.
@@ -47,7 +54,7 @@ fn say_exit(overlay: &mut Overlay, coordinator: Id, region: Id, visit: u64) {
 
 impl Visitor {
     pub(crate) fn new(region: Id, name: Arc<str>, avatar: Bytes) -> Self {
-        let (coordinator, crowd, others, early) = Default::default();
+        let (coordinator, registrars, crowd, others, early) = Default::default();
         let deadline = Time::NEVER;
         Self {
             region,
@@ -56,6 +63,7 @@ impl Visitor {
             first_visit: 0,
             visit: 0,
             coordinator,
+            registrars,
             crowd,
             deadline,
             others,
@@ -82,7 +90,7 @@ impl Visitor {
     }
 
     pub(crate) fn exit(&self, overlay: &mut Overlay) {
-        self.coordinator.inspect(|&to| say_exit(overlay, to, self.region, self.visit));
+        self.registrars.iter().for_each(|&to| say_exit(overlay, to, self.region, self.visit));
     }
 
     /// Answers a crowd for a region that this peer has left, or that its former self entered.
@@ -102,6 +110,9 @@ impl Visitor {
         from: Id,
         crowd: Avatars,
     ) -> Result<(), Malformed> {
+        self.registrars.retain(|&other| other != from);
+        self.registrars.truncate(MAX_REGISTRARS - 1);
+        self.registrars.push_front(from);
         let me = overlay.contact().encode();
         let answers = |own: &Avatar| own.contact == me && own.visit >= self.first_visit;
         let answered = crowd.avatars.iter().any(answers);

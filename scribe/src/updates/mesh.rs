@@ -161,11 +161,10 @@ impl Group {
     }
 
     pub(crate) fn tend_gathered(&mut self, cx: &mut Context) {
-        if self.mesh.gathered.is_empty() {
-        } else if cx.now() < self.mesh.release {
-            self.alarm.set(self.mesh.release);
-        } else {
+        if self.mesh.release <= cx.now() {
             std::mem::take(&mut self.mesh.gathered).into_iter().for_each(|u| self.fan_out(cx, u));
+        } else if !self.mesh.gathered.is_empty() {
+            self.alarm.set(self.mesh.release);
         }
     }
 
@@ -185,7 +184,9 @@ impl Group {
         for mate in &mut self.mesh.mates {
             let peer = mate.contact.id();
             if peer == author || peer == cx.me() {
-            } else if mate.reach(cx, brisk) {
+                continue;
+            }
+            if mate.reach(cx, brisk) {
                 cx.overlay.send(peer, &parcel, class);
             } else if mate.until == Time::NEVER {
                 only.push(peer.into());

@@ -37,8 +37,9 @@ impl Group {
         if !self.place.is_root {
             self.check_root(cx);
         }
-        let key_from_child = update.run != 0 && self.children.iter().any(|child| child.id == from);
-        if !self.place.is_root && !(key_from_child && !cx.config().forwarders) {
+        let spreads = update.run != 0 && !cx.config().forwarders;
+        let from_child = || self.children.iter().any(|child| child.id == from);
+        if !(self.place.is_root || spreads && from_child()) {
             cx.send(from, Body::Receipt(Receipt::default()));
             return cx.route(cx.key, Body::Update(update.clone()), class(cx, &update));
         }
