@@ -69,8 +69,11 @@ impl History for Record {
         let (standing, lost): (Vec<Mark>, _) =
             loser.writers.iter().partition(|mark| includes(winner, mark));
         for mark in standing {
-            if !merged.writers.iter().any(|known| known.author == mark.author) {
-                merged.writers.push(mark);
+            // A member's copy has few marks, so the winner may know only an author's older write.
+            match merged.writers.iter_mut().find(|known| known.author == mark.author) {
+                Some(known) if known.version < mark.version => *known = mark,
+                Some(_) => {}
+                None => merged.writers.push(mark),
             }
         }
         for mark in lost.iter().chain(&loser.overruled) {
@@ -118,4 +121,24 @@ fn last_epoch(record: &Record) -> u64 {
 
 fn keep_last(marks: &mut Vec<Mark>, count: usize) {
     marks.drain(..marks.len().saturating_sub(count));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_author_is_told_though_its_write_came_back_from_a_copy_without_marks() {
+        let (author, rival) = (Id::from(1), Id::from(2));
+        let written = |mut record: Record, by, epoch| {
+            record.write(None, by, epoch, true);
+            record
+        };
+        let common = written(Record::default(), author, 1);
+        let ours = written(common.clone(), author, 2);
+        let restored = Record { writers: common.writers.clone(), ..ours.clone() }.merged(&ours);
+        let healed = restored.merged(&written(common, rival, 3));
+        let untold: Vec<_> = healed.untold().map(|mark| (mark.author, mark.version)).collect();
+        assert_eq!(untold, [(Some(author.into()), 2)]);
+    }
 }
