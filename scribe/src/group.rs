@@ -16,7 +16,7 @@ use crate::{
 /// How often a group tidies up, whatever else is due.
 const HOUSEKEEPING: Duration = Duration::from_secs(2);
 /// How long a group is remembered after its last use, to know late copies for what they are.
-const LINGER: Duration = Duration::from_secs(5);
+const LINGER: Duration = Duration::from_secs(75);
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Membership {

@@ -4,8 +4,9 @@ use std::{ops::Range, time::Duration};
 
 use palmier_overlay::{Id, IdMap, Time};
 
-/// An author is forgotten after this long, far beyond the life of any copy.
-const MEMORY: Duration = Duration::from_secs(30);
+/// An author is forgotten after this long. A copy can wait in a paused peer for as long as its
+/// connection lasts, which is a minute, and then in the next.
+const MEMORY: Duration = Duration::from_secs(300);
 /// The most authors in one group.
 const MAX_AUTHORS: usize = 65_536;
 /// The most holes kept open for one author. Beyond it the oldest counts as seen.
