@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier::{Delivery, Error, Event, MAX_DATA, Outcome, Profile};
+use palmier::{Delivery, Error, Event, MAX_DATA, Outcome, Profile, sim::Faults};
 
 use crate::town::{PROFILES, TICK, Town};
 
@@ -248,4 +248,26 @@ fn a_subscription_that_is_given_up_ends_its_request() {
     assert!(matches!(town.worlds[peer].subscribe(""), Err(Error::BadName { length: 0, .. })));
     town.pass(Duration::from_secs(2));
     assert!(town.worlds.iter().all(|world| world.status().groups == 0));
+}
+
+#[test]
+fn a_copy_that_waited_in_a_paused_peer_is_not_delivered_again() {
+    for seed in 0..10 {
+        let mut town = Town::new(Profile::Paper, 4, seed);
+        let root = town.owner("g");
+        let member = (root + 1) % 4;
+        town.subscribe([member], "g");
+        town.pass(Duration::from_secs(1));
+        let reordering = Duration::from_secs(3);
+        town.sim.set_faults(Faults { duplication: 1.0, reordering, ..Faults::default() });
+        (0..20).for_each(|number| {
+            town.publish(root, "g", number, Delivery::Ordinary);
+            town.pass(Duration::from_millis(1));
+        });
+        town.until("the first arrives", 3, |town| !town.received(member, root).is_empty());
+        town.sim.pause(town.peers[member], Duration::from_secs(50));
+        town.pass(Duration::from_secs(60));
+        let got = sorted(town.received(member, root));
+        assert!(got.windows(2).all(|pair| pair[0] != pair[1]), "seed {seed}: {got:?}");
+    }
 }
