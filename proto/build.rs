@@ -2,10 +2,8 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
-    let files = protox::compile(
-        ["objects.proto", "overlay.proto", "scribe.proto", "world.proto"],
-        ["proto"],
-    )?;
+    let names = ["events", "feeds", "interest", "objects", "overlay", "scribe", "world"];
+    let files = protox::compile(names.map(|name| format!("{name}.proto")), ["proto"])?;
     prost_build::Config::new().bytes(["."]).compile_fds(files)?;
     Ok(())
 }

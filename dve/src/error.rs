@@ -1,14 +1,12 @@
 //! Why a request failed.
 
-use crate::{MAX_GROUP_BYTES, MAX_OBJECTS};
-
-/// The largest message, avatar or value, in bytes.
-pub const MAX_DATA: usize = 65_536;
-/// The longest name of a group or an object, in bytes.
-pub const MAX_NAME: usize = 1024;
+use crate::{
+    limits::{MAX_DATA, MAX_GROUP_BYTES, MAX_NAME, MAX_OBJECTS},
+    objects::{MAX_AUTHOR_BYTES, MAX_AUTHOR_GROUPS},
+};
 
 /// Why a request failed.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// Something exceeds a limit. Nothing was sent or changed; make it smaller.
@@ -22,12 +20,51 @@ pub enum Error {
         /// The most that is allowed.
         limit: usize,
     },
-    /// A name is empty or longer than [`MAX_NAME`].
+    /// A name is empty or longer than [`MAX_NAME`]. Choose another.
     #[error("a name must be 1 to {MAX_NAME} bytes long, not {length}")]
     #[non_exhaustive]
     BadName {
         /// Its length in bytes.
         length: usize,
+    },
+    /// A number is out of its range, or not a number. Nothing was changed; keep it in the range.
+    #[error("{what} must be from {least} to {most}, not {value}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// What the number stands for.
+        what: &'static str,
+        /// The number.
+        value: f64,
+        /// The least that is allowed.
+        least: f64,
+        /// The most.
+        most: f64,
+    },
+    /// A state, an event's data or its parameters cannot be serialised.
+    /// Nothing was changed; mend its `Serialize`.
+    #[error("the data cannot be serialised: {reason}")]
+    #[non_exhaustive]
+    BadData {
+        /// What serde said.
+        reason: String,
+    },
+    /// This peer has an entity with that name. Despawn it first, or choose another.
+    #[error("this peer already has an entity with that name")]
+    NameTaken,
+    /// The entity has been despawned, or is another peer's. Forget it, or
+    /// [tell](crate::World::tell) its owner what to do.
+    #[error("this peer has no such entity")]
+    NoSuchEntity,
+    /// The entity is neither in view nor lately found, or no game owns it. Nothing was sent;
+    /// [find](crate::World::find) it first.
+    #[error("this peer knows of no owner of that entity")]
+    UnknownOwner,
+    /// A handover has failed, and the entity is still this peer's. Keep it, or try another peer.
+    #[error("the other peer has not taken the entity: {reason}")]
+    #[non_exhaustive]
+    Declined {
+        /// Why not.
+        reason: &'static str,
     },
     /// Too much is under way already. Nothing was sent; try again shortly.
     #[error("too much is under way already")]
@@ -45,6 +82,35 @@ pub enum Error {
         "the group is full: it holds {MAX_OBJECTS} objects and {MAX_GROUP_BYTES} bytes at most"
     )]
     GroupFull,
+    /// The group's root holds too much that this peer has written. Nothing was changed; delete some
+    /// objects, or use fewer groups.
+    #[error(
+        "the group's root holds its limit for one author: {MAX_AUTHOR_BYTES} bytes, or \
+         {MAX_AUTHOR_GROUPS} groups"
+    )]
+    ShareFull,
+    /// The game at the root has [vetted](crate::World::vet) the request and refused it. Nothing was
+    /// changed, and the same request would fail again.
+    #[error("the game at the root does not allow this")]
+    Vetoed,
+    /// A part of a zone's name is empty. Write it like `castle/cellar`.
+    #[error("a zone's name must not begin or end with a slash, or have two in a row")]
+    BadZone,
+    /// The continuous event has ended by that step, or never was. Nothing was changed; launch
+    /// a new one.
+    #[error("there is no such continuous event, or it has ended by that step")]
+    NoSuchCourse,
+    /// Some copies of the continuous event would run that step before they heard of the change.
+    /// Nothing was changed; name a later step, or none.
+    #[error("it is too late to change a step before step {earliest}")]
+    #[non_exhaustive]
+    TooLate {
+        /// The first step that could still be changed when the request arrived.
+        earliest: u64,
+    },
+    /// This needs the shared clock. Nothing was sent; wait for [`Event::Joined`](crate::Event::Joined).
+    #[error("this peer has not joined the world yet")]
+    NotJoined,
     /// The request got no answer in time. A write may or may not have happened; read to find out.
     #[error("{reason}")]
     #[non_exhaustive]
@@ -52,20 +118,32 @@ pub enum Error {
         /// What went wrong.
         reason: &'static str,
     },
-    /// The program unsubscribed before the subscription was confirmed.
+    /// The program unsubscribed, or left the zone, before the subscription was confirmed. There
+    /// is nothing to do.
     #[error("unsubscribed before the subscription was confirmed")]
     Cancelled,
-    /// This peer has stopped.
+    /// This peer has stopped, for good. Start a new one.
     #[error("this peer has stopped")]
     Stopped,
 }
 
 impl Error {
     pub(crate) fn check_data(data: &[u8]) -> Result<(), Self> {
-        match data.len() {
-            0..=MAX_DATA => Ok(()),
-            size => Err(Self::TooLarge { what: "the data", size, limit: MAX_DATA }),
-        }
+        Self::check_size("the data", data.len(), MAX_DATA)
+    }
+
+    pub(crate) fn check_size(what: &'static str, size: usize, limit: usize) -> Result<(), Self> {
+        if size <= limit { Ok(()) } else { Err(Self::TooLarge { what, size, limit }) }
+    }
+
+    pub(crate) fn check_number(
+        what: &'static str,
+        value: f64,
+        least: f64,
+        most: f64,
+    ) -> Result<(), Self> {
+        let within = (least..=most).contains(&value);
+        if within { Ok(()) } else { Err(Self::OutOfRange { what, value, least, most }) }
     }
 
     pub(crate) fn check_name(name: &str) -> Result<(), Self> {

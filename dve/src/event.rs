@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use palmier_overlay::Id;
 
-use crate::Error;
+use crate::{Course, Entity, Error, Listener, Occurrence, Seen, ZoneMember};
 
-/// Names a request. Each ends in exactly one [`Event::Done`].
+/// Names a request. Each ends in exactly one [`Event::Done`], with an [`Outcome`] or an [`Error`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub(crate) u64);
 
@@ -24,11 +24,13 @@ pub struct Object {
 }
 
 /// What came of a request.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Outcome {
     /// Whatever is published to the group from now on reaches this peer.
     Subscribed,
+    /// The entity is listed in its zone.
+    InZone,
     /// The message has reached the owner of its key.
     #[non_exhaustive]
     Routed {
@@ -36,6 +38,12 @@ pub enum Outcome {
         owner: Id,
         /// The overlay hops on the way there.
         hops: u32,
+    },
+    /// A trace has reached the owner of its key.
+    #[non_exhaustive]
+    Traced {
+        /// The peers that it passed by their own word, from this one to the owner.
+        path: Vec<Id>,
     },
     /// An object was read.
     #[non_exhaustive]
@@ -51,10 +59,32 @@ pub enum Outcome {
         /// The object's new version.
         version: u64,
     },
+    /// A search by name has ended.
+    #[non_exhaustive]
+    Found {
+        /// The entity as its owner had it a moment ago, [coarsely](Seen::is_coarse), if there is one.
+        seen: Option<Box<Seen>>,
+    },
+    /// The other peer owns the entity.
+    HandedOver,
+    /// A zone's members have answered.
+    #[non_exhaustive]
+    ZoneMembers {
+        /// In the order of their zones and names.
+        members: Vec<ZoneMember>,
+    },
+    /// A continuous event is stored, and would outlive this peer.
+    Launched,
+    /// A continuous event is amended or ended.
+    #[non_exhaustive]
+    Amended {
+        /// The first step with the new parameters, or the first that is not run.
+        step: u64,
+    },
 }
 
 /// Something that has happened in the world.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Event {
     /// This peer is in the world, and its ring neighbours know it.
@@ -80,6 +110,85 @@ pub enum Event {
         ticket: Ticket,
         /// How it ended.
         result: Result<Outcome, Error>,
+    },
+    /// An entity has come into an observer's view.
+    #[non_exhaustive]
+    Entered {
+        /// This peer's observer.
+        observer: Entity,
+        /// The entity as it was last reported.
+        seen: Box<Seen>,
+    },
+    /// There is news of a visible entity's motion. None comes while it moves as predicted, so ask
+    /// [`World::visible`](crate::World::visible) where to draw it.
+    #[non_exhaustive]
+    Moved {
+        /// This peer's observer.
+        observer: Entity,
+        /// The entity as it was last reported.
+        seen: Box<Seen>,
+    },
+    /// A visible entity's state, size or attributes have changed, or its state has become known or
+    /// unknown.
+    #[non_exhaustive]
+    Changed {
+        /// This peer's observer.
+        observer: Entity,
+        /// The entity as it was last reported.
+        seen: Box<Seen>,
+    },
+    /// An entity is no longer in an observer's view.
+    #[non_exhaustive]
+    Left {
+        /// This peer's observer.
+        observer: Entity,
+        /// The entity as it was last reported.
+        seen: Box<Seen>,
+    },
+    /// An event has come for one of this peer's listeners.
+    #[non_exhaustive]
+    Heard {
+        /// The listener.
+        listener: Listener,
+        /// Its entity.
+        entity: Entity,
+        /// The event, whose data its [`Topic`](crate::Topic) reads.
+        occurrence: Arc<Occurrence>,
+    },
+    /// A continuous event cannot be run here, since its formula is missing or has other types. If
+    /// that is [added](crate::World::add_formula), it catches up.
+    #[non_exhaustive]
+    UnknownFormula {
+        /// The event.
+        course: Course,
+        /// The name of its formula.
+        formula: String,
+        /// The peer that launched it.
+        from: Id,
+    },
+    /// A message has come for one of this peer's entities.
+    #[non_exhaustive]
+    Told {
+        /// The entity.
+        entity: Entity,
+        /// The sender.
+        from: Id,
+        /// The message.
+        data: Bytes,
+    },
+    /// This peer owns an entity that was another's, and its game should move it from now on.
+    #[non_exhaustive]
+    Adopted {
+        /// The entity as it is now.
+        seen: Box<Seen>,
+        /// The peer that handed it over. `None` for a persistent entity whose owner is gone.
+        from: Option<Id>,
+    },
+    /// A persistent entity is no longer this peer's, because this peer was taken for dead.
+    #[non_exhaustive]
+    Yielded {
+        /// The entity.
+        entity: Entity,
     },
     /// A message has come for a key that this peer owns.
     #[non_exhaustive]

@@ -1,36 +1,48 @@
 //! Messages to the owner of a key, who answers.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Class, Id, Overlay, Routed, Time};
+use palmier_overlay::{Class, Id, Map, Overlay, Routed, Time};
 use palmier_proto::world::{Found, Lookup, message::Body};
+use rand::RngExt;
 
 use crate::{Error, Event, Outcome, Ticket, inbox::Inbox, wire};
 
 const TIMEOUT: Duration = Duration::from_secs(25);
 /// The most lookups that await their answer.
 const MAX_OPEN: usize = 4096;
+/// No route is longer, whatever an owner says.
+const MAX_PATH: usize = 128;
+
+struct Open {
+    ticket: Ticket,
+    timeout: Time,
+    traced: bool,
+}
 
 #[derive(Default)]
 pub(crate) struct Lookups {
-    /// When each times out. Tickets rise with time, so the first is the soonest.
-    open: BTreeMap<Ticket, Time>,
+    /// The first to time out comes first. Only the peers on its way know a lookup's number.
+    open: Map<u64, Open>,
 }
 
 impl Lookups {
+    /// A lookup without data is a trace.
     pub(crate) fn start(
         &mut self,
         overlay: &mut Overlay,
         ticket: Ticket,
         key: Id,
-        data: Bytes,
+        data: Option<Bytes>,
     ) -> Result<(), Error> {
-        let lookup = Body::Lookup(Lookup { number: number(overlay, ticket.0), data });
-        if self.open.len() >= MAX_OPEN || !wire::route(overlay, key, lookup) {
+        let (number, traced) = (overlay.random().random(), data.is_none());
+        let lookup = Body::Lookup(Lookup { number, data: data.unwrap_or_default() });
+        let send = if traced { wire::trace } else { wire::route };
+        if self.open.len() >= MAX_OPEN || !send(overlay, key, lookup) {
             return Err(Error::Busy);
         }
-        self.open.insert(ticket, overlay.now() + TIMEOUT);
+        self.open.insert(number, Open { ticket, timeout: overlay.now() + TIMEOUT, traced });
         Ok(())
     }
 
@@ -40,24 +52,28 @@ impl Lookups {
         way: &Routed,
         lookup: Lookup,
     ) {
+        if way.personal {
+            return;
+        }
         // A message that the game will never see is not answered either.
         if !inbox.is_full() {
-            let found = Found { number: lookup.number, hops: way.hops };
+            let path = way.path.iter().flatten().map(|&peer| peer.into()).collect();
+            let found = Found { number: lookup.number, hops: way.hops, path };
             wire::send(overlay, way.origin, Body::Found(found), Class::Reliable);
         }
-        inbox.push(Event::Routed { key: way.key, from: way.origin, data: lookup.data });
+        if way.path.is_none() {
+            inbox.push(Event::Routed { key: way.key, from: way.origin, data: lookup.data });
+        }
     }
 
-    pub(crate) fn on_found(
-        &mut self,
-        overlay: &Overlay,
-        inbox: &mut Inbox,
-        owner: Id,
-        found: Found,
-    ) {
-        let ticket = Ticket(number(overlay, found.number));
-        if self.open.remove(&ticket).is_some() {
-            let result = Ok(Outcome::Routed { owner, hops: found.hops });
+    pub(crate) fn on_found(&mut self, inbox: &mut Inbox, owner: Id, found: Found) {
+        if let Some(Open { ticket, traced, .. }) = self.open.shift_remove(&found.number) {
+            let result = Ok(if traced {
+                let before = found.path.into_iter().take(MAX_PATH).map(Id::from);
+                Outcome::Traced { path: before.chain([owner]).collect() }
+            } else {
+                Outcome::Routed { owner, hops: found.hops }
+            });
             inbox.push(Event::Done { ticket, result });
         }
     }
@@ -67,18 +83,14 @@ impl Lookups {
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        self.open.first_key_value().map_or(Time::NEVER, |(_, timeout)| *timeout)
+        self.open.first().map_or(Time::NEVER, |(_, open)| open.timeout)
     }
 
     /// Fails the lookups that time out by `time`.
     pub(crate) fn expire(&mut self, inbox: &mut Inbox, time: Time, error: &Error) {
-        while let Some(entry) = self.open.first_entry().filter(|entry| *entry.get() <= time) {
-            inbox.push(Event::Done { ticket: entry.remove_entry().0, result: Err(error.clone()) });
+        let due = self.open.values().take_while(|open| open.timeout <= time).count();
+        for (_, Open { ticket, .. }) in self.open.drain(..due) {
+            inbox.push(Event::Done { ticket, result: Err(error.clone()) });
         }
     }
-}
-
-/// Turns a ticket into a number that an earlier incarnation did not use, and back.
-fn number(overlay: &Overlay, ticket: u64) -> u64 {
-    ticket ^ u64::from(overlay.contact().incarnation())
 }

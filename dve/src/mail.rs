@@ -2,9 +2,9 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use bytes::Bytes;
 use palmier_overlay::{Alarm, Class, Id, Map, Overlay, Time};
 use palmier_proto::world::{Acknowledgement, Letter, message::Body};
+use palmier_scribe::Shares;
 use rand::RngExt;
 
 use crate::{Delivery, Error, Event, inbox::Inbox, wire};
@@ -14,6 +14,8 @@ const WINDOW: usize = 1024;
 const WINDOW_BYTES: usize = 1024 * 1024;
 /// The most peers with reliable letters under way, in either direction.
 const MAX_RUNS: usize = 4096;
+/// The most runs of one sender that are remembered. It begins one after each pause and restart.
+const MAX_SENDER_RUNS: usize = 64;
 const RESEND: Duration = Duration::from_millis(1500);
 /// A run ends after this long without an acknowledgement.
 const GIVE_UP: Duration = Duration::from_secs(30);
@@ -23,7 +25,7 @@ const MEMORY: Duration = Duration::from_secs(180);
 struct Outgoing {
     run: u64,
     acknowledged: u64,
-    letters: VecDeque<Bytes>,
+    letters: VecDeque<Letter>,
     bytes: usize,
     progress: Time,
     resend: Time,
@@ -34,13 +36,15 @@ pub(crate) struct Mail {
     outgoing: Map<Id, Outgoing>,
     /// The last number delivered in each sender's run, and when.
     incoming: Map<(Id, u64), (u64, Time)>,
+    shares: Shares<MAX_SENDER_RUNS>,
     pub(crate) alarm: Alarm,
 }
 
 impl Outgoing {
     fn post(&self, overlay: &mut Overlay, to: Id, index: usize) {
-        let (run, acknowledged, data) = (self.run, self.acknowledged, self.letters[index].clone());
-        let letter = Letter { data, run, sequence: acknowledged + 1 + index as u64, acknowledged };
+        let (run, acknowledged) = (self.run, self.acknowledged);
+        let sequence = acknowledged + 1 + index as u64;
+        let letter = Letter { run, sequence, acknowledged, ..self.letters[index].clone() };
         wire::send(overlay, to, Body::Letter(letter), Class::Reliable);
     }
 }
@@ -50,12 +54,13 @@ impl Mail {
         &mut self,
         overlay: &mut Overlay,
         to: Id,
-        data: Bytes,
+        letter: Letter,
         delivery: Delivery,
     ) -> Result<(), Error> {
         if delivery != Delivery::Reliable {
-            let letter = Body::Letter(Letter { data, ..Default::default() });
-            return wire::send(overlay, to, letter, delivery.class(to))
+            // A slot is each entity's own, so that news for one does not replace news for another.
+            let class = delivery.class(Id::from(u128::from(to) ^ u128::from(letter.entity)));
+            return wire::send(overlay, to, Body::Letter(letter), class)
                 .then_some(())
                 .ok_or(Error::Busy);
         }
@@ -77,38 +82,40 @@ impl Mail {
         if outgoing.letters.is_empty() {
             (outgoing.progress, outgoing.resend) = (now, now + RESEND);
         }
-        outgoing.bytes += data.len();
-        outgoing.letters.push_back(data);
+        outgoing.bytes += letter.data.len();
+        outgoing.letters.push_back(letter);
         outgoing.post(overlay, to, outgoing.letters.len() - 1);
         self.alarm.set(outgoing.resend);
         Ok(())
     }
 
-    pub(crate) fn on_letter(
+    /// Acknowledges a letter, and returns whether it is the next to be delivered.
+    pub(crate) fn admits(
         &mut self,
         overlay: &mut Overlay,
-        inbox: &mut Inbox,
+        inbox: &Inbox,
         from: Id,
-        letter: Letter,
-    ) {
-        let Letter { data, run, sequence, acknowledged } = letter;
+        letter: &Letter,
+    ) -> bool {
+        let Letter { run, sequence, acknowledged, .. } = *letter;
         if run == 0 {
-            return inbox.push(Event::Direct { from, data });
+            return true;
         }
         // Without an acknowledgement the sender tries again.
-        let crowded = self.incoming.len() >= MAX_RUNS && !self.incoming.contains_key(&(from, run));
+        let all = || self.incoming.keys().map(|&(sender, _)| (sender, 1));
+        let crowded = !self.incoming.contains_key(&(from, run))
+            && (self.incoming.len() >= MAX_RUNS || !self.shares.take(overlay.now(), from, 1, all));
         if crowded || inbox.is_full() {
-            return;
+            return false;
         }
         let (last, heard) = self.incoming.entry((from, run)).or_insert((acknowledged, Time::ZERO));
         *heard = overlay.now();
-        if last.checked_add(1) == Some(sequence) {
-            *last = sequence;
-            inbox.push(Event::Direct { from, data });
-        }
+        let next = last.checked_add(1) == Some(sequence);
+        *last += u64::from(next);
         let acknowledgement = Body::Acknowledgement(Acknowledgement { run, sequence: *last });
         wire::send(overlay, from, acknowledgement, Class::Reliable);
         self.alarm.set(overlay.now() + MEMORY);
+        next
     }
 
     pub(crate) fn on_acknowledgement(&mut self, now: Time, from: Id, ack: Acknowledgement) {
@@ -119,7 +126,7 @@ impl Mail {
             && let Some(letter) = outgoing.letters.pop_front()
         {
             outgoing.acknowledged += 1;
-            outgoing.bytes -= letter.len();
+            outgoing.bytes -= letter.data.len();
             (outgoing.progress, outgoing.resend) = (now, now + RESEND);
         }
     }

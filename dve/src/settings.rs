@@ -2,10 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use palmier_overlay::ConfigError;
-
-/// A setting does not exist, or cannot take a value.
-pub type SettingError = ConfigError;
+use crate::{SettingError, tiers};
 
 /// A set of settings with one aim. All peers of a world must use the same one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -40,12 +37,14 @@ impl FromStr for Profile {
     }
 }
 
-/// A profile, with any changes to it. The settings are listed in `docs/settings.md`.
+/// A profile, with any changes to it. [`Settings::entries`] lists the settings, and the manual's
+/// `settings.md` explains them.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
     profile: Profile,
     overlay: palmier_overlay::Config,
     scribe: palmier_scribe::Config,
+    tiers: tiers::Config,
 }
 
 impl Default for Settings {
@@ -57,8 +56,8 @@ impl Default for Settings {
 impl Settings {
     /// The settings of a profile.
     pub fn new(profile: Profile) -> Self {
-        let mut settings =
-            Self { profile, overlay: Default::default(), scribe: Default::default() };
+        let (overlay, scribe, tiers) = Default::default();
+        let mut settings = Self { profile, overlay, scribe, tiers };
         settings.overlay.proximity = profile != Profile::Paper;
         settings.scribe.forwarders = profile == Profile::Paper;
         if profile == Profile::Lean {
@@ -77,25 +76,37 @@ impl Settings {
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
         let name = &name.trim().to_ascii_lowercase().replace('_', "-");
         let value = &value.trim().to_ascii_lowercase();
-        let number = || value.parse::<u16>().map_err(|_| refusal(name, "a whole number", value));
+        let number =
+            || value.parse::<u16>().map_err(|_| refusal(name, "a whole number below 65536", value));
         let switch = || value.parse().map_err(|_| refusal(name, "true or false", value));
         let span =
             || humantime::parse_duration(value).map_err(|_| refusal(name, "like 150ms", value));
-        let (mut overlay, mut scribe) = (self.overlay.clone(), self.scribe.clone());
+        let share = || value.parse().map_err(|_| refusal(name, "like 0.1", value));
+        let budget = || match value.as_str() {
+            "none" => Ok(None),
+            _ => {
+                bytes_per_second(value).map(Some).ok_or(refusal(name, "like 1mbit, or none", value))
+            }
+        };
+        let Self { profile, mut overlay, mut scribe, mut tiers } = self.clone();
         match name.as_str() {
             "digit-bits" => overlay.digit_bits = number()?.into(),
             "leaf-set" => overlay.leaf_set = number()?.into(),
             "proximity" => overlay.proximity = switch()?,
             "heartbeat" => overlay.heartbeat = span()?,
-            "upload" if value == "none" => overlay.upload = None,
-            "upload" => {
-                let bytes = bytes_per_second(value);
-                overlay.upload = Some(bytes.ok_or(refusal(name, "like 1mbit, or none", value))?);
-            }
+            "upload" => overlay.upload = budget()?,
+            "max-players" if value == "none" => overlay.max_players = None,
+            "max-players" => overlay.max_players = Some(number()?.into()),
+            "guest" => overlay.guest = switch()?,
+            "download" => tiers.download = budget()?,
             "forwarders" => scribe.forwarders = switch()?,
             "mesh" => scribe.mesh = number()?.into(),
             "fan-out" => scribe.fan_out = number()?.into(),
             "gather" => scribe.gather = span()?,
+            "cell-crowd" => tiers.crowd = number()?.into(),
+            "cell-listeners" => tiers.listeners = number()?.into(),
+            "cell-stay" => tiers.stay = span()?,
+            "cell-error" => tiers.error = share()?,
             _ => {
                 let names: Vec<_> = self.entries().into_iter().map(|(name, _)| name).collect();
                 let problem = format!("does not exist; there are {}", names.join(", "));
@@ -104,13 +115,14 @@ impl Settings {
         }
         overlay.validate()?;
         scribe.validate()?;
-        (self.overlay, self.scribe) = (overlay, scribe);
+        tiers.validate()?;
+        *self = Self { profile, overlay, scribe, tiers };
         Ok(())
     }
 
     /// Every setting, with a value that [`Settings::set`] accepts.
     pub fn entries(&self) -> Vec<(&'static str, String)> {
-        let (overlay, scribe) = (&self.overlay, &self.scribe);
+        let Self { overlay, scribe, tiers, .. } = self;
         let span = |span| humantime::format_duration(span).to_string();
         let rate = |bytes| format!("{}kbit", bytes as f64 * 8.0 / 1000.0);
         vec![
@@ -119,10 +131,17 @@ impl Settings {
             ("proximity", overlay.proximity.to_string()),
             ("heartbeat", span(overlay.heartbeat)),
             ("upload", overlay.upload.map_or("none".into(), rate)),
+            ("download", tiers.download.map_or("none".into(), rate)),
+            ("max-players", overlay.max_players.map_or("none".into(), |cap| cap.to_string())),
+            ("guest", overlay.guest.to_string()),
             ("forwarders", scribe.forwarders.to_string()),
             ("mesh", scribe.mesh.to_string()),
             ("fan-out", scribe.fan_out.to_string()),
             ("gather", span(scribe.gather)),
+            ("cell-crowd", tiers.crowd.to_string()),
+            ("cell-listeners", tiers.listeners.to_string()),
+            ("cell-stay", span(tiers.stay)),
+            ("cell-error", tiers.error.to_string()),
         ]
     }
 
@@ -139,14 +158,18 @@ impl Settings {
     pub(crate) fn scribe(&self) -> palmier_scribe::Config {
         self.scribe.clone()
     }
+
+    pub(crate) fn tiers(&self) -> tiers::Config {
+        self.tiers.clone()
+    }
 }
 
 fn refusal(name: &str, wanted: &str, value: &str) -> SettingError {
     SettingError::new(name, format!("must be {wanted}, not {value:?}"))
 }
 
-/// Reads a rate in bits a second, as `tc` writes it.
-fn bytes_per_second(text: &str) -> Option<u64> {
+/// Reads a rate in bits a second, as `tc` writes it in lower case.
+pub fn bytes_per_second(text: &str) -> Option<u64> {
     let units = [("kbit", 1e3), ("mbit", 1e6), ("gbit", 1e9), ("bit", 1.0)];
     let text = text.strip_suffix("/s").unwrap_or(text);
     let (number, unit) =

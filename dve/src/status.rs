@@ -2,13 +2,35 @@
 
 use palmier_overlay::Id;
 
+/// How a peer takes part. It changes by itself when the peer's network does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// Others can dial it, so it is in the ring and owns keys.
+    Member,
+    /// They cannot, so it plays through members. A game need not care.
+    Guest,
+}
+
 /// A peer's state at one moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
     /// Whether it is in the world.
     pub joined: bool,
-    /// Its ring neighbours, clockwise from itself.
+    /// How it takes part.
+    pub role: Role,
+    /// Whether others could dial it when one last tried, if one has.
+    pub reachable: Option<bool>,
+    /// The members through which a guest plays.
+    pub hosts: Vec<Id>,
+    /// How many guests play through a member.
+    pub guests: usize,
+    /// How many of its links go through a relay.
+    pub relayed_links: usize,
+    /// The peers that it has found on its LAN.
+    pub lan_peers: Vec<Id>,
+    /// Its ring neighbours, clockwise from itself. A guest has none.
     pub leaf_set: Vec<Id>,
     /// The groups whose trees it is in, as a member or to forward.
     pub groups: usize,
@@ -30,6 +52,13 @@ pub struct Counters {
     pub updates: u64,
     /// Those of them for a group that this peer is in, echoes of its own included.
     pub member_updates: u64,
+    /// Events, and copies of continuous events, that have come for this peer's listeners.
+    pub event_deliveries: u64,
+    /// Messages received that carry or manage events, with those passed on and those that replicate
+    /// them. Reports of position and acknowledgements are left out.
+    pub event_messages: u64,
+    /// Their bytes.
+    pub event_bytes: u64,
     /// IP packets received, with the transport's acknowledgements, pings and handshakes.
     pub wire_packets: u64,
     /// Bytes of the IP packets sent.
@@ -40,6 +69,10 @@ pub struct Counters {
     pub replaced: u64,
     /// Messages received that were not the protocol.
     pub malformed: u64,
-    /// Events dropped because the game did not read them in time.
-    pub events_dropped: u64,
+    /// Messages and contacts received whose signature was not their author's.
+    pub forged: u64,
+    /// Peers cut off for a minute, because they sent too much or too much nonsense.
+    pub shunned: u64,
+    /// [`Event`](crate::Event)s dropped because the game did not read them in time.
+    pub dropped_unread: u64,
 }

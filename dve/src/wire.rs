@@ -20,11 +20,16 @@ pub(crate) fn route(overlay: &mut Overlay, key: Id, body: Body) -> bool {
     overlay.route(key, PROTOCOL, &Message { body: Some(body) }, Class::Reliable).is_ok()
 }
 
+/// The same for a message that notes its path.
+pub(crate) fn trace(overlay: &mut Overlay, key: Id, body: Body) -> bool {
+    overlay.trace(key, PROTOCOL, &Message { body: Some(body) }, Class::Reliable).is_ok()
+}
+
 /// Sends on the link to a peer or, since a few hops cost less than a connection, routes to its id.
 pub(crate) fn send(overlay: &mut Overlay, to: Id, body: Body, class: Class) -> bool {
     if overlay.contact_of(to).is_some() {
         overlay.send(to, &parcel(body), class)
     } else {
-        route(overlay, to, body)
+        overlay.route_to(to, PROTOCOL, &Message { body: Some(body) }, Class::Reliable).is_ok()
     }
 }

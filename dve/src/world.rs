@@ -1,24 +1,29 @@
 //! The game's handle on its peer.
 
 use std::{
+    fmt,
     pin::Pin,
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
 use futures::Stream;
-use palmier_overlay::{Handle, Id, Standing, Time};
+use palmier_overlay::{Handle, Id, LinkStatus, MAX_BANNED, Standing, Time};
 
 use crate::{
-    Counters, Delivery, Error, Event, Object, Status, Ticket, Tree, core::Core, objects::Operation,
+    Counters, Delivery, Error, Event, Object, Role, Status, Ticket, Tree, core::Core,
+    objects::Operation,
 };
 
 /// One peer of a world. No call blocks: the peer runs by itself, and what comes of a request
 /// arrives as an [`Event`], through [`World::poll`] or as a [`Stream`].
 ///
+/// A call that returns an [`Error`] has sent and changed nothing. One that returns a [`Ticket`] has
+/// only begun, and can still fail in its [`Event::Done`].
+///
 /// Dropping it stops the peer at once. Call [`World::leave`] first to go gracefully.
 pub struct World {
-    handle: Handle<Core>,
+    pub(crate) handle: Handle<Core>,
     #[cfg(feature = "net")]
     pub(crate) peer: Option<palmier_overlay::net::Peer<Core>>,
     #[cfg(feature = "net")]
@@ -41,14 +46,20 @@ impl World {
         self.handle.read(|_, overlay| overlay.id())
     }
 
-    /// The time on this peer's clock, which is the simulated one in a simulation.
+    /// The time on this peer's own clock, which is the simulated one in a simulation without skew.
     pub fn now(&self) -> Time {
         self.handle.now()
     }
 
+    /// The time that all peers of the world share, to within a few milliseconds. It never runs
+    /// backwards, but steps forwards when an older world is met. It is zero until [`Event::Joined`].
+    pub fn clock(&self) -> Time {
+        self.handle.clock()
+    }
+
     /// Takes the next event, if there is one.
     pub fn poll(&self) -> Option<Event> {
-        self.handle.take(|core| core.inbox.pop())
+        self.handle.take(Core::poll)
     }
 
     /// Sends a message to whichever peer owns `key`. It ends in [`Outcome::Routed`](crate::Outcome).
@@ -56,14 +67,21 @@ impl World {
         self.handle.with(|core, overlay| core.route(overlay, key, data.into()))
     }
 
-    /// Joins a group, to get its messages and its objects.
+    /// Finds the way that a message to `key` takes. No game hears of it, and it ends in
+    /// [`Outcome::Traced`](crate::Outcome).
+    pub fn trace(&self, key: Id) -> Result<Ticket, Error> {
+        self.handle.with(|core, overlay| core.trace(overlay, key))
+    }
+
+    /// Joins a group, to get its messages and its objects. It ends in
+    /// [`Outcome::Subscribed`](crate::Outcome::Subscribed).
     pub fn subscribe(&self, group: &str) -> Result<Ticket, Error> {
         self.handle.with(|core, overlay| core.subscribe(overlay, group, None))
     }
 
     /// Joins a group as a region: the other visitors see `avatar`, and this peer sees theirs.
     /// Entering again changes the avatar.
-    pub fn enter(&self, region: &str, avatar: impl Into<Bytes>) -> Result<Ticket, Error> {
+    pub fn enter_region(&self, region: &str, avatar: impl Into<Bytes>) -> Result<Ticket, Error> {
         self.handle.with(|core, overlay| core.subscribe(overlay, region, Some(avatar.into())))
     }
 
@@ -73,6 +91,9 @@ impl World {
     }
 
     /// Sends a message to all other members of a group. It needs no subscription.
+    ///
+    /// It fails with [`Error::Busy`] while this peer publishes faster than others accept, or has too
+    /// many key updates under way or too many groups. Nothing is sent then.
     pub fn publish(
         &self,
         group: &str,
@@ -82,17 +103,19 @@ impl World {
         self.handle.with(|core, overlay| core.publish(overlay, group, data.into(), delivery))
     }
 
-    /// Sends a message to one peer.
+    /// Sends a message to one peer, which gets [`Event::Direct`].
     pub fn send(&self, to: Id, data: impl Into<Bytes>, delivery: Delivery) -> Result<(), Error> {
         self.handle.with(|core, overlay| core.send(overlay, to, data.into(), delivery))
     }
 
-    /// Reads an object at its root. Requests on one group take effect in the order made.
+    /// Reads an object at its root. Requests on one group take effect in the order made. It ends in
+    /// [`Outcome::Read`](crate::Outcome::Read).
     pub fn get(&self, group: &str, object: &str) -> Result<Ticket, Error> {
         self.operate(group, Operation::Get { object: object.into() })
     }
 
-    /// Writes an object. With `expect`, it does so only if the object is at that version.
+    /// Writes an object. With `expect`, it does so only if the object is at that version. It ends in
+    /// [`Outcome::Written`](crate::Outcome::Written).
     pub fn put(
         &self,
         group: &str,
@@ -120,7 +143,7 @@ impl World {
     }
 
     /// The key of a group. The ring member nearest to it is the group's root.
-    pub fn key(&self, group: &str) -> Id {
+    pub fn group_key(&self, group: &str) -> Id {
         self.handle.read(|_, overlay| Core::key(overlay, group))
     }
 
@@ -129,10 +152,48 @@ impl World {
         self.handle.read(|core, overlay| core.scribe.tree(Core::key(overlay, group)))
     }
 
+    /// Cuts a peer off from this one: it gets no link, and what others pass on from it is dropped.
+    /// To put it out of the world, have every peer ban it.
+    ///
+    /// While a banned peer is still a member of the ring for others, this one cannot use the groups,
+    /// objects and cells whose keys it owns.
+    pub fn ban(&self, peer: Id) -> Result<(), Error> {
+        let banned = self.handle.with(|_, overlay| overlay.ban(peer));
+        let (size, limit) = (MAX_BANNED + 1, MAX_BANNED);
+        banned.then_some(()).ok_or(Error::TooLarge { what: "the number of bans", size, limit })
+    }
+
+    /// Lifts a ban.
+    pub fn pardon(&self, peer: Id) {
+        self.handle.with(|_, overlay| overlay.pardon(peer));
+    }
+
+    /// The round trip to a peer, while there is a link to it.
+    pub fn round_trip(&self, peer: Id) -> Option<std::time::Duration> {
+        self.handle.round_trip(peer)
+    }
+
+    /// This peer's open links, each with its round trip, loss and bytes.
+    pub fn links(&self) -> Vec<LinkStatus> {
+        self.handle.links()
+    }
+
+    /// Lets a test send anything as this peer. It is no part of the API.
+    #[doc(hidden)]
+    pub fn with_overlay<R>(&self, action: impl FnOnce(&mut palmier_overlay::Overlay) -> R) -> R {
+        self.handle.with(|_, overlay| action(overlay))
+    }
+
     /// This peer's state.
     pub fn status(&self) -> Status {
         self.handle.read(|core, overlay| Status {
-            joined: overlay.standing() == Standing::Member && !core.stopped,
+            joined: overlay.has_joined() && !core.stopped,
+            role: if overlay.standing() == Standing::Guest { Role::Guest } else { Role::Member },
+            reachable: overlay.is_reachable(),
+            hosts: overlay.hosts().collect(),
+            lan_peers: overlay.islanders().collect(),
+            guests: overlay.guests(),
+            relayed_links: overlay.relayed_links(),
             leaf_set: overlay.leaf_set().to_vec(),
             groups: core.scribe.groups(),
             connections: overlay.connections(),
@@ -150,6 +211,9 @@ impl World {
                 upkeep_messages: links.upkeep_messages + groups.upkeep_messages,
                 updates: groups.updates,
                 member_updates: groups.member_updates,
+                event_deliveries: core.deliveries,
+                event_messages: core.traffic.messages,
+                event_bytes: core.traffic.bytes,
                 wire_packets: wire.packets_in,
                 bytes_out: wire.bytes_out,
                 dropped: links.dropped
@@ -159,7 +223,9 @@ impl World {
                     + groups.refused,
                 replaced: links.replaced,
                 malformed: links.malformed,
-                events_dropped: core.inbox.dropped,
+                forged: links.forged,
+                shunned: links.shunned,
+                dropped_unread: core.inbox.dropped,
             }
         })
     }
@@ -193,10 +259,17 @@ impl Stream for &World {
     type Item = Event;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
-        self.handle.poll(cx, |core| match core.inbox.pop() {
+        self.handle.poll(cx, |core| match core.poll() {
             None if !core.stopped => Poll::Pending,
             event => Poll::Ready(event),
         })
+    }
+}
+
+impl fmt::Debug for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Not even the id: that takes the lock, which a game's callback runs under.
+        f.debug_struct("World").finish_non_exhaustive()
     }
 }
 

@@ -8,12 +8,14 @@ use palmier_proto::overlay as wire;
 const VERSION: u32 = 1;
 /// The longest name of a world, in bytes.
 const MAX_WORLD_NAME: usize = 256;
+/// The highest cap on players. Twice as many ids must fit in one routed message.
+pub(crate) const MAX_CAP: u32 = 4096;
 
 /// The settings of the ring and its links. The default is textbook Pastry.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Config {
-    /// The name of the world. All of its peers must agree on it.
+    /// The name of the world, 1 to 256 bytes. All of its peers must agree on it.
     pub world: String,
     /// The bits in a routing digit, 1 to 8. All peers must agree. 4 is from the Pastry paper.
     pub digit_bits: u32,
@@ -23,10 +25,18 @@ pub struct Config {
     pub agreed: Vec<(String, String)>,
     /// Whether the routing table prefers near peers to random ones.
     pub proximity: bool,
-    /// How long a closely watched link may be silent before it is probed. Chosen: 4 s.
+    /// How long a closely watched link may be silent before it is probed, 0.5 to 60 s. Chosen: 4 s.
     pub heartbeat: Duration,
-    /// The bytes a second that this peer may send, or `None` for no limit.
+    /// The bytes a second that this peer may send, 4,000 or more, or `None` for no limit.
     pub upload: Option<u64>,
+    /// The most peers in the world, up to 4,096. A peer without a cap takes that of the world that
+    /// it joins.
+    pub max_players: Option<u32>,
+    /// Whether it stays a guest even if others can dial it. A founder is a member all the same.
+    pub guest: bool,
+    /// Whether it finds the peers of its LAN by mDNS, shares multicast with them, and plays on with
+    /// them when the rest of the world is out of reach.
+    pub lan: bool,
 }
 
 impl Default for Config {
@@ -39,11 +49,14 @@ impl Default for Config {
             proximity: false,
             heartbeat: Duration::from_secs(4),
             upload: None,
+            max_players: None,
+            guest: false,
+            lan: false,
         }
     }
 }
 
-/// A setting has a value that cannot work.
+/// A setting has a value that cannot work. The message names it, and what it may be.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the setting `{name}` {problem}")]
 pub struct ConfigError {
@@ -53,11 +66,13 @@ pub struct ConfigError {
 
 impl ConfigError {
     /// Says what is wrong with a setting, as in "must be even".
+    #[doc(hidden)]
     pub fn new(name: &str, problem: impl Into<String>) -> Self {
         Self { name: name.escape_debug().to_string(), problem: problem.into() }
     }
 
     /// Fails unless `value` is within `range`.
+    #[doc(hidden)]
     pub fn check<T>(name: &str, value: T, range: RangeInclusive<T>) -> Result<(), Self>
     where
         T: PartialOrd + std::fmt::Debug,
@@ -71,6 +86,7 @@ impl ConfigError {
 }
 
 /// Two peers cannot play together, because they differ in something that they must agree on.
+/// Give both the same value.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{field} is {ours:?} here and {theirs:?} there")]
 #[non_exhaustive]
@@ -96,6 +112,7 @@ impl Config {
         }
         let heartbeats = Duration::from_millis(500)..=Duration::from_secs(60);
         ConfigError::check("heartbeat", self.heartbeat, heartbeats)?;
+        ConfigError::check("max-players", self.max_players.unwrap_or(1), 1..=MAX_CAP)?;
         if self.upload.is_some_and(|bytes| bytes < 4000) {
             return Err(ConfigError::new("upload", "must be 32kbit or more"));
         }
@@ -111,6 +128,7 @@ impl Config {
             version: VERSION,
             world: self.world.clone(),
             settings: settings.map(|(name, value)| wire::Setting { name, value }).collect(),
+            capacity: self.max_players.unwrap_or(0),
             ..Default::default()
         }
     }
@@ -119,23 +137,33 @@ impl Config {
 impl Mismatch {
     /// The first thing in which two greetings differ.
     pub(crate) fn between(ours: &wire::Hello, theirs: &wire::Hello) -> Option<Self> {
+        let shown = |text: &str| text.chars().take(MAX_WORLD_NAME).collect::<String>();
         let differ = |field: &str, ours: &str, theirs: &str| {
-            let shown = theirs.chars().take(MAX_WORLD_NAME);
             (ours != theirs).then(|| Self {
-                field: field.into(),
+                field: shown(field).escape_debug().to_string(),
                 ours: ours.into(),
-                theirs: shown.collect(),
+                theirs: shown(theirs),
             })
         };
         if ours.version != theirs.version {
             let (ours, theirs) = (ours.version.to_string(), theirs.version.to_string());
             return differ("the protocol version", &ours, &theirs);
         }
-        differ("the world name", &ours.world, &theirs.world).or_else(|| {
-            ours.settings.iter().find_map(|setting| {
-                let other = theirs.settings.iter().find(|other| other.name == setting.name);
-                differ(&setting.name, &setting.value, other.map_or("unset", |other| &other.value))
+        let caps = [ours, theirs].map(|hello| hello.capacity.to_string());
+        let capped = ours.capacity != 0 && theirs.capacity != 0;
+        let cap = || differ("max-players", &caps[0], &caps[1]).filter(|_| capped);
+        differ("the world name", &ours.world, &theirs.world).or_else(cap).or_else(|| {
+            // Both lists count, or only one side would know why there is no link.
+            let mut own = ours.settings.iter();
+            own.find_map(|it| differ(&it.name, &it.value, value(theirs, &it.name))).or_else(|| {
+                let extra = theirs.settings.iter().find(|it| value(ours, &it.name) != it.value)?;
+                differ(&extra.name, value(ours, &extra.name), &extra.value)
             })
         })
     }
+}
+
+fn value<'a>(hello: &'a wire::Hello, name: &str) -> &'a str {
+    let setting = hello.settings.iter().find(|setting| setting.name == name);
+    setting.map_or("unset", |setting| &setting.value)
 }

@@ -1,19 +1,30 @@
 //! A peer together with the way to reach it.
 
-use std::{fmt, sync::Arc};
+use std::{cell::RefCell, fmt, sync::Arc};
 
 use bytes::Bytes;
 use palmier_proto::overlay as wire;
 use prost::Message;
 
-use crate::Id;
+use crate::{Id, Keys, Map, PublicKey, Signature};
 
 /// The most addresses that a peer advertises.
-const MAX_ADDRESSES: usize = 12;
+pub(crate) const MAX_ADDRESSES: usize = 12;
 /// The largest encoded contact.
 const MAX_CONTACT: usize = 4096;
+/// What a contact's signature covers before the contact itself.
+const PURPOSE: &[u8] = b"palmier contact\xff";
+/// The signature with its tag and length.
+const SIGNATURE_FIELD: usize = 2 + size_of::<Signature>();
+/// How many contacts a pool takes before it first looks for unused ones.
+const SMALLEST_POOL: usize = 64;
 
-/// A peer sent bytes that are not the protocol. They are counted and dropped.
+thread_local! {
+    static POOL: RefCell<Pool> = RefCell::default();
+}
+
+/// A peer sent bytes that are not the protocol. They are counted and dropped, and the text, which
+/// says what is wrong with them, is logged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("malformed message: {0}")]
 pub struct Malformed(pub &'static str);
@@ -24,41 +35,71 @@ impl From<prost::DecodeError> for Malformed {
     }
 }
 
-/// A peer's id, incarnation and addresses. Cheap to clone.
+/// A peer's key, incarnation and addresses, signed by itself. Cheap to clone.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Contact {
     id: Id,
+    details: Arc<Details>,
+}
+
+#[derive(PartialEq, Eq)]
+struct Details {
+    key: PublicKey,
     incarnation: u32,
-    encoded: Arc<[u8]>,
+    guest: bool,
+    encoded: Bytes,
+}
+
+/// The latest details decoded for each peer, so that equal contacts share their memory: those of
+/// a link, a roster and a region, and in the simulator those of all peers. It changes no result.
+#[derive(Default)]
+struct Pool {
+    latest: Map<Id, Arc<Details>>,
+    /// At this size, the details that no contact uses are dropped.
+    limit: usize,
+}
+
+impl Pool {
+    fn share(&mut self, id: Id, new: Details) -> Arc<Details> {
+        if let Some(known) = self.latest.get(&id).filter(|known| known.encoded == new.encoded) {
+            return known.clone();
+        }
+        if self.latest.len() >= self.limit {
+            self.latest.retain(|_, details| Arc::strong_count(details) > 1);
+            self.limit = SMALLEST_POOL.max(2 * self.latest.len());
+        }
+        // A copy, or it would keep the whole packet alive.
+        let details = Arc::new(Details { encoded: Bytes::copy_from_slice(&new.encoded), ..new });
+        self.latest.insert(id, details.clone());
+        details
+    }
 }
 
 impl Contact {
-    /// Describes a peer by its libp2p peer id and its binary multiaddrs, of which it keeps 12.
-    pub fn new(peer_id: &[u8], incarnation: u32, addresses: impl Iterator<Item = Bytes>) -> Self {
-        let record = wire::Contact {
-            peer_id: Bytes::copy_from_slice(peer_id),
-            incarnation,
-            addresses: addresses.take(MAX_ADDRESSES).collect(),
-        };
-        Self { id: Id::hash(peer_id), incarnation, encoded: record.encode_to_vec().into() }
+    /// Describes the holder of `keys` as a member at some binary multiaddrs, of which it keeps 12.
+    #[doc(hidden)]
+    pub fn new(keys: &dyn Keys, incarnation: u32, addresses: &[Bytes]) -> Self {
+        Self::sign(keys, incarnation, false, addresses)
     }
 
-    /// Reads a contact from a wire message.
+    /// Reads what [`Contact::encode`] has made. Its signature is checked only if it is dialled.
     pub fn decode(encoded: &Bytes) -> Result<Self, Malformed> {
         if encoded.len() > MAX_CONTACT {
             return Err(Malformed("a contact is too large"));
         }
         let record = wire::Contact::decode(encoded.clone())?;
-        if record.peer_id.is_empty() || record.addresses.len() > MAX_ADDRESSES {
-            return Err(Malformed("a contact has no peer id or too many addresses"));
+        if record.addresses.len() > MAX_ADDRESSES {
+            return Err(Malformed("a contact has too many addresses"));
         }
-        let (id, incarnation) = (Id::hash(&record.peer_id), record.incarnation);
-        Ok(Self { id, incarnation, encoded: encoded[..].into() })
+        let wire::Contact { incarnation, guest, .. } = record;
+        let key = PublicKey::decode(&record.key)?;
+        let (id, new) = (key.id(), Details { key, incarnation, guest, encoded: encoded.clone() });
+        Ok(Self { id, details: POOL.with_borrow_mut(|pool| pool.share(id, new)) })
     }
 
-    /// The contact as wire messages carry it.
+    /// The contact as bytes, to send or to save.
     pub fn encode(&self) -> Bytes {
-        Bytes::from_owner(self.encoded.clone())
+        self.details.encoded.clone()
     }
 
     /// The peer's node id.
@@ -68,17 +109,74 @@ impl Contact {
 
     /// A number that tells a restarted peer from its former self.
     pub fn incarnation(&self) -> u32 {
-        self.incarnation
+        self.details.incarnation
     }
 
-    /// The peer id and the addresses, for a driver to dial.
-    pub fn record(&self) -> wire::Contact {
-        wire::Contact::decode(&self.encoded[..]).unwrap_or_default()
+    /// The key that the peer signs with.
+    pub fn key(&self) -> PublicKey {
+        self.details.key
+    }
+
+    /// Whether the peer is a guest, which cannot be dialled and owns no keys.
+    pub fn is_guest(&self) -> bool {
+        self.details.guest
+    }
+
+    /// Where the peer listens, as binary multiaddrs, the best first.
+    pub fn addresses(&self) -> Vec<Bytes> {
+        wire::Contact::decode(self.encode()).unwrap_or_default().addresses
+    }
+
+    pub(crate) fn is_signed(&self, keys: &dyn Keys) -> bool {
+        let encoded = &self.details.encoded;
+        let (text, field) = encoded.split_at(encoded.len().saturating_sub(SIGNATURE_FIELD));
+        keys.verify(&self.key(), &[PURPOSE, text], field.get(2..).unwrap_or_default())
+    }
+
+    pub(crate) fn sign(
+        keys: &dyn Keys,
+        incarnation: u32,
+        guest: bool,
+        addresses: &[Bytes],
+    ) -> Self {
+        let (key, addresses) = (keys.public(), addresses.iter().take(MAX_ADDRESSES).cloned());
+        let mut record =
+            wire::Contact { key: key.encode(), incarnation, guest, ..Default::default() };
+        record.addresses.extend(addresses);
+        record.signature = keys.sign(&[PURPOSE, &record.encode_to_vec()]).to_vec().into();
+        let details = Details { key, incarnation, guest, encoded: record.encode_to_vec().into() };
+        Self { id: key.id(), details: Arc::new(details) }
     }
 }
 
 impl fmt::Debug for Contact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{:08x}", self.id, self.incarnation)
+        write!(f, "{}/{:08x}", self.id, self.incarnation())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn contact(peer: u32, incarnation: u32) -> Contact {
+        let key = [peer.to_be_bytes(); 8].concat().into();
+        let record = wire::Contact { key, incarnation, ..Default::default() };
+        Contact::decode(&record.encode_to_vec().into()).unwrap()
+    }
+
+    #[test]
+    fn two_lives_of_a_peer_stay_apart() {
+        let lives = [contact(1, 1), contact(1, 2), contact(1, 1)];
+        assert_eq!(lives.each_ref().map(|life| Contact::decode(&life.encode()).unwrap()), lives);
+    }
+
+    #[test]
+    fn the_pool_keeps_only_what_is_in_use() {
+        let decode = |peer| Contact::decode(&contact(peer, 0).encode()).unwrap();
+        let held = decode(0);
+        (1..1000).for_each(|peer| drop(decode(peer)));
+        assert!(Arc::ptr_eq(&held.details, &decode(0).details));
+        assert!(POOL.with_borrow(|pool| pool.latest.len()) <= SMALLEST_POOL);
     }
 }

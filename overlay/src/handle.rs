@@ -3,11 +3,12 @@
 use std::{
     sync::Arc,
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 
-use crate::{Application, Node, Overlay, Time, Traffic};
+use crate::{Application, ConnectionId, Id, LinkStatus, Loss, Node, Overlay, Time, Traffic};
 
 /// What a driver lends to the program's side of a node.
 pub(crate) trait Host: Send + Sync + 'static {
@@ -15,6 +16,10 @@ pub(crate) trait Host: Send + Sync + 'static {
     fn now(&self) -> Time;
     /// What the driver has counted on the wire.
     fn traffic(&self) -> Traffic;
+    /// What a connection has lost, if its transport tells.
+    fn loss(&self, _: ConnectionId) -> Option<Loss> {
+        None
+    }
     /// Asks the driver to flush the node and to look at its deadline.
     fn wake(&self);
 }
@@ -25,7 +30,8 @@ struct Shared<A> {
 }
 
 /// The program's side of a running node, the same under either driver. Calls take effect at once
-/// and never wait for the network.
+/// and never wait for the network. The node is locked while a closure runs, so the closure must not
+/// use the handle again.
 pub struct Handle<A> {
     shared: Arc<Mutex<Shared<A>>>,
     host: Arc<dyn Host>,
@@ -38,7 +44,7 @@ impl<A> Clone for Handle<A> {
 }
 
 impl<A: Application> Handle<A> {
-    /// Acts on the application.
+    /// Acts on the application, and sends what comes of that.
     pub fn with<R>(&self, action: impl FnOnce(&mut A, &mut Overlay) -> R) -> R {
         self.command(|node| node.with(action))
     }
@@ -54,7 +60,8 @@ impl<A: Application> Handle<A> {
         take(&mut self.shared.lock().node.application)
     }
 
-    /// Takes an event, or wakes the task when the application has one.
+    /// Takes an event, or wakes the task when the application has one. Only the task that asked
+    /// last is woken.
     pub fn poll<R>(&self, cx: &Context<'_>, take: impl FnOnce(&mut A) -> Poll<R>) -> Poll<R> {
         let mut shared = self.shared.lock();
         let event = take(&mut shared.node.application);
@@ -79,9 +86,24 @@ impl<A: Application> Handle<A> {
         self.host.now()
     }
 
+    /// The time that all peers share, as [`Overlay::clock`] would give it now.
+    pub fn clock(&self) -> Time {
+        self.read(|_, overlay| overlay.links.clock.at(self.host.now()))
+    }
+
     /// What the driver has counted on the wire.
     pub fn traffic(&self) -> Traffic {
         self.host.traffic()
+    }
+
+    /// The open links, in the order of their peers' ids.
+    pub fn links(&self) -> Vec<LinkStatus> {
+        self.with(|_, overlay| overlay.links.statuses(|connection| self.host.loss(connection)))
+    }
+
+    /// The round trip to a linked peer, as [`Handle::links`] gives it.
+    pub fn round_trip(&self, peer: Id) -> Option<Duration> {
+        self.with(|_, overlay| overlay.links.keep_measuring(peer))
     }
 
     fn command<R>(&self, action: impl FnOnce(&mut Node<A>) -> R) -> R {

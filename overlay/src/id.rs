@@ -25,6 +25,7 @@ impl Id {
     }
 
     /// Reads a field of a wire message.
+    #[doc(hidden)]
     pub fn required(field: Option<wire::Id>) -> Result<Self, Malformed> {
         field.map(Self::from).ok_or(Malformed("an id is missing"))
     }
@@ -46,12 +47,14 @@ impl From<Id> for u128 {
     }
 }
 
+#[doc(hidden)]
 impl From<wire::Id> for Id {
     fn from(id: wire::Id) -> Self {
         Self(id.high, id.low)
     }
 }
 
+#[doc(hidden)]
 impl From<Id> for wire::Id {
     fn from(id: Id) -> Self {
         Self { high: id.0, low: id.1 }
@@ -70,7 +73,7 @@ impl fmt::Debug for Id {
     }
 }
 
-/// The text was not an [`Id`].
+/// The text was not an [`Id`]. Write all 32 hex digits, and nothing else.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("an id is 32 hex digits")]
 #[non_exhaustive]

@@ -57,20 +57,28 @@ impl<V> IdMap<V> {
 
     /// Removes an entry. The last one takes its place in the order.
     pub fn remove(&mut self, id: &Id) -> Option<V> {
-        if self.capacity() > self.len() + self.len() / 8 + 3 * GROWTH {
-            self.entries.shrink_to(self.len() + GROWTH);
-        }
+        self.trim();
         self.entries.swap_remove(id)
     }
 
     /// Keeps the entries that pass a test, which may change them.
     pub fn retain(&mut self, keep: impl FnMut(&Id, &mut V) -> bool) {
         self.entries.retain(keep);
+        self.trim();
     }
 
     /// All values, to change them.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.entries.values_mut()
+    }
+
+    /// Moves to a smaller block if much is spare. Asked to shrink one, an allocator may keep it all.
+    fn trim(&mut self) {
+        if self.capacity() > self.len() + self.len() / 16 + 2 * GROWTH {
+            let smaller = Map::with_capacity_and_hasher(self.len(), Default::default());
+            let old = std::mem::replace(&mut self.entries, smaller);
+            self.entries.extend(old);
+        }
     }
 
     fn find(&self, id: Id) -> Option<usize> {

@@ -1,22 +1,78 @@
-//! A Pastry ring without IO, and the two drivers that run it.
+//! A Pastry ring: each message finds the peer whose id is nearest to its key, in a few hops and
+//! without a server. Peers join, leave, crash, sit behind NATs and share a clock.
 //!
-//! A [`Node`] joins the [`Overlay`] to an [`Application`], the layer above. It is a state machine:
-//! packets, link events and the time go in; packets, dials and one deadline come out. The `net`
-//! feature runs it on libp2p and the `sim` feature in a seeded simulator. Either gives the program
-//! a [`Handle`].
+//! Write an [`Application`], which is handed what arrives and sends through the [`Overlay`]. Then
+//! pick a driver. Each gives the program a [`Handle`], and runs the same code on the same bytes.
+//!
+//! | Feature | Driver | Runs a node |
+//! |---|---|---|
+//! | `sim` | `sim::Simulator` | Among thousands in one thread, from a seed. It compiles no networking |
+//! | `net` | `net::start` | On its own sockets, with libp2p and tokio |
+//! | `net` | `net::swarm::Behaviour` | In a libp2p swarm of yours |
+//!
+//! ```
+//! # #[cfg(feature = "sim")] {
+//! use std::time::Duration;
+//!
+//! use palmier_overlay::{
+//!     Application, Class, Config, Id, Malformed, Overlay, Routed,
+//!     sim::{Delays, Simulator},
+//! };
+//! use prost::Message;
+//!
+//! /// Keeps what is sent to the keys that its peer owns.
+//! #[derive(Default)]
+//! struct Shelf(Vec<String>);
+//!
+//! impl Application for Shelf {
+//!     fn on_deliver(&mut self, _: &mut Overlay, message: Routed) -> Result<(), Malformed> {
+//!         self.0.push(String::decode(message.payload)?);
+//!         Ok(())
+//!     }
+//! }
+//!
+//! let wait = |sim: &mut Simulator<Shelf>| {
+//!     let end = sim.now() + Duration::from_secs(10);
+//!     while sim.step(end).is_some() {}
+//! };
+//! let mut sim = Simulator::new(1, Delays::uniform());
+//! let (founder, first) = sim.spawn(Config::default(), &[], Shelf::default());
+//! let mut peers = vec![first];
+//! peers.extend((1..20).map(|_| sim.spawn(Config::default(), &[founder], Shelf::default()).1));
+//! wait(&mut sim);
+//!
+//! let (key, text) = (Id::hash(b"treasure"), String::from("gold"));
+//! peers[0].with(|_, overlay| overlay.route(key, 0, &text, Class::Reliable)).unwrap();
+//! wait(&mut sim);
+//! for peer in peers {
+//!     peer.read(|shelf, overlay| assert_eq!(shelf.0.contains(&text), overlay.owns(key)));
+//! }
+//! # }
+//! ```
+//!
+//! Messages are those of prost 0.14, each under a protocol number of your choice, and [`Random`] is
+//! of rand 0.10. Groups are in `palmier-scribe`, and a game's world in `palmier`.
+//!
+//! What these pages do not show is there for those crates, and may change in any release.
 
 mod application;
+mod clock;
 mod config;
 mod contact;
 mod counters;
+mod dispatch;
 mod handle;
 mod id;
 mod id_map;
+mod island;
+mod keys;
 mod link;
 mod node;
 mod overlay;
 mod parcel;
+mod quic_model;
 mod ring;
+mod sending;
 mod time;
 mod transport;
 
@@ -28,18 +84,32 @@ pub mod sim;
 pub use application::{Application, Notice, Routed, Verdict, Watch};
 pub use config::{Config, ConfigError, Mismatch};
 pub use contact::{Contact, Malformed};
-pub use counters::{Counters, Traffic};
+pub use counters::{Counters, LinkStatus, Loss, Traffic};
 pub use handle::Handle;
 pub use id::{Id, ParseIdError};
-pub use id_map::IdMap;
-pub use node::{Node, Origin};
-pub use overlay::{Overlay, RouteError};
-pub use parcel::{Class, MAX_DIRECT, MAX_PACKET, MAX_ROUTED, Parcel};
+pub use island::MAX_MULTICAST;
+pub use keys::{PublicKey, Signature};
+pub use link::{MAX_BANNED, Refusal};
+pub use overlay::Overlay;
+pub use parcel::{Class, MAX_DIRECT, MAX_ROUTED, Parcel};
 pub use ring::{Obstacle, Standing};
-pub use time::{Alarm, Time};
-pub use transport::{ConnectionId, DialError, Lane, LinkEvent, Target, Transport};
+pub use sending::RouteError;
+pub use time::Time;
+pub use transport::DialError;
+// Tools of the layers above.
+#[doc(hidden)]
+pub use {id_map::IdMap, quic_model::SEGMENT, time::Alarm};
+// Where the core meets a driver. Tests play that part too.
+#[doc(hidden)]
+pub use {
+    keys::Keys,
+    node::{Node, Origin},
+    parcel::MAX_PACKET,
+    transport::{ConnectionId, Lane, LinkEvent, Request, Target, Transport},
+};
 
 /// A hash map that iterates in the order of insertion, so that equal seeds give equal runs.
+#[doc(hidden)]
 pub type Map<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;
 
 /// The generator behind every random choice. Its output is the same on all platforms.

@@ -1,14 +1,14 @@
 //! One peer: the overlay and the application above it, as a driver sees them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_proto::overlay::{Frame, frame::Body};
 use prost::Message;
 
 use crate::{
-    Application, Config, ConnectionId, Contact, Id, LinkEvent, Malformed, Notice, Overlay,
-    Standing, Time, Transport, overlay::Upcall,
+    Application, Config, ConnectionId, Contact, Id, Keys, LinkEvent, Malformed, Notice, Overlay,
+    Standing, Time, Transport, dispatch::Upcall, island,
 };
 
 /// How often the application is asked for its neighbours.
@@ -19,10 +19,14 @@ const HAND_OVER: Duration = Duration::from_secs(3);
 const CLOSE: Duration = Duration::from_secs(1);
 
 /// Where a node comes from.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Origin {
-    /// The node's own contact.
-    pub contact: Contact,
+    /// Its identity, and the secret of its world.
+    pub keys: Arc<dyn Keys>,
+    /// A number that is drawn anew at every start.
+    pub incarnation: u32,
+    /// The binary multiaddrs that it listens at, the best first.
+    pub addresses: Vec<Bytes>,
     /// The bootstrap addresses as the user wrote them. The driver dials them by index. With none,
     /// the node founds a world, or resumes the one that `known` belongs to.
     pub bootstrap: Vec<String>,
@@ -70,8 +74,16 @@ impl<A: Application> Node<A> {
     }
 
     /// Takes the node's new addresses.
-    pub fn set_contact(&mut self, contact: Contact) {
-        self.overlay.links.me = contact;
+    pub fn set_addresses(&mut self, addresses: &[Bytes]) {
+        self.overlay.set_addresses(addresses);
+        self.settle();
+    }
+
+    /// Takes the address of a peer that the driver has come across, such as one on the LAN. Returns
+    /// the index by which it will be dialled like a bootstrap address, unless there are too many or
+    /// [`Config::lan`] is off.
+    pub fn discover(&mut self, address: &str) -> Option<usize> {
+        self.overlay.discover(address).filter(|_| !self.is_stopped())
     }
 
     /// Acts on the application.
@@ -91,12 +103,40 @@ impl<A: Application> Node<A> {
     pub fn on_packet(&mut self, connection: ConnectionId, mut packet: Bytes) {
         self.overlay.links.count_packet();
         while !packet.is_empty() && !self.is_stopped() {
+            let unread = packet.len();
             let handled = match Frame::decode_length_delimited(&mut packet) {
-                Ok(frame) => self.on_frame(connection, frame),
+                Ok(frame) => self.on_frame(connection, frame, unread - packet.len()),
                 Err(error) => {
                     packet.clear();
                     Err(error.into())
                 }
+            };
+            if handled.is_err() {
+                self.overlay.links.blame_connection(connection);
+            }
+            self.note(handled);
+            self.drain();
+        }
+        self.settle();
+    }
+
+    /// Takes a packet from the LAN's multicast.
+    pub fn on_multicast(&mut self, mut packet: Bytes) {
+        let sender = self.overlay.multicast_sender(&mut packet).filter(|_| !self.is_stopped());
+        let Some(from) = sender else { return };
+        self.overlay.links.counters.packets += 1;
+        for frame in island::frames(packet) {
+            let (application, overlay) = (&mut self.application, &mut self.overlay);
+            overlay.links.counters.messages += 1;
+            let handled = match frame.body {
+                Some(Body::Beacon(beacon)) => {
+                    overlay.links.counters.upkeep_messages += 1;
+                    overlay.on_beacon(from, &beacon)
+                }
+                Some(Body::Direct(payload)) if overlay.is_islander(from) => {
+                    application.on_multicast(overlay, from, frame.protocol, payload)
+                }
+                _ => Ok(()),
             };
             self.note(handled);
             self.drain();
@@ -135,6 +175,9 @@ impl<A: Application> Node<A> {
     pub fn flush(&mut self, transport: &mut impl Transport) {
         if !self.is_stopped() {
             self.overlay.links.flush(transport);
+            let packets =
+                self.overlay.island.iter_mut().flat_map(|island| island.packets.drain(..));
+            packets.for_each(|packet| transport.multicast(packet.into()));
         }
     }
 
@@ -160,11 +203,17 @@ impl<A: Application> Node<A> {
     }
 
     pub(crate) fn has_output(&self) -> bool {
-        self.overlay.links.has_output()
+        let island = self.overlay.island.as_ref();
+        self.overlay.links.has_output() || island.is_some_and(|island| !island.packets.is_empty())
     }
 
-    fn on_frame(&mut self, connection: ConnectionId, frame: Frame) -> Result<(), Malformed> {
-        let Some((from, frame)) = self.overlay.links.on_frame(connection, frame)? else {
+    fn on_frame(
+        &mut self,
+        connection: ConnectionId,
+        frame: Frame,
+        size: usize,
+    ) -> Result<(), Malformed> {
+        let Some((from, frame)) = self.overlay.links.on_frame(connection, frame, size)? else {
             return Ok(());
         };
         match frame.body {
@@ -203,6 +252,9 @@ impl<A: Application> Node<A> {
                     .on_forward(overlay, &message)
                     .map(|verdict| overlay.pass_on(envelope, verdict)),
                 Upcall::Notice(notice) => {
+                    if notice == Notice::RingChanged {
+                        overlay.on_ring_changed();
+                    }
                     application.on_notice(overlay, &notice);
                     if matches!(notice, Notice::Refused(_)) {
                         self.halt();

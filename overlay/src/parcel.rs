@@ -17,6 +17,7 @@ const PROTOCOL_FIELD: u32 = 15;
 
 /// How a message travels, and what goes first when a link cannot carry everything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Class {
     /// Keeps the ring or a tree working. In order, ahead of all else.
     Upkeep,
@@ -36,14 +37,25 @@ pub struct Parcel(pub(crate) Bytes);
 impl Parcel {
     /// Encodes a message of the given protocol.
     pub fn new(protocol: u32, message: &impl Message) -> Self {
-        // The same bytes as a `Frame` around the encoded message, without the copy in between.
-        let mut length = encoding::message::encoded_len(DIRECT_FIELD, message);
+        Self::direct(protocol, message.encoded_len(), |frame| _ = message.encode(frame))
+    }
+
+    /// Takes a message of the given protocol that is encoded already.
+    pub fn encoded(protocol: u32, message: &[u8]) -> Self {
+        Self::direct(protocol, message.len(), |frame| frame.extend_from_slice(message))
+    }
+
+    /// The same bytes as a `Frame` around a payload of this size, without the copy in between.
+    fn direct(protocol: u32, size: usize, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut length = encoding::key_len(DIRECT_FIELD) + length_delimiter_len(size) + size;
         if protocol != 0 {
             length += encoding::uint32::encoded_len(PROTOCOL_FIELD, &protocol);
         }
         let mut frame = Vec::with_capacity(length_delimiter_len(length) + length);
         encoding::encode_varint(length as u64, &mut frame);
-        encoding::message::encode(DIRECT_FIELD, message, &mut frame);
+        encoding::encode_key(DIRECT_FIELD, encoding::WireType::LengthDelimited, &mut frame);
+        encoding::encode_varint(size as u64, &mut frame);
+        write(&mut frame);
         if protocol != 0 {
             encoding::uint32::encode(PROTOCOL_FIELD, &protocol, &mut frame);
         }
@@ -56,7 +68,11 @@ impl Parcel {
     }
 
     pub(crate) fn frame(body: Body) -> Self {
-        Self(Frame { protocol: 0, body: Some(body) }.encode_length_delimited_to_vec().into())
+        Self::dated(Some(body), 0)
+    }
+
+    pub(crate) fn dated(body: Option<Body>, clock: u64) -> Self {
+        Self(Frame { protocol: 0, clock, body }.encode_length_delimited_to_vec().into())
     }
 
     pub(crate) fn parts(&self, size: usize) -> impl Iterator<Item = Self> {

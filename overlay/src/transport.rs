@@ -24,22 +24,51 @@ pub enum Lane {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Target {
     /// A known peer, at any of its addresses.
-    Peer(Contact),
+    Peer {
+        /// The peer.
+        peer: Contact,
+        /// Names the link that the dial is for, which it may outlive.
+        session: u32,
+    },
+    /// A guest, through a host of its that this peer has a link to. Once that connection is up,
+    /// the driver tries for a direct one, and reports it like any other.
+    Relayed {
+        /// The guest.
+        peer: Contact,
+        /// The host.
+        relay: Id,
+        /// As above.
+        session: u32,
+    },
     /// Whoever is at the driver's bootstrap address with this index.
     Bootstrap(usize),
+}
+
+/// What the core wants of the peer at the other end of a connection, or grants to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Request {
+    /// It belongs to this world. While the connection lasts, it may use this peer's relay and
+    /// have itself judged. Nobody else may.
+    Admit(ConnectionId),
+    /// It is to dial this peer back, which ends in [`LinkEvent::Judged`] or in nothing.
+    Judge(ConnectionId),
+    /// It is to relay connections to this peer, while this one lasts.
+    Reserve(ConnectionId),
 }
 
 /// Why a dial failed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum DialError {
-    /// The address is this peer's own.
+    /// The address is this peer's own, so it is skipped.
     #[error("it is this peer's own address")]
     OwnAddress,
-    /// Another peer answered than the one that the address names. Trying again will not help.
+    /// Another peer answered than the one that the address names. Correct its `/p2p/` part, or
+    /// leave that out.
     #[error("{0}")]
     WrongPeer(String),
-    /// Nobody answered.
+    /// Nobody answered. The peer tries again; check the address and the firewall there.
     #[error("{0}")]
     Unreachable(String),
 }
@@ -56,6 +85,10 @@ pub enum LinkEvent {
         peer: Id,
         /// The index of the bootstrap address that was dialled for it, if one was.
         bootstrap: Option<usize>,
+        /// Whether this side dialled. Of the two ends of a connection, exactly one did.
+        dialled: bool,
+        /// The peer that relays it, unless it is direct.
+        relay: Option<Id>,
         /// The round trip, if the transport has measured it.
         round_trip: Option<Duration>,
         /// The largest packet on [`Lane::Datagram`], or 0 if there is no such lane.
@@ -65,12 +98,26 @@ pub enum LinkEvent {
     Down(ConnectionId),
     /// A dial has ended without a connection.
     DialFailed(Target, DialError),
+    /// A peer has tried to dial this one back.
+    Judged {
+        /// The peer that tried.
+        judge: Id,
+        /// Whether it got through.
+        reachable: bool,
+    },
 }
 
 /// What the core asks of a driver during [`Node::flush`](crate::Node::flush).
 pub trait Transport {
     /// Starts a dial, which ends in [`LinkEvent::Up`] or [`LinkEvent::DialFailed`].
     fn dial(&mut self, target: Target);
+
+    /// Does something for the way through NATs.
+    fn request(&mut self, request: Request);
+
+    /// Sends a packet of at most [`MAX_MULTICAST`](crate::MAX_MULTICAST) bytes to the LAN, if there
+    /// is one. It may be lost, and may come back to its sender.
+    fn multicast(&mut self, _packet: Bytes) {}
 
     /// Closes a connection at once. No [`LinkEvent::Down`] follows on this side.
     fn close(&mut self, connection: ConnectionId);

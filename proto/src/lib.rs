@@ -1,5 +1,10 @@
 //! The wire messages of Palmier, one module a layer. The `.proto` files are their reference.
+//!
+//! Only the wire is kept from one release to the next. The Rust items here are no API: they are
+//! for Palmier's own crates, and may change in any release.
 #![allow(missing_docs, clippy::large_enum_variant, reason = "generated code")]
+
+pub mod compact;
 
 /// Links and the Pastry ring.
 pub mod overlay {
@@ -19,4 +24,19 @@ pub mod world {
 /// Objects, and the state that a group's root replicates.
 pub mod objects {
     include!(concat!(env!("OUT_DIR"), "/palmier.objects.rs"));
+}
+
+/// Groups in which only the root speaks.
+pub mod feeds {
+    include!(concat!(env!("OUT_DIR"), "/palmier.feeds.rs"));
+}
+
+/// Entities and the octree.
+pub mod interest {
+    include!(concat!(env!("OUT_DIR"), "/palmier.interest.rs"));
+}
+
+/// Events, in zones and in space.
+pub mod events {
+    include!(concat!(env!("OUT_DIR"), "/palmier.events.rs"));
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use palmier_overlay::{Class, Id};
 
-use crate::MAX_DATA;
+use crate::FeedEvent;
 
 /// What is promised of a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +27,7 @@ impl Delivery {
     }
 
     /// How a link carries such a message. Slots with different `scope` never replace each other.
+    #[doc(hidden)]
     pub fn class(self, scope: Id) -> Class {
         match self {
             Self::Reliable => Class::Reliable,
@@ -40,31 +41,50 @@ pub(crate) fn ordinary(scope: Id, slot: u32) -> Class {
     Class::Ordinary { slot: if slot == 0 { 0 } else { scoped } }
 }
 
-/// Something that has happened in a group.
+/// Another peer's message, for the [vet](crate::Scribe::set_vet) to judge.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Publication<'a> {
+    /// The group.
+    pub group: Id,
+    /// The publisher.
+    pub from: Id,
+    /// The publisher's number for this kind of message.
+    pub channel: u8,
+    /// The message.
+    pub data: &'a [u8],
+}
+
+/// Something that has happened in a group or a feed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
     /// Whatever is published from now on reaches this peer.
+    #[non_exhaustive]
     Subscribed {
         /// The group.
         group: Id,
     },
-    /// The group has a new root.
+    /// A group that this peer has subscribed to has a new root.
+    #[non_exhaustive]
     RootChanged {
         /// The group.
         group: Id,
     },
     /// This peer has become a group's root, whether or not it has subscribed.
+    #[non_exhaustive]
     Rooted {
         /// The group.
         group: Id,
     },
     /// The group's [note](crate::Scribe::note) has changed.
+    #[doc(hidden)]
     Noted {
         /// The group.
         group: Id,
     },
     /// Another peer has published.
+    #[non_exhaustive]
     Message {
         /// The group.
         group: Id,
@@ -80,31 +100,32 @@ pub enum Event {
         reliable: bool,
     },
     /// Key updates are missing at this point, and beyond repair.
+    #[non_exhaustive]
     Gap {
         /// The group.
         group: Id,
         /// Their publisher.
         from: Id,
     },
+    /// Something has happened in a feed.
+    #[non_exhaustive]
+    Feed {
+        /// The feed's key.
+        feed: Id,
+        /// What.
+        event: FeedEvent,
+    },
+    /// Events of any kind are missing at this point, because 64 MiB of them were unread. Poll more
+    /// often. [`Scribe::tree`](crate::Scribe::tree) and [`Scribe::items`](crate::Scribe::items)
+    /// still tell the present state.
+    Lagged,
 }
 
-/// Why a message was not published.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum PublishError {
-    /// The data exceeds [`MAX_DATA`].
-    #[error("the message has {0} bytes, and the limit is {MAX_DATA}")]
-    TooLarge(usize),
-    /// Too many key updates or groups are under way. Try again shortly.
-    #[error("too much is under way already")]
-    Busy,
-}
-
-/// This peer's place in a group's tree.
+/// This peer's place in the tree of a group or a feed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tree {
-    /// Whether it has subscribed, rather than only forwarding.
+    /// Whether it has subscribed or follows, rather than only forwarding.
     pub member: bool,
     /// The root, as last heard.
     pub root: Option<Id>,
@@ -114,7 +135,7 @@ pub struct Tree {
     pub children: Vec<Id>,
 }
 
-/// Counted by Scribe.
+/// What Scribe counts. Every counter starts at zero and only grows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
@@ -124,6 +145,12 @@ pub struct Counters {
     pub member_updates: u64,
     /// Messages received that keep up trees.
     pub upkeep_messages: u64,
-    /// Messages dropped because a limit on groups, publishers or routed messages was reached.
+    /// Messages and events dropped because a limit was reached.
     pub refused: u64,
+    /// Updates that the vet refused, or whose author is banned.
+    pub vetoed: u64,
+    /// Signed updates that were too old to be told from a replay.
+    pub stale: u64,
+    /// Messages from a peer that had no business to send them. A few follow any change of a tree.
+    pub strays: u64,
 }

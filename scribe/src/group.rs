@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use palmier_overlay::{Alarm, Id, Malformed, Notice, Time, Watch};
-use palmier_proto::scribe::message::Body;
+use palmier_proto::scribe::{Way, message::Body};
 
 use crate::{
     Event,
     context::Context,
     keys::{History, Outbox},
-    tree::{Child, Place},
+    tree::{Child, Island, Place},
     updates::{Mesh, Meter, Outlet, Seen},
 };
 
@@ -34,6 +34,7 @@ pub(crate) struct Group {
     pub(crate) membership: Membership,
     pub(crate) place: Place,
     pub(crate) children: Vec<Child>,
+    pub(crate) island: Island,
     pub(crate) seen: Seen,
     pub(crate) meter: Meter,
     pub(crate) outlet: Outlet,
@@ -42,6 +43,8 @@ pub(crate) struct Group {
     pub(crate) outbox: Option<Box<Outbox>>,
     pub(crate) alarm: Alarm,
     pub(crate) last_used: Time,
+    /// The peer whose message made this one hold the group.
+    pub(crate) sponsor: Option<Id>,
     next_housekeeping: Time,
 }
 
@@ -66,6 +69,18 @@ impl Group {
     /// The peers next to this one in the tree.
     pub(crate) fn neighbours(&self) -> impl Iterator<Item = Id> {
         self.place.parents().chain(self.children.iter().map(|child| child.id))
+    }
+
+    pub(crate) fn is_neighbour(&self, peer: Id) -> bool {
+        self.neighbours().any(|neighbour| neighbour == peer)
+    }
+
+    /// Takes all that it holds off the accounts, before it is dropped.
+    pub(crate) fn close(&mut self, cx: &mut Context) {
+        self.seen.forget_idle(cx, Time::NEVER);
+        self.history.forget_runs(cx, Time::NEVER);
+        self.sponsor.into_iter().for_each(|peer| cx.shared.accounts.groups.subtract(peer, 1));
+        cx.shared.load -= self.meter.load();
     }
 
     pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
@@ -96,19 +111,22 @@ impl Group {
     ) -> Result<(), Malformed> {
         match body {
             Body::Update(update) => return self.on_update(cx, from, update),
-            Body::Heads(heads) => return self.on_heads(cx, from, &heads.heads),
+            Body::Heads(heads) => return self.on_heads(cx, from, Some(from), heads.heads),
             Body::Want(want) => return self.on_want(cx, from, want),
             Body::Receipt(receipt) => {
                 self.on_receipt(cx, from, receipt);
                 return Ok(());
             }
-            Body::Join(join) => self.on_join(cx, &join)?,
+            Body::Join(join) => self.on_join(cx, from, &join)?,
             Body::Adopt(adopt) => self.on_adopt(cx, from, adopt)?,
             Body::Leave(attempt) => self.on_leave(from, attempt),
             Body::Report(report) => self.on_report(cx, from, report),
             Body::Move(order) => self.on_move(cx, from, &order)?,
             Body::Knock(attempt) => self.on_knock(cx, from, attempt),
             Body::Answer(attempt) => self.on_answer(cx, from, attempt),
+            Body::Presence(presence) => self.on_presence(cx, from, presence),
+            // These concern the link, and no group.
+            Body::Unknown(_) | Body::Alias(_) => {}
         }
         self.settle(cx);
         Ok(())
@@ -127,8 +145,11 @@ impl Group {
             self.settle(cx);
         }
         match body {
-            Body::Update(_) | Body::Join(_) => self.on_direct(cx, origin, body),
-            Body::Heads(heads) => self.on_heads(cx, cx.me(), &heads.heads),
+            Body::Update(update) if update.way() == Way::Enter => {
+                self.on_update(cx, origin, update)
+            }
+            Body::Join(_) => self.on_direct(cx, origin, body),
+            Body::Heads(heads) => self.on_heads(cx, origin, None, heads.heads),
             _ => Err(Malformed("this kind of message is never routed")),
         }
     }
@@ -136,6 +157,9 @@ impl Group {
     pub(crate) fn on_notice(&mut self, cx: &mut Context, notice: &Notice) {
         match *notice {
             Notice::RingChanged => self.check_root(cx),
+            Notice::Joined => return self.alarm.set(cx.now()),
+            Notice::ClockStepped => return self.seal_anew(cx),
+            Notice::Islander(peer) => return self.on_islander(cx, peer),
             Notice::Resigned => self.membership = Membership::None,
             Notice::Suspected(peer) | Notice::Leaving(peer) | Notice::Lost(peer) => {
                 self.outlet.root.take_if(|root| root.id() == peer);
@@ -144,6 +168,9 @@ impl Group {
                     self.children.retain(|child| child.id != peer);
                 }
                 self.doubt_parent(cx, peer, lost);
+                if !matches!(notice, Notice::Suspected(_)) {
+                    self.island.remove(peer);
+                }
             }
             _ => return,
         }
@@ -153,13 +180,14 @@ impl Group {
     pub(crate) fn on_deadline(&mut self, cx: &mut Context) {
         if self.next_housekeeping <= cx.now() {
             self.next_housekeeping = cx.now() + HOUSEKEEPING;
-            self.seen.forget_idle(cx.now());
-            self.read_meter(cx);
+            self.seen.forget_idle(cx, cx.now());
+            self.meter.read(cx, self.children.len().max(self.mesh.size()));
             self.mesh.forget_idle(cx.now());
             self.forget_old_keys(cx);
         }
         self.alarm.set(self.next_housekeeping);
         self.tend_gathered(cx);
+        self.tend_unsealed(cx);
         self.tend_history(cx);
         self.tend_outbox(cx);
         self.settle(cx);
@@ -170,6 +198,7 @@ impl Group {
         if self.is_needed() {
             self.last_used = cx.now();
         }
+        self.tend_island(cx);
         self.tend_place(cx);
         if self.place.is_root {
             self.reshape(cx);
@@ -177,7 +206,7 @@ impl Group {
         self.tend_children(cx);
         if self.membership == Membership::Asked && self.place.is_attached() {
             self.membership = Membership::Placed;
-            self.history.start_from_now(cx.now());
+            self.history.start_from_now(cx);
         }
         if self.membership == Membership::Placed && self.place.confirmed {
             self.membership = Membership::Confirmed;

@@ -33,20 +33,25 @@ pub(crate) fn note(text: impl Display) {
 pub(crate) struct Progress {
     spinner: ProgressBar,
     printed: Instant,
+    shown: bool,
 }
 
 #[allow(clippy::disallowed_methods, reason = "progress is paced for people, by the real clock")]
 impl Progress {
-    pub(crate) fn new() -> Self {
-        let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-        Self { spinner, printed: Instant::now() }
+    pub(crate) fn new(shown: bool) -> Self {
+        let spinner = if shown { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+        Self {
+            spinner: spinner.with_finish(ProgressFinish::AndClear),
+            printed: Instant::now(),
+            shown,
+        }
     }
 
     pub(crate) fn show(&mut self, text: String) {
         if !self.spinner.is_hidden() {
             self.spinner.set_message(text);
             self.spinner.tick();
-        } else if self.printed.elapsed() >= LINE_EVERY {
+        } else if self.shown && self.printed.elapsed() >= LINE_EVERY {
             self.printed = Instant::now();
             note(text);
         }

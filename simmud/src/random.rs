@@ -14,6 +14,10 @@ pub(crate) enum Stream {
     Lookups,
     Faults,
     Bootstraps,
+    /// Where groups of fish start, and which ids of a trace play.
+    Layout,
+    /// Who sets off an action, and on which lane. The index is the action's number.
+    Actions,
 }
 
 impl Stream {

@@ -1,6 +1,10 @@
 //! The world's state machine: the parts of one peer, and where they meet Scribe and the overlay.
 
+mod avatars;
+mod events;
 mod groups;
+mod letters;
+mod objects;
 mod requests;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -14,28 +18,37 @@ use palmier_proto::world::{Message, message::Body};
 use palmier_scribe::Scribe;
 use prost::Message as _;
 
-use self::groups::Subscription;
+use self::{events::Traffic, groups::Subscription};
 use crate::{
-    Delivery, Error, Event, Settings, Ticket,
+    Error, Event, Settings, Ticket,
     disk::Disk,
+    events::{Events, PROTOCOL as EVENTS, Shared},
     inbox::Inbox,
     lookups::Lookups,
     mail::Mail,
-    objects::{self, Objects, Output},
+    objects::{Objects, PROTOCOL as OBJECTS},
     region::Coordinator,
-    wire::{self, AVATAR_CHANNEL, OBJECT_CHANNEL},
+    tiers::{self, Tiers},
+    wire,
 };
 
 pub(crate) struct Core {
     pub(crate) inbox: Inbox,
     pub(crate) scribe: Scribe,
     pub(crate) objects: Objects,
+    pub(crate) tiers: Tiers,
+    tier_settings: tiers::Config,
+    events: Option<Box<(Events, Shared)>>,
+    pub(crate) traffic: Traffic,
+    pub(crate) deliveries: u64,
     subscriptions: IdMap<Subscription>,
     coordinator: Coordinator,
     lookups: Lookups,
     mail: Mail,
     /// When a visitor is next due.
     visitors: Alarm,
+    /// When banned peers' avatars were last looked for.
+    screened: Time,
     /// The tickets of object requests that are under way.
     requests: BTreeSet<Ticket>,
     disk: Option<Box<dyn Disk>>,
@@ -50,11 +63,17 @@ impl Core {
             inbox: Inbox::default(),
             scribe: Scribe::new(settings.scribe()),
             objects: Objects::default(),
+            tiers: Tiers::default(),
+            tier_settings: settings.tiers(),
+            events: None,
+            traffic: Traffic::default(),
+            deliveries: 0,
             subscriptions: IdMap::default(),
             coordinator: Coordinator::default(),
             lookups: Lookups::default(),
             mail: Mail::default(),
             visitors: Alarm::default(),
+            screened: Time::ZERO,
             requests: BTreeSet::new(),
             disk: None,
             serial: 0,
@@ -67,9 +86,13 @@ impl Core {
         Self { objects, disk: Some(Box::new(disk)), ..self }
     }
 
-    pub(crate) fn on_saved(&mut self, overlay: &mut Overlay, ok: bool) {
-        self.objects.on_saved(overlay, ok);
-        self.settle(overlay);
+    fn with_tiers<R>(
+        &mut self,
+        overlay: &mut Overlay,
+        action: impl FnOnce(&mut Tiers, &mut tiers::Context) -> R,
+    ) -> R {
+        let Self { tiers, tier_settings: config, scribe, objects, inbox, serial, .. } = self;
+        action(tiers, &mut tiers::Context { overlay, scribe, objects, inbox, config, serial })
     }
 
     /// Passes on what each part has for the others, until none has more.
@@ -88,42 +111,6 @@ impl Core {
         }
     }
 
-    fn on_object_output(&mut self, overlay: &mut Overlay, output: Output) {
-        match output {
-            Output::Done(ticket, result) => {
-                self.requests.remove(&ticket);
-                self.inbox.push(Event::Done { ticket, result });
-            }
-            Output::Changed(group, object) => {
-                if let Some(group) = self.name_of(group) {
-                    self.inbox.push(Event::Object { group, object });
-                }
-            }
-            Output::Conflict(group, object) => self.inbox.push(Event::Conflict { group, object }),
-            Output::Publish(group, data) => {
-                self.scribe.set_note(overlay, group, 0);
-                _ = self.scribe.publish(overlay, group, OBJECT_CHANNEL, data, Delivery::Reliable);
-            }
-            Output::Save(batch) => {
-                if let Some(disk) = &mut self.disk {
-                    disk.save(overlay.now(), batch);
-                }
-            }
-        }
-    }
-
-    fn publish_avatars(&mut self, overlay: &mut Overlay) {
-        let mut published = Vec::new();
-        self.coordinator.tell(overlay, |overlay, region, news| {
-            let data = news.clone();
-            let sent =
-                self.scribe.publish(overlay, region, AVATAR_CHANNEL, data, Delivery::Reliable);
-            sent.map(|()| published.push((region, news))).is_ok()
-        });
-        // Scribe does not deliver to the publisher, which may be a visitor itself.
-        published.into_iter().for_each(|(region, news)| _ = self.on_avatars(overlay, region, news));
-    }
-
     fn name_of(&self, group: Id) -> Option<Arc<str>> {
         self.subscriptions.get(&group).map(|subscription| subscription.name.clone())
     }
@@ -132,15 +119,12 @@ impl Core {
     fn on_message(&mut self, overlay: &mut Overlay, from: Id, body: Body) -> Result<(), Malformed> {
         let inbox = &mut self.inbox;
         match body {
-            Body::Found(found) => self.lookups.on_found(overlay, inbox, from, found),
-            Body::Letter(letter) => {
-                Error::check_data(&letter.data).map_err(|_| Malformed("a letter is too large"))?;
-                self.mail.on_letter(overlay, inbox, from, letter);
-            }
+            Body::Found(found) => self.lookups.on_found(inbox, from, found),
+            Body::Letter(letter) => return self.on_letter(overlay, from, letter),
             Body::Acknowledgement(ack) => self.mail.on_acknowledgement(overlay.now(), from, ack),
             Body::Crowd(crowd) => return self.on_crowd(overlay, from, crowd),
             Body::Exit(exit) => return self.coordinator.on_exit(from, exit),
-            Body::Recall(region) => self.enter_again(overlay, region.into()),
+            Body::Recall(region) => self.on_recall(overlay, from, region.into()),
             Body::Lookup(_) | Body::Enter(_) => {
                 return Err(Malformed("it should have been routed"));
             }
@@ -154,7 +138,10 @@ impl Core {
                 Lookups::on_lookup(overlay, &mut self.inbox, routed, lookup)
             }
             Some(Body::Enter(entry)) => {
-                return self.coordinator.on_enter(overlay, routed.key, entry);
+                let room = self.coordinator.on_enter(overlay, routed.origin, routed.key, entry)?;
+                if !room {
+                    self.scribe.count_refusal();
+                }
             }
             Some(body) if routed.key == overlay.id() => {
                 return self.on_message(overlay, routed.origin, body);
@@ -170,7 +157,9 @@ impl Core {
         self.lookups.expire(&mut self.inbox, Time::NEVER, &Error::Stopped);
         let subscriptions = std::mem::take(&mut self.subscriptions);
         let subscribing = subscriptions.values().flat_map(|group| group.tickets.clone());
-        for ticket in subscribing.chain(std::mem::take(&mut self.requests)) {
+        let events = self.events.take().into_iter().flat_map(|events| events.0.into_tickets());
+        let requests = std::mem::take(&mut self.requests).into_iter().chain(self.tiers.abandon());
+        for ticket in subscribing.chain(requests).chain(events) {
             self.inbox.push(Event::Done { ticket, result: Err(Error::Stopped) });
         }
         (self.stopped, self.disk) = (true, None);
@@ -191,14 +180,38 @@ impl Application for Core {
                 let body = Message::decode(payload)?.body;
                 body.map_or(Ok(()), |body| self.on_message(overlay, from, body))
             }
-            objects::PROTOCOL => self.objects.on_direct(overlay, from, payload),
+            OBJECTS => {
+                self.traffic.note_objects(&payload, from != overlay.id());
+                self.objects.on_direct(overlay, from, payload)
+            }
+            EVENTS => self.on_event_message(overlay, (from, false), payload),
+            tiers::PROTOCOL => {
+                self.with_tiers(overlay, |tiers, cx| tiers.on_direct(cx, from, payload))
+            }
             _ => self.scribe.on_direct(overlay, from, protocol, payload),
         };
         self.settle(overlay);
         handled
     }
 
+    fn on_multicast(
+        &mut self,
+        overlay: &mut Overlay,
+        from: Id,
+        protocol: u32,
+        payload: Bytes,
+    ) -> Result<(), Malformed> {
+        let handled = self.scribe.on_multicast(overlay, from, protocol, payload);
+        self.settle(overlay);
+        handled
+    }
+
     fn on_forward(&mut self, overlay: &mut Overlay, routed: &Routed) -> Result<Verdict, Malformed> {
+        match routed.protocol {
+            OBJECTS => self.traffic.note_objects(&routed.payload, true),
+            EVENTS => _ = self.traffic.read(routed.payload.clone(), true),
+            _ => {}
+        }
         let verdict = self.scribe.on_forward(overlay, routed);
         self.settle(overlay);
         verdict
@@ -207,7 +220,16 @@ impl Application for Core {
     fn on_deliver(&mut self, overlay: &mut Overlay, routed: Routed) -> Result<(), Malformed> {
         let handled = match routed.protocol {
             wire::PROTOCOL => self.on_routed(overlay, &routed),
-            objects::PROTOCOL => self.objects.on_deliver(overlay, routed),
+            OBJECTS => {
+                self.traffic.note_objects(&routed.payload, routed.hops > 0);
+                self.objects.on_deliver(overlay, routed)
+            }
+            // For a peer that is gone.
+            EVENTS if routed.personal && routed.key != overlay.id() => Ok(()),
+            EVENTS => {
+                self.on_event_message(overlay, (routed.origin, !routed.personal), routed.payload)
+            }
+            tiers::PROTOCOL => self.with_tiers(overlay, |tiers, cx| tiers.on_deliver(cx, routed)),
             _ => self.scribe.on_deliver(overlay, routed),
         };
         self.settle(overlay);
@@ -231,15 +253,20 @@ impl Application for Core {
             Notice::Stopped => return self.stop(overlay),
             _ => {}
         }
+        self.with_tiers(overlay, |tiers, cx| tiers.on_notice(cx, notice));
+        if self.events.is_some() {
+            self.with_events(overlay, |events, cx| events.on_notice(cx, notice));
+        }
         self.scribe.on_notice(overlay, notice);
         self.objects.on_notice(overlay, notice);
         self.settle(overlay);
     }
 
     fn deadline(&self) -> Time {
-        let alarms = self.visitors.time().min(self.mail.alarm.time());
+        let alarms = self.visitors.time().min(self.mail.alarm.time()).min(self.tiers.deadline());
         let disk = self.disk.as_ref().map_or(Time::NEVER, |disk| disk.deadline());
-        let parts = self.scribe.deadline().min(self.objects.deadline()).min(disk);
+        let events = self.events().map_or(Time::NEVER, Events::deadline);
+        let parts = self.scribe.deadline().min(self.objects.deadline()).min(disk).min(events);
         alarms.min(self.coordinator.alarm.time()).min(parts).min(self.lookups.deadline())
     }
 
@@ -255,22 +282,30 @@ impl Application for Core {
         self.objects.on_deadline(overlay);
         self.tend_visitors(overlay);
         self.settle(overlay);
+        self.with_tiers(overlay, Tiers::on_deadline);
+        if self.events().is_some_and(|events| events.deadline() <= overlay.now()) {
+            self.with_events(overlay, Events::on_deadline);
+        }
+        self.settle(overlay);
     }
 
     fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
         self.scribe.neighbours(list);
         self.objects.neighbours(list);
         self.coordinator.neighbours(list);
+        self.events().inspect(|events| events.watches(list));
         list.extend(self.coordinators().map(|coordinator| (coordinator, Watch::Hold)));
     }
 
     fn is_busy(&self, overlay: &Overlay) -> bool {
         let leaving = overlay.standing() == Standing::Leaving;
-        let asking = !leaving && (self.mail.is_busy() || self.lookups.is_busy());
-        asking || self.scribe.is_busy(overlay) || self.objects.is_busy(overlay)
+        let raising = self.events().is_some_and(|events| events.is_busy(overlay.clock()));
+        let asking = !leaving && (self.mail.is_busy() || self.lookups.is_busy() || raising);
+        let tiers = !overlay.is_alone() && self.tiers.is_busy(leaving);
+        asking || tiers || self.scribe.is_busy(overlay) || self.objects.is_busy(overlay)
     }
 
     fn has_events(&self) -> bool {
-        !self.inbox.is_empty()
+        !self.inbox.is_empty() || self.events().is_some_and(Events::is_ready)
     }
 }

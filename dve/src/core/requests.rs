@@ -1,18 +1,42 @@
 //! The game's requests: checked, numbered and handed to the part that serves them.
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Overlay};
+use palmier_overlay::{Id, Overlay, Standing};
 
 use super::Core;
-use crate::{Delivery, Error, Ticket, objects::Operation, wire::GAME_CHANNEL};
+use crate::{
+    Delivery, Error, Ticket,
+    objects::Operation,
+    tiers::{Context, Tiers},
+    wire::GAME_CHANNEL,
+};
 
 impl Core {
     /// A group's key: the hash of the world's name, behind its length, and the group's.
-    pub(crate) fn key(overlay: &Overlay, group: &str) -> Id {
+    pub(crate) fn key(overlay: &Overlay, group: impl AsRef<[u8]>) -> Id {
         let world = &overlay.config().world;
-        Id::hash(
-            &[&(world.len() as u32).to_be_bytes(), world.as_bytes(), group.as_bytes()].concat(),
-        )
+        Id::hash(&[&(world.len() as u32).to_be_bytes(), world.as_bytes(), group.as_ref()].concat())
+    }
+
+    pub(crate) fn ask_tiers<R>(
+        &mut self,
+        overlay: &mut Overlay,
+        action: impl FnOnce(&mut Tiers, &mut Context) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        self.check_playing(overlay)?;
+        let result = self.with_tiers(overlay, action);
+        self.settle(overlay);
+        result
+    }
+
+    pub(crate) fn request_of_tiers(
+        &mut self,
+        overlay: &mut Overlay,
+        start: impl FnOnce(&mut Tiers, &mut Context, Ticket) -> Result<(), Error>,
+    ) -> Result<Ticket, Error> {
+        self.request(overlay, |core, overlay, ticket| {
+            core.ask_tiers(overlay, |tiers, cx| start(tiers, cx, ticket))
+        })
     }
 
     pub(crate) fn route(
@@ -23,7 +47,13 @@ impl Core {
     ) -> Result<Ticket, Error> {
         Error::check_data(&data)?;
         self.request(overlay, |core, overlay, ticket| {
-            core.lookups.start(overlay, ticket, key, data)
+            core.lookups.start(overlay, ticket, key, Some(data))
+        })
+    }
+
+    pub(crate) fn trace(&mut self, overlay: &mut Overlay, key: Id) -> Result<Ticket, Error> {
+        self.request(overlay, |core, overlay, ticket| {
+            core.lookups.start(overlay, ticket, key, None)
         })
     }
 
@@ -60,27 +90,13 @@ impl Core {
         published.map_err(|_| Error::Busy)
     }
 
-    pub(crate) fn send(
-        &mut self,
-        overlay: &mut Overlay,
-        to: Id,
-        data: Bytes,
-        delivery: Delivery,
-    ) -> Result<(), Error> {
-        Error::check_data(&data)?;
-        self.check_running()?;
-        self.contact_of(to).inspect(|contact| overlay.connect(contact));
-        self.mail.send(overlay, to, data, delivery)
-    }
-
     pub(crate) fn operate(
         &mut self,
         overlay: &mut Overlay,
         name: &str,
         operation: Operation,
     ) -> Result<Ticket, Error> {
-        let (Operation::Get { object } | Operation::Write { object, .. }) = &operation;
-        Error::check_name(name).and(Error::check_name(object))?;
+        Error::check_name(name).and(Error::check_name(operation.object()))?;
         if let Operation::Write { value: Some(value), .. } = &operation {
             Error::check_data(value)?;
         }
@@ -108,7 +124,15 @@ impl Core {
         started.map(|()| ticket)
     }
 
-    fn check_running(&self) -> Result<(), Error> {
+    pub(super) fn check_playing(&self, overlay: &Overlay) -> Result<(), Error> {
+        if overlay.standing() == Standing::Leaving {
+            Err(Error::Stopped)
+        } else {
+            self.check_running()
+        }
+    }
+
+    pub(super) fn check_running(&self) -> Result<(), Error> {
         if self.stopped { Err(Error::Stopped) } else { Ok(()) }
     }
 }

@@ -56,7 +56,7 @@ pub(crate) struct Folder {
     /// `None` after a failure, for redb must then be opened anew.
     database: Option<Database>,
     peer: SavedPeer,
-    /// What a failed commit replaced. It may have reached the disk, so the next one restores it.
+    /// What a failed commit replaced. It may have reached the disk, so it is put back first.
     doubtful: BTreeMap<Bytes, Option<Bytes>>,
     /// Last, so that it is released after the database has closed.
     _lock: File,
@@ -80,7 +80,7 @@ impl Folder {
 
     /// Writes all of a batch through to the disk, or none of it.
     pub(crate) fn save(&mut self, batch: Batch) -> Result<(), FolderError> {
-        let saved = self.commit(batch);
+        let saved = self.take_back().and_then(|()| self.commit(batch));
         if saved.is_err() {
             self.database = None;
         }
@@ -108,6 +108,15 @@ impl Folder {
         Ok(())
     }
 
+    /// Alone, so that a disk that keeps failing leaves no more than one batch in doubt.
+    fn take_back(&mut self) -> Result<(), redb::Error> {
+        if self.doubtful.is_empty() {
+            Ok(())
+        } else {
+            self.commit(Vec::from_iter(self.doubtful.clone()))
+        }
+    }
+
     fn commit(&mut self, batch: Batch) -> Result<(), redb::Error> {
         let database = match &mut self.database {
             Some(database) => database,
@@ -115,7 +124,7 @@ impl Folder {
         };
         let transaction = database.begin_write()?;
         let mut table = transaction.open_table(TABLE)?;
-        for (key, value) in self.doubtful.clone().into_iter().chain(batch) {
+        for (key, value) in batch {
             let old = match value {
                 Some(value) => table.insert(&key[..], &value[..])?,
                 None => table.remove(&key[..])?,

@@ -11,7 +11,12 @@ fn files(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 fn contacts() -> Vec<Contact> {
-    (0..40u8).map(|n| Contact::new(&[n; 38], n.into(), [vec![n; 200].into()].into_iter())).collect()
+    let contact = |n: u8| {
+        let (key, addresses) = (vec![n; 32].into(), vec![vec![n; 200].into()]);
+        let record = palmier_proto::overlay::Contact { key, addresses, ..Default::default() };
+        Contact::decode(&prost::Message::encode_to_vec(&record).into()).unwrap()
+    };
+    (0..40).map(contact).collect()
 }
 
 fn used() -> (TempDir, Folder) {

@@ -8,7 +8,7 @@ use std::{
 
 use palmier_overlay::{Id, Malformed, Time};
 use palmier_proto::objects::{
-    self as wire, Conflict, Reply, Request, envelope::Body, outcome::Status,
+    self as wire, Conflict, Reply, Request, message::Body, outcome::Status,
 };
 use rand::RngExt;
 
@@ -44,6 +44,16 @@ struct Queue {
     holding: bool,
     pending: VecDeque<Pending>,
     flight: Option<Flight>,
+    /// Conflicts on objects that the flight writes. The lost write may be that very one, and the
+    /// program must hear that it was confirmed before it hears that it has lost.
+    overruled: Vec<(Arc<str>, Object)>,
+}
+
+impl Queue {
+    fn is_writing(&self, object: &str) -> bool {
+        let mut flying = self.pending.iter().take(self.flight.as_ref().map_or(0, |f| f.count));
+        flying.any(|pending| pending.write && pending.operation.object == object)
+    }
 }
 
 /// The first `count` of the pending operations are on their way.
@@ -57,7 +67,7 @@ struct Flight {
 
 #[derive(Default)]
 pub(super) struct Client {
-    queues: BTreeMap<Id, Queue>,
+    queues: BTreeMap<Id, Box<Queue>>,
     /// Drawn anew at every start, so that sequence numbers can begin at 1.
     session: Option<Id>,
     sequence: u64,
@@ -77,18 +87,22 @@ impl Client {
         let (write, operation) = match operation {
             Operation::Get { object } => (false, wire::Operation { object, ..Default::default() }),
             Operation::Write { object, value, expect } => {
-                (true, wire::Operation { object, value, expect })
+                (true, wire::Operation { object, value, expect, ..Default::default() })
             }
+            Operation::Detailed(write) => (true, write),
         };
         if self.bytes + weight(&operation) > MAX_PENDING {
             return Err(Error::Busy);
         }
         self.bytes += weight(&operation);
-        let queue = self.queues.entry(cx.group).or_insert_with(|| Queue {
-            name: name.clone(),
-            holding,
-            pending: VecDeque::new(),
-            flight: None,
+        let queue = self.queues.entry(cx.group).or_insert_with(|| {
+            Box::new(Queue {
+                name: name.clone(),
+                holding,
+                pending: VecDeque::new(),
+                flight: None,
+                overruled: Vec::new(),
+            })
         });
         queue.holding = holding;
         queue.pending.push_back(Pending { ticket, write, operation, since: cx.now() });
@@ -131,7 +145,14 @@ impl Client {
                 self.conflicts.pop_front();
             }
             self.conflicts.push_back(seen);
-            cx.emit(Output::Conflict(name.into(), Object { name: object.clone(), value, version }));
+            let winner = Object { name: object.clone(), value, version };
+            match self.queues.get_mut(&cx.group).filter(|queue| queue.is_writing(&object)) {
+                Some(queue) => {
+                    queue.overruled.retain(|(_, older)| older.name != object);
+                    queue.overruled.push((name.into(), winner));
+                }
+                None => cx.emit(Output::Conflict(name.into(), winner)),
+            }
         }
         cx.tell_root(Body::Told(Conflict { object, lost, ..Conflict::default() }));
         Ok(())
@@ -152,6 +173,12 @@ impl Client {
                 self.bytes -= weight(&pending.operation);
                 cx.emit(Output::Done(pending.ticket, Err(unavailable(NO_ANSWER))));
             }
+        }
+        if queue.flight.is_none() {
+            queue
+                .overruled
+                .drain(..)
+                .for_each(|(name, winner)| cx.emit(Output::Conflict(name, winner)));
         }
         if queue.pending.is_empty() {
             self.queues.remove(&cx.group);
@@ -198,6 +225,8 @@ fn result(write: bool, outcome: wire::Outcome) -> Result<Outcome, Error> {
         Ok(Status::Done) => Ok(Outcome::Read { value: outcome.value, version }),
         Ok(Status::Stale) => Err(Error::Stale { version }),
         Ok(Status::GroupFull) => Err(Error::GroupFull),
+        Ok(Status::Vetoed) => Err(Error::Vetoed),
+        Ok(Status::ShareFull) => Err(Error::ShareFull),
         Ok(Status::DiskFailed) => Err(unavailable(DISK_FAILED)),
         Err(_) => Err(unavailable("the group's root gave an answer that this release lacks")),
     }
@@ -214,5 +243,6 @@ fn batch_size(pending: &VecDeque<Pending>) -> usize {
 }
 
 fn weight(operation: &wire::Operation) -> usize {
-    OVERHEAD + operation.object.len() + operation.value.as_ref().map_or(0, |value| value.len())
+    let value = operation.value.as_ref().map_or(0, |value| value.len());
+    OVERHEAD + operation.object.len() + value + operation.place.len()
 }

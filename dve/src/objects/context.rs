@@ -3,25 +3,38 @@
 use std::{collections::VecDeque, time::Duration};
 
 use palmier_overlay::{Class, Contact, Id, Overlay, Parcel, Standing, Time};
-use palmier_proto::objects::{Envelope, envelope::Body};
+use palmier_proto::objects::{Message, message::Body};
 
 use super::{Output, PROTOCOL, schedule::Schedule};
+use crate::vetting::Vet;
 
 pub(super) struct Context<'a> {
     pub(super) group: Id,
     pub(super) overlay: &'a mut Overlay,
     pub(super) outputs: &'a mut VecDeque<Output>,
     pub(super) schedule: &'a mut Schedule,
+    pub(super) vet: &'a Vet,
 }
 
 impl Context<'_> {
     /// The same for another group.
     pub(super) fn of(&mut self, group: Id) -> Context<'_> {
-        Context { group, overlay: self.overlay, outputs: self.outputs, schedule: self.schedule }
+        Context {
+            group,
+            overlay: self.overlay,
+            outputs: self.outputs,
+            schedule: self.schedule,
+            vet: self.vet,
+        }
     }
 
     pub(super) fn now(&self) -> Time {
         self.overlay.now()
+    }
+
+    /// Whether a peer is near enough to the group's key to be its root.
+    pub(super) fn could_be_root(&self, peer: Id) -> bool {
+        palmier_scribe::could_own(self.overlay, peer, self.group)
     }
 
     pub(super) fn has_joined(&self) -> bool {
@@ -48,7 +61,7 @@ impl Context<'_> {
     }
 
     pub(super) fn parcel(&self, body: Body) -> Parcel {
-        Parcel::new(PROTOCOL, &self.envelope(body))
+        Parcel::new(PROTOCOL, &self.message(body))
     }
 
     /// Sends on a link that exists. All of the protocol is reliable, so that it stays in order.
@@ -61,16 +74,16 @@ impl Context<'_> {
     }
 
     /// Routes a message, and says whether it left. Whoever routes also retries.
-    pub(super) fn route(&mut self, key: Id, body: Body) -> bool {
-        self.overlay.route(key, PROTOCOL, &self.envelope(body), Class::Reliable).is_ok()
-    }
-
     pub(super) fn tell_root(&mut self, body: Body) -> bool {
-        self.route(self.group, body)
+        self.overlay.route(self.group, PROTOCOL, &self.message(body), Class::Reliable).is_ok()
     }
 
-    fn envelope(&self, body: Body) -> Envelope {
-        Envelope { group: Some(self.group.into()), body: Some(body) }
+    pub(super) fn route_to(&mut self, peer: Id, body: Body) {
+        _ = self.overlay.route_to(peer, PROTOCOL, &self.message(body), Class::Reliable);
+    }
+
+    fn message(&self, body: Body) -> Message {
+        Message { group: Some(self.group.into()), body: Some(body) }
     }
 }
 

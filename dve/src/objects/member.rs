@@ -1,17 +1,21 @@
 //! A member's own copy of a group: confirmed changes only, and a snapshot whenever one is missed.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
 use palmier_overlay::{Id, Time};
-use palmier_proto::objects::{Changes, Entry, Record, Snapshot, Sync, envelope::Body};
+use palmier_proto::objects::{
+    Changes, Entry, Record, Rejection, Restore, Snapshot, Sync, message::Body,
+};
 use prost::Message;
 use rand::RngExt;
 
 use super::{
-    Output,
+    NO_OBJECTS, Output,
     context::{Context, backoff},
     record::History,
     state::{Journal, State},
@@ -25,6 +29,8 @@ const MAX_EARLY: usize = 4 * 1024 * 1024;
 
 #[derive(Default)]
 pub(super) struct Member {
+    /// The group's, under which the root vets what it restores.
+    name: Arc<str>,
     /// Its branch is 0 until a root has vouched for all of it.
     state: State,
     /// Whether the program has left the group, so that the copy only waits to be vouched for.
@@ -32,6 +38,9 @@ pub(super) struct Member {
     /// Whether the program has been shown the copy.
     shown: bool,
     syncing: Option<Syncing>,
+    /// The root that it has last offered objects to, and those that the next snapshot overrules.
+    offered_to: Option<Id>,
+    rejected: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -62,23 +71,27 @@ impl Member {
         self.parting && (self.syncing.is_none() || !self.is_holding())
     }
 
-    pub(super) fn follow_empty(&mut self, cx: &mut Context) {
-        if self.is_holding() {
-            return self.follow(cx);
+    /// Asks for a snapshot, unless neither this peer nor the root has anything.
+    pub(super) fn follow(&mut self, cx: &mut Context, name: &Arc<str>, note: u32) {
+        (self.name, self.parting) = (name.clone(), false);
+        if note == NO_OBJECTS && !self.is_holding() {
+            self.shown = true;
+        } else {
+            self.sync(cx, Duration::ZERO);
         }
-        (self.parting, self.shown) = (false, true);
     }
 
-    /// Asks for a snapshot, unless the group's first changes arrive by themselves.
-    pub(super) fn expect(&mut self, cx: &mut Context) {
-        if !self.parting && !self.state.exists() && self.syncing.is_none() {
+    /// Once the root has objects, asks for a snapshot unless their changes arrive by themselves.
+    pub(super) fn on_note(&mut self, cx: &mut Context, note: u32) {
+        if note != NO_OBJECTS && !self.parting && !self.state.exists() && self.syncing.is_none() {
             self.sync(cx, SYNC_SOON);
         }
     }
 
-    pub(super) fn follow(&mut self, cx: &mut Context) {
-        self.parting = false;
-        self.sync(cx, Duration::ZERO);
+    pub(super) fn doubt(&mut self, cx: &mut Context) {
+        if self.syncing.is_none() {
+            self.sync(cx, Duration::ZERO);
+        }
     }
 
     pub(super) fn unfollow(&mut self, cx: &mut Context) {
@@ -117,8 +130,10 @@ impl Member {
         let mut journal = Journal::default();
         if !known {
             let missing = self.adopt(new, &mut journal);
+            self.offered_to = self.is_owing().then_some(root);
             if !missing.is_empty() {
-                cx.send(root, Body::Restore(Snapshot { records: missing, ..<_>::default() }));
+                let restore = Restore { name: self.name.to_string(), records: missing };
+                cx.send(root, Body::Restore(restore));
             }
         }
         if !self.parting && !std::mem::replace(&mut self.shown, true) {
@@ -132,6 +147,15 @@ impl Member {
             self.syncing.iter_mut().for_each(|next| next.tries = syncing.tries);
         } else if missed > 0 {
             self.sync(cx, SYNC_SOON / 4);
+        }
+    }
+
+    pub(super) fn on_rejection(&mut self, root: Id, rejection: Rejection) {
+        if self.offered_to == Some(root) {
+            let held = rejection.records.into_iter().filter(|refused| {
+                self.state.record(&refused.name).is_some_and(|own| own.version == refused.version)
+            });
+            self.rejected.extend(held.map(|record| record.name));
         }
     }
 
@@ -182,6 +206,7 @@ impl Member {
 
     /// Takes all from a snapshot that wins over its own, and returns what the root must hear of.
     fn adopt(&mut self, snapshot: Snapshot, journal: &mut Journal) -> Vec<Record> {
+        std::mem::take(&mut self.rejected).iter().for_each(|it| self.state.remove(it, journal));
         let mut overruled = Vec::new();
         let mut newer: BTreeSet<_> =
             self.state.records().map(|record| record.name.clone()).collect();
@@ -202,7 +227,10 @@ impl Member {
 
     fn show(&self, cx: &mut Context, journal: &Journal) {
         for (name, old) in journal.records.iter().filter(|_| self.shown) {
-            let Some(new) = self.state.record(name) else { continue };
+            // An object that the root has refused to restore is as if it was never written.
+            let unwritten = || Record { name: name.clone(), ..Record::default() };
+            let new =
+                self.state.record(name).map_or_else(|| Cow::Owned(unwritten()), Cow::Borrowed);
             if old.as_ref().is_none_or(|old| (old.version, &old.value) != (new.version, &new.value))
             {
                 cx.emit(Output::Changed(cx.group, new.object()));

@@ -29,6 +29,9 @@ pub(super) trait History: Sized {
 
     /// The lost writes whose authors have yet to hear of it.
     fn untold(&self) -> impl Iterator<Item = &Mark>;
+
+    /// Whether it remembers no more than writes and merges leave.
+    fn has_bounded_past(&self) -> bool;
 }
 
 impl History for Record {
@@ -91,6 +94,11 @@ impl History for Record {
 
     fn untold(&self) -> impl Iterator<Item = &Mark> {
         self.overruled.iter().filter(|mark| !mark.told)
+    }
+
+    fn has_bounded_past(&self) -> bool {
+        self.lineage.len() <= MAX_LINEAGE
+            && self.writers.len().max(self.overruled.len()) <= MAX_MARKS
     }
 }
 

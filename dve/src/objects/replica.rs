@@ -7,7 +7,8 @@ use std::{
 
 use bytes::Bytes;
 use palmier_overlay::{Contact, Id, Malformed, Standing, Time, Watch};
-use palmier_proto::objects::{self as wire, Answer, Offer, Order, answer, envelope::Body, order};
+use palmier_proto::objects::{self as wire, Answer, Offer, Order, answer, message::Body, order};
+use palmier_scribe::Shares;
 use prost::Message;
 
 use super::{
@@ -26,6 +27,9 @@ const REMINDER: Duration = Duration::from_secs(120);
 const BARE_PROMISE: Duration = Duration::from_secs(30);
 /// The most bytes of orders that wait for the disk. Further ones are refused.
 const MAX_WAITING: usize = 64 * 1024 * 1024;
+/// The most copies and promises, and the most bytes, that are held for one other root.
+const MAX_ROOT_COPIES: usize = 131_072;
+const MAX_ROOT_BYTES: usize = 1024 * 1024 * 1024;
 
 #[derive(Default)]
 struct Copy {
@@ -33,6 +37,8 @@ struct Copy {
     promised: u64,
     /// The root that it obeys, while the link to that lasts.
     root: Option<Id>,
+    /// The last root that it has obeyed.
+    payer: Id,
     /// Whether `root` has made it one of its replicas. If not, a new epoch may overlook it.
     placed: bool,
     /// Whether the ring agreed, when it was last asked, that `root` owns the key.
@@ -52,7 +58,7 @@ struct Unsaved {
 
 #[derive(Default)]
 pub(super) struct Replica {
-    copies: BTreeMap<Id, Copy>,
+    copies: BTreeMap<Id, Box<Copy>>,
     durable: bool,
     saving: Option<Unsaved>,
     /// The sender, the group and the order.
@@ -60,6 +66,8 @@ pub(super) struct Replica {
     waiting_bytes: usize,
     /// The groups that this peer has handed over on leaving. Its folder keeps them.
     handed_over: BTreeSet<Id>,
+    counts: Shares<MAX_ROOT_COPIES>,
+    bytes: Shares<MAX_ROOT_BYTES>,
 }
 
 impl Replica {
@@ -69,17 +77,18 @@ impl Replica {
             (group, Copy { state: state.into(), promised, kept: true, ..Copy::default() })
         });
         Ok(Self {
-            copies: copies.collect(),
+            copies: copies.map(|(group, copy)| (group, Box::new(copy))).collect(),
             durable,
-            saving: None,
-            waiting: VecDeque::new(),
-            waiting_bytes: 0,
-            handed_over: BTreeSet::new(),
+            ..Self::default()
         })
     }
 
     pub(super) fn state(&self, group: Id) -> Option<&State> {
         self.copies.get(&group).map(|copy| &copy.state).filter(|state| state.exists())
+    }
+
+    pub(super) fn states(&self) -> impl Iterator<Item = &State> {
+        self.copies.values().map(|copy| &copy.state)
     }
 
     pub(super) fn promised(&self, group: Id) -> u64 {
@@ -100,9 +109,9 @@ impl Replica {
     }
 
     pub(super) fn on_order(&mut self, cx: &mut Context, from: Id, order: Order) {
-        if self.waiting_bytes > MAX_WAITING {
-            let kind = Some(answer::Kind::Refused(0));
-            let refusal = Answer { epoch: order.epoch, round: order.round, kind };
+        if let Some(refusal) = self.refusal(cx, from, &order) {
+            cx.emit(Output::Refused);
+            let refusal = Answer { epoch: order.epoch, round: order.round, kind: Some(refusal) };
             return cx.send(from, Body::Answer(refusal));
         }
         self.waiting_bytes += weight(&order);
@@ -162,6 +171,29 @@ impl Replica {
         }
     }
 
+    /// The answer to an order that is not of a root, or is past a limit.
+    fn refusal(&mut self, cx: &Context, from: Id, order: &Order) -> Option<answer::Kind> {
+        let (now, copy, own) = (cx.now(), self.copies.get(&cx.group), from == cx.overlay.id());
+        let obeyed = copy.is_some_and(|it| it.root == Some(from) && it.promised == order.epoch);
+        let counts = || self.copies.values().map(|copy| (copy.payer, 1));
+        if self.waiting_bytes > MAX_WAITING
+            || !(obeyed || cx.could_be_root(from))
+            || !own && copy.is_none() && !self.counts.take(now, from, 1, counts)
+        {
+            return Some(answer::Kind::Refused(0));
+        }
+        let growth = match &order.kind {
+            Some(order::Kind::Append(append)) => {
+                append.entries.iter().map(Message::encoded_len).sum()
+            }
+            Some(order::Kind::Install(state)) => state.encoded_len(),
+            _ => 0,
+        };
+        let bytes = || self.copies.values().map(|copy| (copy.payer, copy.state.bytes()));
+        let fits = own || growth == 0 || self.bytes.take(now, from, growth, bytes);
+        (!fits).then_some(answer::Kind::DiskFailed(true))
+    }
+
     /// Obeys all waiting orders, unless a save is under way. Their changes are saved together.
     fn work(&mut self, cx: &mut Context) {
         if self.is_saving() {
@@ -208,7 +240,7 @@ impl Replica {
             return Some(answer::Kind::Refused(promised));
         }
         let copy = self.copies.entry(group).or_default();
-        copy.promised = epoch;
+        (copy.promised, copy.payer) = (epoch, from);
         let placing = match &order {
             order::Kind::Append(append) => {
                 !copy.placed || append.entries.iter().any(|entry| !entry.sets.is_empty())
@@ -226,6 +258,10 @@ impl Replica {
                 }
                 entries.iter().for_each(|entry| copy.state.apply(entry, journal));
                 Some(answer::Kind::Accepted(true))
+            }
+            // Objects without a head would leave a folder that no peer can start from.
+            order::Kind::Install(state) if state.head.as_ref().is_none_or(|it| it.branch == 0) => {
+                Some(answer::Kind::Refused(promised))
             }
             order::Kind::Install(state) => {
                 self.handed_over.remove(&group);

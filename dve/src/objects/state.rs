@@ -6,10 +6,8 @@ use palmier_overlay::Id;
 use palmier_proto::objects::{self as wire, Entry, Head, Operation, Peers, Record, Session};
 use prost::Message;
 
-use super::{
-    MAX_GROUP_BYTES, MAX_OBJECTS,
-    record::{History, detached},
-};
+use super::record::{History, detached};
+use crate::limits::{MAX_GROUP_BYTES, MAX_OBJECTS};
 
 /// Beyond this size, objects remember no more of their past than they already do.
 const ROOMY: usize = MAX_GROUP_BYTES + 4 * 1024 * 1024;
@@ -17,6 +15,8 @@ const ROOMY: usize = MAX_GROUP_BYTES + 4 * 1024 * 1024;
 const MAX_MERGED: usize = 35 * 1024 * 1024;
 /// The most clients that have written within the lifetime of a session.
 const MAX_SESSIONS: usize = 8192;
+/// The most of them that one peer has. It gets a new one at each start.
+const MAX_OWN_SESSIONS: usize = 64;
 /// How long a session lasts at least, in milliseconds: several times as long as a client retries.
 const SESSION_LIFETIME: u64 = 120_000;
 
@@ -38,7 +38,7 @@ impl From<&Head> for Position {
 #[derive(Default)]
 pub(super) struct State {
     pub(super) head: Head,
-    records: BTreeMap<String, Record>,
+    records: BTreeMap<String, Box<Record>>,
     sessions: BTreeMap<Id, Session>,
     /// The objects with lost writes whose authors have not been told.
     disputed: BTreeSet<String>,
@@ -64,11 +64,11 @@ impl State {
     }
 
     pub(super) fn record(&self, name: &str) -> Option<&Record> {
-        self.records.get(name)
+        self.records.get(name).map(Box::as_ref)
     }
 
     pub(super) fn records(&self) -> impl ExactSizeIterator<Item = &Record> {
-        self.records.values()
+        self.records.values().map(Box::as_ref)
     }
 
     pub(super) fn disputed(&self) -> impl Iterator<Item = &Record> {
@@ -80,17 +80,28 @@ impl State {
     }
 
     pub(super) fn admits_session(&self, id: Id) -> bool {
-        self.sessions.len() < MAX_SESSIONS || self.sessions.contains_key(&id)
+        let low = u128::from(u64::MAX);
+        let own = Id::from(u128::from(id) & !low)..=Id::from(u128::from(id) | low);
+        self.sessions.contains_key(&id)
+            || self.sessions.len() < MAX_SESSIONS
+                && self.sessions.range(own).count() < MAX_OWN_SESSIONS
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// Whether a write keeps the group within its limits, or at least does not make it larger.
     pub(super) fn has_room(&self, write: &Operation) -> bool {
         let size = write.value.as_ref().map_or(0, |value| value.len());
         let Some(old) = self.record(&write.object) else {
-            let fits = self.bytes + write.object.len() + size <= MAX_GROUP_BYTES;
+            let fits =
+                self.bytes + write.object.len() + size + write.place.len() <= MAX_GROUP_BYTES;
             return fits && self.records.len() < MAX_OBJECTS;
         };
-        let growth = size.saturating_sub(old.value.as_ref().map_or(0, |value| value.len()));
+        let place = if write.place.is_empty() { 0 } else { old.place.len() };
+        let replaced = place + old.value.as_ref().map_or(0, |value| value.len());
+        let growth = (size + write.place.len()).saturating_sub(replaced);
         old.version < u64::MAX && (growth == 0 || self.bytes + growth <= MAX_GROUP_BYTES)
     }
 
@@ -112,6 +123,10 @@ impl State {
     ) -> u64 {
         let unwritten = || Record { name: write.object.clone(), ..Record::default() };
         let mut record = self.record(&write.object).cloned().unwrap_or_else(unwritten);
+        record.version = write.version.map_or(record.version, |version| version.saturating_sub(1));
+        if write.value.is_none() || !write.place.is_empty() {
+            record.place = write.value.as_ref().map(|_| detached(&write.place)).unwrap_or_default();
+        }
         record.write(write.value.as_ref(), author, epoch, self.bytes < ROOMY);
         let version = record.version;
         self.set_record(&write.object, Some(record), journal);
@@ -146,15 +161,16 @@ impl State {
         }
     }
 
-    /// The entry that merges another branch into this one.
-    pub(super) fn merger(&self, other: &wire::State) -> Entry {
-        let (mut entry, mut bytes) = (Entry::default(), self.bytes);
+    /// The entry that merges another branch into this one, and the objects that it has no room for.
+    pub(super) fn merger<'a>(&self, other: &'a wire::State) -> (Entry, Vec<&'a Record>) {
+        let (mut entry, mut left_out, mut bytes) = (Entry::default(), Vec::new(), self.bytes);
         for theirs in &other.records {
             let ours = self.record(&theirs.name);
             let merged = ours.map_or_else(|| theirs.clone(), |ours| ours.merged(theirs));
             let growth = merged.encoded_len().saturating_sub(ours.map_or(0, Record::encoded_len));
-            if bytes + growth > MAX_MERGED {
+            if growth > 0 && bytes + growth > MAX_MERGED {
                 tracing::warn!(object = ?theirs.name, "the merged group has no room for an object");
+                left_out.push(theirs);
             } else if ours != Some(&merged) {
                 bytes += growth;
                 entry.records.push(merged);
@@ -168,7 +184,7 @@ impl State {
         if let Some(head) = other.head.as_ref().filter(|_| self.head.name.is_empty()) {
             entry.name.clone_from(&head.name);
         }
-        entry
+        (entry, left_out)
     }
 
     /// Becomes `other`. Only what differs goes into the journal.
@@ -198,7 +214,12 @@ impl State {
 
     pub(super) fn insert(&mut self, mut record: Record, journal: &mut Journal) {
         record.value = record.value.as_ref().map(detached);
+        record.place = detached(&record.place);
         self.set_record(&record.name.clone(), Some(record), journal);
+    }
+
+    pub(super) fn remove(&mut self, name: &str, journal: &mut Journal) {
+        self.set_record(name, None, journal);
     }
 
     pub(super) fn undo(&mut self, journal: Journal) {
@@ -213,7 +234,7 @@ impl State {
     pub(super) fn to_wire(&self) -> wire::State {
         wire::State {
             head: Some(self.head.clone()),
-            records: self.records.values().cloned().collect(),
+            records: self.records().cloned().collect(),
             sessions: self.sessions.values().cloned().collect(),
         }
     }
@@ -225,7 +246,7 @@ impl State {
             self.disputed.remove(name);
         }
         self.bytes += record.as_ref().map_or(0, Record::encoded_len);
-        let old = set(&mut self.records, name.into(), record);
+        let old = set(&mut self.records, name.into(), record.map(Box::new)).map(|old| *old);
         self.bytes -= old.as_ref().map_or(0, Record::encoded_len);
         journal.records.entry(name.into()).or_insert(old);
     }

@@ -7,10 +7,11 @@ use palmier_overlay::{
     Application, Class, Config, Handle, Parcel, Random, Watch,
     sim::{Delays, Peer, Simulator},
 };
-use palmier_proto::objects::{self as wire, answer, order};
+use palmier_proto::objects::{self as wire, answer, message::Body, order};
 use rand::{RngExt, SeedableRng};
 
 use super::{state::State, *};
+use crate::limits::MAX_DATA;
 
 type Disk = BTreeMap<Bytes, Bytes>;
 
@@ -22,12 +23,15 @@ struct Bare {
     results: Vec<Result<Outcome, Error>>,
     published: Vec<Bytes>,
     heard: Vec<Bytes>,
+    /// For each conflict, how many results had come before it.
+    conflicts: Vec<usize>,
 }
 
 impl Bare {
     fn new(disk: Disk) -> Self {
         let objects = Objects::new(disk.clone().into_iter().collect(), true).unwrap();
-        Self { objects, disk, full: false, results: vec![], published: vec![], heard: vec![] }
+        let (results, published, heard, conflicts) = Default::default();
+        Self { objects, disk, full: false, results, published, heard, conflicts }
     }
 
     fn act<R>(
@@ -38,6 +42,7 @@ impl Bare {
         let result = on(&mut self.objects, overlay);
         while let Some(output) = self.objects.poll() {
             match output {
+                Output::Placed { .. } | Output::Deposed(_) => {}
                 Output::Done(_, result) => self.results.push(result),
                 Output::Publish(_, data) => self.published.push(data),
                 Output::Save(batch) => {
@@ -47,7 +52,8 @@ impl Bare {
                     }
                     self.objects.on_saved(overlay, !self.full);
                 }
-                Output::Changed(..) | Output::Conflict(..) => {}
+                Output::Conflict(..) => self.conflicts.push(self.results.len()),
+                Output::Changed(..) | Output::Refused => {}
             }
         }
         result
@@ -98,7 +104,7 @@ struct Ring {
 }
 
 fn group() -> Id {
-    Id::hash(b"group")
+    Id::hash(b"\0\0\0\x07palmiergroup")
 }
 
 fn put(value: &'static str) -> Operation {
@@ -111,6 +117,16 @@ fn get() -> Operation {
 
 fn read(value: &'static str, version: u64) -> Result<Outcome, Error> {
     Ok(Outcome::Read { value: Some(value.into()), version })
+}
+
+fn record(name: &str, size: usize) -> Record {
+    let mut record = Record { name: name.into(), ..Record::default() };
+    record.write(Some(&vec![0; size].into()), Id::from(1), 1, true);
+    record
+}
+
+fn restore(records: impl IntoIterator<Item = Record>) -> Body {
+    Body::Restore(wire::Restore { name: "group".into(), records: Vec::from_iter(records) })
 }
 
 impl Ring {
@@ -135,6 +151,15 @@ impl Ring {
         while self.simulator.step(until).is_some() {}
     }
 
+    #[track_caller]
+    fn until(&mut self, seconds: u64, holds: impl Fn(&Self) -> bool) {
+        let end = self.simulator.now() + Duration::from_secs(seconds);
+        while !holds(self) {
+            assert!(self.simulator.now() < end, "not within {seconds} s");
+            self.run(100);
+        }
+    }
+
     fn act<R>(&self, peer: usize, action: impl FnOnce(&mut Objects, &mut Overlay) -> R) -> R {
         self.peers[peer].1.with(|bare, overlay| bare.act(overlay, action))
     }
@@ -152,6 +177,12 @@ impl Ring {
             }
             self.run(10);
         }
+    }
+
+    fn send(&self, from: usize, to: usize, body: Body) {
+        let to = self.act(to, |_, on| on.contact().clone());
+        let message = Message { group: Some(group().into()), body: Some(body) };
+        self.act(from, |_, on| on.send_to(&to, &Parcel::new(PROTOCOL, &message), Class::Reliable));
     }
 
     fn fill_disks(&self, peers: std::ops::Range<usize>, full: bool) {
@@ -199,7 +230,7 @@ fn a_write_needs_a_majority_of_the_disks_and_the_rest_catch_up() {
 #[test]
 fn a_member_converges_when_the_last_changes_are_never_published() {
     let mut ring = Ring::new(8);
-    ring.act(7, |objects, on| objects.follow(on, group()));
+    ring.act(7, |objects, on| objects.follow(on, group(), &"group".into(), 0));
     ring.ask(0, put("one")).unwrap();
     ring.ask(0, put("two")).unwrap();
     ring.take(0, |bare| bare.published.clear());
@@ -215,11 +246,13 @@ fn a_member_converges_when_the_last_changes_are_never_published() {
 #[test]
 fn a_group_without_objects_leaves_nothing_behind() {
     let mut ring = Ring::new(8);
-    ring.act(7, |objects, on| objects.follow(on, group()));
+    ring.act(7, |objects, on| objects.follow(on, group(), &"group".into(), 0));
     assert_eq!(ring.ask(6, get()), Ok(Outcome::Read { value: None, version: 0 }));
     let stale = Operation::Write { object: "x".into(), value: None, expect: Some(3) };
     assert_eq!(ring.ask(6, stale), Err(Error::Stale { version: 0 }));
     ring.act(7, |objects, on| objects.unfollow(on, group()));
+    ring.send(7, 0, restore([]));
+    ring.send(7, 0, restore([record("too large", 2 * MAX_DATA)]));
     ring.run(40_000);
     for peer in 0..8 {
         ring.take(peer, |Bare { objects, disk, .. }| {
@@ -228,6 +261,41 @@ fn a_group_without_objects_leaves_nothing_behind() {
             assert_eq!((objects.deadline(), disk.len()), (Time::NEVER, 0));
         });
     }
+}
+
+#[test]
+fn a_member_gives_up_what_a_merged_group_has_no_room_for() {
+    let mut ring = Ring::new(2);
+    ring.send(0, 0, restore((0..600).map(|number| record(&number.to_string(), MAX_DATA))));
+    ring.until(60, |ring| !ring.act(1, |objects, _| objects.copy(group())).is_empty());
+    let entry = wire::Entry { records: vec![record("one more", MAX_DATA)], ..<_>::default() };
+    let lost_branch = Changes { branch: 1, revision: 0, entries: vec![entry] };
+    let holds = |ring: &Ring| {
+        ring.act(1, |objects, _| objects.copy(group()).iter().any(|it| it.name == "one more"))
+    };
+    ring.act(1, |objects, on| {
+        objects.follow(on, group(), &"group".into(), NO_OBJECTS);
+        objects.on_published(on, group(), lost_branch.encode_to_vec().into()).unwrap();
+        objects.doubt(on, group());
+    });
+    assert!(holds(&ring));
+    ring.until(120, |ring| !holds(ring));
+    ring.act(1, |objects, on| objects.unfollow(on, group()));
+    ring.until(5, |ring| ring.take(1, |bare| bare.objects.roles.members.is_empty()));
+}
+
+#[test]
+fn objects_without_a_head_are_not_saved() {
+    let mut ring = Ring::new(2);
+    let headless = wire::State { records: vec![record("x", 1)], ..<_>::default() };
+    for kind in [order::Kind::Fence(false), order::Kind::Install(headless)] {
+        ring.send(0, 1, Body::Order(wire::Order { epoch: 1, round: 0, kind: Some(kind) }));
+    }
+    ring.run(1000);
+    assert_eq!(
+        ring.take(1, |it| (it.objects.roles.replica.promised(group()), it.disk.len())),
+        (1, 0)
+    );
 }
 
 #[test]
@@ -258,9 +326,9 @@ fn old_messages_that_come_again_change_nothing() {
         ring.ask(5, put(value)).unwrap();
     }
     let heard = ring.take(0, |bare| std::mem::take(&mut bare.heard));
-    let envelopes = heard.into_iter().map(|data| Envelope::decode(data).unwrap());
+    let messages = heard.into_iter().map(|data| Message::decode(data).unwrap());
     let requests: Vec<_> =
-        envelopes.filter(|it| matches!(it.body, Some(Body::Request(_)))).collect();
+        messages.filter(|it| matches!(it.body, Some(Body::Request(_)))).collect();
     assert!(requests.len() >= 3);
     ring.simulator.crash(ring.peers[0].0);
     ring.run(10_000);
@@ -274,12 +342,12 @@ fn old_messages_that_come_again_change_nothing() {
 #[test]
 fn damaged_messages_cause_no_panic_and_harm_no_other_group() {
     let mut ring = Ring::new(6);
-    ring.act(5, |objects, on| objects.follow(on, group()));
+    ring.act(5, |objects, on| objects.follow(on, group(), &"group".into(), 0));
     ring.ask(5, put("safe")).unwrap();
     ring.run(1000);
     let heard: Vec<_> = (0..6).flat_map(|peer| ring.take(peer, |it| it.heard.clone())).collect();
     let mut bodies: Vec<_> =
-        heard.into_iter().map(|it| Envelope::decode(it).unwrap().body).collect();
+        heard.into_iter().map(|it| Message::decode(it).unwrap().body).collect();
     let kind = Some(order::Kind::Install(wire::State::default()));
     bodies.push(Some(Body::Order(wire::Order { epoch: 0, round: u64::MAX, kind })));
     let kind = Some(answer::Kind::Refused(u64::MAX));
@@ -289,25 +357,43 @@ fn damaged_messages_cause_no_panic_and_harm_no_other_group() {
     for step in 0..20_000u32 {
         let other = Id::hash(&(step / 500).to_be_bytes());
         let body = bodies[random.random_range(0..bodies.len())].clone();
-        let mut bytes = Envelope { group: None, body }.encode_to_vec();
+        let mut bytes = Message { group: None, body }.encode_to_vec();
         for _ in 0..random.random_range(0..3) {
             let at = random.random_range(0..bytes.len());
             bytes[at] = random.random();
         }
-        bytes.extend(Envelope { group: Some(other.into()), body: None }.encode_to_vec());
-        let Ok(envelope) = Envelope::decode(&bytes[..]) else {
+        bytes.extend(Message { group: Some(other.into()), body: None }.encode_to_vec());
+        let Ok(message) = Message::decode(&bytes[..]) else {
             let result = ring.act(0, |objects, on| objects.on_direct(on, other, bytes.into()));
             refused += u32::from(result.is_err());
             continue;
         };
         let to = ring.simulator.id(ring.peers[random.random_range(0..6)].0);
         ring.act(random.random_range(0..6), |objects, on| {
-            objects.follow(on, other);
-            on.send(to, &Parcel::new(PROTOCOL, &envelope), Class::Reliable);
-            on.route(other, PROTOCOL, &envelope, Class::Reliable).unwrap();
+            objects.follow(on, other, &"group".into(), 0);
+            on.send(to, &Parcel::new(PROTOCOL, &message), Class::Reliable);
+            on.route(other, PROTOCOL, &message, Class::Reliable).unwrap();
         });
         ring.run(5);
     }
     assert!(refused > 1000);
+    for peer in 0..6 {
+        let saved = ring.take(peer, |bare| bare.disk.clone()).into_iter().collect();
+        assert!(Objects::new(saved, true).is_ok());
+    }
     assert_eq!(ring.ask(3, get()), read("safe", 1));
+}
+
+#[test]
+fn a_conflict_does_not_overtake_the_confirmation_of_a_write() {
+    let mut ring = Ring::new(3);
+    ring.act(2, |objects, on| {
+        objects.request(on, group(), &"group".into(), Ticket(0), put("lost")).unwrap();
+        let lost = Some(wire::Mark { author: Some(on.id().into()), ..Default::default() });
+        let conflict = wire::Conflict { object: "x".into(), lost, ..Default::default() };
+        let notice = Message { group: Some(group().into()), body: Some(Body::Conflict(conflict)) };
+        on.route(on.id(), PROTOCOL, &notice, Class::Reliable).unwrap();
+    });
+    ring.run(5000);
+    assert_eq!(ring.take(2, |bare| bare.conflicts.clone()), [1]);
 }

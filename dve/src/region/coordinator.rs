@@ -5,15 +5,20 @@ use std::{collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 use palmier_overlay::{Alarm, Class, Contact, Id, Malformed, Overlay, Watch};
 use palmier_proto::world::{Avatar, Avatars, Visit, message::Body};
+use palmier_scribe::Shares;
 use prost::Message;
 use rand::RngExt;
 
-use crate::{MAX_DATA, wire};
+use crate::{limits::MAX_DATA, wire};
 
 /// A region takes no more visitors past this many bytes of avatars.
 const MAX_REGION_BYTES: usize = 16 * 1024 * 1024;
 /// The most regions that one peer coordinates.
 const MAX_REGIONS: usize = 65_536;
+/// The most bytes of one visitor's avatars here. Each counts with `OVERHEAD` more, so a visitor is in
+/// a quarter of the regions at most.
+const MAX_VISITOR_BYTES: usize = 16 * 1024 * 1024;
+const OVERHEAD: usize = 1024;
 /// How soon news is published again after the group was too busy for it.
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -28,6 +33,7 @@ pub(crate) struct Coordinator {
     /// The latest unpublished news of each region and visitor.
     news: BTreeMap<(Id, Id), Avatars>,
     revision: u64,
+    shares: Shares<MAX_VISITOR_BYTES>,
     pub(crate) alarm: Alarm,
 }
 
@@ -36,38 +42,63 @@ fn news(term: u64, revision: u64, avatar: Avatar) -> Avatars {
 }
 
 impl Coordinator {
+    /// Returns false if a limit keeps the visitor out.
     pub(crate) fn on_enter(
         &mut self,
         overlay: &mut Overlay,
+        from: Id,
         region: Id,
         entry: Avatars,
-    ) -> Result<(), Malformed> {
+    ) -> Result<bool, Malformed> {
         let avatar = entry.avatars.into_iter().next().filter(|own| own.data.len() <= MAX_DATA);
         let avatar = avatar.ok_or(Malformed("an avatar is missing or too large"))?;
         let visitor = Contact::decode(&avatar.contact)?;
-        if self.regions.len() >= MAX_REGIONS && !self.regions.contains_key(&region) {
-            return Ok(());
+        if visitor.id() != from || avatar.gone {
+            return Err(Malformed("an entry is not its sender's"));
         }
+        // A personal message can end at any peer.
+        if !overlay.owns(region) {
+            return Ok(true);
+        }
+        let weight = |avatar: &Avatar| OVERHEAD + avatar.data.len();
+        let register = self.regions.get(&region);
+        let old = register.and_then(|register| register.avatars.get(&from)).map_or(0, weight);
+        let all = self.regions.values().flat_map(|register| &register.avatars);
+        let all = || all.map(|(&peer, avatar)| (peer, weight(avatar)));
+        if register.is_none() && self.regions.len() >= MAX_REGIONS
+            || !self.shares.take(overlay.now(), from, weight(&avatar).saturating_sub(old), all)
+        {
+            return Ok(false);
+        }
+        let avatars = register.into_iter().flat_map(|register| register.avatars.values());
+        if weight(&avatar) > old
+            && avatars.map(Message::encoded_len).sum::<usize>() > MAX_REGION_BYTES
+        {
+            tracing::warn!(%region, "a region is full");
+            return Ok(false);
+        }
+        // Only the loss of its link would show that the visitor has died.
+        overlay.connect(&visitor);
+        if overlay.contact_of(from).is_none() {
+            return Ok(false);
+        }
+        // Copies, or they would keep the whole packet alive.
+        let (contact, data) = (visitor.encode(), Bytes::copy_from_slice(&avatar.data));
+        let avatar = Avatar { contact, data, ..avatar };
         let new = || Register { term: overlay.random().random(), avatars: BTreeMap::new() };
         let &mut Register { term, avatars: ref mut register } =
             self.regions.entry(region).or_insert_with(new);
-        let known = register.get(&visitor.id());
-        let bytes = || register.values().map(Message::encoded_len).sum::<usize>();
-        let grows = known.is_none_or(|old| old.data.len() < avatar.data.len());
-        if grows && bytes() > MAX_REGION_BYTES {
-            tracing::warn!(%region, "a region is full");
-            return Ok(());
-        }
+        let known = register.get(&from);
         if known.is_none_or(|old| old.contact != avatar.contact || old.visit < avatar.visit) {
             self.revision += 1;
-            self.news.insert((region, visitor.id()), news(term, self.revision, avatar.clone()));
+            self.news.insert((region, from), news(term, self.revision, avatar.clone()));
             register.insert(visitor.id(), avatar);
         }
         let avatars = register.values().cloned().collect();
         let revision = self.revision;
         let crowd = Body::Crowd(Avatars { region: Some(region.into()), avatars, term, revision });
-        overlay.send_to(&visitor, &wire::parcel(crowd), Class::Reliable);
-        Ok(())
+        overlay.send(from, &wire::parcel(crowd), Class::Reliable);
+        Ok(true)
     }
 
     pub(crate) fn on_exit(&mut self, from: Id, exit: Visit) -> Result<(), Malformed> {

@@ -31,20 +31,22 @@ struct Other {
 pub(crate) struct Visitor {
     region: Id,
     name: Arc<str>,
-    pub(crate) avatar: Bytes,
-    /// The numbers of the first and the latest knock of this entry.
+    avatar: Bytes,
+    /// The numbers of the first knock of this entry, the first with this avatar, and the latest.
     first_visit: u64,
+    changed: u64,
     visit: u64,
     coordinator: Option<Id>,
     /// The last few peers that have answered. Any of them may have this avatar in its register.
     registrars: VecDeque<Id>,
     /// The term and the revision of its crowd.
     crowd: (u64, u64),
-    /// When to enter again or, once there is a coordinator, to give up the doubted.
-    pub(crate) deadline: Time,
+    /// When to knock again, and when to give up the doubted.
+    retry: Time,
+    grace: Time,
     others: BTreeMap<Id, Other>,
     /// News that came while there was no coordinator.
-    early: Vec<Avatars>,
+    early: Vec<(Id, Avatars)>,
 }
 
 fn say_exit(overlay: &mut Overlay, coordinator: Id, region: Id, visit: u64) {
@@ -55,20 +57,25 @@ fn say_exit(overlay: &mut Overlay, coordinator: Id, region: Id, visit: u64) {
 impl Visitor {
     pub(crate) fn new(region: Id, name: Arc<str>, avatar: Bytes) -> Self {
         let (coordinator, registrars, crowd, others, early) = Default::default();
-        let deadline = Time::NEVER;
         Self {
             region,
             name,
             avatar,
             first_visit: 0,
+            changed: 0,
             visit: 0,
             coordinator,
             registrars,
             crowd,
-            deadline,
+            retry: Time::NEVER,
+            grace: Time::NEVER,
             others,
             early,
         }
+    }
+
+    pub(crate) fn deadline(&self) -> Time {
+        if self.coordinator.is_some() { self.retry.min(self.grace) } else { self.retry }
     }
 
     pub(crate) fn avatars(&self) -> Vec<(Id, Bytes)> {
@@ -83,10 +90,29 @@ impl Visitor {
         self.coordinator
     }
 
+    pub(crate) fn is_registered_at(&self, peer: Id) -> bool {
+        self.registrars.contains(&peer)
+    }
+
+    /// Takes the avatars of banned peers for departed.
+    pub(crate) fn screen(&mut self, overlay: &Overlay, inbox: &mut Inbox) {
+        for (peer, _) in self.others.extract_if(.., |&peer, _| overlay.is_banned(peer)) {
+            inbox.push(Event::Departed { group: self.name.clone(), peer });
+        }
+    }
+
     /// Begins a new visit. The subscription must be confirmed, or news could be missed.
     pub(crate) fn enter(&mut self, overlay: &mut Overlay, visit: u64) {
         (self.first_visit, self.coordinator) = (visit, None);
         self.knock(overlay, visit);
+    }
+
+    /// Shows another avatar. A visit that has begun goes on, so that news keeps coming meanwhile.
+    pub(crate) fn change(&mut self, overlay: &mut Overlay, avatar: Bytes, visit: u64) {
+        (self.avatar, self.changed) = (avatar, visit);
+        if self.visit != 0 {
+            self.knock(overlay, visit);
+        }
     }
 
     pub(crate) fn exit(&self, overlay: &mut Overlay) {
@@ -114,29 +140,35 @@ impl Visitor {
         self.registrars.truncate(MAX_REGISTRARS - 1);
         self.registrars.push_front(from);
         let me = overlay.contact().encode();
-        let answers = |own: &Avatar| own.contact == me && own.visit >= self.first_visit;
-        let answered = crowd.avatars.iter().any(answers);
+        let own = crowd.avatars.iter().find(|own| own.contact == me).map(|own| own.visit);
+        let answered = own >= Some(self.first_visit);
         if self.coordinator.is_some() && !(answered && crowd.term == self.crowd.0) {
             // A late entry has reached another register, or has displaced the present one.
             self.start_over(overlay.now());
             return Ok(());
         }
+        if answered && own >= Some(self.changed) {
+            self.retry = Time::NEVER;
+        }
         if self.coordinator.is_some() || !answered {
             return Ok(());
         }
-        (self.coordinator, self.deadline) = (Some(from), overlay.now() + GRACE);
-        self.crowd = (crowd.term, crowd.revision);
+        // Entering the same register again and again must not keep the departed in sight.
+        let end = overlay.now() + GRACE;
+        self.grace = if crowd.term == self.crowd.0 { self.grace.min(end) } else { end };
+        (self.coordinator, self.crowd) = (Some(from), (crowd.term, crowd.revision));
         self.others.values_mut().for_each(|other| other.doubted = true);
         self.apply(overlay, inbox, crowd.avatars)?;
         // News takes another way than the crowd, and may be newer though it came first.
         let mut early = std::mem::take(&mut self.early).into_iter();
-        early.try_for_each(|news| self.on_news(overlay, inbox, news))
+        early.try_for_each(|(from, news)| self.on_news(overlay, inbox, from, news))
     }
 
     pub(crate) fn on_news(
         &mut self,
         overlay: &Overlay,
         inbox: &mut Inbox,
+        from: Id,
         news: Avatars,
     ) -> Result<(), Malformed> {
         if self.coordinator.is_none() {
@@ -144,12 +176,12 @@ impl Visitor {
                 // Only the answer to the next knock makes up for what is dropped.
                 (self.early, self.first_visit) = (Vec::new(), self.visit + 1);
             }
-            self.early.push(news);
+            self.early.push((from, news));
             return Ok(());
         }
         // After a partition, the other side's old news comes in. Nobody would ever revoke it.
         let (term, revision) = self.crowd;
-        if news.term != term || news.revision <= revision {
+        if self.coordinator != Some(from) || news.term != term || news.revision <= revision {
             return Ok(());
         }
         self.apply(overlay, inbox, news.avatars)
@@ -162,22 +194,21 @@ impl Visitor {
         serial: &mut u64,
     ) {
         let now = overlay.now();
-        if now < self.deadline {
-            return;
-        }
-        if self.coordinator.is_none() {
+        if self.retry <= now {
             // The last knock may have been registered and then given up as departed.
             *serial += 1;
-            return self.knock(overlay, *serial);
+            self.knock(overlay, *serial);
         }
-        self.deadline = Time::NEVER;
-        for (peer, _) in self.others.extract_if(.., |_, other| other.doubted) {
-            inbox.push(Event::Departed { group: self.name.clone(), peer });
+        if self.coordinator.is_some() && self.grace <= now {
+            self.grace = Time::NEVER;
+            for (peer, _) in self.others.extract_if(.., |_, other| other.doubted) {
+                inbox.push(Event::Departed { group: self.name.clone(), peer });
+            }
         }
     }
 
     fn start_over(&mut self, now: Time) {
-        (self.coordinator, self.first_visit, self.deadline) = (None, self.visit + 1, now);
+        (self.coordinator, self.first_visit, self.retry) = (None, self.visit + 1, now);
     }
 
     fn apply(
@@ -189,10 +220,12 @@ impl Visitor {
         for Avatar { contact, gone, data: avatar, .. } in avatars {
             let contact = Contact::decode(&contact)?;
             let (group, peer) = (self.name.clone(), contact.id());
+            // A copy, or it would keep the whole crowd's packet alive.
+            let avatar = Bytes::copy_from_slice(&avatar);
             let old = self.others.remove(&peer).map(|old| old.avatar);
             if gone && peer == overlay.id() {
                 self.start_over(overlay.now());
-            } else if gone {
+            } else if gone || overlay.is_banned(peer) {
                 old.inspect(|_| inbox.push(Event::Departed { group, peer }));
             } else if peer != overlay.id() && self.others.len() < MAX_KNOWN {
                 if old.as_ref() != Some(&avatar) {
@@ -205,7 +238,7 @@ impl Visitor {
     }
 
     fn knock(&mut self, overlay: &mut Overlay, visit: u64) {
-        (self.visit, self.deadline) = (visit, overlay.now() + RETRY);
+        (self.visit, self.retry) = (visit, overlay.now() + RETRY);
         let (contact, data) = (overlay.contact().encode(), self.avatar.clone());
         let avatars = vec![Avatar { contact, visit: self.visit, gone: false, data }];
         wire::route(overlay, self.region, Body::Enter(Avatars { avatars, ..Default::default() }));

@@ -4,10 +4,14 @@
 
 mod folder;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
-pub use palmier_overlay::sim::{Delays, Faults, MatrixError, Peer};
-use palmier_overlay::{Contact, sim::Simulator};
+pub use palmier_overlay::sim::{Delays, Faults, MatrixError, Nat, Peer};
+use palmier_overlay::{Config, Contact, sim::Simulator};
 
 use self::folder::Folder;
 use crate::{Id, Settings, Time, World, core::Core};
@@ -21,12 +25,18 @@ pub struct Simulation {
     /// Whether new peers get a folder.
     durable: bool,
     folders: BTreeMap<Peer, Folder>,
+    islanders: BTreeSet<Peer>,
 }
 
 impl Simulation {
     /// An empty network.
     pub fn new(seed: u64, delays: Delays) -> Self {
-        Self { simulator: Simulator::new(seed, delays), durable: false, folders: BTreeMap::new() }
+        Self {
+            simulator: Simulator::new(seed, delays),
+            durable: false,
+            folders: BTreeMap::new(),
+            islanders: BTreeSet::new(),
+        }
     }
 
     /// Gives each new peer a simulated data folder, from which [`Simulation::restart`] resumes it.
@@ -35,7 +45,14 @@ impl Simulation {
         Self { durable: true, ..self }
     }
 
-    /// The simulated time.
+    /// Gives each new peer a clock of its own, up to an hour off and drifting by up to 100 ppm.
+    /// [`World::now`] reads that clock, while the simulation's methods keep to the true time.
+    #[must_use]
+    pub fn with_skew(self) -> Self {
+        Self { simulator: self.simulator.with_skew(), ..self }
+    }
+
+    /// The true simulated time.
     pub fn now(&self) -> Time {
         self.simulator.now()
     }
@@ -46,18 +63,28 @@ impl Simulation {
     }
 
     /// Starts a new peer, which founds the world if `bootstrap` is empty.
-    pub fn spawn(&mut self, settings: &Settings, bootstrap: &[Peer]) -> (Peer, World) {
-        let folder = self.durable.then(Folder::default);
-        let (core, _) = start(folder.as_ref(), settings);
-        let (peer, handle) = self.simulator.spawn(settings.overlay(WORLD), bootstrap, core);
-        self.folders.extend(folder.map(|folder| (peer, folder)));
-        (peer, World::new(handle))
+    pub fn start(&mut self, settings: &Settings, bootstrap: &[Peer]) -> (Peer, World) {
+        self.launch(settings, bootstrap, false)
+    }
+
+    /// Starts a new peer on the LAN with this number, where it looks for others.
+    pub fn start_on_lan(
+        &mut self,
+        settings: &Settings,
+        bootstrap: &[Peer],
+        lan: u32,
+    ) -> (Peer, World) {
+        let (peer, world) = self.launch(settings, bootstrap, true);
+        self.simulator.set_lan(peer, lan);
+        self.islanders.insert(peer);
+        (peer, world)
     }
 
     /// Starts a peer again with the same id, and crashes it first if it lives.
     pub fn restart(&mut self, peer: Peer, settings: &Settings, bootstrap: &[Peer]) -> World {
-        let (core, known) = start(self.folders.get(&peer), settings);
-        World::new(self.simulator.restart(peer, settings.overlay(WORLD), bootstrap, known, core))
+        let (core, known) = open(self.folders.get(&peer), settings);
+        let config = config(settings, self.islanders.contains(&peer));
+        World::new(self.simulator.restart(peer, config, bootstrap, known, core))
     }
 
     /// Runs until a peer has events or its alarm rings, and returns that peer at exactly that
@@ -79,6 +106,21 @@ impl Simulation {
     /// Freezes a peer's process. It meets what it has missed when it wakes.
     pub fn pause(&mut self, peer: Peer, span: Duration) {
         self.simulator.pause(peer, span);
+    }
+
+    /// Puts a peer behind a router, or takes that away. Its open connections go on.
+    pub fn set_nat(&mut self, peer: Peer, nat: Nat) {
+        self.simulator.set_nat(peer, nat);
+    }
+
+    /// Keeps its LAN's multicast from a peer, as some access points do, or lets it through again.
+    pub fn set_deaf(&mut self, peer: Peer, deaf: bool) {
+        self.simulator.set_deaf(peer, deaf);
+    }
+
+    /// Gives a peer a new address, which breaks all its connections without a word.
+    pub fn relocate(&mut self, peer: Peer) {
+        self.simulator.relocate(peer);
     }
 
     /// The one-way delay between two peers.
@@ -105,8 +147,28 @@ impl Simulation {
     pub fn heal(&mut self) {
         self.simulator.heal();
     }
+
+    fn launch(&mut self, settings: &Settings, bootstrap: &[Peer], lan: bool) -> (Peer, World) {
+        let folder = self.durable.then(Folder::default);
+        let (core, _) = open(folder.as_ref(), settings);
+        let (peer, handle) = self.simulator.spawn(config(settings, lan), bootstrap, core);
+        self.folders.extend(folder.map(|folder| (peer, folder)));
+        (peer, World::new(handle))
+    }
 }
 
-fn start(folder: Option<&Folder>, settings: &Settings) -> (Core, Vec<Contact>) {
+impl fmt::Debug for Simulation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulation").field("now", &self.now()).finish_non_exhaustive()
+    }
+}
+
+fn config(settings: &Settings, lan: bool) -> Config {
+    let mut config = settings.overlay(WORLD);
+    config.lan = lan;
+    config
+}
+
+fn open(folder: Option<&Folder>, settings: &Settings) -> (Core, Vec<Contact>) {
     folder.map_or_else(|| (Core::new(settings), Vec::new()), |folder| folder.open(settings))
 }

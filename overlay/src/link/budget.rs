@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use super::queue::Rank;
-use crate::Time;
+use crate::{
+    Time,
+    quic_model::{ACK_EVERY, HANDSHAKE_BYTES, SEGMENT},
+};
 
 /// What IPv4, UDP and QUIC add to a packet, and to every further segment of it.
 const PACKET_OVERHEAD: usize = 64;
-pub(super) const SEGMENT: usize = 1150;
-/// An acknowledgement answers every second packet on a busy link; this is a packet's share.
-const ACKNOWLEDGEMENT: usize = 32;
-/// One side's part of a handshake.
-const HANDSHAKE: usize = 10_000;
+/// A packet's share of the acknowledgement that answers it on a busy link.
+const ACKNOWLEDGEMENT: usize = PACKET_OVERHEAD / ACK_EVERY;
 /// How far ahead of the budget a burst may run: far enough that a few handshakes delay no update.
 const BURST: Duration = Duration::from_millis(500);
 /// The transport sends some things unasked. Their debt is capped, or it would starve the rest.
@@ -51,7 +51,7 @@ impl Budget {
     }
 
     pub(super) fn charge_handshake(&mut self, now: Time) {
-        self.charge_unasked(now, HANDSHAKE);
+        self.charge_unasked(now, HANDSHAKE_BYTES);
     }
 
     fn charge_unasked(&mut self, now: Time, bytes: usize) {

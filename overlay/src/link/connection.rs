@@ -1,54 +1,85 @@
-//! Connections: their greeting, their end, and the frames that concern the link itself.
-
-use std::time::Duration;
+//! Connections: their start, their end, and the frames that concern the link itself.
 
 use bytes::Bytes;
-use palmier_proto::overlay::{Frame, Hello, Part, Signal, frame::Body, routed};
+use palmier_proto::overlay::{self as wire, Frame, Part, Signal, frame::Body};
 use prost::Message;
 
 use super::{GROWTH, Links, MAX_LINKS, News, Outcome, Use};
 use crate::{
-    ConnectionId, Contact, DialError, Id, LinkEvent, MAX_DIRECT, Malformed, Mismatch, Parcel,
-    Target, Time,
+    ConnectionId, Contact, DialError, Id, LinkEvent, MAX_DIRECT, Malformed, Request, Target, Time,
+    clock::Reading,
 };
 
 /// The most bytes of split frames that wait for their last part, from all peers together.
 const MAX_PARTIAL: usize = 4 * MAX_DIRECT;
 
+/// The most connections to one peer. Dials from both sides, a relay and a hole punch make five.
+const MAX_CONNECTIONS: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    /// The other side has dialled, and has not been greeted yet.
+    Called,
+    /// Its greeting is awaited.
+    Greeting,
+    Refused,
+    Open,
+}
+
 pub(super) struct Connection {
     pub(super) peer: Id,
-    pub(super) greeted: bool,
+    pub(super) stage: Stage,
     pub(super) since: Time,
-    bootstrap: Option<u16>,
+    pub(super) bootstrap: Option<u16>,
     datagram_size: u16,
     /// The session that our greeting on it named.
-    session: u32,
+    pub(super) session: u32,
 }
 
 impl Links {
     pub(crate) fn on_event(&mut self, event: LinkEvent) {
         match event {
-            LinkEvent::Up { connection, peer, bootstrap, round_trip, datagram_size } => {
+            LinkEvent::Up {
+                connection,
+                peer,
+                bootstrap,
+                dialled,
+                relay,
+                round_trip,
+                datagram_size,
+            } => {
                 let state = Connection {
                     peer,
-                    greeted: false,
+                    stage: if dialled { Stage::Greeting } else { Stage::Called },
                     since: self.now,
                     bootstrap: bootstrap.and_then(|index| index.try_into().ok()),
                     datagram_size: datagram_size.try_into().unwrap_or(u16::MAX),
                     session: 0,
                 };
-                self.on_up(connection, state, round_trip);
+                if !self.on_up(connection, state) {
+                    return;
+                }
+                relay.inspect(|&relay| self.circuits.add(connection, peer, relay));
+                self.news.extend((!dialled && relay.is_none()).then_some(News::Dialled));
+                let link = self.links.get_mut(&peer).zip(round_trip);
+                link.into_iter().for_each(|(link, sample)| link.liveness.measure(sample));
+                if self.is_banned(peer) {
+                    self.refuse(connection, wire::Refusal::Banned);
+                } else {
+                    self.greet(connection);
+                }
             }
             LinkEvent::Down(connection) => self.on_down(connection),
             LinkEvent::DialFailed(Target::Bootstrap(index), error) => {
                 self.news.push_back(News::Bootstrap(index, Outcome::Failed(error)));
             }
-            LinkEvent::DialFailed(Target::Peer(contact), _) => {
-                let peer = contact.id();
-                if !self.connections.iter().flatten().any(|other| other.peer == peer) {
-                    self.lose(peer, true);
-                }
+            LinkEvent::Judged { judge, reachable } => {
+                self.news.push_back(News::Judged(judge, reachable));
             }
+            LinkEvent::DialFailed(
+                Target::Peer { peer, session } | Target::Relayed { peer, session, .. },
+                _,
+            ) => self.on_dial_failed(peer.id(), session),
         }
     }
 
@@ -62,28 +93,45 @@ impl Links {
         &mut self,
         id: ConnectionId,
         frame: Frame,
+        size: usize,
     ) -> Result<Option<(Id, Frame)>, Malformed> {
         let Some(Some(connection)) = self.connections.get(id.0 as usize) else { return Ok(None) };
-        let (peer, datagram_size) = (connection.peer, connection.datagram_size);
-        let traffic = match &frame.body {
-            Some(Body::Direct(_) | Body::Part(_)) => true,
-            Some(Body::Routed(message)) => matches!(message.body, Some(routed::Body::Payload(_))),
-            _ => false,
-        };
+        let Connection { peer, datagram_size, since, .. } = *connection;
+        // Whether a routed message is upkeep shows only once it is opened.
+        let traffic = matches!(frame.body, Some(Body::Direct(_) | Body::Part(_) | Body::Routed(_)));
         self.counters.messages += 1;
         self.counters.upkeep_messages += u64::from(!traffic);
-        if !connection.greeted {
-            if let Some(Body::Hello(hello)) = frame.body {
-                self.on_hello(id, hello)?;
+        if connection.stage != Stage::Open {
+            match frame.body {
+                Some(Body::Hello(hello)) if connection.stage != Stage::Refused => {
+                    self.on_hello(id, hello)?
+                }
+                _ => self.blame_connection(id),
             }
             return Ok(None);
         }
         let Some(link) = self.links.get_mut(&peer) else { return Ok(None) };
+        link.bytes_in += size as u64;
+        if !link.received.charge_received(self.now) {
+            self.shun(peer);
+            return Ok(None);
+        }
         if link.liveness.hear(self.now, matches!(frame.body, Some(Body::Direct(_)))) {
             self.news.push_back(News::Revived);
         }
+        if frame.clock != 0 {
+            let asked = match frame.body {
+                // It answers the greeting, which left as the connection came up.
+                Some(Body::Pong(0)) => Some(since),
+                Some(Body::Pong(stamp)) => Some(Time::from_micros(stamp)),
+                _ => None,
+            };
+            let reading =
+                Reading::new(peer, frame.clock, asked, self.now, link.liveness.quickest());
+            self.news.extend(reading.map(News::Time));
+        }
         match frame.body {
-            Some(Body::Ping(stamp)) => self.send_probe(peer, Body::Pong(stamp)),
+            Some(Body::Ping(stamp)) => self.pong(peer, stamp),
             Some(Body::Pong(stamp)) => {
                 if stamp != 0 {
                     link.liveness.measure(self.now - Time::from_micros(stamp));
@@ -95,40 +143,59 @@ impl Links {
             }
             Some(Body::Signal(signal)) if signal == Signal::Keep as i32 => self.on_keep(peer),
             Some(Body::Signal(signal)) if signal == Signal::Goodbye as i32 => self.lose(peer, true),
+            Some(Body::Signal(signal)) if signal == Signal::Switch as i32 => {
+                self.on_switch(id, false)
+            }
+            Some(Body::Signal(signal)) if signal == Signal::Switched as i32 => {
+                self.on_switch(id, true)
+            }
+            Some(Body::Contact(contact)) => self.on_contact(peer, &contact)?,
             Some(Body::Part(part)) => return Ok(self.on_part(peer, part)?.map(|all| (peer, all))),
             _ => return Ok(Some((peer, frame))),
         }
         Ok(None)
     }
 
+    /// Holds a frame that had no business on a connection against its sender.
+    pub(crate) fn blame_connection(&mut self, id: ConnectionId) {
+        let Some(Some(connection)) = self.connections.get(id.0 as usize) else { return };
+        let peer = connection.peer;
+        if self.links.get(&peer).is_some() {
+            self.blame(peer);
+        } else {
+            self.close(id);
+        }
+    }
+
+    pub(super) fn close(&mut self, id: ConnectionId) {
+        self.forget(id);
+        self.closes.push(id);
+    }
+
     pub(super) fn close_where(&mut self, unwanted: impl Fn(&Connection) -> bool) {
         for index in 0..self.connections.len() {
             if self.connections[index].as_ref().is_some_and(&unwanted) {
-                let id = ConnectionId(index as u32);
-                self.forget(id);
-                self.closes.push(id);
+                self.close(ConnectionId(index as u32));
             }
         }
     }
 
-    fn on_up(&mut self, id: ConnectionId, mut state: Connection, round_trip: Option<Duration>) {
-        let room = self.connected < MAX_LINKS;
-        let Some(link) = self.entry(state.peer).filter(|_| room) else {
+    /// Returns whether the connection is kept.
+    fn on_up(&mut self, id: ConnectionId, mut state: Connection) -> bool {
+        let (peer, banned) = (state.peer, self.is_banned(state.peer));
+        let theirs = || self.connections.iter().flatten().filter(|it| it.peer == peer).count();
+        let room = self.connected < MAX_LINKS
+            && (self.open(peer).is_none() && !banned || theirs() < MAX_CONNECTIONS)
+            && (banned || !self.unwelcome.contains_key(&peer));
+        let Some(link) = room.then(|| self.entry(peer)).flatten() else {
             self.counters.refused_connections += u64::from(!room);
             self.closes.push(id);
-            return;
+            let error = DialError::Unreachable("this peer takes no connection to it".into());
+            let failed = |index: u16| News::Bootstrap(index.into(), Outcome::Failed(error));
+            self.news.extend(state.bootstrap.map(failed));
+            return false;
         };
         state.session = link.session;
-        round_trip.into_iter().for_each(|sample| link.liveness.measure(sample));
-        let hello = Hello {
-            contact: self.me.encode(),
-            session: state.session,
-            // Opening the stream would inflate a sample, so the transport's own is preferred.
-            ping: if round_trip.is_some() { 0 } else { self.now.as_micros() },
-            member: self.member,
-            ..self.hello.clone()
-        };
-        self.unqueued.push((id, Parcel::frame(Body::Hello(hello))));
         self.budget.charge_handshake(self.now);
         let index = id.0 as usize;
         if self.connections.len() <= index {
@@ -137,12 +204,17 @@ impl Links {
             self.connections.resize_with(length, || None);
         }
         self.connected += usize::from(self.connections[index].replace(state).is_none());
+        true
     }
 
-    fn on_down(&mut self, id: ConnectionId) {
+    pub(super) fn on_down(&mut self, id: ConnectionId) {
         // The driver may reuse the number, so nothing that is pending may still name it.
         self.closes.retain(|&closed| closed != id);
-        let Some(connection) = self.forget(id).filter(|gone| gone.greeted) else { return };
+        let spent = self.circuits.remove(id);
+        let Some(connection) = self.forget(id).filter(|gone| gone.stage == Stage::Open && !spent)
+        else {
+            return;
+        };
         let peer = connection.peer;
         if self.links.get(&peer).is_none_or(|link| link.usage != Use::Releasing) {
             return self.lose(peer, false);
@@ -161,6 +233,9 @@ impl Links {
         let connection = self.connections.get_mut(id.0 as usize)?.take()?;
         self.connected -= 1;
         self.unqueued.retain(|(other, _)| *other != id);
+        self.requests
+            .retain(|&(Request::Admit(on) | Request::Judge(on) | Request::Reserve(on))| on != id);
+        self.circuits.remove(id);
         if let Some(index) = connection.bootstrap {
             let error = DialError::Unreachable("it did not greet like a Palmier peer".into());
             self.news.push_back(News::Bootstrap(index.into(), Outcome::Failed(error)));
@@ -168,40 +243,11 @@ impl Links {
         Some(connection)
     }
 
-    fn on_hello(&mut self, id: ConnectionId, hello: Hello) -> Result<(), Malformed> {
-        let index = id.0 as usize;
-        let Some(connection) = &mut self.connections[index] else { return Ok(()) };
-        let (peer, session) = (connection.peer, connection.session);
-        let bootstrap = connection.bootstrap.take();
-        let report = |outcome| bootstrap.map(|index| News::Bootstrap(index.into(), outcome));
-        if let Some(mismatch) = Mismatch::between(&self.hello, &hello) {
-            // It stays open until the sweep, so that our greeting tells the other side why.
-            tracing::info!(%peer, %mismatch, "refused a peer");
-            self.news.extend(report(Outcome::Mismatched(mismatch)));
-            return Ok(());
-        }
-        let contact = match Contact::decode(&hello.contact) {
-            Ok(contact) if contact.id() == peer => contact,
-            _ => {
-                connection.bootstrap = bootstrap;
-                return Err(Malformed("a greeting does not describe its sender"));
-            }
-        };
-        if self.open(peer).is_some_and(|link| link.their_session != hello.session) {
-            self.lose(peer, false);
-        }
-        let now = self.now;
-        let Some(link) = self.entry(peer) else { return Ok(()) };
-        link.contact = Some(contact);
-        link.liveness.hear(now, false);
-        if link.connection.is_none() {
-            (link.connection, link.last_sent) = (Some(id), now);
-            (link.session, link.their_session) = (session, hello.session);
-            self.news.push_back(News::Opened { peer, member: hello.member });
-        }
-        self.send_probe(peer, Body::Pong(hello.ping));
-        self.news.extend(report(Outcome::Reached(peer)));
-        self.connections[index].iter_mut().for_each(|connection| connection.greeted = true);
+    fn on_contact(&mut self, peer: Id, contact: &Bytes) -> Result<(), Malformed> {
+        let contact = Some(Contact::decode(contact)?).filter(|contact| contact.id() == peer);
+        let contact = contact.ok_or(Malformed("a contact does not describe its sender"))?;
+        self.news.extend(contact.is_guest().then_some(News::Withdrawn(peer)));
+        self.links.get_mut(&peer).into_iter().for_each(|link| link.contact = Some(contact.clone()));
         Ok(())
     }
 

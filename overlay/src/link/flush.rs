@@ -1,9 +1,9 @@
 //! Handing queued packets to the driver.
 
-use std::time::Duration;
+use std::{mem::take, time::Duration};
 
-use super::{Links, Use, budget::SEGMENT, queue::Rank};
-use crate::{Id, Lane, Transport};
+use super::{Links, Use, queue::Rank};
+use crate::{Id, Lane, Transport, quic_model::SEGMENT};
 
 /// How soon a full datagram lane is tried again.
 const DATAGRAM_RETRY: Duration = Duration::from_millis(2);
@@ -12,16 +12,21 @@ const STREAM_PACKET: usize = 16 * 1024;
 
 impl Links {
     pub(crate) fn has_output(&self) -> bool {
-        !(self.ready.is_empty() && self.dials.is_empty() && self.closes.is_empty())
+        !(self.ready.is_empty()
+            && self.dials.is_empty()
+            && self.closes.is_empty()
+            && self.requests.is_empty())
     }
 
     pub(crate) fn flush(&mut self, transport: &mut impl Transport) {
-        self.closes.drain(..).for_each(|connection| transport.close(connection));
-        self.dials.drain(..).for_each(|target| transport.dial(target));
-        for (connection, parcel) in self.unqueued.drain(..) {
+        // These come in rare bursts, so their room is not kept.
+        take(&mut self.closes).into_iter().for_each(|connection| transport.close(connection));
+        take(&mut self.requests).into_iter().for_each(|request| transport.request(request));
+        take(&mut self.dials).into_iter().for_each(|target| transport.dial(target));
+        for (connection, parcel) in take(&mut self.unqueued) {
             transport.send(connection, Lane::Stream, parcel.0);
         }
-        let mut ready = std::mem::take(&mut self.ready);
+        let mut ready = take(&mut self.ready);
         if self.budget.is_limited() {
             // The budget is shared, so the order of urgency must hold across links too.
             for rank in [Rank::Upkeep, Rank::Reliable] {
@@ -32,7 +37,9 @@ impl Links {
         if self.budget.is_limited() && !ready.is_empty() {
             ready.rotate_left(1);
         }
-        self.ready = ready;
+        if !ready.is_empty() {
+            self.ready = ready;
+        }
     }
 
     /// Sends what can go, down to the rank `least`. Returns whether the link still has more.
@@ -43,8 +50,9 @@ impl Links {
         while let Some(connection) = link.connection
             && let Some((rank, lane)) = link.queue.next(datagram_size, self.now, &mut self.counters)
             && rank <= least
+            && (!link.switching || rank == Rank::Probe || lane == Lane::Datagram)
         {
-            if let Some(time) = self.budget.wait(self.now, rank) {
+            if let Some(time) = self.budget.wait(self.now, rank).or(link.sent.wait(self.now)) {
                 self.retry.set(time);
                 break;
             }
@@ -60,7 +68,10 @@ impl Links {
                 Lane::Stream if self.budget.is_limited() => SEGMENT,
                 Lane::Stream => STREAM_PACKET,
             };
-            let packet = link.queue.take(lane, least, limit, datagram_size);
+            let least = if link.switching && lane == Lane::Stream { Rank::Probe } else { least };
+            let (packet, frames) = link.queue.take(lane, least, limit, datagram_size);
+            link.sent.charge_sent(self.now, frames);
+            link.bytes_out += packet.len() as u64;
             self.budget.charge_packet(self.now, packet.len());
             transport.send(connection, lane, packet);
         }

@@ -21,6 +21,11 @@ const LULL: Duration = Duration::from_millis(350);
 const IDLE_GAP: u32 = 1_500_000;
 /// A link is busy while its mean gap is below this.
 const BUSY_GAP: u32 = 500_000;
+/// How old the last measurement of a busy link may be.
+const MEASURED: Duration = Duration::from_secs(10);
+/// The quickest round trip is kept in units of this many microseconds. It rises by one with each
+/// slower sample, in case the path has changed.
+const GRAIN: u32 = 16;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Finding {
@@ -34,6 +39,7 @@ pub(super) struct Liveness {
     /// The smoothed round trip and its variation in microseconds, as in RFC 6298. 0 is unknown.
     smoothed: u32,
     variation: u32,
+    quickest: u16,
     /// The smoothed gap between the peer's messages, in microseconds.
     gap: u32,
     /// Pings sent since the peer was last heard.
@@ -49,6 +55,7 @@ impl Liveness {
             last_heard: now,
             smoothed: 0,
             variation: 0,
+            quickest: u16::MAX,
             gap: IDLE_GAP,
             pings: 0,
             suspect: false,
@@ -65,6 +72,11 @@ impl Liveness {
         (self.smoothed != 0).then(|| Duration::from_micros(self.smoothed.into()))
     }
 
+    /// The round trip without queues, or about a second if it is longer or unknown.
+    pub(super) fn quickest(&self) -> Duration {
+        Duration::from_micros((u32::from(self.quickest) * GRAIN).into())
+    }
+
     pub(super) fn timeout(&self) -> Duration {
         let margin = Duration::from_micros(4 * u64::from(self.variation)) + SLACK;
         self.round_trip().map_or(FIRST_TIMEOUT, |round_trip| round_trip + margin)
@@ -72,12 +84,30 @@ impl Liveness {
 
     pub(super) fn measure(&mut self, sample: Duration) {
         let sample = sample.as_micros().clamp(1, 10_000_000) as u32;
+        let grains = u16::try_from(sample / GRAIN).unwrap_or(u16::MAX);
+        self.quickest = self.quickest.saturating_add(1).min(grains);
         if self.smoothed == 0 {
             (self.smoothed, self.variation) = (sample, sample / 16);
         } else {
             self.variation = (3 * self.variation + self.smoothed.abs_diff(sample)) / 4;
             self.smoothed = (7 * self.smoothed + sample) / 8;
         }
+    }
+
+    /// Whether the link is busy and due for a ping that only measures, which is then taken as sent.
+    pub(super) fn renew_measurement(&mut self, now: Time) -> bool {
+        let busy = self.pings == 0 && self.gap < BUSY_GAP && now < self.last_heard + LULL;
+        let due = busy && self.first_ping + MEASURED <= now;
+        if due {
+            self.first_ping = now;
+        }
+        due
+    }
+
+    /// Starts to measure anew, on another path.
+    pub(super) fn forget_path(&mut self) {
+        self.quickest = u16::MAX;
+        self.smoothed /= 2;
     }
 
     /// Notes a frame from the peer. Returns whether that clears it of suspicion.

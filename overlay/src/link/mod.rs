@@ -4,21 +4,38 @@
 //! longer be kept, both sides drop the link and tell the layers above.
 
 mod budget;
+mod calls;
+mod circuits;
+mod conduct;
 mod connection;
 mod flush;
+mod greeting;
 mod liveness;
 mod queue;
+mod status;
 mod watch;
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use palmier_proto::overlay::{self as wire, Signal, frame::Body};
 use rand::RngExt;
 
-use self::{budget::Budget, connection::Connection, liveness::Liveness, queue::Queue};
+use self::{
+    budget::Budget,
+    calls::Effort,
+    circuits::Circuits,
+    conduct::Pace,
+    connection::{Connection, Stage},
+    liveness::Liveness,
+    queue::Queue,
+};
+pub use self::{conduct::MAX_BANNED, greeting::Refusal};
 use crate::{
-    Alarm, Class, Config, ConnectionId, Contact, Counters, DialError, Id, IdMap, MAX_DIRECT,
-    MAX_PACKET, Map, Mismatch, Parcel, Random, Target, Time, Watch,
+    Alarm, Class, Config, ConnectionId, Contact, Counters, DialError, Id, IdMap, Keys, MAX_DIRECT,
+    MAX_PACKET, Map, Origin, Parcel, Random, Request, Target, Time, Watch,
+    clock::{Clock, Reading},
+    config::MAX_CAP,
 };
 
 /// The most links, and the most connections, that a peer holds.
@@ -34,10 +51,19 @@ pub(crate) enum News {
     Opened {
         peer: Id,
         member: bool,
+        capacity: u32,
     },
     Bootstrap(usize, Outcome),
+    /// A peer has dialled this one, without a relay.
+    Dialled,
+    Judged(Id, bool),
+    /// A peer must be asked to dial this one.
+    Call(Id),
+    /// A linked peer has become a guest.
+    Withdrawn(Id),
     Suspected(Id),
     Revived,
+    Time(Reading),
     /// `silent` tells a peer that stopped answering from one that closed the link.
     Lost {
         peer: Id,
@@ -48,9 +74,9 @@ pub(crate) enum News {
 
 /// What came of dialling a bootstrap address.
 pub(crate) enum Outcome {
-    Reached(Id),
+    Reached { peer: Id, capacity: u32 },
     Failed(DialError),
-    Mismatched(Mismatch),
+    Refused(Refusal),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,7 +96,14 @@ struct Link {
     usage: Use,
     /// Whether it is in `Links::ready`.
     ready: bool,
+    /// Whether its stream waits for a relayed connection to drain.
+    switching: bool,
+    effort: Effort,
     last_sent: Time,
+    sent: Pace,
+    received: Pace,
+    bytes_in: u64,
+    bytes_out: u64,
     queue: Queue,
     liveness: Liveness,
     contact: Option<Contact>,
@@ -80,7 +113,9 @@ struct Link {
 
 pub(crate) struct Links {
     pub(crate) me: Contact,
+    pub(crate) keys: Arc<dyn Keys>,
     pub(crate) now: Time,
+    pub(crate) clock: Clock,
     /// Whether greetings say that this peer owns keys.
     pub(crate) member: bool,
     pub(crate) counters: Counters,
@@ -91,6 +126,10 @@ pub(crate) struct Links {
     /// Links with something to send, oldest first.
     ready: Vec<Id>,
     dials: Vec<Target>,
+    requests: Vec<Request>,
+    circuits: Circuits,
+    /// Peers that are refused, and until when.
+    unwelcome: Map<Id, Time>,
     /// Greetings and releases, which do not wait in any queue.
     unqueued: Vec<(ConnectionId, Parcel)>,
     closes: Vec<ConnectionId>,
@@ -104,6 +143,8 @@ pub(crate) struct Links {
     /// When a flush that was held back should be tried again.
     retry: Alarm,
     next_sweep: Time,
+    /// When this peer last lost an address.
+    moved: Option<Time>,
     budget: Budget,
     heartbeat: Duration,
     hello: wire::Hello,
@@ -111,10 +152,12 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(crate) fn new(config: &Config, me: Contact, random: &mut Random, now: Time) -> Self {
+    pub(crate) fn new(config: &Config, origin: &Origin, random: &mut Random, now: Time) -> Self {
         Self {
-            me,
+            me: Contact::new(&*origin.keys, origin.incarnation, &origin.addresses),
+            keys: origin.keys.clone(),
             now,
+            clock: Clock::default(),
             member: false,
             counters: Counters::default(),
             news: VecDeque::new(),
@@ -123,6 +166,9 @@ impl Links {
             connected: 0,
             ready: Vec::new(),
             dials: Vec::new(),
+            requests: Vec::new(),
+            circuits: Circuits::default(),
+            unwelcome: Map::default(),
             unqueued: Vec::new(),
             closes: Vec::new(),
             partial: Map::default(),
@@ -131,6 +177,7 @@ impl Links {
             alarm: Alarm::default(),
             retry: Alarm::default(),
             next_sweep: now,
+            moved: None,
             budget: Budget::new(config.upload),
             heartbeat: config.heartbeat,
             hello: config.hello(),
@@ -176,18 +223,35 @@ impl Links {
         self.dials.push(Target::Bootstrap(index));
     }
 
-    pub(crate) fn connect(&mut self, contact: &Contact) {
-        let peer = contact.id();
-        if peer == self.me.id() || self.contact(peer).is_some() {
-            return;
+    pub(crate) fn request(&mut self, peer: Id, request: fn(ConnectionId) -> Request) {
+        self.requests.extend(self.links.get(&peer).and_then(|link| link.connection).map(request));
+    }
+
+    /// The most players in this peer's world, or 0.
+    pub(crate) fn capacity(&self) -> u32 {
+        self.hello.capacity
+    }
+
+    pub(crate) fn adopt_capacity(&mut self, capacity: u32) {
+        if self.hello.capacity == 0 {
+            self.hello.capacity = capacity.min(MAX_CAP);
         }
-        let calling = self.links.get(&peer).is_some();
-        if let Some(link) = self.entry(peer) {
-            link.contact = Some(contact.clone());
-            if !calling {
-                self.dials.push(Target::Peer(contact.clone()));
-            }
+    }
+
+    pub(crate) fn set_guest(&mut self, guest: bool) {
+        if guest != self.me.is_guest() {
+            self.describe(guest, &self.me.addresses());
         }
+    }
+
+    /// Takes a new contact, and tells it to all who have had a greeting.
+    pub(crate) fn describe(&mut self, guest: bool, addresses: &[Bytes]) {
+        self.me = Contact::sign(&*self.keys, self.me.incarnation(), guest, addresses);
+        let greeted = self.connections.iter().flatten().filter(|it| it.stage != Stage::Called);
+        let mut peers: Vec<Id> = greeted.map(|connection| connection.peer).collect();
+        peers.sort_unstable();
+        peers.dedup();
+        peers.into_iter().for_each(|peer| self.send_frame(peer, Body::Contact(self.me.encode())));
     }
 
     pub(crate) fn send(&mut self, to: Id, parcel: &Parcel, class: Class) -> bool {
@@ -219,6 +283,16 @@ impl Links {
         self.send(to, &Parcel::frame(body), Class::Upkeep);
     }
 
+    /// Sends a frame that also tells the shared time, or only that.
+    pub(crate) fn send_dated(&mut self, to: Id, body: Option<Body>) {
+        self.send(to, &Parcel::dated(body, self.clock.stamp(self.now)), Class::Upkeep);
+    }
+
+    /// Pings a peer for the time in its pong. Nothing follows if none comes.
+    pub(crate) fn ask_time(&mut self, peer: Id) {
+        self.send_probe(peer, Parcel::frame(Body::Ping(self.now.as_micros())));
+    }
+
     pub(crate) fn signal(&mut self, to: Id, signal: Signal) {
         self.send_frame(to, Body::Signal(signal.into()));
     }
@@ -231,10 +305,14 @@ impl Links {
         }
     }
 
+    fn pong(&mut self, to: Id, ping: u64) {
+        self.send_probe(to, Parcel::dated(Some(Body::Pong(ping)), self.clock.stamp(self.now)));
+    }
+
     /// Queues a frame that goes ahead of all others and does not count as use of the link.
-    fn send_probe(&mut self, to: Id, body: Body) {
+    fn send_probe(&mut self, to: Id, probe: Parcel) {
         let Some(link) = self.links.get_mut(&to) else { return };
-        link.queue.push_probe(Parcel::frame(body));
+        link.queue.push_probe(probe);
         if !std::mem::replace(&mut link.ready, true) {
             self.ready.push(to);
         }
@@ -257,7 +335,13 @@ impl Links {
                 datagram_size: 0,
                 usage: Use::Wanted,
                 ready: false,
+                switching: false,
+                effort: Effort::None,
                 last_sent: self.now,
+                sent: Pace::default(),
+                received: Pace::default(),
+                bytes_in: 0,
+                bytes_out: 0,
                 queue: Queue::default(),
                 liveness: Liveness::new(self.now),
                 contact: None,
@@ -265,7 +349,7 @@ impl Links {
                 their_session: 0,
             };
             self.links.get_or_insert_with(peer, || link);
-            self.doubt(peer, self.now + watch::DIAL_TIMEOUT);
+            self.tend_opening(peer);
         }
         self.links.get_mut(&peer)
     }
@@ -275,8 +359,11 @@ impl Links {
         let link = self.links.remove(&peer)?;
         self.partial.swap_remove(&peer);
         if link.connection.is_some() {
-            self.close_where(|connection| connection.peer == peer && connection.greeted);
+            self.close_where(|connection| {
+                connection.peer == peer && connection.stage == Stage::Open
+            });
         }
+        self.lose_relay(peer);
         Some(link)
     }
 

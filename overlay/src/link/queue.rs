@@ -33,8 +33,12 @@ struct Entry {
     queued: Time,
 }
 
+/// Most links are idle most of the time, so an empty queue is one word.
 #[derive(Default)]
-pub(super) struct Queue {
+pub(super) struct Queue(Option<Box<Backlog>>);
+
+#[derive(Default)]
+struct Backlog {
     entries: VecDeque<Entry>,
     reliable_bytes: u32,
     ordinary_bytes: u32,
@@ -44,15 +48,18 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.0.as_ref().is_none_or(|backlog| backlog.entries.is_empty())
     }
 
     pub(super) fn is_backed_up(&self) -> bool {
-        self.backed_up && self.reliable_bytes > 0
+        self.0.as_ref().is_some_and(|backlog| backlog.backed_up && backlog.reliable_bytes > 0)
     }
 
     pub(super) fn note_flush(&mut self) {
-        self.backed_up = !self.is_empty();
+        match &mut self.0 {
+            Some(backlog) if !backlog.entries.is_empty() => backlog.backed_up = true,
+            _ => self.0 = None,
+        }
     }
 
     /// Queues a frame. Returns false if reliable frames have overflowed.
@@ -63,35 +70,37 @@ impl Queue {
         now: Time,
         counters: &mut Counters,
     ) -> bool {
+        let backlog = self.0.get_or_insert_default();
         let (rank, slot) = match class {
             Class::Upkeep => (Rank::Upkeep, 0),
             Class::Reliable => (Rank::Reliable, 0),
             Class::Ordinary { slot } => (Rank::Ordinary, slot),
         };
         let entry = Entry { frame: parcel.0.clone(), rank, slot, queued: now };
-        let older = (slot != 0 && self.backed_up)
-            .then(|| self.entries.iter().rposition(|old| old.slot == slot));
+        let older = (slot != 0 && backlog.backed_up)
+            .then(|| backlog.entries.iter().rposition(|old| old.slot == slot));
         match older.flatten() {
             // It takes the older one's place in line, or a busy slot would never be sent.
             Some(index) => {
                 counters.replaced += 1;
-                self.remove(index);
-                self.insert(index, entry);
+                backlog.remove(index);
+                backlog.insert(index, entry);
             }
-            None => self.insert(self.end_of(rank), entry),
+            None => backlog.insert(backlog.end_of(rank), entry),
         }
-        while self.ordinary_bytes as usize > MAX_ORDINARY {
+        while backlog.ordinary_bytes as usize > MAX_ORDINARY {
             counters.dropped += 1;
-            self.remove(self.end_of(Rank::Reliable));
+            backlog.remove(backlog.end_of(Rank::Reliable));
         }
-        self.reliable_bytes as usize <= MAX_RELIABLE
+        backlog.reliable_bytes as usize <= MAX_RELIABLE
     }
 
     pub(super) fn push_probe(&mut self, parcel: Parcel) {
-        let index = self.end_of(Rank::Probe);
+        let backlog = self.0.get_or_insert_default();
+        let index = backlog.end_of(Rank::Probe);
         if index < MAX_PROBES {
             let entry = Entry { frame: parcel.0, rank: Rank::Probe, slot: 0, queued: Time::ZERO };
-            self.insert(index, entry);
+            backlog.insert(index, entry);
         }
     }
 
@@ -102,38 +111,43 @@ impl Queue {
         now: Time,
         counters: &mut Counters,
     ) -> Option<(Rank, Lane)> {
-        while self.entries.front().is_some_and(|entry| entry.is_stale(now)) {
+        let backlog = self.0.as_mut()?;
+        while backlog.entries.front().is_some_and(|entry| entry.is_stale(now)) {
             counters.dropped += 1;
-            self.remove(0);
+            backlog.remove(0);
         }
-        let entry = self.entries.front()?;
-        Some((entry.rank, self.lane(entry, datagram_size)))
+        let entry = backlog.entries.front()?;
+        Some((entry.rank, backlog.lane(entry, datagram_size)))
     }
 
-    /// Takes as many frames as share a packet of `limit` bytes, down to the rank `least`.
+    /// Takes as many frames as share a packet of `limit` bytes, down to the rank `least`. Returns
+    /// the packet and their number.
     pub(super) fn take(
         &mut self,
         lane: Lane,
         least: Rank,
         limit: usize,
         datagram_size: usize,
-    ) -> Bytes {
+    ) -> (Bytes, usize) {
+        let Some(backlog) = &mut self.0 else { return (Bytes::new(), 0) };
         let (mut count, mut size) = (0, 0);
-        for entry in &self.entries {
+        for entry in &backlog.entries {
             let fits = size + entry.frame.len() <= limit && entry.rank <= least;
-            if count > 0 && !(fits && self.lane(entry, datagram_size) == lane) {
+            if count > 0 && !(fits && backlog.lane(entry, datagram_size) == lane) {
                 break;
             }
             (count, size) = (count + 1, size + entry.frame.len());
         }
         if count == 1 {
-            return self.remove(0);
+            return (backlog.remove(0), 1);
         }
         let mut packet = Vec::with_capacity(size);
-        (0..count).for_each(|_| packet.extend_from_slice(&self.remove(0)));
-        packet.into()
+        (0..count).for_each(|_| packet.extend_from_slice(&backlog.remove(0)));
+        (packet.into(), count)
     }
+}
 
+impl Backlog {
     fn lane(&self, entry: &Entry, datagram_size: usize) -> Lane {
         let unreliable = match entry.rank {
             Rank::Probe => true,
@@ -155,10 +169,6 @@ impl Queue {
     fn remove(&mut self, index: usize) -> Bytes {
         let Some(entry) = self.entries.remove(index) else { return Bytes::new() };
         *self.bytes(entry.rank) -= entry.cost();
-        if self.entries.is_empty() {
-            // Most links are idle most of the time, and the allocator's spare block is in cache.
-            self.entries = VecDeque::new();
-        }
         entry.frame
     }
 

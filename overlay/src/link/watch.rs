@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use palmier_proto::overlay::{Signal, frame::Body};
 
-use super::{Links, News, Use, liveness::Finding};
+use super::{Links, News, Use, connection::Stage, liveness::Finding};
 use crate::{Id, Parcel, Time, Watch};
 
-/// How long a link may take to open. A connection that comes later is still welcome.
-pub(super) const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a connection may go without a greeting.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long a link that nobody needs stays open after its last use.
@@ -34,6 +32,13 @@ impl Links {
         }
     }
 
+    /// Most connections do not survive the loss of an address. The sooner that shows the better,
+    /// and it says nothing of their peers.
+    pub(crate) fn note_move(&mut self) {
+        self.moved = Some(self.now);
+        self.open_peers().into_iter().for_each(|peer| self.probe(peer, Duration::ZERO));
+    }
+
     pub(crate) fn on_deadline(&mut self) {
         // The flush that follows is the retry.
         self.retry.ring(self.now);
@@ -42,18 +47,16 @@ impl Links {
         }
         for peer in std::mem::take(&mut self.doubted) {
             let Some(link) = self.links.get(&peer) else { continue };
-            let opening = link.connection.is_none();
-            let dial_ends = opening.then(|| link.liveness.last_heard + DIAL_TIMEOUT);
-            match dial_ends.or(link.liveness.next_ping()) {
+            match link.liveness.next_ping() {
+                _ if link.connection.is_none() => self.tend_opening(peer),
                 Some(due) if self.now < due => self.doubt(peer, due),
-                Some(_) if opening => self.lose(peer, true),
                 Some(_) => self.ping(peer),
                 // If the other side's close was lost, its transport repeats it for a ping.
                 None if link.usage == Use::Releasing => self.ping(peer),
                 None => {}
             }
         }
-        self.watch(Watch::Close);
+        self.watch(&[Watch::Close]);
     }
 
     /// Takes the peers that must be watched, and a test for the others that must stay linked.
@@ -64,12 +67,13 @@ impl Links {
     ) {
         self.watched.clear();
         neighbours(&mut self.watched);
+        self.circuits.watches(&mut self.watched);
         self.watched.sort_unstable();
         self.watched.dedup_by_key(|(peer, _)| *peer);
-        self.watch(Watch::Close);
+        self.watch(&[Watch::Close, Watch::Steady]);
         if self.next_sweep <= self.now {
             self.next_sweep = self.now + SWEEP;
-            self.watch(Watch::Loose);
+            self.watch(&[Watch::Loose]);
             self.sweep(in_ring);
         }
     }
@@ -103,13 +107,16 @@ impl Links {
         self.watched.binary_search_by_key(&peer, |(watched, _)| *watched).is_ok()
     }
 
-    fn watch(&mut self, kind: Watch) {
+    fn watch(&mut self, kinds: &[Watch]) {
         for index in 0..self.watched.len() {
             let (peer, watch) = self.watched[index];
-            let Some(link) = (watch == kind).then(|| self.open(peer)).flatten() else { continue };
+            let Some(link) = kinds.contains(&watch).then(|| self.open(peer)).flatten() else {
+                continue;
+            };
             let stagger = if peer < self.me.id() { STAGGER } else { Duration::ZERO };
             let patience = match watch {
                 Watch::Close => link.liveness.patience(self.heartbeat + stagger),
+                Watch::Steady => self.heartbeat + stagger,
                 _ => 4 * self.heartbeat,
             };
             let due = link.liveness.last_heard + patience;
@@ -123,20 +130,29 @@ impl Links {
 
     fn ping(&mut self, peer: Id) {
         let Some(link) = self.links.get_mut(&peer) else { return };
+        let outdated = self.moved.is_some_and(|moved| link.liveness.last_heard <= moved);
         let finding = link.liveness.ping(self.now);
         let next = link.liveness.next_ping().unwrap_or(self.now);
         match finding {
-            Finding::Dead => return self.lose(peer, true),
+            Finding::Dead => {
+                // The other side may take long to notice, so it is shown a new link.
+                let contact = link.contact.clone().filter(|_| outdated);
+                self.lose(peer, !outdated);
+                return contact.iter().for_each(|contact| self.connect(contact));
+            }
             Finding::Suspect => self.news.push_back(News::Suspected(peer)),
             Finding::Late => {}
         }
-        self.send_probe(peer, Body::Ping(self.now.as_micros()));
+        self.ask_time(peer);
         self.doubt(peer, next);
     }
 
     fn sweep(&mut self, in_ring: impl Fn(Id) -> bool) {
         let now = self.now;
-        self.close_where(|new| !new.greeted && new.since + GREETING_TIMEOUT <= now);
+        self.news.shrink_to_fit();
+        self.close_where(|new| new.stage != Stage::Open && new.since + GREETING_TIMEOUT <= now);
+        self.sweep_circuits();
+        self.sweep_unwelcome();
         let mut idle = Vec::new();
         for (&peer, link) in self.links.iter() {
             let unused = link.last_sent + IDLE <= now && link.queue.is_empty();

@@ -4,7 +4,7 @@
 //! waits only 25 ms for one to share. quinn has no setting for that, but it asks for whatever
 //! delay the other side announces as its least. So each side announces a longer one.
 //!
-//! Every second packet, and any after a gap, is still acknowledged at once. The price is that the
+//! Every fourth packet, and any after a gap, is still acknowledged at once. The price is that the
 //! very last packet before a silence is repeated that much later if it is lost.
 
 use std::sync::Arc;
@@ -15,8 +15,7 @@ use quinn::{
 };
 use quinn_proto::{coding::Codec, transport_parameters::TransportParameters};
 
-/// The longest that an acknowledgement waits: one tick of any game that runs at 5 Hz or more.
-const ACK_DELAY_MS: u32 = 200;
+use crate::quic_model::ACK_DELAY;
 
 /// Transport parameters from RFC 9000 and the draft on acknowledgement frequency.
 const MAX_ACK_DELAY: VarInt = VarInt::from_u32(0x0b);
@@ -63,7 +62,8 @@ fn announce(parameters: &TransportParameters, side: Side) -> Option<TransportPar
             write(&mut new, id, value);
         }
     }
-    for (id, number) in [(MAX_ACK_DELAY, ACK_DELAY_MS), (MIN_ACK_DELAY, ACK_DELAY_MS * 1000)] {
+    let (millis, micros) = (ACK_DELAY.as_millis() as u32, ACK_DELAY.as_micros() as u32);
+    for (id, number) in [(MAX_ACK_DELAY, millis), (MIN_ACK_DELAY, micros)] {
         let mut value = Vec::new();
         VarInt::from_u32(number).encode(&mut value);
         write(&mut new, id, &value);

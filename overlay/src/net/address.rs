@@ -49,7 +49,7 @@ pub(super) struct Route {
     pub(super) socket: SocketAddr,
 }
 
-/// The text was not an [`Address`].
+/// The text was not an [`Address`]. The message says how to write one.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not an address: {cause}")]
 pub struct AddressError {
@@ -92,6 +92,11 @@ impl Address {
         Carrier::ALL.into_iter().filter(move |&carrier| only.is_none_or(|only| only == carrier))
     }
 
+    /// One for each of its protocols, the preferred one first.
+    pub(super) fn multiaddrs(&self) -> impl Iterator<Item = Multiaddr> {
+        self.carriers().map(|carrier| self.multiaddr(carrier))
+    }
+
     /// The socket, if no name has to be looked up for it.
     pub(super) fn socket(&self) -> Option<SocketAddr> {
         match self.host {
@@ -118,6 +123,17 @@ impl Address {
             return Err(failed("it has no address of that IP version".into()));
         }
         Ok(sockets)
+    }
+
+    fn multiaddr(&self, carrier: Carrier) -> Multiaddr {
+        let host = match &self.host {
+            Host::Ip(ip) => Protocol::from(*ip),
+            Host::Name(name) => Protocol::Dns(name.into()),
+            Host::Name4(name) => Protocol::Dns4(name.into()),
+            Host::Name6(name) => Protocol::Dns6(name.into()),
+        };
+        let peer = self.peer.map(Protocol::P2p);
+        peer.into_iter().fold(carrier.multiaddr(host, self.port), Multiaddr::with)
     }
 
     fn from_host_and_port(text: &str) -> Result<Self, String> {
@@ -198,22 +214,13 @@ impl FromStr for Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(carrier) = self.carrier else {
-            return match &self.host {
-                Host::Ip(ip) => write!(f, "{}", SocketAddr::new(*ip, self.port)),
-                Host::Name(name) | Host::Name4(name) | Host::Name6(name) => {
-                    write!(f, "{name}:{}", self.port)
-                }
-            };
-        };
-        let host = match &self.host {
-            Host::Ip(ip) => Protocol::from(*ip),
-            Host::Name(name) => Protocol::Dns(name.into()),
-            Host::Name4(name) => Protocol::Dns4(name.into()),
-            Host::Name6(name) => Protocol::Dns6(name.into()),
-        };
-        write!(f, "{}", carrier.multiaddr(host, self.port))?;
-        self.peer.map_or(Ok(()), |peer| write!(f, "/p2p/{peer}"))
+        match (self.carrier, &self.host) {
+            (Some(carrier), _) => write!(f, "{}", self.multiaddr(carrier)),
+            (None, Host::Ip(ip)) => write!(f, "{}", SocketAddr::new(*ip, self.port)),
+            (None, Host::Name(name) | Host::Name4(name) | Host::Name6(name)) => {
+                write!(f, "{name}:{}", self.port)
+            }
+        }
     }
 }
 

@@ -3,12 +3,17 @@
 use std::{error::Error, io, net::IpAddr, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use libp2p::{Multiaddr, PeerId};
+use libp2p::{
+    Multiaddr, PeerId,
+    core::{Endpoint, transport::PortUse},
+    multiaddr::Protocol,
+};
 use tokio::time::{sleep, timeout};
 
 use super::{
     Address,
     address::{Carrier, Route},
+    nat::relay,
     transport::{Secured, Transports},
 };
 use crate::{Contact, DialError};
@@ -19,10 +24,15 @@ const HEAD_START: Duration = Duration::from_millis(500);
 const SPACING: Duration = Duration::from_millis(200);
 /// The most attempts with one protocol.
 const MAX_ATTEMPTS: usize = 8;
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
+pub(super) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
+/// How often a relay is asked for one circuit, and for how long in all.
+const CIRCUIT_ATTEMPTS: usize = 3;
+const CIRCUIT_TIMEOUT: Duration = Duration::from_secs(8);
+/// How many head starts the other side of a punch has.
+const KNOCKS: usize = 4;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) type Dialled = Result<(Route, Secured), DialError>;
+pub(super) type Dialled = Result<Secured, DialError>;
 
 #[derive(Clone)]
 pub(super) struct Dialler {
@@ -37,34 +47,85 @@ impl Dialler {
             return Err(DialError::OwnAddress);
         }
         let routes = resolve(&address).await.map_err(|error| unreachable(&error))?;
-        let (route, secured) = self.race(&routes, |_| true).await?;
+        let secured = self.race(&routes, PortUse::Reuse, |_| true).await?;
         match (secured.peer, address.peer()) {
             (found, _) if found == self.me => Err(DialError::OwnAddress),
             (found, Some(named)) if found != named => Err(DialError::WrongPeer(format!(
                 "the peer there is {found}, but the address names {named}"
             ))),
-            _ => Ok((route, secured)),
+            _ => Ok(secured),
         }
     }
 
     /// Reaches one peer. A private address may well lead to another, which does not end the race.
     pub(super) async fn peer(self, contact: Contact, routes: Vec<Route>) -> Dialled {
-        let wanted = contact.record().peer_id;
-        self.race(&routes, |found| found.to_bytes() == wanted).await
+        let wanted = contact.key().peer_id();
+        self.race(&routes, PortUse::Reuse, |found| found.to_bytes() == wanted).await
     }
 
-    async fn race(&self, routes: &[Route], is_wanted: impl Fn(PeerId) -> bool) -> Dialled {
+    /// Reaches a peer from new sockets, for which no NAT has a mapping.
+    pub(super) async fn back(self, peer: PeerId, routes: Vec<Route>) -> Dialled {
+        self.race(&routes, PortUse::New, |found| found == peer).await
+    }
+
+    /// Reaches a guest through a relay, whose reservation may be a moment late.
+    pub(super) async fn through(self, relay: Option<PeerId>, guest: Contact) -> Dialled {
+        let Some((relay, guest)) = relay.zip(PeerId::from_bytes(&guest.key().peer_id()).ok())
+        else {
+            return Err(DialError::Unreachable("there is no connection to its relay".into()));
+        };
+        let address = relay::through(relay).with(Protocol::P2p(guest));
+        let attempts = async {
+            for _ in 1..CIRCUIT_ATTEMPTS {
+                match self.transports.connect(address.clone(), PortUse::Reuse).await {
+                    Err(error) => tracing::debug!(error = %unreachable(&error), "no circuit yet"),
+                    secured => return secured,
+                }
+                sleep(HEAD_START).await;
+            }
+            self.transports.connect(address, PortUse::Reuse).await
+        };
+        match timeout(CIRCUIT_TIMEOUT, attempts).await {
+            Ok(Ok(secured)) if secured.peer == guest => Ok(secured),
+            Ok(Ok(_)) => Err(DialError::Unreachable("its relay leads to another peer".into())),
+            Ok(Err(error)) => Err(unreachable(&error)),
+            Err(_) => Err(DialError::Unreachable("no answer through its relay".into())),
+        }
+    }
+
+    /// Plays one side of a punch. The listener opens its NAT to the other's dial, and dials itself
+    /// if that has not come, for the other side may be the only one that can be reached.
+    pub(super) async fn punch(self, peer: PeerId, routes: Vec<Route>, role: Endpoint) -> Dialled {
+        if role.is_listener() {
+            for _ in 0..KNOCKS {
+                let quic = routes.iter().filter(|route| route.carrier == Carrier::Quic);
+                quic.for_each(|route| self.transports.knock(route.socket));
+                sleep(HEAD_START).await;
+            }
+        }
+        self.race(&routes, PortUse::Reuse, |found| found == peer).await
+    }
+
+    async fn race(
+        &self,
+        routes: &[Route],
+        port: PortUse,
+        is_wanted: impl Fn(PeerId) -> bool,
+    ) -> Dialled {
         let attempt = |(delay, route): (Duration, Route)| async move {
             if !delay.is_zero() {
                 sleep(delay).await;
             }
-            (route, timeout(ATTEMPT_TIMEOUT, self.transports.connect(route)).await)
+            (
+                route,
+                timeout(ATTEMPT_TIMEOUT, self.transports.connect(route.multiaddr(), port)).await,
+            )
         };
         let mut attempts: FuturesUnordered<_> = schedule(routes).map(attempt).collect();
         let mut failure = None;
         while let Some((route, outcome)) = attempts.next().await {
             let error = match outcome {
-                Ok(Ok(secured)) if is_wanted(secured.peer) => return Ok((route, secured)),
+                Ok(Ok(secured)) if is_wanted(secured.peer) => return Ok(secured),
                 Ok(Ok(_)) => DialError::Unreachable("another peer answers there".into()),
                 Ok(Err(error)) => unreachable(&error),
                 Err(_) => DialError::Unreachable("no answer".into()),
@@ -81,7 +142,7 @@ impl Dialler {
 pub(super) fn routes(contact: &Contact, interfaces: &[IpAddr]) -> Vec<Route> {
     let read =
         |bytes: &bytes::Bytes| Route::from_multiaddr(&Multiaddr::try_from(bytes.to_vec()).ok()?);
-    let mut routes: Vec<_> = contact.record().addresses.iter().filter_map(read).collect();
+    let mut routes: Vec<_> = contact.addresses().iter().filter_map(read).collect();
     let is_loopback = |route: &Route| route.socket.ip().is_loopback();
     if routes.iter().all(|route| is_loopback(route) || interfaces.contains(&route.socket.ip())) {
         routes.sort_by_key(|route| !is_loopback(route));
@@ -116,8 +177,7 @@ async fn resolve(address: &Address) -> io::Result<Vec<Route>> {
 }
 
 /// Words a failure by its root cause, which may hold text from the other side.
-fn unreachable(error: &io::Error) -> DialError {
-    let mut cause: &dyn Error = error;
+pub(super) fn unreachable(mut cause: &dyn Error) -> DialError {
     while let Some(deeper) = cause.source() {
         cause = deeper;
     }
@@ -131,7 +191,8 @@ mod tests {
 
     fn dialled(advertised: &[&str]) -> Vec<String> {
         let bytes = |text: &&str| text.parse::<Multiaddr>().unwrap().to_vec().into();
-        let contact = Contact::new(b"peer", 1, advertised.iter().map(bytes));
+        let keys = crate::net::keys::Keyring::new(&crate::net::Identity::generate(), None).unwrap();
+        let contact = Contact::new(&keys, 1, &Vec::from_iter(advertised.iter().map(bytes)));
         let routes = routes(&contact, &["192.0.2.1".parse().unwrap()]);
         routes.iter().map(|route| route.socket.to_string()).collect()
     }

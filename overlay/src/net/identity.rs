@@ -7,7 +7,7 @@ use libp2p::{
     identity::{Keypair, ed25519},
 };
 
-use crate::Id;
+use crate::{Id, PublicKey};
 
 /// The Ed25519 key from which a peer's ids follow.
 #[derive(Clone)]
@@ -35,6 +35,14 @@ impl Identity {
     /// The node id.
     pub fn id(&self) -> Id {
         node_id(self.peer_id())
+    }
+
+    pub(super) fn of(key: &Keypair) -> Option<Self> {
+        key.clone().try_into_ed25519().ok().map(Self)
+    }
+
+    pub(super) fn public(&self) -> PublicKey {
+        PublicKey(self.0.public().to_bytes())
     }
 
     pub(super) fn keypair(&self) -> Keypair {

@@ -3,6 +3,7 @@
 use std::{
     io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, Waker, ready},
 };
 
@@ -13,6 +14,7 @@ use futures::{
 };
 use libp2p::Stream;
 
+use super::tasks::Signal;
 use crate::{Lane, MAX_PACKET};
 
 /// The bytes of the varint for [`MAX_PACKET`].
@@ -29,6 +31,8 @@ pub(super) struct Lanes {
     outbox: Vec<u8>,
     /// Why a write failed. A stream must not be touched after that.
     failure: Option<io::Error>,
+    /// Raised when the stream may have more to read, so that a datagram does not cost a read.
+    readable: Arc<Signal>,
     waker: Waker,
 }
 
@@ -54,7 +58,8 @@ impl Lanes {
     pub(super) fn new(stream: Stream, quic: Option<quinn::Connection>, waker: Waker) -> Self {
         waker.wake_by_ref();
         let datagrams = quic.and_then(Datagrams::new);
-        Self { stream, datagrams, inbox: Vec::new(), outbox: Vec::new(), failure: None, waker }
+        let (inbox, outbox, readable) = (Vec::new(), Vec::new(), Signal::raised());
+        Self { stream, datagrams, inbox, outbox, failure: None, readable, waker }
     }
 
     pub(super) fn datagram_size(&self) -> usize {
@@ -83,6 +88,12 @@ impl Lanes {
         self.write();
     }
 
+    /// Makes the next [`Lanes::poll`] fail.
+    pub(super) fn end(&mut self) {
+        self.failure.get_or_insert(io::ErrorKind::ConnectionAborted.into());
+        self.waker.wake_by_ref();
+    }
+
     /// Writes what waits and delivers what has come. After an error the lanes must be dropped.
     pub(super) fn poll(
         &mut self,
@@ -99,6 +110,13 @@ impl Lanes {
             }
         }
         self.failure.take().map_or(Ok(()), Err)?;
+        if !self.readable.take(&self.waker) {
+            return Ok(());
+        }
+        // The next turn must come, to ask the signal again.
+        self.waker.wake_by_ref();
+        let readable = Waker::from(self.readable.clone());
+        let cx = &mut Context::from_waker(&readable);
         let Poll::Ready(read) = Pin::new(&mut self.stream).poll_read(cx, scratch)? else {
             return Ok(());
         };
@@ -106,7 +124,7 @@ impl Lanes {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         // One read a turn, so that a flood on this connection cannot starve the others.
-        self.waker.wake_by_ref();
+        readable.wake();
         self.inbox.extend_from_slice(&scratch[..read]);
         let mut rest = &self.inbox[..];
         while let Some((packet, after)) = split_packet(rest)? {

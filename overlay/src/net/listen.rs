@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
 };
 
 use socket2::{Domain, Socket, Type};
@@ -17,7 +17,7 @@ const FOUNDER_PORT: u16 = 4000;
 const ATTEMPTS: usize = 32;
 const BACKLOG: i32 = 1024;
 /// One UDP socket serves every connection, so it must hold a burst from all of them.
-const UDP_BUFFER: usize = 2 << 20;
+pub(super) const UDP_BUFFER: usize = 2 << 20;
 
 /// The sockets that a peer listens on.
 #[derive(Default)]
@@ -26,14 +26,21 @@ pub(super) struct Sockets {
     pub(super) tcp: Vec<TcpListener>,
     /// Where they are bound, wildcards included.
     pub(super) routes: Vec<Route>,
+    /// Where the user says that they can be reached.
+    pub(super) external: Vec<Route>,
 }
 
 impl Sockets {
-    pub(super) fn bind(options: &Options) -> Result<Self, StartError> {
+    pub(super) fn bind(options: &Options, lan: bool) -> Result<Self, StartError> {
         let mut sockets = Self::default();
         if options.listen.is_empty() {
-            let (ip, port) = default_address(options);
-            sockets.add(&SocketAddr::new(ip.into(), port).into(), options.preferred_port)?;
+            let (ip, port) = default_address(options, lan);
+            // On a LAN every peer is a founder, and several may share a machine.
+            let (port, preferred) = match options.preferred_port {
+                None if lan => (0, Some(port)),
+                preferred => (port, preferred),
+            };
+            sockets.add(&SocketAddr::new(ip.into(), port).into(), preferred)?;
             if ip.is_unspecified() {
                 let socket = SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), sockets.port());
                 if let Err(error) = sockets.add(&socket.into(), None) {
@@ -45,6 +52,10 @@ impl Sockets {
             if !options.listen[..index].contains(address) {
                 sockets.add(address, options.preferred_port)?;
             }
+        }
+        for address in &options.external {
+            let failed = |cause| StartError::External { address: address.to_string(), cause };
+            sockets.external.extend(external(address).map_err(failed)?);
         }
         Ok(sockets)
     }
@@ -85,10 +96,21 @@ impl Sockets {
     }
 }
 
-fn default_address(options: &Options) -> (Ipv4Addr, u16) {
+fn external(address: &Address) -> io::Result<Vec<Route>> {
+    let socket = address.resolve()?[0];
+    if address.is_wildcard() || socket.port() == 0 {
+        return Err(io::Error::other("a wildcard or port 0 is only for listening"));
+    }
+    if socket.ip().is_multicast() {
+        return Err(io::Error::other("a multicast address cannot be dialled"));
+    }
+    Ok(address.carriers().map(|carrier| carrier.at(socket)).collect())
+}
+
+fn default_address(options: &Options, lan: bool) -> (Ipv4Addr, u16) {
     if options.bootstrap.is_empty() {
         (Ipv4Addr::UNSPECIFIED, if options.preferred_port.is_some() { 0 } else { FOUNDER_PORT })
-    } else if options.bootstrap.iter().all(Address::is_loopback) {
+    } else if !lan && options.bootstrap.iter().all(Address::is_loopback) {
         (Ipv4Addr::LOCALHOST, 0)
     } else {
         (Ipv4Addr::UNSPECIFIED, 0)
@@ -120,36 +142,4 @@ fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     }
     socket.set_nonblocking(true)?;
     Ok(socket)
-}
-
-/// This machine's addresses, without those that mean nothing beyond their link.
-pub(super) fn interfaces() -> Vec<IpAddr> {
-    let all = if_addrs::get_if_addrs().unwrap_or_else(|error| {
-        tracing::warn!(%error, "cannot list the network interfaces");
-        Vec::new()
-    });
-    let usable = all.iter().filter(|one| one.is_oper_up() && !one.is_link_local());
-    let mut ips: Vec<_> = usable.map(if_addrs::Interface::ip).collect();
-    if !ips.contains(&Ipv4Addr::LOCALHOST.into()) {
-        ips.push(Ipv4Addr::LOCALHOST.into());
-    }
-    ips
-}
-
-/// Where others can reach these sockets, the most widely useful first.
-pub(super) fn advertised(bound: &[Route], interfaces: &[IpAddr]) -> Vec<Route> {
-    let mut routes = Vec::new();
-    for &Route { carrier, socket } in bound {
-        if socket.ip().is_unspecified() {
-            let ips = interfaces.iter().filter(|ip| ip.is_ipv4() == socket.is_ipv4());
-            routes.extend(ips.map(|&ip| carrier.at(SocketAddr::new(ip, socket.port()))));
-        } else {
-            routes.push(carrier.at(socket));
-        }
-    }
-    routes.sort_by_key(|route| {
-        let ip = route.socket.ip();
-        (ip.is_loopback(), ip.is_ipv6(), interfaces.iter().position(|&other| other == ip))
-    });
-    routes
 }

@@ -1,11 +1,11 @@
 //! Counting what is on the wire.
 
 use std::{
-    io::{self, IoSliceMut},
+    io,
     net::SocketAddr,
     pin::Pin,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
@@ -13,14 +13,11 @@ use std::{
 
 use futures::{AsyncRead, AsyncWrite};
 use libp2p::tcp::tokio::TcpStream;
-use quinn::{
-    AsyncUdpSocket, UdpPoller,
-    udp::{RecvMeta, Transmit},
-};
+use parking_lot::Mutex;
 
-use crate::Traffic;
+use crate::{ConnectionId, Loss, Traffic};
 
-const UDP_HEADER: usize = 8;
+pub(super) const UDP_HEADER: usize = 8;
 /// With the timestamp option.
 const TCP_HEADER: usize = 32;
 const ETHERNET_MTU: usize = 1500;
@@ -30,6 +27,8 @@ pub(super) struct Meter {
     packets_in: AtomicU64,
     packets_out: AtomicU64,
     bytes_out: AtomicU64,
+    /// By [`ConnectionId`]. They are weak, so that no socket outlives the driver.
+    quic: Mutex<Vec<Weak<quinn::Connection>>>,
 }
 
 impl Meter {
@@ -41,71 +40,33 @@ impl Meter {
         }
     }
 
-    fn received(&self, packets: usize) {
+    /// Tells of a connection's losses for as long as the caller keeps it.
+    pub(super) fn follow(&self, index: usize, connection: &Arc<quinn::Connection>) {
+        let mut all = self.quic.lock();
+        if all.len() <= index {
+            all.resize_with(index + 1, Weak::new);
+        }
+        all[index] = Arc::downgrade(connection);
+    }
+
+    pub(super) fn loss(&self, id: ConnectionId) -> Option<Loss> {
+        let connection = self.quic.lock().get(id.0 as usize)?.upgrade()?;
+        let path = connection.stats().path;
+        Some(Loss { sent: path.sent_packets, lost: path.lost_packets })
+    }
+
+    pub(super) fn received(&self, packets: usize) {
         self.packets_in.fetch_add(packets as u64, Relaxed);
     }
 
-    fn sent(&self, packets: usize, headers: usize, payload: usize) {
+    pub(super) fn sent(&self, packets: usize, headers: usize, payload: usize) {
         self.packets_out.fetch_add(packets as u64, Relaxed);
         self.bytes_out.fetch_add((packets * headers + payload) as u64, Relaxed);
     }
 }
 
-fn ip_header(remote: SocketAddr) -> usize {
+pub(super) fn ip_header(remote: SocketAddr) -> usize {
     if remote.is_ipv4() { 20 } else { 40 }
-}
-
-/// The packets in a buffer that the kernel splits or has joined.
-fn segments(length: usize, stride: usize) -> usize {
-    length.div_ceil(stride.max(1)).max(1)
-}
-
-/// A UDP socket that counts exactly.
-#[derive(Debug)]
-pub(super) struct MeteredUdp {
-    pub(super) socket: Arc<dyn AsyncUdpSocket>,
-    pub(super) meter: Arc<Meter>,
-}
-
-impl AsyncUdpSocket for MeteredUdp {
-    fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
-        self.socket.clone().create_io_poller()
-    }
-
-    fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
-        self.socket.try_send(transmit)?;
-        let length = transmit.contents.len();
-        let packets = segments(length, transmit.segment_size.unwrap_or(length));
-        self.meter.sent(packets, ip_header(transmit.destination) + UDP_HEADER, length);
-        Ok(())
-    }
-
-    fn poll_recv(
-        &self,
-        cx: &mut Context<'_>,
-        buffers: &mut [IoSliceMut<'_>],
-        meta: &mut [RecvMeta],
-    ) -> Poll<io::Result<usize>> {
-        let count = ready!(self.socket.poll_recv(cx, buffers, meta))?;
-        self.meter.received(meta[..count].iter().map(|one| segments(one.len, one.stride)).sum());
-        Poll::Ready(Ok(count))
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.socket.local_addr()
-    }
-
-    fn max_transmit_segments(&self) -> usize {
-        self.socket.max_transmit_segments()
-    }
-
-    fn max_receive_segments(&self) -> usize {
-        self.socket.max_receive_segments()
-    }
-
-    fn may_fragment(&self) -> bool {
-        self.socket.may_fragment()
-    }
 }
 
 /// A TCP stream that estimates, since only the kernel sees its packets: each read or write is as

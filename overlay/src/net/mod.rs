@@ -1,23 +1,33 @@
 //! The real driver: libp2p on tokio, over QUIC with datagrams or else TCP.
 //!
 //! [`start`] binds the sockets and runs a node on them until it stops or its [`Peer`] is dropped.
+//! [`swarm::Behaviour`] runs one in a libp2p swarm of your own instead.
 
 mod acks;
 mod address;
-mod behaviour;
+mod connections;
 mod dial;
 mod driver;
+mod handler;
 mod identity;
+mod keys;
+mod lan;
 mod lanes;
 mod listen;
 mod meter;
 mod muxer;
+mod nat;
 mod network;
 mod options;
 mod quic;
+mod secret;
+pub mod swarm;
 mod tasks;
 mod tcp;
 mod transport;
+mod udp;
+mod whereabouts;
+mod window;
 
 use std::{future::poll_fn, io, sync::Arc, task::Poll, thread, time::Duration};
 
@@ -30,12 +40,11 @@ pub use self::{
     address::{Address, AddressError},
     identity::Identity,
     options::{Options, StartError},
+    secret::Secret,
 };
-use self::{driver::Driver, listen::Sockets};
+use self::{driver::Driver, listen::Sockets, network::Network};
 use crate::{Application, Config, Handle};
 
-/// How often an idle connection is used, so that a NAT on its way remembers it.
-const KEEP_ALIVE: Duration = Duration::from_secs(25);
 /// How long a caller has for the handshake, and then again to open its stream.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -45,7 +54,7 @@ pub struct Peer<A: Application> {
     peer_id: PeerId,
     port: u16,
     /// Shared with the task that polls it, so that a drop need not wait for that task to run.
-    driver: Arc<Mutex<Option<Driver<A>>>>,
+    driver: Arc<Mutex<Option<Driver<A, Network>>>>,
 }
 
 /// Binds the sockets and starts a node, without waiting for the network.
@@ -60,7 +69,7 @@ pub fn start<A: Application>(
     config.validate()?;
     options.validate()?;
     let identity = options.identity.take().unwrap_or_else(Identity::generate);
-    let sockets = Sockets::bind(&options)?;
+    let sockets = Sockets::bind(&options, config.lan)?;
     launch(config, &identity, options, sockets, application).map_err(StartError::System)
 }
 
@@ -79,7 +88,9 @@ fn launch<A: Application>(
     let port = sockets.port();
     let driver = {
         let _context = own_runtime.as_ref().map(runtime::Runtime::enter);
-        span.in_scope(|| Driver::new(config, identity, options, sockets, application))?
+        let network =
+            |config: &_, options: &_, lent| Network::new(config, options, identity, sockets, lent);
+        span.in_scope(|| Driver::new(config, options, identity, application, network))?
     };
     let handle = driver.handle.clone();
     let driver = Arc::new(Mutex::new(Some(driver)));
@@ -95,7 +106,7 @@ fn launch<A: Application>(
 }
 
 /// Polls a driver, and drops it when the node stops or the task is itself dropped.
-struct Task<A: Application>(Arc<Mutex<Option<Driver<A>>>>);
+struct Task<A: Application>(Arc<Mutex<Option<Driver<A, Network>>>>);
 
 impl<A: Application> Task<A> {
     async fn run(self) {
@@ -123,8 +134,8 @@ impl<A: Application> Peer<A> {
 
     /// The multiaddrs at which others can reach it, the most widely useful first.
     pub fn addresses(&self) -> Vec<String> {
-        let record = self.handle.read(|_, overlay| overlay.contact().record());
-        let addresses = record.addresses.iter().flat_map(|raw| Multiaddr::try_from(raw.to_vec()));
+        let addresses = self.handle.read(|_, overlay| overlay.contact().addresses());
+        let addresses = addresses.iter().flat_map(|raw| Multiaddr::try_from(raw.to_vec()));
         addresses.map(|address| format!("{address}/p2p/{}", self.peer_id)).collect()
     }
 

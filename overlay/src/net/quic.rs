@@ -19,46 +19,47 @@ use libp2p::{
     Multiaddr, Transport, TransportError,
     core::{
         muxing::StreamMuxerBox,
-        transport::{DialOpts, ListenerId, TransportEvent},
+        transport::{DialOpts, ListenerId, PortUse, TransportEvent},
     },
     tls,
 };
 use quinn::{
-    AckFrequencyConfig, ClientConfig, Connecting, Endpoint, EndpointConfig, Incoming, ServerConfig,
-    TransportConfig, VarInt,
+    AckFrequencyConfig, AsyncUdpSocket, ClientConfig, Connecting, Endpoint, EndpointConfig,
+    Incoming, Runtime, ServerConfig, TransportConfig,
     crypto::{
         CryptoError, HmacKey,
         rustls::{QuicClientConfig, QuicServerConfig},
     },
     rustls::{client::Resumption, pki_types::CertificateDer},
+    udp::Transmit,
 };
 use quinn_proto::RandomConnectionIdGenerator;
 
 use super::{
-    Identity, KEEP_ALIVE,
+    Identity,
     acks::Patient,
     address::{Carrier, Route},
     listen::bind_udp,
     muxer::Muxer,
+    nat::pacing,
     tasks::Spawner,
-    transport::Secured,
+    transport::{Path, Secured},
+    window::Floored,
 };
+use crate::quic_model::{ACK_EVERY, IDLE_TIMEOUT, KEEP_ALIVE, SEND_WINDOW};
 
-const IDLE_TIMEOUT_MS: u32 = 60_000;
 /// Sets how soon a lost handshake packet is repeated: after three times this.
 const FIRST_ROUND_TRIP: Duration = Duration::from_millis(120);
 /// Small, so that updates wait in the core, where a newer one can replace them.
 const DATAGRAM_SEND_BUFFER: usize = 16 << 10;
 const DATAGRAM_RECEIVE_BUFFER: usize = 256 << 10;
-/// The most unacknowledged bytes. Whatever is urgent waits behind them.
-const SEND_WINDOW: u64 = 256 << 10;
 const RECEIVE_WINDOW: u32 = 1 << 20;
 const MAX_STREAMS: u32 = 16;
 /// Every packet carries a connection id, and this many bytes tell a peer's connections apart.
 const CONNECTION_ID: usize = 4;
 
 pub(super) struct Quic {
-    endpoints: Vec<(SocketAddr, Endpoint)>,
+    ports: Vec<Port>,
     incoming: SelectAll<BoxStream<'static, (SocketAddr, Incoming)>>,
     listener: ListenerId,
     config: EndpointConfig,
@@ -74,45 +75,89 @@ impl Quic {
     ) -> io::Result<Self> {
         let (client, server) = tls_configs(identity).map_err(io::Error::other)?;
         let (config, runtime) = (endpoint_config(identity), Arc::new(spawner));
-        let (mut endpoints, mut incoming) = (Vec::new(), SelectAll::new());
+        let (mut ports, mut incoming) = (Vec::new(), SelectAll::new());
         for socket in sockets {
-            let local = socket.local_addr()?;
-            let endpoint =
-                Endpoint::new(config.clone(), Some(server.clone()), socket, runtime.clone())?;
+            let port = Port::new(socket, &config, Some(server.clone()), &runtime)?;
+            let local = port.local;
             let accept = move |endpoint: Endpoint| async move {
                 Some(((local, endpoint.accept().await?), endpoint))
             };
-            incoming.push(stream::unfold(endpoint.clone(), accept).boxed());
-            endpoints.push((local, endpoint));
+            incoming.push(stream::unfold(port.endpoint.clone(), accept).boxed());
+            ports.push(port);
         }
-        Ok(Self { endpoints, incoming, listener: ListenerId::next(), config, client, runtime })
+        Ok(Self { ports, incoming, listener: ListenerId::next(), config, client, runtime })
     }
 
-    /// Dials from a listening socket where one can reach `remote`, so that a NAT sees one port.
-    fn connect(&mut self, remote: SocketAddr) -> io::Result<Connecting> {
-        let loopback = remote.ip().is_loopback();
-        let reaches = |local: SocketAddr| {
-            local.is_ipv4() == remote.is_ipv4()
-                && (local.ip().is_unspecified() || local.ip().is_loopback() == loopback)
-        };
-        let endpoint = match self.endpoints.iter().find(|(local, _)| reaches(*local)) {
-            Some((_, endpoint)) => endpoint.clone(),
-            None => {
-                let ip: IpAddr = match (remote.is_ipv4(), loopback) {
-                    (true, true) => Ipv4Addr::LOCALHOST.into(),
-                    (true, false) => Ipv4Addr::UNSPECIFIED.into(),
-                    (false, true) => Ipv6Addr::LOCALHOST.into(),
-                    (false, false) => Ipv6Addr::UNSPECIFIED.into(),
-                };
-                let socket = bind_udp(SocketAddr::new(ip, 0))?;
-                let new = Endpoint::new(self.config.clone(), None, socket, self.runtime.clone())?;
-                self.endpoints.push((new.local_addr()?, new.clone()));
-                new
-            }
+    /// Sends a byte to `remote`, from the socket that would dial it. No QUIC endpoint answers that.
+    pub(super) fn knock(&mut self, destination: SocketAddr) -> io::Result<()> {
+        let (ecn, segment_size, src_ip) = Default::default();
+        let knock = Transmit { destination, contents: &[0], ecn, segment_size, src_ip };
+        self.port_towards(destination)?.socket.try_send(&knock)
+    }
+
+    fn connect(&mut self, remote: SocketAddr, port_use: PortUse) -> io::Result<Connecting> {
+        let endpoint = match port_use {
+            PortUse::Reuse => self.port_towards(remote)?.endpoint.clone(),
+            // The socket closes after its one connection.
+            PortUse::New => self.new_port(remote)?.endpoint,
         };
         // The certificate proves a peer id. The server name is not looked at.
         endpoint.connect_with(self.client.clone(), remote, "l").map_err(io::Error::other)
     }
+
+    /// A listening socket where one can reach `remote`, so that a NAT sees one port.
+    fn port_towards(&mut self, remote: SocketAddr) -> io::Result<&Port> {
+        let reaches = |Port { local, .. }: &Port| {
+            let (ip, loopback) = (local.ip(), remote.ip().is_loopback());
+            ip.is_ipv4() == remote.is_ipv4()
+                && (ip.is_unspecified() || ip.is_loopback() == loopback)
+        };
+        match self.ports.iter().position(reaches) {
+            Some(index) => Ok(&self.ports[index]),
+            None => {
+                let new = self.new_port(remote)?;
+                Ok(self.ports.push_mut(new))
+            }
+        }
+    }
+
+    /// A socket that only dials.
+    fn new_port(&self, remote: SocketAddr) -> io::Result<Port> {
+        let ip: IpAddr = match (remote.is_ipv4(), remote.ip().is_loopback()) {
+            (true, true) => Ipv4Addr::LOCALHOST.into(),
+            (true, false) => Ipv4Addr::UNSPECIFIED.into(),
+            (false, true) => Ipv6Addr::LOCALHOST.into(),
+            (false, false) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        Port::new(bind_udp(SocketAddr::new(ip, 0))?, &self.config, None, &self.runtime)
+    }
+}
+
+struct Port {
+    local: SocketAddr,
+    socket: Arc<dyn AsyncUdpSocket>,
+    endpoint: Endpoint,
+}
+
+impl Port {
+    fn new(
+        socket: UdpSocket,
+        config: &EndpointConfig,
+        server: Option<ServerConfig>,
+        runtime: &Arc<Spawner>,
+    ) -> io::Result<Self> {
+        let (local, socket) = (socket.local_addr()?, runtime.wrap_udp_socket(socket)?);
+        let (config, runtime) = (config.clone(), runtime.clone());
+        let endpoint = Endpoint::new_with_abstract_socket(config, server, socket.clone(), runtime)?;
+        Ok(Self { local, socket, endpoint })
+    }
+}
+
+/// Makes room for circuits. Not every connection has it, since room for streams takes memory.
+pub(super) fn widen(connection: &quinn::Connection) {
+    connection.set_max_concurrent_bi_streams((pacing::MAX_STREAMS as u32).into());
+    // A circuit that waits for the relay's budget must not hold up the connection.
+    connection.set_receive_window((8 * RECEIVE_WINDOW).into());
 }
 
 impl Transport for Quic {
@@ -132,12 +177,12 @@ impl Transport for Quic {
     fn dial(
         &mut self,
         to: Multiaddr,
-        _: DialOpts,
+        options: DialOpts,
     ) -> Result<Self::Dial, TransportError<io::Error>> {
         let Some(Route { carrier: Carrier::Quic, socket }) = Route::from_multiaddr(&to) else {
             return Err(TransportError::MultiaddrNotSupported(to));
         };
-        Ok(secure(self.connect(socket).map_err(TransportError::Other)?).boxed())
+        Ok(secure(self.connect(socket, options.port_use).map_err(TransportError::Other)?).boxed())
     }
 
     fn poll(
@@ -165,7 +210,7 @@ async fn secure(connecting: Connecting) -> io::Result<Secured> {
         .ok_or_else(|| io::Error::other("it showed no certificate"))?;
     let peer = tls::certificate::parse(certificate).map_err(io::Error::other)?.peer_id();
     let muxer = StreamMuxerBox::new(Muxer::new(connection.clone()));
-    Ok(Secured { peer, muxer, quic: Some(connection) })
+    Ok(Secured { peer, muxer, path: Path::Quic(connection) })
 }
 
 fn tls_configs(
@@ -188,18 +233,20 @@ fn tls_configs(
 
 fn transport_config(keep_alive: Option<Duration>) -> Arc<TransportConfig> {
     let mut acknowledgements = AckFrequencyConfig::default();
+    acknowledgements.ack_eliciting_threshold((ACK_EVERY as u32 - 1).into());
     acknowledgements.reordering_threshold(1u32.into());
     let mut config = TransportConfig::default();
     config
         .keep_alive_interval(keep_alive)
-        .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
+        .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
         .ack_frequency_config(Some(acknowledgements))
+        .congestion_controller_factory(Arc::new(Floored))
         .initial_rtt(FIRST_ROUND_TRIP)
         // Nearly all packets are small, so probes for larger ones would cost more than they save.
         .mtu_discovery_config(None)
         .datagram_send_buffer_size(DATAGRAM_SEND_BUFFER)
         .datagram_receive_buffer_size(Some(DATAGRAM_RECEIVE_BUFFER))
-        .send_window(SEND_WINDOW)
+        .send_window(SEND_WINDOW.into())
         .receive_window(RECEIVE_WINDOW.into())
         .stream_receive_window((RECEIVE_WINDOW / 2).into())
         .max_concurrent_bidi_streams(MAX_STREAMS.into())

@@ -19,7 +19,7 @@ use futures::{
 };
 use quinn::{AsyncTimer, AsyncUdpSocket, TokioRuntime};
 
-use super::meter::{Meter, MeteredUdp};
+use super::{meter::Meter, udp::Udp};
 
 /// The futures that quinn and libp2p have spawned.
 pub(super) struct Tasks {
@@ -65,8 +65,7 @@ impl quinn::Runtime for Spawner {
     }
 
     fn wrap_udp_socket(&self, socket: std::net::UdpSocket) -> io::Result<Arc<dyn AsyncUdpSocket>> {
-        let socket = TokioRuntime.wrap_udp_socket(socket)?;
-        Ok(Arc::new(MeteredUdp { socket, meter: self.meter.clone() }))
+        Ok(Arc::new(Udp::new(socket, self.meter.clone())?))
     }
 }
 

@@ -1,4 +1,4 @@
-//! TCP with Noise and Yamux, for where UDP does not pass.
+//! TCP, for where UDP does not pass.
 //!
 //! The stock transport binds in the background and shares its port with whoever else asks for it.
 //! This one takes sockets that are already bound.
@@ -18,12 +18,7 @@ use futures::{
 };
 use libp2p::{
     Multiaddr, Transport, TransportError,
-    core::{
-        muxing::StreamMuxerBox,
-        transport::{Boxed, DialOpts, ListenerId, TransportEvent},
-        upgrade::Version,
-    },
-    noise, yamux,
+    core::transport::{DialOpts, ListenerId, TransportEvent},
 };
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -32,40 +27,32 @@ use tokio::{
 };
 
 use super::{
-    Identity, KEEP_ALIVE,
     address::{Carrier, Route},
     meter::{Meter, MeteredTcp},
-    transport::Secured,
 };
+use crate::quic_model::KEEP_ALIVE;
 
 /// How long to rest after a failed accept. Out of file descriptors, it would fail again at once.
 const REST: Duration = Duration::from_millis(100);
-const MAX_STREAMS: usize = 16;
 
-pub(super) fn transport(
-    identity: &Identity,
-    listeners: Vec<std::net::TcpListener>,
-    meter: Arc<Meter>,
-) -> io::Result<Boxed<Secured>> {
-    let listeners = listeners
-        .into_iter()
-        .map(|listener| Ok((listener.local_addr()?, TcpListener::from_std(listener)?)))
-        .collect::<io::Result<_>>()?;
-    let mut yamux = yamux::Config::default();
-    yamux.set_max_num_streams(MAX_STREAMS);
-    let upgraded = Tcp { listeners, listener: ListenerId::next(), rest: None, meter }
-        .upgrade(Version::V1Lazy)
-        .authenticate(noise::Config::new(&identity.keypair()).map_err(io::Error::other)?)
-        .multiplex(yamux)
-        .map(|(peer, muxer), _| Secured { peer, muxer: StreamMuxerBox::new(muxer), quic: None });
-    Ok(upgraded.boxed())
-}
-
-struct Tcp {
+pub(super) struct Tcp {
     listeners: Vec<(SocketAddr, TcpListener)>,
     listener: ListenerId,
     rest: Option<Pin<Box<Sleep>>>,
     meter: Arc<Meter>,
+}
+
+impl Tcp {
+    pub(super) fn new(
+        listeners: Vec<std::net::TcpListener>,
+        meter: Arc<Meter>,
+    ) -> io::Result<Self> {
+        let listeners = listeners
+            .into_iter()
+            .map(|listener| Ok((listener.local_addr()?, TcpListener::from_std(listener)?)))
+            .collect::<io::Result<_>>()?;
+        Ok(Self { listeners, listener: ListenerId::next(), rest: None, meter })
+    }
 }
 
 fn prepare(stream: TcpStream, remote: SocketAddr, meter: Arc<Meter>) -> io::Result<MeteredTcp> {

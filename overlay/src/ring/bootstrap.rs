@@ -8,11 +8,14 @@ use std::{
 use palmier_proto::overlay::{Wait, Waiting, frame::Body};
 
 use super::Standing;
-use crate::{DialError, Id, Malformed, Mismatch, Notice, Overlay, Time, link::Outcome};
+use crate::{DialError, Id, Malformed, Notice, Overlay, Refusal, Time, link::Outcome};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// A member without a single leaf tries its bootstrap addresses again this often.
 const LONELY_RETRY: Duration = Duration::from_secs(10);
+/// The most addresses that a driver has come across, and how often in a row one may fail.
+const MAX_DISCOVERED: usize = 1024;
+const MAX_FAILURES: u8 = 3;
 /// The most waiting peers that can found a world together.
 const MAX_WAITS: usize = 256;
 
@@ -20,13 +23,13 @@ const MAX_WAITS: usize = 256;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Obstacle {
-    /// The dial failed.
+    /// The dial to this address failed.
     #[error("cannot reach {0}: {1}")]
     Dial(String, DialError),
-    /// The peer there belongs to another world, or to another version.
+    /// The peer at this address will not let this one in.
     #[error("{0} refuses this peer: {1}")]
-    Mismatch(String, Mismatch),
-    /// The peer there is waiting too.
+    Refusal(String, Refusal),
+    /// The peer at this address is waiting too. Look at its own bootstrap addresses.
     #[error("{0} has not joined a world yet")]
     Waiting(String),
 }
@@ -45,23 +48,38 @@ struct Address {
     state: State,
     /// What was last said of it, so that it is not said again.
     said: Option<Obstacle>,
+    /// For one that the driver came across: how often it has failed in a row.
+    failures: Option<u8>,
+    /// Whether its ring is known to be this peer's, since this one last founded any.
+    met: bool,
+}
+
+impl Address {
+    fn new(text: &str, failures: Option<u8>) -> Self {
+        Self { text: text.into(), state: State::Idle, said: None, failures, met: false }
+    }
+
+    fn is_given_up(&self) -> bool {
+        self.failures.is_some_and(|failures| failures >= MAX_FAILURES)
+    }
 }
 
 pub(super) struct Bootstrap {
     addresses: Vec<Address>,
     /// Waiting peers that have reached all their addresses, and whom they found there.
     waits: BTreeMap<Id, Vec<Id>>,
+    /// When each reached peer last said that it waits.
+    waiters: BTreeMap<Id, Time>,
     founder: bool,
     next_try: Time,
 }
 
 impl Bootstrap {
     pub(super) fn new(addresses: &[String]) -> Self {
-        let address =
-            |text: &String| Address { text: text.clone(), state: State::Idle, said: None };
         Self {
-            addresses: addresses.iter().map(address).collect(),
+            addresses: addresses.iter().map(|text| Address::new(text, None)).collect(),
             waits: BTreeMap::new(),
+            waiters: BTreeMap::new(),
             founder: addresses.is_empty(),
             next_try: Time::ZERO,
         }
@@ -71,14 +89,44 @@ impl Bootstrap {
         self.founder
     }
 
+    /// Starts afresh, as the founder of a ring that has met nobody.
+    pub(super) fn found(&mut self) {
+        self.founder = true;
+        for address in &mut self.addresses {
+            (address.met, address.failures) = (false, address.failures.map(|_| 0));
+        }
+        self.next_try = Time::ZERO;
+    }
+
+    /// Stops looking for another ring at a peer's addresses.
+    pub(super) fn note_met(&mut self, peer: Id) {
+        let reached = self.addresses.iter_mut().filter(|it| it.state == State::Reached(peer));
+        reached.for_each(|address| address.met = true);
+    }
+
+    pub(super) fn has_reached(&self, peer: Id) -> bool {
+        self.addresses.iter().any(|address| address.state == State::Reached(peer))
+    }
+
+    /// Whether a peer has said within the last tries that it waits too.
+    pub(super) fn is_waiting(&self, peer: Id, now: Time) -> bool {
+        self.waiters.get(&peer).is_some_and(|&said| now < said + 2 * RETRY)
+    }
+
+    /// The addresses that the user gave, without this peer's own.
+    fn given(&self) -> impl Iterator<Item = &Address> + Clone {
+        self.addresses
+            .iter()
+            .filter(|address| address.failures.is_none() && address.state != State::Own)
+    }
+
     /// Whom this peer waits for, once it has reached every address.
     fn names(&self) -> Option<Vec<Id>> {
-        let others = self.addresses.iter().filter(|address| address.state != State::Own);
         let name = |address: &Address| match address.state {
             State::Reached(peer) => Some(peer),
             _ => None,
         };
-        others.map(name).collect()
+        self.given().map(name).collect()
     }
 
     /// All whom `start` waits for, directly or not, and itself. `None` if any of them may yet
@@ -102,16 +150,18 @@ impl Overlay {
     pub(super) fn tend_bootstrap(&mut self) {
         let now = self.now();
         let interval = match self.ring.standing {
-            Standing::Waiting => RETRY,
-            Standing::Member if self.leaf_set().is_empty() => LONELY_RETRY,
+            Standing::Waiting if self.is_alone() => RETRY,
+            Standing::Member if self.is_alone() || self.config.lan => LONELY_RETRY,
             _ => return,
         };
         if self.ring.bootstrap.next_try <= now {
             self.ring.bootstrap.next_try = now + interval;
             for index in 0..self.ring.bootstrap.addresses.len() {
-                match self.ring.bootstrap.addresses[index].state {
+                let address = &self.ring.bootstrap.addresses[index];
+                match address.state {
+                    _ if address.is_given_up() || address.met && !self.is_alone() => {}
                     State::Reached(peer) if self.links.is_healthy(peer) => {
-                        self.meet(peer);
+                        self.enter_through(peer);
                         self.links.probe(peer, 2 * RETRY);
                     }
                     State::Reached(_) | State::Idle => {
@@ -125,23 +175,70 @@ impl Overlay {
         self.ring.alarm.set(self.ring.bootstrap.next_try);
     }
 
+    pub(crate) fn discover(&mut self, text: &str) -> Option<usize> {
+        self.config.lan.then_some(())?;
+        let addresses = &mut self.ring.bootstrap.addresses;
+        let known = addresses.iter().position(|it| it.failures.is_some() && it.text == text);
+        let index = known.or(addresses.iter().position(Address::is_given_up)).or_else(|| {
+            let room = addresses.iter().filter(|it| it.failures.is_some()).count() < MAX_DISCOVERED;
+            addresses.extend(room.then(|| Address::new(text, Some(MAX_FAILURES))));
+            room.then(|| addresses.len() - 1)
+        })?;
+        let address = &mut addresses[index];
+        let linked = matches!(address.state, State::Reached(peer) if self.links.is_direct(peer));
+        if !linked && address.state != State::Dialling {
+            *address = Address { state: State::Dialling, ..Address::new(text, Some(0)) };
+            self.links.dial_bootstrap(index);
+        }
+        Some(index)
+    }
+
+    /// Acts on a peer that was found at an address, and may belong to another ring.
+    pub(crate) fn on_neighbourhood(&mut self, peer: Id) {
+        // A guest has its ring, whose verdict counts. The other side will come to it.
+        if !self.contact().is_guest() || self.is_alone() {
+            self.enter_through(peer);
+        }
+    }
+
+    /// The peer at a bootstrap address has refused this one after greeting it.
+    pub(super) fn on_turned_away(&mut self, peer: Id, refusal: &Refusal) {
+        for index in 0..self.ring.bootstrap.addresses.len() {
+            if self.ring.bootstrap.addresses[index].state == State::Reached(peer) {
+                self.on_bootstrap(index, Outcome::Refused(refusal.clone()));
+            }
+        }
+    }
+
     pub(crate) fn on_bootstrap(&mut self, index: usize, outcome: Outcome) {
+        let insular = self.is_insular();
         let Some(address) = self.ring.bootstrap.addresses.get_mut(index) else { return };
-        let text = address.text.clone();
+        let (text, given) = (address.text.clone(), address.failures.is_none());
         let obstacle;
         (address.state, obstacle) = match outcome {
-            Outcome::Reached(peer) => (State::Reached(peer), None),
+            Outcome::Reached { peer, capacity } => {
+                // A LAN has no say over a ring that reaches beyond it.
+                if given || insular {
+                    self.links.adopt_capacity(capacity);
+                }
+                (State::Reached(peer), None)
+            }
             Outcome::Failed(DialError::OwnAddress) => (State::Own, None),
             Outcome::Failed(error @ DialError::Unreachable(_)) => {
                 (State::Idle, Some(Obstacle::Dial(text, error)))
             }
             Outcome::Failed(error) => (State::Refused, Some(Obstacle::Dial(text, error))),
-            Outcome::Mismatched(what) => (State::Refused, Some(Obstacle::Mismatch(text, what))),
+            Outcome::Refused(why) => (State::Refused, Some(Obstacle::Refusal(text, why))),
         };
+        address.failures =
+            address.failures.map(|it| if obstacle.is_some() { it.saturating_add(1) } else { 0 });
         if let State::Reached(peer) = address.state {
-            self.meet(peer);
+            self.on_neighbourhood(peer);
+            if !given {
+                self.add_islander(peer);
+            }
         }
-        obstacle.into_iter().for_each(|obstacle| self.report(index, obstacle));
+        obstacle.into_iter().filter(|_| given).for_each(|obstacle| self.report(index, obstacle));
         self.decide();
     }
 
@@ -159,6 +256,8 @@ impl Overlay {
         let bootstrap = &mut self.ring.bootstrap;
         let reached = |address: &Address| address.state == State::Reached(from);
         let Some(index) = bootstrap.addresses.iter().position(reached) else { return Ok(()) };
+        bootstrap.waiters.retain(|_, said| self.links.now < *said + 2 * RETRY);
+        bootstrap.waiters.insert(from, self.links.now);
         for wait in message.waits {
             if bootstrap.waits.len() < MAX_WAITS && wait.names.len() <= MAX_WAITS {
                 let names = wait.names.into_iter().map(Id::from).collect();
@@ -173,14 +272,14 @@ impl Overlay {
 
     fn report(&mut self, index: usize, obstacle: Obstacle) {
         let said = self.ring.bootstrap.addresses[index].said.replace(obstacle.clone());
-        if said.as_ref() != Some(&obstacle) && self.ring.standing == Standing::Waiting {
+        if said.as_ref() != Some(&obstacle) && self.standing() == Standing::Waiting {
             self.notify(Notice::Waiting(obstacle));
         }
     }
 
     /// Founds a world or gives up, if there is nothing left to wait for.
     fn decide(&mut self) {
-        if self.ring.standing != Standing::Waiting {
+        if self.standing() != Standing::Waiting {
             return;
         }
         let (me, bootstrap) = (self.id(), &mut self.ring.bootstrap);
@@ -188,12 +287,11 @@ impl Overlay {
             Some(names) => bootstrap.waits.insert(me, names),
             None => bootstrap.waits.remove(&me),
         };
-        let mut others = bootstrap.addresses.iter().filter(|address| address.state != State::Own);
+        let said = bootstrap.given().find_map(|address| address.said.clone());
         if bootstrap.elects(me) {
-            bootstrap.founder = true;
-            self.ring.standing = Standing::Joining;
-        } else if others.clone().all(|address| address.state == State::Refused)
-            && let Some(obstacle) = others.find_map(|address| address.said.clone())
+            self.found_anew();
+        } else if bootstrap.given().all(|address| address.state == State::Refused)
+            && let Some(obstacle) = said
         {
             self.notify(Notice::Refused(obstacle));
         }

@@ -2,30 +2,25 @@
 
 use std::time::Duration;
 
-use indexmap::IndexSet;
-use palmier_proto::overlay::{self as wire, frame, routed::Body};
+use palmier_proto::overlay::{self as wire, content::Body, frame};
 use rand::RngExt;
-use rustc_hash::FxBuildHasher;
 
-use super::Standing;
+use super::{Envelope, Standing, delivered::Delivered};
 use crate::{
-    Class, Contact, Id, MAX_ROUTED, Malformed, Overlay, Parcel, Random, Routed, Time, Verdict,
-    overlay::Upcall,
+    Class, Id, MAX_ROUTED, Malformed, Overlay, Parcel, Random, Time, Verdict, dispatch::Upcall,
 };
 
 /// Every hop comes nearer to the key, so only a ring without tables comes close to this.
-const MAX_HOPS: u32 = 128;
-/// The most messages that wait for an acknowledgement or a way on, and their bytes. New messages
-/// are refused at a quarter of either.
+pub(super) const MAX_HOPS: u32 = 128;
+/// The most messages that wait for an acknowledgement or a way on, and their bytes. This peer's new
+/// messages are refused at a quarter of either. From half on, so are those of any peer that has a
+/// quarter.
 const MAX_PENDING: usize = 8192;
 const MAX_PENDING_BYTES: usize = 32 * 1024 * 1024;
 /// How long a message waits at one peer.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 /// How often held messages are tried again, beside every change of the ring.
 const RETRY: Duration = Duration::from_millis(250);
-/// Deliveries are remembered for one to two of these spans, to drop rerouted copies.
-const MEMORY: Duration = Duration::from_secs(60);
-const MAX_REMEMBERED: usize = 16_384;
 
 enum Hop {
     Here,
@@ -35,9 +30,10 @@ enum Hop {
 }
 
 struct Pending {
-    message: wire::Routed,
+    message: Box<Envelope>,
     /// The peer that owes the acknowledgement, or `None` while the message is held.
     to: Option<Id>,
+    ticket: u32,
     since: Time,
     late: Time,
 }
@@ -46,14 +42,13 @@ pub(crate) struct Forwarding {
     pending: Vec<Pending>,
     bytes: usize,
     serial: u32,
-    delivered: [IndexSet<(Id, u32), FxBuildHasher>; 2],
-    next_forgetting: Time,
+    delivered: Delivered,
 }
 
 impl Forwarding {
     pub(super) fn new(random: &mut Random) -> Self {
         let (pending, delivered) = Default::default();
-        Self { pending, bytes: 0, serial: random.random(), delivered, next_forgetting: Time::ZERO }
+        Self { pending, bytes: 0, serial: random.random(), delivered }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -61,90 +56,59 @@ impl Forwarding {
     }
 
     pub(crate) fn is_crowded(&self) -> bool {
-        self.pending.len() >= MAX_PENDING / 4 || self.bytes >= MAX_PENDING_BYTES / 4
+        fills(self.pending.len(), self.bytes, 4)
     }
 
     pub(crate) fn on_ack(&mut self, from: Id, ticket: u32) {
-        self.take(|pending| pending.to == Some(from) && pending.message.ticket == ticket);
+        self.take(|pending| pending.ticket == ticket && pending.to == Some(from));
+    }
+
+    pub(super) fn next_serial(&mut self) -> u32 {
+        self.serial = self.serial.wrapping_add(1);
+        self.serial
+    }
+
+    fn has_room_for(&self, origin: Id) -> bool {
+        let theirs = || self.pending.iter().filter(|pending| pending.message.origin == origin);
+        let hogs = || fills(theirs().count(), theirs().map(|it| it.message.size()).sum(), 4);
+        let filled = |part| fills(self.pending.len(), self.bytes, part);
+        !(filled(1) || filled(2) && hogs())
     }
 
     fn take(&mut self, wanted: impl Fn(&Pending) -> bool) -> Vec<Pending> {
         let taken: Vec<_> = self.pending.extract_if(.., |pending| wanted(pending)).collect();
-        self.bytes -= taken.iter().map(|pending| size(&pending.message)).sum::<usize>();
+        self.bytes -= taken.iter().map(|pending| pending.message.size()).sum::<usize>();
         if self.pending.is_empty() {
             self.pending.shrink_to(2);
         }
         taken
     }
-
-    fn next_serial(&mut self) -> u32 {
-        self.serial = self.serial.wrapping_add(1);
-        self.serial
-    }
-
-    fn is_first_delivery(&mut self, origin: Id, serial: u32, now: Time) -> bool {
-        let [recent, older] = &mut self.delivered;
-        if self.next_forgetting <= now || recent.len() >= MAX_REMEMBERED {
-            self.next_forgetting = now + MEMORY;
-            *older = std::mem::take(recent);
-        }
-        !older.contains(&(origin, serial)) && recent.insert((origin, serial))
-    }
 }
 
-fn size(message: &wire::Routed) -> usize {
-    match &message.body {
-        Some(Body::Payload(payload)) => payload.len(),
-        Some(Body::Join(join)) => join.contact.len(),
-        Some(Body::Seek(seek)) => seek.contact.len(),
-        None => 0,
-    }
-}
-
-fn key(message: &wire::Routed) -> Id {
-    message.key.unwrap_or_default().into()
-}
-
-fn for_application(message: &wire::Routed) -> Option<Routed> {
-    let Some(Body::Payload(payload)) = &message.body else { return None };
-    Some(Routed {
-        key: key(message),
-        origin: message.origin?.into(),
-        hops: message.hops,
-        protocol: message.protocol,
-        payload: payload.clone(),
-    })
+/// Whether so many messages, or their bytes, take one in `parts` of the room.
+fn fills(count: usize, bytes: usize, parts: usize) -> bool {
+    count >= MAX_PENDING / parts || bytes >= MAX_PENDING_BYTES / parts
 }
 
 impl Overlay {
-    /// A new upkeep message from this peer.
-    pub(crate) fn envelope(&mut self, key: Id, body: Body) -> wire::Routed {
-        wire::Routed {
-            key: Some(key.into()),
-            origin: Some(self.id().into()),
-            serial: self.ring.forwarding.next_serial(),
-            upkeep: true,
-            body: Some(body),
-            ..Default::default()
-        }
-    }
-
-    pub(crate) fn forward(&mut self, message: wire::Routed) {
+    pub(crate) fn forward(&mut self, message: Box<Envelope>) {
         self.forward_since(message, self.now());
     }
 
-    pub(crate) fn on_routed(&mut self, from: Id, message: wire::Routed) -> Result<(), Malformed> {
-        self.links.send_frame(from, frame::Body::RoutedAck(message.ticket));
-        Id::required(message.key.and(message.origin))?;
-        if size(&message) > MAX_ROUTED {
-            return Err(Malformed("a routed message is too large"));
+    pub(crate) fn on_routed(&mut self, from: Id, sealed: wire::Routed) -> Result<(), Malformed> {
+        self.links.send_frame(from, frame::Body::RoutedAck(sealed.ticket));
+        let message = self.unseal(from, sealed)?;
+        if self.links.is_banned(message.origin) {
+            return Ok(());
         }
-        if self.ring.standing == Standing::Waiting && matches!(message.body, Some(Body::Join(_))) {
+        let joins = matches!(message.content.body, Some(Body::Join(_)));
+        if self.ring.standing == Standing::Waiting && joins {
             self.say_waiting(from);
             return Ok(());
         }
-        match for_application(&message) {
-            Some(passing) if matches!(self.next_hop(passing.key, None), Hop::To(_)) => {
+        match message.for_application() {
+            _ if self.may_be_replayed(&message) => self.links.counters.unroutable += 1,
+            Some(passing) if matches!(self.next_hop(&message), Hop::To(_)) => {
                 self.upcalls.push_back(Upcall::Forward(passing, message));
             }
             _ => self.forward(message),
@@ -152,13 +116,18 @@ impl Overlay {
         Ok(())
     }
 
-    pub(crate) fn pass_on(&mut self, message: wire::Routed, verdict: Verdict) {
+    pub(crate) fn pass_on(&mut self, message: Box<Envelope>, verdict: Verdict) {
         match verdict {
             Verdict::Forward => self.forward(message),
+            Verdict::Replace(payload) if payload.len() > MAX_ROUTED => {
+                self.links.counters.unroutable += 1;
+            }
             Verdict::Replace(payload) => {
-                let wire::Routed { hops, protocol, upkeep, .. } = message;
-                let own = self.envelope(key(&message), Body::Payload(payload));
-                self.forward(wire::Routed { hops, protocol, upkeep, ..own });
+                let mut own = self.envelope(message.key, Body::Payload(payload));
+                let wire::Content { protocol, upkeep, personal, .. } = message.content;
+                own.content = wire::Content { protocol, upkeep, personal, ..own.content };
+                own.sealed.hops = message.sealed.hops;
+                self.forward(own);
             }
             Verdict::Stop => {}
         }
@@ -173,9 +142,9 @@ impl Overlay {
         self.retry(|pending| pending.to.is_none());
     }
 
-    /// Sends a message to a given first hop, with no second try.
-    pub(super) fn route_through(&mut self, peer: Id, message: wire::Routed) {
-        self.links.send_frame(peer, frame::Body::Routed(wire::Routed { hops: 1, ..message }));
+    /// Sends a message to a given next hop, with no second try.
+    pub(super) fn route_through(&mut self, peer: Id, message: &mut Envelope) {
+        self.send_hop(peer, message, 0);
     }
 
     pub(super) fn tend_forwarding(&mut self) {
@@ -194,60 +163,109 @@ impl Overlay {
         }
     }
 
+    fn may_be_replayed(&self, message: &Envelope) -> bool {
+        let (age, delivered) = (self.clock() - message.sent(), &self.ring.forwarding.delivered);
+        // To a peer that is ahead of all others, everything seems old.
+        message.from != message.origin
+            && message.is_dated()
+            && !self.links.clock.is_ahead()
+            && !delivered.covers(age, self.now())
+    }
+
     fn retry(&mut self, wanted: impl Fn(&Pending) -> bool) {
         for pending in self.ring.forwarding.take(wanted) {
             self.forward_since(pending.message, pending.since);
         }
     }
 
-    fn forward_since(&mut self, mut message: wire::Routed, since: Time) {
-        // A peer that has restarted may still be in its neighbours' leaf sets.
-        let around = matches!(message.body, Some(Body::Join(_))).then(|| key(&message));
-        let to = match self.next_hop(key(&message), around) {
-            Hop::Here => return self.deliver(&message),
+    fn forward_since(&mut self, mut message: Box<Envelope>, since: Time) {
+        let to = match self.next_hop(&message) {
+            Hop::Here => return self.deliver(message),
             Hop::To(peer) => Some(peer),
             Hop::Hold => None,
         };
-        let forwarding = &mut self.ring.forwarding;
-        let full = forwarding.pending.len() >= MAX_PENDING || forwarding.bytes >= MAX_PENDING_BYTES;
-        if full || message.hops >= MAX_HOPS {
+        if !self.ring.forwarding.has_room_for(message.origin) || message.sealed.hops >= MAX_HOPS {
             self.links.counters.unroutable += 1;
             return;
         }
-        if let Some(peer) = to {
-            message.ticket = forwarding.next_serial() & 0x1f_ffff;
-            let class = if message.upkeep { Class::Upkeep } else { Class::Reliable };
-            let hop = wire::Routed { hops: message.hops + 1, ..message.clone() };
-            self.links.send(peer, &Parcel::frame(frame::Body::Routed(hop)), class);
-        }
+        let ticket = self.ring.forwarding.next_serial() & 0x1f_ffff | 0x20_0000;
+        to.inspect(|&peer| self.send_hop(peer, &mut message, ticket));
         let late = self.links.now + to.map_or(RETRY, |peer| self.links.timeout(peer));
-        forwarding.bytes += size(&message);
-        forwarding.pending.push(Pending { message, to, since, late });
+        self.ring.forwarding.bytes += message.size();
+        self.ring.forwarding.pending.push(Pending { message, to, ticket, since, late });
         self.ring.alarm.set(late);
     }
 
-    fn deliver(&mut self, message: &wire::Routed) {
-        let handled = match &message.body {
-            Some(Body::Join(join)) => {
-                Contact::decode(&join.contact).map(|joiner| self.welcome(&joiner, join.member))
+    fn send_hop(&mut self, peer: Id, message: &mut Envelope, ticket: u32) {
+        let class = if message.content.upkeep { Class::Upkeep } else { Class::Reliable };
+        let hop = wire::Routed { ticket, ..self.seal(message) };
+        self.links.send(peer, &Parcel::frame(frame::Body::Routed(hop)), class);
+    }
+
+    fn deliver(&mut self, mut message: Box<Envelope>) {
+        let (key, me) = (message.key, self.id());
+        if message.content.personal && key != me && !message.sealed.astray {
+            // A guest may not have come to a new member yet, and is still with the one before.
+            let former = self.nearest(key, 2).into_iter().find(|&peer| peer != me);
+            if let Some(former) = former.filter(|&peer| self.is_linked(peer)) {
+                message.sealed.astray = true;
+                return self.route_through(former, &mut message);
             }
-            Some(Body::Seek(seek)) => self.on_seek(key(message), seek),
+        }
+        let (now, delivered) = (self.links.now, &mut self.ring.forwarding.delivered);
+        if !delivered.admit(message.origin, message.content.serial, now) {
+            return;
+        }
+        let handled = match &message.content.body {
+            Some(Body::Join(_) | Body::Seek(_)) if message.content.personal => {
+                Err(Malformed("a message for a key's owner is routed to a peer"))
+            }
+            Some(Body::Join(join)) => {
+                message.author(&join.contact).map(|joiner| self.welcome(&joiner, join.member))
+            }
+            Some(Body::Seek(seek)) => {
+                message.author(&seek.contact).map(|it| self.on_seek(key, &it, seek))
+            }
+            Some(Body::Call(call)) if key == me => self.on_call(&message, call),
+            Some(Body::Seating(seating)) => self.on_seating(&message, seating),
             _ => {
-                let (now, forwarding) = (self.links.now, &mut self.ring.forwarding);
-                let first = for_application(message)
-                    .filter(|new| forwarding.is_first_delivery(new.origin, message.serial, now));
-                self.upcalls.extend(first.map(Upcall::Deliver));
+                self.upcalls.extend(message.for_application().map(Upcall::Deliver));
                 Ok(())
             }
         };
-        self.links.counters.malformed += u64::from(handled.is_err());
+        if handled.is_err() {
+            // Its origin has signed it, and those who passed it on could not tell.
+            self.links.counters.malformed += 1;
+            self.links.blame(message.origin);
+        }
+    }
+
+    fn next_hop(&mut self, message: &Envelope) -> Hop {
+        let (key, me) = (message.key, self.id());
+        if message.content.personal {
+            if key == me && self.standing() != Standing::Waiting {
+                return Hop::Here;
+            } else if self.ring.guests.contains(key) && self.is_linked(key) {
+                return Hop::To(key);
+            } else if message.sealed.astray {
+                return Hop::Here;
+            }
+        }
+        // What comes to a guest that is becoming a member is meant for the member.
+        let joining = self.ring.standing == Standing::Joining && !message.is_own();
+        if self.ring.lodging.is_guest() && !joining {
+            return self.host_for(key).map_or(Hop::Hold, Hop::To);
+        }
+        // A peer that has restarted may still be in its neighbours' leaf sets.
+        let around = matches!(message.content.body, Some(Body::Join(_))).then_some(key);
+        self.next_member(key, around)
     }
 
     /// Pastry's three cases. Unlike the paper's, every hop must come nearer to the key, which
     /// rules out loops while peers disagree about the ring.
-    fn next_hop(&mut self, key: Id, around: Option<Id>) -> Hop {
+    fn next_member(&mut self, key: Id, around: Option<Id>) -> Hop {
         let bar = match self.ring.standing {
-            Standing::Waiting | Standing::Joining => return Hop::Hold,
+            Standing::Waiting | Standing::Joining | Standing::Guest => return Hop::Hold,
             Standing::Member => self.id().rank(key),
             Standing::Leaving => (u128::MAX, key),
         };

@@ -3,7 +3,10 @@
 
 use std::time::Duration;
 
-use crate::{Contact, Id, Overlay, Time};
+use bytes::Bytes;
+
+use super::Standing;
+use crate::{Contact, Id, Malformed, Overlay, Time};
 
 const MAX_GRAVES: usize = 64;
 /// For this long, others' word that the peer lives is ignored.
@@ -34,9 +37,15 @@ impl Graves {
         self.add(Grave { contact, doubted_until: now + FRESH, tries: 0 }, now);
     }
 
-    /// Keeps a peer from before a restart, of which nothing is known yet.
+    /// Keeps a peer from before a restart, or another's grave, of which nothing is known yet.
     pub(super) fn remember(&mut self, contact: Contact, now: Time) {
         self.add(Grave { contact, doubted_until: now, tries: 0 }, now);
+    }
+
+    /// Takes back that they are dead, and returns them all.
+    pub(crate) fn lift_doubts(&mut self, now: Time) -> Vec<Contact> {
+        self.graves.iter_mut().for_each(|grave| grave.doubted_until = now);
+        self.contacts().cloned().collect()
     }
 
     pub(super) fn is_fresh(&self, contact: &Contact, now: Time) -> bool {
@@ -63,6 +72,22 @@ impl Graves {
 }
 
 impl Overlay {
+    /// The graves for a newcomer. In a small ring it may soon be the last who could know of them.
+    pub(super) fn bequest(&self) -> Vec<Bytes> {
+        let graves = self.ring.graves.contacts().filter(|_| !self.ring.leaves.is_full());
+        graves.map(Contact::encode).collect()
+    }
+
+    pub(super) fn inherit_graves(&mut self, graves: &[Bytes]) -> Result<(), Malformed> {
+        for grave in graves.iter().take(MAX_GRAVES) {
+            let (contact, now) = (Contact::decode(grave)?, self.now());
+            if self.ring.standing == Standing::Joining && self.contact_of(contact.id()).is_none() {
+                self.ring.graves.remember(contact, now);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn tend_graves(&mut self) {
         let (now, graves) = (self.now(), &mut self.ring.graves);
         let due = graves.next_visit() <= now;
@@ -71,7 +96,7 @@ impl Overlay {
         };
         if due {
             grave.tries = grave.tries.saturating_add(1);
-            self.links.connect(&grave.contact);
+            self.links.try_address(&grave.contact);
             graves.last_visit = now;
         }
         self.ring.alarm.set(graves.next_visit());

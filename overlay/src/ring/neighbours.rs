@@ -64,13 +64,17 @@ impl Overlay {
         }
         let contacts = message.contacts.iter().map(Contact::decode).collect::<Result<_, _>>()?;
         match self.ring.standing {
+            // Its contact is on its way, and will set the sender right.
+            _ if self.contact().is_guest() => return Ok(()),
+            _ if !self.may_be_member(from) => return Err(Malformed("a guest speaks as a member")),
             Standing::Leaving => {
                 self.links.signal(from, Signal::Leave);
                 return Ok(());
             }
             Standing::Waiting => self.ring.standing = Standing::Joining,
-            Standing::Joining | Standing::Member => {}
+            _ => {}
         }
+        self.inherit_graves(&message.graves)?;
         let asked = self.ring.exchange.candidates.contains_key(&from);
         // A question of its own may cross ours, and is no answer.
         if !message.ask {
@@ -112,10 +116,12 @@ impl Overlay {
     }
 
     /// Asks those of these peers that would end up in the leaf set.
-    pub(super) fn approach(&mut self, mut contacts: Vec<Contact>) {
+    pub(crate) fn approach(&mut self, mut contacts: Vec<Contact>) {
         let now = self.now();
         contacts.retain(|peer| {
             self.ring.leaves.admits(peer.id())
+                && !peer.is_guest()
+                && self.contact_of(peer.id()).is_none_or(|linked| !linked.is_guest())
                 && !self.ring.exchange.candidates.contains_key(&peer.id())
                 && !self.ring.graves.is_fresh(peer, now)
         });
@@ -137,12 +143,11 @@ impl Overlay {
         self.ring.alarm.set(now + PROMPT);
     }
 
-    /// Sends `to` the contacts of those leaves that `skip` does not name.
-    pub(super) fn tell_leaves(&mut self, to: Id, skip: &[Id]) {
+    /// The contacts of those leaves that `skip` does not name, as a message for `to`.
+    pub(super) fn leaves_for(&self, to: Id, skip: &[Id]) -> Neighbours {
         let leaves = self.leaf_set().iter().filter(|&&leaf| leaf != to && !skip.contains(&leaf));
         let contacts = leaves.filter_map(|&leaf| self.contact_of(leaf)).map(Contact::encode);
-        let message = Neighbours { contacts: contacts.collect(), ..Default::default() };
-        self.links.send_frame(to, Body::Neighbours(message));
+        Neighbours { contacts: contacts.collect(), ..Default::default() }
     }
 
     pub(super) fn lose_leaf(&mut self, peer: Id, contact: Option<Contact>, silent: bool) {
@@ -256,8 +261,8 @@ impl Overlay {
             ask: true,
             known: self.hoped_for().ids().iter().map(|&peer| peer.into()).collect(),
             dead: self.recently_dead().map(Into::into).collect(),
-            contacts: Vec::new(),
             in_return,
+            ..Default::default()
         })
     }
 
@@ -271,6 +276,6 @@ impl Overlay {
         let theirs = LeafSet::among(asker, self.config.leaf_set, ids(&question.known));
         let leaves = self.leaf_set().iter().copied();
         let skip: Vec<Id> = leaves.filter(|&leaf| !theirs.admits(leaf)).collect();
-        self.tell_leaves(asker, &skip);
+        self.links.send_dated(asker, Some(Body::Neighbours(self.leaves_for(asker, &skip))));
     }
 }

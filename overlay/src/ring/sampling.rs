@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use palmier_proto::overlay::{Entry, Row, Seek, Signal, frame, routed};
+use palmier_proto::overlay::{Entry, Row, Seek, Signal, content, frame};
 use rand::{RngExt, seq::IteratorRandom};
 
 use super::Standing;
@@ -54,7 +54,7 @@ impl Overlay {
             .collect();
         for key in keys {
             let seek = Seek { contact: self.contact().encode(), newcomer };
-            let message = self.envelope(key, routed::Body::Seek(seek));
+            let message = self.envelope(key, content::Body::Seek(seek));
             self.forward(message);
         }
         self.ring.sampling.gap = false;
@@ -65,29 +65,30 @@ impl Overlay {
         self.ring.alarm.set(self.now().max(self.ring.sampling.last_fill + REFILL));
     }
 
-    pub(super) fn on_seek(&mut self, key: Id, seek: &Seek) -> Result<(), Malformed> {
-        let seeker = Contact::decode(&seek.contact)?.id();
+    pub(super) fn on_seek(&mut self, key: Id, seeker: &Contact, seek: &Seek) {
         let table = &self.ring.table;
-        let row = table.shared_digits(seeker, key);
+        let row = table.shared_digits(seeker.id(), key);
         let near = self.ring.leaves.ids().iter().copied().chain([self.links.me.id()]);
         match near.filter(|&peer| table.shared_digits(peer, key) > row).choose(&mut self.random) {
-            Some(peer) if peer == self.id() => return self.on_referral(seek),
+            Some(peer) if peer == self.id() => self.offer(seeker, seek.newcomer),
             Some(peer) => self.links.send_frame(peer, frame::Body::Referral(seek.clone())),
             None => {}
         }
-        Ok(())
     }
 
     pub(crate) fn on_referral(&mut self, seek: &Seek) -> Result<(), Malformed> {
-        let seeker = Contact::decode(&seek.contact)?;
-        if self.ring.standing == Standing::Member {
-            self.links.connect(&seeker);
+        self.offer(&Contact::decode(&seek.contact)?, seek.newcomer);
+        Ok(())
+    }
+
+    fn offer(&mut self, seeker: &Contact, newcomer: bool) {
+        if self.ring.standing == Standing::Member && !seeker.is_guest() && self.links.obliges() {
+            self.links.connect(seeker);
             self.links.signal(seeker.id(), Signal::Offer);
-            if seek.newcomer && !self.config.proximity && self.contact_of(seeker.id()).is_some() {
+            if newcomer && !self.config.proximity && self.may_be_member(seeker.id()) {
                 self.ring.table.insert(seeker.id());
             }
         }
-        Ok(())
     }
 
     /// Takes a member into the table if its slot is empty or, under proximity, it is nearer.
@@ -134,7 +135,7 @@ impl Overlay {
             }
         }
         trials.sort_by_key(|(estimate, _)| *estimate);
-        trials.iter().take(TRIALS).for_each(|(_, peer)| self.links.connect(peer));
+        trials.iter().take(TRIALS).for_each(|(_, peer)| self.links.try_address(peer));
         Ok(())
     }
 

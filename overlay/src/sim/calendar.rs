@@ -93,7 +93,8 @@ impl<E> Calendar<E> {
 
     /// Opens the next page that may hold something, but none beyond `last`.
     fn turn(&mut self, last: u64) {
-        self.pages[(self.open % PAGES) as usize].clear();
+        // Only the next few pages are ever full, so none keeps its room.
+        self.pages[(self.open % PAGES) as usize] = Vec::new();
         self.done = 0;
         self.open += 1;
         if self.events.len() == self.free.len() + self.distant.len() {

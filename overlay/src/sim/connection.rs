@@ -39,6 +39,14 @@ pub(super) enum State {
     Closed,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Path {
+    Direct,
+    Through(Peer),
+    /// No packet arrives any more.
+    Broken,
+}
+
 pub(super) struct End {
     pub(super) peer: Peer,
     pub(super) id: ConnectionId,
@@ -47,6 +55,8 @@ pub(super) struct End {
     pub(super) heard: Time,
     /// When the acknowledgement that it owes goes out alone, or never if it owes none.
     pub(super) ack_due: Time,
+    /// How many packets that acknowledgement is for.
+    pub(super) unacknowledged: u8,
     /// When the last packet that it put on its stream arrives.
     pub(super) stream_arrives: Time,
     /// The bytes that it has put on its stream and the other end has not read.
@@ -65,6 +75,7 @@ impl End {
             state: State::Opening,
             heard: now,
             ack_due: Time::NEVER,
+            unacknowledged: 0,
             stream_arrives: now,
             unread: 0,
             blocked: false,
@@ -75,6 +86,7 @@ impl End {
 
 struct Connection {
     ends: [End; 2],
+    path: Path,
     delay_micros: u32,
     generation: NonZeroU32,
 }
@@ -87,13 +99,19 @@ pub(super) struct Connections {
 
 impl Connections {
     /// Returns the dialler's end.
-    pub(super) fn open(&mut self, peers: [Peer; 2], delay: Duration, now: Time) -> EndId {
+    pub(super) fn open(
+        &mut self,
+        peers: [Peer; 2],
+        path: Path,
+        delay: Duration,
+        now: Time,
+    ) -> EndId {
         let ends = peers.map(|peer| End::new(peer, now));
         let delay_micros = delay.as_micros().try_into().unwrap_or(u32::MAX);
         let slot = self.free.pop().unwrap_or(self.slots.len() as u32);
         let old = self.slots.get_mut(slot as usize);
         let generation = old.as_ref().map_or(NonZeroU32::MIN, |old| old.generation);
-        let connection = Connection { ends, delay_micros, generation };
+        let connection = Connection { ends, path, delay_micros, generation };
         match old {
             Some(old) => *old = connection,
             None => self.slots.push(connection),
@@ -114,6 +132,14 @@ impl Connections {
     /// The state of an end, unless the connection is forgotten.
     pub(super) fn state(&self, end: EndId) -> Option<State> {
         (self.slots[end.slot()].generation == end.generation).then(|| self[end].state)
+    }
+
+    pub(super) fn path(&self, end: EndId) -> Path {
+        self.slots[end.slot()].path
+    }
+
+    pub(super) fn set_path(&mut self, end: EndId, path: Path) {
+        self.slots[end.slot()].path = path;
     }
 
     pub(super) fn delay(&self, end: EndId) -> Duration {

@@ -25,7 +25,7 @@ enum Model {
     Matrix { sites: usize, micros: Arc<[u32]> },
 }
 
-/// The text is not a square matrix of round trips.
+/// The text is not a square matrix of round trips. Correct the line that it names.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages explain the fields")]
@@ -53,9 +53,9 @@ impl Delays {
         Self(Model::Uniform)
     }
 
-    /// The same delay for every pair.
+    /// The same delay for every pair, of five minutes at most.
     pub fn fixed(one_way: Duration) -> Self {
-        Self(Model::Fixed(one_way))
+        Self(Model::Fixed(one_way.min(Duration::from_secs_f64(MAX_ROUND_TRIP / 2000.0))))
     }
 
     /// Reads a square matrix of round trips in milliseconds, and places peers on its rows at

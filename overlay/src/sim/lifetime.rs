@@ -4,50 +4,66 @@ use std::time::Duration;
 
 use super::{
     Peer,
-    connection::{EndId, State},
+    connection::{EndId, Path, State},
     machine::Machine,
     network::{Event, Network},
-    transfer::{ACK_FRAME, HEADERS, SEGMENT},
+    transfer::{ACK_FRAME, HEADERS},
 };
-use crate::{DialError, LinkEvent, Target, Time};
+use crate::{
+    DialError, LinkEvent, Target, Time,
+    quic_model::{HANDSHAKE_BYTES, IDLE_TIMEOUT, KEEP_ALIVE, SEGMENT},
+};
 
-/// Each side's half of opening a connection, which takes 20 KB in all with rust-libp2p.
-const HANDSHAKE_BYTES: usize = 10_000;
-const HANDSHAKE_PACKETS: usize = 12;
+/// The packets of each side's half of opening a connection.
+pub(super) const HANDSHAKE_PACKETS: usize = 12;
+/// The bytes of that for Noise through a relay.
+const CIRCUIT_BYTES: usize = 2500;
 /// The first packet of a handshake is padded to this.
 const INITIAL: usize = 1228;
 /// How long the first packet waits for an answer. The wait doubles each time.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
-/// The dialler pings a connection that has been idle for this long.
-const KEEP_ALIVE: Duration = Duration::from_secs(25);
-/// A connection ends when nothing has been heard on it for this long.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// One pass this often over a peer's connections replaces a timer for each.
 pub(super) const SWEEP: Duration = Duration::from_secs(5);
+
+/// The one-way trips through a relay before a circuit's own handshake ends it as a direct one would,
+/// and from then until a hole is punched.
+const CIRCUIT_TRIPS: u32 = 5;
+const PUNCH_TRIPS: u32 = 6;
 
 /// A dial whose latest packet is arriving, or whose time is up.
 pub(super) struct Dial {
     target: Target,
     listener: Option<Peer>,
+    way: Way,
     life: u32,
     retry: Duration,
     ends: Time,
 }
 
+#[derive(Clone, Copy)]
+enum Way {
+    Direct,
+    Through(Peer),
+    /// Both sides dial at once, as they have agreed on this relayed connection.
+    Punch(EndId),
+}
+
 impl Network {
     pub(super) fn dial(&mut self, peer: Peer, target: Target) {
         let machine = &self.machines[peer.index()];
-        let listener = match &target {
-            Target::Bootstrap(index) => machine.bootstrap.get(*index).copied(),
-            Target::Peer(contact) => {
-                self.identities.get_index_of(&contact.id()).map(|index| Peer(index as u32))
+        let find = |id| self.identities.get_index_of(&id).map(|index| Peer(index as u32));
+        let (listener, way) = match &target {
+            Target::Bootstrap(index) => (machine.bootstrap.get(*index).copied(), Way::Direct),
+            Target::Peer { peer: contact, .. } => (find(contact.id()), Way::Direct),
+            Target::Relayed { peer, relay, .. } => {
+                find(*relay).map_or((None, Way::Direct), |it| (find(peer.id()), Way::Through(it)))
             }
         };
-        let ends = self.now + DIAL_TIMEOUT;
-        let dial = Dial { target, listener, life: machine.life, retry: FIRST_RETRY, ends };
-        let delay = listener.map_or(DIAL_TIMEOUT, |listener| self.paths.delay(peer, listener));
-        self.after(delay.min(DIAL_TIMEOUT), peer, Event::Dial(Box::new(dial)));
+        let trips = if matches!(way, Way::Direct) { 1 } else { CIRCUIT_TRIPS };
+        let delay =
+            listener.map_or(DIAL_TIMEOUT, |listener| trips * self.delay(peer, listener, way));
+        self.start_dial(peer, (target, listener, way), delay.min(DIAL_TIMEOUT));
     }
 
     pub(super) fn on_dial(&mut self, peer: Peer, mut dial: Box<Dial>) -> Option<LinkEvent> {
@@ -56,14 +72,26 @@ impl Network {
         }
         let Some(listener) = dial.listener.filter(|_| self.now < dial.ends) else {
             let error = DialError::Unreachable("nobody answered".into());
-            return Some(LinkEvent::DialFailed(dial.target, error));
+            let punch = matches!(dial.way, Way::Punch(_));
+            return (!punch).then_some(LinkEvent::DialFailed(dial.target, error));
         };
         if listener == peer {
             return Some(LinkEvent::DialFailed(dial.target, DialError::OwnAddress));
         }
         let open = self.paths.is_open(peer, listener) && self.paths.is_open(listener, peer);
-        if open && self.machines[listener.index()].is_running() && !self.paths.loses() {
-            self.shake_hands(peer, listener, &dial.target);
+        let passes = match (dial.way, &dial.target) {
+            (Way::Through(relay), _) => self.can_relay(relay, [peer, listener]),
+            (Way::Punch(end), _) if self.connections.state(end) != Some(State::Open) => {
+                return None;
+            }
+            (Way::Punch(end), _) => open && self.reaches(end),
+            (Way::Direct, Target::Peer { peer: contact, .. }) => {
+                open && self.answers([peer, listener], Some(contact))
+            }
+            (Way::Direct, _) => open && self.answers([peer, listener], None),
+        };
+        if passes && self.machines[listener.index()].is_running() && !self.paths.loses() {
+            self.shake_hands(peer, listener, *dial);
         } else {
             self.machines[peer.index()].count_out(1, INITIAL);
             let wait = dial.retry.min(dial.ends - self.now);
@@ -73,33 +101,59 @@ impl Network {
         None
     }
 
+    fn start_dial(&mut self, peer: Peer, dial: (Target, Option<Peer>, Way), wait: Duration) {
+        let ((target, listener, way), life) = (dial, self.machines[peer.index()].life);
+        let ends = self.now + DIAL_TIMEOUT;
+        let dial = Dial { target, listener, way, life, retry: FIRST_RETRY, ends };
+        self.after(wait, peer, Event::Dial(Box::new(dial)));
+    }
+
+    fn delay(&self, from: Peer, to: Peer, way: Way) -> Duration {
+        match way {
+            Way::Through(relay) => self.paths.delay(from, relay) + self.paths.delay(relay, to),
+            Way::Direct | Way::Punch(_) => self.paths.delay(from, to),
+        }
+    }
+
     /// The first packet has arrived. The answer opens the dialler's end, and a third the other.
-    fn shake_hands(&mut self, dialler: Peer, listener: Peer, target: &Target) {
-        let delay = self.paths.delay(dialler, listener);
-        let first = self.connections.open([dialler, listener], delay, self.now);
-        let bootstrap = if let Target::Bootstrap(index) = target { Some(*index) } else { None };
+    fn shake_hands(&mut self, dialler: Peer, listener: Peer, Dial { target, way, .. }: Dial) {
+        let (peers, delay) = ([dialler, listener], self.delay(dialler, listener, way));
+        let path = if let Way::Through(relay) = way { Path::Through(relay) } else { Path::Direct };
+        let first = self.connections.open(peers, path, delay, self.now);
+        let bootstrap = if let Target::Bootstrap(index) = target { Some(index) } else { None };
+        let bytes = if path == Path::Direct { HANDSHAKE_BYTES } else { CIRCUIT_BYTES };
         let mut time = self.now;
         for (end, peer, bootstrap) in [(first, dialler, bootstrap), (first.other(), listener, None)]
         {
+            self.count_out(end, HANDSHAKE_PACKETS, bytes);
             let machine = &mut self.machines[peer.index()];
-            machine.count_out(HANDSHAKE_PACKETS, HANDSHAKE_BYTES);
             machine.count_in(HANDSHAKE_PACKETS);
             self.connections[end].id = machine.attach(end);
             time = time + delay + self.retransmissions(end.other(), SEGMENT);
             self.connections[end.other()].stream_arrives = time;
             self.calendar.push(time, (peer, Event::Up(end, bootstrap)));
         }
+        if path != Path::Direct && self.can_punch(peers) {
+            let wait = (time - self.now) + PUNCH_TRIPS * delay;
+            self.start_dial(dialler, (target, Some(listener), Way::Punch(first)), wait);
+        }
     }
 
     pub(super) fn on_up(&mut self, end: EndId, bootstrap: Option<usize>) -> Option<LinkEvent> {
         self.connections.state(end).filter(|&state| state == State::Opening)?;
         self.connections[end].state = State::Open;
+        let relay = match self.connections.path(end) {
+            Path::Through(relay) => Some(self.identity(relay).0),
+            Path::Direct | Path::Broken => None,
+        };
         Some(LinkEvent::Up {
             connection: self.connections[end].id,
             peer: self.identity(self.connections[end.other()].peer).0,
             bootstrap,
-            round_trip: Some(2 * self.connections.delay(end)),
-            datagram_size: SEGMENT,
+            dialled: end.is_dialler(),
+            relay,
+            round_trip: relay.is_none().then(|| 2 * self.connections.delay(end)),
+            datagram_size: if relay.is_none() { SEGMENT } else { 0 },
         })
     }
 
@@ -127,6 +181,7 @@ impl Network {
 
     /// Ends a peer's run without a packet to anyone.
     pub(super) fn switch_off(&mut self, peer: Peer) {
+        self.break_circuits(peer);
         for end in self.ends_of(peer) {
             self.release(end);
         }
@@ -168,7 +223,7 @@ impl Network {
         }
     }
 
-    fn ends_of(&self, peer: Peer) -> Vec<EndId> {
+    pub(super) fn ends_of(&self, peer: Peer) -> Vec<EndId> {
         self.machines[peer.index()].ends.iter().flatten().copied().collect()
     }
 

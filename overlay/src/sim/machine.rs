@@ -11,22 +11,23 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Peer, connection::EndId, network::Event};
-use crate::{ConnectionId, Contact, Time, Traffic, handle::Host};
+use super::{Peer, connection::EndId, network::Event, skew::Skew};
+use crate::{ConnectionId, Time, Traffic, handle::Host};
 
 /// The port that every simulated peer listens on.
 const PORT: u16 = 4000;
-/// What precedes an Ed25519 key in a libp2p peer id.
-const PEER_ID_PREFIX: [u8; 6] = [0x00, 0x24, 0x08, 0x01, 0x12, 0x20];
 /// The bytes of datagrams that a socket holds for a paused peer: the default of Linux.
 const RECEIVE_BUFFER: usize = 208 * 1024;
 /// What the kernel charges to that buffer for a datagram, beside its bytes.
 const BUFFER_ENTRY: usize = 768;
+/// The table of connections grows by this many at a time.
+const GROWTH: usize = 16;
 
 /// What one run of a peer shares with its handles.
 pub(super) struct Process {
     peer: Peer,
     clock: Arc<AtomicU64>,
+    skew: Option<Skew>,
     woken: Sender<Peer>,
     packets_in: AtomicU64,
     packets_out: AtomicU64,
@@ -34,15 +35,26 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub(super) fn new(peer: Peer, clock: Arc<AtomicU64>, woken: Sender<Peer>) -> Arc<Self> {
+    pub(super) fn new(
+        peer: Peer,
+        clock: Arc<AtomicU64>,
+        skew: Option<Skew>,
+        woken: Sender<Peer>,
+    ) -> Arc<Self> {
         let (packets_in, packets_out, bytes_out) = Default::default();
-        Arc::new(Self { peer, clock, woken, packets_in, packets_out, bytes_out })
+        Arc::new(Self { peer, clock, skew, woken, packets_in, packets_out, bytes_out })
+    }
+
+    /// The true time of a moment on its own clock.
+    pub(super) fn when(&self, own: Time) -> Time {
+        self.skew.as_ref().map_or(own, |skew| skew.when(own))
     }
 }
 
 impl Host for Process {
     fn now(&self) -> Time {
-        Time::from_micros(self.clock.load(Relaxed))
+        let now = Time::from_micros(self.clock.load(Relaxed));
+        self.skew.as_ref().map_or(now, |skew| skew.own(now))
     }
 
     fn traffic(&self) -> Traffic {
@@ -69,7 +81,7 @@ pub(super) struct Pause {
 
 impl Pause {
     pub(super) fn defer(&mut self, event: Event) {
-        if let Event::Datagram(_, packet) = &event {
+        if let Event::Datagram(_, packet) | Event::Multicast(packet) = &event {
             self.buffered += packet.len() + BUFFER_ENTRY;
             if self.buffered > RECEIVE_BUFFER {
                 return;
@@ -87,7 +99,7 @@ pub(super) struct Machine {
     pub(super) pause: Option<Box<Pause>>,
     /// The earliest timer event in the calendar.
     pub(super) timer: Time,
-    pub(super) bootstrap: Box<[Peer]>,
+    pub(super) bootstrap: Vec<Peer>,
     /// Indexed by [`ConnectionId`].
     pub(super) ends: Vec<Option<EndId>>,
 }
@@ -106,6 +118,9 @@ impl Machine {
     /// Gives a connection the lowest free number.
     pub(super) fn attach(&mut self, end: EndId) -> ConnectionId {
         let index = self.ends.iter().position(Option::is_none).unwrap_or_else(|| {
+            if self.ends.len() == self.ends.capacity() {
+                self.ends.reserve_exact(GROWTH);
+            }
             self.ends.push(None);
             self.ends.len() - 1
         });
@@ -137,13 +152,12 @@ pub(super) fn address(peer: Peer) -> String {
     format!("{}:{PORT}", ip(peer))
 }
 
-/// A contact of the size of a real one, with a QUIC and a TCP address.
-pub(super) fn contact(peer: Peer, key: &[u8; 32], incarnation: u32) -> Contact {
-    let (ip, port) = (ip(peer).octets(), PORT.to_be_bytes());
+/// A peer's QUIC and TCP multiaddrs, after so many changes of address.
+pub(super) fn addresses(peer: Peer, moves: u16) -> [Bytes; 2] {
+    let (ip, port) = (ip(peer).octets(), PORT.wrapping_add(moves).to_be_bytes());
     let quic = [&[0x04][..], &ip, &[0x91, 0x02], &port, &[0xcd, 0x03]].concat();
     let tcp = [&[0x04][..], &ip, &[0x06], &port].concat();
-    let peer_id = [&PEER_ID_PREFIX[..], key].concat();
-    Contact::new(&peer_id, incarnation, [quic, tcp].into_iter().map(Bytes::from))
+    [quic.into(), tcp.into()]
 }
 
 fn ip(peer: Peer) -> Ipv4Addr {

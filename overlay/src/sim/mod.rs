@@ -8,10 +8,14 @@
 mod calendar;
 mod connection;
 mod delays;
+mod keys;
+mod lan;
 mod lifetime;
 mod machine;
+mod nat;
 mod network;
 mod paths;
+mod skew;
 mod transfer;
 
 use std::{
@@ -26,19 +30,25 @@ use std::{
 
 use rand::{RngExt, SeedableRng};
 
+#[doc(hidden)]
+pub use self::keys::StandIn;
 pub use self::{
     delays::{Delays, MatrixError},
+    nat::Nat,
     paths::Faults,
 };
 use self::{
     machine::{Machine, Process},
     network::{Event, Input, Network, Socket},
     paths::Paths,
+    skew::Skew,
 };
-use crate::{Application, Config, Contact, Handle, Id, Node, Origin, Random, Time, handle::Host};
+use crate::{
+    Application, Config, Contact, Handle, Id, Node, Origin, PublicKey, Random, Time, handle::Host,
+};
 
 /// One simulated peer, through all of its restarts. It has meaning only to the simulator that
-/// made it.
+/// made it, and another may panic at it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Peer(u32);
 
@@ -62,11 +72,13 @@ pub struct Simulator<A> {
     overdue: VecDeque<(Peer, Event)>,
     keys: Random,
     seeds: Random,
+    skews: Random,
+    skewed: bool,
 }
 
 impl<A: Application> Simulator<A> {
-    /// An empty network. Delays, faults, identities and the nodes' own choices each draw from a
-    /// separate stream, so that a change in one leaves the others as they were.
+    /// An empty network. Delays, faults, identities, clocks and the nodes' own choices each draw
+    /// from a separate stream, so that a change in one leaves the others as they were.
     pub fn new(seed: u64, delays: Delays) -> Self {
         let mut root = Random::seed_from_u64(seed);
         let mut stream = || Random::seed_from_u64(root.random());
@@ -80,10 +92,19 @@ impl<A: Application> Simulator<A> {
             overdue: VecDeque::new(),
             keys: stream(),
             seeds: stream(),
+            skews: stream(),
+            skewed: false,
         }
     }
 
-    /// The simulated time.
+    /// Gives each node that starts from now on a clock of its own, up to an hour off and drifting
+    /// by up to 100 ppm. The simulator's own methods keep to the true time.
+    #[must_use]
+    pub fn with_skew(self) -> Self {
+        Self { skewed: true, ..self }
+    }
+
+    /// The true simulated time.
     pub fn now(&self) -> Time {
         self.network.now
     }
@@ -93,22 +114,31 @@ impl<A: Application> Simulator<A> {
         self.network.identity(peer).0
     }
 
-    /// Starts a new peer, which founds a world if `bootstrap` is empty. The settings must have
-    /// passed [`Config::validate`].
+    /// Starts a new peer, which founds a world if `bootstrap` is empty.
+    ///
+    /// # Panics
+    ///
+    /// If the settings fail [`Config::validate`].
     pub fn spawn(
         &mut self,
         config: Config,
         bootstrap: &[Peer],
         application: A,
     ) -> (Peer, Handle<A>) {
-        let (peer, key) = (Peer(self.nodes.len() as u32), self.keys.random());
-        self.network.identities.insert(machine::contact(peer, &key, 0).id(), key);
+        let (peer, key) = (Peer(self.nodes.len() as u32), PublicKey(self.keys.random()));
+        self.network.identities.insert(key.id(), key);
+        self.network.sites.push(Default::default());
         self.network.machines.push(Machine::off(0));
         self.nodes.push(None);
         (peer, self.restart(peer, config, bootstrap, Vec::new(), application))
     }
 
-    /// Starts a peer again with the same id and address, and crashes it first if it lives.
+    /// Starts a peer again with the same id and address, and crashes it first if it lives. `known`
+    /// is what it has saved of [`Overlay::known_peers`](crate::Overlay::known_peers).
+    ///
+    /// # Panics
+    ///
+    /// If the settings fail [`Config::validate`].
     pub fn restart(
         &mut self,
         peer: Peer,
@@ -117,22 +147,29 @@ impl<A: Application> Simulator<A> {
         known: Vec<Contact>,
         application: A,
     ) -> Handle<A> {
+        if let Err(error) = config.validate() {
+            panic!("{error}");
+        }
         self.crash(peer);
         let origin = Origin {
-            contact: machine::contact(peer, &self.network.identity(peer).1, self.seeds.random()),
+            keys: Arc::new(StandIn(self.network.identity(peer).1)),
+            incarnation: self.seeds.random(),
+            addresses: self.network.addresses(peer).into(),
             bootstrap: bootstrap.iter().copied().map(machine::address).collect(),
             known,
             seed: self.seeds.random(),
         };
-        let process = Process::new(peer, self.clock.clone(), self.waker.clone());
+        let skew = self.skewed.then(|| Skew::draw(&mut self.skews));
+        let process = Process::new(peer, self.clock.clone(), skew, self.waker.clone());
         process.wake();
         let handle =
-            Handle::new(Node::new(config, origin, application, self.now()), process.clone());
+            Handle::new(Node::new(config, origin, application, process.now()), process.clone());
         self.nodes[peer.index()] = Some(handle.clone());
         let machine = &mut self.network.machines[peer.index()];
         (machine.process, machine.bootstrap) = (Some(process), bootstrap.into());
         let sweep = Event::Sweep(machine.life);
         self.network.after(lifetime::SWEEP, peer, sweep);
+        self.network.announce(peer);
         handle
     }
 
@@ -172,6 +209,32 @@ impl<A: Application> Simulator<A> {
             let pause = machine.pause.get_or_insert_default();
             pause.until = pause.until.max(until);
             self.network.after(span, peer, Event::Resume);
+        }
+    }
+
+    /// Puts a peer behind a router, or takes that away. Its open connections go on.
+    pub fn set_nat(&mut self, peer: Peer, nat: Nat) {
+        self.network.sites[peer.index()].nat = nat;
+    }
+
+    /// Puts a peer on the LAN with this number, whose peers can dial each other behind any router.
+    /// Those with [`Config::lan`] also find each other.
+    pub fn set_lan(&mut self, peer: Peer, lan: u32) {
+        self.network.paths.set_lan(peer, lan);
+        self.network.announce(peer);
+    }
+
+    /// Keeps its LAN's multicast from a peer, as some access points do, or lets it through again.
+    pub fn set_deaf(&mut self, peer: Peer, deaf: bool) {
+        self.network.sites[peer.index()].deaf = deaf;
+    }
+
+    /// Gives a peer a new address, which breaks all its connections without a word.
+    pub fn relocate(&mut self, peer: Peer) {
+        self.network.relocate(peer);
+        if let Some(node) = &self.nodes[peer.index()] {
+            node.drive(|node| node.set_addresses(&self.network.addresses(peer)));
+            self.network.after(Duration::ZERO, peer, Event::Flush);
         }
     }
 
@@ -243,6 +306,8 @@ impl<A: Application> Simulator<A> {
             match input {
                 Input::Packet(connection, packet) => node.on_packet(connection, packet),
                 Input::Link(event) => node.on_link(event),
+                Input::Multicast(packet) => node.on_multicast(packet),
+                Input::Discover(other) => network.discover(peer, node, other),
                 Input::Deadline => node.on_deadline(),
                 Input::Flush => {}
             }

@@ -10,9 +10,13 @@ use super::{
     connection::{Connections, EndId},
     lifetime::Dial,
     machine::Machine,
+    nat::Site,
     paths::Paths,
 };
-use crate::{ConnectionId, Id, Lane, LinkEvent, Map, Target, Time, Transport, handle::Host};
+use crate::{
+    ConnectionId, Id, Lane, LinkEvent, Map, PublicKey, Request, Target, Time, Transport,
+    handle::Host,
+};
 
 /// How many events are read ahead at once.
 const READ_AHEAD: usize = 32;
@@ -21,6 +25,9 @@ const READ_AHEAD: usize = 32;
 pub(super) enum Event {
     Stream(EndId, Bytes),
     Datagram(EndId, Bytes),
+    Multicast(Bytes),
+    /// mDNS has found this peer.
+    Discover(Peer),
     /// A stalled stream tries again, after this many failures.
     Retransmit(EndId, u32),
     Dial(Box<Dial>),
@@ -28,6 +35,8 @@ pub(super) enum Event {
     Up(EndId, Option<usize>),
     /// The other end has closed or reset the connection, or it has timed out.
     Down(EndId),
+    /// The other end has tried to dial back, with this outcome.
+    Verdict(EndId, bool),
     /// The transport looks after its idle connections.
     Sweep(u32),
     Flush,
@@ -39,6 +48,8 @@ pub(super) enum Event {
 /// What an event means for a node.
 pub(super) enum Input {
     Packet(ConnectionId, Bytes),
+    Multicast(Bytes),
+    Discover(Peer),
     Link(LinkEvent),
     Deadline,
     Flush,
@@ -50,7 +61,8 @@ pub(super) struct Network {
     pub(super) paths: Paths,
     pub(super) machines: Vec<Machine>,
     /// Each peer's node id and key, in the order of `machines`.
-    pub(super) identities: Map<Id, [u8; 32]>,
+    pub(super) identities: Map<Id, PublicKey>,
+    pub(super) sites: Vec<Site>,
     pub(super) connections: Connections,
     /// Stream packets that wait for a path to the other end.
     pub(super) stalled: Map<EndId, Vec<Bytes>>,
@@ -64,14 +76,15 @@ impl Network {
             paths,
             machines: Vec::new(),
             identities: Map::default(),
+            sites: Vec::new(),
             connections: Connections::default(),
             stalled: Map::default(),
         }
     }
 
-    pub(super) fn identity(&self, peer: Peer) -> (Id, [u8; 32]) {
+    pub(super) fn identity(&self, peer: Peer) -> (Id, PublicKey) {
         let (id, key) = self.identities.as_slice().get_index(peer.index()).unzip();
-        (id.copied().unwrap_or_default(), key.copied().unwrap_or_default())
+        (id.copied().unwrap_or_default(), key.copied().unwrap_or(PublicKey([0; 32])))
     }
 
     pub(super) fn after(&mut self, wait: Duration, peer: Peer, event: Event) {
@@ -93,11 +106,12 @@ impl Network {
         next
     }
 
-    /// Makes sure that the node is run at `deadline` or sooner.
+    /// Makes sure that the node is run at `deadline` on its own clock, or sooner.
     pub(super) fn set_timer(&mut self, peer: Peer, deadline: Time) {
+        let Machine { process, timer, .. } = &mut self.machines[peer.index()];
+        let deadline = process.as_ref().map_or(deadline, |process| process.when(deadline));
         // Time must pass even if a node keeps asking for the present.
         let deadline = deadline.max(self.now + Duration::from_micros(1));
-        let timer = &mut self.machines[peer.index()].timer;
         if deadline < *timer {
             *timer = deadline;
             self.calendar.push(deadline, (peer, Event::Timer(deadline)));
@@ -113,6 +127,9 @@ impl Network {
             Event::Dial(dial) => return self.on_dial(peer, dial).map(Input::Link),
             Event::Up(end, bootstrap) => return self.on_up(end, bootstrap).map(Input::Link),
             Event::Down(end) => return self.on_down(end).map(Input::Link),
+            Event::Verdict(end, yes) => return self.on_verdict(end, yes).map(Input::Link),
+            Event::Multicast(packet) => return Some(Input::Multicast(packet)),
+            Event::Discover(other) => return Some(Input::Discover(other)),
             Event::Flush => return Some(Input::Flush),
             Event::Timer(time) if time == machine.timer => {
                 machine.timer = Time::NEVER;
@@ -141,6 +158,19 @@ impl Socket<'_> {
 impl Transport for Socket<'_> {
     fn dial(&mut self, target: Target) {
         self.network.dial(self.peer, target);
+    }
+
+    fn request(&mut self, request: Request) {
+        // The core asks nothing of a peer that it has not admitted, so the rest needs no model.
+        if let Request::Judge(connection) = request
+            && let Some(end) = self.end(connection)
+        {
+            self.network.judge(end);
+        }
+    }
+
+    fn multicast(&mut self, packet: Bytes) {
+        self.network.multicast(self.peer, &packet);
     }
 
     fn close(&mut self, connection: ConnectionId) {

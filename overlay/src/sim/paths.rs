@@ -1,11 +1,16 @@
 //! The paths between peers: how long they are, and what goes wrong on them.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use rand::RngExt;
 
 use super::{Delays, Peer};
 use crate::Random;
+
+const LAN_DELAY: Duration = Duration::from_micros(300);
 
 /// What goes wrong with packets, on every path alike.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -26,17 +31,36 @@ pub(super) struct Paths {
     /// The side of the partition that each peer is on. Those beyond the end are on side 0.
     sides: Vec<u32>,
     partitions: u32,
+    /// The LAN of each peer that is on one.
+    lans: BTreeMap<Peer, u32>,
     cuts: BTreeSet<(Peer, Peer)>,
 }
 
 impl Paths {
     pub(super) fn new(delays: Delays, topology: u64, random: Random) -> Self {
-        let (faults, sides, cuts) = Default::default();
-        Self { faults, delays, topology, random, sides, partitions: 0, cuts }
+        let (faults, sides, lans, cuts) = Default::default();
+        Self { faults, delays, topology, random, sides, partitions: 0, lans, cuts }
     }
 
     pub(super) fn delay(&self, from: Peer, to: Peer) -> Duration {
-        self.delays.between(self.topology, from, to)
+        if self.share_lan(from, to) {
+            LAN_DELAY
+        } else {
+            self.delays.between(self.topology, from, to)
+        }
+    }
+
+    pub(super) fn set_lan(&mut self, peer: Peer, lan: u32) {
+        self.lans.insert(peer, lan);
+    }
+
+    pub(super) fn share_lan(&self, one: Peer, other: Peer) -> bool {
+        self.lans.get(&one).is_some_and(|lan| self.lans.get(&other) == Some(lan))
+    }
+
+    /// The others on a peer's LAN.
+    pub(super) fn on_lan_of(&self, peer: Peer) -> impl Iterator<Item = Peer> {
+        self.lans.keys().copied().filter(move |&other| other != peer && self.share_lan(peer, other))
     }
 
     pub(super) fn is_open(&self, from: Peer, to: Peer) -> bool {

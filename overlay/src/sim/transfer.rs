@@ -5,32 +5,31 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    connection::{EndId, State},
+    connection::{EndId, Path, State},
     network::{Event, Input, Network},
 };
-use crate::{Lane, Time};
+use crate::{
+    Lane, Time,
+    quic_model::{ACK_DELAY, ACK_EVERY, SEGMENT, SEND_WINDOW},
+};
 
-/// The largest datagram, and the most bytes of a stream in one IP packet.
-pub(super) const SEGMENT: usize = 1150;
 /// IPv4 (20), UDP (8), QUIC's short header (6) and the authentication tag (16).
 pub(super) const HEADERS: usize = 50;
 /// What QUIC's frames add to their contents.
 const DATAGRAM_FRAME: usize = 3;
 const STREAM_FRAME: usize = 8;
-pub(super) const ACK_FRAME: usize = 10;
-/// How long an acknowledgement waits for a second packet, or for one to ride on.
-const ACK_DELAY: Duration = Duration::from_millis(200);
+pub(super) const ACK_FRAME: usize = 7;
+/// What Noise and Yamux add to a packet on a relayed connection.
+const CIRCUIT_FRAME: usize = 30;
 /// The shortest timer.
 const GRANULARITY: Duration = Duration::from_millis(1);
-/// The bytes of a stream that may be unread before the writer blocks.
-const WINDOW: u32 = 256 * 1024;
 /// The wait before a retransmission doubles this many times at most.
 const MAX_BACKOFF: u32 = 10;
 
 impl Network {
     pub(super) fn has_room(&mut self, end: EndId) -> bool {
         let end = &mut self.connections[end];
-        end.blocked = end.unread >= WINDOW;
+        end.blocked = end.unread >= SEND_WINDOW;
         !end.blocked
     }
 
@@ -90,7 +89,7 @@ impl Network {
         if lane == Lane::Stream {
             let writer = &mut self.connections[end.other()];
             writer.unread -= packet.len() as u32;
-            if writer.unread < WINDOW && std::mem::take(&mut writer.blocked) {
+            if writer.unread < SEND_WINDOW && std::mem::take(&mut writer.blocked) {
                 let peer = writer.peer;
                 self.after(self.connections.delay(end), peer, Event::Flush);
             }
@@ -101,8 +100,16 @@ impl Network {
     /// Whether a packet from this end would find the other peer alive.
     pub(super) fn reaches(&self, end: EndId) -> bool {
         let (from, to) = (&self.connections[end], &self.connections[end.other()]);
-        self.paths.is_open(from.peer, to.peer)
-            && (to.state != State::Closed || self.machines[to.peer.index()].process.is_some())
+        let open = match self.connections.path(end) {
+            Path::Direct => self.paths.is_open(from.peer, to.peer),
+            Path::Through(relay) => {
+                self.machines[relay.index()].is_running()
+                    && self.paths.is_open(from.peer, relay)
+                    && self.paths.is_open(relay, to.peer)
+            }
+            Path::Broken => false,
+        };
+        open && (to.state != State::Closed || self.machines[to.peer.index()].process.is_some())
     }
 
     /// Counts the acknowledgement that went out alone, if one did. Doing so late saves an event.
@@ -135,7 +142,8 @@ impl Network {
         let segments = packet.len().div_ceil(SEGMENT).max(1);
         self.charge(end, segments, segments * STREAM_FRAME + packet.len());
         let size = STREAM_FRAME + packet.len() / segments;
-        let late = (0..segments).map(|_| self.retransmissions(end, size)).max();
+        let legs = if self.connections.path(end) == Path::Direct { 1 } else { 2 };
+        let late = (0..segments * legs).map(|_| self.retransmissions(end, size)).max();
         let arrives = self.now + self.connections.delay(end) + late.unwrap_or_default();
         // Nothing overtakes a packet that is being sent again.
         let arrives = arrives.max(self.connections[end].stream_arrives);
@@ -154,22 +162,38 @@ impl Network {
     /// Counts packets that leave an end. An acknowledgement that it owes rides along.
     fn charge(&mut self, end: EndId, packets: usize, payload: usize) {
         self.settle(end);
-        let end = &mut self.connections[end];
-        let owed = std::mem::replace(&mut end.ack_due, Time::NEVER) != Time::NEVER;
+        let owed =
+            std::mem::replace(&mut self.connections[end].ack_due, Time::NEVER) != Time::NEVER;
         let bytes = packets * HEADERS + payload + usize::from(owed) * ACK_FRAME;
-        self.machines[end.peer.index()].count_out(packets, bytes);
+        self.count_out(end, packets, bytes);
     }
 
-    /// Acknowledges every second packet at once, and leaves an odd one owed.
+    /// Counts packets at their sender, and at the relay that passes them on.
+    pub(super) fn count_out(&self, end: EndId, packets: usize, mut bytes: usize) {
+        if let Path::Through(relay) = self.connections.path(end) {
+            bytes += packets * CIRCUIT_FRAME;
+            self.machines[relay.index()].count_in(packets);
+            self.machines[relay.index()].count_out(packets, bytes);
+        }
+        self.machines[self.connections[end].peer.index()].count_out(packets, bytes);
+    }
+
+    /// Acknowledges each full count of packets at once, and leaves the rest owed.
     fn acknowledge(&mut self, end: EndId, packets: usize) {
         self.settle(end);
         let (now, answered) = (self.now, self.reaches(end));
         let receiver = &mut self.connections[end];
-        let owed = packets + usize::from(receiver.ack_due != Time::NEVER);
-        receiver.ack_due = if owed.is_multiple_of(2) { Time::NEVER } else { now + ACK_DELAY };
+        let earlier = if receiver.ack_due == Time::NEVER { 0 } else { receiver.unacknowledged };
+        let owed = packets + usize::from(earlier);
+        receiver.unacknowledged = (owed % ACK_EVERY) as u8;
+        if receiver.unacknowledged == 0 {
+            receiver.ack_due = Time::NEVER;
+        } else if earlier == 0 || owed > ACK_EVERY {
+            receiver.ack_due = now + ACK_DELAY;
+        }
         receiver.heard = now;
-        if owed > 1 {
-            self.count_acknowledgements(end, owed / 2);
+        if owed >= ACK_EVERY {
+            self.count_acknowledgements(end, owed / ACK_EVERY);
         }
         if answered {
             self.connections[end.other()].heard = now;

@@ -5,20 +5,29 @@
 //! keeps a short history. New neighbours tell each other the head of each run, and a publisher
 //! repeats its head after a burst, so a member learns of whatever it has missed and asks for it.
 
+mod heads;
 mod history;
 mod outbox;
 mod repair;
+mod share;
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use palmier_overlay::{Id, Malformed};
 use palmier_proto::scribe as wire;
 
 pub(crate) use self::{history::History, outbox::Outbox};
+use crate::seal::Claim;
 
 /// How long, and how many bytes of them, a peer keeps a group's key updates.
 const HISTORY: Duration = Duration::from_secs(30);
 const HISTORY_BYTES: usize = 32 * 1024 * 1024;
+/// How long one keeps them that is neither a member nor the root. Most peers of a textbook tree are
+/// such, and they pass a request for older ones on to those that are.
+const PASSING: Duration = Duration::from_secs(10);
+/// A key update that was signed longer ago may be a replay. Its author and then a history keep it
+/// for less.
+pub(crate) const MAX_AGE: Duration = Duration::from_secs(120);
 /// What a kept update costs beside its data.
 const ENTRY: usize = 128;
 /// A publisher that has been silent this long starts a new run, numbered from 1. Runs have no
@@ -45,9 +54,26 @@ impl RunId {
         })
     }
 
+    fn claim(self, sequence: u64, digest: Id) -> Claim {
+        Claim { incarnation: self.incarnation, run: self.number, sequence, digest }
+    }
+
     fn encode(self) -> Option<wire::Run> {
         let Self { author, incarnation, number } = self;
         Some(wire::Run { author: Some(author.into()), incarnation, number })
+    }
+}
+
+/// Refuses a number that no key update has.
+pub(crate) fn check_number(sequence: u64) -> Result<(), Malformed> {
+    let possible = (1..u64::MAX / 2).contains(&sequence);
+    possible.then_some(()).ok_or(Malformed("a key update's number is out of range"))
+}
+
+/// Gives back the room of a burst that is over.
+fn shrink<T>(queue: &mut VecDeque<T>) {
+    if queue.len() < queue.capacity() / 4 || queue.is_empty() {
+        queue.shrink_to(2 * queue.len());
     }
 }
 

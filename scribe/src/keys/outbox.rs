@@ -2,11 +2,18 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use palmier_overlay::{Class, Contact, Malformed, Time};
-use palmier_proto::scribe::{Head, Heads, Receipt, Update, Want, message::Body};
+use palmier_overlay::{Class, Contact, Id, Malformed, Time};
+use palmier_proto::scribe::{Receipt, Update, Want};
 
-use super::{ENTRY, HISTORY, HISTORY_BYTES, RUN_IDLE, RunId, batch, repair::ranges};
-use crate::{PublishError, context::Context, group::Group};
+use super::{
+    ENTRY, HISTORY, HISTORY_BYTES, RUN_IDLE, RunId, batch, heads::own_head, repair::ranges, shrink,
+};
+use crate::{
+    Error,
+    context::Context,
+    group::Group,
+    limits::{Pace, Rate},
+};
 
 /// Publishing is refused while this many key updates, or bytes of them, have no receipt.
 const WINDOW: u64 = 2048;
@@ -15,11 +22,16 @@ const WINDOW_BYTES: usize = 4 * 1024 * 1024;
 const RESEND: Duration = Duration::from_millis(1000);
 /// The head is repeated this long after the last update, and then at doubling intervals.
 const FIRST_REMINDER: Duration = Duration::from_millis(500);
+/// Updates that are paced leave this far apart, so that they still share signatures.
+const PACING: Duration = Duration::from_millis(10);
 
 pub(crate) struct Outbox {
     run: RunId,
     sent: VecDeque<(Update, Time)>,
     head: u64,
+    /// Up to this number they are signed and have left. The rest waits for the clock or the pace.
+    released: u64,
+    pace: Pace,
     receipted: u64,
     bytes: usize,
     unreceipted_bytes: usize,
@@ -31,16 +43,40 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    /// The kept updates from this number on.
+    /// The kept updates that have left, from this number on.
     fn from(&self, first: u64) -> impl Iterator<Item = &Update> {
         let skip = self.sent.partition_point(|(update, _)| update.sequence < first);
-        self.sent.range(skip..).map(|(update, _)| update)
+        self.sent
+            .range(skip..)
+            .map(|(update, _)| update)
+            .take_while(|it| it.sequence <= self.released)
+    }
+
+    /// Signs the updates with these numbers.
+    fn seal(&mut self, cx: &Context, first: u64, last: u64) {
+        let skip = self.sent.partition_point(|(update, _)| update.sequence < first);
+        let updates = self.sent.range_mut(skip..).map(|(update, _)| update);
+        cx.seal(&mut Vec::from_iter(updates.take_while(|update| update.sequence <= last)));
+    }
+
+    /// Signs and returns the new updates that may leave now.
+    fn release(&mut self, cx: &Context) -> Vec<Update> {
+        let first = self.released + 1;
+        let skip = self.sent.partition_point(|(update, _)| update.sequence < first);
+        for (update, _) in self.sent.range(skip..) {
+            if !self.pace.admit(Rate::PUBLISHING_KEYS, update.data.len(), cx.now()) {
+                break;
+            }
+            self.released = update.sequence;
+        }
+        self.seal(cx, first, self.released);
+        self.from(first).cloned().collect()
     }
 
     fn note_receipt(&mut self, sequence: u64) {
         let covered = self.from(self.receipted + 1).take_while(|u| u.sequence <= sequence);
         self.unreceipted_bytes -= covered.map(|update| update.data.len()).sum::<usize>();
-        self.receipted = self.receipted.max(sequence.min(self.head));
+        self.receipted = self.receipted.max(sequence.min(self.released));
     }
 
     /// Drops what is too old or too much. Without a receipt an update is kept twice as long.
@@ -52,9 +88,11 @@ impl Outbox {
             }
             self.bytes -= update.data.len() + ENTRY;
             self.forgotten = *sent;
+            self.released = self.released.max(update.sequence);
             self.note_receipt(update.sequence);
             self.sent.pop_front();
         }
+        shrink(&mut self.sent);
     }
 }
 
@@ -63,11 +101,7 @@ impl Group {
         self.outbox.as_ref().is_some_and(|outbox| outbox.receipted < outbox.head)
     }
 
-    pub(crate) fn publish_key(
-        &mut self,
-        cx: &mut Context,
-        update: Update,
-    ) -> Result<(), PublishError> {
+    pub(crate) fn publish_key(&mut self, cx: &mut Context, update: Update) -> Result<(), Error> {
         let now = cx.now();
         let outbox = self.outbox.get_or_insert_with(|| {
             let (author, incarnation) = (cx.me(), update.incarnation);
@@ -75,6 +109,8 @@ impl Group {
                 run: RunId { author, incarnation, number: cx.next_serial() },
                 sent: VecDeque::new(),
                 head: 0,
+                released: 0,
+                pace: Pace::default(),
                 receipted: 0,
                 bytes: 0,
                 unreceipted_bytes: 0,
@@ -86,7 +122,7 @@ impl Group {
         });
         let unreceipted = outbox.head - outbox.receipted;
         if unreceipted >= WINDOW || outbox.unreceipted_bytes >= WINDOW_BYTES {
-            return Err(PublishError::Busy);
+            return Err(Error::Busy);
         }
         if unreceipted == 0 {
             outbox.resend = now + RESEND;
@@ -95,12 +131,18 @@ impl Group {
         let update = Update { run: outbox.run.number, sequence: outbox.head, ..update };
         outbox.bytes += update.data.len() + ENTRY;
         outbox.unreceipted_bytes += update.data.len();
-        outbox.sent.push_back((update.clone(), now));
+        outbox.sent.push_back((update, now));
         outbox.trim(now);
         (outbox.last_sent, outbox.reminder) = (now, now + FIRST_REMINDER);
-        self.alarm.set(outbox.reminder);
-        self.enter(cx, Update { unreceipted, ..update });
+        // It leaves with the others of this moment, under one signature.
+        self.alarm.set(now);
         Ok(())
+    }
+
+    /// After a step of the clock, the old stamps would pass for replays.
+    pub(crate) fn seal_anew(&mut self, cx: &Context) {
+        self.outbox.iter_mut().for_each(|outbox| outbox.seal(cx, 1, outbox.released));
+        self.resend_soon(cx);
     }
 
     pub(crate) fn on_key_receipt(&mut self, cx: &Context, receipt: Receipt) {
@@ -120,24 +162,30 @@ impl Group {
     }
 
     /// Answers a member that has asked the author itself.
-    pub(crate) fn replay(&mut self, cx: &mut Context, want: &Want) -> Result<(), Malformed> {
+    pub(crate) fn replay(
+        &mut self,
+        cx: &mut Context,
+        origin: Id,
+        want: &Want,
+    ) -> Result<(), Malformed> {
         let (id, asker) = (RunId::decode(want.run)?, Contact::decode(&want.contact)?);
+        if asker.id() != origin {
+            return Err(Malformed("a request for key updates is not its origin's"));
+        }
         let Some(outbox) = self.outbox.as_ref().filter(|outbox| outbox.run == id) else {
             return Ok(());
         };
         // Their age tells a new member that it need not wait for those that are gone.
         let sequence = outbox.head - outbox.sent.len() as u64;
-        if ranges(want).any(|range| *range.start() <= sequence) {
-            let age_seconds = (cx.now() - outbox.forgotten).as_secs() as u32;
-            let heads = vec![Head { run: id.encode(), sequence, age_seconds }];
-            cx.send_to(&asker, Body::Heads(Heads { heads }));
+        if sequence > 0 && ranges(want).any(|range| *range.start() <= sequence) {
+            cx.send_to(&asker, own_head(cx, id, sequence, cx.now() - outbox.forgotten));
         }
         let wanted = ranges(want).flat_map(|range| {
             outbox.from(*range.start()).take_while(move |update| range.contains(&update.sequence))
         });
-        for update in batch(wanted.cloned()) {
-            let parcel = cx.parcel(Body::Update(Update { hops: 1, ..update }));
-            cx.overlay.send_to(&asker, &parcel, Class::Reliable);
+        for update in batch(wanted.take_while(|update| cx.grants(origin, update)).cloned()) {
+            cx.overlay.connect(&asker);
+            cx.send_update([origin], Update { hops: 1, ..update });
         }
         Ok(())
     }
@@ -147,6 +195,9 @@ impl Group {
         self.outbox.take_if(|outbox| outbox.last_sent + RUN_IDLE <= now);
         let Some(outbox) = &mut self.outbox else { return };
         outbox.trim(now);
+        if !cx.can_seal() {
+            return;
+        }
         let (receipted, idle) = (outbox.receipted, now - outbox.last_sent);
         let mut again = Vec::new();
         if receipted < outbox.head {
@@ -160,15 +211,18 @@ impl Group {
             }
             self.alarm.set(outbox.resend);
         }
+        again.extend(outbox.release(cx));
+        if outbox.released < outbox.head {
+            let wait = outbox.pace.wait(Rate::PUBLISHING_KEYS, now);
+            self.alarm.set(now + wait.max(PACING));
+        }
         let remind = outbox.reminder <= now;
         if remind {
             outbox.reminder = now + idle.max(FIRST_REMINDER);
         }
         self.alarm.set(outbox.reminder);
-        let age_seconds = idle.as_secs() as u32;
-        let head = Head { run: outbox.run.encode(), sequence: outbox.head, age_seconds };
-        if remind {
-            cx.route(cx.key, Body::Heads(Heads { heads: vec![head] }), Class::Reliable);
+        if remind && outbox.released > 0 {
+            cx.route(cx.key, own_head(cx, outbox.run, outbox.released, idle), Class::Reliable);
         }
         for update in again {
             self.enter(cx, Update { unreceipted: update.sequence - receipted - 1, ..update });

@@ -1,14 +1,11 @@
-//! Learning of missing key updates, and fetching them.
+//! Fetching missing key updates.
 
 use std::{ops::RangeInclusive, time::Duration};
 
 use palmier_overlay::{Class, Id, Malformed, Time};
-use palmier_proto::scribe::{Head, Heads, Update, Want, Way, message::Body};
+use palmier_proto::scribe::{Update, Want, Way, message::Body};
 
-use super::{
-    RunId, batch,
-    history::{ADVERTISED, Run},
-};
+use super::{RunId, batch, history::Run};
 use crate::{context::Context, group::Group};
 
 /// An update that took a slower way may yet fill the hole unasked.
@@ -20,8 +17,6 @@ const MAX_TRIES: u32 = 24;
 const RELAY_SPACING: Duration = Duration::from_millis(300);
 /// The most ranges in one request.
 const MAX_RANGES: usize = 64;
-/// This many heads fit in a routed message.
-const HEADS_AT_ONCE: usize = 2048;
 
 pub(super) struct Hole {
     pub(super) next_try: Time,
@@ -59,51 +54,6 @@ fn missing(run: &Run) -> Vec<u64> {
 }
 
 impl Group {
-    /// Tells a new parent of the runs known here or, without one, the new root.
-    pub(crate) fn offer_heads(&self, cx: &mut Context, parent: Option<Id>) {
-        for heads in self.history.heads(cx.now()).chunks(HEADS_AT_ONCE) {
-            let heads = Body::Heads(Heads { heads: heads.to_vec() });
-            match parent {
-                Some(parent) => cx.send(parent, heads),
-                None => cx.route(cx.key, heads, Class::Upkeep),
-            }
-        }
-    }
-
-    /// Takes note of heads, and passes on those that are news.
-    pub(crate) fn on_heads(
-        &mut self,
-        cx: &mut Context,
-        from: Id,
-        heads: &[Head],
-    ) -> Result<(), Malformed> {
-        let mut news = Vec::new();
-        for head in heads {
-            let (id, age) =
-                (RunId::decode(head.run)?, Duration::from_secs(head.age_seconds.into()));
-            let before_joining = cx.now() - self.history.since < age;
-            let Some(run) = (age < ADVERTISED).then(|| self.history.run(id)).flatten() else {
-                continue;
-            };
-            // A new root or branch starts without heads, and learns only now what it is not due.
-            if before_joining {
-                run.done = run.done.max(head.sequence);
-            }
-            if head.sequence > run.head {
-                let heard = cx.now().as_micros().saturating_sub(age.as_micros() as u64);
-                (run.head, run.heard) = (head.sequence, Time::from_micros(heard));
-                news.push(*head);
-            }
-            self.deliver_keys(cx, id, 0);
-        }
-        if !news.is_empty() {
-            // On the same lane as the updates, or the news would outrun them.
-            let others = self.neighbours().filter(|&peer| peer != from);
-            cx.send_all(others, Body::Heads(Heads { heads: news }), Class::Reliable);
-        }
-        Ok(())
-    }
-
     /// Sends a neighbour what it wants, and asks the others for what is not held here.
     pub(crate) fn on_want(
         &mut self,
@@ -112,16 +62,22 @@ impl Group {
         want: Want,
     ) -> Result<(), Malformed> {
         let id = RunId::decode(want.run)?;
+        if !cx.is_in_order(self.is_neighbour(from)) || cx.overlay.is_banned(id.author) {
+            return Ok(());
+        }
         let Some(run) = self.history.runs.get_mut(&id) else { return Ok(()) };
         let kept = ranges(&want).flat_map(|range| run.kept.range(range));
-        for update in batch(kept.map(|(&sequence, kept)| kept.update(id, sequence))) {
-            let update = Update { way: Way::Tree.into(), ..update };
-            cx.send_all([from], Body::Update(update), Class::Reliable);
+        let wanted = kept.filter_map(|(_, kept)| kept.update(id));
+        for update in batch(wanted.take_while(|update| cx.grants(from, update))) {
+            let hops = update.hops.saturating_add(1);
+            cx.send_update([from], Update { way: Way::Tree.into(), hops, ..update });
         }
         let lacks_first = ranges(&want).any(|range| !run.kept.contains_key(range.start()));
         if lacks_first && run.relayed + RELAY_SPACING <= cx.now() {
             run.relayed = cx.now();
             let others = self.neighbours().filter(|&peer| peer != from);
+            let ranges = want.ranges.into_iter().take(2 * MAX_RANGES).collect();
+            let want = Want { run: want.run, ranges, ..Want::default() };
             cx.send_all(others, Body::Want(want), Class::Reliable);
         }
         Ok(())
@@ -136,7 +92,7 @@ impl Group {
             if hole.done != run.done {
                 hole = Hole::new(run, now);
             }
-            if hole.tries >= MAX_TRIES {
+            if hole.tries >= MAX_TRIES || cx.overlay.is_banned(id.author) {
                 self.deliver_keys(cx, id, hole.head);
                 continue;
             }
@@ -146,7 +102,7 @@ impl Group {
                 // The tree may have lost them for good, with a root that had only just taken them.
                 if hole.tries % 2 == 1 || run.done == 0 {
                     let want = Want { contact: cx.overlay.contact().encode(), ..want };
-                    cx.route(id.author, Body::Want(want), Class::Reliable);
+                    cx.route_to(id.author, Body::Want(want), Class::Reliable);
                 }
                 hole.tries += u32::from(self.place.is_attached());
                 hole.next_try = now + NEXT_TRY;

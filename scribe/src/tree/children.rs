@@ -6,13 +6,18 @@ use palmier_overlay::{Contact, Id, Malformed, Standing, Time, Verdict};
 use palmier_proto::scribe::{Adopt, Join, Move, Report, Shape, message::Body};
 use prost::Message;
 
-use super::Place;
+use super::{
+    Place,
+    search::{JOIN, join_text},
+};
 use crate::{context::Context, group::Group};
 
 /// How many other parents a peer is offered. It measures them, and takes the nearest.
 pub(super) const CANDIDATES: usize = 4;
 /// How long a child that was told to move may take before it is told again.
 const MOVE_PATIENCE: Duration = Duration::from_secs(4);
+/// The most children in one group, whatever its shape.
+const MAX_CHILDREN: usize = 4096;
 
 /// What a child was last sent.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +32,7 @@ pub(crate) struct Child {
     pub(crate) id: Id,
     pub(super) contact: Contact,
     pub(super) member: bool,
+    pub(super) hybrid: bool,
     pub(super) size: u32,
     pub(super) distance: u32,
     /// The version that it has acknowledged, and the one that first named it.
@@ -46,9 +52,13 @@ impl Group {
     pub(crate) fn intercept(
         &mut self,
         cx: &mut Context,
+        origin: Id,
         join: &Join,
     ) -> Result<Verdict, Malformed> {
         let joiner = Contact::decode(&join.contact)?;
+        if joiner.id() != origin {
+            return Err(Malformed("a join is not its origin's"));
+        }
         let member = cx.overlay.standing() == Standing::Member;
         if !member || self.descends_from(cx, joiner.id()) {
             return Ok(Verdict::Forward);
@@ -56,10 +66,10 @@ impl Group {
         if !cx.config().forwarders {
             // Members on the way spare the root, and the way leads past near peers first.
             let (depth, limit) = (self.place.path.len() as u32, self.place.depth_limit);
-            if !self.may_adopt(cx) || depth > 0 && depth + 2 > limit {
+            if !self.may_adopt(cx) || self.is_hybrid() || depth > 0 && depth + 2 > limit {
                 return Ok(Verdict::Forward);
             }
-            self.on_join(cx, join)?;
+            self.on_join(cx, origin, join)?;
             self.settle(cx);
             return Ok(Verdict::Stop);
         }
@@ -71,10 +81,25 @@ impl Group {
             .map_or(Verdict::Stop, |own| Verdict::Replace(cx.message(own).encode_to_vec().into())))
     }
 
-    pub(crate) fn on_join(&mut self, cx: &mut Context, join: &Join) -> Result<(), Malformed> {
+    pub(crate) fn on_join(
+        &mut self,
+        cx: &mut Context,
+        from: Id,
+        join: &Join,
+    ) -> Result<(), Malformed> {
         let joiner = Contact::decode(&join.contact)?;
-        if joiner.id() == cx.me() {
+        // Only a parent passes a join down.
+        let entitled = joiner.id() == from || self.place.parents().any(|parent| parent == from);
+        if joiner.id() == cx.me() || !cx.is_in_order(entitled) {
             return Ok(());
+        }
+        if joiner.id() == from && self.island.has(from) && !self.descends_from(cx, from) {
+            self.adopt(cx, joiner, join);
+            return Ok(());
+        }
+        // A join that may go further down is checked too, or the blame would fall on this peer.
+        if joiner.id() != from || !self.has_room_for(cx, from) {
+            cx.overlay.verify(&joiner.key(), JOIN, &[&join_text(cx, join)], &join.signature)?;
         }
         let send_on = |candidates| Body::Move(Move { attempt: join.attempt, candidates });
         if !self.place.is_root && (!self.may_adopt(cx) || self.descends_from(cx, joiner.id())) {
@@ -108,6 +133,7 @@ impl Group {
             return cx.send(from, Body::Move(Move { attempt: u64::MAX, candidates: Vec::new() }));
         };
         (child.member, child.size, child.referred) = (report.member, report.size.max(1), 0);
+        child.hybrid = report.hybrid;
         child.acknowledged = child.acknowledged.max(report.version.min(self.place.version));
     }
 
@@ -173,14 +199,19 @@ impl Group {
         if old.is_some_and(|old| old.attempt >= join.attempt) {
             return;
         }
+        // Key updates are queued for it from now on, even while the link opens.
+        if !cx.within_limit(old.is_some() || self.children.len() < MAX_CHILDREN)
+            || !cx.link(&contact)
+        {
+            return;
+        }
         let confirmed = old.is_some_and(|old| old.confirmed) || self.place.shape == Shape::Tree;
         self.children.retain(|child| child.id != id);
-        // Key updates are queued for it from now on, even while the link opens.
-        cx.overlay.connect(&contact);
         self.children.push(Child {
             id,
             contact,
             member: report.member,
+            hybrid: report.hybrid,
             size: report.size.max(1),
             distance: report.distance_micros,
             acknowledged: self.place.version,
@@ -195,20 +226,29 @@ impl Group {
     }
 
     fn may_adopt(&self, cx: &Context) -> bool {
-        self.place.shape == Shape::Tree && self.is_member() && !cx.config().forwarders
+        let open = self.is_member() && !self.is_inland() && !cx.config().forwarders;
+        open && self.place.shape == Shape::Tree
     }
 
     fn descends_from(&self, cx: &Context, peer: Id) -> bool {
         peer == cx.me() || self.place.path.contains(&peer)
     }
 
+    /// The children that count against this peer's capacity. Those on its LAN cost no uplink.
     fn staying(&self) -> impl Iterator<Item = &Child> {
-        self.children.iter().filter(|child| child.moving.is_none())
+        self.children.iter().filter(|child| child.moving.is_none() && !self.island.has(child.id))
+    }
+
+    /// A hybrid should have no children beyond its LAN, so a parent takes more rather than pass
+    /// joiners to one.
+    fn has_only_hybrids(&self, cx: &Context) -> bool {
+        self.staying().all(|child| child.hybrid) && self.staying().count() <= cx.config().fan_out
     }
 
     /// The most children that this peer keeps in a tree of members.
     fn capacity(&self, cx: &Context) -> usize {
         match (self.is_member(), self.place.is_root) {
+            _ if self.is_inland() => 0,
             (true, _) => cx.config().fan_out.min(self.meter.copies(cx)).max(2),
             // With one child, a root that is no member is out of the data's way.
             (false, true) => 1,
@@ -227,7 +267,11 @@ impl Group {
         };
         match self.place.shape {
             _ if cx.config().forwarders => true,
-            Shape::Tree => others().count() < self.capacity(cx) || others().any(farther),
+            Shape::Tree => {
+                others().count() < self.capacity(cx)
+                    || others().any(farther)
+                    || self.has_only_hybrids(cx)
+            }
             Shape::Star | Shape::Mesh => others().count() < 2 * cx.config().mesh,
         }
     }
@@ -240,12 +284,13 @@ impl Group {
         }
         let excess = self.staying().count().saturating_sub(self.capacity(cx));
         let mut order: Vec<usize> = Vec::new();
-        if excess > 0 {
-            order.extend((0..self.children.len()).filter(|&i| self.children[i].moving.is_none()));
+        if excess > 0 && !(self.capacity(cx) > 0 && self.has_only_hybrids(cx)) {
+            let stays = |child: &Child| child.moving.is_none() && !self.island.has(child.id);
+            order.extend((0..self.children.len()).filter(|&index| stays(&self.children[index])));
             order.sort_by_key(|&index| {
                 let child = &self.children[index];
                 let round_trip = cx.overlay.round_trip(child.id).unwrap_or(Duration::MAX);
-                (child.member, child.size, std::cmp::Reverse(round_trip))
+                (child.member, !child.hybrid, child.size, std::cmp::Reverse(round_trip))
             });
             order.truncate(excess);
         }
@@ -259,7 +304,11 @@ impl Group {
 
     /// Picks the children with the smallest subtrees, which keeps the tree shallow.
     fn refer(&mut self, count: usize) -> impl Iterator<Item = &Child> {
-        let open = |child: &&mut Child| child.moving.is_none() && child.member;
+        let others = self.staying().any(|child| child.member && !child.hybrid);
+        let open = |child: &&mut Child| {
+            let inland = self.island.has(child.id) || child.hybrid && others;
+            child.moving.is_none() && child.member && !inland
+        };
         let mut children: Vec<&mut Child> = self.children.iter_mut().filter(open).collect();
         children.sort_by_key(|child| {
             u64::from(child.size) * CANDIDATES as u64 + u64::from(child.referred)

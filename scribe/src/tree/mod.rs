@@ -4,8 +4,9 @@
 //! tree then has a cycle, which is harmless because every peer passes an update on only once.
 
 mod children;
+mod island;
 mod place;
 mod search;
 mod shape;
 
-pub(crate) use self::{children::Child, place::Place};
+pub(crate) use self::{children::Child, island::Island, place::Place};

@@ -145,7 +145,7 @@ impl Group {
             self.place.search = None;
             self.offer_heads(cx, Some(from));
         }
-        self.on_heads(cx, from, &adopt.heads)
+        self.on_heads(cx, from, Some(from), adopt.heads)
     }
 
     pub(crate) fn become_root(&mut self, cx: &mut Context) {
@@ -228,6 +228,7 @@ impl Group {
             member: self.is_member(),
             size: if cx.config().forwarders { 1 } else { below.saturating_add(1) },
             version: self.place.version,
+            hybrid: self.is_hybrid(),
             distance_micros: distance.map_or(0, |distance| distance.as_micros() as u32),
         }
     }
@@ -242,7 +243,8 @@ impl Group {
         let depth = place.path.len() as u32;
         let too_deep = place.depth_limit != 0 && depth > place.depth_limit;
         match (place.parent, place.shape) {
-            (None, _) if !place.is_root => Time::ZERO,
+            (None, _) if !place.is_root => self.island.listening,
+            _ if self.is_inland() => Time::NEVER,
             (Some(_), Shape::Star | Shape::Mesh) if too_deep => place.changed + STAR_PATIENCE,
             (Some(parent), Shape::Tree) if too_deep && self.children.is_empty() => {
                 parent.time + DEPTH_PATIENCE
@@ -254,7 +256,8 @@ impl Group {
     fn tend_report(&mut self, cx: &mut Context) {
         let Some(parent) = self.place.parent() else { return };
         let (old, new) = (self.place.reported, self.report(cx));
-        let role = |report: Report| (report.member, report.version, report.size == 1);
+        let role =
+            |report: Report| (report.member, report.hybrid, report.version, report.size == 1);
         let wait = match () {
             () if role(old) != role(new) && !cx.config().forwarders => Duration::ZERO,
             () if old.size != new.size => REPORT_SPACING,

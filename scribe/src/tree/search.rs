@@ -6,10 +6,19 @@ use palmier_overlay::{Class, Contact, Id, Malformed, Time};
 use palmier_proto::scribe::{Join, Move, Report, message::Body};
 
 use super::children::CANDIDATES;
-use crate::{context::Context, group::Group};
+use crate::{context::Context, group::Group, seal::raw};
 
 /// How long a search waits before it starts again at the key.
 const RETRY: Duration = Duration::from_millis(1500);
+
+/// The purpose of a join's signature.
+pub(super) const JOIN: &str = "join";
+/// So many bits of an attempt are secret, so that only a peer that got the join can answer it.
+const SECRET_BITS: u32 = 24;
+
+pub(super) fn join_text(cx: &Context, join: &Join) -> Vec<u8> {
+    [&raw(cx.key)[..], &join.attempt.to_be_bytes(), &join.contact].concat()
+}
 
 pub(crate) struct Search {
     pub(super) attempt: u64,
@@ -22,6 +31,12 @@ impl Group {
     pub(super) fn search(&mut self, cx: &mut Context) {
         let join = self.begin_search(cx);
         cx.route(cx.key, join, Class::Upkeep);
+    }
+
+    /// Asks one peer first. If that fails, the search goes on through the key.
+    pub(super) fn search_at(&mut self, cx: &mut Context, peer: Id) {
+        let join = self.begin_search(cx);
+        cx.send(peer, join);
     }
 
     /// Starts a search, and returns the join that the caller must route.
@@ -79,7 +94,8 @@ impl Group {
     }
 
     fn new_attempt(&mut self, cx: &mut Context, knocked: Vec<Id>) -> u64 {
-        let attempt = cx.next_serial();
+        let serial = cx.next_serial();
+        let attempt = serial << SECRET_BITS | cx.secret(serial) >> (u64::BITS - SECRET_BITS);
         self.place.search = Some(Search { attempt, retry: cx.now() + RETRY, knocked });
         attempt
     }
@@ -88,6 +104,11 @@ impl Group {
         let report = self.report(cx);
         // Whichever root answers, its version is acknowledged anew.
         self.note_reported(Report { version: 0, ..report }, cx.now());
-        Body::Join(Join { contact: cx.overlay.contact().encode(), attempt, report: Some(report) })
+        let contact = cx.overlay.contact().encode();
+        let mut join = Join { contact, attempt, report: Some(report), ..Join::default() };
+        if !cx.config().forwarders {
+            join.signature = cx.overlay.sign(JOIN, &[&join_text(cx, &join)]).to_vec().into();
+        }
+        Body::Join(join)
     }
 }

@@ -66,7 +66,8 @@ impl Group {
 
     fn next_shape(&self, cx: &Context) -> Option<Shape> {
         let limit = self.mesh_limit(cx);
-        let flat = self.children.iter().all(|child| child.size == 1 && child.member);
+        let flat =
+            self.children.iter().all(|child| child.size == 1 && child.member) && !self.is_hybrid();
         let acknowledged = self.children.iter().all(|c| c.acknowledged >= self.place.version)
             || self.place.changed + PATIENCE <= cx.now();
         match self.place.shape {
@@ -143,7 +144,9 @@ impl Group {
     fn confirm(&mut self, cx: &mut Context) {
         let (now, shape) = (cx.now(), self.place.shape);
         // A child with children may be an old root, whose members still use its roster.
-        let knows = |child: &Child, version| child.acknowledged >= version && child.size == 1;
+        let knows = |child: &Child, version| {
+            child.acknowledged >= version && (child.size == 1 || child.hybrid)
+        };
         let latest = self.place.version;
         let known = |children: &[Child], peer: Id, version: u64| {
             let others_know = || children.iter().all(|c| c.id == peer || knows(c, version));

@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use palmier_overlay::{Contact, Id, Time, Watch};
-use palmier_proto::scribe::{Shape, Update, Way, message::Body};
+use palmier_proto::scribe::{Shape, Update, Way};
 
-use super::{author, class};
+use super::author;
 use crate::{context::Context, group::Group};
 
 /// Links are opened only by a member that sends twice within this long.
@@ -18,8 +18,10 @@ const YIELD: Duration = Duration::from_millis(700);
 const REDIAL: Duration = Duration::from_secs(8);
 /// How long members of an old root's roster are still sent to, while they find the new root.
 const STRAGGLE: Duration = Duration::from_secs(8);
-/// A hub sends early rather than hold more than this many updates.
-const MAX_GATHERED: usize = 512;
+/// A hub sends early rather than hold more than fits in a datagram. Waiting would save no packet.
+const PACKET: usize = palmier_overlay::SEGMENT;
+/// What a signed update usually takes in a packet, beside its data and its path.
+const HEADER: usize = 77;
 
 struct Mate {
     contact: Contact,
@@ -134,29 +136,33 @@ impl Group {
     pub(super) fn publish_to_mesh(&mut self, cx: &mut Context, update: Update) {
         match self.mesh.hub {
             Some(hub) if hub == cx.me() => self.gather(cx, update),
+            Some(_) if update.seal.is_none() => self.await_seal(cx, Way::Hub, update),
             Some(hub) => {
                 let brisk = self.mesh.note(Sending::ToHub, cx.now());
                 let mate = self.mesh.mates.iter_mut().find(|mate| mate.contact.id() == hub);
                 if !mate.is_some_and(|mate| mate.reach(cx, brisk)) {
                     return self.spread_from_here(cx, update);
                 }
-                let class = class(cx, &update);
-                let update = Update { way: Way::Hub.into(), hops: 1, ..update };
-                cx.send_all([hub], Body::Update(update), class);
+                cx.send_update([hub], Update { way: Way::Hub.into(), hops: 1, ..update });
             }
             None => self.fan_out(cx, update),
         }
     }
 
     pub(super) fn gather(&mut self, cx: &mut Context, update: Update) {
+        let size = |update: &Update| {
+            HEADER + update.data.len() + update.seal.as_ref().map_or(0, |seal| seal.path.len())
+        };
+        let gathered: usize = self.mesh.gathered.iter().map(size).sum();
+        if gathered > 0 && gathered + size(&update) > PACKET {
+            self.mesh.release = cx.now();
+            self.tend_gathered(cx);
+        }
         if self.mesh.gathered.is_empty() {
             // The beat is kept, so that a busy group gets one packet in each interval.
             self.mesh.release = (self.mesh.release + cx.config().gather).max(cx.now());
         }
         self.mesh.gathered.push(update);
-        if self.mesh.gathered.len() >= MAX_GATHERED {
-            self.mesh.release = cx.now();
-        }
         self.tend_gathered(cx);
     }
 
@@ -174,24 +180,24 @@ impl Group {
         if self.place.shape != Shape::Mesh || !self.is_member() || !affordable {
             return self.spread_from_here(cx, update);
         }
-        self.meter.add(update.data.len());
+        self.meter.add_update(&update);
         let brisk = self.mesh.note(Sending::ToAll, cx.now());
-        let (author, class) = (author(cx, &update), class(cx, &update));
+        let author = author(cx, &update);
         let hops = update.hops.saturating_add(1);
         let direct = Update { way: Way::Direct.into(), hops, ..update.clone() };
-        let parcel = cx.parcel(Body::Update(direct));
-        let mut only = Vec::new();
+        let (mut linked, mut only) = (Vec::with_capacity(self.mesh.size()), Vec::new());
         for mate in &mut self.mesh.mates {
             let peer = mate.contact.id();
             if peer == author || peer == cx.me() {
                 continue;
             }
             if mate.reach(cx, brisk) {
-                cx.overlay.send(peer, &parcel, class);
+                linked.push(peer);
             } else if mate.until == Time::NEVER {
                 only.push(peer.into());
             }
         }
+        cx.send_update(linked, direct);
         if !only.is_empty() {
             self.enter(cx, Update { only, ..update });
         }

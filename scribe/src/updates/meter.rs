@@ -1,11 +1,14 @@
 //! How many copies of a group's traffic the upload budget allows.
 
 use palmier_overlay::Time;
+use palmier_proto::scribe::Update;
 
-use crate::{context::Context, group::Group};
+use crate::context::Context;
 
 /// What Scribe, the overlay and the transport add to an update.
-const OVERHEAD: u64 = 130;
+const OVERHEAD: u64 = 105;
+/// What a seal adds to that beside its path. Its alias takes the place of the tag and the author.
+const SEAL: usize = 43;
 /// The share of the budget that updates may take, in percent. The rest is for upkeep and acks.
 const SHARE: u64 = 75;
 
@@ -21,8 +24,16 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
+    pub(crate) fn new(since: Time) -> Self {
+        Self { since, ..Self::default() }
+    }
+
     pub(crate) fn add(&mut self, data: usize) {
         self.bytes += data as u64 + OVERHEAD;
+    }
+
+    pub(crate) fn add_update(&mut self, update: &Update) {
+        self.add(update.data.len() + update.seal.as_ref().map_or(0, |seal| SEAL + seal.path.len()));
     }
 
     pub(crate) fn load(&self) -> u64 {
@@ -38,17 +49,14 @@ impl Meter {
         let share = (u128::from(budget) * u128::from(self.load) / u128::from(total)) as u64;
         (share.max(budget.saturating_sub(total - self.load)) / self.rate) as usize
     }
-}
 
-impl Group {
-    pub(crate) fn read_meter(&mut self, cx: &mut Context) {
-        let copies = self.children.len().max(self.mesh.size()) as u64;
-        let meter = &mut self.meter;
-        let elapsed = (cx.now() - std::mem::replace(&mut meter.since, cx.now())).as_millis() as u64;
-        let rate = std::mem::take(&mut meter.bytes) * 1000 / elapsed.max(1);
+    /// Closes a period of measuring, for a group that needs this many copies of what passes.
+    pub(crate) fn read(&mut self, cx: &mut Context, copies: usize) {
+        let elapsed = (cx.now() - std::mem::replace(&mut self.since, cx.now())).as_millis() as u64;
+        let rate = std::mem::take(&mut self.bytes) * 1000 / elapsed.max(1);
         // It falls slowly, so that a pause in play does not reshape the tree.
-        meter.rate = rate.max(meter.rate * 7 / 8);
-        cx.shared.load = cx.shared.load - meter.load + meter.rate * copies;
-        meter.load = meter.rate * copies;
+        self.rate = rate.max(self.rate * 7 / 8);
+        cx.shared.load = cx.shared.load - self.load + self.rate * copies as u64;
+        self.load = self.rate * copies as u64;
     }
 }

@@ -1,5 +1,6 @@
 //! The way of an update from its publisher to the members.
 
+mod aliases;
 mod mesh;
 mod meter;
 mod outlet;
@@ -9,7 +10,13 @@ mod spread;
 use palmier_overlay::{Class, Id};
 use palmier_proto::scribe::Update;
 
-pub(crate) use self::{mesh::Mesh, meter::Meter, outlet::Outlet, seen::Seen};
+pub(crate) use self::{
+    aliases::{Aliases, Meaning, Name},
+    mesh::Mesh,
+    meter::Meter,
+    outlet::Outlet,
+    seen::Seen,
+};
 use crate::{context::Context, event::ordinary};
 
 /// The author of an update, which is this peer while the field is empty.

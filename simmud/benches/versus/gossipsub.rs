@@ -2,6 +2,9 @@
 //!
 //! It is handed the addresses of its group, so it pays nothing to find peers, and it holds no
 //! connection outside the group. Its topics have names of two letters, and it scores nobody.
+//!
+//! A mesh fills with the first peers that connect, and those form one circle. So a lean mesh that
+//! accepts two peers stays that circle, which is the cheapest mesh there is and the slowest.
 
 use std::{
     future::poll_fn,
@@ -137,6 +140,10 @@ async fn listen(swarm: &mut Swarm<Behaviour>) -> Result<Multiaddr> {
 }
 
 impl Player for Member {
+    fn mesh(&self) -> Option<usize> {
+        Some(self.swarm.behaviour().mesh_peers(&self.topic).count())
+    }
+
     fn publish(&mut self, payload: Vec<u8>) {
         _ = self.swarm.behaviour_mut().publish(self.topic.clone(), payload);
     }

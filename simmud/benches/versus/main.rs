@@ -99,7 +99,7 @@ fn main() -> Result<()> {
         let plan = arguments.plan(scenario);
         let mut results = Map::new();
         if !arguments.json {
-            println!("\n{:<24}delivered    p99 ms  CPU µs each  bytes each", name(scenario));
+            println!("\n{:<24}delivered    p99 ms  CPU µs each  bytes each  mesh", name(scenario));
         }
         for &contender in chosen(&arguments.contender) {
             if (scenario, contender) == (Scenario::Crowd, Contender::GossipsubDirect) {

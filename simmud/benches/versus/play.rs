@@ -56,6 +56,11 @@ pub(crate) trait Player: Send + 'static {
     fn publish(&mut self, payload: Vec<u8>);
 
     fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Bytes>;
+
+    /// The size of gossipsub's mesh, which decides how many copies of a message arrive.
+    fn mesh(&self) -> Option<usize> {
+        None
+    }
 }
 
 #[derive(Serialize)]
@@ -65,6 +70,9 @@ pub(crate) struct Figures {
     cpu_us_per_delivery: f64,
     bytes_per_delivery: f64,
     packets_per_delivery: f64,
+    /// The mean size of a mesh at the end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mesh: Option<f64>,
     period_ms: u128,
 }
 
@@ -72,7 +80,8 @@ impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (share, p99) = (100.0 * self.delivered, self.latency_p99_ms);
         let (cpu, bytes) = (self.cpu_us_per_delivery, self.bytes_per_delivery);
-        write!(f, "{share:8.2}%{p99:10.2}{cpu:13.1}{bytes:12.1}")
+        write!(f, "{share:8.2}%{p99:10.2}{cpu:13.1}{bytes:12.1}")?;
+        self.mesh.map_or(Ok(()), |mesh| write!(f, "{mesh:6.1}"))
     }
 }
 
@@ -89,7 +98,9 @@ pub(crate) async fn play(players: Vec<impl Player>, plan: Plan) -> Result<Figure
     sleep_until(start + plan.period * rounds.end).await;
     let after = Usage::read()?;
 
-    let mut latencies = futures::future::try_join_all(tasks).await?.concat();
+    let (latencies, meshes): (Vec<_>, Vec<_>) =
+        futures::future::try_join_all(tasks).await?.into_iter().unzip();
+    let (mut latencies, meshes) = (latencies.concat(), meshes.into_iter().sum::<Option<usize>>());
     ensure!(!latencies.is_empty(), "nothing was delivered");
     latencies.sort_unstable();
     let deliveries = latencies.len() as f64;
@@ -100,28 +111,34 @@ pub(crate) async fn play(players: Vec<impl Player>, plan: Plan) -> Result<Figure
         cpu_us_per_delivery: (after.cpu - before.cpu).as_micros() as f64 / deliveries,
         bytes_per_delivery: (after.bytes - before.bytes) as f64 / deliveries,
         packets_per_delivery: (after.packets - before.packets) as f64 / deliveries,
+        mesh: meshes.map(|sum| sum as f64 / plan.peers() as f64),
         period_ms: plan.period.as_millis(),
     })
 }
 
-/// Returns the latency of each measured message that this player received, counted once.
+/// Returns the latency of each measured message that this player received, counted once, and the
+/// size of its mesh in the last measured round.
 async fn take_part(
     mut player: impl Player,
     number: u32,
     start: Instant,
     phase: Duration,
     plan: Plan,
-) -> Vec<Duration> {
+) -> (Vec<Duration>, Option<usize>) {
     let measured = plan.rounds();
     let end = start + plan.period * measured.end + GRACE;
     let (mut round, mut seen, mut latencies) = (0, FxHashSet::default(), Vec::new());
+    let mut mesh = None;
     let mut timer = pin!(sleep_until(start + phase));
     loop {
         tokio::select! {
             biased;
             () = &mut timer => {
                 if timer.deadline() >= end {
-                    return latencies;
+                    return (latencies, mesh);
+                }
+                if round + 1 == measured.end {
+                    mesh = player.mesh();
                 }
                 player.publish(Stamp { number, round, sent: start.elapsed() }.write());
                 round += 1;

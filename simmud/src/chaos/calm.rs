@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use palmier::Delivery;
+use anyhow::{Context, Result, bail, ensure};
+use palmier::{Delivery, Role, sim::Nat};
 
 use super::{
+    herd::PROTOCOLS,
     model::{
         GROUPS, Life, OBJECTS,
+        octree::{self, Cell},
         structure::{self, Ring},
     },
-    node::Conduct,
+    node::{Conduct, Sound},
     trial::Trial,
 };
 
@@ -18,6 +20,8 @@ use super::{
 const PATIENCE: Duration = Duration::from_secs(180);
 /// How long the answers to one round of requests may take.
 const ROUND: Duration = Duration::from_secs(4);
+/// The most that two shared clocks differ.
+const CLOCK_ERROR: Duration = Duration::from_millis(10);
 
 impl<C: Conduct> Trial<'_, C> {
     /// Returns how long it took.
@@ -48,6 +52,33 @@ impl<C: Conduct> Trial<'_, C> {
         }
     }
 
+    /// Despawns everything, which must leave no cell and no feed behind.
+    pub(super) fn disperse(&mut self) -> Result<()> {
+        let start = self.simulation.now();
+        for node in self.nodes.values_mut() {
+            node.herd.despawn_all(&node.world, &mut self.model.views)?;
+        }
+        loop {
+            self.pass(self.simulation.now() + ROUND)?;
+            let verdict = self.check_deserted();
+            if verdict.is_ok() || self.simulation.now() - start >= PATIENCE {
+                return verdict.with_context(|| format!("{PATIENCE:?} after the last despawn"));
+            }
+        }
+    }
+
+    pub(super) fn cells(&self) -> Vec<Cell> {
+        let cells = self.nodes.values().flat_map(|node| {
+            let cells = self.conduct_of(node.life).cells(&node.world).into_iter();
+            cells.map(|status| Cell { root: node.world.id(), status })
+        });
+        cells.collect()
+    }
+
+    fn conduct_of(&self, life: Life) -> &dyn Conduct {
+        if life.peer == 0 { &self.conduct } else { &Sound }
+    }
+
     fn ring(&self) -> Ring<'_> {
         self.nodes.values().map(|node| (node.world.id(), node)).collect()
     }
@@ -59,13 +90,48 @@ impl<C: Conduct> Trial<'_, C> {
     fn check_whole(&self) -> Result<()> {
         for node in self.nodes.values() {
             ensure!(!node.leaving, "{} has not finished leaving", node.life);
+            let due =
+                if self.nats[node.life.peer] == Nat::None { Role::Member } else { Role::Guest };
+            let status = node.world.status();
+            ensure!(
+                status.joined && status.role == due,
+                "{} is not in the world as a {due:?}",
+                node.life
+            );
         }
-        let entries = self.plan.settings.entries();
-        let leaf_set = entries.iter().find(|(name, _)| *name == "leaf-set");
-        let leaf_set = leaf_set.context("there is no setting leaf-set")?.1.parse()?;
-        structure::check_ring(&self.ring(), leaf_set)?;
+        structure::check_ring(&self.ring(), self.plan.number("leaf-set")?)?;
         structure::check_groups(&self.ring(), &self.model)?;
-        self.model.updates.check_complete(&self.lives(), true)
+        self.model.updates.check_complete(&self.lives(), true)?;
+        self.check_clocks()?;
+        self.check_views()?;
+        let crowd = self.plan.number("cell-crowd")?;
+        octree::check(&self.ring(), &self.cells(), &self.model.views.living, crowd)
+    }
+
+    fn check_clocks(&self) -> Result<()> {
+        let clocks =
+            || self.nodes.values().map(|node| self.conduct_of(node.life).clock(&node.world));
+        let error = clocks().max().unwrap_or_default() - clocks().min().unwrap_or_default();
+        ensure!(error <= CLOCK_ERROR, "shared clocks differ by {error:?}");
+        Ok(())
+    }
+
+    fn check_views(&self) -> Result<()> {
+        self.model.views.check(&*PROTOCOLS, |life, observer| {
+            self.conduct_of(life).visible(&self.nodes[&life.peer].world, observer)
+        })
+    }
+
+    fn check_deserted(&self) -> Result<()> {
+        if let Some(cell) = self.cells().first() {
+            bail!("{cell} is still there");
+        }
+        for node in self.nodes.values() {
+            let trees = GROUPS.iter().filter_map(|group| node.world.tree(group)).count();
+            let feeds = node.world.status().groups.saturating_sub(trees);
+            ensure!(feeds == 0, "{} is still in {feeds} feeds", node.life);
+        }
+        self.check_views()
     }
 
     /// Every peer looks up a key, publishes to every group and reads every object.

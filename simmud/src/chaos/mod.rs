@@ -4,6 +4,7 @@
 //! event, and then a calm, in which the world must converge.
 
 mod calm;
+mod herd;
 mod model;
 mod node;
 mod plan;
@@ -52,7 +53,8 @@ pub(crate) struct Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Evidence { faults, deliveries, gaps, writes, conflicts, convergence_s } = self.evidence;
+        let Evidence { faults, deliveries, gaps, writes, conflicts, .. } = self.evidence;
+        let Evidence { entries, cells, convergence_s, .. } = self.evidence;
         let rows = [
             ("seeds", self.seeds),
             ("faults", faults),
@@ -60,6 +62,8 @@ impl fmt::Display for Summary {
             ("reported gaps", gaps),
             ("confirmed writes", writes),
             ("reported conflicts", conflicts),
+            ("entries into views", entries),
+            ("cells checked", cells),
             ("slowest convergence, s", convergence_s),
             ("violations", self.violations.len() as u64),
         ];
@@ -70,7 +74,7 @@ impl fmt::Display for Summary {
 /// Tries `count` seeds from `first` on, on all cores.
 pub(crate) fn run(first: u64, count: u64, overrides: &Overrides, stop: &Interrupt) -> Summary {
     let (begun, (finished, results)) = (&AtomicU64::new(0), mpsc::channel());
-    let (mut summary, mut progress) = (Summary::default(), Progress::new());
+    let (mut summary, mut progress) = (Summary::default(), Progress::new(true));
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
             let finished = finished.clone();

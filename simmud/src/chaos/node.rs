@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use palmier::{Delivery, Error, Event, Id, Outcome, Ticket, World};
+use palmier::{CellStatus, Delivery, Entity, Error, Event, Id, Outcome, Seen, Ticket, Time, World};
 use rand::RngExt;
 
 use super::{
+    herd::Herd,
     model::{GROUPS, Item, Life, Model, OBJECTS, Reading, group_index},
     plan::pick,
 };
@@ -22,6 +23,18 @@ pub(super) trait Conduct {
     /// The version that a write really expects.
     fn expect(&self, version: Option<u64>) -> Option<u64> {
         version
+    }
+
+    fn clock(&self, world: &World) -> Time {
+        world.clock()
+    }
+
+    fn visible(&self, world: &World, observer: Entity) -> Vec<Seen> {
+        world.visible(observer)
+    }
+
+    fn cells(&self, world: &World) -> Vec<CellStatus> {
+        world.cells()
     }
 }
 
@@ -43,6 +56,9 @@ pub(crate) struct Node {
     pub(super) life: Life,
     pub(super) joined: bool,
     pub(super) leaving: bool,
+    pub(super) herd: Herd,
+    /// The shared time when it was last looked at.
+    clock: Time,
     requests: BTreeMap<Ticket, Request>,
     /// The version that it last saw of each object.
     versions: BTreeMap<Item, u64>,
@@ -53,14 +69,32 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(super) fn new(world: World, life: Life) -> Self {
+    pub(super) fn new(world: World, life: Life, herd: Herd) -> Self {
         let (requests, versions, subscriptions, owners) = Default::default();
-        let (joined, leaving) = (false, false);
-        Self { world, life, joined, leaving, requests, versions, subscriptions, owners, reads: 0 }
+        let (joined, leaving, clock) = (false, false, Time::ZERO);
+        Self {
+            world,
+            life,
+            joined,
+            leaving,
+            herd,
+            clock,
+            requests,
+            versions,
+            subscriptions,
+            owners,
+            reads: 0,
+        }
     }
 
     pub(super) fn is_idle(&self) -> bool {
         self.requests.is_empty()
+    }
+
+    pub(super) fn check_clock(&mut self, conduct: &dyn Conduct) -> Result<()> {
+        let last = std::mem::replace(&mut self.clock, conduct.clock(&self.world));
+        ensure!(last <= self.clock, "its shared clock ran backwards by {:?}", last - self.clock);
+        Ok(())
     }
 
     /// Does one random thing.
@@ -86,7 +120,7 @@ impl Node {
             model.updates.unsubscribe(self.life, group);
             return self.world.unsubscribe(GROUPS[group]);
         }
-        if let Ok(ticket) = self.world.enter(GROUPS[group], self.life.to_string()) {
+        if let Ok(ticket) = self.world.enter_region(GROUPS[group], self.life.to_string()) {
             model.updates.subscribe(self.life, group);
             self.requests.insert(ticket, Request::Subscribe(group, self.subscriptions[group]));
         }
@@ -143,6 +177,13 @@ impl Node {
                     .objects
                     .conflict(model.objects.item(&group, &object.name)?, self.life.peer)?;
             }
+            Event::Entered { observer, seen, .. } => {
+                model.views.enter(self.life, observer, *seen)?
+            }
+            Event::Moved { observer, seen, .. } | Event::Changed { observer, seen, .. } => {
+                model.views.update(self.life, observer, *seen)?;
+            }
+            Event::Left { observer, seen, .. } => model.views.leave(self.life, observer, &seen)?,
             Event::Stopped => {
                 ensure!(self.leaving, "it stopped unasked");
                 ensure!(self.is_idle(), "it stopped with requests unanswered");

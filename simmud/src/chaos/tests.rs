@@ -1,11 +1,13 @@
 //! The checks must be able to fail: each test breaks one peer, and expects it to be caught.
 
-use palmier::{Event, Outcome, World};
+use glam::DVec3;
+use palmier::{CellStatus, Entity, Event, Interest, Outcome, Seen, Time, World};
 
 use super::{
     Overrides, Plan,
     model::{GROUPS, Model, OBJECTS},
     node::{Conduct, Sound},
+    plan::{ENTITIES, Land},
     trial::Trial,
 };
 
@@ -13,7 +15,18 @@ use super::{
 fn plan(gentle: bool) -> Plan {
     let storm = std::time::Duration::from_secs(30);
     let plan = Plan::new(1, &Overrides::default()).unwrap();
-    Plan { peers: 6, gentle, faults: Vec::new(), storm, ..plan }
+    // A tight land, so that the first peer has much to see.
+    let land = Land { centre: DVec3::ZERO, reach: DVec3::new(20.0, 20.0, 0.0) };
+    Plan {
+        peers: 6,
+        land,
+        entities: ENTITIES,
+        gentle,
+        faults: Vec::new(),
+        sites: Vec::new(),
+        storm,
+        ..plan
+    }
 }
 
 #[track_caller]
@@ -40,6 +53,7 @@ fn sound_peers_pass_and_a_seed_replays_exactly() {
     let run = || Trial::new(&plan(true), Sound).run().unwrap();
     let evidence = run();
     assert!(evidence.deliveries > 500 && evidence.writes > 50, "{evidence:?}");
+    assert!(evidence.entries > 20 && evidence.cells > 13, "{evidence:?}");
     assert_eq!(evidence, run());
 }
 
@@ -73,7 +87,7 @@ fn a_peer_that_drops_out_of_the_ring_is_caught() {
         }
         if event == Event::Stopped { Vec::new() } else { vec![event] }
     };
-    assert_caught(false, Liar(quit), "in the ring");
+    assert_caught(false, Liar(quit), "peer 0 (run 0) is not in the world");
 }
 
 #[test]
@@ -134,4 +148,71 @@ fn a_confirmed_write_that_vanishes_is_caught_unless_its_author_is_told() {
     assert!(violation.contains("peer 1's version 1 of north/door is lost"), "{violation}");
     objects.conflict(item, 1).unwrap();
     objects.check_settled(|_| true).unwrap();
+}
+
+#[test]
+fn a_peer_whose_views_do_not_alternate_is_caught() {
+    let enters = |event: &Event| matches!(event, Event::Entered { .. });
+    let repeat = |_: &World, event: Event| vec![event.clone(); 1 + usize::from(enters(&event))];
+    assert_caught(false, Liar(repeat), "entered a view twice");
+    let hide = |_: &World, event| if enters(&event) { Vec::new() } else { vec![event] };
+    assert_caught(false, Liar(hide), "without having entered");
+}
+
+#[test]
+fn a_peer_that_draws_the_wrong_things_is_caught() {
+    struct Painter(fn(&mut Vec<Seen>));
+    impl Conduct for Painter {
+        fn visible(&self, world: &World, observer: Entity) -> Vec<Seen> {
+            let mut view = world.visible(observer);
+            self.0(&mut view);
+            view
+        }
+    }
+    assert_caught(false, Painter(Vec::clear), "is missing");
+    let nudge = |view: &mut Vec<Seen>| view.iter_mut().for_each(|seen| seen.position[0] += 0.01);
+    assert_caught(false, Painter(nudge), "from its resting place");
+    let dye = |view: &mut Vec<Seen>| view.iter_mut().for_each(|seen| seen.attributes ^= 8);
+    assert_caught(false, Painter(dye), "wrong state");
+}
+
+#[test]
+fn a_peer_that_keeps_its_cells_badly_is_caught() {
+    struct Keeper(fn(&mut Vec<CellStatus>));
+    impl Conduct for Keeper {
+        fn cells(&self, world: &World) -> Vec<CellStatus> {
+            let mut cells = world.cells();
+            self.0(&mut cells);
+            cells
+        }
+    }
+    assert_caught(false, Keeper(|cells| cells.extend(cells.clone())), "two roots");
+    assert_caught(false, Keeper(Vec::clear), "has no parent");
+    let unlist = |cells: &mut Vec<CellStatus>| cells.iter_mut().for_each(|it| it.entities.clear());
+    assert_caught(false, Keeper(unlist), "not listed where it is");
+    let kill = |cells: &mut Vec<CellStatus>| cells.iter_mut().for_each(|it| it.live = false);
+    assert_caught(false, Keeper(kill), "about being live");
+}
+
+#[test]
+fn a_peer_that_leaves_cells_behind_is_caught() {
+    let linger = |world: &World, event| {
+        if event == Event::Joined {
+            world.watch(Interest::sphere(1.0), [500_000.0, 0.0]).unwrap();
+        }
+        vec![event]
+    };
+    assert_caught(false, Liar(linger), "is still there");
+}
+
+#[test]
+fn a_peer_with_a_bad_clock_is_caught() {
+    struct Clock(fn(u64) -> u64);
+    impl Conduct for Clock {
+        fn clock(&self, world: &World) -> Time {
+            Time::from_micros(self.0(world.clock().as_micros()))
+        }
+    }
+    assert_caught(false, Clock(|micros| micros % 20_000_000), "ran backwards");
+    assert_caught(false, Clock(|micros| micros + 20_000), "clocks differ");
 }

@@ -4,16 +4,17 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result};
 use palmier::{
-    Event, Time, World,
-    sim::{Delays, Faults, Peer, Simulation},
+    Error, Event, Time, World,
+    sim::{Delays, Faults, Nat, Peer, Simulation},
 };
 use rand::{RngExt, seq::IteratorRandom};
 use serde::Serialize;
 
 use super::{
+    herd::Herd,
     model::{GROUPS, Model},
     node::{Conduct, Node, Sound},
-    plan::{Fault, Plan, span},
+    plan::{Fault, Plan, Site, span},
 };
 use crate::random::{Random, Stream};
 
@@ -22,6 +23,8 @@ const ARRIVAL: Duration = Duration::from_millis(100);
 const PRELUDE: Duration = Duration::from_secs(8);
 /// Whatever its size, a world acts about this often in a second.
 const ACTIONS: u64 = 30;
+/// One action in this many comes with one on an entity.
+const ENTITY_ACTIONS: u32 = 8;
 
 /// What a trial did and checked, to show that it was not idle.
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -31,6 +34,9 @@ pub(crate) struct Evidence {
     pub(crate) gaps: u64,
     pub(crate) writes: u64,
     pub(crate) conflicts: u64,
+    /// Entities that entered a view, and cells that were checked at rest.
+    pub(crate) entries: u64,
+    pub(crate) cells: u64,
     /// The longest time from the end of the faults until everything was right.
     pub(crate) convergence_s: u64,
 }
@@ -42,8 +48,17 @@ impl Evidence {
         self.gaps += other.gaps;
         self.writes += other.writes;
         self.conflicts += other.conflicts;
+        self.entries += other.entries;
+        self.cells += other.cells;
         self.convergence_s = self.convergence_s.max(other.convergence_s);
     }
+}
+
+/// When a peer next acts, and whether it has since its start.
+#[derive(Default)]
+struct Turn {
+    next: Time,
+    begun: bool,
 }
 
 pub(super) struct Trial<'a, C> {
@@ -53,23 +68,25 @@ pub(super) struct Trial<'a, C> {
     /// The living peers, by number.
     pub(super) nodes: BTreeMap<usize, Node>,
     pub(super) random: Random,
+    pub(super) nats: Vec<Nat>,
     peers: Vec<Peer>,
-    /// When each peer next acts.
-    turns: Vec<Time>,
+    turns: Vec<Turn>,
     playing: bool,
     storm_begins: Time,
-    conduct: C,
+    pub(super) conduct: C,
 }
 
 impl<'a, C: Conduct> Trial<'a, C> {
     pub(super) fn new(plan: &'a Plan, conduct: C) -> Self {
         let simulation = Simulation::new(plan.seed, Delays::uniform());
+        let simulation = if plan.skew { simulation.with_skew() } else { simulation };
         Self {
             plan,
             simulation: if plan.folders { simulation.with_folders() } else { simulation },
             model: Model::new(plan.gentle),
             nodes: BTreeMap::new(),
             random: Stream::Script.of(plan.seed, 0),
+            nats: Vec::new(),
             peers: Vec::new(),
             turns: Vec::new(),
             playing: false,
@@ -95,13 +112,17 @@ impl<'a, C: Conduct> Trial<'a, C> {
         self.inject(&Fault::Heal);
         self.inject(&Fault::Weather(Faults::default()));
         let convergence = self.converge()?;
-        let Model { updates, objects } = self.model;
+        let cells = self.cells().len() as u64;
+        self.disperse()?;
+        let Model { updates, objects, views } = self.model;
         Ok(Evidence {
             faults: self.plan.faults.len() as u64,
             deliveries: updates.deliveries,
             gaps: updates.gaps,
             writes: objects.confirmed,
             conflicts: objects.conflicts,
+            entries: views.entries,
+            cells,
             convergence_s: convergence.as_secs(),
         })
     }
@@ -130,6 +151,12 @@ impl<'a, C: Conduct> Trial<'a, C> {
         let (index, now) = (peer.index(), self.simulation.now());
         let Some(node) = self.nodes.get_mut(&index) else { return Ok(()) };
         let conduct: &mut dyn Conduct = if index == 0 { &mut self.conduct } else { &mut Sound };
+        if !std::mem::replace(&mut self.turns[index].begun, true) {
+            node.herd
+                .begin(&node.world, &mut self.model.views, &mut self.random)
+                .or_else(excuse)?;
+        }
+        node.check_clock(conduct)?;
         while let Some(event) = node.world.poll() {
             let events = conduct.report(&node.world, event);
             let stopped = events.contains(&Event::Stopped);
@@ -141,13 +168,21 @@ impl<'a, C: Conduct> Trial<'a, C> {
                 return Ok(());
             }
         }
-        if self.turns[index] <= now {
+        if self.turns[index].next <= now {
             if self.playing && node.joined && !node.leaving {
                 node.act(&mut self.model, &mut self.random, conduct);
+                if self.random.random_ratio(1, ENTITY_ACTIONS) {
+                    let views = &mut self.model.views;
+                    node.herd.act(&node.world, views, &mut self.random).or_else(excuse)?;
+                }
             }
             let pause = span(&mut self.random, 1..2000 * self.plan.peers as u64 / ACTIONS);
-            self.turns[index] = now + pause;
+            self.turns[index].next = now + pause;
             self.simulation.alarm(peer, now + pause);
+        }
+        if self.playing && !node.leaving {
+            let frame = node.herd.walk(&node.world, &mut self.model.views, now).or_else(excuse)?;
+            frame.into_iter().for_each(|frame| self.simulation.alarm(peer, frame));
         }
         Ok(())
     }
@@ -156,9 +191,16 @@ impl<'a, C: Conduct> Trial<'a, C> {
         match *fault {
             Fault::Join => {
                 let bootstrap = self.bootstrap();
-                let (peer, world) = self.simulation.spawn(&self.plan.settings, &bootstrap);
+                let Site { nat, lan } =
+                    self.plan.sites.get(self.peers.len()).copied().unwrap_or_default();
+                let (peer, world) = match lan {
+                    Some(lan) => self.simulation.start_on_lan(&self.plan.settings, &bootstrap, lan),
+                    None => self.simulation.start(&self.plan.settings, &bootstrap),
+                };
+                self.simulation.set_nat(peer, nat);
+                self.nats.push(nat);
                 self.peers.push(peer);
-                self.turns.push(Time::ZERO);
+                self.turns.push(Turn::default());
                 self.seat(peer, world);
             }
             Fault::Crash(peer) => self.bury(peer),
@@ -189,6 +231,12 @@ impl<'a, C: Conduct> Trial<'a, C> {
                 self.simulation.partition(&side);
             }
             Fault::Heal => self.simulation.heal(),
+            Fault::Move(peer) => self.simulation.relocate(self.peers[peer]),
+            Fault::Router(peer, nat) => {
+                self.simulation.set_nat(self.peers[peer], nat);
+                self.nats[peer] = nat;
+            }
+            Fault::Deafen(peer) => self.simulation.set_deaf(self.peers[peer], true),
         }
     }
 
@@ -207,12 +255,13 @@ impl<'a, C: Conduct> Trial<'a, C> {
 
     fn seat(&mut self, peer: Peer, world: World) {
         let life = self.model.updates.start(world.id(), peer.index());
-        let mut node = Node::new(world, life);
+        let herd = Herd::new(life, self.plan.land, self.plan.entities.div_ceil(self.plan.peers));
+        let mut node = Node::new(world, life, herd);
         for group in (0..GROUPS.len()).filter(|_| self.random.random()) {
             node.toggle(&mut self.model, group);
         }
         self.nodes.insert(peer.index(), node);
-        self.turns[peer.index()] = Time::ZERO;
+        self.turns[peer.index()] = Turn::default();
         self.simulation.alarm(peer, self.simulation.now());
     }
 
@@ -220,9 +269,15 @@ impl<'a, C: Conduct> Trial<'a, C> {
         let Some(node) = self.nodes.remove(&peer) else { return };
         self.simulation.crash(self.peers[peer]);
         self.model.updates.end(node.life);
+        self.model.views.end(node.life);
         if !self.plan.folders {
             let worlds = || self.nodes.values().map(|node| &node.world);
             self.model.objects.bereave(|group| worlds().flat_map(|it| it.objects(group)).collect());
         }
     }
+}
+
+/// Only a peer that is stopping may refuse a call about its entities.
+fn excuse<T: Default>(error: anyhow::Error) -> Result<T> {
+    if error.downcast_ref() == Some(&Error::Stopped) { Ok(T::default()) } else { Err(error) }
 }

@@ -56,7 +56,9 @@ impl Chaos {
         let text = if self.json { serde_json::to_string(&summary)? } else { summary.to_string() };
         writeln!(io::stdout(), "{text}").context("cannot print the summary")?;
         if let Some((seed, violation)) = summary.violations.first_key_value() {
-            bail!("seed {seed} fails, and --seeds 1 --seed {seed} replays it: {violation}");
+            let same = overrides.profile.is_some() || !overrides.settings.is_empty();
+            let same = if same { ", with the same settings," } else { "" };
+            bail!("seed {seed} fails, and --seeds 1 --seed {seed}{same} replays it: {violation}");
         }
         Ok(())
     }

@@ -1,10 +1,13 @@
 //! The command line.
 
 mod chaos;
-mod files;
+mod doctor;
 mod options;
+mod output;
 mod runs;
+mod sweep;
 mod values;
+mod workload;
 
 use std::{
     fmt,
@@ -15,19 +18,19 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
-pub(crate) use files::read_text;
 use tokio::runtime::Runtime;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use self::{
-    files::Output,
-    options::{Network, Protocol},
+    options::{Network, Protocol, Watching},
+    output::Output,
 };
 use crate::{
+    advice,
     console::note,
     interrupt::Interrupt,
     peer,
-    report::{self, Report, Setup},
+    report::{self, Report, Saved, Setup, Study},
 };
 
 /// SimMud on Palmier: a multiplayer world without a server
@@ -37,15 +40,20 @@ enum Command {
     /// Play on real peers on loopback, all in this process, and report
     Swarm(runs::Swarm),
     /// Play in the simulator and report; equal arguments give equal output
+    ///
+    /// An option of the world or its play can take a list of values, as in --peers 250,1000,4000.
+    /// Every combination is then run, on all cores, and compared.
     Sim(runs::Sim),
     /// Run one peer without a bot; it founds a world if it has no --bootstrap
     Peer(Peer),
     /// Join a world with SimMud players, and report
     Bot(runs::Bot),
-    /// Merge saved reports from many processes or machines
+    /// Merge saved reports from many processes or machines, and draw or compare them
     Report(Merge),
     /// Try seeded fault schedules against the invariants; a failure names the seed that replays it
     Chaos(chaos::Chaos),
+    /// Say whether and how this machine can take part in a world
+    Doctor(doctor::Doctor),
 }
 
 #[derive(Args)]
@@ -58,6 +66,8 @@ struct Peer {
     #[command(flatten)]
     protocol: Protocol,
     #[command(flatten)]
+    watching: Watching,
+    #[command(flatten)]
     output: Output,
 }
 
@@ -66,11 +76,13 @@ impl Peer {
         let settings = self.protocol.settings()?;
         self.output.check()?;
         let mut setup = Setup::new("peer", &settings);
-        setup.extend([("world", self.network.world.clone())]);
-        let world = self.network.start(&settings)?;
+        setup.extend([("world", self.network.access.world.clone())]);
+        let shared = self.network.access.describe(&settings)?;
+        let desk = self.watching.open("peer", &self.network.access.world)?;
+        let world = self.network.start(shared)?;
         if self.stdio {
-            let findings = runtime.block_on(peer::serve_stdio(world, interrupt))?;
-            return self.output.save(&Report::new(setup, findings));
+            let findings = runtime.block_on(peer::serve_stdio(world, desk, interrupt))?;
+            return self.output.save(Report::new(setup, findings));
         }
         for address in world.addresses() {
             let line = format!("Join with: --bootstrap {address}");
@@ -80,8 +92,8 @@ impl Peer {
                 writeln!(io::stdout(), "{line}").context("cannot print the address")?;
             }
         }
-        let findings = runtime.block_on(peer::idle(world, interrupt))?;
-        self.output.publish(&Report::new(setup, findings))
+        let findings = runtime.block_on(peer::idle(world, desk, interrupt))?;
+        self.output.publish(Report::new(setup, findings))
     }
 }
 
@@ -92,6 +104,18 @@ struct Merge {
     files: Vec<PathBuf>,
     #[command(flatten)]
     output: Output,
+}
+
+impl Merge {
+    fn run(self) -> Result<()> {
+        let Saved { runs, studied } = Saved::read(&self.files)?;
+        let study = Study::new(runs.clone())?;
+        if studied || self.output.html.is_some() && study.is_comparison() {
+            self.output.publish_study(&study)
+        } else {
+            self.output.publish_with(&report::merge(runs)?, &study)
+        }
+    }
 }
 
 /// Arguments that cannot work, found after parsing. The exit code is 2.
@@ -110,32 +134,36 @@ fn misuse(cause: impl fmt::Display) -> anyhow::Error {
 
 /// Runs the `simmud` command with the arguments of this process.
 pub fn main() -> ExitCode {
-    let command = Command::parse();
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
     tracing_subscriber::fmt()
         .with_env_filter(filter.from_env_lossy())
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .init();
-    match execute(command) {
+    match sweep::parse(std::env::args_os().collect()).and_then(execute) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            note(format!("error: {error:#}"));
+            note(format!("error: {}", advice::explain(format!("{error:#}"))));
             ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
         }
     }
 }
 
-fn execute(command: Command) -> Result<()> {
+fn execute(commands: Vec<Command>) -> Result<()> {
     let runtime = Runtime::new().context("cannot start the runtime")?;
     let _entered = runtime.enter();
     let interrupt = Interrupt::listen().context("cannot listen for signals")?;
-    match command {
-        Command::Swarm(swarm) => swarm.run(&interrupt),
-        Command::Sim(sim) => sim.run(&interrupt),
-        Command::Peer(peer) => peer.run(&runtime, interrupt),
-        Command::Bot(bot) => bot.run(&interrupt),
-        Command::Chaos(chaos) => chaos.run(&interrupt),
-        Command::Report(Merge { files, output }) => output.publish(&report::merge(&files)?),
+    let mut sims = Vec::new();
+    for command in commands {
+        match command {
+            Command::Sim(sim) => sims.push(sim),
+            Command::Swarm(swarm) => return swarm.run(&interrupt),
+            Command::Peer(peer) => return peer.run(&runtime, interrupt),
+            Command::Bot(bot) => return bot.run(&interrupt),
+            Command::Doctor(doctor) => return doctor.run(&runtime, interrupt),
+            Command::Chaos(chaos) => return chaos.run(&interrupt),
+            Command::Report(merge) => return merge.run(),
+        }
     }
+    sweep::run(&sims, &interrupt)
 }

@@ -1,13 +1,19 @@
 //! Groups of options that several commands share.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    num::NonZeroU64,
+    path::{Path, PathBuf},
+};
 
-use anyhow::Result;
-use clap::{Args, ValueEnum, value_parser};
-use palmier::{Address, Profile, Settings, World};
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use palmier::{Address, Builder, Profile, Secret, Settings, World};
 
 use super::{misuse, values};
-use crate::game::{Rules, Scenario};
+use crate::{
+    files,
+    web::{Desk, Place},
+};
 
 /// The most peers in one run, and the most regions.
 pub(super) const MAX_PEERS: i64 = 1_000_000;
@@ -16,8 +22,7 @@ pub(super) const MAX_REAL_PEERS: i64 = 10_000;
 /// The most pieces of food in a region.
 pub(super) const MAX_FOOD: u32 = 1000;
 pub(super) const DEFAULT_WORLD: &str = "palmier";
-const DEFAULT_DENSITY: u32 = 10;
-const DEFAULT_TICK: Duration = Duration::from_millis(150);
+const MAX_SECRET_BYTES: u64 = 64 << 10;
 
 #[derive(Args)]
 #[command(next_help_heading = "Protocol")]
@@ -55,18 +60,85 @@ impl Protocol {
     }
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "Watching")]
+pub(super) struct Watching {
+    /// Serve a live view for a browser; a bare port is on loopback
+    #[arg(long, value_name = "HOST:PORT")]
+    web: Option<Place>,
+    /// Serve metrics in the Prometheus text format; a bare port is on loopback
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics: Option<Place>,
+}
+
+impl Watching {
+    pub(super) fn open(&self, command: &'static str, world: &str) -> Result<Option<Desk>> {
+        Desk::open((command, world), self.web.as_ref(), self.metrics.as_ref())
+    }
+}
+
+/// The world, and where this machine meets it.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Network")]
-pub(super) struct Network {
+pub(super) struct Access {
     /// Where to listen: host:port (QUIC and TCP) or a multiaddr; repeatable
     #[arg(long, value_name = "ADDR")]
     listen: Vec<Address>,
-    /// The address of any peer of the world; repeatable
+    /// The address of any member of the world; repeatable
     #[arg(long, value_name = "ADDR")]
     pub(super) bootstrap: Vec<Address>,
     /// The name of the world
     #[arg(long, value_name = "NAME", default_value = DEFAULT_WORLD, value_parser = values::world)]
     pub(super) world: String,
+    /// Make the world private: only peers with the same text in this file can take part
+    #[arg(long, value_name = "FILE")]
+    secret_file: Option<PathBuf>,
+    /// Where others can reach this peer, such as a forwarded port; repeatable
+    #[arg(long, value_name = "ADDR")]
+    external: Vec<Address>,
+    /// Ask the router to forward this peer's port
+    #[arg(long)]
+    upnp: bool,
+}
+
+impl Access {
+    /// What all peers of this process share. It derives the secret, which is slow.
+    pub(super) fn describe(&self, settings: &Settings) -> Result<Builder> {
+        let builder = World::named(&self.world).settings(settings.clone());
+        let Some(path) = &self.secret_file else { return Ok(builder) };
+        let unusable = || format!("cannot use the secret file {}", path.display());
+        Ok(builder.secret(read_secret(path).with_context(unusable)?))
+    }
+
+    /// Adds where one peer is to be reached.
+    pub(super) fn place(&self, builder: Builder) -> Builder {
+        let builder = self.listen.iter().cloned().fold(builder, Builder::listen);
+        let builder = self.external.iter().cloned().fold(builder, Builder::external);
+        if self.upnp { builder.upnp() } else { builder }
+    }
+}
+
+/// Blanks around the text and the kind of line end do not count, since editors change them.
+fn read_secret(path: &Path) -> Result<Secret> {
+    let bytes = files::read(path, MAX_SECRET_BYTES)?;
+    // No editor has touched a key of random bytes, so each of them counts.
+    let Some(text) = files::text(&bytes) else { return Ok(Secret::new(bytes)) };
+    let text = text.trim().replace("\r\n", "\n");
+    ensure!(!text.is_empty(), "it is empty");
+    Ok(Secret::new(text))
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Network")]
+pub(super) struct Network {
+    #[command(flatten)]
+    pub(super) access: Access,
+    /// Find the peers of this LAN without an address, and share traffic with them by multicast
+    #[arg(long)]
+    pub(super) lan: bool,
+    /// The most that this peer relays for others in a second, as in 10mbit [default: 67mbit]
+    #[arg(long, value_name = "RATE", value_parser = values::rate)]
+    relay_budget: Option<NonZeroU64>,
     /// Keep the identity, known peers and objects in this folder
     #[arg(long, value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
@@ -76,111 +148,24 @@ impl Network {
     /// The options of the peer with `index` among several: its own ports and its own subfolder.
     pub(super) fn numbered(&self, index: usize) -> Result<Self> {
         let mut own = self.clone();
-        for address in own.listen.iter_mut().filter(|address| address.port() != 0) {
-            let port = u16::try_from(usize::from(address.port()) + index).map_err(|_| {
-                misuse(format!("--listen {address} leaves too few ports for --count"))
-            })?;
-            *address = address.clone().with_port(port);
+        let Access { listen, external, .. } = &mut own.access;
+        for (option, addresses) in [("--listen", listen), ("--external", external)] {
+            for address in addresses.iter_mut().filter(|address| address.port() != 0) {
+                let port = u16::try_from(usize::from(address.port()) + index).map_err(|_| {
+                    misuse(format!("{option} {address} leaves too few ports for --count"))
+                })?;
+                *address = address.with_port(port);
+            }
         }
         own.data_dir = own.data_dir.map(|folder| folder.join(index.to_string()));
         Ok(own)
     }
 
-    pub(super) fn start(self, settings: &Settings) -> Result<World> {
-        let mut builder = World::named(&self.world).settings(settings.clone());
-        for address in self.listen {
-            builder = builder.listen(address);
-        }
-        for address in self.bootstrap {
-            builder = builder.bootstrap(address);
-        }
-        if let Some(folder) = self.data_dir {
-            builder = builder.data_dir(folder);
-        }
-        Ok(builder.start()?)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Activities {
-    /// Move, eat, fight and change regions
-    All,
-    /// Only send positions
-    Positions,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Play")]
-pub(super) struct Play {
-    /// The number of regions [default for bot: 10]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_PEERS))]
-    pub(super) regions: Option<u32>,
-    /// The time between a player's positions [default: 150ms]
-    #[arg(long, value_name = "TIME", value_parser = values::tick)]
-    tick: Option<Duration>,
-    /// What players do [default: all]
-    #[arg(long)]
-    activities: Option<Activities>,
-    /// Send every update as a key update
-    #[arg(long)]
-    pub(super) reliable: bool,
-}
-
-impl Play {
-    pub(super) fn rules(&self, regions: u32, food: u32) -> Scenario {
-        Scenario::SimMud(Rules {
-            regions,
-            food,
-            tick: self.tick.unwrap_or(DEFAULT_TICK),
-            all_activities: self.activities != Some(Activities::Positions),
-        })
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum ScenarioName {
-    /// The game of Chen et al.
-    Simmud,
-    /// One group of all peers; one publishes 200 bytes at 20 Hz
-    Broadcast,
-}
-
-/// The choice of a scenario, for a run that is the whole world.
-#[derive(Args)]
-#[command(next_help_heading = "Play")]
-pub(super) struct Workload {
-    /// What the peers play
-    #[arg(long, default_value = "simmud")]
-    scenario: ScenarioName,
-    /// The mean number of players in a region [default: 10]
-    #[arg(long, value_name = "N", conflicts_with = "regions")]
-    #[arg(value_parser = value_parser!(u32).range(1..=MAX_PEERS))]
-    density: Option<u32>,
-    #[command(flatten)]
-    pub(super) play: Play,
-}
-
-impl Workload {
-    pub(super) fn scenario(&self, peers: u32) -> Result<Scenario> {
-        let Self { scenario, density, play } = self;
-        let share = |among: u32| ((peers + among / 2) / among).max(1);
-        match scenario {
-            ScenarioName::Simmud => {
-                let regions = play.regions.unwrap_or(share(density.unwrap_or(DEFAULT_DENSITY)));
-                Ok(play.rules(regions, share(regions).min(MAX_FOOD)))
-            }
-            ScenarioName::Broadcast => {
-                let given = [
-                    play.regions.map(|_| "--regions"),
-                    density.map(|_| "--density"),
-                    play.tick.map(|_| "--tick"),
-                    play.activities.map(|_| "--activities"),
-                ];
-                match given.into_iter().flatten().next() {
-                    Some(name) => Err(misuse(format!("{name} needs --scenario simmud"))),
-                    None => Ok(Scenario::Broadcast),
-                }
-            }
-        }
+    /// Starts a peer from what [`Access::describe`] gave.
+    pub(super) fn start(self, shared: Builder) -> Result<World> {
+        let builder = self.access.place(if self.lan { shared.lan() } else { shared });
+        let builder = self.access.bootstrap.into_iter().fold(builder, Builder::bootstrap);
+        let builder = self.relay_budget.into_iter().fold(builder, Builder::relay_budget);
+        Ok(self.data_dir.into_iter().fold(builder, Builder::data_dir).start()?)
     }
 }

@@ -1,6 +1,6 @@
 //! The commands that play: `sim`, `swarm` and `bot`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
@@ -8,22 +8,27 @@ use humantime::format_duration;
 use palmier::{Address, Settings, World, sim::Delays};
 
 use super::{
-    files::{Output, read_text},
     misuse,
-    options::{
-        DEFAULT_WORLD, MAX_FOOD, MAX_PEERS, MAX_REAL_PEERS, Network, Play, Protocol, Workload,
-    },
+    options::{DEFAULT_WORLD, MAX_FOOD, MAX_PEERS, MAX_REAL_PEERS, Network, Protocol, Watching},
+    output::Output,
+    sweep::MAX_RUNS,
     values,
+    workload::{Peers, Play, Workload},
 };
 use crate::{
+    files::read_text,
+    game::Scenario,
     interrupt::Interrupt,
     random::unrepeatable,
     report::{Report, Setup},
     run::{Crash, Faults, Partition, Plan, Real, Simulated, Stage, run},
+    web::Desk,
 };
 
 /// The longest file of round trips: a matrix of about 5,000 hosts.
 const MAX_MATRIX_BYTES: u64 = 256 << 20;
+const DEFAULT_SIM_PEERS: u32 = 1000;
+const DEFAULT_SWARM_PEERS: u32 = 50;
 const DEFAULT_BOT_REGIONS: u32 = 10;
 
 /// The options of a run that is the whole world.
@@ -50,30 +55,39 @@ struct Whole {
 }
 
 impl Whole {
-    fn plan(&self, peers: u32, duration: Duration, settings: &Settings) -> Result<Plan> {
-        if let Some(crash) = self.crash.filter(|crash| crash.at >= duration) {
-            return Err(after_the_play("--crash", crash, duration));
+    fn plan(
+        &self,
+        seed: u64,
+        peers: Peers,
+        duration: Duration,
+        settings: &Settings,
+    ) -> Result<Plan> {
+        let (scenario, peers) = self.workload.scenario(peers, seed)?;
+        let length = duration.min(scenario.length());
+        if let Some(crash) = self.crash.filter(|crash| crash.at >= length) {
+            return Err(after_the_play("--crash", crash, length, duration));
         }
         Ok(Plan {
-            scenario: self.workload.scenario(peers)?,
+            scenario,
             peers: peers as usize,
-            seed: self.seed,
+            seed,
             warmup: self.warmup,
             duration: Some(duration),
             reliable: self.workload.play.reliable,
             faults: Faults { churn: self.churn, crash: self.crash, ..Faults::default() },
             leaf_set: leaf_set(settings)?,
             first_author: 0,
+            quiet: false,
         })
     }
 }
 
 #[derive(Args)]
 pub(super) struct Sim {
-    /// The number of peers
-    #[arg(long, value_name = "N", default_value_t = 1000)]
+    /// The number of peers [default: 1000; 100 for events, and one for each id of a trace]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=MAX_PEERS))]
-    peers: u32,
+    peers: Option<u32>,
     /// The measured play, in simulated time
     #[arg(long, value_name = "TIME", default_value = "300s", value_parser = values::long_span)]
     duration: Duration,
@@ -86,18 +100,48 @@ pub(super) struct Sim {
     /// Split the peers into two random halves, as in 60s..120s
     #[arg(long, value_name = "FROM..TO", value_parser = values::partition, help_heading = "Faults")]
     partition: Option<Partition>,
+    /// Set each peer's clock up to an hour off, and let it drift by up to 100 ppm
+    #[arg(long, help_heading = "Faults")]
+    skew: bool,
+    /// The share of the peers that cannot be dialled, as in 70%; a fifth of them need a relay
+    #[arg(long, value_name = "SHARE", value_parser = values::share, help_heading = "Faults")]
+    guests: Option<f64>,
+    /// Run this many seeds, from --seed on, and give confidence intervals
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u64).range(1..=MAX_RUNS as u64))]
+    runs: u64,
+    /// How many runs go on at once [default: one on each core]
+    #[arg(long, value_name = "N")]
+    pub(super) jobs: Option<NonZeroUsize>,
     #[command(flatten)]
     whole: Whole,
 }
 
 impl Sim {
-    pub(super) fn run(self, interrupt: &Interrupt) -> Result<()> {
+    pub(super) fn first_seed(&self) -> u64 {
+        self.whole.seed
+    }
+
+    pub(super) fn seeds(&self) -> impl Iterator<Item = u64> {
+        (0..self.runs).map(|run| self.whole.seed.wrapping_add(run))
+    }
+
+    pub(super) fn output(&self) -> &Output {
+        &self.whole.output
+    }
+
+    pub(super) fn prepare(&self, seed: u64, quiet: bool) -> Result<Ready<Simulated>> {
         let settings = self.whole.protocol.settings()?;
-        let mut plan = self.whole.plan(self.peers, self.duration, &settings)?;
-        if let Some(partition) = self.partition.filter(|split| split.until > self.duration) {
-            return Err(after_the_play("--partition", partition, self.duration));
+        let peers = Peers { given: self.peers, usual: DEFAULT_SIM_PEERS, most: MAX_PEERS };
+        let mut plan = Plan { quiet, ..self.whole.plan(seed, peers, self.duration, &settings)? };
+        if let Some(partition) = self.partition.filter(|split| split.until > plan.length()) {
+            return Err(after_the_play("--partition", partition, plan.length(), self.duration));
         }
-        plan.faults = Faults { loss: self.loss, partition: self.partition, ..plan.faults };
+        plan.faults =
+            Faults { loss: self.loss, partition: self.partition, skew: self.skew, ..plan.faults };
+        // A world needs a member.
+        let all_but_one = 1.0 - 1.0 / plan.peers as f64;
+        plan.faults.guests = self.guests.map(|share| share.min(all_but_one));
         let mut setup = Setup::new("sim", &settings);
         let delays = match &self.latency {
             Some(path) => {
@@ -108,28 +152,65 @@ impl Sim {
             }
             None => Delays::uniform(),
         };
-        let stage = Simulated::new(plan.seed, delays, settings);
-        perform(&plan, stage, setup, &self.whole.output, interrupt)
+        Ok(Ready::new(plan, Simulated::new(seed, delays, self.skew, settings), setup, None))
     }
 }
 
 #[derive(Args)]
 pub(super) struct Swarm {
-    /// The number of peers
-    #[arg(long, value_name = "N", default_value_t = 50)]
+    /// The number of peers [default: 50; 100 for events, and one for each id of a trace]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=MAX_REAL_PEERS))]
-    peers: u32,
+    peers: Option<u32>,
     /// The measured play
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::long_span)]
     duration: Duration,
     #[command(flatten)]
+    simulated: SimulatorOnly,
+    #[command(flatten)]
     whole: Whole,
+    #[command(flatten)]
+    watching: Watching,
+}
+
+/// Options that `swarm` knows only so that it can say why it refuses them.
+#[derive(Args)]
+struct SimulatorOnly {
+    #[arg(long, hide = true)]
+    latency: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    loss: Option<String>,
+    #[arg(long, hide = true)]
+    partition: Option<String>,
+    #[arg(long, hide = true)]
+    guests: Option<String>,
+    #[arg(long, hide = true)]
+    skew: bool,
+}
+
+impl SimulatorOnly {
+    fn refuse(&self) -> Result<()> {
+        let given = [
+            self.latency.as_ref().map(|_| ("--latency", "network")),
+            self.loss.as_ref().map(|_| ("--loss", "network")),
+            self.partition.as_ref().map(|_| ("--partition", "network")),
+            self.guests.as_ref().map(|_| ("--guests", "network")),
+            self.skew.then_some(("--skew", "clock")),
+        ];
+        given.into_iter().flatten().next().map_or(Ok(()), |(option, what)| {
+            Err(misuse(format!(
+                "{option} needs `simmud sim`: real peers use this machine's {what} as it is"
+            )))
+        })
+    }
 }
 
 impl Swarm {
     pub(super) fn run(self, interrupt: &Interrupt) -> Result<()> {
+        self.simulated.refuse()?;
         let settings = self.whole.protocol.settings()?;
-        let plan = self.whole.plan(self.peers, self.duration, &settings)?;
+        let peers = Peers { given: self.peers, usual: DEFAULT_SWARM_PEERS, most: MAX_REAL_PEERS };
+        let plan = self.whole.plan(self.whole.seed, peers, self.duration, &settings)?;
         let setup = Setup::new("swarm", &settings);
         let loopback: Address = "127.0.0.1:0".parse()?;
         let stage = Real::new(false, move |index, bootstrap| {
@@ -138,7 +219,8 @@ impl Swarm {
             let peer = bootstrap.into_iter().fold(peer, |peer, address| peer.bootstrap(address));
             peer.start().with_context(|| format!("cannot start peer {index}"))
         });
-        perform(&plan, stage, setup, &self.whole.output, interrupt)
+        let desk = self.watching.open("swarm", DEFAULT_WORLD)?;
+        Ready::new(plan, stage, setup, desk).publish(&self.whole.output, interrupt)
     }
 }
 
@@ -168,20 +250,24 @@ pub(super) struct Bot {
     #[command(flatten)]
     protocol: Protocol,
     #[command(flatten)]
+    watching: Watching,
+    #[command(flatten)]
     output: Output,
 }
 
 impl Bot {
     pub(super) fn run(self, interrupt: &Interrupt) -> Result<()> {
         let Self { count, network, play, .. } = self;
-        if network.bootstrap.is_empty() && network.data_dir.is_none() {
+        if network.access.bootstrap.is_empty() && network.data_dir.is_none() && !network.lan {
             return Err(misuse(
-                "bot needs --bootstrap ADDR, the address that `simmud peer` prints",
+                "bot needs --bootstrap ADDR, the address that `simmud peer` prints, or --lan",
             ));
         }
         let settings = self.protocol.settings()?;
         let plan = Plan {
-            scenario: play.rules(play.regions.unwrap_or(DEFAULT_BOT_REGIONS), self.food),
+            scenario: Scenario::SimMud(
+                play.rules(play.regions.unwrap_or(DEFAULT_BOT_REGIONS), self.food),
+            ),
             peers: count.unwrap_or(1) as usize,
             seed: self.seed.unwrap_or_else(|| unrepeatable().into()),
             warmup: self.warmup,
@@ -191,40 +277,57 @@ impl Bot {
             leaf_set: leaf_set(&settings)?,
             // Room for every player of a process, within what JSON readers hold exactly.
             first_author: u64::from(unrepeatable()) << 20,
+            quiet: false,
         };
         // Too few ports should fail before any peer has started.
         network.numbered(plan.peers - 1)?;
         let mut setup = Setup::new("bot", &settings);
-        setup.extend([("world", network.world.clone())]);
+        setup.extend([("world", network.access.world.clone())]);
+        let shared = network.access.describe(&settings)?;
+        let desk = self.watching.open("bot", &network.access.world)?;
         let stage = Real::new(true, move |index, siblings| {
             let mut own = if count.is_some() { network.numbered(index)? } else { network.clone() };
-            if own.bootstrap.is_empty() {
-                own.bootstrap = siblings;
+            if own.access.bootstrap.is_empty() {
+                own.access.bootstrap = siblings;
             }
-            own.start(&settings)
+            own.start(shared.clone())
         });
-        perform(&plan, stage, setup, &self.output, interrupt)
+        Ready::new(plan, stage, setup, desk).publish(&self.output, interrupt)
     }
 }
 
-fn perform(
-    plan: &Plan,
-    stage: impl Stage,
-    mut setup: Setup,
-    output: &Output,
-    interrupt: &Interrupt,
-) -> Result<()> {
-    output.check()?;
-    (setup.scenario, setup.seed) = (Some(plan.scenario.name().into()), Some(plan.seed));
-    setup.extend(plan.scenario.entries());
-    setup.extend(plan.faults.entries());
-    setup.extend(plan.duration.map(|span| ("duration", format_duration(span).to_string())));
-    setup.extend([
-        ("peers", plan.peers.to_string()),
-        ("warmup", format_duration(plan.warmup).to_string()),
-        ("reliable", plan.reliable.to_string()),
-    ]);
-    output.publish(&Report::new(setup, run(plan, stage, interrupt)?))
+/// A run whose options are all checked.
+pub(super) struct Ready<S> {
+    plan: Plan,
+    stage: S,
+    pub(super) setup: Setup,
+    desk: Option<Desk>,
+}
+
+impl<S: Stage> Ready<S> {
+    /// Adds the plan to the set-up.
+    fn new(plan: Plan, stage: S, mut setup: Setup, desk: Option<Desk>) -> Self {
+        (setup.scenario, setup.seed) = (Some(plan.scenario.name().into()), Some(plan.seed));
+        setup.extend(plan.scenario.entries());
+        setup.extend(plan.faults.entries());
+        setup.extend(plan.duration.map(|span| ("duration", format_duration(span).to_string())));
+        setup.extend([
+            ("peers", plan.peers.to_string()),
+            ("warmup", format_duration(plan.warmup).to_string()),
+            ("reliable", plan.reliable.to_string()),
+        ]);
+        Self { plan, stage, setup, desk }
+    }
+
+    pub(super) fn publish(self, output: &Output, interrupt: &Interrupt) -> Result<()> {
+        output.check()?;
+        output.publish(self.perform(interrupt)?)
+    }
+
+    pub(super) fn perform(self, interrupt: &Interrupt) -> Result<Report> {
+        let Self { plan, stage, setup, desk } = self;
+        Ok(Report::new(setup, run(&plan, stage, desk, interrupt)?))
+    }
 }
 
 fn leaf_set(settings: &Settings) -> Result<usize> {
@@ -232,6 +335,12 @@ fn leaf_set(settings: &Settings) -> Result<usize> {
     Ok(entry.context("the settings lack leaf-set")?.1.parse()?)
 }
 
-fn after_the_play(option: &str, value: impl std::fmt::Display, play: Duration) -> anyhow::Error {
-    misuse(format!("{option} {value} does not fit in a --duration of {}", format_duration(play)))
+fn after_the_play(
+    option: &str,
+    value: impl std::fmt::Display,
+    play: Duration,
+    duration: Duration,
+) -> anyhow::Error {
+    let limit = if play < duration { "trace" } else { "--duration" };
+    misuse(format!("{option} {value} does not fit in a {limit} of {}", format_duration(play)))
 }

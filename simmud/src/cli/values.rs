@@ -1,6 +1,8 @@
 //! Parsers for the values of options. Their errors say what is expected.
 
-use std::time::Duration;
+use std::{num::NonZeroU64, time::Duration};
+
+use palmier::limits::MAX_COORDINATE;
 
 use crate::run::{Crash, Partition};
 
@@ -29,6 +31,34 @@ pub(super) fn tick(text: &str) -> Result<Duration, String> {
 pub(super) fn loss(text: &str) -> Result<f64, &'static str> {
     let share = text.parse().ok().filter(|share| (0.0..1.0).contains(share));
     share.ok_or("it must be a share from 0 to below 1, as in 0.05")
+}
+
+pub(super) fn share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
+    let share = number.trim().parse().ok().map(|number: f64| number / whole);
+    share.filter(|share| (0.0..=1.0).contains(share)).ok_or("it must be a share, as in 70% or 0.7")
+}
+
+/// Bits a second as `--upload` takes them, in bytes.
+pub(super) fn rate(text: &str) -> Result<NonZeroU64, &'static str> {
+    let bytes = palmier::bytes_per_second(&text.trim().to_ascii_lowercase());
+    bytes
+        .filter(|&bytes| bytes >= 1000 / 8)
+        .and_then(NonZeroU64::new)
+        .ok_or("it must be a rate from 1kbit to 10000gbit, as in 10mbit")
+}
+
+pub(super) fn size(text: &str) -> Result<f64, String> {
+    metres(text, 1.0, 2.0 * MAX_COORDINATE)
+}
+
+pub(super) fn radius(text: &str) -> Result<f64, String> {
+    metres(text, 0.001, MAX_COORDINATE)
+}
+
+fn metres(text: &str, least: f64, most: f64) -> Result<f64, String> {
+    let length = text.parse().ok().filter(|length| (least..=most).contains(length));
+    length.ok_or_else(|| format!("it must be a number of metres from {least} to {most}"))
 }
 
 pub(super) fn crash(text: &str) -> Result<Crash, String> {

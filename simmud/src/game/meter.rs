@@ -1,6 +1,6 @@
 //! What the players of one process share.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use palmier::{Delivery, Id, Time};
 
@@ -12,6 +12,8 @@ pub(crate) struct Meter {
     pub(crate) clock: Clock,
     /// Whether what players begin now is measured.
     pub(crate) measuring: bool,
+    /// When the measured play began.
+    pub(crate) began: Time,
     /// How updates are sent.
     pub(crate) delivery: Delivery,
     pub(crate) tally: Tally,
@@ -27,11 +29,17 @@ impl Meter {
             now,
             clock,
             measuring: false,
+            began: Time::NEVER,
             delivery: if reliable { Delivery::Reliable } else { Delivery::Latest(0) },
             tally: Tally::default(),
             sightings: Sightings::default(),
             writes: Writes::default(),
             keys: BTreeMap::new(),
         }
+    }
+
+    /// The time since the measured play began, which is zero until it does.
+    pub(crate) fn played(&self) -> Duration {
+        self.now - self.began
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use palmier::{Bytes, Error, Event, Id, Outcome, Ticket, Time, World};
+use palmier::{Bytes, Delivery, Error, Event, Id, Outcome, Ticket, Time, World};
 
 use super::{Meter, Script, Stamp};
 use crate::measure::{
-    Author, Count, GRACE, Group, Item, Ledger, Membership, Metric, Write, micros,
+    Account, Author, Count, GRACE, Group, Item, Ledger, Membership, Metric, Write, micros,
 };
 
 const GROUP_PREFIX: &str = "region-";
@@ -15,11 +15,11 @@ pub(crate) fn group_name(group: Group) -> String {
     format!("{GROUP_PREFIX}{group}")
 }
 
-fn group_number(name: &str) -> Option<Group> {
+pub(super) fn group_number(name: &str) -> Option<Group> {
     name.strip_prefix(GROUP_PREFIX)?.parse().ok()
 }
 
-/// The group that a player is in, or has asked to be in.
+/// A group that a player is in, or has asked to be in.
 struct Stay {
     group: Group,
     name: String,
@@ -49,7 +49,7 @@ enum Request {
 pub(crate) struct Player {
     world: World,
     ledger: Ledger,
-    stay: Option<Stay>,
+    stays: Vec<Stay>,
     pending: Vec<(Ticket, Request)>,
     writes: u64,
 }
@@ -57,7 +57,11 @@ pub(crate) struct Player {
 impl Player {
     pub(crate) fn new(world: World, author: Author, meter: &Meter) -> Self {
         let ledger = Ledger::new(author, meter.clock);
-        Self { world, ledger, stay: None, pending: Vec::new(), writes: 0 }
+        Self { world, ledger, stays: Vec::new(), pending: Vec::new(), writes: 0 }
+    }
+
+    pub(crate) fn author(&self) -> Author {
+        self.ledger.author
     }
 
     pub(crate) fn world(&self) -> &World {
@@ -68,34 +72,56 @@ impl Player {
         &mut self.world
     }
 
-    /// The name of the group in which it counts as a member.
-    pub(crate) fn member_of(&self, now: Time) -> Option<&str> {
-        self.stay.as_ref().filter(|stay| stay.counts_from() <= now).map(|stay| stay.name.as_str())
+    /// The names of the groups that it is in, or has asked to be in.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &str> {
+        self.stays.iter().map(|stay| stay.name.as_str())
     }
 
-    /// Moves to `group` unless it is there, and asks again if subscribing has failed.
+    /// The names of the groups in which it counts as a member.
+    pub(crate) fn member_of(&self, now: Time) -> impl Iterator<Item = &str> {
+        self.stays
+            .iter()
+            .filter(move |stay| stay.counts_from() <= now)
+            .map(|stay| stay.name.as_str())
+    }
+
+    /// Makes `group` its only one.
     pub(super) fn stay_in(&mut self, group: Group, avatar: Option<&[u8]>, meter: &mut Meter) {
-        if let Some(stay) = self.stay.as_ref().filter(|stay| stay.group != group) {
-            self.world.unsubscribe(&stay.name);
-            self.end_stay(meter);
+        while let Some(other) = self.stays.iter().find(|stay| stay.group != group) {
+            self.part(other.group, meter);
         }
-        let stay = self.stay.get_or_insert_with(|| Stay {
-            group,
-            name: group_name(group),
-            asked: meter.now,
-            measured: meter.measuring,
-            ticket: None,
-            confirmed: None,
-        });
+        self.join(group, avatar, meter);
+    }
+
+    /// Subscribes to `group` unless it has, and asks again if that has failed.
+    pub(super) fn join(&mut self, group: Group, avatar: Option<&[u8]>, meter: &Meter) {
+        let index =
+            self.stays.binary_search_by_key(&group, |stay| stay.group).unwrap_or_else(|index| {
+                let (name, asked, measured) = (group_name(group), meter.now, meter.measuring);
+                self.stays.insert(
+                    index,
+                    Stay { group, name, asked, measured, ticket: None, confirmed: None },
+                );
+                index
+            });
+        let stay = &mut self.stays[index];
         if stay.ticket.is_none() {
             stay.ticket = match avatar {
-                Some(avatar) => self.world.enter(&stay.name, avatar.to_vec()).ok(),
+                Some(avatar) => self.world.enter_region(&stay.name, avatar.to_vec()).ok(),
                 None => self.world.subscribe(&stay.name).ok(),
             };
         }
     }
 
-    /// Publishes an update of `size` bytes to its group, as it plans to every `period`.
+    pub(super) fn part(&mut self, group: Group, meter: &mut Meter) {
+        if let Ok(index) = self.stays.binary_search_by_key(&group, |stay| stay.group) {
+            let stay = self.stays.remove(index);
+            self.world.unsubscribe(&stay.name);
+            self.end_stay(stay, meter);
+        }
+    }
+
+    /// Publishes an update of `size` bytes to its only group, as it plans to every `period`.
     pub(super) fn publish(
         &mut self,
         body: &[u8],
@@ -103,14 +129,32 @@ impl Player {
         period: Duration,
         meter: &mut Meter,
     ) {
-        let Some(stay) = &self.stay else { return };
-        let data = self.stamp(meter).write(body, size);
-        let sent = self.world.publish(&stay.name, data, meter.delivery);
-        match sent {
-            _ if !meter.measuring => {}
-            Ok(()) => self.ledger.publish(stay.group, meter.now.as_micros(), micros(period)),
-            Err(_) => meter.tally.add(Count::Refused, 1),
+        if let Some(stay) = self.stays.first() {
+            self.send(
+                stay.group,
+                self.stamp(meter).write(body, size),
+                meter.delivery,
+                period,
+                meter,
+            );
         }
+    }
+
+    /// Publishes an update of the entity in `slot`, which replaces none of another entity.
+    pub(super) fn publish_to(
+        &mut self,
+        group: Group,
+        slot: u32,
+        body: &[u8],
+        period: Duration,
+        meter: &mut Meter,
+    ) {
+        let delivery = match meter.delivery {
+            Delivery::Latest(_) => Delivery::Latest(slot),
+            other => other,
+        };
+        let data = self.stamp(meter).write(body, Stamp::BYTES + body.len());
+        self.send(group, data, delivery, period, meter);
     }
 
     /// Sets an object to `state`, followed by words that no other write has.
@@ -175,10 +219,30 @@ impl Player {
         }
     }
 
+    pub(crate) fn account(&mut self) -> Account<'_> {
+        let stays = self.stays.iter().map(|stay| (stay.group, stay.counts_from().as_micros()));
+        (&mut self.ledger, stays.collect())
+    }
+
     /// Closes its books.
     pub(crate) fn take_ledger(&mut self, meter: &mut Meter) -> Ledger {
-        self.end_stay(meter);
+        std::mem::take(&mut self.stays).into_iter().for_each(|stay| self.end_stay(stay, meter));
         std::mem::take(&mut self.ledger)
+    }
+
+    fn send(
+        &mut self,
+        group: Group,
+        data: Vec<u8>,
+        delivery: Delivery,
+        period: Duration,
+        meter: &mut Meter,
+    ) {
+        match self.world.publish(&group_name(group), data, delivery) {
+            _ if !meter.measuring => {}
+            Ok(()) => self.ledger.publish(group, meter.now.as_micros(), micros(period)),
+            Err(_) => meter.tally.add(Count::Refused, 1),
+        }
     }
 
     fn stamp(&self, meter: &Meter) -> Stamp {
@@ -187,10 +251,10 @@ impl Player {
         Stamp { author, number, sent: meter.now.as_micros(), clock }
     }
 
-    fn end_stay(&mut self, meter: &mut Meter) {
-        let Some(stay) = self.stay.take().filter(|stay| stay.counts_from() < meter.now) else {
+    fn end_stay(&mut self, stay: Stay, meter: &mut Meter) {
+        if meter.now <= stay.counts_from() {
             return;
-        };
+        }
         // A confirmation that never came must not be missing from the spread.
         if stay.confirmed.is_none() {
             stay.record_wait(meter);
@@ -206,7 +270,7 @@ impl Player {
         script: &mut dyn Script,
         meter: &mut Meter,
     ) {
-        if let Some(stay) = self.stay.as_mut().filter(|stay| stay.ticket == Some(ticket)) {
+        if let Some(stay) = self.stays.iter_mut().find(|stay| stay.ticket == Some(ticket)) {
             if result.is_ok() {
                 stay.confirmed = Some(meter.now);
                 stay.record_wait(meter);
@@ -221,7 +285,10 @@ impl Player {
             (Request::Lookup, _) => count_lookup(None, meter),
             (Request::Write { item, value, measured }, Ok(Outcome::Written { version, .. })) => {
                 script.wrote(item.clone(), (version, &value), meter);
-                meter.keys.entry(item.0).or_insert_with(|| self.world.key(&group_name(item.0)));
+                meter
+                    .keys
+                    .entry(item.0)
+                    .or_insert_with(|| self.world.group_key(&group_name(item.0)));
                 meter.tally.add(Count::Acknowledged, measured.into());
                 meter
                     .writes

@@ -2,12 +2,18 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use glam::{DVec3, Vec2};
 use palmier::{Bytes, Delivery, Object, Time};
 use rand::RngExt;
 
-use super::{Meter, Player, Script, group_name};
+use super::{
+    Meter, Player, Script,
+    filter::{Filter, FilterName, Setting},
+    group_name,
+    player::group_number,
+};
 use crate::{
-    measure::{Group, Item},
+    measure::{Body, Group, Item},
     random::Random,
 };
 
@@ -18,8 +24,15 @@ const MOVES_EVERY: Duration = Duration::from_secs(40);
 
 const POSITION_BYTES: usize = 64;
 /// The side of a region in metres, and the most that a player walks along it in a second.
-const SIDE: f32 = 100.0;
+pub(super) const SIDE: f32 = 100.0;
 const SPEED: f32 = 5.0;
+/// Under tiers a player sees a circle with about the area of a region.
+pub(super) const SIGHT: f64 = 56.0;
+
+/// A person's avatar runs, so that the next region is a few seconds away.
+const STEERED_SPEED: f32 = 30.0;
+/// The bot takes over again when the person's page has been silent for this long.
+const STEERED_FOR: Duration = Duration::from_secs(2);
 
 /// When the eater lets a piece grow back.
 const REGROWS_AFTER: Duration = Duration::from_secs(5);
@@ -39,6 +52,8 @@ pub(crate) struct Rules {
     pub(crate) tick: Duration,
     /// Whether players eat, fight and change regions too.
     pub(crate) all_activities: bool,
+    /// Whether positions go to those in sight, and not to the region's group.
+    pub(crate) tiers: bool,
 }
 
 impl Rules {
@@ -48,7 +63,41 @@ impl Rules {
             ("food", self.food.to_string()),
             ("tick", humantime::format_duration(self.tick).to_string()),
             ("activities", if self.all_activities { "all" } else { "positions" }.into()),
+            if self.tiers { FilterName::Tiers } else { FilterName::Regions }.entry(),
         ]
+    }
+
+    /// The regions tile a square, row by row.
+    fn columns(self) -> Group {
+        (self.regions - 1).isqrt() + 1
+    }
+
+    /// Where a point of a region is in the world.
+    fn place(self, region: Group, point: [f32; 2]) -> DVec3 {
+        let corner = [region % self.columns(), region / self.columns()];
+        let [x, y] =
+            [0, 1].map(|axis| f64::from(corner[axis]) * f64::from(SIDE) + f64::from(point[axis]));
+        DVec3::new(x, y, 0.0)
+    }
+
+    /// Where the author of an update to a region's group says that it is.
+    pub(crate) fn locate(self, group: &str, body: &[u8]) -> Option<DVec3> {
+        let (&[x, y, ..], _) = body.as_chunks() else { return None };
+        let point = [x, y].map(f32::from_le_bytes);
+        let inside = point.iter().all(|axis| (0.0..=SIDE).contains(axis));
+        Some(self.place(group_number(group).filter(|_| inside)?, point))
+    }
+
+    /// The corners of the rows that are in use.
+    pub(super) fn extent(self) -> [DVec3; 2] {
+        let size = [self.columns(), self.regions.div_ceil(self.columns()), 0].map(f64::from);
+        [DVec3::ZERO, DVec3::from(size) * f64::from(SIDE)]
+    }
+
+    fn setting(self) -> Setting {
+        let side = f64::from(self.columns()) * f64::from(SIDE);
+        let bounds = [DVec3::ZERO, DVec3::new(side, side, 0.0)];
+        Setting { sight: SIGHT, speed: SPEED.into(), bounds }
     }
 }
 
@@ -66,13 +115,21 @@ pub(super) struct Bot {
     region: Group,
     position: [f32; 2],
     eaten: BTreeMap<Item, Regrowth>,
+    filter: Option<Box<dyn Filter>>,
+    /// The heading that a person has set, and until when.
+    helm: Option<(Vec2, Time)>,
 }
 
 impl Bot {
     pub(super) fn new(rules: Rules, mut random: Random) -> Self {
         let region = random.random_range(0..rules.regions);
         let position = [(); 2].map(|()| random.random_range(0.0..SIDE));
-        Self { rules, random, region, position, eaten: BTreeMap::new() }
+        let filter = rules.tiers.then(|| FilterName::Tiers.start(rules.setting()));
+        Self { rules, random, region, position, eaten: BTreeMap::new(), filter, helm: None }
+    }
+
+    fn avatar(&self) -> Body {
+        Body { species: 0, position: self.rules.place(self.region, self.position) }
     }
 
     /// Decides whether an act falls in this tick, and draws a number to choose its target by.
@@ -82,19 +139,43 @@ impl Bot {
         acts.then(|| self.random.random::<u32>() as usize)
     }
 
-    fn walk(&mut self) -> [[u8; 4]; 2] {
+    fn walk(&mut self) {
         let reach = SPEED * self.rules.tick.as_secs_f32();
         for axis in &mut self.position {
             *axis = (*axis + self.random.random_range(-reach..=reach)).clamp(0.0, SIDE);
         }
-        self.position.map(f32::to_le_bytes)
+    }
+
+    /// Runs on into the next region, where there is one.
+    fn run(&mut self, heading: Vec2) {
+        let step = heading * (STEERED_SPEED * self.rules.tick.as_secs_f32()).min(SIDE);
+        let Rules { regions, .. } = self.rules;
+        let columns = self.rules.columns();
+        for (axis, stride) in [(0, 1), (1, columns)] {
+            let (to, column) = (self.position[axis] + step[axis], self.region % columns);
+            let beyond = if to < 0.0 && (axis == 1 || column > 0) {
+                self.region.checked_sub(stride).map(|region| (region, to + SIDE))
+            } else if to > SIDE && (axis == 1 || column + 1 < columns) {
+                Some((self.region + stride, to - SIDE)).filter(|&(region, _)| region < regions)
+            } else {
+                None
+            };
+            let (region, to) = beyond.unwrap_or((self.region, to));
+            self.enter(region);
+            self.position[axis] = to.clamp(0.0, SIDE);
+        }
+    }
+
+    fn enter(&mut self, region: Group) {
+        if std::mem::replace(&mut self.region, region) != region {
+            self.eaten.retain(|_, regrowth| regrowth.own);
+        }
     }
 
     fn travel(&mut self, choice: usize) {
         let regions = self.rules.regions as usize;
         if regions > 1 {
-            self.region = ((self.region as usize + 1 + choice % (regions - 1)) % regions) as Group;
-            self.eaten.retain(|_, regrowth| regrowth.own);
+            self.enter(((self.region as usize + 1 + choice % (regions - 1)) % regions) as Group);
         }
     }
 
@@ -139,11 +220,23 @@ impl Script for Bot {
     }
 
     fn tick(&mut self, player: &mut Player, meter: &mut Meter) {
-        if let Some(choice) = self.chance(MOVES_EVERY) {
-            self.travel(choice);
+        let mut jumped = false;
+        if let Some((heading, _)) = self.helm.filter(|&(_, until)| meter.now < until) {
+            self.run(heading);
+        } else {
+            let before = self.region;
+            if let Some(choice) = self.chance(MOVES_EVERY) {
+                self.travel(choice);
+            }
+            self.walk();
+            jumped = self.region != before;
         }
         player.stay_in(self.region, Some(b"bot"), meter);
-        player.publish(self.walk().as_flattened(), POSITION_BYTES, self.rules.tick, meter);
+        let (position, avatar) = (self.position.map(f32::to_le_bytes), self.avatar());
+        match &mut self.filter {
+            Some(filter) => filter.place(0, avatar, jumped, player, meter),
+            None => player.publish(position.as_flattened(), POSITION_BYTES, self.rules.tick, meter),
+        }
         if let Some(choice) = self.chance(EATS_EVERY) {
             self.eat(choice, player, meter);
         }
@@ -153,6 +246,19 @@ impl Script for Bot {
         for (item, regrowth) in self.eaten.extract_if(.., |_, regrowth| regrowth.due <= meter.now) {
             player.write(item, GROWN, regrowth.version, meter);
         }
+    }
+
+    fn body(&self, slot: u32, _meter: &Meter) -> Option<Body> {
+        (slot == 0).then(|| self.avatar())
+    }
+
+    fn filter(&self) -> Option<&dyn Filter> {
+        self.filter.as_deref()
+    }
+
+    fn steer(&mut self, heading: [f32; 2], now: Time) -> bool {
+        self.helm = Some((Vec2::from(heading).normalize_or_zero(), now + STEERED_FOR));
+        true
     }
 
     fn saw(&mut self, item: Item, object: &Object, meter: &Meter) {

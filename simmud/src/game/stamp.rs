@@ -34,15 +34,21 @@ impl Stamp {
 
     /// The stamp of something that was sent in the measured play.
     pub(crate) fn read(data: &[u8]) -> Option<Self> {
+        Some(Self::split(data)?.0).filter(|stamp| stamp.number != 0)
+    }
+
+    /// Any stamp, and what follows it.
+    pub(crate) fn split(data: &[u8]) -> Option<(Self, &[u8])> {
         let (author, data) = data.strip_prefix(&MARK)?.split_first_chunk()?;
         let (number, data) = data.split_first_chunk()?;
         let (sent, data) = data.split_first_chunk()?;
+        let (clock, body) = data.split_first_chunk()?;
         let stamp = Self {
             author: u64::from_le_bytes(*author),
             number: u32::from_le_bytes(*number),
             sent: u64::from_le_bytes(*sent),
-            clock: u32::from_le_bytes(*data.first_chunk()?),
+            clock: u32::from_le_bytes(*clock),
         };
-        (stamp.number != 0).then_some(stamp)
+        Some((stamp, body))
     }
 }

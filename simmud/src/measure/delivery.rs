@@ -1,8 +1,8 @@
 //! Works out from ledgers what should have arrived, and what did.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
 
-use super::{Count, Group, Ledger, Sightings, Tally, ledger::Series};
+use super::{Clock, Count, Group, Ledger, Sightings, Tally, ledger::Series};
 
 /// A member must stay this long after an update for it to be expected there. It also counts as a
 /// member this long after it asked, confirmed or not.
@@ -26,10 +26,30 @@ struct Stretch<'a, T> {
 type Publishing<'a> = Stretch<'a, Series>;
 type Listening<'a> = Stretch<'a, ()>;
 
+impl AddAssign for Deliveries {
+    fn add_assign(&mut self, other: Self) {
+        self.expected = self.expected.saturating_add(other.expected);
+        self.delivered = self.delivered.saturating_add(other.delivered);
+    }
+}
+
 impl Deliveries {
-    /// Takes time in proportion to the stretches that overlap, however long the run.
+    /// Of all updates, between players on any clocks.
     pub(crate) fn of(ledgers: &[Ledger], sightings: &Sightings) -> Self {
-        let leads = sightings.leads();
+        Self::judge(ledgers, &sightings.leads(), i128::MAX)
+    }
+
+    /// Of the updates from before `time`, between players on one clock.
+    pub(super) fn before<'a>(ledgers: impl IntoIterator<Item = &'a Ledger>, time: u64) -> Self {
+        Self::judge(ledgers, &BTreeMap::new(), i128::from(time) - 1)
+    }
+
+    /// Takes time in proportion to the stretches that overlap until `last`, however long the run.
+    fn judge<'a>(
+        ledgers: impl IntoIterator<Item = &'a Ledger>,
+        leads: &BTreeMap<Clock, i128>,
+        last: i128,
+    ) -> Self {
         let mut groups: BTreeMap<Group, (Vec<Publishing>, Vec<Listening>)> = BTreeMap::new();
         for ledger in ledgers {
             let lead = leads.get(&ledger.clock).copied().unwrap_or(0);
@@ -43,8 +63,10 @@ impl Deliveries {
             for membership in &ledger.memberships {
                 let start = i128::from(membership.from) - lead + 1;
                 let end = i128::from(membership.until) - lead - GRACE.as_micros() as i128;
-                let stretch = Stretch { start, end, ledger, of: () };
-                groups.entry(membership.group).or_default().1.push(stretch);
+                let stretch = Stretch { start, end: end.min(last), ledger, of: () };
+                if stretch.start <= stretch.end {
+                    groups.entry(membership.group).or_default().1.push(stretch);
+                }
             }
         }
         let mut total = Self::default();
@@ -91,8 +113,7 @@ impl Deliveries {
         }
         let received = listener.ledger.received.get(&author);
         let delivered = received.map_or(0, |ranges| ranges.count(low, high));
-        self.expected = self.expected.saturating_add(u64::from(high - low) + 1);
-        self.delivered = self.delivered.saturating_add(delivered);
+        *self += Self { expected: u64::from(high - low) + 1, delivered };
     }
 }
 
@@ -167,8 +188,7 @@ mod tests {
             let saved = serde_json::to_string(&ledgers).unwrap();
             let loaded: Vec<Ledger> = serde_json::from_str(&saved).unwrap();
             assert_eq!(Deliveries::of(&loaded, &sightings), model, "seed {seed}");
-            all.expected += model.expected;
-            all.delivered += model.delivered;
+            all += model;
         }
         assert!(10_000 < all.delivered && all.delivered < all.expected, "{all:?}");
     }

@@ -2,12 +2,49 @@
 
 use std::time::Duration;
 
-use palmier::{Counters, Time, World};
+use palmier::{Counters, Role, Time, World};
+use serde::{Deserialize, Serialize};
 
 use super::{Count, Metric, Tally};
 
 /// A shorter stretch says nothing about a rate.
 const SHORTEST: Duration = Duration::from_secs(1);
+
+/// Counts how a peer takes part at this moment.
+pub(crate) fn count_role(world: &World, tally: &mut Tally) {
+    let status = world.status();
+    for (count, role) in [(Count::Members, Role::Member), (Count::Guests, Role::Guest)] {
+        tally.add(count, u64::from(status.joined && status.role == role));
+    }
+    tally.add(Count::RelayedEnds, status.relayed_links as u64);
+}
+
+/// What is read of each peer, in the order in which a [`Reading`] saves it.
+const READ: [Metric; 8] = [
+    Metric::Connections,
+    Metric::SubscriberPositions,
+    Metric::Positions,
+    Metric::Messages,
+    Metric::UpkeepMessages,
+    Metric::Packets,
+    Metric::WirePackets,
+    Metric::BytesOut,
+];
+
+/// One peer's own part of the spreads.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    pub(crate) id: String,
+    values: Vec<u64>,
+}
+
+impl Reading {
+    pub(crate) fn figures(&self) -> impl Iterator<Item = (Metric, f64)> {
+        READ.into_iter()
+            .zip(&self.values)
+            .map(|(it, &value)| (it, value as f64 / it.scale() as f64))
+    }
+}
 
 /// A peer's counters at the start of a stretch.
 pub(crate) struct Gauge {
@@ -22,29 +59,36 @@ impl Gauge {
 
     /// Adds the peer's rates since the start to `tally`.
     pub(crate) fn read(&self, world: &World, tally: &mut Tally) {
+        self.read_after(world.now() - self.since, world, tally);
+    }
+
+    /// The same for one who knows the true `span`, from which the peer's clock may drift.
+    pub(crate) fn read_after(&self, span: Duration, world: &World, tally: &mut Tally) {
         let end = world.counters();
         let growth = |counter: fn(&Counters) -> u64| counter(&end) - counter(&self.start);
         tally.add(Count::Dropped, growth(|c| c.dropped));
         tally.add(Count::Malformed, growth(|c| c.malformed));
-        tally.add(Count::EventsDropped, growth(|c| c.events_dropped));
-        tally.spreads[Metric::Connections].record(world.status().connections as u64);
-
-        let span = world.now() - self.since;
-        if span < SHORTEST {
-            return;
+        tally.add(Count::EventsDropped, growth(|c| c.dropped_unread));
+        let mut values = vec![world.status().connections as u64];
+        if span >= SHORTEST {
+            let amounts = [
+                growth(|c| c.member_updates),
+                growth(|c| c.updates),
+                growth(|c| c.messages),
+                growth(|c| c.upkeep_messages),
+                growth(|c| c.packets),
+                growth(|c| c.wire_packets),
+                growth(|c| c.bytes_out),
+            ];
+            let rate = |(metric, amount): (&Metric, u64)| {
+                amount as f64 * metric.scale() as f64 / span.as_secs_f64()
+            };
+            values.extend(READ[1..].iter().zip(amounts).map(|it| rate(it).round() as u64));
         }
-        for (metric, amount) in [
-            (Metric::SubscriberPositions, growth(|c| c.member_updates)),
-            (Metric::Positions, growth(|c| c.updates)),
-            (Metric::Messages, growth(|c| c.messages)),
-            (Metric::UpkeepMessages, growth(|c| c.upkeep_messages)),
-            (Metric::Packets, growth(|c| c.packets)),
-            (Metric::WirePackets, growth(|c| c.wire_packets)),
-            (Metric::BytesOut, growth(|c| c.bytes_out)),
-        ] {
-            let rate = amount as f64 * metric.scale() as f64 / span.as_secs_f64();
-            tally.spreads[metric].record(rate.round() as u64);
-        }
+        READ.into_iter()
+            .zip(&values)
+            .for_each(|(metric, &value)| tally.spreads[metric].record(value));
+        tally.peers.push(Reading { id: world.id().to_string(), values });
     }
 
     /// One line on the mean rates of some peers. Their gauges start again.

@@ -19,8 +19,9 @@ pub(crate) struct Histogram {
 
 impl Default for Histogram {
     fn default() -> Self {
-        #[allow(clippy::expect_used, reason = "the arguments are constants")]
-        let buckets = hdrhistogram::Histogram::new_with_max(MAX_VALUE, 2).expect("valid bounds");
+        // It grows with its values, since a sweep holds thousands and most need few buckets.
+        #[allow(clippy::expect_used, reason = "the argument is a constant")]
+        let buckets = hdrhistogram::Histogram::new(2).expect("a valid precision");
         Self { buckets, sum: 0, max: 0 }
     }
 }
@@ -28,14 +29,14 @@ impl Default for Histogram {
 impl Histogram {
     pub(crate) fn record(&mut self, value: u64) {
         let value = value.min(MAX_VALUE);
-        self.buckets.saturating_record(value);
+        self.add(value, 1);
         self.sum = self.sum.saturating_add(value);
         self.max = self.max.max(value);
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
         for (value, count) in other.buckets() {
-            self.buckets.saturating_record_n(value, count);
+            self.add(value, count);
         }
         self.sum = self.sum.saturating_add(other.sum);
         self.max = self.max.max(other.max);
@@ -62,6 +63,11 @@ impl Histogram {
         let recorded = self.buckets.iter_recorded();
         recorded.map(|bucket| (bucket.value_iterated_to().min(self.max), bucket.count_at_value()))
     }
+
+    fn add(&mut self, value: u64, count: u64) {
+        // It can grow to hold any value up to `MAX_VALUE`.
+        let _ = self.buckets.record_n(value, count);
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,15 +87,18 @@ impl TryFrom<Saved> for Histogram {
     type Error = &'static str;
 
     fn try_from(saved: Saved) -> Result<Self, Self::Error> {
+        if saved.max > MAX_VALUE {
+            return Err("a histogram has a maximum above 2^48");
+        }
         let mut histogram = Self { sum: saved.sum, max: saved.max, ..Self::default() };
         for (value, count) in saved.buckets {
-            if value > saved.max.min(MAX_VALUE) {
+            if value > saved.max {
                 return Err("a histogram holds a value above its maximum");
             }
             if count > MAX_SAMPLES - histogram.count() {
                 return Err("a histogram holds more than 2^48 samples");
             }
-            histogram.buckets.saturating_record_n(value, count);
+            histogram.add(value, count);
         }
         Ok(histogram)
     }

@@ -1,12 +1,12 @@
 //! What one player wrote down. Times are microseconds on its machine's clock.
 
-use std::num::NonZeroU64;
+use std::{collections::BTreeMap, num::NonZeroU64};
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
-use super::{Clock, ranges::Ranges};
+use super::{Clock, GRACE, micros, ranges::Ranges};
 
 /// How many microseconds after its place in a series an update may go out and still belong to it.
 const JITTER: u64 = 5000;
@@ -43,6 +43,9 @@ pub(crate) struct Ledger {
     pub(super) published: Vec<Series>,
     #[serde(with = "pairs")]
     pub(super) received: IndexMap<Author, Ranges, FxBuildHasher>,
+    /// The number of its last update that is no longer in `published`.
+    #[serde(skip)]
+    dropped: u32,
 }
 
 impl Ledger {
@@ -52,7 +55,7 @@ impl Ledger {
 
     /// The number of the next update. They count from 1.
     pub(crate) fn next_number(&self) -> u32 {
-        self.published.last().map_or(1, |series| series.last.saturating_add(1))
+        self.published.last().map_or(self.dropped, |series| series.last).saturating_add(1)
     }
 
     /// Notes that the next update went out `now`, and that one is planned every `period`.
@@ -73,6 +76,34 @@ impl Ledger {
     /// Notes an arrival, and says whether it is the update's first.
     pub(crate) fn receive(&mut self, author: Author, number: u32) -> bool {
         self.received.entry(author).or_default().insert(number)
+    }
+
+    /// Drops its updates from before `time`, and the memberships that are owed no later ones.
+    /// Returns the number of the last update that is gone.
+    pub(super) fn drop_before(&mut self, time: u64) -> u32 {
+        self.memberships.retain(|membership| membership.until >= time + micros(GRACE));
+        self.published.retain_mut(|series| {
+            let old = time.saturating_sub(series.start).div_ceil(series.period.get());
+            if old > u64::from(series.last - series.first) {
+                self.dropped = series.last;
+                return false;
+            }
+            if old > 0 {
+                series.first += old as u32;
+                series.start += old * series.period.get();
+                self.dropped = series.first - 1;
+            }
+            true
+        });
+        self.dropped
+    }
+
+    /// Drops the arrivals up to each author's number, and all from authors that are not named.
+    pub(super) fn drop_arrivals(&mut self, up_to: &BTreeMap<Author, u32>) {
+        self.received.retain(|author, ranges| {
+            ranges.drop_up_to(up_to.get(author).copied().unwrap_or(u32::MAX));
+            !ranges.is_empty()
+        });
     }
 }
 

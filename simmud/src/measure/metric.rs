@@ -42,6 +42,8 @@ metrics! {
     Latency: "latency_ms", "Latency of an update, ms", 1000;
     DirectLatency: "direct_latency_ms", "  over a direct link, ms", 1000;
     Subscribe: "subscribe_ms", "Time to subscribe, ms", 1000;
+    Error: "interest.error", "Error of a position, m", 1000;
+    ClockError: "clock_error_ms", "Difference of clocks, ms", 1000;
     Connections: "connections", "Connections of a peer", 1;
     SubscriberPositions: "per_peer_s.subscriber_positions", "Own region's positions in/s", 1000;
     Positions: "per_peer_s.positions", "All positions in/s", 1000;

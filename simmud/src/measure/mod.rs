@@ -1,22 +1,28 @@
 //! Measurement. It asks the protocol for nothing but traffic counters: what was delivered follows
 //! from what players wrote down, in one process or in many.
 
+mod archive;
 mod clocks;
 mod delivery;
 mod gauge;
 mod histogram;
+mod interest;
 mod ledger;
 mod metric;
 mod ranges;
+mod steps;
 mod tally;
 mod writes;
 
+pub(crate) use archive::{Account, Archive};
 pub(crate) use clocks::{Clock, Sightings};
 pub(crate) use delivery::{Deliveries, GRACE};
-pub(crate) use gauge::Gauge;
+pub(crate) use gauge::{Gauge, count_role};
 pub(crate) use histogram::Histogram;
+pub(crate) use interest::{Body, Referee, SAMPLE_EVERY, Tag};
 pub(crate) use ledger::{Author, Group, Ledger, Membership};
 pub(crate) use metric::{Metric, Spreads};
+pub(crate) use steps::Steps;
 pub(crate) use tally::{Count, Tally};
 pub(crate) use writes::{Item, Write, Writes};
 

@@ -27,6 +27,15 @@ impl Ranges {
         true
     }
 
+    /// Drops the ranges that hold no number above `number`.
+    pub(crate) fn drop_up_to(&mut self, number: u32) {
+        self.0.retain(|&mut (_, last)| last > number);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// How many of the numbers from `low` to `high`, both included, are in the set.
     pub(crate) fn count(&self, low: u32, high: u32) -> u64 {
         let start = self.0.partition_point(|&(_, last)| last < low);

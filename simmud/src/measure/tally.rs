@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Spreads;
+use super::{Spreads, gauge::Reading};
 
 /// Something that is counted over the play.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,6 +27,30 @@ pub(crate) enum Count {
     WritesLost,
     LostWithSurvivor,
     Conflicts,
+    /// Observers, summed over the samples. The next five are sums over these observations.
+    Observations,
+    /// Entities that match the observer's interest.
+    Matching,
+    /// Those that have matched for over a second, and those of them that are shown.
+    Due,
+    Seen,
+    /// Shown entities that have not matched for 5 s, and those of them that were shown all that time.
+    Ghosts,
+    LastingGhosts,
+    EventDeliveries,
+    EventMessages,
+    EventBytes,
+    /// Events and launches that a peer did not take, or that failed.
+    EventsRefused,
+    /// Steps of actions, once for each peer that they touched, and those of them that it never heard.
+    Steps,
+    StepsMissed,
+    /// Steps that a peer heard again.
+    StepsRepeated,
+    Members,
+    Guests,
+    /// Each relayed link is counted by both of its peers.
+    RelayedEnds,
     Dropped,
     Malformed,
     EventsDropped,
@@ -37,6 +61,7 @@ pub(crate) enum Count {
 pub(crate) struct Tally {
     pub(crate) spreads: Spreads,
     counts: BTreeMap<Count, u64>,
+    pub(crate) peers: Vec<Reading>,
 }
 
 impl Tally {
@@ -47,6 +72,12 @@ impl Tally {
 
     pub(crate) fn get(&self, count: Count) -> Option<u64> {
         self.counts.get(&count).copied()
+    }
+
+    /// One count over another, unless that is absent or zero.
+    pub(crate) fn ratio(&self, count: Count, over: Count) -> Option<f64> {
+        let whole = self.get(over).filter(|&whole| whole > 0)?;
+        Some(self.get(count)? as f64 / whole as f64)
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
@@ -66,6 +97,7 @@ impl Tally {
         for (&count, &amount) in &other.counts {
             self.add(count, amount);
         }
+        self.peers.extend_from_slice(&other.peers);
         self.counts.retain(|&count, _| !partial.contains(&Some(count)));
     }
 }

@@ -6,6 +6,10 @@ use palmier::Bytes;
 
 use super::{Author, Count, Group, Tally};
 
+/// A write counts as kept once this many later ones have built on it, which bounds the memory of a
+/// long run.
+const KEPT_AFTER: usize = 64;
+
 /// An object's group and name.
 pub(crate) type Item = (Group, String);
 
@@ -33,7 +37,14 @@ pub(crate) struct Writes(BTreeMap<Group, BTreeMap<String, Vec<Write>>>);
 
 impl Writes {
     pub(crate) fn confirm(&mut self, (group, name): Item, write: Write) {
-        self.0.entry(group).or_default().entry(name).or_default().push(write);
+        let writes = self.0.entry(group).or_default().entry(name).or_default();
+        writes.push(write);
+        let Some(index) = writes.len().checked_sub(KEPT_AFTER + 1) else { return };
+        let version = writes[index].version;
+        let has_rival = writes[..index].iter().any(|earlier| earlier.version == version);
+        if !has_rival && writes[index + 1..].iter().all(|later| later.version > version) {
+            writes.remove(index);
+        }
     }
 
     /// Notes that `author` was told of a conflict on an object.
@@ -130,6 +141,16 @@ mod tests {
         assert_eq!(verdict(&writes, Some((2, "c"))), (1, 1));
         writes.overrule(7, "apple", 1);
         assert_eq!(verdict(&writes, Some((2, "c"))), (0, 0));
+    }
+
+    #[test]
+    fn a_long_history_is_cut_short_but_not_where_it_went_back() {
+        let mut writes = Writes::default();
+        for (author, version) in (0..).zip((1..=500).chain(498..=1000)) {
+            writes.confirm(item(), Write::new(author, version, author.to_string().into(), true));
+        }
+        assert_eq!(writes.0[&7]["apple"].len(), KEPT_AFTER + 6);
+        assert_eq!(verdict(&writes, Some((1001, "unconfirmed"))), (3, 3));
     }
 
     #[test]

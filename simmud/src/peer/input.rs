@@ -87,7 +87,14 @@ fn parse(text: &[u8]) -> Line {
 fn check_types(fields: &Map<String, Value>) -> Result<(), Failure> {
     for (name, value) in fields {
         let (fits, wanted) = match name.as_str() {
-            "op" | "key" | "group" | "object" | "data" | "value" => (value.is_string(), "a string"),
+            "op" | "key" | "peer" | "group" | "object" | "data" | "value" => {
+                (value.is_string(), "a string")
+            }
+            "listener" | "topic" | "zone" | "from" | "to" => (value.is_string(), "a string"),
+            "entity" => (value.is_string() || value.is_null(), "a string"),
+            "zones" => (is_list_of(value, Value::is_string), "a list of strings"),
+            "area" => (is_list_of(value, Value::is_object), "a list of shapes, each an object"),
+            "deadline_ms" => (value.is_u64() || value.is_null(), "a whole number from 0"),
             "expect" => (value.is_u64() || value.is_null(), "a version: a whole number from 0"),
             "reliable" => (value.is_boolean() || value.is_null(), "true or false"),
             _ => continue,
@@ -97,6 +104,11 @@ fn check_types(fields: &Map<String, Value>) -> Result<(), Failure> {
         }
     }
     Ok(())
+}
+
+/// Lists are optional, so `null` passes too.
+fn is_list_of(value: &Value, fits: fn(&Value) -> bool) -> bool {
+    value.as_array().map_or(value.is_null(), |items| items.iter().all(fits))
 }
 
 /// The `id` in the beginning of an overlong line, so that its sender does not wait in vain.

@@ -1,5 +1,9 @@
 //! One peer without a bot: on its own, or driven through stdin and stdout.
 
+mod area;
+mod condition;
+mod entities;
+mod events;
 mod input;
 mod output;
 mod request;
@@ -7,15 +11,17 @@ mod stdio;
 
 use anyhow::{Result, bail};
 use futures::StreamExt;
-use palmier::{Event, Time, World};
+use palmier::{Event, Role, Time, World};
 pub(crate) use stdio::serve_stdio;
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
 use crate::{
+    advice,
     console::{LINE_EVERY, note},
     interrupt::Interrupt,
-    measure::Gauge,
+    measure::{Gauge, count_role},
     report::Findings,
+    web::{Alone, Call, Desk},
 };
 
 /// Follows a peer from joining to leaving: tells stderr how it fares, and measures its traffic.
@@ -24,23 +30,37 @@ struct Life {
     recent: Gauge,
     lines: Interval,
     refusal: Option<String>,
+    /// The role that stderr last told of.
+    role: Role,
     /// Present once it has begun to leave.
     findings: Option<Findings>,
+    /// There is one with a live view or metrics.
+    desk: Option<Desk>,
 }
 
 impl Life {
-    fn new(world: &World) -> Self {
+    fn new(world: &World, desk: Option<Desk>) -> Self {
         let mut lines = interval(LINE_EVERY);
         lines.set_missed_tick_behavior(MissedTickBehavior::Delay);
         lines.reset();
-        Self { joined: None, recent: Gauge::start(world), lines, refusal: None, findings: None }
+        Self {
+            joined: None,
+            recent: Gauge::start(world),
+            lines,
+            refusal: None,
+            role: Role::Member,
+            findings: None,
+            desk,
+        }
     }
 
     fn observe(&mut self, event: &Event, world: &World) {
+        self.desk.iter_mut().for_each(|desk| desk.observe(world, event, None));
         match event {
             Event::Joined if self.joined.is_none() => {
                 note(format!("joined as {}", world.id()));
                 self.joined = Some((world.now(), Gauge::start(world)));
+                self.show_role(world);
             }
             Event::Waiting { reason, .. } => note(format!("waiting to join: {reason}")),
             Event::Refused { reason, .. } => self.refusal = Some(reason.clone()),
@@ -48,7 +68,27 @@ impl Life {
         }
     }
 
+    fn answer(&mut self, call: Call, world: &World) {
+        if let Some(desk) = &mut self.desk {
+            desk.answer(call, &mut Alone(world));
+        }
+    }
+
+    fn show_role(&mut self, world: &World) {
+        let status = world.status();
+        if !status.joined || std::mem::replace(&mut self.role, status.role) == status.role {
+            return;
+        }
+        note(match status.role {
+            Role::Guest => {
+                format!("this peer is a guest, so do not hand out its addresses. {}", advice::GUEST)
+            }
+            _ => "this peer is a member now, and others can join through it".into(),
+        });
+    }
+
     fn show_rates(&mut self, world: &World) {
+        self.show_role(world);
         note(Gauge::line([(&mut self.recent, world)].into_iter()));
     }
 
@@ -64,6 +104,7 @@ impl Life {
         if let Some((since, gauge)) = &self.joined {
             (findings.peers, findings.played) = (1, world.now() - *since);
             gauge.read(world, &mut findings.tally);
+            count_role(world, &mut findings.tally);
         }
         world.leave();
     }
@@ -78,8 +119,12 @@ impl Life {
 }
 
 /// Holds its part of the world until a signal.
-pub(crate) async fn idle(mut world: World, mut interrupt: Interrupt) -> Result<Findings> {
-    let mut life = Life::new(&world);
+pub(crate) async fn idle(
+    mut world: World,
+    desk: Option<Desk>,
+    mut interrupt: Interrupt,
+) -> Result<Findings> {
+    let mut life = Life::new(&world, desk);
     loop {
         tokio::select! {
             event = world.next() => match event {
@@ -87,6 +132,7 @@ pub(crate) async fn idle(mut world: World, mut interrupt: Interrupt) -> Result<F
                 None => return life.end(),
             },
             _ = life.lines.tick() => life.show_rates(&world),
+            Some(call) = Desk::next(&mut life.desk) => life.answer(call, &world),
             () = interrupt.raised(), if !life.is_leaving() => life.leave(&world),
         }
     }

@@ -4,12 +4,16 @@ use palmier::Error;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::events::Raising;
+
 /// A misspelt `expect` or `reliable` must not pass for an absent one, so unknown fields are errors.
 #[derive(Debug, Deserialize)]
-#[serde(tag = "op", rename_all = "lowercase", deny_unknown_fields)]
+#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 pub(super) enum Request {
     Status {},
     Route { key: String, data: String },
+    Ban { peer: String },
+    Pardon { peer: String },
     Subscribe { group: String },
     Unsubscribe { group: String },
     Tree { group: String },
@@ -17,6 +21,16 @@ pub(super) enum Request {
     Get { group: String, object: String },
     Put { group: String, object: String, value: String, expect: Option<u64> },
     Delete { group: String, object: String, expect: Option<u64> },
+    Spawn { entity: String, position: [f64; 3], radius: Option<f64> },
+    Move { entity: String, position: [f64; 3] },
+    Despawn { entity: String },
+    Listen { listener: String, entity: String, topic: String, when: Option<Value> },
+    Unlisten { listener: String },
+    Raise(Raising),
+    JoinZone { entity: String, zone: String },
+    LeaveZone { entity: String, zone: String },
+    ChangeZone { entity: String, from: String, to: String },
+    Members { zone: String },
 }
 
 /// The fields of a reply that is not `ok`.
@@ -36,6 +50,10 @@ impl Failure {
         Self::new("too_large", error)
     }
 
+    pub(super) fn unknown(error: impl ToString) -> Self {
+        Self::new("unknown", error)
+    }
+
     pub(super) fn unavailable(error: impl ToString) -> Self {
         Self::new("unavailable", error)
     }
@@ -44,8 +62,12 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::TooLarge { .. } | Error::GroupFull => Self::too_large(error),
-            Error::BadName { .. } => Self::bad_request(error),
+            Error::TooLarge { .. } | Error::GroupFull | Error::ShareFull => Self::too_large(error),
+            Error::BadName { .. }
+            | Error::OutOfRange { .. }
+            | Error::NameTaken
+            | Error::BadZone
+            | Error::Vetoed => Self::bad_request(error),
             Error::Stale { version, .. } => {
                 let mut failure = Self::new("stale", error);
                 failure.0["version"] = version.into();

@@ -4,17 +4,21 @@ use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, bail};
 use futures::StreamExt;
-use palmier::{Bytes, Delivery, Error, Event, Id, Object, Outcome, Ticket, World};
+use palmier::{
+    Bytes, Delivery, Error, Event, Id, Object, Outcome, Role, Ticket, World, ZoneMember,
+};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
     Life,
+    entities::Entities,
+    events::Listeners,
     input::{Line, read_stdin},
     output::Output,
     request::{Failure, Request},
 };
-use crate::{interrupt::Interrupt, report::Findings, run::JOIN_PATIENCE};
+use crate::{interrupt::Interrupt, report::Findings, run::JOIN_PATIENCE, web::Desk};
 
 /// With this many bytes unread, events stay in the world, whose own queue drops and counts them.
 const EVENT_BACKLOG: u64 = 4 << 20;
@@ -35,6 +39,8 @@ struct Session {
     world: World,
     life: Life,
     output: Output,
+    entities: Entities,
+    listeners: Listeners,
     /// The next request, while it cannot be started. Those behind it wait, which keeps the order.
     held: Option<(Value, Request)>,
     pending: BTreeMap<Ticket, Value>,
@@ -45,9 +51,13 @@ struct Session {
 }
 
 /// Serves requests until the input ends or a signal comes, and then leaves gracefully.
-pub(crate) async fn serve_stdio(world: World, mut interrupt: Interrupt) -> Result<Findings> {
+pub(crate) async fn serve_stdio(
+    world: World,
+    desk: Option<Desk>,
+    mut interrupt: Interrupt,
+) -> Result<Findings> {
     let mut lines = read_stdin()?;
-    let mut session = Session::new(world)?;
+    let mut session = Session::new(world, desk)?;
     let join_by = Instant::now() + JOIN_PATIENCE;
     let mut retry = Instant::now();
     let mut gave_up = false;
@@ -76,6 +86,7 @@ pub(crate) async fn serve_stdio(world: World, mut interrupt: Interrupt) -> Resul
                     life.leave(world);
                 }
             }
+            Some(call) = Desk::next(&mut life.desk) => life.answer(call, world),
             () = interrupt.raised(), if !leaving => life.leave(world),
         }
         if session.held.is_some() && Instant::now() >= retry && !session.start_held() {
@@ -101,7 +112,7 @@ pub(crate) async fn serve_stdio(world: World, mut interrupt: Interrupt) -> Resul
 }
 
 impl Session {
-    fn new(world: World) -> Result<Self> {
+    fn new(world: World, desk: Option<Desk>) -> Result<Self> {
         let mut output = Output::stdout()?;
         output.print(&json!({
             "event": "ready",
@@ -109,11 +120,13 @@ impl Session {
             "peer_id": world.peer_id(),
             "addresses": world.addresses(),
         }));
-        let (life, pending) = (Life::new(&world), BTreeMap::new());
+        let (life, pending) = (Life::new(&world, desk), BTreeMap::new());
         Ok(Self {
             world,
             life,
             output,
+            entities: Entities::new(),
+            listeners: Listeners::default(),
             held: None,
             pending,
             input_ended: false,
@@ -135,16 +148,18 @@ impl Session {
         self.held.is_none()
     }
 
-    fn start(&self, request: &Request) -> Result<Started, Failure> {
+    fn start(&mut self, request: &Request) -> Result<Started, Failure> {
         let world = &self.world;
         let done = |()| Started::Done(json!({}));
         let started = match request {
             Request::Status {} => Ok(Started::Done(status(world))),
             Request::Route { key, data } => {
-                let key = key.parse::<Id>();
-                let key =
-                    key.map_err(|error| Failure::bad_request(format!("bad `key`: {error}")))?;
-                world.route(key, data.clone()).map(Started::Pending)
+                world.route(parse_id("key", key)?, data.clone()).map(Started::Pending)
+            }
+            Request::Ban { peer } => world.ban(parse_id("peer", peer)?).map(done),
+            Request::Pardon { peer } => {
+                world.pardon(parse_id("peer", peer)?);
+                Ok(done(()))
             }
             Request::Subscribe { group } => world.subscribe(group).map(Started::Pending),
             Request::Unsubscribe { group } => {
@@ -164,6 +179,38 @@ impl Session {
             Request::Delete { group, object, expect } => {
                 world.delete(group, object, *expect).map(Started::Pending)
             }
+            Request::Spawn { entity, position, radius } => {
+                self.entities.spawn(world, entity, *position, *radius).map(done)
+            }
+            Request::Move { entity, position } => {
+                world.move_to(self.entities.named(entity)?, *position).map(done)
+            }
+            Request::Despawn { entity } => {
+                let entity = self.entities.named(entity)?;
+                self.listeners.forget(entity);
+                self.entities.despawn(world, entity).map(done)
+            }
+            Request::Listen { listener, entity, topic, when } => {
+                let entity = self.entities.named(entity)?;
+                Ok(self
+                    .listeners
+                    .listen(world, listener, entity, topic, when.as_ref())
+                    .map(done)?)
+            }
+            Request::Unlisten { listener } => {
+                Ok(self.listeners.unlisten(world, listener).map(done)?)
+            }
+            Request::Raise(raising) => raising.prepare(world, &self.entities)?.send().map(done),
+            Request::JoinZone { entity, zone } => {
+                world.join_zone(self.entities.named(entity)?, zone).map(Started::Pending)
+            }
+            Request::LeaveZone { entity, zone } => {
+                world.leave_zone(self.entities.named(entity)?, zone).map(done)
+            }
+            Request::ChangeZone { entity, from, to } => {
+                world.change_zone(self.entities.named(entity)?, from, to).map(Started::Pending)
+            }
+            Request::Members { zone } => world.zone_members(zone).map(Started::Pending),
         };
         match started {
             Err(Error::Busy) => Ok(Started::Busy),
@@ -186,14 +233,17 @@ impl Session {
             }
         } else if self.output.backlog() >= REPLY_BACKLOG {
             self.dropped += 1;
-        } else if let Some(line) = describe(event) {
+        } else if let Some(line) = (self.entities.describe(&event))
+            .or_else(|| self.listeners.describe(&event, &self.entities))
+            .or_else(|| describe(event))
+        {
             self.announce_drops();
             self.output.print(&line);
         }
     }
 
     fn announce_drops(&mut self) {
-        let total = self.dropped + self.world.counters().events_dropped;
+        let total = self.dropped + self.world.counters().dropped_unread;
         if total > self.announced {
             self.output.print(&json!({ "event": "dropped", "count": total - self.announced }));
             self.announced = total;
@@ -201,12 +251,21 @@ impl Session {
     }
 }
 
+fn parse_id(field: &str, text: &str) -> Result<Id, Failure> {
+    text.parse().map_err(|error| Failure::bad_request(format!("bad `{field}`: {error}")))
+}
+
 fn status(world: &World) -> Value {
     let status = world.status();
+    let ids = |ids: &[Id]| ids.iter().map(Id::to_string).collect::<Vec<_>>();
     json!({
         "node_id": world.id().to_string(),
-        "role": "member",
-        "leaf_set": status.leaf_set.iter().map(Id::to_string).collect::<Vec<_>>(),
+        "role": if status.role == Role::Guest { "guest" } else { "member" },
+        "leaf_set": ids(&status.leaf_set),
+        "hosts": ids(&status.hosts),
+        "guests": status.guests,
+        "lan_peers": ids(&status.lan_peers),
+        "relayed_links": status.relayed_links,
         "groups": status.groups,
         "connections": status.connections,
     })
@@ -217,7 +276,7 @@ fn tree(world: &World, group: &str) -> Value {
     let tree = tree.as_ref();
     let children = tree.into_iter().flat_map(|tree| &tree.children);
     json!({
-        "key": world.key(group).to_string(),
+        "key": world.group_key(group).to_string(),
         "member": tree.is_some_and(|tree| tree.member),
         "root": tree.and_then(|tree| tree.root).map(|id| id.to_string()),
         "parent": tree.and_then(|tree| tree.parent).map(|id| id.to_string()),
@@ -236,6 +295,13 @@ fn outcome(outcome: Outcome) -> Value {
             json!({ "value": value.as_ref().map(text), "version": version })
         }
         Outcome::Written { version, .. } => json!({ "version": version }),
+        Outcome::ZoneMembers { members, .. } => {
+            let describe = |member: &ZoneMember| {
+                let (entity, from) = (member.name.as_deref(), member.owner.to_string());
+                json!({ "entity": entity, "from": from, "zone": *member.zone })
+            };
+            json!({ "members": members.iter().map(describe).collect::<Vec<_>>() })
+        }
         _ => json!({}),
     }
 }

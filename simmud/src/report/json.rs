@@ -1,10 +1,9 @@
 //! A report as one JSON object.
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{FORMAT, Recovery, Report, route_stretch, spread};
+use super::{FORMAT, Recovery, Report, relayed_links, route_stretch, spread};
 use crate::measure::Count;
 
 const COUNTS: &[(Count, &str)] = &[
@@ -20,14 +19,36 @@ const COUNTS: &[(Count, &str)] = &[
     (Count::WritesLost, "objects.lost"),
     (Count::LostWithSurvivor, "objects.lost_with_survivor"),
     (Count::Conflicts, "objects.conflicts"),
+    (Count::EventDeliveries, "events.deliveries"),
+    (Count::EventMessages, "events.messages"),
+    (Count::EventBytes, "events.bytes"),
+    (Count::EventsRefused, "events.refused"),
+    (Count::Steps, "events.steps"),
+    (Count::StepsMissed, "events.missed"),
+    (Count::StepsRepeated, "events.duplicates"),
+    (Count::Members, "network.members"),
+    (Count::Guests, "network.guests"),
     (Count::Dropped, "dropped.messages"),
     (Count::EventsDropped, "dropped.events"),
     (Count::Malformed, "dropped.malformed"),
 ];
 
+/// Each is the first count over the second.
+const RATIOS: &[(Count, Count, &str)] = &[
+    (Count::Delivered, Count::Expected, "delivery.share"),
+    (Count::Matching, Count::Observations, "interest.of_interest"),
+    (Count::Seen, Count::Due, "interest.seen"),
+    (Count::Ghosts, Count::Observations, "interest.ghosts"),
+    (Count::LastingGhosts, Count::Observations, "interest.lasting_ghosts"),
+];
+
 impl Report {
     /// One line.
     pub(crate) fn to_json(&self) -> Result<String> {
+        Ok(format!("{}\n", self.to_value()?))
+    }
+
+    pub(super) fn to_value(&self) -> Result<Value> {
         let mut object = serde_json::to_value(self)?;
         let mut set = |field: &str, value: Value| {
             *field.split('.').fold(&mut object, |section, name| &mut section[name]) = value;
@@ -43,6 +64,14 @@ impl Report {
                 set(field, total.into());
             }
         }
+        for &(count, over, field) in RATIOS {
+            if let Some(ratio) = tally.ratio(count, over) {
+                set(field, ratio.into());
+            }
+        }
+        if let Some(links) = relayed_links(&tally) {
+            set("network.relayed_links", links.into());
+        }
         if let Some(stretch) = route_stretch(&tally) {
             set("route_stretch", stretch.into());
         }
@@ -51,22 +80,21 @@ impl Report {
             Some(Recovery::Never) => set("recovery_s", Value::Null),
             None => {}
         }
-        Ok(format!("{object}\n"))
+        Ok(object)
     }
 
-    pub(super) fn from_json(text: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(expecting = "a JSON object")]
-        struct Head {
-            format: u64,
+    /// Every figure, by its dotted field.
+    pub(super) fn numbers(&self) -> Result<Vec<(String, f64)>> {
+        let (mut open, mut numbers) = (vec![(String::new(), self.to_value()?)], Vec::new());
+        while let Some((path, value)) = open.pop() {
+            match value {
+                _ if ["raw", "settings", "format", "seed", "peers"].contains(&path.as_str()) => {}
+                Value::Object(fields) => open.extend(fields.into_iter().map(|(name, value)| {
+                    (if path.is_empty() { name } else { format!("{path}.{name}") }, value)
+                })),
+                value => numbers.extend(value.as_f64().map(|number| (path, number))),
+            }
         }
-
-        // Some editors begin a file with a byte order mark.
-        let text = text.trim_start_matches('\u{feff}');
-        ensure!(!text.trim().is_empty(), "it is empty");
-        let Head { format } = serde_json::from_str(text)
-            .context("it is not a report as --out saves it or --json prints it")?;
-        ensure!(format == FORMAT, "it has format {format}, and this version reads format {FORMAT}");
-        serde_json::from_str(text).context("it is damaged")
+        Ok(numbers)
     }
 }

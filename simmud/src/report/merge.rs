@@ -1,38 +1,16 @@
 //! One report from many.
 
-use std::{collections::BTreeMap, path::PathBuf};
-
 use anyhow::{Context, Result, bail};
 
 use super::{Report, Setup};
 
-/// The longest report that is read. A day of a hundred bots takes about a tenth of it.
-const MAX_REPORT_BYTES: u64 = 1 << 30;
-
-/// Reads and merges saved reports.
-pub(crate) fn merge(paths: &[PathBuf]) -> Result<Report> {
-    let mut merged: Option<Report> = None;
-    let mut sources = BTreeMap::new();
-    for path in paths {
-        let report = crate::cli::read_text(path, MAX_REPORT_BYTES)
-            .and_then(|text| Report::from_json(&text))
-            .with_context(|| format!("cannot read {}", path.display()))?;
-        for run in &report.raw.runs {
-            if let Some(other) = sources.insert(run.clone(), path) {
-                let (other, path) = (other.display(), path.display());
-                bail!("{other} and {path} hold the same run, which would be counted twice");
-            }
-        }
-        match &mut merged {
-            Some(merged) => {
-                merged
-                    .absorb(report)
-                    .with_context(|| format!("cannot merge {}", path.display()))?;
-            }
-            None => merged = Some(report),
-        }
-    }
-    merged.context("no report was named")
+pub(crate) fn merge(reports: Vec<Report>) -> Result<Report> {
+    let mut reports = (1..).zip(reports);
+    let (_, first) = reports.next().context("no report was named")?;
+    reports.try_fold(first, |mut merged, (number, report): (u32, _)| {
+        merged.absorb(report).with_context(|| format!("cannot merge report {number}"))?;
+        Ok(merged)
+    })
 }
 
 impl Report {

@@ -1,7 +1,13 @@
-//! Reports: as JSON, as a table, and merged from many.
+//! Reports: as JSON and as a table; merged from many, or side by side in a study, on a page and
+//! for a spreadsheet.
 
+mod csv;
 mod json;
 mod merge;
+mod page;
+mod paper;
+mod saved;
+mod study;
 mod table;
 
 use std::{
@@ -10,10 +16,10 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use merge::merge;
 use palmier::Settings;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::{csv::Rows, merge::merge, saved::Saved, study::Study};
 use crate::{
     measure::{Count, Deliveries, Histogram, Ledger, Metric, Sightings, Tally},
     random::unrepeatable,
@@ -46,7 +52,7 @@ pub(crate) struct Findings {
 }
 
 /// How a run was set up: all that is needed to repeat it.
-#[derive(Debug, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Setup {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) scenario: Option<String>,
@@ -85,7 +91,7 @@ impl Setup {
 }
 
 /// What the figures are worked out from, kept so that reports can be merged.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Raw {
     /// Names the runs that are in it, so that none is counted twice.
     runs: BTreeSet<String>,
@@ -95,7 +101,7 @@ struct Raw {
     sightings: Sightings,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Report {
     #[serde(flatten)]
     setup: Setup,
@@ -121,6 +127,17 @@ impl Report {
         }
     }
 
+    /// All that it was run with, but for the seed.
+    fn conditions(&self) -> BTreeMap<String, String> {
+        let Setup { scenario, profile, version, settings, .. } = self.setup.clone();
+        // How many of a trace's ids get their turn depends on the seed.
+        let asked_for = self.setup.get("peers").filter(|_| self.raw.runs.len() == 1);
+        let peers = asked_for.map_or_else(|| self.peers.to_string(), String::from);
+        let named = [("profile", profile), ("version", version), ("peers", peers)];
+        let named = named.into_iter().chain(scenario.map(|scenario| ("scenario", scenario)));
+        settings.into_iter().chain(named.map(|(name, value)| (name.into(), value))).collect()
+    }
+
     /// The tally, with the deliveries between all the ledgers that are in the report.
     fn figures(&self) -> Tally {
         let Raw { tally, ledgers, sightings, .. } = &self.raw;
@@ -142,7 +159,10 @@ fn spread(metric: Metric, histogram: &Histogram) -> [f64; 4] {
     [histogram.mean(), p50, p99, histogram.max() as f64].map(|value| value / metric.scale() as f64)
 }
 
+fn relayed_links(tally: &Tally) -> Option<u64> {
+    tally.get(Count::RelayedEnds).map(|ends| ends.div_ceil(2))
+}
+
 fn route_stretch(tally: &Tally) -> Option<f64> {
-    let direct = tally.get(Count::LookupDirectDelay).filter(|&direct| direct > 0)?;
-    Some(tally.get(Count::LookupDelay)? as f64 / direct as f64)
+    tally.ratio(Count::LookupDelay, Count::LookupDirectDelay)
 }

@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use palmier::{Profile, Settings};
+use palmier::Profile;
 
-use super::{Recovery, Report, route_stretch, spread};
+use super::{Recovery, Report, relayed_links, route_stretch, spread};
 use crate::{
     console::printable,
     measure::{Count, Histogram, Metric, Tally},
@@ -13,16 +13,6 @@ use crate::{
 /// The most rows in a drawn histogram, and the length of its longest bar.
 const ROWS: u64 = 12;
 const BAR: u64 = 40;
-
-/// The means that Chen et al. measured, by the number of peers.
-const PAPER: &[(u64, Metric, f64)] = &[
-    (1000, Metric::RouteHops, 2.32),
-    (1000, Metric::TreeHops, 2.31),
-    (1000, Metric::SubscriberPositions, 73.3),
-    (1000, Metric::Positions, 148.7),
-    (4000, Metric::RouteHops, 2.77),
-    (4000, Metric::TreeHops, 2.76),
-];
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -46,24 +36,12 @@ impl Report {
         parts.extend(setup.scenario.as_ref().map(|name| format!("scenario {name}")));
         parts.extend([format!("profile {}", setup.profile), format!("{seconds} s")]);
         parts.extend(setup.seed.map(|seed| format!("seed {seed}")));
-        for fault in ["loss", "churn", "crash", "partition"] {
-            parts.extend(setup.get(fault).map(|value| format!("{fault} {value}")));
+        let faults = ["loss", "churn", "crash", "partition", "guests"];
+        for name in ["filter", "action", "send", "area"].into_iter().chain(faults) {
+            parts.extend(setup.get(name).map(|value| format!("{name} {value}")));
         }
+        parts.extend(setup.get("skew").map(|_| "skewed clocks".into()));
         writeln!(f, "{}\n", printable(parts.join(", ")))
-    }
-
-    /// The paper's figure, if the set-up is the paper's.
-    fn paper(&self, metric: Metric) -> Option<f64> {
-        let setup = &self.setup;
-        let regions = (self.peers / 10).to_string();
-        let game = [("regions", regions), ("tick", "150ms".into()), ("reliable", "false".into())];
-        let mut required = Settings::new(Profile::Paper).entries().into_iter().chain(game);
-        let foreign = ["latency", "loss", "churn", "crash", "partition"];
-        let same = setup.is_simulated()
-            && required.all(|(name, value)| setup.get(name) == Some(&value))
-            && foreign.iter().all(|name| setup.get(name).is_none());
-        let row = PAPER.iter().find(|&&(peers, of, _)| same && (peers, of) == (self.peers, metric));
-        row.map(|&(.., figure)| figure)
     }
 
     fn spreads(&self, tally: &Tally, f: &mut Formatter<'_>) -> fmt::Result {
@@ -97,8 +75,7 @@ impl Report {
         match tally.get(Count::Delivered).zip(tally.get(Count::Expected)) {
             Some((_, 0)) => updates.insert(0, "none expected among these players".into()),
             Some((delivered, expected)) => {
-                // Rounded down, so that 100% means all.
-                let percent = (delivered as f64 / expected as f64 * 1e5).floor() / 1e3;
+                let percent = percent(delivered as f64 / expected as f64);
                 updates.insert(0, format!("{percent}% delivered ({delivered} of {expected})"));
             }
             None => {}
@@ -115,19 +92,36 @@ impl Report {
             (Count::LostWithSurvivor, "lost though a survivor held them"),
             (Count::Conflicts, "overruled"),
         ]);
+        let events = list(&[
+            (Count::EventDeliveries, "deliveries"),
+            (Count::EventMessages, "messages"),
+            (Count::EventBytes, "bytes"),
+            (Count::EventsRefused, "refused"),
+        ]);
+        let steps = list(&[
+            (Count::Steps, "touched a peer"),
+            (Count::StepsMissed, "missed"),
+            (Count::StepsRepeated, "duplicates"),
+        ]);
         let dropped = list(&[
             (Count::Dropped, "messages unsent"),
             (Count::EventsDropped, "events unread"),
             (Count::Malformed, "malformed"),
         ]);
+        let mut network = list(&[(Count::Members, "members"), (Count::Guests, "guests")]);
+        network.extend(relayed_links(tally).map(|links| format!("{links} relayed links")));
         let recovery = self.raw.recovery.map(|recovery| match recovery {
             Recovery::After(seconds) => format!("{seconds:.1} s"),
             Recovery::Never => "not before the run was over".into(),
         });
         for (label, parts) in [
+            ("Interest", interest(tally)),
             ("Updates", updates),
+            ("Events", events),
+            ("Steps", steps),
             ("Lookups", lookups),
             ("Writes", writes),
+            ("Network", network),
             ("Dropped", dropped),
             ("Recovery", Vec::from_iter(recovery)),
         ] {
@@ -153,6 +147,22 @@ impl Report {
             direct.fold(0.0, |sum, count| sum + count) * 100.0 / hops.count() as f64,
         )
     }
+}
+
+fn interest(tally: &Tally) -> Vec<String> {
+    let each = |count| tally.ratio(count, Count::Observations);
+    let parts = [
+        each(Count::Matching).map(|mean| format!("{mean:.2} entities of interest to an observer")),
+        tally.ratio(Count::Seen, Count::Due).map(|share| format!("{}% seen", percent(share))),
+        each(Count::Ghosts).map(|mean| format!("{mean:.4} ghosts")),
+        each(Count::LastingGhosts).map(|mean| format!("{mean:.4} of them lasting")),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+/// Rounded down, so that 100% means all.
+fn percent(share: f64) -> f64 {
+    (share * 1e5).floor() / 1e3
 }
 
 fn draw(metric: Metric, histogram: &Histogram, f: &mut Formatter<'_>) -> fmt::Result {

@@ -91,7 +91,7 @@ impl<S: Stage> Run<'_, S> {
                 continue;
             }
             // The key's neighbours nearly always end the search before it comes to the rest.
-            let holders = near(key).chain(self.cast.seats.iter().flatten());
+            let holders = near(key).chain(self.cast.iter());
             let name = group_name(group);
             let copies = holders.flat_map(|seat| seat.player.world().objects(&name));
             self.meter.writes.survey(group, copies.map(|object| (object.name, object.version)));

@@ -8,28 +8,36 @@ use std::{
 use palmier::{Id, Time, World};
 
 use super::seat::Seat;
+use crate::game::Player;
 
 /// Every player by its index, for as long as it lives.
 #[derive(Default)]
 pub(super) struct Cast {
-    pub(super) seats: Vec<Option<Seat>>,
+    /// Boxed, so that the place of one who is gone costs next to nothing.
+    pub(super) seats: Vec<Option<Box<Seat>>>,
     /// Those that have joined.
     pub(super) ring: BTreeMap<Id, usize>,
+    /// The peers whose part is over, until they have stopped.
+    pub(super) leaving: BTreeMap<usize, Player>,
 }
 
 impl Cast {
     pub(super) fn get(&self, index: usize) -> Option<&Seat> {
-        self.seats.get(index)?.as_ref()
+        self.seats.get(index)?.as_deref()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Seat> {
+        self.seats.iter().flatten().map(Box::as_ref)
     }
 
     pub(super) fn living(&mut self) -> impl Iterator<Item = &mut Seat> {
-        self.seats.iter_mut().flatten()
+        self.seats.iter_mut().flatten().map(Box::as_mut)
     }
 
-    /// All who have joined, once round the ring from just after `key`, or backwards.
+    /// All members, once round the ring from just after `key`, or backwards.
     pub(super) fn around(&self, key: Id) -> impl DoubleEndedIterator<Item = &Seat> {
         let lap = self.ring.range((Excluded(key), Unbounded)).chain(self.ring.range(..=key));
-        lap.filter_map(|(_, &index)| self.get(index))
+        lap.filter_map(|(_, &index)| self.get(index)).filter(|seat| !seat.guest)
     }
 
     /// Who should own `key`, of those who have joined on one side of any partition.
@@ -40,14 +48,20 @@ impl Cast {
 
     /// Whether every leaf set is right and every member hangs on the owner of its group's key.
     pub(super) fn is_whole(&self, leaf_set: usize, now: Time) -> bool {
-        let joined = || self.seats.iter().flatten().filter(|seat| seat.joined);
-        joined().all(|seat| self.has_right_leaves(seat, leaf_set))
-            && joined().all(|seat| {
-                seat.player.member_of(now).is_none_or(|group| {
-                    let key = seat.player.world().key(group);
-                    self.root_above(seat, group) == self.owner(key, seat.far)
-                })
-            })
+        let joined = || self.iter().filter(|seat| seat.joined);
+        joined().all(|seat| seat.guest || self.has_right_leaves(seat, leaf_set))
+            && joined().all(|seat| seat.player.member_of(now).all(|group| self.hangs(seat, group)))
+    }
+
+    /// The same for the members of one group.
+    pub(super) fn has_tree(&self, group: &str, now: Time) -> bool {
+        let is_member = |seat: &&Seat| seat.player.member_of(now).any(|own| own == group);
+        self.iter().filter(is_member).all(|seat| self.hangs(seat, group))
+    }
+
+    fn hangs(&self, member: &Seat, group: &str) -> bool {
+        self.root_above(member, group)
+            == self.owner(member.player.world().group_key(group), member.far)
     }
 
     fn has_right_leaves(&self, seat: &Seat, size: usize) -> bool {

@@ -1,32 +1,45 @@
 //! A run: peers join, warm up and play under faults, and what is in flight arrives.
 
 mod audit;
+mod books;
 mod cast;
+mod director;
 mod faults;
+mod progress;
 mod real;
+mod sample;
 mod seat;
 mod serve;
 mod simulated;
 mod stage;
+mod watched;
 
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, bail};
 pub(crate) use faults::{Crash, Faults, Partition};
-use palmier::{Id, Time};
+use palmier::{Id, Time, sim::Nat};
 use rand::RngExt;
 pub(crate) use real::Real;
 pub(crate) use simulated::Simulated;
 pub(crate) use stage::Stage;
 
-use self::{audit::Audit, cast::Cast, faults::Schedule, seat::Seat};
+use self::{
+    audit::Audit,
+    cast::Cast,
+    director::Director,
+    faults::Schedule,
+    seat::{Seat, next_beat},
+    watched::Watched,
+};
 use crate::{
-    console::{LINE_EVERY, Progress, note},
+    console::Progress,
     game::{Meter, Player, Scenario},
     interrupt::Interrupt,
-    measure::{Author, Count, Deliveries, Gauge, Ledger},
+    measure::{Archive, Author, Gauge, Referee, SAMPLE_EVERY, count_role},
     random::{Random, Stream},
     report::Findings,
+    web::Desk,
 };
 
 /// How long what is in flight at the end of the play has to arrive.
@@ -39,10 +52,13 @@ const LEAVE_PATIENCE: Duration = Duration::from_secs(30);
 const SLICE: Duration = Duration::from_millis(100);
 /// The addresses that a newcomer gets during the play, when some may be about to die.
 const NEWCOMER_BOOTSTRAPS: usize = 3;
+/// A peer whose part ends sooner than this is nobody's bootstrap.
+const TIME_TO_JOIN: Duration = Duration::from_secs(2);
 
 /// What to run.
 pub(crate) struct Plan {
     pub(crate) scenario: Scenario,
+    /// The parts of the scenario that are played.
     pub(crate) peers: usize,
     pub(crate) seed: u64,
     pub(crate) warmup: Duration,
@@ -53,6 +69,20 @@ pub(crate) struct Plan {
     pub(crate) leaf_set: usize,
     /// The first player's name. The others follow it, so it is 0 where they are alone in the world.
     pub(crate) first_author: Author,
+    /// Whether it keeps its progress to itself, as one of many.
+    pub(crate) quiet: bool,
+}
+
+impl Plan {
+    /// How many peers are there before the play.
+    fn founders(&self) -> usize {
+        (0..self.peers).take_while(|&part| self.scenario.life(part).start.is_zero()).count()
+    }
+
+    /// How long the play lasts unless a signal ends it.
+    pub(crate) fn length(&self) -> Duration {
+        self.duration.unwrap_or(Duration::MAX).min(self.scenario.length())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,18 +106,33 @@ struct Run<'a, S> {
     meter: Meter,
     schedule: Schedule,
     audit: Audit,
-    /// The books of those who are gone.
-    ledgers: Vec<Ledger>,
+    referee: Referee,
+    next_sample: Time,
+    /// There is one from the start of the play, in a scenario with actions.
+    director: Option<Director>,
+    /// The parts that have begun.
+    parts: usize,
+    archive: Archive,
+    /// When old updates were last judged.
+    settled: Time,
     misdelivered: BTreeSet<Id>,
     bootstraps: Random,
     /// The last reason that a peer gave for not having joined.
     waiting: Option<String>,
     progress: Progress,
     rates: (Time, Vec<Gauge>),
+    /// There is one with a live view or metrics.
+    desk: Option<Desk>,
+    watched: Watched,
 }
 
 /// Runs `plan` on `stage`. A signal ends it early, with what was measured until then.
-pub(crate) fn run(plan: &Plan, stage: impl Stage, interrupt: &Interrupt) -> Result<Findings> {
+pub(crate) fn run(
+    plan: &Plan,
+    stage: impl Stage,
+    desk: Option<Desk>,
+    interrupt: &Interrupt,
+) -> Result<Findings> {
     let mut run = Run {
         plan,
         interrupt,
@@ -97,12 +142,19 @@ pub(crate) fn run(plan: &Plan, stage: impl Stage, interrupt: &Interrupt) -> Resu
         meter: Meter::new(stage.now(), stage.clock(), plan.reliable),
         schedule: Schedule::new(plan),
         audit: Audit::default(),
-        ledgers: Vec::new(),
+        referee: Referee::default(),
+        next_sample: Time::NEVER,
+        director: None,
+        parts: 0,
+        archive: Archive::default(),
+        settled: stage.now(),
         misdelivered: BTreeSet::new(),
         bootstraps: Stream::Bootstraps.of(plan.seed, 0),
         waiting: None,
-        progress: Progress::new(),
+        progress: Progress::new(!plan.quiet),
         rates: (stage.now(), Vec::new()),
+        desk,
+        watched: Watched::default(),
         stage,
     };
     let findings = run.perform();
@@ -113,58 +165,32 @@ pub(crate) fn run(plan: &Plan, stage: impl Stage, interrupt: &Interrupt) -> Resu
 impl<S: Stage> Run<'_, S> {
     fn perform(&mut self) -> Result<Findings> {
         self.gather()?;
-        let peers = self.cast.ring.len();
+        self.parts = self.cast.ring.len();
         self.warm_up()?;
         let played = self.play()?;
 
         self.enter(Phase::Drain);
         self.pass(self.since + DRAIN)?;
-        let complete = !self.interrupt.is_raised();
-        for seat in self.cast.seats.iter_mut().flatten() {
-            if complete {
-                seat.player.give_up_lookups(&mut self.meter);
-            }
-            self.ledgers.push(seat.player.take_ledger(&mut self.meter));
-        }
-
-        // What comes after this is too late to count.
-        let mut tally = self.meter.tally.clone();
-        let (recovery, sightings) = (self.schedule.recovery(), self.meter.sightings.clone());
-        let mut ledgers = std::mem::take(&mut self.ledgers);
-        for count in [Count::Duplicates, Count::Gaps, Count::Lookups, Count::LookupsLost] {
-            tally.add(count, 0);
-        }
-        if tally.get(Count::Acknowledged).is_some() {
-            tally.add(Count::Conflicts, 0);
-        }
-        // Only a run that sees the whole world can judge it, and needs no ledgers afterwards.
-        if !self.stage.is_shared() {
-            Deliveries::of(&std::mem::take(&mut ledgers), &sightings).add_to(&mut tally);
-            tally.add(Count::Misdelivered, self.misdelivered.len() as u64);
-            if tally.get(Count::Acknowledged).is_some() {
-                self.audit_objects(&mut tally)?;
-            }
-        }
-        Ok(Findings { peers, players: peers, played, recovery, tally, ledgers, sightings })
+        self.close_books(played)
     }
 
     /// Lets the peers join, each through a random one of those before it.
     fn gather(&mut self) -> Result<()> {
         let patient = self.stage.is_shared() && self.plan.duration.is_none();
-        let mut last_join = (0, self.stage.now());
-        while self.cast.ring.len() < self.plan.peers && !self.interrupt.is_raised() {
+        let (founders, mut last_join) = (self.plan.founders(), (0, self.stage.now()));
+        while self.cast.ring.len() < founders && !self.interrupt.is_raised() {
             let (spawned, joined, now) =
                 (self.cast.seats.len(), self.cast.ring.len(), self.stage.now());
             if joined > last_join.0 {
                 last_join = (joined, now);
             } else if !patient && now - last_join.1 > JOIN_PATIENCE {
                 let reason = self.waiting.as_deref().unwrap_or("no reason was given");
-                bail!("only {joined} of {} peers could join: {reason}", self.plan.peers);
+                bail!("only {joined} of {founders} peers could join: {reason}");
             }
-            let wanted = spawned < self.plan.peers && (spawned == 0 || joined > 0);
+            let wanted = spawned < founders && (spawned == 0 || joined > 0);
             match self.stage.pace(spawned, spawned - joined).filter(|_| wanted) {
                 Some(pause) => {
-                    self.spawn(1, false)?;
+                    self.spawn(spawned, 1, false)?;
                     self.pass(now + pause)?;
                 }
                 None => self.pass(now + SLICE / 10)?,
@@ -180,14 +206,19 @@ impl<S: Stage> Run<'_, S> {
                 self.stage.alarm(index, seat.begin(self.since));
             }
         }
+        // One sample falls on the start of the play.
+        let lead = self.plan.warmup.as_micros() % SAMPLE_EVERY.as_micros();
+        self.next_sample = self.since + Duration::from_micros(lead as u64);
         self.pass(self.since + self.plan.warmup)
     }
 
     /// The measured play. Returns how long it lasted.
     fn play(&mut self) -> Result<Duration> {
-        self.cast.living().filter(|seat| seat.joined).for_each(Seat::start_gauge);
         self.enter(Phase::Play);
-        let end = self.plan.duration.map_or(Time::NEVER, |duration| self.since + duration);
+        self.meter.began = self.since;
+        self.cast.living().filter(|seat| seat.joined).for_each(|seat| seat.start_gauge(self.since));
+        let end = self.since + self.plan.length();
+        self.director = Director::start(self.plan, &self.cast, self.since);
         self.start_faults();
         loop {
             let fault = self.schedule.next();
@@ -197,7 +228,11 @@ impl<S: Stage> Run<'_, S> {
             }
             self.inject_fault()?;
         }
-        self.cast.living().for_each(|seat| seat.read_gauge(&mut self.meter));
+        self.next_sample = Time::NEVER;
+        for seat in self.cast.living() {
+            seat.read_gauge(&mut self.meter);
+            count_role(seat.player.world(), &mut self.meter.tally);
+        }
         Ok(self.stage.now().min(end) - self.since)
     }
 
@@ -219,63 +254,65 @@ impl<S: Stage> Run<'_, S> {
         self.meter.measuring = phase == Phase::Play;
     }
 
+    fn is_playing(&self) -> bool {
+        matches!(self.phase, Phase::Warmup | Phase::Play)
+    }
+
     /// Serves the peers until `until`, or until a signal.
     fn pass(&mut self, until: Time) -> Result<()> {
         while self.stage.now() < until && !self.interrupt.is_raised() {
-            let slice = until.min(self.stage.now() + SLICE);
+            let director = self.director.as_ref().filter(|_| self.phase == Phase::Play);
+            let next_step = director.map_or(Time::NEVER, Director::due);
+            let slice = until.min(self.stage.now() + SLICE).min(self.next_sample).min(next_step);
             while let Some(index) = self.stage.step(slice) {
                 self.serve(index)?;
             }
+            if let Some(director) = self.director.as_mut().filter(|_| next_step <= self.stage.now())
+            {
+                self.meter.now = self.stage.now();
+                director.step(&self.cast, &mut self.meter);
+            }
+            if self.next_sample <= self.stage.now() {
+                self.sample();
+                self.next_sample = next_beat(self.next_sample, SAMPLE_EVERY, self.stage.now());
+            }
+            self.settle_books();
             self.check_recovery();
             self.show_progress();
+            self.attend();
         }
         self.meter.now = self.stage.now();
         Ok(())
     }
 
-    /// Starts a peer on one side of a partition, with some addresses from that side.
-    fn spawn(&mut self, addresses: usize, far: bool) -> Result<usize> {
-        let (count, mut bootstrap) = (self.cast.seats.len(), Vec::new());
+    /// Starts a part's peer on one side of a partition, with some addresses from that side.
+    fn spawn(&mut self, part: usize, addresses: usize, far: bool) -> Result<usize> {
+        let (index, seed, scenario) = (self.cast.seats.len(), self.plan.seed, &self.plan.scenario);
+        let (playing, soon) = (self.phase == Phase::Play, self.meter.played() + TIME_TO_JOIN);
+        let stays = |seat: &Seat| !seat.guest && (!playing || scenario.life(seat.part).end >= soon);
+        let mut bootstrap = Vec::new();
         for _ in 0..addresses {
-            let drawn = (0..count).map(|_| self.bootstraps.random_range(0..count));
-            let found = drawn.chain(0..count).find(|index| {
-                let fits = |seat: &Seat| seat.joined && seat.far == far;
-                self.cast.get(*index).is_some_and(fits) && !bootstrap.contains(index)
+            let drawn = (0..index).map(|_| self.bootstraps.random_range(0..index));
+            let found = drawn.chain(0..index).find(|other| {
+                let fits = |seat: &Seat| seat.joined && seat.far == far && stays(seat);
+                self.cast.get(*other).is_some_and(fits) && !bootstrap.contains(other)
             });
             bootstrap.extend(found);
         }
-        let (index, seed) = (self.cast.seats.len(), self.plan.seed);
+        if bootstrap.is_empty() {
+            // Those who come to an empty world at once must not each found their own.
+            bootstrap.extend((0..index).find(|&other| self.cast.get(other).is_some_and(stays)));
+        }
         let world = self.stage.spawn(&bootstrap)?;
+        let nat = if bootstrap.is_empty() { Nat::None } else { self.plan.faults.nat(index) };
+        self.stage.set_nat(index, nat);
         let player = Player::new(world, self.plan.first_author + index as Author, &self.meter);
-        let script = self.plan.scenario.script(index, Stream::Script.of(seed, index));
-        self.cast.seats.push(Some(Seat::new(player, script, Stream::Lookups.of(seed, index), far)));
+        let (script, lookups) =
+            (scenario.script(part, index, seed), Stream::Lookups.of(seed, index));
+        script.prepare(player.world())?;
+        let mut seat = Seat::new(player, script, part, lookups, far);
+        seat.guest = nat != Nat::None;
+        self.cast.seats.push(Some(Box::new(seat)));
         Ok(index)
-    }
-
-    fn show_progress(&mut self) {
-        let now = self.stage.now();
-        if self.stage.is_shared() {
-            return self.show_rates(now);
-        }
-        let seconds = (now - self.since).as_secs();
-        let of = |total: Duration| format!("{seconds} of {} s", total.as_secs());
-        self.progress.show(match self.phase {
-            Phase::Joining => format!("joined: {} of {}", self.cast.ring.len(), self.plan.peers),
-            Phase::Warmup => format!("warming up: {}", of(self.plan.warmup)),
-            Phase::Play => format!("playing: {}", of(self.plan.duration.unwrap_or_default())),
-            Phase::Drain => format!("waiting for what is in flight: {}", of(DRAIN)),
-            Phase::Audit | Phase::Leaving => "reading every object".into(),
-        });
-    }
-
-    fn show_rates(&mut self, now: Time) {
-        let (since, gauges) = &mut self.rates;
-        let worlds = || self.cast.seats.iter().flatten().map(|seat| seat.player.world());
-        gauges.extend(worlds().skip(gauges.len()).map(Gauge::start));
-        if now - *since >= LINE_EVERY {
-            *since = now;
-            let rates = Gauge::line(gauges.iter_mut().zip(worlds()));
-            note(format!("{} of {} joined; {rates}", self.cast.ring.len(), self.plan.peers));
-        }
     }
 }

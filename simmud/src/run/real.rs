@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::BinaryHeap,
+    collections::{BTreeMap, BinaryHeap},
     hash::BuildHasher,
     sync::{Arc, mpsc},
     task::{Context, Poll, Wake, Waker},
@@ -27,7 +27,9 @@ pub(crate) struct Real {
     shared: bool,
     /// The wall clock is read once, so that setting it cannot disturb a run.
     epoch: (Time, Instant),
-    peers: Vec<(Address, Waker)>,
+    spawned: usize,
+    /// Those that have not crashed.
+    peers: BTreeMap<usize, (Address, Waker)>,
     alarms: BinaryHeap<Reverse<(Time, usize)>>,
     wake: mpsc::Sender<usize>,
     woken: mpsc::Receiver<usize>,
@@ -56,7 +58,7 @@ impl Real {
         let epoch = (Time::from_micros(micros(wall)), Instant::now());
         let (wake, woken) = mpsc::channel();
         let (peers, alarms) = Default::default();
-        Self { start: Box::new(start), shared, epoch, peers, alarms, wake, woken }
+        Self { start: Box::new(start), shared, epoch, spawned: 0, peers, alarms, wake, woken }
     }
 }
 
@@ -74,13 +76,14 @@ impl Stage for Real {
     }
 
     fn spawn(&mut self, bootstrap: &[usize]) -> Result<World> {
-        let peer = self.peers.len();
-        let bootstrap = bootstrap.iter().map(|&other| self.peers[other].0.clone()).collect();
-        let world = (self.start)(peer, bootstrap)?;
+        let peer = self.spawned;
+        let bootstrap = bootstrap.iter().filter_map(|other| Some(self.peers.get(other)?.0.clone()));
+        let world = (self.start)(peer, bootstrap.collect())?;
         let address = world.addresses().first().context("a peer has no address")?.parse()?;
         let waker = Waker::from(Arc::new(Bell { peer, wake: self.wake.clone() }));
         waker.wake_by_ref();
-        self.peers.push((address, waker));
+        self.peers.insert(peer, (address, waker));
+        self.spawned += 1;
         Ok(world)
     }
 
@@ -101,7 +104,7 @@ impl Stage for Real {
     }
 
     fn poll(&mut self, peer: usize, world: &mut World) -> Option<Event> {
-        match world.poll_next_unpin(&mut Context::from_waker(&self.peers[peer].1)) {
+        match world.poll_next_unpin(&mut Context::from_waker(&self.peers.get(&peer)?.1)) {
             Poll::Ready(event) => event,
             Poll::Pending => None,
         }
@@ -111,7 +114,8 @@ impl Stage for Real {
         self.alarms.push(Reverse((at, peer)));
     }
 
-    fn crash(&mut self, _peer: usize, world: &World) {
+    fn crash(&mut self, peer: usize, world: &World) {
+        self.peers.remove(&peer);
         world.halt();
     }
 

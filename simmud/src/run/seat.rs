@@ -16,22 +16,44 @@ const LOOKUP_PERIOD: Duration = Duration::from_secs(10);
 pub(super) struct Seat {
     pub(super) player: Player,
     pub(super) script: Box<dyn Script>,
+    /// Its part in the scenario.
+    pub(super) part: usize,
     pub(super) id: Id,
     pub(super) joined: bool,
+    /// Whether it cannot be dialled, and so should own no keys.
+    pub(super) guest: bool,
     /// Whether a partition has cut it off with the far half.
     pub(super) far: bool,
-    /// Runs during the measured play.
-    pub(super) gauge: Option<Box<Gauge>>,
+    /// Runs during the measured play, since this true time.
+    gauge: Option<(Time, Gauge)>,
     random: Random,
     next_tick: Time,
     next_lookup: Time,
 }
 
 impl Seat {
-    pub(super) fn new(player: Player, script: Box<dyn Script>, random: Random, far: bool) -> Self {
+    pub(super) fn new(
+        player: Player,
+        script: Box<dyn Script>,
+        part: usize,
+        random: Random,
+        far: bool,
+    ) -> Self {
         let id = player.world().id();
         let (next_tick, next_lookup) = (Time::NEVER, Time::NEVER);
-        Self { player, script, id, joined: false, far, gauge: None, random, next_tick, next_lookup }
+        Self {
+            player,
+            script,
+            part,
+            id,
+            joined: false,
+            guest: false,
+            far,
+            gauge: None,
+            random,
+            next_tick,
+            next_lookup,
+        }
     }
 
     /// Starts to play, out of phase with the others, and says when it first acts.
@@ -41,13 +63,13 @@ impl Seat {
         self.next_tick.min(self.next_lookup)
     }
 
-    pub(super) fn start_gauge(&mut self) {
-        self.gauge = Some(Box::new(Gauge::start(self.player.world())));
+    pub(super) fn start_gauge(&mut self, now: Time) {
+        self.gauge = Some((now, Gauge::start(self.player.world())));
     }
 
     pub(super) fn read_gauge(&mut self, meter: &mut Meter) {
-        if let Some(gauge) = self.gauge.take() {
-            gauge.read(self.player.world(), &mut meter.tally);
+        if let Some((since, gauge)) = self.gauge.take() {
+            gauge.read_after(meter.now - since, self.player.world(), &mut meter.tally);
         }
     }
 
@@ -69,8 +91,8 @@ impl Seat {
     }
 }
 
-/// A player that has fallen behind skips beats, and keeps its phase.
-fn next_beat(due: Time, period: Duration, now: Time) -> Time {
+/// One that has fallen behind skips beats, and keeps its phase.
+pub(super) fn next_beat(due: Time, period: Duration, now: Time) -> Time {
     let missed = (now - due).as_micros() / period.as_micros().max(1);
     due + period.saturating_mul(u32::try_from(missed + 1).unwrap_or(u32::MAX))
 }

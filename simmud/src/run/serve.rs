@@ -12,9 +12,13 @@ use crate::{
 
 impl<S: Stage> Run<'_, S> {
     pub(super) fn serve(&mut self, index: usize) -> Result<()> {
-        let playing = matches!(self.phase, Phase::Warmup | Phase::Play);
+        let playing = self.is_playing();
         while let Some(seat) = &mut self.cast.seats[index] {
             let event = self.stage.poll(index, seat.player.world_mut());
+            if let Some(event) = &event {
+                self.overhear(index, event);
+            }
+            let Some(seat) = &mut self.cast.seats[index] else { break };
             let meter = &mut self.meter;
             meter.now = self.stage.now();
             let Some(event) = event else {
@@ -23,8 +27,14 @@ impl<S: Stage> Run<'_, S> {
                 }
                 break;
             };
+            if let Some(director) = &mut self.director {
+                director.observe(index, &event, &mut meter.tally);
+            }
             match event {
                 Event::Message { data, hops, .. } => {
+                    if let Some(filter) = seat.script.filter_mut() {
+                        filter.hear(&data, meter.now);
+                    }
                     let stamp = seat.player.receive(&data, hops, meter);
                     let direct = stamp.and_then(|s| self.stage.delay(s.author as usize, index));
                     if let Some(direct) = direct {
@@ -46,7 +56,7 @@ impl<S: Stage> Run<'_, S> {
                         self.stage.alarm(index, seat.begin(meter.now));
                     }
                     if meter.measuring {
-                        seat.start_gauge();
+                        seat.start_gauge(meter.now);
                     }
                 }
                 Event::Waiting { reason, .. } => {
@@ -65,6 +75,13 @@ impl<S: Stage> Run<'_, S> {
                     }
                 }
                 event => seat.player.handle(event, seat.script.as_mut(), meter),
+            }
+        }
+        while let Some(player) = self.cast.leaving.get_mut(&index)
+            && let Some(event) = self.stage.poll(index, player.world_mut())
+        {
+            if event == Event::Stopped {
+                self.cast.leaving.remove(&index);
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use palmier::{
     Event, Settings, Time, World,
-    sim::{Delays, Faults, Peer, Simulation},
+    sim::{Delays, Faults, Nat, Peer, Simulation},
 };
 
 use super::Stage;
@@ -23,8 +23,10 @@ pub(crate) struct Simulated {
 }
 
 impl Simulated {
-    pub(crate) fn new(seed: u64, delays: Delays, settings: Settings) -> Self {
-        Self { simulation: Simulation::new(seed, delays), settings, peers: Vec::new() }
+    pub(crate) fn new(seed: u64, delays: Delays, skew: bool, settings: Settings) -> Self {
+        let simulation = Simulation::new(seed, delays);
+        let simulation = if skew { simulation.with_skew() } else { simulation };
+        Self { simulation, settings, peers: Vec::new() }
     }
 
     fn named(&self, indices: &[usize]) -> Vec<Peer> {
@@ -46,7 +48,7 @@ impl Stage for Simulated {
     }
 
     fn spawn(&mut self, bootstrap: &[usize]) -> Result<World> {
-        let (peer, world) = self.simulation.spawn(&self.settings, &self.named(bootstrap));
+        let (peer, world) = self.simulation.start(&self.settings, &self.named(bootstrap));
         self.peers.push(peer);
         Ok(world)
     }
@@ -69,6 +71,10 @@ impl Stage for Simulated {
 
     fn delay(&self, from: usize, to: usize) -> Option<Duration> {
         Some(self.simulation.delay(*self.peers.get(from)?, *self.peers.get(to)?))
+    }
+
+    fn set_nat(&mut self, peer: usize, nat: Nat) {
+        self.simulation.set_nat(self.peers[peer], nat);
     }
 
     fn lose(&mut self, share: f64) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use palmier::{Event, Time, World};
+use palmier::{Event, Time, World, sim::Nat};
 
 use crate::measure::Clock;
 
@@ -39,6 +39,9 @@ pub(crate) trait Stage {
     fn delay(&self, _from: usize, _to: usize) -> Option<Duration> {
         None
     }
+
+    /// Puts a peer behind a router. A real network cannot be told to.
+    fn set_nat(&mut self, _peer: usize, _nat: Nat) {}
 
     /// Loses this share of all packets. A real network cannot be told to.
     fn lose(&mut self, _share: f64) {}

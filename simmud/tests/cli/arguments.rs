@@ -29,7 +29,25 @@ fn bad_arguments_name_their_cause() {
         ("sim --partition 1s..1h", "--duration"),
         ("sim --regions 3 --density 3", "--density"),
         ("sim --scenario broadcast --regions 3", "--regions"),
+        ("sim --scenario broadcast --filter tiers", "--filter needs"),
+        ("sim --filter broadcast", "fish or trace"),
+        ("sim --size 100", "--scenario fish"),
+        ("sim --scenario fish --radius 9", "--scenario trace"),
+        ("sim --scenario fish --tick 1s", "--scenario simmud"),
+        ("sim --scenario fish --size NaN", "metres"),
+        ("sim --scenario fish --size 2000001", "2000000"),
+        ("sim --scenario fish --peers 1 --entities 70000", "65536"),
+        ("sim --scenario fish --reliable", "--filter tiers"),
+        ("sim --scenario trace", "--trace FILE"),
+        ("sim --scenario trace --trace a --filter regions --radius 5001", "5000"),
         ("swarm --loss 0.1", "--loss"),
+        ("swarm --skew", "this machine's clock"),
+        ("swarm --guests 70%", "--guests"),
+        ("sim --guests 70", "70%"),
+        ("sim --guests 101%", "70%"),
+        ("peer --relay-budget 0mbit", "10mbit"),
+        ("doctor", "--bootstrap"),
+        ("bot --bootstrap 127.0.0.1:1 --external 127.0.0.1:65535 --count 2", "too few ports"),
         ("bot", "--bootstrap"),
         ("bot --bootstrap nonsense", "nonsense"),
         ("bot --bootstrap 127.0.0.1:1 --listen 127.0.0.1:65535 --count 2", "too few ports"),
@@ -59,6 +77,15 @@ fn a_matrix_of_round_trips_sets_the_delays() {
     fs::write(&file, "0,80,80\n80,0,80\n80,80,0\n").unwrap();
     let report = report("sim --peers 10 --duration 3s --latency", &[file.path().to_str().unwrap()]);
     assert_eq!(figure(&report, "direct_latency_ms.max"), 40.0);
+}
+
+#[test]
+fn a_share_of_guests_always_leaves_a_member() {
+    for (share, guests) in [("70%", 14.0), ("0.7", 14.0), ("100%", 19.0)] {
+        let report = report("sim --peers 20 --duration 3s --guests", &[share]);
+        assert_eq!(figure(&report, "network.guests"), guests);
+        assert_eq!(figure(&report, "network.members"), 20.0 - guests);
+    }
 }
 
 #[test]

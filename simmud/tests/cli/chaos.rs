@@ -11,6 +11,15 @@ fn a_few_seeds_break_no_invariant() {
     }
 }
 
+/// A conflict in a restored group, a head behind a new member, islanders that judge each other, and
+/// a guest whose nearest member is still joining.
+#[test]
+fn seeds_with_rare_turns_break_no_invariant() {
+    for seed in [134, 150, 243, 252, 43891] {
+        assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);
+    }
+}
+
 #[test]
 fn bad_arguments_are_refused_before_any_seed_runs() {
     fails("chaos --seeds 0", &[], 2, "--seeds");

@@ -20,14 +20,14 @@ fn a_folder_that_cannot_be_used_names_the_cause_and_keeps_its_objects() {
     assert_eq!(peer.demand(json!({ "op": "get", "group": "g", "object": "x" }))["value"], "kept");
 }
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 #[test]
 fn a_full_disk_fails_the_write_and_not_the_peer() {
     let folder = tempfile::tempdir().unwrap();
     let options = ["--data-dir", folder.path().to_str().unwrap()];
     // A limit on the size of files makes writes fail as a full disk does.
     let script =
-        r#"trap '' XFSZ; ulimit -f 8192; exec "$0" peer --stdio --listen 127.0.0.1:0 "$@""#;
+        r#"trap '' XFSZ; ulimit -S -f 8192; exec "$0" peer --stdio --listen 127.0.0.1:0 "$@""#;
     let mut command = std::process::Command::new("sh");
     command.args(["-c", script, env!("CARGO_BIN_EXE_simmud")]).args(options);
     let mut peer = Peer::of(crate::process::Process::spawn(command));
@@ -43,6 +43,8 @@ fn a_full_disk_fails_the_write_and_not_the_peer() {
     assert_eq!(peer.demand(get(stored))["version"], 0);
     assert_eq!(peer.demand(get(stored - 1))["value"], value);
 
+    // Even a delete may need room, since the database never overwrites what it has committed.
+    peer.process.lift_file_limit();
     for n in 0..5 {
         peer.demand(json!({ "op": "delete", "group": "g", "object": n.to_string() }));
     }

@@ -3,13 +3,23 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test fails by panicking")]
 #![allow(clippy::disallowed_methods, reason = "processes run by the real clock")]
 
+mod admission;
 mod arguments;
 mod chaos;
+mod doctor;
+mod events;
+mod fish;
 mod folders;
+#[cfg(target_os = "linux")]
+mod namespaces;
 mod process;
+mod released;
 mod reports;
 mod runs;
 #[cfg(unix)]
 mod signals;
 mod stdio;
+mod studies;
 mod survival;
+mod traces;
+mod web;

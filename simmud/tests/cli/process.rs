@@ -55,23 +55,28 @@ pub(crate) fn delivered(report: &Value) -> f64 {
 }
 
 #[track_caller]
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub(crate) fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    eventually_within(PATIENCE, what, holds);
+}
+
+#[track_caller]
+pub(crate) fn eventually_within(patience: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "never: {what}");
+        assert!(start.elapsed() < patience, "never: {what}");
         thread::sleep(Duration::from_millis(20));
     }
 }
 
-/// The lines of a pipe, which is read only as fast as they are taken.
-fn lines(pipe: impl Read + Send + 'static) -> Receiver<String> {
-    let (sender, lines) = mpsc::sync_channel(256);
+/// The lines of a pipe, of which only so many are read `ahead` of those that are taken.
+fn lines(pipe: impl Read + Send + 'static, ahead: usize) -> Receiver<String> {
+    let (sender, lines) = mpsc::sync_channel(ahead);
     let read = BufReader::new(pipe).lines().map_while(Result::ok);
     thread::spawn(move || read.take_while(|line| sender.send(line.clone()).is_ok()).count());
     lines
 }
 
-/// A running `simmud`, killed when dropped.
+/// A running `simmud`, killed when dropped. A test that fails shows its stderr.
 pub(crate) struct Process {
     child: Child,
     pub(crate) stdout: Receiver<String>,
@@ -87,7 +92,7 @@ impl Process {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let (stdout, stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
-        Self { child, stdout: lines(stdout), stderr: lines(stderr) }
+        Self { child, stdout: lines(stdout, 256), stderr: lines(stderr, 100_000) }
     }
 
     #[track_caller]
@@ -101,6 +106,21 @@ impl Process {
     #[track_caller]
     pub(crate) fn await_note(&self, text: &str) {
         eventually(text, || self.stderr.try_iter().any(|line| line.contains(text)));
+    }
+
+    /// What follows `start` in the next line of stderr that begins with it.
+    #[track_caller]
+    pub(crate) fn noted(&self, start: &str) -> String {
+        let mut notes = std::iter::from_fn(|| self.stderr.recv_timeout(PATIENCE).ok());
+        notes.find_map(|line| Some(line.strip_prefix(start)?.into())).expect(start)
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn lift_file_limit(&self) {
+        let pid = format!("--pid={}", self.child.id());
+        assert!(
+            Command::new("prlimit").args([&pid, "--fsize=unlimited:"]).status().unwrap().success()
+        );
     }
 
     #[cfg(unix)]
@@ -121,6 +141,10 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        if thread::panicking() {
+            let id = self.child.id();
+            self.stderr.iter().for_each(|line| eprintln!("[{id}] {line}"));
+        }
     }
 }
 
@@ -176,6 +200,12 @@ impl Peer {
         self.stdin.as_ref().unwrap().write_all(&[line, b"\n"].concat()).unwrap();
     }
 
+    /// Sends a request to a peer that may have ended.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn offer(&mut self, request: &Value) {
+        let _ = writeln!(self.stdin.as_ref().unwrap(), "{request}");
+    }
+
     /// Returns the request's id.
     pub(crate) fn send(&mut self, mut request: Value) -> u64 {
         self.requests += 1;
@@ -228,8 +258,19 @@ impl Peer {
         self.demand(json!({ "op": "subscribe", "group": group }));
     }
 
+    /// Takes the lines that have come so far.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn drain(&mut self) -> Vec<Value> {
+        let fresh = self.process.stdout.try_iter().map(|line| serde_json::from_str(&line).unwrap());
+        self.passed.drain(..).chain(fresh).collect()
+    }
+
+    pub(crate) fn status(&mut self) -> Value {
+        self.demand(json!({ "op": "status" }))
+    }
+
     pub(crate) fn neighbours(&mut self) -> usize {
-        self.demand(json!({ "op": "status" }))["leaf_set"].as_array().unwrap().len()
+        self.status()["leaf_set"].as_array().unwrap().len()
     }
 
     pub(crate) fn close_input(&mut self) {

@@ -7,11 +7,11 @@ use tempfile::TempDir;
 
 use crate::process::{Peer, Process, delivered, fails, figure, report, run};
 
-fn path(folder: &TempDir, name: &str) -> String {
+pub(crate) fn path(folder: &TempDir, name: &str) -> String {
     folder.path().join(name).to_str().unwrap().into()
 }
 
-fn load(path: &str) -> Value {
+pub(crate) fn load(path: &str) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
@@ -28,6 +28,7 @@ fn one_peer_and_three_bot_processes_merge_into_one_report() {
 
     let merged = report("report", &files.each_ref().map(String::as_str));
     assert_eq!((&merged["peers"], &merged["players"]), (&json!(7), &json!(6)));
+    assert_eq!(merged["network"]["members"], 7);
     assert!(delivered(&merged) >= 0.999, "{}", merged["delivery"]);
     assert_eq!(merged["delivery"]["duplicates"], 0);
     // Alone, a process knows of one of each player's five fellows.
@@ -77,6 +78,7 @@ fn bad_files_are_refused_with_the_cause() {
         ("[".repeat(100_000), "not a report"),
         (edited("/format", json!(2)), "format 2"),
         (edited("/raw/tally/spreads/latency_ms/max", json!(0)), "above its maximum"),
+        (edited("/raw/tally/spreads/hops.tree/max", json!(u64::MAX)), "above 2^48"),
         (edited("/raw/tally/counts", json!({ "\u{1b}[2J": 1 })), "damaged"),
     ] {
         fs::write(&bad, content).unwrap();
@@ -85,8 +87,12 @@ fn bad_files_are_refused_with_the_cause() {
     run("sim --scenario broadcast --peers 3 --duration 2s --out", &[&bad]);
     fails("report", &[&good, &bad], 1, "scenario");
 
-    fs::write(&bad, format!("\u{feff}{:#}\r\n", load(&good))).unwrap();
-    assert_eq!(report("report", &[&bad]), load(&good));
+    let resaved = format!("\u{feff}{:#}\r\n", load(&good));
+    for bytes in [resaved.encode_utf16().flat_map(u16::to_le_bytes).collect(), resaved.into_bytes()]
+    {
+        fs::write(&bad, bytes).unwrap();
+        assert_eq!(report("report", &[&bad]), load(&good));
+    }
 }
 
 #[test]

@@ -94,6 +94,18 @@ fn under_churn_newcomers_take_the_places_of_the_dead() {
 }
 
 #[test]
+fn skewed_clocks_come_to_agree_and_disturb_no_measurement() {
+    let words = "sim --peers 12 --regions 1 --activities positions --duration 1s --warmup 20s";
+    let [even, skewed] = [&[][..], &["--skew"]].map(|fault| report(words, fault));
+    assert!(delivered(&skewed) >= 0.999, "{}", skewed["delivery"]);
+    assert!(even.get("clock_error_ms").is_none() && skewed["settings"]["skew"] == "true");
+    assert!((0.001..=10.0).contains(&figure(&skewed, "clock_error_ms.max")));
+    for path in ["latency_ms.mean", "per_peer_s.subscriber_positions.mean"] {
+        assert!((figure(&skewed, path) / figure(&even, path) - 1.0).abs() < 0.3, "{path}");
+    }
+}
+
+#[test]
 fn a_lone_peer_plays_too() {
     let report = report("sim --peers 1 --duration 60s", &[]);
     assert_eq!(figure(&report, "delivery.expected"), 0.0);

@@ -201,3 +201,28 @@ fn a_peer_leaves_at_the_end_of_input_though_nobody_reads() {
     peer.close_input();
     peer.process.succeeds();
 }
+
+#[test]
+fn entities_enter_move_and_leave() {
+    let [mut watcher, mut walker] = Peer::world(2, &[]).try_into().ok().unwrap();
+    let spawn = |name, x: f64| json!({ "op": "spawn", "entity": name, "position": [x, 0, -1e6], "radius": 50 });
+    let step = |x: f64| json!({ "op": "move", "entity": "ada", "position": [x, 0, -1e6] });
+    let from = walker.id.clone();
+    let line = |event, x: f64| json!({ "event": event, "observer": "eye", "from": from, "entity": "ada", "position": [x, 0.0, -1e6] });
+    watcher.demand(spawn("eye", 999_990.0));
+    walker.demand(spawn("ada", 1e6));
+    assert_eq!(watcher.event("entered"), line("entered", 1e6));
+    walker.demand(step(999_980.01));
+    assert_eq!(watcher.event("moved"), line("moved", 999_980.01));
+    walker.demand(step(0.0));
+    assert_eq!(watcher.event("left"), line("left", 0.0));
+
+    watcher.demand(spawn("pet", 999_999.0));
+    let own = watcher.take(|line| line["event"] == "entered" && line["observer"] == "eye");
+    assert_eq!((&own["entity"], &own["from"]), (&json!("pet"), &json!(watcher.id)));
+
+    assert_eq!(walker.ask(spawn("ada", 0.0))["code"], "bad_request");
+    assert_eq!(walker.ask(step(1e6 + 1.0))["code"], "bad_request");
+    walker.demand(json!({ "op": "despawn", "entity": "ada" }));
+    assert_eq!(walker.ask(step(0.0))["code"], "unknown");
+}

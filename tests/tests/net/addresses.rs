@@ -126,6 +126,24 @@ fn wildcards_and_port_zero_are_no_bootstrap_addresses() {
 }
 
 #[test]
+fn an_external_address_is_advertised_first() {
+    let outside = DeadPort::new().socket;
+    let founder = Player::start(listening(BOTH).external(outside.into())).joined();
+    let (port, id, addresses) = (outside.port(), founder.0.peer_id(), founder.0.addresses());
+    assert_eq!(addresses[0], format!("/ip4/127.0.0.1/udp/{port}/quic-v1/p2p/{id}"));
+    assert_eq!(addresses[1], format!("/ip4/127.0.0.1/tcp/{port}/p2p/{id}"));
+    assert_can_talk(&founder, &Player::join(BOTH, &addresses[2]));
+}
+
+#[test]
+fn an_external_address_must_be_one_that_can_be_dialled() {
+    for useless in ["0.0.0.0:4000", "127.0.0.1:0", "224.0.0.1:4000"] {
+        let error = start_error(listening(BOTH).external(address(useless)));
+        assert!(error.starts_with(&format!("cannot advertise {useless}: ")), "{error}");
+    }
+}
+
+#[test]
 fn a_port_in_use_is_an_error_for_either_protocol() {
     for listen in [QUIC, TCP] {
         let holder = Player::found(listen);

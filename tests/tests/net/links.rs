@@ -132,6 +132,15 @@ fn a_dial_opens_one_connection_and_measures_it() {
 }
 
 #[test]
+fn the_round_trip_of_one_link_is_that_in_the_list_of_all() {
+    let (founder, joiner) = Player::pair(QUIC);
+    assert_can_talk(&founder, &joiner);
+    let (handle, id) = (joiner.0.handle(), founder.id());
+    until("they agree", || handle.round_trip(id) == handle.links()[0].round_trip);
+    assert!(handle.round_trip(id).is_some() && handle.round_trip(joiner.id()).is_none());
+}
+
+#[test]
 fn tcp_is_used_where_udp_gets_no_answer() {
     let DeadPort { socket, udp, tcp } = DeadPort::new();
     drop(tcp);

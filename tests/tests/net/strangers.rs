@@ -18,7 +18,10 @@ use libp2p::{
     identity::Keypair,
 };
 use libp2p_quic::{Config, Connection, Stream, tokio::Transport as Quic};
-use palmier_overlay::{Contact, Id, MAX_PACKET, Notice, Overlay, Random, net::Options};
+use palmier_overlay::{
+    Id, MAX_PACKET, Notice, Overlay, Random,
+    net::{Identity, Options},
+};
 use palmier_proto::overlay::{Frame, Hello, frame::Body};
 use prost::Message;
 use rand::{RngExt, SeedableRng};
@@ -29,19 +32,23 @@ use crate::support::*;
 /// What each side of a stream says in multistream-select.
 const NEGOTIATION: &[u8] = b"\x13/multistream/1.0.0\n\x09/palmier\n";
 
-struct Stranger {
-    id: PeerId,
+pub(crate) struct Stranger {
+    pub(crate) id: PeerId,
     transport: Quic,
 }
 
-struct Call {
+pub(crate) struct Call {
     stream: Stream,
-    _connection: Connection,
+    pub(crate) connection: Connection,
 }
 
 impl Stranger {
-    async fn listen() -> (Self, String) {
-        let key = Keypair::generate_ed25519();
+    pub(crate) async fn listen() -> (Self, String) {
+        Self::with_key(Identity::generate().to_secret()).await
+    }
+
+    pub(crate) async fn with_key(secret: [u8; 32]) -> (Self, String) {
+        let key = Keypair::ed25519_from_bytes(secret).unwrap();
         let mut transport = Quic::new(Config::new(&key));
         transport.listen_on(ListenerId::next(), QUIC.parse().unwrap()).unwrap();
         let event = poll_fn(|cx| std::pin::Pin::new(&mut transport).poll(cx)).await;
@@ -49,11 +56,16 @@ impl Stranger {
         (Self { id: key.public().to_peer_id(), transport }, address)
     }
 
-    async fn call(&mut self, player: &Player) -> Call {
+    pub(crate) async fn call(&mut self, player: &Player) -> Call {
+        self.dial(&player.address()).await
+    }
+
+    /// The address must end in a peer id.
+    pub(crate) async fn dial(&mut self, address: &str) -> Call {
         let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::Reuse };
-        let dial = self.transport.dial(player.address().parse().unwrap(), options).unwrap();
+        let dial = self.transport.dial(address.parse().unwrap(), options).unwrap();
         let (peer, mut connection) = dial.await.unwrap();
-        assert_eq!(peer.to_string(), player.0.peer_id());
+        assert!(address.ends_with(&peer.to_string()));
         let stream = poll_fn(|cx| connection.poll_outbound_unpin(cx)).await.unwrap();
         Call::negotiate(stream, connection).await
     }
@@ -67,7 +79,9 @@ impl Stranger {
 
     /// Greets as the other side did, but under its own id.
     fn greeting(&self, theirs: Hello) -> Hello {
-        Hello { contact: Contact::new(&self.id.to_bytes(), 1, [].into_iter()).encode(), ..theirs }
+        let key = self.id.to_bytes()[6..].to_vec().into();
+        let contact = palmier_proto::overlay::Contact { key, ..Default::default() };
+        Hello { contact: contact.encode_to_vec().into(), ..theirs }
     }
 }
 
@@ -77,7 +91,7 @@ impl Call {
         let mut theirs = [0; NEGOTIATION.len()];
         stream.read_exact(&mut theirs).await.unwrap();
         assert_eq!(theirs, NEGOTIATION);
-        Self { stream, _connection: connection }
+        Self { stream, connection }
     }
 
     async fn read_hello(&mut self) -> Hello {
@@ -93,27 +107,38 @@ impl Call {
         }
     }
 
+    /// Greets, and returns once the other side has taken that.
+    pub(crate) async fn greet(&mut self, stranger: &Stranger, player: &Player) {
+        let theirs = self.read_hello().await;
+        self.write_frame(Body::Hello(Hello { member: false, ..stranger.greeting(theirs) })).await;
+        until("it is linked", || player.view(|it| it.is_linked(Id::hash(&stranger.id.to_bytes()))));
+    }
+
     async fn write_packet(&mut self, packet: &[u8]) -> std::io::Result<()> {
         let mut prefix = Vec::new();
         prost::encode_length_delimiter(packet.len(), &mut prefix).unwrap();
-        self.stream.write_all(&[&prefix, packet].concat()).await
+        self.write(&[&prefix, packet].concat()).await
+    }
+
+    pub(crate) async fn write(&mut self, bytes: &[u8]) -> std::io::Result<()> {
+        self.stream.write_all(bytes).await
     }
 
     async fn write_frame(&mut self, body: Body) {
-        let frame = Frame { protocol: 1, body: Some(body) };
+        let frame = Frame { protocol: 1, clock: 0, body: Some(body) };
         self.write_packet(&frame.encode_length_delimited_to_vec()).await.unwrap();
     }
 }
 
 /// Runs the stranger's side. Players are started outside, so they have threads of their own.
-fn run<T>(runtime: &Runtime, steps: impl Future<Output = T>) -> T {
+pub(crate) fn run<T>(runtime: &Runtime, steps: impl Future<Output = T>) -> T {
     runtime.block_on(async { tokio::time::timeout(PATIENCE, steps).await.unwrap() })
 }
 
 fn message_in_a_packet_of(size: usize) -> Vec<u8> {
     let packet = |length| {
         let body = Body::Direct(Bytes::from(vec![0; length]).encode_to_vec().into());
-        Frame { protocol: 1, body: Some(body) }.encode_length_delimited_to_vec()
+        Frame { protocol: 1, clock: 0, body: Some(body) }.encode_length_delimited_to_vec()
     };
     (size - 20..size).map(packet).find(|packet| packet.len() == size).unwrap()
 }
@@ -164,16 +189,20 @@ fn garbage_on_a_stream_is_counted_and_an_oversized_packet_closes_only_that_conne
     let ((founder, joiner), runtime) = (Player::pair(QUIC), Runtime::new().unwrap());
     let mut random = Random::seed_from_u64(1);
     run(&runtime, async {
+        // In the place of a greeting, it ends the connection.
         let mut call = Stranger::listen().await.0.call(&founder).await;
-        for _ in 0..200 {
-            call.write_packet(&noise(&mut random)).await.unwrap();
-        }
-        until("it is counted", || founder.view(Overlay::counters).malformed >= 190);
+        call.write_packet(&[0xff; 64]).await.unwrap();
+        _ = call.stream.read_to_end(&mut Vec::new()).await;
+        assert_eq!(founder.view(Overlay::counters).malformed, 1);
 
         let (mut stranger, _) = Stranger::listen().await;
         let mut call = stranger.call(&founder).await;
-        let theirs = call.read_hello().await;
-        call.write_frame(Body::Hello(Hello { member: false, ..stranger.greeting(theirs) })).await;
+        call.greet(&stranger, &founder).await;
+        // Some of it happens to be well-formed, and 200 offences would have the sender shunned.
+        for _ in 0..150 {
+            call.write_packet(&noise(&mut random)).await.unwrap();
+        }
+        until("it is counted", || founder.view(Overlay::counters).malformed >= 140);
         call.write_packet(&message_in_a_packet_of(MAX_PACKET)).await.unwrap();
         assert_eq!(founder.receive(1).len(), 1);
         // The connection may end before all of it is written.

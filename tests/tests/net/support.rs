@@ -25,8 +25,8 @@ pub(crate) const ORDINARY: Class = Class::Ordinary { slot: 0 };
 /// Keeps all that it is told.
 #[derive(Default)]
 pub(crate) struct Mailbox {
-    mail: Vec<Bytes>,
-    notices: Vec<Notice>,
+    pub(crate) mail: Vec<Bytes>,
+    pub(crate) notices: Vec<Notice>,
 }
 
 impl Application for Mailbox {
@@ -42,10 +42,6 @@ impl Application for Mailbox {
 
     fn on_notice(&mut self, _: &mut Overlay, notice: &Notice) {
         self.notices.push(notice.clone());
-    }
-
-    fn has_events(&self) -> bool {
-        false
     }
 }
 

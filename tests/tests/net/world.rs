@@ -3,7 +3,7 @@
 use std::net::{TcpListener, UdpSocket};
 
 use futures::StreamExt;
-use palmier::{Bytes, Delivery, Error, Event, MAX_DATA, World};
+use palmier::{Bytes, Delivery, Error, Event, Time, World, limits::MAX_DATA};
 
 use crate::support::{BOTH, PATIENCE, QUIC, TCP, address, until};
 
@@ -14,7 +14,7 @@ fn start(listen: &str, bootstrap: Option<&World>) -> World {
 }
 
 /// Polls as a game's frames would, until `pick` takes an event.
-fn next<T>(world: &World, pick: impl Fn(Event) -> Option<T>) -> T {
+pub(crate) fn next<T>(world: &World, pick: impl Fn(Event) -> Option<T>) -> T {
     let mut picked = None;
     until("the event comes", || {
         picked = std::iter::from_fn(|| world.poll()).find_map(&pick);
@@ -48,6 +48,22 @@ fn a_world_needs_no_runtime_and_no_polling() {
     assert_eq!(next(&joiner, message), "hello");
     assert_eq!(joiner.status().leaf_set, [unpolled.id()]);
     assert_drop_frees_the_port(unpolled);
+}
+
+#[test]
+fn a_joiner_takes_the_time_of_the_world() {
+    for listen in [QUIC, TCP] {
+        let founder = start(listen, None);
+        until("the world is a second old", || founder.clock().as_micros() > 1_000_000);
+        let joiner = start(listen, Some(&founder));
+        next(&joiner, |event| matches!(event, Event::Joined).then_some(()));
+        let (own, before, shared, after) =
+            (joiner.now(), founder.clock(), joiner.clock(), founder.clock());
+        // No packet can have been on its way for longer than the joiner has run.
+        let doubt = own - Time::ZERO;
+        assert!(before <= shared + doubt && shared <= after + doubt, "{shared:?} at {after:?}");
+        assert!(shared.as_micros() > 1_000_000);
+    }
 }
 
 #[tokio::test]

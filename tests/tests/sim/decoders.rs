@@ -1,13 +1,13 @@
 //! Bytes from a peer never make a node panic, nor harm its other links.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Class, ConnectionId, Contact, Lane, LinkEvent, Node, Notice, Origin, Parcel, Target, Time,
-    Transport,
+    Class, Config, ConnectionId, Contact, Lane, LinkEvent, Node, Notice, Origin, Parcel, PublicKey,
+    Request, Target, Time, Transport, sim::StandIn,
 };
-use palmier_proto::overlay::{self as wire, Frame, frame::Body, routed};
+use palmier_proto::overlay::{self as wire, Frame, content, frame::Body};
 use proptest::{collection::vec, option, prelude::*, sample::Index};
 use prost::Message;
 
@@ -20,10 +20,28 @@ const STRANGER: ConnectionId = ConnectionId(0);
 const FRIEND: ConnectionId = ConnectionId(1);
 
 #[derive(Default)]
-struct Outbox(VecDeque<Bytes>);
+pub(crate) struct Outbox {
+    pub(crate) packets: Vec<(ConnectionId, Bytes)>,
+    pub(crate) dials: Vec<Target>,
+}
+
+impl Outbox {
+    /// The peers that are dialled, all of which must be dialled straight.
+    pub(crate) fn dialled(&self) -> Vec<Contact> {
+        let peer = |target: &Target| match target {
+            Target::Peer { peer, .. } => peer.clone(),
+            other => panic!("{other:?} is dialled"),
+        };
+        self.dials.iter().map(peer).collect()
+    }
+}
 
 impl Transport for Outbox {
-    fn dial(&mut self, _: Target) {}
+    fn dial(&mut self, target: Target) {
+        self.dials.push(target);
+    }
+
+    fn request(&mut self, _: Request) {}
 
     fn close(&mut self, _: ConnectionId) {}
 
@@ -31,40 +49,74 @@ impl Transport for Outbox {
         true
     }
 
-    fn send(&mut self, _: ConnectionId, _: Lane, packet: Bytes) {
-        self.0.push_back(packet);
+    fn send(&mut self, connection: ConnectionId, _: Lane, packet: Bytes) {
+        self.packets.push((connection, packet));
     }
 }
 
-fn contact(name: u8) -> Contact {
-    Contact::new(&[name], 1, std::iter::empty())
+fn keys(name: u8) -> StandIn {
+    StandIn(PublicKey([name; 32]))
 }
 
-fn packet(body: Body) -> Bytes {
-    Frame { protocol: 0, body: Some(body) }.encode_length_delimited_to_vec().into()
+pub(crate) fn contact(name: u8) -> Contact {
+    Contact::new(&keys(name), 1, &[])
 }
 
-fn node(founder: bool) -> Node<Recorder> {
-    let bootstrap = if founder { Vec::new() } else { vec!["there".into()] };
-    let origin = Origin { contact: contact(0), bootstrap, known: Vec::new(), seed: 1 };
+/// Signs as a node does, in the default world.
+pub(crate) fn sealed(author: u8, content: wire::Content) -> wire::Routed {
+    let content = wire::Content { author: vec![author; 32].into(), ..content }.encode_to_vec();
+    let signature =
+        palmier_overlay::Keys::sign(&keys(author), &[b"palmier route\xffpalmier\xff", &content]);
+    wire::Routed {
+        content: content.into(),
+        signature: signature.to_vec().into(),
+        hops: 1,
+        ..Default::default()
+    }
+}
+
+pub(crate) fn packet(body: Body) -> Bytes {
+    dated(body, 0)
+}
+
+pub(crate) fn dated(body: Body, clock: u64) -> Bytes {
+    Frame { protocol: 0, clock, body: Some(body) }.encode_length_delimited_to_vec().into()
+}
+
+pub(crate) fn node(founder: bool) -> Node<Recorder> {
     let mut config = leaves(8);
     config.proximity = true;
+    node_with(config, founder)
+}
+
+fn node_with(config: Config, founder: bool) -> Node<Recorder> {
+    let bootstrap = if founder { Vec::new() } else { vec!["there".into()] };
+    let origin = Origin {
+        keys: Arc::new(keys(0)),
+        incarnation: 1,
+        addresses: Vec::new(),
+        bootstrap,
+        known: Vec::new(),
+        seed: 1,
+    };
     Node::new(config, origin, Recorder::default(), Time::ZERO)
 }
 
 /// Opens a connection, and returns a greeting for it that the node would accept.
-fn connect(node: &mut Node<Recorder>, connection: ConnectionId) -> wire::Hello {
+pub(crate) fn connect(node: &mut Node<Recorder>, connection: ConnectionId) -> wire::Hello {
     let (peer, mut outbox) = (contact(1 + connection.0 as u8), Outbox::default());
     node.flush(&mut Outbox::default());
     node.on_link(LinkEvent::Up {
         connection,
         peer: peer.id(),
         bootstrap: (connection == STRANGER).then_some(0),
+        dialled: true,
+        relay: None,
         round_trip: None,
         datagram_size: 1000,
     });
     node.flush(&mut outbox);
-    let frame = Frame::decode_length_delimited(outbox.0[0].clone()).unwrap();
+    let frame = Frame::decode_length_delimited(outbox.packets[0].1.clone()).unwrap();
     let Some(Body::Hello(hello)) = frame.body else { panic!("{frame:?}") };
     wire::Hello { contact: peer.encode(), ..hello }
 }
@@ -84,28 +136,40 @@ fn any_contact() -> impl Strategy<Value = Bytes> + Clone {
 }
 
 fn any_number() -> impl Strategy<Value = u32> + Clone {
-    prop_oneof![0u32..7, any::<u32>(), Just(u32::MAX)]
+    prop_oneof![0u32..11, any::<u32>(), Just(u32::MAX)]
 }
 
 fn any_routed() -> impl Strategy<Value = wire::Routed> {
-    let seek = |(contact, newcomer)| routed::Body::Seek(wire::Seek { contact, newcomer });
-    let join = |(contact, member)| routed::Body::Join(wire::Join { contact, member });
+    let seek = |(contact, newcomer)| content::Body::Seek(wire::Seek { contact, newcomer });
+    let join = |(contact, member)| content::Body::Join(wire::Join { contact, member });
     let body = prop_oneof![
-        any_bytes().prop_map(routed::Body::Payload),
+        any_bytes().prop_map(content::Body::Payload),
+        any_seating().prop_map(content::Body::Seating),
+        (any_contact(), any_number(), any_contact()).prop_map(|(contact, session, relay)| {
+            content::Body::Call(wire::Call { contact, session, relay })
+        }),
         (any_contact(), any::<bool>()).prop_map(seek),
         (any_contact(), any::<bool>()).prop_map(join),
     ];
-    let id = || option::weighted(0.9, any_id());
-    (id(), id(), any_number(), option::weighted(0.9, body)).prop_map(|(key, origin, hops, body)| {
-        wire::Routed { key, origin, hops, body, ..Default::default() }
+    let content =
+        (option::weighted(0.9, any_id()), any::<bool>(), option::weighted(0.9, body)).prop_map(
+            |(key, personal, body)| wire::Content { key, personal, body, ..Default::default() },
+        );
+    (0u8..20, content, any_number(), any::<bool>()).prop_map(|(author, content, hops, astray)| {
+        wire::Routed { hops, astray, ..sealed(author, content) }
     })
+}
+
+fn any_seating() -> impl Strategy<Value = wire::Seating> {
+    (0..7, vec(any_id(), 0..3)).prop_map(|(kind, peers)| wire::Seating { kind, peers })
 }
 
 fn any_body() -> impl Strategy<Value = Body> {
     let ids = || vec(any_id(), 0..12);
     let neighbours = (any::<[bool; 2]>(), ids(), vec(any_contact(), 0..12), ids()).prop_map(
         |([ask, in_return], known, contacts, dead)| {
-            Body::Neighbours(wire::Neighbours { ask, known, contacts, dead, in_return })
+            let graves = contacts.clone();
+            Body::Neighbours(wire::Neighbours { ask, known, contacts, dead, in_return, graves })
         },
     );
     let wait = (option::of(any_id()), ids()).prop_map(|(peer, names)| wire::Wait { peer, names });
@@ -115,6 +179,11 @@ fn any_body() -> impl Strategy<Value = Body> {
         3 => neighbours,
         3 => any_routed().prop_map(Body::Routed),
         1 => any_bytes().prop_map(Body::Direct),
+        1 => any_contact().prop_map(Body::Contact),
+        1 => any_seating().prop_map(Body::Seating),
+        1 => (vec(any_contact(), 0..6), any::<[bool; 3]>()).prop_map(|(contacts, [hosting, small, no_relay])| {
+            Body::Hosts(wire::Hosts { contacts, hosting, small, no_relay })
+        }),
         1 => any_number().prop_map(Body::RoutedAck),
         1 => any_number().prop_map(Body::RowRequest),
         1 => any_number().prop_map(|signal| Body::Signal(signal as i32)),
@@ -192,13 +261,61 @@ fn a_greeting_must_describe_its_sender() {
     });
 }
 
-#[test]
-fn another_protocol_version_is_refused_with_both_numbers() {
+/// Why a joiner gives up when it is greeted so.
+fn refusal(change: impl FnOnce(&mut wire::Hello)) -> String {
     let mut node = node(false);
-    let hello = connect(&mut node, STRANGER);
-    let expected = format!(r#"protocol version is "{}" here and "99" there"#, hello.version);
-    node.on_packet(STRANGER, packet(Body::Hello(wire::Hello { version: 99, ..hello })));
+    let mut hello = connect(&mut node, STRANGER);
+    change(&mut hello);
+    node.on_packet(STRANGER, packet(Body::Hello(hello)));
     let notices = node.with(|recorder, _| recorder.notices.clone());
     let [.., Notice::Refused(why), Notice::Stopped] = &notices[..] else { panic!("{notices:?}") };
-    assert!(why.to_string().contains(&expected), "{why}");
+    why.to_string()
+}
+
+#[test]
+fn another_protocol_version_is_refused_with_both_numbers() {
+    let why = refusal(|hello| hello.version = 99);
+    assert!(why.contains(r#"protocol version is "1" here and "99" there"#), "{why}");
+}
+
+#[test]
+fn a_setting_that_only_the_other_side_has_is_named() {
+    let setting = wire::Setting { name: "a\n".into(), value: "1".into() };
+    let why = refusal(|hello| hello.settings.push(setting));
+    assert!(why.contains(r#"a\n is "unset" here and "1" there"#), "{why}");
+}
+
+#[test]
+fn what_a_later_release_adds_is_not_mistaken_for_a_default() {
+    let why = refusal(|hello| hello.refusal = 99);
+    assert!(why.contains("a reason that this release does not know"), "{why}");
+
+    let mut node = node(false);
+    let hello = connect(&mut node, FRIEND);
+    node.on_packet(FRIEND, packet(Body::Hello(hello)));
+    node.flush(&mut Outbox::default());
+    for (kind, answers) in [(99, 0), (wire::seating::Kind::Ask.into(), 1)] {
+        let (seating, mut outbox) = (wire::Seating { kind, peers: Vec::new() }, Outbox::default());
+        node.on_packet(FRIEND, packet(Body::Seating(seating)));
+        node.flush(&mut outbox);
+        assert_eq!(outbox.packets.len(), answers);
+    }
+}
+
+#[test]
+fn a_beacon_under_another_name_has_nobody_dialled() {
+    let mut config = leaves(8);
+    config.lan = true;
+    let mut node = node_with(config, true);
+    for (author, sender, dials) in [(0, 7, 0), (8, 7, 0), (7, 7, 1)] {
+        let beacon = wire::Beacon { contact: contact(author).encode(), serial: 1, heard: vec![] };
+        let (beacon, mut outbox) = (Bytes::from(beacon.encode_to_vec()), Outbox::default());
+        let text = [&b"palmier beacon\xffpalmier\xff"[..], &beacon];
+        let signature = palmier_overlay::Keys::sign(&keys(author), &text).to_vec().into();
+        let frame = packet(Body::Beacon(wire::SignedBeacon { beacon, signature }));
+        let name = u128::from(contact(sender).id()).to_be_bytes();
+        node.on_multicast([&name[..], &frame].concat().into());
+        node.flush(&mut outbox);
+        assert_eq!(outbox.dials.len(), dials, "the beacon of {author}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier::{Delivery, Error, Event, MAX_DATA, Outcome, Profile, sim::Faults};
+use palmier::{Delivery, Error, Event, Outcome, Profile, limits::MAX_DATA, sim::Faults};
 
 use crate::town::{PROFILES, TICK, Town};
 
@@ -186,7 +186,7 @@ fn crossing_a_thousand_regions_leaves_nothing_behind() {
         };
         let (connections, traffic) = measure(&mut town);
         for region in (0..1000).map(|number| format!("region {number}")) {
-            let ticket = town.worlds[0].enter(&region, "bot").unwrap();
+            let ticket = town.worlds[0].enter_region(&region, "bot").unwrap();
             assert_eq!(town.finish(0, ticket), Ok(Outcome::Subscribed));
             town.publish(0, &region, 0, Delivery::Latest(0));
             town.pass(TICK);
@@ -218,7 +218,7 @@ fn a_game_that_stops_reading_loses_messages_but_not_its_place() {
     town.read(1);
     let kept = town.received(1, 0);
     assert!(kept.len() * MAX_DATA <= 33 << 20 && kept.iter().copied().eq(0..kept.len() as u32));
-    assert!(town.worlds[1].counters().events_dropped >= 800 - kept.len() as u64);
+    assert!(town.worlds[1].counters().dropped_unread >= 800 - kept.len() as u64);
     assert!(matches!(town.events[1].last(), Some(Event::Gap { .. })));
     town.assert_full_delivery(&[0, 1, 2], "g", 1000);
 }

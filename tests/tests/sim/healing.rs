@@ -130,6 +130,21 @@ fn the_sides_of_a_partition_each_form_a_ring_and_then_merge() {
 }
 
 #[test]
+fn peers_that_joined_during_a_partition_find_the_other_side_without_their_elder() {
+    let mut ring = Ring::of(6, 1, leaves(8));
+    let (elder, newcomers) = (ring.peers()[5], [ring.reserve(), ring.reserve()]);
+    ring.sim.partition(&[elder, newcomers[0], newcomers[1]]);
+    ring.run(30 * SECOND);
+    newcomers.iter().for_each(|&peer| ring.restart(peer, &[elder]));
+    ring.run(10 * SECOND);
+    ring.crash(elder);
+    ring.run(30 * SECOND);
+    assert!(ring.is_one_ring(&newcomers));
+    ring.sim.heal();
+    ring.settle(60 * SECOND);
+}
+
+#[test]
 fn the_ring_recovers_from_one_way_cuts() {
     let mut ring = Ring::of(16, 1, leaves(8));
     let peers = ring.peers();

@@ -3,8 +3,14 @@
 use std::time::Duration;
 
 use palmier::{Delivery, Error, Event, Profile, sim::Faults};
+use palmier_overlay::Id;
+use palmier_proto::scribe::{Head, Heads, Run, Update, message::Body};
+use prost::Message as _;
 
-use crate::town::{PROFILES, TICK, Town};
+use crate::{
+    party::{OUTSIDER, Party, ROGUE, ROOT, Shape},
+    town::{PROFILES, TICK, Town},
+};
 
 fn gaps(town: &Town, peer: usize) -> usize {
     town.count(peer, |event| matches!(event, Event::Gap { .. }))
@@ -77,6 +83,55 @@ fn a_newcomer_gets_what_follows_and_nothing_before() {
     }
 }
 
+fn second(party: &Party) -> u32 {
+    party.with(ROOT, |_, overlay| overlay.clock().as_micros() / 1_000_000) as u32
+}
+
+/// Tells the root of a key update that nobody has, as an author would whose clock showed `stamp`.
+fn tell_head(party: &Party, stamp: u32, age_seconds: u32) {
+    let seal = party.sealed_at(stamp, Update { run: 1, sequence: 1, ..Update::default() }).seal;
+    let digest = Id::hash(&[&stamp.to_be_bytes()[..], &1u64.to_be_bytes(), &[0; 8]].concat());
+    let run = Some(Run { author: Some(party.id(ROGUE).into()), incarnation: 0, number: 1 });
+    let heads = vec![Head { run, sequence: 1, age_seconds, seal, digest: Some(digest.into()) }];
+    party.send_bytes(ROOT, &party.message(Body::Heads(Heads { heads })).encode_to_vec());
+}
+
+/// Lets a member give up on what it lacks, and says whether it did.
+fn reports_a_gap(party: &mut Party, peer: usize) -> bool {
+    party.pass(20_000);
+    party.events[peer].iter().any(|event| matches!(event, palmier_scribe::Event::Gap { .. }))
+}
+
+#[test]
+fn a_stamp_from_a_clock_that_was_behind_hides_nothing_from_a_newcomer() {
+    for lag in [2, 3, 10] {
+        let mut party = Party::new(Shape::Mesh);
+        party.pass(400);
+        party.with(OUTSIDER, |scribe, overlay| scribe.subscribe(overlay, party.group)).unwrap();
+        party.pass(400);
+        let now = second(&party);
+        tell_head(&party, now - lag, 0);
+        party.pass(500);
+        tell_head(&party, now, 0);
+        assert!(reports_a_gap(&mut party, OUTSIDER), "{lag} s behind");
+    }
+}
+
+#[test]
+fn a_stamp_from_a_clock_that_was_behind_does_not_age_a_head_that_is_handed_on() {
+    let mut party = Party::new(Shape::Mesh);
+    party.subscribe(OUTSIDER);
+    party.sim.partition(&[party.peers[OUTSIDER].0]);
+    party.pass(40_000);
+    let published = second(&party);
+    tell_head(&party, published - 60, 0);
+    party.pass(2000);
+    party.sim.heal();
+    party.pass(60_000);
+    tell_head(&party, published, second(&party) - published);
+    assert!(reports_a_gap(&mut party, OUTSIDER));
+}
+
 #[test]
 fn a_member_that_is_away_too_long_is_told_of_the_gap() {
     for (away, told) in [(10, false), (100, true)] {
@@ -96,6 +151,28 @@ fn a_member_that_is_away_too_long_is_told_of_the_gap() {
         assert_eq!(town.received(member, 0), Vec::from_iter(first..6));
         assert_eq!(gaps(&town, member), usize::from(told));
     }
+}
+
+#[test]
+fn what_forwarders_no_longer_keep_is_repaired_through_them() {
+    let mut town = Town::new(Profile::Paper, 120, 8);
+    town.subscribe(1..40, "g");
+    let is_below_a_busy_forwarder = |&peer: &usize| {
+        let parent = town.worlds[peer].tree("g").unwrap().parent.map(|it| town.index(it));
+        let above = parent.and_then(|parent| town.worlds[parent].tree("g"));
+        above.is_some_and(|it| !it.member && it.parent.is_some() && it.children.len() > 1)
+    };
+    let member = (1..40).find(is_below_a_busy_forwarder).unwrap();
+    let author = (40..120).find(|&peer| town.worlds[peer].tree("g").is_none()).unwrap();
+    town.sim.partition(&[town.peers[member]]);
+    town.pass(Duration::from_secs(8));
+    (0..5).for_each(|number| town.publish(author, "g", number, Delivery::Reliable));
+    town.pass(Duration::from_secs(3));
+    town.crash(author);
+    town.pass(Duration::from_secs(10));
+    town.sim.heal();
+    town.until("all arrive", 17, |town| town.received(member, author).len() == 5);
+    assert!((1..40).all(|peer| town.received(peer, author) == [0, 1, 2, 3, 4]));
 }
 
 #[test]
@@ -127,7 +204,7 @@ fn a_restarted_peer_is_not_taken_for_its_former_self() {
         let mut town = Town::new(profile, 10, 6);
         for life in 0..3 {
             let tickets =
-                [0, 1].map(|peer| town.worlds[peer].enter("g", format!("{life}")).unwrap());
+                [0, 1].map(|peer| town.worlds[peer].enter_region("g", format!("{life}")).unwrap());
             (0..2).for_each(|peer| _ = town.finish(peer, tickets[peer]).unwrap());
             for (number, delivery) in
                 [(2 * life, Delivery::Ordinary), (2 * life + 1, Delivery::Reliable)]

@@ -2,11 +2,14 @@
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Class, Config, MAX_DIRECT, MAX_PACKET, Notice, Parcel, Watch,
+    Class, Config, DialError, LinkEvent, MAX_DIRECT, MAX_PACKET, Node, Notice, Parcel, Time, Watch,
     sim::{Delays, Faults, Peer},
 };
 
-use crate::ring::{MILLISECOND, Ring, SECOND, leaves};
+use crate::{
+    decoders::{Outbox, contact, node},
+    ring::{MILLISECOND, Recorder, Ring, SECOND, leaves},
+};
 
 pub(crate) const ORDINARY: Class = Class::Ordinary { slot: 0 };
 
@@ -210,4 +213,24 @@ fn the_death_of_a_busy_watched_peer_is_noticed_within_two_seconds() {
     ring.crash(b);
     ring.until(SECOND, |ring| ring.notices(a).contains(&Notice::Suspected(id)));
     ring.until(1200 * MILLISECOND, |ring| ring.notices(a).contains(&Notice::Lost(id)));
+}
+
+#[test]
+fn a_dial_that_fails_ends_its_own_link_and_no_later_one() {
+    let (mut node, peer) = (node(true), contact(7));
+    let [old, new] = [0, 5].map(|second| {
+        let mut outbox = Outbox::default();
+        node.set_time(Time::ZERO + SECOND * second);
+        node.on_deadline();
+        node.with(|_, overlay| overlay.connect(&peer));
+        node.flush(&mut outbox);
+        assert_eq!(outbox.dialled(), std::slice::from_ref(&peer));
+        LinkEvent::DialFailed(outbox.dials.remove(0), DialError::Unreachable("no answer".into()))
+    });
+    let is_opening =
+        |node: &mut Node<Recorder>| node.with(|_, overlay| overlay.contact_of(peer.id()).is_some());
+    node.on_link(old);
+    assert!(is_opening(&mut node));
+    node.on_link(new);
+    assert!(!is_opening(&mut node));
 }

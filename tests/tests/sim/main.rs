@@ -2,16 +2,32 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test fails by panicking")]
 
+mod clock;
+mod compact;
+mod conduct;
 mod decoders;
 mod delays;
+mod events;
+mod feeds;
+mod forgery;
 mod groups;
+mod guests;
 mod healing;
+mod impostors;
+mod insight;
+mod islands;
 mod joining;
 mod key_updates;
 mod links;
+mod manual;
 mod network;
 mod objects;
+mod party;
 mod regions;
 mod ring;
 mod routing;
+mod scribe;
+mod things;
+mod tiers;
 mod town;
+mod vetting;

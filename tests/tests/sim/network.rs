@@ -78,19 +78,23 @@ fn a_first_message_waits_for_the_handshake_and_the_greeting() {
 fn a_small_message_pays_for_its_headers_and_its_acknowledgement() {
     let (mut ring, a, b) = pair(None);
     let bytes = |ring: &Ring| [a, b].map(|peer| ring.nodes[&peer].traffic().bytes_out);
+    let upkeep =
+        |ring: &Ring| [a, b].map(|peer| ring.view(peer, |_, o| o.counters().upkeep_messages));
+    let earlier: u64 = upkeep(&ring).iter().sum();
     let before: u64 = bytes(&ring).iter().sum();
-    for number in 0..1000 {
+    // It ends before either dials the other back.
+    for number in 0..80 {
         ring.send(a, b, numbered(number, 64), ORDINARY);
         ring.run(250 * MILLISECOND);
     }
-    // The message, 6 bytes of framing, 53 of headers, and an acknowledgement of 60.
-    let rest = bytes(&ring).iter().sum::<u64>() - before - 1000 * 183;
-    let upkeep = [a, b].map(|peer| ring.view(peer, |_, o| o.counters().upkeep_messages));
-    assert!(rest < 150 * (upkeep[0] + upkeep[1]), "{rest} bytes for {upkeep:?} of upkeep");
+    // The message, 6 bytes of framing, 53 of headers, and an acknowledgement of 57.
+    let rest = bytes(&ring).iter().sum::<u64>() - before - 80 * 180;
+    let upkeep = upkeep(&ring).iter().sum::<u64>() - earlier;
+    assert!(rest < 150 * upkeep, "{rest} bytes for {upkeep} of upkeep");
 }
 
 #[test]
-fn one_acknowledgement_answers_two_packets() {
+fn one_acknowledgement_answers_four_packets() {
     let (mut ring, a, b) = pair(None);
     let before = ring.nodes[&b].traffic().packets_out;
     for number in 0..1000 {
@@ -98,7 +102,7 @@ fn one_acknowledgement_answers_two_packets() {
         ring.run(MILLISECOND);
     }
     let answers = ring.nodes[&b].traffic().packets_out - before;
-    assert!((485..=505).contains(&answers), "{answers}");
+    assert!((240..=255).contains(&answers), "{answers}");
 }
 
 #[test]

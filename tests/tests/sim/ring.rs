@@ -20,6 +20,8 @@ pub(crate) struct Recorder {
     pub(crate) direct: Vec<(Time, Id, Bytes)>,
     pub(crate) delivered: Vec<Routed>,
     pub(crate) notices: Vec<Notice>,
+    /// The peer's own time and the shared time when it joined.
+    pub(crate) joined: Option<(Time, Time)>,
     pub(crate) watched: Vec<(Id, Watch)>,
 }
 
@@ -40,16 +42,15 @@ impl Application for Recorder {
         Ok(())
     }
 
-    fn on_notice(&mut self, _: &mut Overlay, notice: &Notice) {
+    fn on_notice(&mut self, overlay: &mut Overlay, notice: &Notice) {
+        if *notice == Notice::Joined {
+            self.joined = Some((overlay.now(), overlay.clock()));
+        }
         self.notices.push(notice.clone());
     }
 
     fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
         list.extend(&self.watched);
-    }
-
-    fn has_events(&self) -> bool {
-        false
     }
 }
 

@@ -3,7 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Class, Config, Id, MAX_ROUTED, RouteError, sim::Delays};
+use palmier_overlay::{
+    Application, Class, Config, Counters, Id, MAX_ROUTED, Malformed, Overlay, RouteError, Routed,
+    Time, Verdict,
+    sim::{Delays, Simulator},
+};
 use proptest::{prelude::*, test_runner::RngSeed};
 use prost::Message;
 
@@ -153,4 +157,34 @@ fn a_sender_that_outruns_the_ring_is_told_so_and_loses_nothing() {
     ring.run(5 * SECOND);
     assert_eq!(ring.view(target, |recorder, _| recorder.delivered.len()), accepted);
     ring.check_random_routes(1);
+}
+
+#[test]
+fn a_replacement_that_is_too_large_is_counted_and_not_sent() {
+    struct Bloater;
+
+    impl Application for Bloater {
+        fn on_forward(&mut self, _: &mut Overlay, _: &Routed) -> Result<Verdict, Malformed> {
+            Ok(Verdict::Replace(vec![0; 2 * MAX_ROUTED].into()))
+        }
+
+        fn on_deliver(&mut self, _: &mut Overlay, _: Routed) -> Result<(), Malformed> {
+            Ok(())
+        }
+    }
+
+    let mut sim = Simulator::new(1, Delays::uniform());
+    let (founder, first) = sim.spawn(leaves(8), &[], Bloater);
+    let others: Vec<_> = (0..60).map(|_| sim.spawn(leaves(8), &[founder], Bloater).1).collect();
+    while sim.step(Time::ZERO + 20 * SECOND).is_some() {}
+    let total = |count: fn(Counters) -> u64| -> u64 {
+        others.iter().map(|peer| count(peer.read(|_, overlay| overlay.counters()))).sum()
+    };
+    let before = total(|counters| counters.unroutable);
+    for key in (0..100).map(|number| Id::hash(&[number])) {
+        first.with(|_, overlay| overlay.route(key, 0, &(), Class::Reliable)).unwrap();
+    }
+    while sim.step(Time::ZERO + 22 * SECOND).is_some() {}
+    assert!(total(|counters| counters.unroutable) > before);
+    assert_eq!(total(|counters| counters.malformed), 0);
 }

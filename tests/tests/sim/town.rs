@@ -42,7 +42,11 @@ impl Town {
 
     pub(crate) fn add(&mut self) -> usize {
         let bootstrap = Vec::from_iter(self.living.first().map(|&first| self.peers[first]));
-        let (peer, world) = self.sim.spawn(&self.settings, &bootstrap);
+        let spawned = self.sim.start(&self.settings, &bootstrap);
+        self.seat(spawned)
+    }
+
+    pub(crate) fn seat(&mut self, (peer, world): (Peer, World)) -> usize {
         self.peers.push(peer);
         self.worlds.push(world);
         self.events.push(Vec::new());
@@ -146,7 +150,7 @@ impl Town {
 
     /// The living peer nearest to a group's key, by brute force.
     pub(crate) fn owner(&self, group: &str) -> usize {
-        let key = u128::from(self.worlds[0].key(group));
+        let key = u128::from(self.worlds[0].group_key(group));
         let distance = |id: u128| id.wrapping_sub(key).min(key.wrapping_sub(id));
         *self.living.iter().min_by_key(|&&peer| distance(self.id(peer).into())).unwrap()
     }

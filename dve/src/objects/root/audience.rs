@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use palmier_overlay::{Contact, Id, Map, Time};
-use palmier_proto::objects::{Changes, Entry, Record, Snapshot, Sync, envelope::Body};
+use palmier_proto::objects::{Changes, Entry, Record, Rejection, Snapshot, Sync, message::Body};
 use prost::Message;
 
 use super::inbox::Inbox;
@@ -106,7 +106,21 @@ pub(in crate::objects) fn answer_empty(cx: &mut Context, member: &Contact, sync:
         cx.send_to(member, empty);
     } else {
         // The root of a large group cannot afford a connection to every member.
-        cx.route(member.id(), empty);
+        cx.route_to(member.id(), empty);
+    }
+}
+
+/// Tells a member which of its objects are not restored, or it would offer them for ever.
+pub(in crate::objects) fn reject<'a>(
+    cx: &mut Context,
+    member: Id,
+    records: impl IntoIterator<Item = &'a Record>,
+) {
+    let brief =
+        |it: &Record| Record { name: it.name.clone(), version: it.version, ..<_>::default() };
+    let records = Vec::from_iter(records.into_iter().map(brief));
+    if !records.is_empty() {
+        cx.send(member, Body::Rejection(Rejection { records }));
     }
 }
 
@@ -121,6 +135,7 @@ fn without_marks(record: &Record) -> Record {
         name: record.name.clone(),
         value: record.value.clone(),
         lineage: record.lineage.clone(),
+        place: record.place.clone(),
         writers: Vec::new(),
         overruled: Vec::new(),
         ..*record

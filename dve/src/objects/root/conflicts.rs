@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use palmier_overlay::Time;
-use palmier_proto::objects::{Conflict, Entry, Record, envelope::Body};
+use palmier_proto::objects::{Conflict, Entry, Record, message::Body};
 
 use crate::objects::{
     context::{Context, backoff},
@@ -56,7 +56,7 @@ impl Conflicts {
                 value: record.value.clone(),
                 version: record.version,
             };
-            cx.route(lost.author.unwrap_or_default().into(), Body::Conflict(conflict));
+            cx.route_to(lost.author.unwrap_or_default().into(), Body::Conflict(conflict));
         }
         if untold.next().is_some() {
             (self.next, self.sent) = (cx.after(PAUSE), self.sent + BURST);

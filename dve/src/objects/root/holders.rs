@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use palmier_overlay::{Class, Contact, Id, Malformed, Parcel, Time};
-use palmier_proto::objects::{Head, Order, Peers, envelope::Body, order};
+use palmier_proto::objects::{Head, Order, Peers, message::Body, order};
 
 use crate::objects::{COPIES, context::Context, state::Position};
 
@@ -110,6 +110,10 @@ impl Holder {
         }
         self.stage = stage;
         cx.overlay.send_to(&self.contact, order, Class::Reliable);
+        // At the overlay's limit there is no link, and so neither an answer nor a loss will come.
+        if cx.overlay.contact_of(self.contact.id()).is_none() {
+            self.fail(cx, Fault::Link);
+        }
     }
 }
 

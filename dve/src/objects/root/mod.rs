@@ -4,6 +4,7 @@ mod audience;
 mod conflicts;
 mod holders;
 mod inbox;
+mod places;
 mod reign;
 mod round;
 mod takeover;
@@ -11,10 +12,13 @@ mod takeover;
 use std::time::Duration;
 
 use palmier_overlay::{Contact, Id, Malformed, Time, Watch};
-use palmier_proto::objects::{Answer, Conflict, Snapshot, Sync, answer};
+use palmier_proto::objects::{Answer, Conflict, Restore, Sync, answer};
 use rand::RngExt;
 
-pub(super) use self::{audience::answer_empty, inbox::Asked};
+pub(super) use self::{
+    audience::{answer_empty, reject},
+    inbox::Asked,
+};
 use self::{
     holders::{Configuration, Fault, Holders, Stage},
     inbox::Inbox,
@@ -22,6 +26,7 @@ use self::{
     takeover::{Progress, Takeover},
 };
 use super::{
+    Output,
     context::{Context, backoff},
     state::Position,
 };
@@ -70,6 +75,10 @@ impl Root {
         matches!(self.phase, Phase::Vacant)
     }
 
+    pub(super) fn is_serving(&self) -> bool {
+        matches!(self.phase, Phase::Serving(_))
+    }
+
     pub(super) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
         list.extend(self.holders.all.keys().map(|&holder| (holder, Watch::Loose)));
     }
@@ -82,8 +91,8 @@ impl Root {
         self.inbox.add_sync(member, sync);
     }
 
-    pub(super) fn on_restore(&mut self, restore: Snapshot) {
-        self.inbox.add_restore(restore);
+    pub(super) fn on_restore(&mut self, member: Id, restore: Restore) {
+        self.inbox.add_restore(member, restore);
     }
 
     pub(super) fn on_told(&mut self, told: Conflict) {
@@ -161,10 +170,10 @@ impl Root {
         }
     }
 
-    /// Gives way to the key's new owner.
+    /// Gives way to the key's new owner. Nobody speaks for another, so those who wait must ask again.
     pub(super) fn abdicate(&mut self, cx: &mut Context) {
         self.end_epoch(Phase::Vacant);
-        std::mem::take(&mut self.inbox).forward(cx);
+        cx.emit(Output::Deposed(cx.group));
     }
 
     /// Does whatever has become possible or due.
@@ -232,6 +241,6 @@ impl Root {
         }
         self.holders = Holders::default();
         // Other branches are fetched again if they are still there; one of them may be chosen.
-        self.inbox.salvage.retain(|copy| copy.head.is_none());
+        self.inbox.salvage.retain(|salvage| salvage.member.is_some());
     }
 }

@@ -6,10 +6,11 @@ use palmier_overlay::{Class, Id, Parcel, Time};
 use palmier_proto::objects::{self as wire, Append, Conflict, Entry, order, outcome::Status};
 
 use super::{
-    audience::Audience,
+    audience::{Audience, reject},
     conflicts::Conflicts,
     holders::{Configuration, Fault, Holder, Holders, Stage},
-    inbox::Inbox,
+    inbox::{Inbox, Salvage},
+    places,
     round::Round,
 };
 use crate::objects::{
@@ -80,7 +81,7 @@ impl Reign {
             let opening = self.state.head.branch > self.state.head.epoch;
             let round = if opening { 0 } else { self.begun + 1 };
             self.absorbed.insert(position.branch, (position, round));
-            inbox.salvage.push(copy);
+            inbox.salvage.push(Salvage { member: None, copy });
         }
     }
 
@@ -145,12 +146,19 @@ impl Reign {
             let sets = self.configuration.encode();
             round.add(&mut self.state, Entry { sets, ..Entry::default() });
         }
-        for other in inbox.salvage.drain(..) {
-            let entry = self.state.merger(&other);
+        for Salvage { member, copy } in inbox.salvage.drain(..) {
+            let (mut entry, left_out) = self.state.merger(&copy);
+            if let Some(member) = member {
+                reject(cx, member, left_out);
+            }
+            if entry.name.is_empty() && self.state.head.name.is_empty() {
+                entry.name.clone_from(&inbox.name);
+            }
             // Holders of the other branch wait for this round, even if it changes nothing.
-            if other.head.is_some() || !entry.records.is_empty() {
+            if member.is_none() || !entry.records.is_empty() {
                 round.add(&mut self.state, entry);
                 self.conflicts.hurry();
+                round.merges = true;
             }
         }
         if let Some(entry) = self.conflicts.acknowledgements(&self.state) {
@@ -200,6 +208,7 @@ impl Reign {
 
     fn confirm(&mut self, cx: &mut Context, round: Round) {
         self.confirmed = round.number;
+        places::report(cx, &self.state, &round);
         for (asked, outcomes) in round.answers {
             asked.reply(cx, outcomes);
         }

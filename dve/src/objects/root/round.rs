@@ -17,6 +17,8 @@ pub(super) struct Round {
     pub(super) bytes: usize,
     /// Whether it holds clients' requests and nothing else.
     pub(super) plain: bool,
+    /// Whether it merges another copy into the state.
+    pub(super) merges: bool,
     /// How many holders may have it: those that were sent it, less those that could not save it.
     pub(super) spread: usize,
     epoch: u64,
@@ -34,6 +36,7 @@ impl Round {
             answers: Vec::new(),
             bytes: 0,
             plain: true,
+            merges: false,
             spread: 0,
             epoch,
             clock,
@@ -72,9 +75,12 @@ impl Round {
         let (request, author) = (&asked.request, asked.client.id());
         let mut entry = Entry { author: Some(author.into()), ..Entry::default() };
         let mut outcomes = Vec::new();
-        for write in &request.operations {
+        for (write, refusal) in asked.writes() {
             let mut version = state.record(&write.object).map_or(0, |record| record.version);
-            let status = if write.expect.is_some_and(|expected| expected != version) {
+            let overtaken = write.version.is_some_and(|named| named <= version);
+            let status = if let Some(refusal) = refusal {
+                refusal
+            } else if overtaken || write.expect.is_some_and(|expected| expected != version) {
                 Status::Stale
             } else if !state.has_room(write) {
                 Status::GroupFull
@@ -85,10 +91,10 @@ impl Round {
             };
             outcomes.push(Outcome { status: status.into(), version, value: None });
         }
-        if state.head.name.is_empty() {
+        if state.head.name.is_empty() && !entry.writes.is_empty() {
             entry.name.clone_from(&request.name);
         }
-        let (id, sequence, clock) = (request.session, request.sequence, self.clock);
+        let (id, sequence, clock) = (Some(asked.session.into()), request.sequence, self.clock);
         entry.sessions.push(Session { id, sequence, outcomes: outcomes.clone(), clock });
         self.conclude(state, entry);
         outcomes

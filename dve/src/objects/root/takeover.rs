@@ -149,6 +149,5 @@ impl Takeover {
 
 /// Whether a request would write to a group that has no objects.
 fn creates(asked: &Asked) -> bool {
-    let unconditional = |write: &wire::Operation| write.expect.unwrap_or(0) == 0;
-    asked.request.write && asked.request.operations.iter().any(unconditional)
+    asked.writes().any(|(write, refusal)| refusal.is_none() && write.expect.unwrap_or(0) == 0)
 }

@@ -1,15 +1,20 @@
 //! What must be true, worked out from nothing but the requests made and the faults injected.
 
 mod objects;
+pub(crate) mod octree;
 pub(crate) mod structure;
 mod updates;
+mod views;
 
 use std::fmt;
 
 use anyhow::{Context, Result};
 
-pub(crate) use self::objects::{Item, Reading};
 use self::{objects::Objects, updates::Updates};
+pub(crate) use self::{
+    objects::{Item, Reading},
+    views::{Sight, Thing, Views},
+};
 
 /// Few groups and objects, so that peers contend for them.
 pub(crate) const GROUPS: [&str; 3] = ["north", "east", "south"];
@@ -32,13 +37,18 @@ impl fmt::Display for Life {
 pub(crate) struct Model {
     pub(super) updates: Updates,
     pub(super) objects: Objects,
+    pub(super) views: Views,
 }
 
 impl Model {
     /// Under `gentle` faults there is no excuse for a branch, or for a gap in a living peer's
     /// key updates.
     pub(super) fn new(gentle: bool) -> Self {
-        Self { updates: Updates::new(gentle), objects: Objects::new(gentle) }
+        Self {
+            updates: Updates::new(gentle),
+            objects: Objects::new(gentle),
+            views: Views::default(),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use palmier::{Id, Tree};
+use palmier::{Id, Role, Tree};
 
 use super::{GROUPS, Model};
 use crate::chaos::node::Node;
@@ -11,23 +11,38 @@ use crate::chaos::node::Node;
 /// The living peers.
 pub(crate) type Ring<'a> = BTreeMap<Id, &'a Node>;
 
-/// The peer nearest to a key on the circle, and the lower id on a tie.
-pub(crate) fn owner(ring: &Ring, key: Id) -> Option<Id> {
+/// The members by their distance from a key on the circle, and the lower id first on a tie.
+fn nearest(ring: &Ring, key: Id) -> Vec<Id> {
     let distance = |id: &Id| {
         let (id, key) = (u128::from(*id), u128::from(key));
         id.wrapping_sub(key).min(key.wrapping_sub(id))
     };
-    ring.keys().copied().min_by_key(distance)
+    let mut members: Vec<Id> = members(ring).into_keys().collect();
+    members.sort_by_key(distance);
+    members
 }
 
-pub(crate) fn check_ring(ring: &Ring, leaf_set: usize) -> Result<()> {
+fn members<'a>(ring: &Ring<'a>) -> Ring<'a> {
+    let members = ring.iter().filter(|(_, node)| node.world.status().role == Role::Member);
+    members.map(|(&id, &node)| (id, node)).collect()
+}
+
+pub(crate) fn owner(ring: &Ring, key: Id) -> Option<Id> {
+    nearest(ring, key).first().copied()
+}
+
+pub(crate) fn check_ring(all: &Ring, leaf_set: usize) -> Result<()> {
+    let ring = &members(all);
+    for (id, guest) in all.iter().filter(|(id, _)| !ring.contains_key(id)) {
+        let hosts = nearest(ring, *id).into_iter().take(2);
+        ensure!(hosts.eq(guest.world.status().hosts), "{} has the wrong hosts", guest.life);
+    }
     for (id, node) in ring {
         let others = || ring.range(id..).skip(1).chain(ring.range(..id)).map(|(id, _)| *id);
         let count = ring.len() - 1;
         let near = |(place, _): &(usize, Id)| (*place).min(count - 1 - place) < leaf_set / 2;
         let expected: BTreeSet<Id> = others().enumerate().filter(near).map(|(_, id)| id).collect();
         let status = node.world.status();
-        ensure!(status.joined, "{} is not in the ring", node.life);
         let right = status.leaf_set.len() == expected.len()
             && expected.iter().all(|leaf| status.leaf_set.contains(leaf));
         ensure!(right, "{} has the wrong leaves in the ring", node.life);
@@ -45,19 +60,20 @@ pub(crate) fn check_groups(ring: &Ring, model: &Model) -> Result<()> {
             let (life, member) = (node.life, model.updates.is_member(node.life, index));
             let believed = trees.get(id).is_some_and(|tree| tree.member);
             ensure!(believed == member, "{life} is wrong about being in the tree of {group}");
-            if member {
-                let root = climb(&trees, *id).with_context(|| format!("{life} in {group}"))?;
-                let owner = owner(ring, node.world.key(group)).unwrap_or(root);
-                let [top, due] = [root, owner].map(|peer| ring[&peer].life);
-                ensure!(root == owner, "{life} hangs from {top} in {group}, whose root is {due}");
-                let others = members().filter(|(other, _)| *other != id);
-                let expected: BTreeSet<_> =
-                    others.map(|(id, other)| (*id, other.life.to_string().into())).collect();
-                let seen: BTreeSet<_> = node.world.avatars(group).into_iter().collect();
-                if let Some(wrong) = seen.symmetric_difference(&expected).next() {
-                    let flaw = if seen.contains(wrong) { "still sees" } else { "does not see" };
-                    bail!("{life} {flaw} {} in {group}", wrong.1.escape_ascii());
-                }
+        }
+        for (id, node) in members() {
+            let life = node.life;
+            let root = climb(&trees, *id).with_context(|| format!("{life} in {group}"))?;
+            let owner = owner(ring, node.world.group_key(group)).unwrap_or(root);
+            let [top, due] = [root, owner].map(|peer| ring[&peer].life);
+            ensure!(root == owner, "{life} hangs from {top} in {group}, whose root is {due}");
+            let others = members().filter(|(other, _)| *other != id);
+            let expected: BTreeSet<_> =
+                others.map(|(id, other)| (*id, other.life.to_string().into())).collect();
+            let seen: BTreeSet<_> = node.world.avatars(group).into_iter().collect();
+            if let Some(wrong) = seen.symmetric_difference(&expected).next() {
+                let flaw = if seen.contains(wrong) { "still sees" } else { "does not see" };
+                bail!("{life} {flaw} {} in {group}", wrong.1.escape_ascii());
             }
         }
     }

@@ -9,7 +9,8 @@ use std::{
 };
 
 use palmier::{
-    Error, MAX_DATA, MAX_GROUP_BYTES, MAX_OBJECTS, Outcome,
+    Error, Outcome,
+    limits::{MAX_DATA, MAX_GROUP_BYTES, MAX_OBJECTS},
     sim::{Faults, Peer},
 };
 use palmier_overlay::Random;
@@ -18,7 +19,7 @@ use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use self::stage::{GROUP, Stage};
 
 /// Runs a test for some seeds, or for those that `PALMIER_SEEDS` names, as in `100..200`.
-fn for_seeds(count: u64, test: impl Fn(u64) + RefUnwindSafe) {
+pub(crate) fn for_seeds(count: u64, test: impl Fn(u64) + RefUnwindSafe) {
     let seeds = std::env::var("PALMIER_SEEDS").map_or(0..count, |text| {
         let (first, end) = text.split_once("..").unwrap();
         first.parse().unwrap()..end.parse().unwrap()

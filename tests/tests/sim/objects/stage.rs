@@ -73,7 +73,7 @@ impl Stage {
 
     pub(super) fn spawn(&mut self) -> Peer {
         let bootstrap: Vec<_> = self.worlds.keys().copied().take(4).collect();
-        let (peer, world) = self.simulation.spawn(&self.settings, &bootstrap);
+        let (peer, world) = self.simulation.start(&self.settings, &bootstrap);
         self.worlds.insert(peer, world);
         self.joining.insert(peer, bootstrap);
         peer
@@ -107,7 +107,7 @@ impl Stage {
     }
 
     fn key(&self) -> Id {
-        self.worlds.values().next().unwrap().key(GROUP)
+        self.worlds.values().next().unwrap().group_key(GROUP)
     }
 
     pub(super) fn run(&mut self, span: Duration) {

@@ -1,0 +1,42 @@
+"""Figures as text, each held against its aim."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from lab import Report
+
+
+def figure(value: float, digits: int, unit: str = "", least: float = 0, most: float = math.inf) -> str:
+    """One that misses its aim is bold, with the aim beside it."""
+    text = f"{value:,.{digits}f}{unit}"
+    if least <= value <= most:
+        return text
+    aim = f"at least {least:,g}" if value < least else f"at most {round(most, 3):,g}"
+    return f"**{text}** (aim: {aim})"
+
+
+def share(value: float, least: float = 0) -> str:
+    """In percent, and rounded down, so that only all is 100%."""
+    percent = math.floor(value * 100_000) / 1000
+    return figure(percent, 0 if percent == 100 else 3 if percent > 99.9 else 2, "%", least)
+
+
+def none(count: float) -> str:
+    return figure(count, 0, most=0)
+
+
+def delivered(run: Report, least: float = 99.9) -> str:
+    text = share(run["delivery.delivered"] / run["delivery.expected"], least)
+    return f"{text}; {none(run['delivery.duplicates'])} duplicates" if run["delivery.duplicates"] else text
+
+
+def code(arguments: str) -> str:
+    return f"`{arguments}`" if arguments else "None"
+
+
+def table(caption: str, heading: str, rows: Iterable[Sequence[str]]) -> str:
+    """A cell in `heading` ends at each bar."""
+    columns = heading.split(" | ")
+    lines = [f"| {' | '.join(row)} |" for row in [columns, *rows]]
+    lines.insert(1, "|---" * len(columns) + "|")
+    return "\n".join([caption, "", *lines, ""]) + "\n"

@@ -1,0 +1,142 @@
+//! Where a listener hears: its area of interest, dead-reckoned for a cell and remembered for itself.
+
+use std::{collections::VecDeque, time::Duration};
+
+use glam::DVec3;
+use palmier_overlay::{Malformed, Time};
+use palmier_proto::events as wire;
+
+use crate::{
+    Entity, Occurrence, Shape,
+    events::{Context, TICK, memory::MEMORY},
+    motion::seconds,
+    space::Bounds,
+};
+
+/// An ear is reported anew when it is off by this share of its reach, and at least by these metres.
+const TOLERANCE: f64 = 0.015;
+const LEAST_TOLERANCE: f64 = 1.0;
+/// A report is believed for this long before it was made, since that is how late it may come.
+pub(super) const HINDSIGHT: Duration = Duration::from_millis(500);
+/// A moving listener hears further by what it covers in these seconds, the time between two frames
+/// of a slow game.
+const LENIENCE: f64 = 0.15;
+
+/// All within `radius` of a box that moves in a straight line.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::events) struct Ear {
+    core: Bounds,
+    radius: f64,
+    velocity: DVec3,
+    at: Time,
+}
+
+impl Ear {
+    pub(super) fn fixed(core: Bounds) -> Self {
+        Self { core, radius: 0.0, velocity: DVec3::ZERO, at: Time::ZERO }
+    }
+
+    /// That of an entity at this moment, if it has an interest.
+    pub(super) fn of(cx: &Context, entity: Entity) -> Option<Self> {
+        let (own, at) = (cx.tiers.own(entity)?, cx.clock());
+        let ((half, radius), velocity) = (own.interest?.hull(), own.velocity(at));
+        Some(Self { core: Bounds::point(own.mover.position()).widened(half), radius, velocity, at })
+    }
+
+    pub(super) fn reach(&self) -> f64 {
+        (self.core.max - self.core.min).max_element() / 2.0 + self.radius
+    }
+
+    /// All that it may hear until it has gone on for `ahead`.
+    pub(super) fn bounds(&self, ahead: Duration) -> Bounds {
+        self.core.union(self.core_at(self.at + ahead)).grown(self.radius + self.tolerance())
+    }
+
+    /// Whether this report still serves for an ear that is truly there.
+    pub(super) fn foretells(&self, truth: &Self) -> bool {
+        let (core, grown) = (self.core_at(truth.at), (truth.radius - self.radius).abs());
+        let off = core.min.distance(truth.core.min).max(core.max.distance(truth.core.max));
+        off + grown <= self.tolerance()
+    }
+
+    /// Whether it may meet an area at some time. Long before the report it may have gone any way.
+    pub(super) fn may_meet(&self, area: &[Shape], time: Time) -> bool {
+        let unknown = (self.at - (time + HINDSIGHT)).as_secs_f64();
+        let (core, radius) = (self.core_at(time), self.radius + 2.0 * self.speed() * unknown);
+        area.iter().any(|shape| shape.is_within(radius, core))
+    }
+
+    pub(super) fn decode(ear: &wire::Ear, at: Time) -> Result<Self, Malformed> {
+        let (&wire::Ear { ref numbers, radius }, flaw) = (ear, Malformed("it is not an ear"));
+        let finite = numbers.iter().chain([&radius]).all(|number| number.is_finite());
+        let (([min, max, velocity], []), true) = (numbers.as_chunks(), finite) else {
+            return Err(flaw);
+        };
+        let core = Bounds::between((*min).into(), (*max).into());
+        Ok(Self { core, radius, velocity: (*velocity).into(), at })
+    }
+
+    /// With the tolerance, so that the cell need not know it.
+    pub(super) fn encode(&self) -> wire::Ear {
+        let numbers =
+            [self.core.min, self.core.max, self.velocity].map(|it| it.to_array()).concat();
+        wire::Ear { numbers, radius: self.radius + self.tolerance() }
+    }
+
+    fn core_at(&self, time: Time) -> Bounds {
+        let way = self.velocity * seconds(self.at, time);
+        Bounds { min: self.core.min + way, max: self.core.max + way }
+    }
+
+    fn speed(&self) -> f64 {
+        self.velocity.length()
+    }
+
+    fn tolerance(&self) -> f64 {
+        (TOLERANCE * self.reach()).max(LEAST_TOLERANCE)
+    }
+}
+
+/// Where an entity has lately been, so that an event which comes late is judged by its own time.
+#[derive(Default)]
+pub(in crate::events) struct Trail(VecDeque<(Time, Option<Ear>)>);
+
+impl Trail {
+    pub(super) fn latest(&self) -> Option<&Ear> {
+        self.0.back()?.1.as_ref()
+    }
+
+    pub(in crate::events) fn extend(&mut self, cx: &Context, entity: Entity) {
+        let (now, ear) = (cx.clock(), Ear::of(cx, entity));
+        let look = |ear: &Ear| (ear.core, ear.radius, ear.velocity);
+        match self.0.back_mut() {
+            Some((_, last)) if last.as_ref().map(look) == ear.as_ref().map(look) => *last = ear,
+            _ => self.0.push_back((now, ear)),
+        }
+        while self.0.get(1).is_some_and(|(next, _)| *next + MEMORY < now) {
+            self.0.pop_front();
+        }
+    }
+
+    /// Whether the entity met an event's area just before it, or just after.
+    pub(in crate::events) fn meets(
+        &self,
+        cx: &Context,
+        entity: Entity,
+        event: &Occurrence,
+    ) -> bool {
+        let meets = |ear: &Ear| {
+            let radius = ear.radius + LENIENCE * ear.speed();
+            event.area.iter().any(|shape| shape.is_within(radius, ear.core))
+        };
+        let next = self.0.partition_point(|(time, _)| *time <= event.time);
+        if next.checked_sub(1).and_then(|last| self.0[last].1.as_ref()).is_some_and(meets) {
+            return true;
+        }
+        let soon = event.time + 2 * TICK;
+        match self.0.get(next) {
+            Some((time, ear)) => *time <= soon && ear.as_ref().is_some_and(meets),
+            None => cx.clock() <= soon && Ear::of(cx, entity).as_ref().is_some_and(meets),
+        }
+    }
+}

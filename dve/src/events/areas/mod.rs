@@ -1,0 +1,92 @@
+//! Heger's areas of effect, on the cells of the octree.
+//!
+//! A listener's `reporter` tells the cells around it where it hears. An event goes from its `outbox`
+//! to the cells that it meets, whose `stations` pass it to those whom it touches.
+
+pub(super) mod cells;
+mod client;
+mod ear;
+mod outbox;
+mod reporter;
+mod station;
+mod stations;
+mod uplink;
+
+use std::sync::Arc;
+
+use palmier_overlay::{Id, Malformed};
+use palmier_proto::events::Answer;
+
+pub(super) use self::{
+    client::{Client, Clients, Who},
+    ear::Trail,
+    uplink::{LEASE, RENEWAL},
+};
+use self::{outbox::Outbox, reporter::Reporter, stations::Stations};
+use super::{Context, courses::Runner, raised::Raised, zones::Zones};
+use crate::{Course, space::Cell};
+
+/// A cell whose events a peer matches, because it owns the cell's key.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct EventCellStatus {
+    /// The cell's lowest corner.
+    pub corner: [f64; 3],
+    /// Its side in metres.
+    pub side: f64,
+    /// How many peers report to this very cell.
+    pub listeners: usize,
+    /// The continuous events whose manager it is.
+    pub manages: Vec<Course>,
+}
+
+#[derive(Default)]
+pub(super) struct Areas {
+    pub(super) reporter: Reporter,
+    outbox: Outbox,
+    pub(super) stations: Stations,
+}
+
+impl Areas {
+    pub(super) fn is_empty(&self) -> bool {
+        self.reporter.is_empty() && self.outbox.is_empty() && self.stations.is_empty()
+    }
+
+    pub(super) fn raise(&mut self, cx: &mut Context, zones: &Zones, raised: Arc<Raised>) {
+        self.outbox.add(cx, (zones, &self.reporter), raised);
+    }
+
+    /// Somebody may have begun to want what this peer has kept to itself.
+    pub(super) fn on_wish(&mut self) {
+        self.outbox.hopeful = true;
+    }
+
+    pub(super) fn on_answer(
+        &mut self,
+        cx: &mut Context,
+        from: Id,
+        answer: Answer,
+        runner: &mut Runner,
+    ) -> Result<(), Malformed> {
+        if answer.child != 0 {
+            return self.stations.on_answer(cx, from, answer);
+        }
+        let cell = Cell::from_path(answer.cell)?;
+        if self.reporter.on_answer(cx, from, cell, &answer) {
+            runner.vouch(cx.clock(), &answer.vouched);
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_lost(&mut self, peer: Id) {
+        self.outbox.hopeful = true;
+        self.reporter.on_lost(peer);
+        self.stations.on_lost(peer);
+    }
+
+    pub(super) fn tend(&mut self, cx: &mut Context, zones: &Zones) {
+        self.reporter.take_broken().for_each(|(cell, since)| self.outbox.repeat(cell, since));
+        self.outbox.tend(cx, (zones, &self.reporter));
+        self.stations.tend(cx);
+    }
+}

@@ -1,0 +1,178 @@
+//! A peer as a listener in space: it reports its ears to the cells that they meet.
+
+use std::time::Duration;
+
+use palmier_overlay::{Id, Map, Time};
+use palmier_proto::events::{Answer, Report};
+
+use super::{
+    cells::{covering, fits_below},
+    ear::Ear,
+    uplink::{LEASE, Uplink},
+};
+use crate::{
+    Entity,
+    events::{Context, courses::Runner, demand::Demand, listeners::Listeners, zones::Wanted},
+    space::Cell,
+};
+
+/// An ear is also reported where it will be this much later.
+const AHEAD: Duration = Duration::from_secs(1);
+/// A report is withdrawn after it has not been needed for this long.
+const LATE: Duration = Duration::from_secs(2);
+/// A peer with more ears in a cell listens to the whole of it.
+pub(super) const MAX_EARS: usize = 64;
+/// The most cells that a peer reports to, and that one ear descends into.
+const MAX_CELLS: usize = 16_384;
+const MAX_DESCENT: usize = 64;
+
+type Ears = Vec<(Entity, Ear)>;
+
+struct Reported {
+    uplink: Uplink,
+    /// As they were reported. `None` stands for the whole cell.
+    ears: Option<Ears>,
+    needed: Time,
+}
+
+#[derive(Default)]
+pub(in crate::events) struct Reporter {
+    cells: Map<Cell, Reported>,
+    /// The cells whose children should be used, and when that was last heard.
+    split: Map<Cell, Time>,
+    /// What was last reported beside the ears.
+    demand: Demand,
+    was_weak: bool,
+    /// Whether the cells' roots should run continuous events for this peer.
+    pub(in crate::events) weak: bool,
+}
+
+impl Reporter {
+    pub(in crate::events) fn is_empty(&self) -> bool {
+        self.cells.is_empty()
+    }
+
+    pub(in crate::events) fn roots(&self) -> impl Iterator<Item = Id> {
+        self.cells.values().filter_map(|reported| reported.uplink.root)
+    }
+
+    pub(super) fn root_of(&self, cell: Cell) -> Option<Id> {
+        self.cells.get(&cell)?.uplink.root
+    }
+
+    /// The cells that have lost a root, each with the time since which that may have failed.
+    pub(super) fn take_broken(&mut self) -> impl Iterator<Item = (Cell, Time)> {
+        self.cells.iter_mut().filter_map(|(&cell, it)| Some((cell, it.uplink.broken.take()?)))
+    }
+
+    pub(super) fn on_lost(&mut self, peer: Id) {
+        self.cells.values_mut().for_each(|reported| reported.uplink.on_lost(peer));
+    }
+
+    /// Returns whether the answer is believed.
+    pub(super) fn on_answer(
+        &mut self,
+        cx: &Context,
+        from: Id,
+        cell: Cell,
+        answer: &Answer,
+    ) -> bool {
+        if !self.cells.get_mut(&cell).is_some_and(|it| it.uplink.on_answer(cx, from, answer)) {
+            return false;
+        }
+        let depth = cell.depth();
+        for above in (Cell::DISTRICT..=depth).map(|depth| cell.ancestor(depth)) {
+            let split = if above == cell { answer.split } else { answer.parent_split };
+            if split {
+                self.split.insert(above, cx.clock());
+            } else if above.depth() + 1 >= depth {
+                self.split.swap_remove(&above);
+            }
+        }
+        true
+    }
+
+    pub(in crate::events) fn tend(
+        &mut self,
+        cx: &mut Context,
+        listeners: &Listeners,
+        wanted: Option<&Wanted>,
+        runner: &Runner,
+    ) {
+        let now = cx.clock();
+        self.split.retain(|_, heard| now < *heard + LEASE);
+        if let Some((demand, since)) = wanted {
+            let changed = *demand != self.demand || self.weak != self.was_weak;
+            if changed {
+                (self.demand, self.was_weak) = (demand.clone(), self.weak);
+            }
+            for (cell, ears) in self.sort(listeners) {
+                self.report(cx, cell, ears, changed, |uplink| Report {
+                    demand: demand.encode(),
+                    since: uplink.since().max(*since).as_micros(),
+                    copies: runner.editions(),
+                    ..Report::default()
+                });
+            }
+        }
+        self.withdraw(cx, now - LATE);
+    }
+
+    /// Withdraws from the cells that have not been needed since a time.
+    pub(in crate::events) fn withdraw(&mut self, cx: &mut Context, since: Time) {
+        for (_, mut old) in self.cells.extract_if(.., |_, reported| reported.needed < since) {
+            old.uplink.report(cx, Report::default());
+        }
+    }
+
+    fn sort(&self, listeners: &Listeners) -> Map<Cell, Ears> {
+        let mut sorted = Map::<Cell, Ears>::default();
+        for (entity, trail) in listeners.trails() {
+            let Some(ear) = trail.latest() else { continue };
+            let bounds = ear.bounds(AHEAD);
+            let (mut open, mut taken) = (covering([bounds].into_iter()), 0);
+            while let Some(cell) = open.pop() {
+                let descends = self.split.contains_key(&cell) && fits_below(ear.reach(), cell);
+                if descends && taken + open.len() + 8 <= MAX_DESCENT {
+                    let children = (0..8).map(|octant| cell.child(octant));
+                    open.extend(children.filter(|child| child.bounds().distance_to(bounds) == 0.0));
+                } else {
+                    taken += 1;
+                    sorted.entry(cell).or_default().push((entity, *ear));
+                }
+            }
+        }
+        sorted
+    }
+
+    fn report(
+        &mut self,
+        cx: &mut Context,
+        cell: Cell,
+        ears: Ears,
+        changed: bool,
+        report: impl FnOnce(&Uplink) -> Report,
+    ) {
+        if !cx.admits(self.cells.len() < MAX_CELLS || self.cells.contains_key(&cell)) {
+            return;
+        }
+        let new = || Reported { uplink: Uplink::new(cx, cell), ears: None, needed: Time::ZERO };
+        let reported = self.cells.entry(cell).or_insert_with(new);
+        reported.needed = cx.clock();
+        let foretold = reported.ears.as_ref().is_none_or(|old| {
+            let has = |(entity, ear): &(Entity, Ear)| {
+                old.iter().any(|(other, old)| other == entity && old.foretells(ear))
+            };
+            ears.iter().all(has)
+        });
+        if changed || !foretold || reported.uplink.is_due(cx.clock()) {
+            reported.ears = Some(ears).filter(|ears| ears.len() <= MAX_EARS);
+            let ears = match &reported.ears {
+                Some(ears) => ears.iter().map(|(_, ear)| ear.encode()).collect(),
+                None => vec![Ear::fixed(cell.bounds()).encode()],
+            };
+            let report = Report { ears, weak: self.weak, ..report(&reported.uplink) };
+            reported.uplink.report(cx, report);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The reports to one cell, of a peer's listeners or of a cell below: when, and who answers them.
+
+use std::time::Duration;
+
+use palmier_overlay::{Id, Time};
+use palmier_proto::events::{Answer, Report, message::Body};
+use palmier_scribe::could_own;
+
+use crate::{events::Context, space::Cell};
+
+/// How often a report is made, at least, and how long it holds.
+pub(in crate::events) const RENEWAL: Duration = Duration::from_secs(4);
+pub(in crate::events) const LEASE: Duration = Duration::from_secs(12);
+pub(super) const RETRY: Duration = Duration::from_millis(1500);
+/// A root that is new is asked for what happened from this long before the last one was heard.
+const OVERLAP: Duration = Duration::from_secs(1);
+
+pub(super) struct Uplink {
+    pub(super) cell: Cell,
+    key: Id,
+    pub(super) root: Option<Id>,
+    sent: Time,
+    /// The time of the last report that was answered, or of the first if none was.
+    served: Time,
+    /// The time of the first that has had no answer since.
+    pending: Option<Time>,
+    /// After a root has gone: from when on it may have failed.
+    pub(super) broken: Option<Time>,
+}
+
+impl Uplink {
+    pub(super) fn new(cx: &Context, cell: Cell) -> Self {
+        let (key, sent) = (cx.cell_key(cell), Time::ZERO);
+        Self { cell, key, root: None, sent, served: cx.clock(), pending: None, broken: None }
+    }
+
+    /// From when on a root may have failed to serve it.
+    pub(super) fn since(&self) -> Time {
+        self.served - OVERLAP
+    }
+
+    pub(super) fn is_due(&self, now: Time) -> bool {
+        self.sent == Time::ZERO
+            || self.sent + if self.pending.is_some() { RETRY } else { RENEWAL } <= now
+    }
+
+    /// Reports are routed, which finds a new root by itself.
+    pub(super) fn report(&mut self, cx: &mut Context, report: Report) {
+        if let Some(root) = self.root.filter(|_| self.pending.is_some()) {
+            cx.overlay.probe(root, RETRY);
+        }
+        self.sent = cx.clock();
+        let pending = self.pending.get_or_insert(self.sent).as_micros();
+        let (cell, contact) = (self.cell.path(), cx.overlay.contact().encode());
+        cx.route(
+            self.key,
+            Body::Report(Report { cell, contact, time: self.sent.as_micros(), pending, ..report }),
+        );
+    }
+
+    /// Returns whether it is the word of the cell's root.
+    pub(super) fn on_answer(&mut self, cx: &Context, from: Id, answer: &Answer) -> bool {
+        let time = Time::from_micros(answer.time).min(self.sent);
+        if answer.moved {
+            self.on_lost(from);
+        } else if self.root == Some(from) || could_own(cx.overlay, from, self.key) {
+            if self.root.replace(from).is_some_and(|former| former != from) {
+                self.broken.get_or_insert(self.since());
+            }
+            self.served = self.served.max(time);
+            self.pending = self.pending.filter(|_| time < self.sent).map(|first| first.max(time));
+        }
+        self.root == Some(from)
+    }
+
+    pub(super) fn on_lost(&mut self, peer: Id) {
+        if self.root.take_if(|root| *root == peer).is_some() {
+            self.sent = Time::ZERO;
+            self.broken.get_or_insert(self.since());
+        }
+    }
+}

@@ -1,0 +1,353 @@
+//! The ledger of one cell: the continuous events that were launched there, as replicated objects.
+//!
+//! It stays put while they move, so it is where they are amended. It also renews each one's lease at
+//! the cell that should manage it now. So an event outlives its manager, and the ledger's own root.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use palmier_overlay::{Id, Malformed, Map, Time};
+use palmier_proto::{
+    events::{
+        self as wire, Assignment, Reply, Request, message::Body, reply::Status, request::What,
+    },
+    objects,
+};
+use prost::Message;
+
+use super::{
+    record::{Amendment, Record},
+    requests::GIVE_UP,
+};
+use crate::{
+    Error, Outcome, Ticket,
+    events::{
+        Context,
+        areas::{LEASE, RENEWAL, cells},
+        memory::MEMORY,
+    },
+    limits::MAX_GROUP_BYTES,
+    objects::{Operation, Placed},
+    space::Cell,
+};
+
+/// The low half of a ledger's key. The high half is its cell's, so one peer mostly owns both.
+const MARK: u64 = u64::from_be_bytes(*b"\xffledger\xff");
+/// An amendment must arrive this long before its step, for all copies to have it by then.
+pub(super) const NOTICE: Duration = Duration::from_millis(750);
+/// The most events of one author that a ledger has under way, and the most of them without a count.
+pub(super) const MAX_LIVE: usize = 1024;
+pub(super) const MAX_ENDLESS: usize = 256;
+/// Deleted objects are remembered for ever, so their names are numbers that are used again. Events
+/// that end within `BRIEF` take the lowest. Others draw theirs from a second range, in which the
+/// two sides of a partition seldom meet.
+const SLOTS: u32 = 16_384;
+const BRIEF: Duration = Duration::from_secs(120);
+/// A ledger of this size takes no launch, which leaves room in its group for amendments.
+const MAX_BYTES: usize = MAX_GROUP_BYTES / 2;
+/// The most requests that wait for the ledger to be read, or for their writes.
+const MAX_WAITING: usize = 4096;
+
+pub(super) fn key(cx: &Context, home: u64) -> Result<Id, Malformed> {
+    let cell = u128::from(cx.cell_key(Cell::from_path(home)?));
+    Ok((cell >> 64 << 64 | u128::from(MARK)).into())
+}
+
+/// Whether a group of objects is a ledger.
+pub(crate) fn is_ledger(group: Id) -> bool {
+    u128::from(group) as u64 == MARK
+}
+
+struct Entry {
+    record: Arc<Record>,
+    renewed: Time,
+    manager: Option<Cell>,
+    /// When this peer found it to be from the future. Unless the clock steps there, it was saved
+    /// before the whole world was restarted, and must not run when its time comes again.
+    foreign: Option<Time>,
+}
+
+struct Write {
+    slot: u32,
+    record: Arc<Record>,
+    asker: Id,
+    reply: Reply,
+}
+
+pub(super) struct Ledger {
+    key: Id,
+    /// The peer that has brought it about.
+    pub(super) opener: Id,
+    /// While the objects are being read: the request for that, and what has come meanwhile.
+    loading: Option<(Ticket, Vec<(Id, Request)>)>,
+    slots: BTreeMap<u32, Entry>,
+    writes: Map<Ticket, Write>,
+}
+
+impl Entry {
+    fn new(cx: &Context, record: Record, manager: Option<Cell>) -> Self {
+        let foreign = record.is_ahead_of(cx.clock()).then(|| cx.now());
+        Self { record: record.into(), renewed: Time::ZERO, manager, foreign }
+    }
+
+    /// Whether its launch can no longer be repeated, and no copy has to hear of its end.
+    fn is_spent(&self, now: Time) -> bool {
+        self.record.ends().max(Time::from_micros(self.record.version)) + GIVE_UP + MEMORY < now
+    }
+
+    fn renew(&mut self, cx: &mut Context, served: Option<Id>) {
+        let (record, now, news) = (&self.record, cx.clock(), self.renewed == Time::ZERO);
+        let cell = |number| match record.step(cx, number) {
+            Some(step) => cells::central(&step.area),
+            None => Some(cells::top()),
+        };
+        let coming = record.steps(now, now + RENEWAL + RENEWAL / 2);
+        let past = record.steps(now - MEMORY, if news { now } else { Time::ZERO });
+        let manager = coming.chain(past.rev()).find_map(cell);
+        // Those who have an older version are found through the cell that served them.
+        let amended = record.version > 0 && (news || manager.is_none());
+        let former = self.manager.filter(|&former| amended && Some(former) != manager);
+        for cell in manager.into_iter().chain(former) {
+            let assignment = Assignment {
+                cell: cell.path(),
+                record: Some(record.encode()),
+                until: (now + LEASE).as_micros(),
+                served: served.into_iter().map(Into::into).collect(),
+                manages: Some(cell) == manager,
+                ..Assignment::default()
+            };
+            if !cx.route(cx.cell_key(cell), Body::Assignment(assignment)) {
+                return;
+            }
+        }
+        (self.renewed, self.manager) = (now, manager.or(self.manager));
+    }
+}
+
+impl Ledger {
+    pub(super) fn new(key: Id, opener: Id) -> Self {
+        Self { key, opener, loading: None, slots: BTreeMap::new(), writes: Map::default() }
+    }
+
+    /// Starts to read a ledger, unless too many requests are under way. Any request makes this peer
+    /// the objects' root, which then reports them all.
+    pub(super) fn load(cx: &mut Context, key: Id, opener: Id) -> Option<Self> {
+        let ledger = Self::new(key, opener);
+        let ticket = ledger.request(cx, Operation::Get { object: "0".into() })?;
+        Some(Self { loading: Some((ticket, Vec::new())), ..ledger })
+    }
+
+    pub(super) fn on_placed(&mut self, cx: &mut Context, whole: bool, objects: Vec<Placed>) {
+        let mut old = if whole { std::mem::take(&mut self.slots) } else { BTreeMap::new() };
+        for Placed { name, value, .. } in objects {
+            let Ok(slot) = name.parse() else { continue };
+            let old = self.slots.remove(&slot).or(old.remove(&slot));
+            let Ok(record) = Record::read(wire::Record::decode(value).ok().as_ref()) else {
+                continue;
+            };
+            let manager =
+                old.filter(|old| old.record.course == record.course).and_then(|it| it.manager);
+            self.slots.insert(slot, Entry::new(cx, record, manager));
+        }
+        self.tend(cx);
+    }
+
+    pub(super) fn on_clock_stepped(&mut self, now: Time) {
+        let reached = self.slots.values_mut().filter(|entry| !entry.record.is_ahead_of(now));
+        reached.for_each(|entry| entry.foreign = None);
+    }
+
+    pub(super) fn awaits(&self, ticket: Ticket) -> bool {
+        self.writes.contains_key(&ticket) || self.loading.as_ref().is_some_and(|it| it.0 == ticket)
+    }
+
+    /// After a failure the asker tries again, perhaps at another root.
+    pub(super) fn on_object(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        result: Result<Outcome, Error>,
+    ) {
+        if let Some(Write { asker, mut reply, .. }) = self.writes.shift_remove(&ticket) {
+            match result {
+                Ok(_) => {}
+                Err(Error::GroupFull) => reply.set_status(Status::Busy),
+                Err(_) => return,
+            }
+            cx.send(asker, Body::Reply(reply));
+        } else if let Some((_, waiting)) = self.loading.take().filter(|_| result.is_ok()) {
+            waiting.into_iter().for_each(|(from, request)| _ = self.on_request(cx, from, request));
+        }
+    }
+
+    pub(super) fn on_request(
+        &mut self,
+        cx: &mut Context,
+        from: Id,
+        request: Request,
+    ) -> Result<(), Malformed> {
+        let number = request.number;
+        if let Some((_, waiting)) = &mut self.loading {
+            waiting.extend((waiting.len() < MAX_WAITING).then_some((from, request)));
+            return Ok(());
+        }
+        let repeated = self.writes.values().any(|it| (it.asker, it.reply.number) == (from, number));
+        let answer = match request.what {
+            _ if repeated || self.writes.len() >= MAX_WAITING => None,
+            Some(What::Launch(launch)) => {
+                let record = Record::launched(launch)?;
+                if (record.author, record.course.home) != (from, request.home) {
+                    return Err(Malformed("a launch is not its sender's, or for another ledger"));
+                }
+                self.launch(cx, number, record)?.map(|status| (status, 0))
+            }
+            Some(What::Amendment(amendment)) => {
+                let amendment = Some(Amendment::read(&amendment)?).filter(|it| it.author == from);
+                self.amend(
+                    cx,
+                    number,
+                    amendment.ok_or(Malformed("an amendment is not its sender's"))?,
+                )?
+            }
+            None => None,
+        };
+        if let Some((status, step)) = answer {
+            cx.send(from, Body::Reply(Reply { number, status: status.into(), step }));
+        }
+        Ok(())
+    }
+
+    /// Returns whether it is still of use.
+    pub(super) fn tend(&mut self, cx: &mut Context) -> bool {
+        let now = cx.clock();
+        for entry in self.slots.values_mut().filter(|entry| entry.renewed + RENEWAL <= now) {
+            if entry.foreign.is_none() && now < entry.record.ends() + MEMORY {
+                entry.renew(cx, None);
+            }
+        }
+        // A busy ledger overwrites them before this, which saves a round.
+        let is_stale = |slot: &u32, entry: &mut Entry| {
+            let outlived = entry.foreign.is_some_and(|since| since + BRIEF < cx.now());
+            (entry.is_spent(now - BRIEF) || outlived && !cx.overlay.is_alone())
+                && self.writes.values().all(|write| write.slot != *slot)
+        };
+        for (slot, _) in self.slots.extract_if(.., is_stale).collect::<Vec<_>>() {
+            self.request(
+                cx,
+                Operation::Write { object: slot.to_string(), value: None, expect: None },
+            );
+        }
+        self.loading.is_some() || !self.slots.is_empty() || !self.writes.is_empty()
+    }
+
+    /// Each slot's record, with those that are being written first.
+    fn records(&self) -> impl Iterator<Item = (u32, &Arc<Record>)> {
+        let writes = self.writes.values().rev().map(|write| (write.slot, &write.record));
+        let present = self.slots.iter().filter(|(_, entry)| entry.foreign.is_none());
+        writes.chain(present.map(|(&slot, entry)| (slot, &entry.record)))
+    }
+
+    /// Returns the answer, unless that waits for a write.
+    fn launch(
+        &mut self,
+        cx: &mut Context,
+        number: u64,
+        record: Record,
+    ) -> Result<Option<Status>, Malformed> {
+        let (now, author) = (cx.clock(), record.author);
+        if self.records().any(|(_, known)| known.course == record.course) {
+            return Ok(Some(Status::Done));
+        } else if !record.verify(cx)? {
+            return Ok(Some(Status::Vetoed));
+        }
+        let own =
+            || self.records().map(|(_, it)| it).filter(|it| it.author == author && now < it.ends());
+        let is_endless = |record: &Record| record.launch.steps.is_none();
+        if own().count() >= MAX_LIVE {
+            return Ok(Some(Status::TooMany));
+        } else if is_endless(&record) && own().filter(|it| is_endless(it)).count() >= MAX_ENDLESS {
+            return Ok(Some(Status::TooManyEndless));
+        } else if self.records().map(|(_, it)| it.size()).sum::<usize>() > MAX_BYTES {
+            return Ok(Some(Status::Busy));
+        }
+        let (range, first) = if record.ends() < now + BRIEF {
+            (0, 0)
+        } else {
+            (SLOTS, record.course.id as u32 % SLOTS)
+        };
+        let taken: Map<u32, ()> = self.writes.values().map(|write| (write.slot, ())).collect();
+        let is_free = |slot: &u32| {
+            !taken.contains_key(slot) && self.slots.get(slot).is_none_or(|it| it.is_spent(now))
+        };
+        let Some(slot) = (0..SLOTS).map(|step| range + (first + step) % SLOTS).find(is_free) else {
+            return Ok(Some(Status::Busy));
+        };
+        // Its first steps do not wait for the replicas.
+        let mut entry = Entry::new(cx, record, None);
+        entry.renew(cx, Some(author));
+        self.write(
+            cx,
+            Write {
+                slot,
+                record: entry.record,
+                asker: author,
+                reply: Reply { number, ..Reply::default() },
+            },
+        );
+        Ok(None)
+    }
+
+    fn amend(
+        &mut self,
+        cx: &mut Context,
+        number: u64,
+        new: Amendment,
+    ) -> Result<Option<(Status, u64)>, Malformed> {
+        let (now, asker, step) = (cx.clock(), new.author, new.text.step);
+        let Some((slot, old)) = self.records().find(|(_, it)| it.course.id == new.text.course)
+        else {
+            return Ok(Some((Status::NoSuchCourse, 0)));
+        };
+        let done = old.amendments.iter().find(|it| (it.author, it.text.number) == (asker, number));
+        let earliest = old.course.step_at(now + NOTICE);
+        Ok(match done {
+            Some(done) => Some((Status::Done, done.text.step)),
+            None if step >= old.end && new.text.parameters.is_none() => {
+                Some((Status::Done, old.end))
+            }
+            None if step >= old.end => Some((Status::NoSuchCourse, 0)),
+            None if step < earliest => Some((Status::TooLate, earliest)),
+            // Another has come between. Its author will sign it again.
+            None if new.text.time <= old.version => None,
+            None => match old.amended(new, now) {
+                None => Some((Status::Busy, 0)),
+                Some(record) if !record.verify(cx)? => Some((Status::Vetoed, 0)),
+                Some(record) => {
+                    let reply = Reply { number, step, ..Reply::default() };
+                    self.write(cx, Write { slot, record: record.into(), asker, reply });
+                    None
+                }
+            },
+        })
+    }
+
+    fn write(&mut self, cx: &mut Context, write: Write) {
+        let (object, value) =
+            (write.slot.to_string(), Some(write.record.encode().encode_to_vec().into()));
+        // With any place at all, an object is reported to whoever becomes its root.
+        let operation =
+            objects::Operation { object, value, place: Bytes::from_static(&[0]), ..<_>::default() };
+        if let Some(ticket) = self.request(cx, Operation::Detailed(operation)) {
+            self.writes.insert(ticket, write);
+        }
+    }
+
+    /// Under the empty name, a group takes writes only from its own root.
+    fn request(&self, cx: &mut Context, operation: Operation) -> Option<Ticket> {
+        let ticket = cx.ticket();
+        cx.objects
+            .request(cx.overlay, self.key, &"".into(), ticket, operation)
+            .ok()
+            .map(|()| ticket)
+    }
+}

@@ -1,0 +1,321 @@
+//! A continuous event at a cell's root, which looks ahead and gives it to those whom it will touch.
+//!
+//! One cell at a time *manages* it: the one that holds its centre. That cell lends it to the others
+//! that it reaches into, and hands it on as it moves, each time with the list of those served.
+
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
+
+use palmier_overlay::{Id, Malformed, Map, Time};
+use palmier_proto::events::{Assignment, Step, Way, message::Body};
+
+use super::{
+    record::{Course, MAX_AHEAD, Record},
+    runner::TRUST,
+};
+use crate::{
+    Occurrence, Shape,
+    events::{
+        Context,
+        areas::{Client, Clients, LEASE, Who, cells},
+        memory::{MEMORY, SKEW},
+        value::Fields,
+    },
+    space::Cell,
+};
+
+/// A copy is sent this long before it is needed. Any sooner, and more would go to those who turn away.
+const LEAD: Duration = Duration::from_millis(600);
+/// A report that lacks a copy which was sent this long before shows that the copy was lost.
+const TRANSIT: Duration = Duration::from_secs(2);
+/// The most peers that are listed as served.
+const MAX_SERVED: usize = 4096;
+
+/// An assignment, read and checked.
+pub(in crate::events) struct Charge {
+    pub(in crate::events) record: Arc<Record>,
+    way: Way,
+    until: Time,
+    served: Vec<Id>,
+    manages: bool,
+}
+
+impl Charge {
+    /// `None` if the game does not allow it.
+    pub(in crate::events) fn read<'a>(
+        cx: &mut Context,
+        assignment: Assignment,
+        known: impl FnOnce(u64) -> Option<&'a Arc<Record>>,
+    ) -> Result<Option<Self>, Malformed> {
+        let record = Record::read(assignment.record.as_ref())?;
+        let record = match known(record.course.id) {
+            Some(known) if known.version == record.version => known.clone(),
+            Some(known) if known.version > record.version => return Ok(None),
+            _ if !record.verify(cx)? => return Ok(None),
+            _ => record.into(),
+        };
+        let until = Time::from_micros(assignment.until).min(cx.clock() + LEASE + SKEW);
+        let served = assignment.served.iter().take(MAX_SERVED).map(|&peer| peer.into()).collect();
+        Ok(Some(Self { record, way: assignment.way(), until, served, manages: assignment.manages }))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Served {
+    version: u64,
+    /// A cell's lease.
+    until: Time,
+    sent: Time,
+    /// When it was last known to have a copy, and whether only another cell has said so.
+    known: Time,
+    hearsay: bool,
+}
+
+pub(in crate::events) struct Managed {
+    cell: Cell,
+    pub(in crate::events) record: Arc<Record>,
+    until: Time,
+    manages: bool,
+    /// The way that it has come, or `Across` if it has come several.
+    way: Option<Way>,
+    /// The recent and coming steps that have an area, and the next to compute.
+    steps: VecDeque<Occurrence>,
+    next: u64,
+    /// Without the formula, it goes to all who want its topic.
+    blind: bool,
+    served: Map<Who, Served>,
+    /// The next step of each weak peer.
+    stepped: Map<Id, u64>,
+}
+
+impl Managed {
+    pub(in crate::events) fn new(cell: Cell, record: Arc<Record>) -> Self {
+        let (until, manages, way, steps, next, blind, served, stepped) = Default::default();
+        Self { cell, record, until, manages, way, steps, next, blind, served, stepped }
+    }
+
+    pub(in crate::events) fn managed(&self) -> Option<Course> {
+        self.manages.then_some(self.record.course)
+    }
+
+    pub(in crate::events) fn on_charge(
+        &mut self,
+        cx: &mut Context,
+        clients: &Clients,
+        charge: Charge,
+    ) {
+        let (now, version) = (cx.clock(), charge.record.version);
+        let news = self.way.is_none() || self.record.version < version;
+        self.way =
+            Some(self.way.filter(|&way| way != charge.way).map_or(charge.way, |_| Way::Across));
+        (self.until, self.record) = (self.until.max(charge.until), charge.record);
+        self.manages |= charge.manages;
+        for peer in charge.served {
+            let served = self.served.get(&Who::Peer(peer));
+            if served.is_none_or(|it| it.version < version) && self.served.len() < 2 * MAX_SERVED {
+                self.served.insert(
+                    Who::Peer(peer),
+                    Served { version, until: now, sent: now, known: now, hearsay: true },
+                );
+            }
+        }
+        if news {
+            (self.steps, self.next) = (VecDeque::new(), 0);
+            self.compute(cx);
+            for (&who, client) in clients {
+                self.on_client(cx, (who, client), client.since, false);
+            }
+            let stale = self.served.iter().filter(|(_, served)| served.version < version);
+            for who in stale.map(|(&who, _)| who).collect::<Vec<_>>() {
+                self.send(cx, who, clients.get(&who), false);
+            }
+        } else {
+            let cells = clients.iter().filter(|(who, _)| matches!(who, Who::Cell(..)));
+            cells.for_each(|(&who, client)| self.serve(cx, (who, client), now - LEAD..Time::NEVER));
+        }
+        self.hand_on(cx, if news { Time::ZERO } else { now });
+    }
+
+    /// Takes a client's word on what it has, and serves it for the steps from `since` on. A
+    /// `stranger` has just come, and lacks whatever it does not name.
+    pub(in crate::events) fn on_client(
+        &mut self,
+        cx: &mut Context,
+        (who, client): (Who, &Client),
+        mut since: Time,
+        stranger: bool,
+    ) {
+        let now = cx.clock();
+        match (who, client.copies.get(&self.record.course.id), self.served.get(&who)) {
+            (Who::Cell(..), ..) if !stranger => {}
+            (_, _, Some(served)) if !stranger && client.time < served.sent + TRANSIT => {}
+            (_, None, _) => {
+                let lost = self.served.swap_remove(&who);
+                since = lost.map_or(since, |lost| since.min(lost.sent));
+            }
+            (_, Some(&version), _) => {
+                self.served.insert(
+                    who,
+                    Served { version, until: now, sent: now - TRANSIT, known: now, hearsay: false },
+                );
+                if version < self.record.version {
+                    self.send(cx, who, Some(client), false);
+                }
+            }
+        }
+        self.serve(cx, (who, client), since..Time::NEVER);
+    }
+
+    /// Returns whether its lease holds.
+    pub(in crate::events) fn tend(&mut self, cx: &mut Context, clients: &Clients) -> bool {
+        let now = cx.clock();
+        while self.steps.pop_front_if(|step| step.time + MEMORY < now).is_some() {}
+        self.served.retain(|_, served| now < served.known + TRUST);
+        self.stepped.retain(|&peer, _| clients.contains_key(&Who::Peer(peer)));
+        let new = self.compute(cx).map(|since| since..Time::NEVER);
+        // The maximum area was matched against where the clients were then.
+        let near = self.record.launch.maximum_area.then(|| now..now + LEAD);
+        for times in new.into_iter().chain(near) {
+            clients.iter().for_each(|(&who, client)| self.serve(cx, (who, client), times.clone()));
+        }
+        for (&who, client) in clients.iter().filter(|(_, client)| client.weak) {
+            self.run_for(cx, who, client);
+        }
+        self.hand_on(cx, now - LEAD);
+        now < self.until && !cx.overlay.is_banned(self.record.author)
+    }
+
+    /// Leaves it to the cell's next root.
+    pub(in crate::events) fn bequeath(&mut self, cx: &mut Context) {
+        self.send(cx, Who::Cell(self.cell, self.way.unwrap_or_default()), None, self.manages);
+    }
+
+    /// Computes the steps that have come into sight. Returns the time of the first, if there is news.
+    fn compute(&mut self, cx: &Context) -> Option<Time> {
+        let (record, now) = (&self.record, cx.clock());
+        let mut steps = record.steps(now - MEMORY, now + LEAD);
+        if record.launch.maximum_area {
+            steps.end = record.course.step_at(now).saturating_add(MAX_AHEAD).min(record.end);
+        }
+        self.next = self.next.max(steps.start);
+        let (first, was_blind) = (self.next, self.blind);
+        while self.next < steps.end {
+            let step = record.step(cx, self.next);
+            self.blind = step.is_none();
+            let Some(step) = step else { break };
+            self.steps.extend(Some(step).filter(|step| !step.area.is_empty()));
+            self.next += 1;
+        }
+        (self.next > first || self.blind != was_blind).then(|| record.course.time_of(first))
+    }
+
+    fn is_served(&self, who: Who) -> bool {
+        let leased = |served: &Served| matches!(who, Who::Peer(_)) || served.until == self.until;
+        self.served.get(&who).is_some_and(|it| it.version >= self.record.version && leased(it))
+    }
+
+    fn steps_since(&self, since: Time) -> impl Iterator<Item = &Occurrence> + Clone {
+        self.steps.range(self.steps.partition_point(|step| step.time < since)..)
+    }
+
+    fn serve(&mut self, cx: &mut Context, (who, client): (Who, &Client), times: Range<Time>) {
+        if self.is_served(who) || !who.is_beyond(self.way.unwrap_or_default()) {
+            return;
+        }
+        // The maximum area is met where the client is, not where it might be by then.
+        let latest = cx.clock() + LEAD;
+        let touches = |step: &Occurrence| touches(step, step.time.min(latest), client);
+        let needs = match self.blind {
+            true => client.demand.has_topic(&self.record.topic),
+            false => {
+                !client.weak
+                    && self
+                        .steps_since(times.start)
+                        .take_while(|it| it.time < times.end)
+                        .any(touches)
+            }
+        };
+        if needs {
+            self.send(cx, who, Some(client), false);
+        }
+    }
+
+    /// Sends a weak peer the steps that are due and touch it.
+    fn run_for(&mut self, cx: &mut Context, who: Who, client: &Client) {
+        let (Who::Peer(peer), Record { course, author, topic, .. }) = (who, &*self.record) else {
+            return;
+        };
+        let (now, first) = (cx.clock(), course.step_at(client.since));
+        let next = self.stepped.insert(peer, course.step_at(now)).unwrap_or(first);
+        let due = self.steps_since(course.time_of(next)).take_while(|step| step.time < now);
+        for step in due.filter(|step| touches(step, step.time, client)) {
+            let step = Step {
+                course: course.encode(),
+                author: Some((*author).into()),
+                topic: topic.to_string(),
+                number: course.step_at(step.time),
+                area: step.area.iter().map(Shape::encode).collect(),
+                data: step.data.clone(),
+            };
+            cx.send(peer, Body::Step(step));
+        }
+    }
+
+    /// As the manager, lends it to the cells that its steps meet from `since` on, and passes it to
+    /// the one that holds the next step's centre.
+    fn hand_on(&mut self, cx: &mut Context, since: Time) {
+        if !self.manages {
+            return;
+        }
+        let met = match self.blind {
+            true => vec![cells::top()],
+            false => cells::covering(
+                self.steps_since(since).flat_map(|step| &step.area).map(Shape::bounds),
+            ),
+        };
+        let next = self.steps_since(cx.clock()).next().and_then(|step| cells::central(&step.area));
+        let heir = next.filter(|&heir| heir != self.cell);
+        for cell in met.into_iter().filter(|&cell| Some(cell) != heir) {
+            if cell != self.cell && !self.is_served(Who::Cell(cell, Way::Across)) {
+                self.send(cx, Who::Cell(cell, Way::Across), None, false);
+            }
+        }
+        if let Some(heir) = heir {
+            self.send(cx, Who::Cell(heir, Way::Across), None, true);
+            self.manages = false;
+        }
+    }
+
+    fn send(&mut self, cx: &mut Context, who: Who, client: Option<&Client>, manages: bool) {
+        let (now, version, until) = (cx.clock(), self.record.version, self.until);
+        let first = self.served.get(&who).is_none_or(|served| served.version < version);
+        let record = self.record.encode();
+        match who {
+            Who::Peer(peer) => cx.send(peer, Body::Copy(record)),
+            Who::Cell(cell, way) => {
+                let served = if first || manages { self.served_peers() } else { Vec::new() };
+                let (record, way, until) = (Some(record), way.into(), until.as_micros());
+                let body = Assignment { cell: cell.path(), record, way, until, served, manages };
+                match client {
+                    Some(client) => cx.send(client.peer, Body::Assignment(body)),
+                    None if cx.route(cx.cell_key(cell), Body::Assignment(body)) => {}
+                    None => return,
+                }
+            }
+        }
+        self.served.insert(who, Served { version, until, sent: now, known: now, hearsay: false });
+    }
+
+    fn served_peers(&self) -> Vec<palmier_proto::overlay::Id> {
+        let peer = |(who, served): (&Who, &Served)| match who {
+            Who::Peer(peer) if served.version == self.record.version && !served.hearsay => {
+                Some((*peer).into())
+            }
+            _ => None,
+        };
+        self.served.iter().filter_map(peer).take(MAX_SERVED).collect()
+    }
+}
+
+fn touches(step: &Occurrence, time: Time, client: &Client) -> bool {
+    client.is_touched((&step.area, time), &step.topic, &Fields::of(&step.data))
+}

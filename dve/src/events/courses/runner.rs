@@ -1,0 +1,146 @@
+//! A listener's copies of continuous events, whose steps it runs on the shared clock.
+
+use std::{sync::Arc, time::Duration};
+
+use palmier_overlay::{Id, Malformed, Map, Time};
+use palmier_proto::events::{self as wire, Edition};
+use palmier_scribe::Shares;
+
+use super::record::{Course, Record, occurrence};
+use crate::{
+    Error, Event, Occurrence, Shape,
+    events::{
+        Context,
+        listeners::Listeners,
+        memory::{MEMORY, SKEW},
+    },
+};
+
+/// A copy is dropped when no cell has vouched for it for this long. So one that has missed its end
+/// does not run for ever, and one that was long cut off starts afresh.
+pub(super) const TRUST: Duration = Duration::from_secs(20);
+/// The most copies that a peer runs, and the most of one author.
+const MAX_COPIES: usize = 4096;
+const MAX_OF_AUTHOR: usize = MAX_COPIES / 2;
+
+struct Running {
+    record: Record,
+    next: u64,
+    vouched: Time,
+    /// Whether the game has been told that its formula is missing.
+    stuck: bool,
+}
+
+#[derive(Default)]
+pub(in crate::events) struct Runner {
+    copies: Map<u64, Running>,
+    shares: Shares<MAX_OF_AUTHOR>,
+}
+
+impl Runner {
+    pub(in crate::events) fn is_empty(&self) -> bool {
+        self.copies.is_empty()
+    }
+
+    pub(in crate::events) fn editions(&self) -> Vec<Edition> {
+        let edition =
+            |(&course, copy): (_, &Running)| Edition { course, version: copy.record.version };
+        self.copies.iter().map(edition).collect()
+    }
+
+    pub(in crate::events) fn vouch(&mut self, now: Time, courses: &[u64]) {
+        for course in courses {
+            self.copies.entry(*course).and_modify(|copy| copy.vouched = now);
+        }
+    }
+
+    pub(in crate::events) fn on_copy(
+        &mut self,
+        cx: &mut Context,
+        copy: &wire::Record,
+    ) -> Result<(), Malformed> {
+        let record = Record::read(Some(copy))?;
+        let known = self.copies.get(&record.course.id).map(|copy| copy.record.version);
+        if known < Some(record.version) && record.verify(cx)? {
+            *cx.deliveries += 1;
+            self.add(cx, record);
+        }
+        Ok(())
+    }
+
+    pub(super) fn add(&mut self, cx: &mut Context, record: Record) {
+        let (id, vouched) = (record.course.id, cx.clock());
+        if let Some(copy) = self.copies.get_mut(&id) {
+            (copy.record, copy.vouched) = (record, vouched);
+            return;
+        }
+        let all = || self.copies.values().map(|copy| (copy.record.author, 1));
+        let room =
+            self.copies.len() < MAX_COPIES && self.shares.take(cx.now(), record.author, 1, all);
+        if cx.admits(room) {
+            self.copies.insert(id, Running { record, next: 0, vouched, stuck: false });
+        }
+    }
+
+    pub(super) fn remove(&mut self, course: Course) {
+        self.copies.swap_remove(&course.id);
+    }
+
+    /// Runs the steps that are due, in the order of their times. Returns when the next one is.
+    pub(in crate::events) fn run(&mut self, cx: &mut Context, listeners: &mut Listeners) -> Time {
+        let (now, mut due, mut soonest) = (cx.clock(), Vec::new(), Time::NEVER);
+        self.copies.retain(|_, copy| {
+            let alive = now < copy.vouched + TRUST && now < copy.record.ends() + MEMORY;
+            alive && !cx.overlay.is_banned(copy.record.author)
+        });
+        for Running { record, next, stuck, .. } in self.copies.values_mut() {
+            let steps = record.steps(now - MEMORY, now + Duration::from_micros(1));
+            *next = steps.start.max(*next);
+            while *next < steps.end
+                && let Some(step) = record.step(cx, *next)
+            {
+                due.push(step);
+                *next += 1;
+            }
+            if *next < steps.end && !std::mem::replace(stuck, true) {
+                let (course, formula) = (record.course, record.launch.formula.clone());
+                cx.inbox.push(Event::UnknownFormula { course, formula, from: record.author });
+            } else if (steps.end..record.end).contains(next) {
+                soonest = soonest.min(record.course.time_of(*next));
+            }
+        }
+        due.sort_by_key(|step| step.time);
+        due.into_iter().for_each(|step| _ = deliver(cx, listeners, step));
+        soonest
+    }
+}
+
+/// Takes a step that a cell's root has run for this peer.
+pub(in crate::events) fn on_step(
+    cx: &mut Context,
+    listeners: &mut Listeners,
+    step: wire::Step,
+) -> Result<(), Malformed> {
+    let wire::Step { course, author, topic, number, area, data } = step;
+    Error::check_data(&data).map_err(|_| Malformed("a step is too large"))?;
+    let (from, area) = (Id::required(author)?, Shape::decode_area(&area)?);
+    let step = occurrence((Course::decode(course)?, number), from, topic.into(), area, data);
+    if (cx.clock() - MEMORY..cx.clock() + SKEW).contains(&step.time) && !cx.overlay.is_banned(from)
+    {
+        *cx.deliveries += u64::from(deliver(cx, listeners, step));
+    }
+    Ok(())
+}
+
+/// Hands a step to the listeners, unless they have had it from an earlier copy or another cell.
+/// Returns whether any has heard it.
+fn deliver(cx: &mut Context, listeners: &mut Listeners, step: Occurrence) -> bool {
+    let Some((course, number)) = step.step.filter(|_| !step.area.is_empty()) else { return false };
+    // They have a share of the memory apart from their author's single events.
+    let (author, number) = (Id::from(!u128::from(step.from)), course.id.wrapping_add(number));
+    let heard = !cx.shared.memory.has(author, number) && listeners.deliver(cx, &Arc::new(step));
+    if heard {
+        cx.is_new(author, number);
+    }
+    heard
+}

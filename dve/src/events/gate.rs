@@ -1,0 +1,79 @@
+//! O'Connell's pre- and post-constraints: the game's own say in what a listener gets, and when.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use palmier_overlay::Time;
+
+use crate::Occurrence;
+
+/// The most bytes of events that wait at one listener.
+const MAX_WAITING: usize = 4 * 1024 * 1024;
+
+/// What a listener's [`before`](crate::Listen::before) or [`after`](crate::Listen::after) decides.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Go on.
+    Pass,
+    /// Drop it.
+    Discard,
+    /// Keep it, and ask again in a tenth of a second.
+    Defer,
+}
+
+pub(super) type Judge = Box<dyn FnMut(&Occurrence) -> Verdict + Send>;
+
+#[derive(Default)]
+pub(super) struct Gate {
+    pub(super) before: Option<Judge>,
+    pub(super) after: Option<Judge>,
+    waiting: VecDeque<Arc<Occurrence>>,
+    deferred: VecDeque<Arc<Occurrence>>,
+    bytes: usize,
+    /// What the game was last given, until `after` has let the next one go.
+    handled: Option<Arc<Occurrence>>,
+}
+
+impl Gate {
+    /// Returns false if too much waits.
+    pub(super) fn push(&mut self, event: Arc<Occurrence>) -> bool {
+        let room = self.bytes < MAX_WAITING;
+        if room {
+            self.bytes += event.size();
+            self.waiting.push_back(event);
+        }
+        room
+    }
+
+    /// Gives what was deferred another chance. Returns whether there is anything to ask about.
+    pub(super) fn retry(&mut self) -> bool {
+        self.deferred.append(&mut self.waiting);
+        std::mem::swap(&mut self.waiting, &mut self.deferred);
+        !self.waiting.is_empty() || self.handled.is_some()
+    }
+
+    pub(super) fn next(&mut self, now: Time) -> Option<Arc<Occurrence>> {
+        match self.after.as_mut().zip(self.handled.as_ref()).map(|(after, event)| after(event)) {
+            Some(Verdict::Defer) => return None,
+            Some(Verdict::Discard) => (self.waiting, self.deferred, self.bytes) = <_>::default(),
+            Some(Verdict::Pass) | None => {}
+        }
+        self.handled = None;
+        while let Some(event) = self.waiting.pop_front() {
+            let verdict = match &mut self.before {
+                _ if event.is_overdue(now) => Verdict::Discard,
+                Some(before) => before(&event),
+                None => Verdict::Pass,
+            };
+            if verdict == Verdict::Defer {
+                self.deferred.push_back(event);
+                continue;
+            }
+            self.bytes -= event.size();
+            if verdict == Verdict::Pass {
+                return Some(self.handled.insert(event).clone());
+            }
+        }
+        None
+    }
+}

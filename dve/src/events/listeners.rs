@@ -1,0 +1,154 @@
+//! This peer's listeners, and the exact match of an event against them.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use palmier_overlay::{Map, Time};
+
+use super::{Context, areas::Trail, demand::Demand, gate::Gate, value::Fields, zones::Memberships};
+use crate::{Condition, Entity, Error, Event, Occurrence, limits::MAX_LISTENERS};
+
+/// Clocks differ, so a listener also gets what was raised this long before it began.
+const SLACK: Duration = Duration::from_millis(100);
+
+/// Names what [`World::listen`](crate::World::listen) has started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Listener(u64);
+
+pub(super) struct Subscription {
+    pub(super) entity: Entity,
+    pub(super) topics: Map<Arc<str>, Condition>,
+    pub(super) gate: Option<Box<Gate>>,
+    pub(super) since: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Listeners {
+    all: Map<Listener, Subscription>,
+    by_topic: Map<Arc<str>, BTreeSet<Listener>>,
+    /// Where each listening entity has lately been, and how many listeners it has.
+    trails: Map<Entity, (Trail, usize)>,
+    pub(super) memberships: Memberships,
+    /// The listeners whose gates have something to ask.
+    ready: BTreeSet<Listener>,
+    /// Whether what is wanted in some zone has changed.
+    pub(super) changed: bool,
+}
+
+impl Listeners {
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty() && self.memberships.is_empty()
+    }
+
+    pub(super) fn add(&mut self, cx: &mut Context, new: Subscription) -> Result<Listener, Error> {
+        cx.tiers.own(new.entity).ok_or(Error::NoSuchEntity)?;
+        Error::check_size("the number of listeners", self.all.len() + 1, MAX_LISTENERS)?;
+        let listener = Listener(cx.ticket().0);
+        for topic in new.topics.keys() {
+            self.by_topic.entry(topic.clone()).or_default().insert(listener);
+        }
+        self.trails.entry(new.entity).or_default().1 += 1;
+        self.all.insert(listener, new);
+        self.changed = true;
+        Ok(listener)
+    }
+
+    pub(super) fn remove(&mut self, listener: Listener) {
+        let Some(old) = self.all.swap_remove(&listener) else { return };
+        for topic in old.topics.keys() {
+            let others = self.by_topic.entry(topic.clone()).or_default();
+            if others.remove(&listener) && others.is_empty() {
+                self.by_topic.swap_remove(topic);
+            }
+        }
+        self.ready.remove(&listener);
+        match self.trails.get_mut(&old.entity) {
+            Some((_, count @ 2..)) => *count -= 1,
+            _ => _ = self.trails.swap_remove(&old.entity),
+        }
+        self.changed = true;
+    }
+
+    /// Those that began before the shared clock did, begin now.
+    pub(super) fn on_joined(&mut self, now: Time) {
+        self.all.values_mut().filter(|it| it.since == Time::ZERO).for_each(|it| it.since = now);
+        self.changed = true;
+    }
+
+    pub(super) fn trails(&self) -> impl Iterator<Item = (Entity, &Trail)> {
+        self.trails.iter().map(|(&entity, (trail, _))| (entity, trail))
+    }
+
+    /// For each zone in which this peer has an entity: what is wanted there, and since when.
+    pub(super) fn demands(&self) -> Map<Arc<str>, (Demand, Time)> {
+        let unwanted = || (Demand::default(), Time::NEVER);
+        let mut zones: Map<_, _> = self.memberships.zones().map(|it| (it, unwanted())).collect();
+        for subscription in self.all.values() {
+            for (zone, entered) in self.memberships.around(subscription.entity) {
+                let (demand, since) = zones.entry(zone).or_insert_with(unwanted);
+                subscription.topics.iter().for_each(|(topic, when)| demand.add(topic, &when.0));
+                *since = (subscription.since.max(entered) - SLACK).min(*since);
+            }
+        }
+        zones
+    }
+
+    /// Hands an event to each listener that it concerns. Returns whether there is any.
+    pub(super) fn deliver(&mut self, cx: &mut Context, event: &Arc<Occurrence>) -> bool {
+        let (fields, latest, mut heard) = (Fields::of(&event.data), event.time + SLACK, false);
+        for &listener in self.by_topic.get(&event.topic).into_iter().flatten() {
+            let Some(Subscription { entity, topics, gate, since }) = self.all.get_mut(&listener)
+            else {
+                continue;
+            };
+            let entity = *entity;
+            let touches = |(trail, _): &(Trail, _)| trail.meets(cx, entity, event);
+            let concerned = *since <= latest
+                && cx.tiers.own(entity).is_some()
+                && self.memberships.was_in(entity, &event.zones, latest)
+                && (event.area.is_empty() || self.trails.get(&entity).is_some_and(touches))
+                && topics.get(&event.topic).is_some_and(|when| when.0.holds(&fields));
+            heard |= concerned;
+            match gate {
+                _ if !concerned => {}
+                None => cx.inbox.push(Event::Heard { listener, entity, occurrence: event.clone() }),
+                Some(gate) => {
+                    cx.inbox.dropped += u64::from(!gate.push(event.clone()));
+                    self.ready.insert(listener);
+                }
+            }
+        }
+        heard
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// The next event that a gate lets through.
+    pub(super) fn poll(&mut self, now: Time) -> Option<Event> {
+        while let Some(&listener) = self.ready.first() {
+            if let Some(Subscription { entity, gate: Some(gate), .. }) = self.all.get_mut(&listener)
+                && let Some(event) = gate.next(now)
+            {
+                return Some(Event::Heard { listener, entity: *entity, occurrence: event });
+            }
+            self.ready.pop_first();
+        }
+        None
+    }
+
+    /// Follows the entities, and forgets those that are despawned or handed over.
+    pub(super) fn tend(&mut self, cx: &Context) {
+        let mut gone = Vec::new();
+        for (&listener, subscription) in &mut self.all {
+            if cx.tiers.own(subscription.entity).is_none() {
+                gone.push(listener);
+            } else if subscription.gate.as_mut().is_some_and(|gate| gate.retry()) {
+                self.ready.insert(listener);
+            }
+        }
+        gone.into_iter().for_each(|listener| self.remove(listener));
+        self.changed |= self.memberships.retain(|entity| cx.tiers.own(entity).is_some());
+        self.trails.iter_mut().for_each(|(&entity, (trail, _))| trail.extend(cx, entity));
+    }
+}

@@ -1,0 +1,96 @@
+//! A single event on its way, with its author's signature.
+
+use std::sync::Arc;
+
+use palmier_overlay::{Id, Malformed, Time};
+use palmier_proto::events::{self as wire, Signed};
+
+use super::{
+    Context,
+    context::{detached, peek},
+    memory::{MEMORY, SKEW},
+    zones,
+};
+use crate::{Act, Error, Occurrence, Shape};
+
+const PURPOSE: &str = "event";
+/// What a held event costs beside its parts.
+const OVERHEAD: usize = 256;
+
+pub(super) struct Raised {
+    pub(super) event: Arc<Occurrence>,
+    pub(super) signed: Signed,
+    number: u64,
+}
+
+impl Raised {
+    pub(super) fn new(cx: &mut Context, event: Occurrence) -> Self {
+        let text = wire::Raised {
+            number: cx.random(),
+            time: event.time.as_micros(),
+            topic: event.topic.to_string(),
+            data: event.data.clone(),
+            zones: event.zones.clone(),
+            area: event.area.iter().map(Shape::encode).collect(),
+            deadline: event.deadline.map(Time::as_micros),
+        };
+        Self { event: event.into(), signed: cx.sign(PURPOSE, &text), number: text.number }
+    }
+
+    /// Reads an event that is to be held at the zone or cell with this key.
+    pub(super) fn admit_at(
+        cx: &mut Context,
+        key: Id,
+        signed: Option<Signed>,
+    ) -> Result<Option<Arc<Self>>, Malformed> {
+        let signed = detached(&signed.ok_or(Malformed("an event is missing"))?);
+        Ok(Self::admit(cx, key, signed)?.map(Arc::new))
+    }
+
+    /// Reads an event, unless it has come to `place` before, is too old or is not allowed.
+    pub(super) fn admit(
+        cx: &mut Context,
+        place: Id,
+        signed: Signed,
+    ) -> Result<Option<Self>, Malformed> {
+        let (from, text) = peek::<wire::Raised>(&signed)?;
+        let wire::Raised { number, time, topic, data, zones, area, deadline } = text;
+        let (time, deadline) = (Time::from_micros(time), deadline.map(Time::from_micros));
+        if cx.shared.memory.has(from, placed(number, place))
+            || cx.overlay.age(time) > MEMORY
+            || time > cx.clock() + SKEW
+            || cx.overlay.is_banned(from)
+        {
+            return Ok(None);
+        }
+        let (topic, area) = (topic.into(), Shape::decode_area(&area)?);
+        let event = Occurrence { topic, from, time, deadline, zones, area, step: None, data };
+        check(&event).map_err(|_| Malformed("an event is beyond its limits"))?;
+        cx.verify(PURPOSE, &signed)?;
+        let raised = Self { event: event.into(), signed, number };
+        let Occurrence { topic, data, .. } = &*raised.event;
+        let allowed = raised.is_new_at(cx, place)
+            && !raised.event.is_overdue(cx.clock())
+            && cx.objects.vet.allows(Act::Event { from, topic, data });
+        Ok(allowed.then_some(raised))
+    }
+
+    /// Notes that it has come to a place. This peer's listeners are the place with its own id.
+    pub(super) fn is_new_at(&self, cx: &mut Context, place: Id) -> bool {
+        cx.is_new(self.event.from, placed(self.number, place))
+    }
+
+    pub(super) fn size(&self) -> usize {
+        OVERHEAD + self.event.size() + self.signed.text.len() - self.event.data.len()
+    }
+}
+
+fn placed(number: u64, place: Id) -> u64 {
+    number ^ u128::from(place) as u64
+}
+
+pub(super) fn check(event: &Occurrence) -> Result<(), Error> {
+    Error::check_name(&event.topic).and(Error::check_data(&event.data))?;
+    zones::check_count(event.zones.len()).and(Shape::check_area(&event.area))?;
+    event.zones.iter().try_for_each(|zone| zones::check_name(zone))
+}

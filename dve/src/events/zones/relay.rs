@@ -1,0 +1,227 @@
+//! One peer's part in one zone's tree. It tells each neighbour what all the rest of its side wants,
+//! and sends an event only to the neighbours that have asked for it.
+
+use std::{sync::Arc, time::Duration};
+
+use palmier_overlay::{Class, Id, Malformed, Map, Time};
+use palmier_proto::events::{Spread, Way, Wish, message::Body};
+
+use crate::{
+    Occurrence,
+    events::{
+        Context,
+        context::parcel,
+        demand::Demand,
+        memory::{Held, Recent},
+        raised::Raised,
+        value::Fields,
+    },
+};
+
+/// The least time between two exact wishes to one neighbour, and between two unanswered ones.
+const CALM: Duration = Duration::from_secs(1);
+const MENDING: Duration = Duration::from_secs(4);
+
+/// A demand, and the time from which events are of use to it.
+pub(in crate::events) type Wanted = (Demand, Time);
+
+struct Neighbour {
+    bond: u32,
+    /// Its own number for the bond, and its wish, once it has told one.
+    heard: u32,
+    wants: Option<Wanted>,
+    /// Marks the held events that it has.
+    mark: u32,
+    told: Option<Wanted>,
+    told_at: Time,
+    /// Whether this side's demand may have changed since, and whether it was told too much.
+    outdated: bool,
+    inexact: bool,
+}
+
+impl Neighbour {
+    fn new(cx: &mut Context) -> Self {
+        let (bond, mark, told_at) = (cx.mark(), cx.mark(), Time::ZERO);
+        let (wants, told, outdated, inexact) = (None, None, true, false);
+        Self { bond, heard: 0, wants, mark, told, told_at, outdated, inexact }
+    }
+
+    fn wants(&self, event: &Occurrence, fields: &Fields) -> bool {
+        let wants =
+            |(demand, since): &Wanted| *since <= event.time && demand.wants(&event.topic, fields);
+        self.wants.as_ref().is_some_and(wants)
+    }
+}
+
+pub(super) struct Relay {
+    key: Id,
+    /// Only a peer that has joined the tree knows the zone's name. Others are its root, or forward.
+    pub(super) name: Option<Arc<str>>,
+    /// What this peer wants, while it has an entity in the zone.
+    pub(super) own: Option<Wanted>,
+    /// When the game last had other business with the zone.
+    pub(super) used: Time,
+    attached: bool,
+    /// When a neighbour was last lost.
+    torn: Option<Time>,
+    neighbours: Map<Id, Neighbour>,
+    pub(super) recent: Recent,
+}
+
+impl Relay {
+    pub(super) fn new(key: Id) -> Self {
+        let (name, own, used, neighbours, recent) = Default::default();
+        Self { key, name, own, used, attached: false, torn: None, neighbours, recent }
+    }
+
+    pub(super) fn neighbours(&self) -> impl Iterator<Item = Id> {
+        self.neighbours.keys().copied()
+    }
+
+    /// Whether this peer has its place in the tree, and knows what is wanted beyond it.
+    pub(super) fn is_settled(&self) -> bool {
+        self.attached && self.neighbours.values().all(|neighbour| neighbour.wants.is_some())
+    }
+
+    /// Whether also those beyond a lost neighbour have had the time to come back.
+    pub(super) fn is_whole(&self, now: Time) -> bool {
+        self.is_settled() && self.torn.is_none_or(|torn| torn + MENDING <= now)
+    }
+
+    pub(super) fn is_wanted_beyond(&self, event: &Occurrence) -> bool {
+        let fields = Fields::of(&event.data);
+        self.neighbours.values().any(|neighbour| neighbour.wants(event, &fields))
+    }
+
+    pub(super) fn want(&mut self, own: Option<Wanted>) {
+        if self.own != own {
+            self.own = own;
+            self.note_change(None);
+        }
+    }
+
+    pub(super) fn on_lost(&mut self, now: Time, peer: Id) {
+        if self.neighbours.swap_remove(&peer).is_some() {
+            self.torn = Some(now);
+            self.note_change(None);
+        }
+    }
+
+    pub(super) fn on_wish(
+        &mut self,
+        cx: &mut Context,
+        from: Id,
+        wish: Wish,
+    ) -> Result<(), Malformed> {
+        let wanted = (Demand::decode(wish.demand)?, Time::from_micros(wish.since));
+        self.follow_tree(cx);
+        let Some(neighbour) = self.neighbours.get_mut(&from) else { return Ok(()) };
+        if std::mem::replace(&mut neighbour.heard, wish.bond) != wish.bond {
+            neighbour.mark = cx.mark();
+        }
+        if wish.heard != neighbour.bond {
+            (neighbour.told, neighbour.outdated) = (None, true);
+        }
+        let since = wanted.1;
+        neighbour.wants = Some(wanted);
+        for held in self.recent.since(since, cx.clock()) {
+            let event = held.raised.event.clone();
+            offer(cx, self.key, held, (from, neighbour), &Fields::of(&event.data));
+        }
+        self.note_change(Some(from));
+        self.tell(cx);
+        Ok(())
+    }
+
+    /// Passes on an event that this peer has raised, or that has come from a neighbour.
+    pub(super) fn spread(&mut self, cx: &mut Context, from: Id, raised: &Arc<Raised>) {
+        let mut held = Held::new(cx.clock(), raised.clone(), Way::Across);
+        held.sent.extend(self.neighbours.get(&from).map(|neighbour| neighbour.mark));
+        let fields = Fields::of(&raised.event.data);
+        for (&peer, neighbour) in &self.neighbours {
+            offer(cx, self.key, &mut held, (peer, neighbour), &fields);
+        }
+        self.recent.push(&mut cx.shared.memory, held);
+    }
+
+    pub(super) fn tend(&mut self, cx: &mut Context) {
+        self.recent.tend(cx.clock());
+        self.follow_tree(cx);
+        self.tell(cx);
+    }
+
+    fn follow_tree(&mut self, cx: &mut Context) {
+        let tree = cx.scribe.tree(self.key);
+        self.attached =
+            tree.as_ref().is_some_and(|it| it.parent.is_some() || it.root == Some(cx.me()));
+        let mut peers =
+            tree.map_or(Vec::new(), |it| it.children.into_iter().chain(it.parent).collect());
+        peers.sort_unstable();
+        let before = self.neighbours.len();
+        self.neighbours.retain(|peer, _| peers.binary_search(peer).is_ok());
+        if self.neighbours.len() < before {
+            self.note_change(None);
+        }
+        for peer in peers {
+            self.neighbours.entry(peer).or_insert_with(|| Neighbour::new(cx));
+        }
+    }
+
+    fn note_change(&mut self, at: Option<Id>) {
+        let others = self.neighbours.iter_mut().filter(|(peer, _)| Some(**peer) != at);
+        others.for_each(|(_, neighbour)| neighbour.outdated = true);
+    }
+
+    /// A wish for more goes at once. While changes follow each other closely it is for whole topics,
+    /// so that a crowd of arrivals costs a few small messages.
+    fn tell(&mut self, cx: &mut Context) {
+        let now = cx.clock();
+        for index in 0..self.neighbours.len() {
+            let Some((&peer, neighbour)) = self.neighbours.get_index(index) else { continue };
+            let (calm, unanswered) = (neighbour.told_at + CALM <= now, neighbour.wants.is_none());
+            if !(neighbour.outdated || calm && (neighbour.inexact || unanswered)) {
+                continue;
+            }
+            let exact = self.wanted_apart_from(peer);
+            let neighbour = &mut self.neighbours[index];
+            let wish = match &neighbour.told {
+                None => Some(exact.clone()),
+                Some(told) if calm => (*told != exact || unanswered).then(|| exact.clone()),
+                Some(told) if told.0.covers(&exact.0) && told.1 <= exact.1 => None,
+                Some(_) => Some((exact.0.opened(), exact.1)),
+            };
+            if let Some((demand, since)) = &wish {
+                let (zone, demand, since) =
+                    (Some(self.key.into()), demand.encode(), since.as_micros());
+                let body =
+                    Wish { zone, demand, since, bond: neighbour.bond, heard: neighbour.heard };
+                // Without a link the neighbour is about to be lost, or will ask again.
+                cx.overlay.send(peer, &parcel(Body::Wish(body)), Class::Reliable);
+                (neighbour.told, neighbour.told_at) = (wish, now);
+            }
+            (neighbour.outdated, neighbour.inexact) = (false, neighbour.told != Some(exact));
+        }
+    }
+
+    fn wanted_apart_from(&self, peer: Id) -> Wanted {
+        let others = self.neighbours.iter().filter(|(other, _)| **other != peer);
+        let wishes = others.filter_map(|(_, it)| it.wants.as_ref()).chain(&self.own);
+        let since = wishes.clone().map(|(_, since)| *since).min().unwrap_or(Time::NEVER);
+        (Demand::merged(wishes.map(|(demand, _)| demand)), since)
+    }
+}
+
+fn offer(
+    cx: &mut Context,
+    zone: Id,
+    held: &mut Held,
+    (peer, to): (Id, &Neighbour),
+    fields: &Fields,
+) {
+    let Raised { event, signed, .. } = &*held.raised;
+    if to.wants(event, fields) && !held.sent.contains(&to.mark) {
+        held.sent.push(to.mark);
+        let spread = Spread { zone: Some(zone.into()), raised: Some(signed.clone()) };
+        cx.overlay.send(peer, &parcel(Body::Spread(spread)), Class::Reliable);
+    }
+}

@@ -1,0 +1,38 @@
+//! The limits that a game can meet. A call that would pass one fails at once, and changes nothing.
+//!
+//! A later release may raise a limit, but will not lower one.
+
+use std::time::Duration;
+
+/// The largest message, avatar, state or object's value, in bytes.
+pub const MAX_DATA: usize = 65_536;
+/// The longest name of anything, in bytes.
+pub const MAX_NAME: usize = 1024;
+
+/// The most objects in a group, deleted ones included.
+pub const MAX_OBJECTS: usize = 65_536;
+/// The most bytes in a group's objects: their names, their values and what is kept of their past.
+pub const MAX_GROUP_BYTES: usize = 16 * 1024 * 1024;
+
+/// How far the world reaches from the origin on each axis, in metres.
+pub const MAX_COORDINATE: f64 = 1_000_000.0;
+/// The most entities and observers that a peer owns.
+pub const MAX_ENTITIES: usize = 65_536;
+/// The most [values](crate::World::set_values) that an entity has.
+pub const MAX_VALUES: usize = 64;
+/// The most [rates](crate::Protocol::rates) of one protocol.
+pub const MAX_RATES: usize = 8;
+
+/// The most listeners on a peer.
+pub const MAX_LISTENERS: usize = 65_536;
+/// The most zones that an entity joins, or that an event is for.
+pub const MAX_ZONES: usize = 64;
+/// The most shapes in one area of effect.
+pub const MAX_SHAPES: usize = 64;
+/// The most bytes in a [`Condition`](crate::Condition). Each part counts 8 and its field's path, and
+/// each value 12 and its text.
+pub const MAX_CONDITION_BYTES: usize = 4096;
+/// The most bytes of a continuous event's parameters.
+pub const MAX_PARAMETER_BYTES: usize = 2048;
+/// A continuous event ends this long after its start, or after it was last amended.
+pub const MAX_COURSE_AGE: Duration = Duration::from_secs(24 * 3600);

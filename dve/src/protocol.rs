@@ -1,0 +1,165 @@
+//! Tier three: what one kind of entity sends, and how much of it an observer takes.
+
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Error, Prediction, Seen, limits::MAX_RATES};
+
+/// The deepest nesting of a state.
+pub(crate) const MAX_NESTING: usize = 64;
+
+/// How closely one of an entity's feeds follows it. An update is sent when the observers'
+/// prediction is off by more than a tolerance, when the state changes, and when motion ends.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[must_use]
+pub struct Rate {
+    pub(crate) distance: f64,
+    pub(crate) interval: Duration,
+    pub(crate) angle: f64,
+    pub(crate) value: f64,
+}
+
+impl Rate {
+    /// Tolerates an error of `distance` metres, and sends at most once in an `interval`.
+    pub const fn new(distance: f64, interval: Duration) -> Self {
+        Self { distance, interval, angle: 0.05, value: 0.01 }
+    }
+
+    /// Tolerates this error of orientation, in radians. The default is 0.05.
+    pub const fn angle(self, radians: f64) -> Self {
+        Self { angle: radians, ..self }
+    }
+
+    /// Tolerates this error in each of the entity's other values. The default is 0.01.
+    pub const fn value(self, error: f64) -> Self {
+        Self { value: error, ..self }
+    }
+}
+
+/// What a protocol's filter knows of an entity that has passed tier two.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Glimpse {
+    /// How far it is from the observer.
+    pub distance: f64,
+    /// Its [size](crate::Spawn::size).
+    pub size: f64,
+    /// Its [attributes](crate::Spawn::attributes).
+    pub attributes: u64,
+}
+
+/// How much an observer takes of an entity.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// Its state and motion, at the [rate](Protocol::rates) with this index, or the last.
+    Rate(usize),
+    /// Only its rough position.
+    Coarse,
+    /// Nothing: it is not shown.
+    Hidden,
+}
+
+/// A protocol without the type of its state.
+#[derive(Clone)]
+pub(crate) struct Rules {
+    pub(crate) name: Arc<str>,
+    pub(crate) prediction: Prediction,
+    pub(crate) rates: Arc<[Rate]>,
+    pub(crate) filter: Arc<dyn Fn(&Glimpse) -> Detail + Send + Sync>,
+}
+
+impl Rules {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        Error::check_name(&self.name)?;
+        Error::check_number("the number of rates", self.rates.len() as f64, 1.0, MAX_RATES as f64)?;
+        let mut tolerances =
+            self.rates.iter().flat_map(|rate| [rate.distance, rate.angle, rate.value]);
+        tolerances
+            .try_for_each(|error| Error::check_number("a tolerance", error, 0.0, f64::INFINITY))
+    }
+}
+
+/// A kind of entity, whose state has the type `T`. Peers know it by its name.
+///
+/// The state travels as MessagePack with the names of its fields, so that a later version of a
+/// game can add some.
+#[must_use]
+pub struct Protocol<T> {
+    pub(crate) rules: Rules,
+    state: PhantomData<fn(T) -> T>,
+}
+
+impl<T> Protocol<T> {
+    /// A protocol with two rates: within 10 cm up to 20 times a second, which all observers take,
+    /// and within 1 m up to twice a second, for those who are over their download budget.
+    pub fn new(name: &str) -> Self {
+        let fine = Rate::new(0.1, Duration::from_millis(50));
+        let rough = Rate::new(1.0, Duration::from_millis(500)).angle(0.3);
+        let rules = Rules {
+            name: name.into(),
+            prediction: Prediction::default(),
+            rates: [fine, rough].into(),
+            filter: Arc::new(|_| Detail::Rate(0)),
+        };
+        Self { rules, state: PhantomData }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.rules.name
+    }
+
+    /// Predicts motion in this way, in place of [`Prediction::Linear`].
+    pub fn prediction(mut self, prediction: Prediction) -> Self {
+        self.rules.prediction = prediction;
+        self
+    }
+
+    /// Offers these rates, the finest first. One that nobody takes costs nothing.
+    pub fn rates(mut self, rates: impl IntoIterator<Item = Rate>) -> Self {
+        self.rules.rates = rates.into_iter().collect();
+        self
+    }
+
+    /// Decides how much to take of each entity. It is asked many times a second while the peer is
+    /// locked, so it must be quick and must not call the [`World`](crate::World).
+    pub fn filter(mut self, filter: impl Fn(&Glimpse) -> Detail + Send + Sync + 'static) -> Self {
+        self.rules.filter = Arc::new(filter);
+        self
+    }
+}
+
+impl<T: DeserializeOwned> Protocol<T> {
+    /// The state of an entity of this protocol. `None` for an entity of another, for one that is
+    /// seen coarsely, and for a state that is not a `T`.
+    pub fn state(&self, entity: &Seen) -> Option<T> {
+        decode(entity.state.as_ref().filter(|_| entity.protocol == self.rules.name)?)
+    }
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(state: &[u8]) -> Option<T> {
+    let mut reader = rmp_serde::Deserializer::from_read_ref(state);
+    reader.set_max_depth(MAX_NESTING);
+    T::deserialize(&mut reader).ok()
+}
+
+pub(crate) fn encode(state: &impl Serialize) -> Result<Bytes, Error> {
+    let unfit = |error: rmp_serde::encode::Error| Error::BadData { reason: error.to_string() };
+    let state = rmp_serde::to_vec_named(state).map_err(unfit)?;
+    Error::check_data(&state).map(|()| state.into())
+}
+
+impl<T> Clone for Protocol<T> {
+    fn clone(&self) -> Self {
+        Self { rules: self.rules.clone(), state: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Protocol<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Protocol").field(&self.rules.name).finish()
+    }
+}

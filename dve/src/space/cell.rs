@@ -1,0 +1,140 @@
+//! The cubes of the octree.
+
+use std::fmt;
+
+use glam::{DVec3, UVec3};
+use palmier_overlay::Malformed;
+
+use super::Bounds;
+
+/// The side of the top cell in metres, so that every side is a power of two.
+const TOP_SIDE: f64 = (1 << 22) as f64;
+/// Its lowest corner. Zero then lies a third of the way through a cell of every size, so neither
+/// the origin nor the ground of a flat world is ever on a border.
+const CORNER: f64 = -TOP_SIDE * 2.0 / 3.0;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Cell {
+    depth: u8,
+    index: UVec3,
+}
+
+/// One of a cell's six faces: -x, +x, -y, +y, -z or +z.
+#[derive(Clone, Copy)]
+pub(crate) struct Face(u8);
+
+impl Face {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        (0..6).map(Self)
+    }
+
+    pub(crate) fn bit(self) -> u32 {
+        1 << self.0
+    }
+}
+
+impl Cell {
+    /// The smallest cells are 8 m wide, which ends the splitting of a crowd on one spot.
+    pub(crate) const DEEPEST: u8 = 19;
+    /// Cells wider than 1,024 m are always split. So no search for a cell in use goes further up,
+    /// and no cell above gets the work of a whole sparse world.
+    pub(crate) const DISTRICT: u8 = 12;
+
+    /// The cell that holds a point, or the nearest to it.
+    pub(crate) fn at(point: DVec3, depth: u8) -> Self {
+        let index = ((point - CORNER) / side(depth)).as_uvec3();
+        Self { depth, index: index.min(UVec3::splat((1 << depth) - 1)) }
+    }
+
+    /// The depth of the smallest cells that are at least this wide.
+    pub(crate) fn depth_for(width: f64) -> u8 {
+        (0..=Self::DEEPEST).rfind(|&depth| side(depth) >= width).unwrap_or(0)
+    }
+
+    /// Reads a depth from the wire, which may lie below the smallest cells.
+    pub(crate) fn depth_from_wire(depth: u32) -> u8 {
+        depth.min(Self::DEEPEST.into()) as u8
+    }
+
+    /// The cells of one depth that meet a box.
+    pub(crate) fn meeting(bounds: Bounds, depth: u8) -> impl Iterator<Item = Self> {
+        let (low, high) = (Self::at(bounds.min, depth).index, Self::at(bounds.max, depth).index);
+        let column = move |x, y| (low.z..=high.z).map(move |z| UVec3::new(x, y, z));
+        let slice = move |x| (low.y..=high.y).flat_map(move |y| column(x, y));
+        (low.x..=high.x).flat_map(slice).map(move |index| Self { depth, index })
+    }
+
+    /// Reads what [`Cell::path`] wrote.
+    pub(crate) fn from_path(path: u64) -> Result<Self, Malformed> {
+        let bits = path.checked_ilog2().filter(|bits| bits % 3 == 0);
+        let depth = bits.map(|bits| bits / 3).filter(|&depth| depth <= Self::DEEPEST.into());
+        let levels = (0..depth.ok_or(Malformed("it is not the path of a cell"))?).rev();
+        let top = Self { depth: 0, index: UVec3::ZERO };
+        Ok(levels.fold(top, |cell, level| cell.child((path >> (3 * level)) as usize % 8)))
+    }
+
+    /// A one, then the octant of each cell on the way down to this one.
+    pub(crate) fn path(self) -> u64 {
+        (1..=self.depth).fold(1, |path, depth| path << 3 | self.ancestor(depth).octant() as u64)
+    }
+
+    pub(crate) fn depth(self) -> u8 {
+        self.depth
+    }
+
+    pub(crate) fn side(self) -> f64 {
+        side(self.depth)
+    }
+
+    pub(crate) fn bounds(self) -> Bounds {
+        let min = self.index.as_dvec3() * self.side() + CORNER;
+        Bounds { min, max: min + self.side() }
+    }
+
+    /// The cell of that depth above this one, or this one if it is no deeper.
+    pub(crate) fn ancestor(self, depth: u8) -> Self {
+        let depth = depth.min(self.depth);
+        Self { depth, index: self.index >> u32::from(self.depth - depth) }
+    }
+
+    pub(crate) fn parent(self) -> Option<Self> {
+        Some(self.ancestor(self.depth.checked_sub(1)?))
+    }
+
+    pub(crate) fn child(self, octant: usize) -> Self {
+        let bits = UVec3::new(octant as u32, octant as u32 >> 1, octant as u32 >> 2) & 1;
+        Self { depth: self.depth + 1, index: self.index << 1u32 | bits }
+    }
+
+    /// Which child of its parent it is, from 0 to 7.
+    pub(crate) fn octant(self) -> usize {
+        (self.index & 1).dot(UVec3::new(1, 2, 4)) as usize
+    }
+
+    pub(crate) fn contains(self, other: Self) -> bool {
+        other.ancestor(self.depth) == self
+    }
+
+    /// The other child of its parent that lies beyond a face, unless that face is the parent's too.
+    pub(crate) fn sibling(self, face: Face) -> Option<Self> {
+        let (axis, mut index) = (usize::from(face.0 / 2), self.index);
+        let inner = self.depth > 0 && index[axis] % 2 != u32::from(face.0 % 2);
+        index[axis] ^= 1;
+        inner.then_some(Self { index, ..self })
+    }
+
+    /// The largest cell that lies right beyond a face.
+    pub(crate) fn beyond(self, face: Face) -> Option<Self> {
+        (1..=self.depth).rev().find_map(|depth| self.ancestor(depth).sibling(face))
+    }
+}
+
+fn side(depth: u8) -> f64 {
+    TOP_SIDE / f64::from(1u32 << depth)
+}
+
+impl fmt::Debug for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:o}", self.path())
+    }
+}

@@ -1,0 +1,283 @@
+//! Giving an entity to another peer.
+//!
+//! The owner first makes an offer, so that nothing is at stake until the other peer has been heard.
+//! Then it gives the entity up and sends it. It takes it back only on a refusal, and the receiver
+//! never changes its verdict, so there are never two owners.
+
+use std::time::Duration;
+
+use palmier_overlay::{Alarm, Id, Malformed, Map, Standing, Time};
+use palmier_proto::interest::{self as wire, Verdict, errand::Body};
+use palmier_scribe::Shares;
+use rand::RngExt;
+
+use super::Estate;
+use crate::{
+    Act, Entity, Error, Event, Outcome, Ticket,
+    protocol::Rules,
+    tiers::{Context, essence::Essence, sighting::Kind, title::Title},
+};
+
+const RESEND: Duration = Duration::from_secs(1);
+/// How often an offer is sent, and how often the entity.
+const OFFERS: u32 = 10;
+const GIFTS: u32 = 30;
+/// The receiver remembers a handover for much longer.
+const MEMORY: Duration = Duration::from_secs(180);
+/// The most handovers that a peer has under way, and the most that it remembers. One
+/// giver may have a quarter of those.
+const MAX_OUTGOING: usize = 4096;
+const MAX_INCOMING: usize = 65_536;
+const WORN: &str =
+    "the entity has had too many different owners: spawn it anew, or make it persistent";
+
+struct Outgoing {
+    ticket: Ticket,
+    to: Id,
+    essence: Essence,
+    /// To take it back by.
+    rules: Rules,
+    /// The receiver's title, once the entity is given.
+    given: Option<Title>,
+    tries: u32,
+    resend: Time,
+}
+
+#[derive(Default)]
+pub(in crate::tiers) struct Handovers {
+    outgoing: Map<u64, Outgoing>,
+    /// The accepted offers, the oldest first: when each is forgotten, and the verdict on its gift.
+    incoming: Map<(Id, u64), (Time, Option<Verdict>)>,
+    shares: Shares<{ MAX_INCOMING / 4 }>,
+    pub(super) alarm: Alarm,
+}
+
+impl Outgoing {
+    fn send(&mut self, cx: &mut Context, number: u64) {
+        let whole = self.essence.to_wire();
+        let body = if let Some(title) = &self.given {
+            Body::Gift(wire::Essence { title: title.to_wire(), ..whole })
+        } else {
+            let wire::Essence { entity, name, protocol, .. } = whole;
+            Body::Offer(wire::Essence { entity, name, protocol, ..Default::default() })
+        };
+        cx.send(self.to, number, body);
+        cx.overlay.probe(self.to, RESEND);
+        (self.tries, self.resend) = (self.tries + 1, cx.now() + RESEND);
+    }
+}
+
+impl Handovers {
+    pub(in crate::tiers) fn into_tickets(self) -> impl Iterator<Item = Ticket> {
+        self.outgoing.into_values().map(|outgoing| outgoing.ticket)
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        !self.outgoing.is_empty()
+    }
+
+    pub(in crate::tiers) fn start(
+        &mut self,
+        Estate { cx, entities, .. }: &mut Estate,
+        ticket: Ticket,
+        entity: Entity,
+        to: Id,
+    ) -> Result<(), Error> {
+        let (essence, rules) =
+            entities.essence(cx, entity).zip(entities.rules(entity)).ok_or(Error::NoSuchEntity)?;
+        if to == cx.overlay.id() {
+            cx.inbox.push(Event::Done { ticket, result: Ok(Outcome::HandedOver) });
+            return Ok(());
+        }
+        if self.outgoing.len() >= MAX_OUTGOING {
+            return Err(Error::Busy);
+        }
+        let (number, resend) = (cx.overlay.random().random(), cx.now());
+        let mut outgoing = Outgoing { ticket, to, essence, rules, given: None, tries: 0, resend };
+        outgoing.send(cx, number);
+        self.alarm.set(outgoing.resend);
+        self.outgoing.insert(number, outgoing);
+        Ok(())
+    }
+
+    pub(super) fn on_offer(
+        &mut self,
+        estate: &mut Estate,
+        from: Id,
+        number: u64,
+        offer: &wire::Essence,
+    ) {
+        let (now, name, protocol) = (estate.cx.now(), &*offer.name, &*offer.protocol);
+        let all = || self.incoming.keys().map(|&(giver, _)| (giver, 1));
+        let verdict = match judge(estate, Entity(offer.entity), name, protocol) {
+            Ok(_) if !estate.cx.objects.vet.allows(Act::Handover { from, name, protocol }) => {
+                Verdict::Unwanted
+            }
+            Ok(_)
+                if self.incoming.len() >= MAX_INCOMING || !self.shares.take(now, from, 1, all) =>
+            {
+                Verdict::Full
+            }
+            Ok(_) => {
+                let forgotten = estate.cx.now() + MEMORY;
+                self.incoming.entry((from, number)).or_insert((forgotten, None));
+                self.alarm.set(forgotten);
+                Verdict::Accepted
+            }
+            Err(refusal) => refusal,
+        };
+        estate.cx.send(from, number, Body::OfferVerdict(verdict.into()));
+    }
+
+    pub(super) fn on_offer_verdict(
+        &mut self,
+        estate: &mut Estate,
+        from: Id,
+        number: u64,
+        verdict: i32,
+    ) {
+        let Estate { cx, entities, view } = estate;
+        let outgoing =
+            self.outgoing.get_mut(&number).filter(|it| it.to == from && it.given.is_none());
+        let Some(outgoing) = outgoing else { return };
+        let present = entities.essence(cx, outgoing.essence.entity).ok_or(Error::NoSuchEntity);
+        let grant = |essence: Essence| {
+            let title = essence.title.granted(cx.overlay, essence.entity, from);
+            Ok((title.ok_or(Error::Declined { reason: WORN })?, essence))
+        };
+        match result(verdict).and(present).and_then(grant) {
+            Ok((title, essence)) => {
+                entities.release(cx, view, essence.entity, Some(from));
+                (outgoing.essence, outgoing.given, outgoing.tries) = (essence, Some(title), 0);
+                outgoing.send(cx, number);
+            }
+            Err(error) => {
+                cx.inbox.push(Event::Done { ticket: outgoing.ticket, result: Err(error) });
+                self.outgoing.swap_remove(&number);
+            }
+        }
+    }
+
+    pub(super) fn on_gift(
+        &mut self,
+        estate: &mut Estate,
+        from: Id,
+        number: u64,
+        gift: Essence,
+    ) -> Result<(), Malformed> {
+        // Without a record of the offer, this peer cannot tell what it has said before.
+        let Some((_, verdict)) = self.incoming.get_mut(&(from, number)) else { return Ok(()) };
+        let (me, now) = (estate.cx.overlay.id(), estate.cx.now());
+        if verdict.is_none() {
+            let owned = matches!(estate.entities.kind(gift.entity), Some(Kind::Mortal));
+            if owned || !gift.title.fits(gift.entity, &gift.kind.awake(), me) {
+                return Err(Malformed("a gift is not its sender's to give"));
+            }
+            gift.title.check(estate.cx.overlay, gift.entity, me)?;
+        }
+        let verdict = *verdict.get_or_insert_with(|| {
+            let taken = judge(estate, gift.entity, &gift.name, &gift.protocol).and_then(|rules| {
+                let (entity, name, protocol) = (gift.entity, &*gift.name, &*gift.protocol);
+                if !estate.cx.objects.vet.allows(Act::Handover { from, name, protocol }) {
+                    return Err(Verdict::Unwanted);
+                } else if !estate.entities.admits_gift(now, from) {
+                    return Err(Verdict::Full);
+                }
+                let generation = estate.cx.generation_after(gift.generation);
+                let gift = Essence { generation, kind: gift.kind.awake(), ..gift };
+                estate.adopt(gift, rules, Some(from)).map_err(|_| Verdict::Full)?;
+                estate.entities.note_giver(now, entity, from);
+                Ok(())
+            });
+            taken.err().unwrap_or(Verdict::Accepted)
+        });
+        estate.cx.send(from, number, Body::GiftVerdict(verdict.into()));
+        Ok(())
+    }
+
+    pub(super) fn on_gift_verdict(
+        &mut self,
+        estate: &mut Estate,
+        from: Id,
+        number: u64,
+        verdict: i32,
+    ) {
+        let awaited =
+            self.outgoing.get(&number).is_some_and(|it| it.to == from && it.given.is_some());
+        let Some(outgoing) = awaited.then(|| self.outgoing.swap_remove(&number)).flatten() else {
+            return;
+        };
+        let (Estate { cx, entities, view }, mut result) = (estate, result(verdict));
+        let Outgoing { ticket, essence, rules, .. } = outgoing;
+        entities.free_name(essence.entity, &essence.name);
+        if result.is_err() {
+            let essence =
+                Essence { generation: cx.generation_after(essence.generation), ..essence };
+            result = entities.install(cx, view, essence, rules).and(result);
+        }
+        cx.inbox.push(Event::Done { ticket, result });
+    }
+
+    pub(super) fn on_deadline(&mut self, Estate { cx, entities, .. }: &mut Estate) {
+        let now = cx.now();
+        if !self.alarm.ring(now) {
+            return;
+        }
+        let old = self.incoming.values().take_while(|(forgotten, _)| *forgotten <= now).count();
+        self.incoming.drain(..old);
+        self.incoming.first().inspect(|(_, (forgotten, _))| self.alarm.set(*forgotten));
+        self.outgoing.retain(|&number, outgoing| {
+            let error = match (outgoing.given.is_some(), outgoing.tries) {
+                _ if now < outgoing.resend => None,
+                (false, OFFERS) => Some(Error::Declined { reason: "it does not answer" }),
+                (true, GIFTS) => {
+                    entities.free_name(outgoing.essence.entity, &outgoing.essence.name);
+                    let reason =
+                        "the entity was sent, but the other peer has not said that it came";
+                    Some(Error::Unavailable { reason })
+                }
+                _ => {
+                    outgoing.send(cx, number);
+                    None
+                }
+            };
+            let Some(error) = error else {
+                self.alarm.set(outgoing.resend);
+                return true;
+            };
+            cx.inbox.push(Event::Done { ticket: outgoing.ticket, result: Err(error) });
+            false
+        });
+    }
+}
+
+/// The rules by which this peer would own an entity, or why it would not.
+pub(super) fn judge(
+    estate: &Estate,
+    entity: Entity,
+    name: &str,
+    protocol: &str,
+) -> Result<Rules, Verdict> {
+    if estate.cx.overlay.standing() == Standing::Leaving {
+        return Err(Verdict::Leaving);
+    }
+    let rules = estate.view.rules(protocol).ok_or(Verdict::UnknownProtocol)?;
+    match estate.entities.check_room(entity, name) {
+        Ok(()) => Ok(rules.clone()),
+        Err(Error::NameTaken) => Err(Verdict::NameTaken),
+        Err(_) => Err(Verdict::Full),
+    }
+}
+
+fn result(verdict: i32) -> Result<Outcome, Error> {
+    let reason = match Verdict::try_from(verdict) {
+        Ok(Verdict::Accepted) => return Ok(Outcome::HandedOver),
+        Ok(Verdict::UnknownProtocol) => "it lacks the entity's protocol",
+        Ok(Verdict::NameTaken) => "it has an entity with that name",
+        Ok(Verdict::Full) => "it has too many entities",
+        Ok(Verdict::Leaving) => "it is leaving",
+        Ok(Verdict::Unwanted) => "its game does not allow it",
+        Err(_) => "its reason is one that this release lacks",
+    };
+    Err(Error::Declined { reason })
+}

@@ -1,0 +1,140 @@
+//! Things that outlive their owner. `docs/things.md` describes the protocols.
+//!
+//! An entity changes owners by one of the `handovers`, or by one of the `claims` of its observers.
+//! Whoever owns a persistent entity writes its `deeds`. The `keeper` lists what no game owns.
+
+mod claims;
+mod deeds;
+mod handovers;
+mod keeper;
+
+use palmier_overlay::{Id, Malformed, Time};
+use palmier_proto::interest::errand::Body;
+
+pub(crate) use self::deeds::is_deed;
+use self::{claims::Claims, deeds::Deeds, handovers::Handovers, keeper::Keeper};
+use super::{Context, entities::Entities, essence::Essence, view::View};
+use crate::{Entity, Error, Event, Outcome, Ticket, protocol::Rules};
+
+#[derive(Default)]
+pub(super) struct Custody {
+    pub(super) handovers: Handovers,
+    pub(super) deeds: Deeds,
+    pub(super) keeper: Keeper,
+    claims: Claims,
+}
+
+/// What this peer owns and sees.
+pub(super) struct Estate<'a, 'b> {
+    pub(super) cx: &'a mut Context<'b>,
+    pub(super) entities: &'a mut Entities,
+    pub(super) view: &'a mut View,
+}
+
+impl Estate<'_, '_> {
+    /// Gives the game an entity, and tells it so.
+    fn adopt(&mut self, essence: Essence, rules: Rules, from: Option<Id>) -> Result<(), Error> {
+        let entity = essence.entity;
+        self.entities.install(self.cx, self.view, essence, rules)?;
+        if let Some(seen) = self.view.report(self.cx, entity) {
+            self.cx.inbox.push(Event::Adopted { seen: seen.into(), from });
+        }
+        Ok(())
+    }
+
+    /// Leaves an entity to a later generation.
+    fn release(&mut self, entity: Entity) {
+        self.entities.release(self.cx, self.view, entity, None);
+    }
+
+    fn end(&mut self, entity: Entity) {
+        _ = self.entities.despawn(self.cx, self.view, entity);
+    }
+}
+
+impl Custody {
+    pub(super) fn awaits(&self, ticket: Ticket) -> bool {
+        self.deeds.awaits(ticket) || self.claims.awaits(ticket)
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.handovers.is_busy() || self.deeds.is_busy()
+    }
+
+    pub(super) fn on_object(
+        &mut self,
+        estate: &mut Estate,
+        ticket: Ticket,
+        result: Result<Outcome, Error>,
+    ) {
+        if self.deeds.awaits(ticket) {
+            self.deeds.on_written(estate, ticket, result);
+        } else {
+            self.claims.on_object(estate, ticket, result);
+        }
+    }
+
+    pub(super) fn on_errand(
+        &mut self,
+        estate: &mut Estate,
+        from: Id,
+        number: u64,
+        body: Body,
+    ) -> Result<(), Malformed> {
+        let me = estate.cx.overlay.id();
+        match body {
+            Body::Offer(offer) => self.handovers.on_offer(estate, from, number, &offer),
+            Body::Gift(gift) => {
+                return self.handovers.on_gift(estate, from, number, Essence::from_wire(gift)?);
+            }
+            Body::OfferVerdict(verdict) => {
+                self.handovers.on_offer_verdict(estate, from, number, verdict)
+            }
+            Body::GiftVerdict(verdict) => {
+                self.handovers.on_gift_verdict(estate, from, number, verdict)
+            }
+            Body::Doubt(doubt) => match Id::required(doubt.owner)? {
+                owner if owner != me && doubt.observer == Some(from.into()) => {
+                    estate.cx.send(owner, number, body)
+                }
+                owner if owner != me => {}
+                _ if self.deeds.has(Entity(doubt.entity)) => {
+                    estate.cx.send(from, number, Body::Alive(doubt))
+                }
+                _ => {}
+            },
+            Body::Alive(doubt) => match Id::required(doubt.observer)? {
+                observer if observer == me => {
+                    self.claims.on_alive(estate.cx, Entity(doubt.entity), number)
+                }
+                observer if doubt.owner == Some(from.into()) => {
+                    estate.cx.send(observer, number, body)
+                }
+                _ => {}
+            },
+            Body::Adopted(entity) => self.deeds.hurry(estate.cx, Entity(entity)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn bequeath(&mut self, estate: &mut Estate) {
+        self.claims = Claims::default();
+        self.keeper.give_up_all(estate);
+        self.deeds.bequeath(estate);
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        let owning = self.handovers.alarm.time().min(self.deeds.alarm.time());
+        owning.min(self.claims.alarm.time()).min(self.keeper.alarm.time())
+    }
+
+    pub(super) fn on_deadline(&mut self, estate: &mut Estate, orphans: Vec<Entity>) {
+        orphans.into_iter().for_each(|entity| self.claims.consider(estate, entity));
+        self.handovers.on_deadline(estate);
+        self.claims.on_deadline(estate);
+        // In this order, a peer that wakes from a pause does not take itself for dead.
+        self.deeds.on_deadline(estate);
+        self.keeper.on_deadline(estate.cx);
+    }
+}

@@ -1,0 +1,96 @@
+//! Tier one at the owner: the cells in which an entity is listed, and the sighting that they hold.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use glam::DVec3;
+use palmier_overlay::{Id, Time};
+use palmier_proto::interest::Listing;
+use smallvec::SmallVec;
+
+use super::Outbox;
+use crate::{
+    Entity,
+    space::{Bounds, Cell},
+    tiers::{
+        Context,
+        sighting::{RENEWAL, SLACK, Sighting},
+    },
+};
+
+/// A cell that an entity has left is not told so if the old sighting lapses there this soon.
+const LAPSING: Duration = Duration::from_secs(3);
+
+pub(super) struct Listed {
+    pub(super) sighting: Sighting,
+    encoded: Bytes,
+    /// All of one depth. There are several only where a large entity reaches over a border.
+    cells: SmallVec<[Cell; 1]>,
+    span: Bounds,
+    pub(super) posted: Time,
+}
+
+impl Listed {
+    /// Lists a sighting in the cells of a depth, and withdraws `old` from those that it has left.
+    pub(super) fn post(
+        cx: &Context,
+        (entity, sighting): (Entity, Sighting),
+        depth: u8,
+        old: Option<Self>,
+        outbox: &mut Outbox,
+    ) -> Self {
+        let position = sighting.track.position(sighting.track.at);
+        let body = Bounds::point(position).grown((sighting.size - SLACK).max(0.0));
+        let cells: SmallVec<_> = Cell::meeting(body, depth).filter(|_| !sighting.gone).collect();
+        let span = cells.iter().fold(body, |span, cell: &Cell| span.union(cell.bounds()));
+        let new =
+            Self { encoded: sighting.encode(cx, entity), sighting, cells, span, posted: cx.now() };
+        new.renew(entity, outbox);
+        let Some(old) = old else { return new };
+        let walked = !new.sighting.gone && old.sighting.track.jumps == new.sighting.track.jumps;
+        for &cell in old.cells.iter().filter(|cell| !new.cells.contains(cell)) {
+            let lapses = old.sighting.stay_in(cell, cx.clock()).is_none_or(|stay| stay <= LAPSING);
+            if !(walked && lapses) {
+                outbox.entry(cell).or_default().push(new.listing(entity, true));
+            }
+        }
+        new
+    }
+
+    pub(super) fn depth(&self) -> Option<u8> {
+        self.cells.first().map(|cell| cell.depth())
+    }
+
+    /// The cell that counts the entity, and so may send it elsewhere.
+    pub(super) fn home(&self) -> Option<Cell> {
+        self.depth().map(|depth| self.sighting.home(depth))
+    }
+
+    pub(super) fn is_in(&self, cx: &Context, feed: Id) -> bool {
+        self.cells.iter().any(|&cell| cx.cell_key(cell) == feed)
+    }
+
+    /// Whether the sighting still serves for an entity that is truly here.
+    pub(super) fn fits(&self, position: DVec3, now: Time) -> bool {
+        let Sighting { track, tolerance, size, .. } = &self.sighting;
+        track.position(now).distance(position) <= *tolerance
+            && self.span.grown(SLACK).contains(Bounds::point(position).grown(*size))
+    }
+
+    pub(super) fn renew_if_due(&mut self, now: Time, entity: Entity, outbox: &mut Outbox) {
+        if self.posted == Time::ZERO || self.posted + RENEWAL <= now {
+            self.posted = now;
+            self.renew(entity, outbox);
+        }
+    }
+
+    fn renew(&self, entity: Entity, outbox: &mut Outbox) {
+        for &cell in &self.cells {
+            outbox.entry(cell).or_default().push(self.listing(entity, false));
+        }
+    }
+
+    fn listing(&self, entity: Entity, withdrawn: bool) -> Listing {
+        Listing { item: entity.0, value: self.encoded.clone(), withdrawn }
+    }
+}

@@ -1,0 +1,223 @@
+//! Entities that come to this peer or leave it without being spawned or despawned.
+
+use std::{sync::Arc, time::Duration};
+
+use palmier_overlay::{Id, Time};
+
+use super::{Entities, Nature, Own};
+use crate::{
+    Entity, Error,
+    limits::MAX_ENTITIES,
+    motion::{Likeness, Mover},
+    protocol::Rules,
+    tiers::{
+        Context,
+        essence::Essence,
+        sighting::{Kind, Sighting},
+        view::View,
+    },
+};
+
+/// A former owner keeps an entity's feeds open for this long. Observers take a closed feed for the
+/// entity's end, unless they have heard of its next generation.
+const LINGER: Duration = Duration::from_secs(8);
+/// The most placed objects and dormant entities that one root lists.
+const MAX_KEPT: usize = 262_144;
+/// The most entities that a peer has from one giver.
+pub(super) const MAX_GIFTS: usize = MAX_ENTITIES / 4;
+/// For this long, messages that a giver passes on may still arrive.
+const FORWARDING: Duration = Duration::from_secs(40);
+
+/// An entity that has left this peer.
+pub(super) struct Former {
+    pub(super) own: Own,
+    heir: Option<Id>,
+    until: Time,
+}
+
+/// Where an entity is that the game has or had.
+pub(crate) enum Home {
+    Here,
+    HandedTo(Id),
+}
+
+impl Entities {
+    pub(in crate::tiers) fn kind(&self, entity: Entity) -> Option<&Kind> {
+        Some(&self.own.get(&entity)?.nature()?.kind)
+    }
+
+    pub(in crate::tiers) fn rules(&self, entity: Entity) -> Option<Rules> {
+        Some(self.own.get(&entity)?.nature()?.rules.clone())
+    }
+
+    pub(in crate::tiers) fn generation(&self, entity: Entity) -> Option<u64> {
+        self.own.get(&entity).map(|own| own.generation)
+    }
+
+    pub(in crate::tiers) fn home(&self, entity: Entity) -> Option<Home> {
+        match self.kind(entity) {
+            Some(kind) if !kind.is_kept() => Some(Home::Here),
+            _ => self.former.get(&entity)?.heir.map(Home::HandedTo),
+        }
+    }
+
+    /// The game's entity with a name.
+    pub(in crate::tiers) fn named(&self, name: &str) -> Option<Entity> {
+        self.names
+            .get(name)
+            .copied()
+            .filter(|&entity| matches!(self.home(entity), Some(Home::Here)))
+    }
+
+    /// A sighting of an entity as it is at this moment.
+    pub(in crate::tiers) fn sighting(&self, cx: &Context, entity: Entity) -> Option<Sighting> {
+        let own = self.own.get(&entity)?;
+        let track = own.mover.coarse_track(cx.clock(), f64::MAX);
+        Some(Sighting { track, ..own.listed.as_ref()?.sighting.clone() })
+    }
+
+    /// One of the game's entities as it is at this moment.
+    pub(in crate::tiers) fn essence(&self, cx: &Context, entity: Entity) -> Option<Essence> {
+        let own = self.own.get(&entity)?;
+        let nature = own.nature().filter(|nature| !nature.kind.is_kept())?;
+        let track = own.mover.track(nature.rules.prediction, cx.clock());
+        Some(Essence {
+            entity,
+            title: own.title.clone(),
+            generation: own.generation,
+            name: nature.name.clone(),
+            protocol: nature.rules.name.clone(),
+            kind: nature.kind.clone(),
+            likeness: Likeness { track, state: nature.state.clone() },
+            size: nature.size,
+            speed: own.stated_speed,
+            attributes: nature.attributes,
+            depth: own.depth,
+            interest: own.interest,
+        })
+    }
+
+    /// The entities that the game has gained, once the peer has joined.
+    pub(in crate::tiers) fn take_arrivals(&mut self, cx: &Context) -> Vec<(Entity, Arc<str>)> {
+        if !cx.has_joined() {
+            return Vec::new();
+        }
+        let arrivals = std::mem::take(&mut self.arrivals);
+        let named = |entity| Some((entity, self.own.get(&entity)?.nature()?.name.clone()));
+        arrivals.into_keys().filter_map(named).collect()
+    }
+
+    /// Checks that the game could have an entity under a name.
+    pub(in crate::tiers) fn check_room(&self, entity: Entity, name: &str) -> Result<(), Error> {
+        if self.names.get(name).is_some_and(|&other| other != entity) {
+            return Err(Error::NameTaken);
+        }
+        check_count(self.own.len() - self.kept, MAX_ENTITIES)
+    }
+
+    /// Whether the game may have one more entity from a peer.
+    pub(in crate::tiers) fn admits_gift(&mut self, now: Time, giver: Id) -> bool {
+        let given = || self.own.values().filter_map(|own| Some((own.giver.as_ref()?.0, 1)));
+        self.gifts.take(now, giver, 1, given)
+    }
+
+    pub(in crate::tiers) fn note_giver(&mut self, now: Time, entity: Entity, giver: Id) {
+        self.own.entry(entity).and_modify(|own| own.giver = Some(Box::new((giver, now))));
+    }
+
+    /// Whether a peer has just handed an entity to this one, and so passes on what is told to it.
+    pub(in crate::tiers) fn is_forwarder(&self, now: Time, entity: Entity, peer: Id) -> bool {
+        let owns =
+            self.own.get(&entity).into_iter().chain(self.former.get(&entity).map(|it| &it.own));
+        owns.filter_map(|own| own.giver.as_deref())
+            .any(|&(giver, since)| giver == peer && now < since + FORWARDING)
+    }
+
+    /// Owns an entity from now on, in the generation that its essence names.
+    pub(in crate::tiers) fn install(
+        &mut self,
+        cx: &mut Context,
+        view: &mut View,
+        essence: Essence,
+        rules: Rules,
+    ) -> Result<(), Error> {
+        let Essence { entity, name, kind, likeness, size, attributes, .. } = essence;
+        let kept = kind.is_kept();
+        if kept {
+            check_count(self.kept, MAX_KEPT)?
+        } else {
+            self.check_room(entity, &name)?
+        }
+        self.release(cx, view, entity, None);
+        if kept {
+            self.kept += 1;
+        } else {
+            self.names.insert(name.clone(), entity);
+            self.arrivals.insert(entity, ());
+        }
+        let mover = Mover::resume(&likeness.track, cx.clock());
+        let nature = Nature { name, rules, kind, state: likeness.state, size, attributes };
+        let mut own = Own::new(cx, mover.position(), essence.speed, Some(nature), essence.interest);
+        (own.mover, own.generation, own.depth) = (mover, essence.generation, essence.depth);
+        own.title = essence.title;
+        self.own.insert(entity, own);
+        self.alarm.set(cx.now());
+        self.change(cx, view, entity, |_, _| {})
+    }
+
+    /// Stops owning an entity without ending it. If there is an `heir`, messages to the entity are
+    /// passed on, and its name stays taken until [`Entities::free_name`].
+    pub(in crate::tiers) fn release(
+        &mut self,
+        cx: &mut Context,
+        view: &mut View,
+        entity: Entity,
+        heir: Option<Id>,
+    ) {
+        let Some(mut own) = self.own.swap_remove(&entity) else { return };
+        if heir.is_none() {
+            self.strike(&own);
+        }
+        view.set_eye(cx, entity, None);
+        if let Some(mut earlier) = self.former.swap_remove(&entity) {
+            own.streams.append(&mut earlier.own.streams);
+        }
+        self.former.insert(entity, Former { own, heir, until: cx.now() + LINGER });
+        self.alarm.set(cx.now() + LINGER);
+    }
+
+    pub(in crate::tiers) fn free_name(&mut self, entity: Entity, name: &str) {
+        if self.named(name).is_none() && self.names.get(name) == Some(&entity) {
+            self.names.swap_remove(name);
+        }
+    }
+
+    /// Takes an entity that is no longer owned off the books.
+    pub(super) fn strike(&mut self, own: &Own) {
+        match own.nature() {
+            Some(nature) if nature.kind.is_kept() => self.kept -= 1,
+            Some(nature) => _ = self.names.swap_remove(&nature.name),
+            None => {}
+        }
+    }
+
+    /// Closes the feeds of the entities that left long enough ago.
+    pub(super) fn forget_former(&mut self, cx: &mut Context, view: &mut View) {
+        self.former.retain(|&entity, former| {
+            if cx.now() < former.until {
+                self.alarm.set(former.until);
+                return true;
+            }
+            former.own.streams.iter().for_each(|&(feed, _)| cx.scribe.close_feed(cx.overlay, feed));
+            if !self.own.contains_key(&entity) {
+                view.disown(cx, entity);
+            }
+            false
+        });
+    }
+}
+
+/// Checks that there is room for one more.
+pub(super) fn check_count(count: usize, limit: usize) -> Result<(), Error> {
+    Error::check_size("the number of entities", count + 1, limit)
+}

@@ -1,0 +1,95 @@
+//! All that another peer needs to own an entity.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use palmier_overlay::Malformed;
+use palmier_proto::interest as wire;
+use prost::Message;
+
+use super::{
+    sighting::{Item, Kind},
+    title::Title,
+};
+use crate::{
+    Entity, Error, Interest,
+    entity::MAX_SPEED,
+    limits::MAX_COORDINATE,
+    motion::{Likeness, Track},
+    space::Cell,
+};
+
+/// The highest generation that is believed: some five hundred years of the shared clock.
+pub(super) const MAX_GENERATION: u64 = (1 << 44) - 2;
+
+#[derive(Clone)]
+pub(super) struct Essence {
+    pub(super) entity: Entity,
+    pub(super) title: Title,
+    pub(super) generation: u64,
+    pub(super) name: Arc<str>,
+    pub(super) protocol: Arc<str>,
+    pub(super) kind: Kind,
+    pub(super) likeness: Likeness,
+    pub(super) size: f64,
+    pub(super) speed: f64,
+    pub(super) attributes: u64,
+    pub(super) depth: u8,
+    pub(super) interest: Option<Interest>,
+}
+
+impl Essence {
+    pub(super) fn decode(value: &Bytes) -> Result<Self, Malformed> {
+        Self::from_wire(wire::Essence::decode(value.clone())?)
+    }
+
+    pub(super) fn from_wire(wire: wire::Essence) -> Result<Self, Malformed> {
+        let checked = Error::check_name(&wire.name)
+            .and(Error::check_name(&wire.protocol))
+            .and(Error::check_data(&wire.state))
+            .and(Error::check_number("a size", wire.size, 0.0, MAX_COORDINATE))
+            .and(Error::check_number("a speed", wire.speed, 0.0, MAX_SPEED));
+        if checked.is_err() || wire.entity < Item::FIRST_ENTITY || wire.generation > MAX_GENERATION
+        {
+            return Err(Malformed("an entity is out of its limits"));
+        }
+        let track =
+            Track::from_numbers(&wire.track, wire.jumps, wire.oriented, wire.values as usize)?;
+        Ok(Self {
+            entity: Entity(wire.entity),
+            generation: wire.generation,
+            kind: Kind::from_wire(wire.kind(), ""),
+            title: Title::from_wire(wire.title)?,
+            name: wire.name.into(),
+            protocol: wire.protocol.into(),
+            likeness: Likeness { track, state: wire.state },
+            size: wire.size,
+            speed: wire.speed,
+            attributes: wire.attributes,
+            depth: Cell::depth_from_wire(wire.depth),
+            interest: wire.interest.map(Interest::from_wire).transpose()?,
+        })
+    }
+
+    pub(super) fn to_wire(&self) -> wire::Essence {
+        let Likeness { track, state } = &self.likeness;
+        wire::Essence {
+            entity: self.entity.0,
+            title: self.title.to_wire(),
+            generation: self.generation,
+            name: self.name.to_string(),
+            protocol: self.protocol.to_string(),
+            kind: self.kind.to_wire().0.into(),
+            state: state.clone(),
+            track: track.numbers(),
+            jumps: track.jumps,
+            oriented: track.oriented,
+            values: track.values() as u32,
+            size: self.size,
+            speed: self.speed,
+            attributes: self.attributes,
+            depth: self.depth.into(),
+            interest: self.interest.map(Interest::to_wire),
+        }
+    }
+}

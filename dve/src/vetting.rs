@@ -1,0 +1,111 @@
+//! The game's say in what other peers may spread.
+
+use std::sync::Arc;
+
+use palmier_overlay::Id;
+use palmier_scribe::Publication;
+
+use crate::{World, wire::GAME_CHANNEL};
+
+/// Something that a peer wants to do, for the game to [vet](World::vet).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Act<'a> {
+    /// Another peer's message, which this one would deliver or pass on.
+    #[non_exhaustive]
+    Message {
+        /// The publisher.
+        from: Id,
+        /// The group's [key](World::group_key). A peer that only forwards never learns the name.
+        group: Id,
+        /// The message.
+        data: &'a [u8],
+    },
+    /// A write to a group whose root this peer is. If refused, it ends in
+    /// [`Error::Vetoed`](crate::Error::Vetoed).
+    #[non_exhaustive]
+    Write {
+        /// The author, which may be this peer.
+        from: Id,
+        /// The group.
+        group: &'a str,
+        /// The object.
+        object: &'a str,
+        /// The new value, or `None` for a delete.
+        value: Option<&'a [u8]>,
+    },
+    /// An entity that is being handed to this peer. If refused, that ends in
+    /// [`Error::Declined`](crate::Error::Declined).
+    #[non_exhaustive]
+    Handover {
+        /// Its owner.
+        from: Id,
+        /// Its name.
+        name: &'a str,
+        /// The name of its protocol.
+        protocol: &'a str,
+    },
+    /// Another peer's single event, which this one would deliver or pass on.
+    #[non_exhaustive]
+    Event {
+        /// The peer that raised it.
+        from: Id,
+        /// The name of its topic.
+        topic: &'a str,
+        /// Its data, as MessagePack.
+        data: &'a [u8],
+    },
+    /// The launch, an amendment or the end of a continuous event that this peer would keep, serve or
+    /// run. If its ledger's root refuses, that ends in [`Error::Vetoed`](crate::Error::Vetoed).
+    #[non_exhaustive]
+    Course {
+        /// The author, which may be this peer.
+        from: Id,
+        /// The peer that launched the event.
+        creator: Id,
+        /// The name of its formula.
+        formula: &'a str,
+        /// The parameters, as MessagePack, or `None` for an end.
+        parameters: Option<&'a [u8]>,
+    },
+}
+
+type Rule = dyn Fn(&Act) -> bool + Send + Sync;
+
+/// The game's rule. Without one, all is allowed.
+#[derive(Clone, Default)]
+pub(crate) struct Vet(Option<Arc<Rule>>);
+
+impl Vet {
+    pub(crate) fn allows(&self, act: Act) -> bool {
+        self.0.as_ref().is_none_or(|rule| rule(&act))
+    }
+}
+
+impl World {
+    /// Has `allows` judge messages, events, writes and handovers before they spread, in place of any earlier
+    /// rule. Any peer may be a group's root or forwarder, so give every peer the same one.
+    ///
+    /// It runs under this peer's lock: it must be quick, and must not call the `World`. It may be
+    /// asked about one act more than once.
+    ///
+    /// ```
+    /// # use palmier::{Act, World};
+    /// # fn rules(world: &World) {
+    /// world.vet(|act| match act {
+    ///     Act::Message { data, .. } => data.len() <= 200,
+    ///     Act::Write { from, group: "profiles", object, .. } => *object == from.to_string(),
+    ///     _ => true,
+    /// });
+    /// # }
+    /// ```
+    pub fn vet(&self, allows: impl Fn(&Act) -> bool + Send + Sync + 'static) {
+        let vet = Vet(Some(Arc::new(allows)));
+        self.handle.with(|core, _| {
+            core.objects.vet = vet.clone();
+            core.scribe.set_vet(move |&Publication { group, from, channel, data, .. }| {
+                channel != GAME_CHANNEL || vet.allows(Act::Message { from, group, data })
+            });
+        });
+    }
+}

@@ -1,0 +1,136 @@
+//! The greetings that open a connection, and the reasons to refuse one.
+
+use palmier_proto::overlay::{self as wire, Hello, frame::Body};
+
+use super::{Links, News, Outcome, connection::Stage};
+use crate::{ConnectionId, Contact, Id, Malformed, Mismatch, Parcel, Request};
+
+/// Why a peer will have nothing to do with this one.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// It belongs to another world, or to another version. Match what differs.
+    #[error(transparent)]
+    Mismatch(Mismatch),
+    /// Its world is private. Give this peer the secret.
+    #[error("its world is private, and this peer has no secret")]
+    NoSecret,
+    /// Its world has another secret. Give this peer the same.
+    #[error("its world is private, and this peer has the wrong secret")]
+    WrongSecret,
+    /// Its world has no secret. Start without one to play in the open.
+    #[error("this peer has a secret, but the world there is open to all")]
+    NotPrivate,
+    /// Its game has banned this peer. Try another bootstrap address.
+    #[error("it has banned this peer")]
+    Banned,
+    /// Its world has as many players as it takes. Try again later.
+    #[error("the world is full, with {0} players")]
+    Full(u32),
+    /// It runs a later release, and gives a reason that this one does not know. Upgrade to see it.
+    #[error("it gives a reason that this release does not know")]
+    Unknown,
+}
+
+impl Links {
+    /// Sends this side's greeting. In a private world the side that was dialled says nothing until
+    /// it has seen the other's pass.
+    pub(super) fn greet(&mut self, id: ConnectionId) {
+        let Some(Some(connection)) = self.connections.get_mut(id.0 as usize) else { return };
+        let pass = self.keys.pass(connection.peer);
+        if pass.is_some() && connection.stage == Stage::Called {
+            return;
+        }
+        connection.stage = connection.stage.max(Stage::Greeting);
+        let measured = self.links.get(&connection.peer).and_then(|link| link.liveness.round_trip());
+        let hello = Hello {
+            contact: self.me.encode(),
+            session: connection.session,
+            // Opening the stream would inflate a sample, so the transport's own is preferred.
+            ping: if measured.is_some() { 0 } else { self.now.as_micros() },
+            // Whoever is at a bootstrap address may be of another ring.
+            member: self.member && connection.bootstrap.is_none(),
+            pass: pass.unwrap_or_default(),
+            ..self.hello.clone()
+        };
+        self.unqueued.push((id, Parcel::frame(Body::Hello(hello))));
+    }
+
+    /// The connection stays open until the sweep, so that the other side learns why.
+    pub(super) fn refuse(&mut self, id: ConnectionId, refusal: wire::Refusal) {
+        let Some(Some(connection)) = self.connections.get_mut(id.0 as usize) else { return };
+        tracing::info!(peer = %connection.peer, ?refusal, "refused a peer");
+        connection.stage = Stage::Refused;
+        let version = self.hello.version;
+        let hello = Hello { version, refusal: refusal.into(), ..Hello::default() };
+        self.unqueued.push((id, Parcel::frame(Body::Hello(hello))));
+    }
+
+    pub(super) fn on_hello(&mut self, id: ConnectionId, hello: Hello) -> Result<(), Malformed> {
+        let index = id.0 as usize;
+        let Some(connection) = &mut self.connections[index] else { return Ok(()) };
+        let (peer, session, bootstrap) =
+            (connection.peer, connection.session, connection.bootstrap);
+        let report = |outcome| bootstrap.map(|index| News::Bootstrap(index.into(), outcome));
+        let refusal = self.check_pass(id, peer, &hello).err().or_else(|| {
+            let mismatch = Mismatch::between(&self.hello, &hello)?;
+            tracing::info!(%peer, %mismatch, "refused a peer");
+            Some(Refusal::Mismatch(mismatch))
+        });
+        if let Some(refusal) = refusal {
+            self.settle(id, Stage::Refused);
+            self.news.extend(report(Outcome::Refused(refusal)));
+            return Ok(());
+        }
+        let contact = Contact::decode(&hello.contact).ok().filter(|contact| contact.id() == peer);
+        let contact = contact.ok_or(Malformed("a greeting does not describe its sender"))?;
+        if self.open(peer).is_some_and(|link| link.their_session != hello.session) {
+            self.lose(peer, false);
+        }
+        let now = self.now;
+        let Some(link) = self.entry(peer) else { return Ok(()) };
+        let member = hello.member && !contact.is_guest() && bootstrap.is_none();
+        link.contact = Some(contact);
+        link.liveness.hear(now, false);
+        if link.connection.is_none() {
+            (link.connection, link.last_sent) = (Some(id), now);
+            (link.session, link.their_session) = (session, hello.session);
+            self.news.push_back(News::Opened { peer, member, capacity: hello.capacity });
+        }
+        self.settle(id, Stage::Open);
+        self.requests.push(Request::Admit(id));
+        self.pong(peer, hello.ping);
+        self.tend_circuits(peer, id);
+        self.news.extend(report(Outcome::Reached { peer, capacity: hello.capacity }));
+        Ok(())
+    }
+
+    fn check_pass(&mut self, id: ConnectionId, peer: Id, hello: &Hello) -> Result<(), Refusal> {
+        let private = self.keys.pass(peer).is_some();
+        let wrong = if private { Refusal::WrongSecret } else { Refusal::NoSecret };
+        match wire::Refusal::try_from(hello.refusal).map_err(|_| Refusal::Unknown)? {
+            wire::Refusal::Secret => return Err(wrong),
+            wire::Refusal::Banned => return Err(Refusal::Banned),
+            wire::Refusal::None if !private && hello.pass.is_empty() => return Ok(()),
+            wire::Refusal::None if !private => return Err(Refusal::NoSecret),
+            wire::Refusal::None => {}
+        }
+        if !self.keys.accepts(peer, &hello.pass) {
+            self.refuse(id, wire::Refusal::Secret);
+            return Err(if hello.pass.is_empty() { Refusal::NotPrivate } else { wrong });
+        }
+        let called = self.connections[id.0 as usize].as_mut().filter(|c| c.stage == Stage::Called);
+        if let Some(connection) = called {
+            connection.stage = Stage::Greeting;
+            self.greet(id);
+        }
+        Ok(())
+    }
+
+    /// Ends the greeting. From now on the end of the connection is no news of a bootstrap address.
+    fn settle(&mut self, id: ConnectionId, stage: Stage) {
+        if let Some(connection) = &mut self.connections[id.0 as usize] {
+            (connection.stage, connection.bootstrap) = (stage, None);
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The libp2p protocol: the side that dialled opens one stream, which lasts as long as the
+//! connection. Once it is negotiated the driver reads and writes it directly. Either side may open
+//! further streams to be judged.
+//!
+//! The types here are `pub` only because a public behaviour must name its handler.
+
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures::{
+    FutureExt, StreamExt,
+    channel::{mpsc, oneshot},
+    future::Either,
+};
+use libp2p::{
+    Stream, StreamProtocol,
+    core::upgrade::{ReadyUpgrade, SelectUpgrade},
+    swarm::{
+        ConnectionHandler, ConnectionHandlerEvent, SubstreamProtocol, handler::ConnectionEvent,
+    },
+};
+use tokio::time::{Sleep, sleep};
+
+use super::{HANDSHAKE_TIMEOUT, nat::judge};
+
+/// It has no version, so that peers of different releases can greet and name their difference.
+const PROTOCOL: StreamProtocol = StreamProtocol::new("/palmier");
+
+/// What a handler tells its behaviour.
+#[derive(Debug)]
+pub enum Report {
+    /// The stream is open.
+    Opened(Stream, Opener),
+    /// The stream was refused, or not opened in time.
+    Failed,
+    /// The other side wants to be judged.
+    Asked(Stream),
+}
+
+/// Opens streams to be judged on.
+#[derive(Debug)]
+pub struct Opener(mpsc::UnboundedSender<oneshot::Sender<Stream>>);
+
+impl Opener {
+    pub(super) fn open(&self) -> oneshot::Receiver<Stream> {
+        let (asker, stream) = oneshot::channel();
+        // If the connection has ended, the receiver says so.
+        let _ = self.0.unbounded_send(asker);
+        stream
+    }
+}
+
+type Upgrade = ReadyUpgrade<StreamProtocol>;
+/// Who waits for a stream to be judged on. Nobody does for the main one.
+type Asker = Option<oneshot::Sender<Stream>>;
+type Action = ConnectionHandlerEvent<Upgrade, Asker, Report>;
+
+enum Stage {
+    /// The connection is not ours, unless the other side opens the stream.
+    Idle,
+    /// The stream is due by this time.
+    Opening(Pin<Box<Sleep>>),
+    Open(mpsc::UnboundedReceiver<oneshot::Sender<Stream>>),
+    Failed,
+}
+
+/// Opens and accepts the streams of one connection.
+pub struct Handler {
+    stage: Stage,
+    actions: VecDeque<Action>,
+}
+
+impl Handler {
+    /// For a connection that may be there for other protocols.
+    pub(super) fn idle() -> Self {
+        Self { stage: Stage::Idle, actions: VecDeque::new() }
+    }
+
+    /// For a connection on which the other side must open the stream.
+    pub(super) fn called() -> Self {
+        Self { stage: Stage::Opening(Box::pin(sleep(HANDSHAKE_TIMEOUT))), ..Self::idle() }
+    }
+
+    /// For a connection on which this side opens it.
+    pub(super) fn dialled() -> Self {
+        Self { actions: [open(PROTOCOL, None)].into(), ..Self::called() }
+    }
+
+    fn report(&mut self, report: Report) {
+        self.actions.push_back(Action::NotifyBehaviour(report));
+    }
+
+    fn on_opened(&mut self, stream: Stream) {
+        if matches!(self.stage, Stage::Idle | Stage::Opening(_)) {
+            let (opener, askers) = mpsc::unbounded();
+            self.stage = Stage::Open(askers);
+            self.report(Report::Opened(stream, Opener(opener)));
+        }
+    }
+
+    fn fail(&mut self) {
+        if matches!(self.stage, Stage::Opening(_)) {
+            self.stage = Stage::Failed;
+            self.report(Report::Failed);
+        }
+    }
+}
+
+fn open(protocol: StreamProtocol, asker: Asker) -> Action {
+    let protocol = SubstreamProtocol::new(ReadyUpgrade::new(protocol), asker);
+    Action::OutboundSubstreamRequest { protocol }
+}
+
+impl ConnectionHandler for Handler {
+    type FromBehaviour = Infallible;
+    type ToBehaviour = Report;
+    type InboundProtocol = SelectUpgrade<Upgrade, Upgrade>;
+    type OutboundProtocol = Upgrade;
+    type InboundOpenInfo = ();
+    type OutboundOpenInfo = Asker;
+
+    fn listen_protocol(&self) -> SubstreamProtocol<Self::InboundProtocol> {
+        let [main, judge] = [PROTOCOL, judge::PROTOCOL].map(ReadyUpgrade::new);
+        SubstreamProtocol::new(SelectUpgrade::new(main, judge), ())
+    }
+
+    /// The core decides when one of our connections is no longer needed.
+    fn connection_keep_alive(&self) -> bool {
+        !matches!(self.stage, Stage::Idle)
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Action> {
+        match &mut self.stage {
+            Stage::Opening(deadline) => {
+                if deadline.poll_unpin(cx).is_ready() {
+                    self.fail();
+                }
+            }
+            Stage::Open(askers) => {
+                if let Poll::Ready(asker @ Some(_)) = askers.poll_next_unpin(cx) {
+                    self.actions.push_back(open(judge::PROTOCOL, asker));
+                }
+            }
+            Stage::Idle | Stage::Failed => {}
+        }
+        let Some(action) = self.actions.pop_front() else { return Poll::Pending };
+        // It holds something only for a moment, a few times in the life of a connection.
+        self.actions.shrink_to_fit();
+        Poll::Ready(action)
+    }
+
+    fn on_behaviour_event(&mut self, never: Infallible) {
+        match never {}
+    }
+
+    fn on_connection_event(
+        &mut self,
+        event: ConnectionEvent<'_, Self::InboundProtocol, Upgrade, (), Asker>,
+    ) {
+        match event {
+            ConnectionEvent::FullyNegotiatedInbound(inbound) => match inbound.protocol {
+                Either::Left(stream) => self.on_opened(stream),
+                Either::Right(stream) => self.report(Report::Asked(stream)),
+            },
+            ConnectionEvent::FullyNegotiatedOutbound(outbound) => match outbound.info {
+                Some(asker) => drop(asker.send(outbound.protocol)),
+                None => self.on_opened(outbound.protocol),
+            },
+            ConnectionEvent::DialUpgradeError(error) if error.info.is_none() => self.fail(),
+            _ => {}
+        }
+    }
+}

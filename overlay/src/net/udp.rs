@@ -1,0 +1,117 @@
+//! The UDP socket under quinn. It counts exactly, and costs one system call for each packet.
+
+use std::{
+    fmt,
+    io::{self, IoSliceMut},
+    net::SocketAddr,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use quinn::{
+    AsyncUdpSocket, UdpPoller,
+    udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState},
+};
+use tokio::{io::Interest, net::UdpSocket};
+
+use super::meter::{Meter, UDP_HEADER, ip_header};
+
+#[derive(Debug)]
+pub(super) struct Udp {
+    socket: UdpSocket,
+    state: UdpSocketState,
+    meter: Arc<Meter>,
+}
+
+impl Udp {
+    pub(super) fn new(socket: std::net::UdpSocket, meter: Arc<Meter>) -> io::Result<Self> {
+        let state = UdpSocketState::new((&socket).into())?;
+        Ok(Self { socket: UdpSocket::from_std(socket)?, state, meter })
+    }
+}
+
+/// The packets in a buffer that the kernel splits or has joined.
+fn segments(length: usize, stride: usize) -> usize {
+    length.div_ceil(stride.max(1)).max(1)
+}
+
+impl AsyncUdpSocket for Udp {
+    fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
+        Box::pin(Writer { udp: self, waiting: None })
+    }
+
+    fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
+        // ECN would add three counters to every acknowledgement, and so to nearly every update.
+        let plain = Transmit { ecn: None, ..*transmit };
+        self.socket
+            .try_io(Interest::WRITABLE, || self.state.send((&self.socket).into(), &plain))?;
+        let length = transmit.contents.len();
+        let packets = segments(length, transmit.segment_size.unwrap_or(length));
+        self.meter.sent(packets, ip_header(transmit.destination) + UDP_HEADER, length);
+        Ok(())
+    }
+
+    fn poll_recv(
+        &self,
+        cx: &mut Context<'_>,
+        buffers: &mut [IoSliceMut<'_>],
+        meta: &mut [RecvMeta],
+    ) -> Poll<io::Result<usize>> {
+        let (mut count, batch) = (0, buffers.len().min(BATCH_SIZE));
+        while count == 0 {
+            ready!(self.socket.poll_recv_ready(cx))?;
+            // Any other error reports on an earlier packet, and QUIC has its own timeouts for that.
+            let _ = self.socket.try_io(Interest::READABLE, || {
+                count = self.state.recv((&self.socket).into(), buffers, meta)?;
+                // A short batch has emptied the socket. To say so saves the call that finds out.
+                if count < batch { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            });
+        }
+        self.meter.received(meta[..count].iter().map(|one| segments(one.len, one.stride)).sum());
+        Poll::Ready(Ok(count))
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
+    fn max_transmit_segments(&self) -> usize {
+        self.state.max_gso_segments()
+    }
+
+    fn max_receive_segments(&self) -> usize {
+        self.state.gro_segments()
+    }
+
+    fn may_fragment(&self) -> bool {
+        self.state.may_fragment()
+    }
+}
+
+/// One connection's wait for room. The socket's own `poll_send_ready` would wake only the last.
+struct Writer {
+    udp: Arc<Udp>,
+    waiting: Option<Pin<Box<dyn Future<Output = io::Result<()>> + Send + Sync>>>,
+}
+
+impl UdpPoller for Writer {
+    fn poll_writable(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { udp, waiting } = &mut *self;
+        if udp.socket.try_io(Interest::WRITABLE, || Ok(())).is_err() {
+            let udp = udp.clone();
+            let room = waiting.get_or_insert(Box::pin(async move { udp.socket.writable().await }));
+            let result = ready!(room.as_mut().poll(cx));
+            *waiting = None;
+            return Poll::Ready(result);
+        }
+        *waiting = None;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.udp.fmt(f)
+    }
+}

@@ -1,0 +1,64 @@
+//! CUBIC, with a window that always holds enough packets to draw an acknowledgement.
+//!
+//! After losses the stock window shrinks to two packets. The receiver would then wait out its whole
+//! [delay](super::acks) for each of them, and a transfer would crawl.
+
+use std::{any::Any, sync::Arc, time::Instant};
+
+use quinn::congestion::{Controller, ControllerFactory, CubicConfig};
+use quinn_proto::RttEstimator;
+
+use crate::quic_model::ACK_EVERY;
+
+pub(super) struct Floored;
+
+struct Window {
+    cubic: Box<dyn Controller>,
+    mtu: u16,
+}
+
+impl ControllerFactory for Floored {
+    fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
+        Box::new(Window { cubic: Arc::new(CubicConfig::default()).build(now, mtu), mtu })
+    }
+}
+
+impl Controller for Window {
+    fn window(&self) -> u64 {
+        // quinn holds back the packet that would fill the window.
+        self.cubic.window().max((ACK_EVERY as u64 + 1) * u64::from(self.mtu))
+    }
+
+    fn on_sent(&mut self, now: Instant, bytes: u64, packet: u64) {
+        self.cubic.on_sent(now, bytes, packet);
+    }
+
+    fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, idle: bool, rtt: &RttEstimator) {
+        self.cubic.on_ack(now, sent, bytes, idle, rtt);
+    }
+
+    fn on_end_acks(&mut self, now: Instant, in_flight: u64, idle: bool, largest: Option<u64>) {
+        self.cubic.on_end_acks(now, in_flight, idle, largest);
+    }
+
+    fn on_congestion_event(&mut self, now: Instant, sent: Instant, persistent: bool, lost: u64) {
+        self.cubic.on_congestion_event(now, sent, persistent, lost);
+    }
+
+    fn on_mtu_update(&mut self, mtu: u16) {
+        self.mtu = mtu;
+        self.cubic.on_mtu_update(mtu);
+    }
+
+    fn initial_window(&self) -> u64 {
+        self.cubic.initial_window()
+    }
+
+    fn clone_box(&self) -> Box<dyn Controller> {
+        Box::new(Self { cubic: self.cubic.clone_box(), mtu: self.mtu })
+    }
+
+    fn into_any(self: Box<Self>) -> Box<dyn Any> {
+        self
+    }
+}

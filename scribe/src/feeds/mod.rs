@@ -1,0 +1,285 @@
+//! Feeds: groups in which only the root speaks, and whose every peer holds what it has said.
+//!
+//! A feed is a table. Its root changes items, the changes flow down the tree, and a parent hands
+//! each new child the whole table. A link keeps order for as long as it lasts, and a peer that
+//! loses its parent joins again, so a feed needs no history, roster or repair. That makes joining
+//! cheap enough for followers that come and go every few seconds.
+//!
+//! The root signs its changes only while it has a child that it has passed joiners to, so a feed
+//! whose followers all fit under the root pays nothing for that.
+
+mod api;
+mod children;
+mod claim;
+mod event;
+mod feed;
+mod seal;
+mod shares;
+mod sieve;
+mod table;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use palmier_overlay::{
+    Alarm, Class, Contact, Id, Malformed, Map, Notice, Overlay, Parcel, Routed, Time, Verdict,
+    Watch,
+};
+use palmier_proto::feeds::{Join, Message, Reason, message::Body};
+use prost::Message as _;
+
+use self::feed::Feed;
+pub use self::{
+    claim::{could_own, rivals},
+    event::{FeedEvent, Item, Keep, Source},
+    shares::Shares,
+    sieve::Sieve,
+};
+use crate::{
+    Event, FEED_PROTOCOL, MAX_GROUPS,
+    context::{Context, Shared},
+};
+
+/// How often feeds retry joins and drop lapsed items.
+const HOUSEKEEPING: Duration = Duration::from_millis(500);
+/// The longest name of a feed, in bytes.
+const MAX_NAME: usize = 256;
+/// The most feeds that one other peer's joins keep open here.
+const MAX_OPENED: usize = MAX_GROUPS / 4;
+
+#[derive(Default)]
+pub(crate) struct Feeds {
+    by_tag: Map<u64, Box<Feed>>,
+    /// The feeds that a join has opened, whose adoptions wait for the layer above to fill the table.
+    fresh: Vec<u64>,
+    opened: Shares<MAX_OPENED>,
+    alarm: Alarm,
+}
+
+fn tag(key: Id) -> u64 {
+    u128::from(key) as u64
+}
+
+fn message(key: Id, body: Body) -> Message {
+    Message { tag: tag(key), body: Some(body) }
+}
+
+fn parcel(key: Id, body: Body) -> Parcel {
+    Parcel::new(FEED_PROTOCOL, &message(key, body))
+}
+
+fn emit(cx: &mut Context, event: FeedEvent) {
+    cx.emit(Event::Feed { feed: cx.key, event });
+}
+
+impl Feeds {
+    pub(crate) fn len(&self) -> usize {
+        self.by_tag.len()
+    }
+
+    pub(crate) fn deadline(&self) -> Time {
+        if self.fresh.is_empty() { self.alarm.time() } else { Time::ZERO }
+    }
+
+    pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
+        self.by_tag.values().for_each(|feed| feed.watches(list));
+    }
+
+    pub(crate) fn on_direct(
+        &mut self,
+        overlay: &mut Overlay,
+        shared: &mut Shared,
+        from: Id,
+        payload: Bytes,
+    ) -> Result<(), Malformed> {
+        let Message { tag, body } = Message::decode(payload)?;
+        shared.counters.upkeep_messages += u64::from(!matches!(body, Some(Body::Change(_))));
+        match body {
+            Some(Body::Join(join)) if join.passed => {
+                let joiner = Contact::decode(&join.contact)?;
+                self.with(overlay, shared, tag, |feed, cx| feed.on_passed(cx, from, joiner, join));
+            }
+            Some(Body::Join(join)) => {
+                let Some(joiner) = overlay.contact_of(from).cloned() else { return Ok(()) };
+                return self.on_join(overlay, shared, joiner, join, false);
+            }
+            Some(Body::Adopt(adopt)) if !self.by_tag.contains_key(&tag) => {
+                let leave = Message { tag, body: Some(Body::Leave(adopt.attempt)) };
+                overlay.send(from, &Parcel::new(FEED_PROTOCOL, &leave), Class::Upkeep);
+            }
+            Some(body) => {
+                let handle = |feed: &mut Feed, cx: &mut Context| feed.on_message(cx, from, body);
+                return self.with(overlay, shared, tag, handle).unwrap_or(Ok(()));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// A follower with room that a join passes on its way adopts the joiner, and spares the root.
+    pub(crate) fn on_forward(
+        &mut self,
+        overlay: &mut Overlay,
+        shared: &mut Shared,
+        routed: &Routed,
+    ) -> Result<Verdict, Malformed> {
+        let Some((joiner, join)) = routed_join(routed)? else { return Ok(Verdict::Forward) };
+        shared.counters.upkeep_messages += 1;
+        let intercept = |feed: &mut Feed, cx: &mut Context| feed.intercept(cx, joiner, &join);
+        let adopted = self.with_key(overlay, shared, routed.key, intercept) == Some(true);
+        Ok(if adopted { Verdict::Stop } else { Verdict::Forward })
+    }
+
+    pub(crate) fn on_deliver(
+        &mut self,
+        overlay: &mut Overlay,
+        shared: &mut Shared,
+        routed: &Routed,
+    ) -> Result<(), Malformed> {
+        let Some((joiner, join)) = routed_join(routed)? else { return Ok(()) };
+        shared.counters.upkeep_messages += u64::from(routed.hops > 0);
+        self.on_join(overlay, shared, joiner, join, true)
+    }
+
+    pub(crate) fn on_notice(
+        &mut self,
+        overlay: &mut Overlay,
+        shared: &mut Shared,
+        notice: &Notice,
+    ) {
+        self.with_all(overlay, shared, |feed, cx| match *notice {
+            Notice::RingChanged => feed.check_root(cx),
+            Notice::Resigned => feed.dismiss_all(cx, Reason::Move),
+            Notice::Lost(peer) => feed.on_lost(cx, peer),
+            _ => {}
+        });
+    }
+
+    pub(crate) fn on_deadline(&mut self, overlay: &mut Overlay, shared: &mut Shared) {
+        for tag in std::mem::take(&mut self.fresh) {
+            self.with(overlay, shared, tag, Feed::welcome);
+        }
+        if self.alarm.ring(overlay.now()) {
+            self.with_all(overlay, shared, Feed::tend);
+        }
+    }
+
+    /// `keyed` says that the join was routed here, and not sent to this peer as the owner.
+    fn on_join(
+        &mut self,
+        overlay: &mut Overlay,
+        shared: &mut Shared,
+        joiner: Contact,
+        join: Join,
+        keyed: bool,
+    ) -> Result<(), Malformed> {
+        let key = Id::required(join.key)?;
+        if join.name.len() > MAX_NAME {
+            return Err(Malformed("a feed's name is too long"));
+        }
+        let known = self.by_tag.get(&tag(key));
+        if known.is_some_and(|feed| feed.key != key || keyed && feed.owner().is_some()) {
+            return Ok(());
+        }
+        let opens = known.is_none_or(|feed| keyed && !feed.is_root());
+        let opener = Some(joiner.id()).filter(|&joiner| opens && joiner != overlay.id());
+        let all = || self.by_tag.values().filter_map(|feed| Some((feed.opener?, 1)));
+        if opener.is_some_and(|opener| !self.opened.take(overlay.now(), opener, 1, all)) {
+            shared.counters.refused += 1;
+            return Ok(());
+        }
+        let handle = |feed: &mut Feed, cx: &mut Context| {
+            if opens {
+                feed.root(cx, keyed);
+                feed.opener = opener;
+                emit(cx, FeedEvent::Wanted { name: join.name.clone(), keyed });
+            }
+            feed.on_join(cx, joiner, join, opens);
+        };
+        if opens {
+            self.open(overlay, shared, key, handle);
+            self.fresh.push(tag(key));
+        } else {
+            self.with(overlay, shared, tag(key), handle);
+        }
+        Ok(())
+    }
+
+    /// Keys that others choose may share a tag.
+    fn get(&self, key: Id) -> Option<&Feed> {
+        self.by_tag.get(&tag(key)).map(Box::as_ref).filter(|feed| feed.key == key)
+    }
+
+    fn with_key<R>(
+        &mut self,
+        overlay: &mut Overlay,
+        shared: &mut Shared,
+        key: Id,
+        action: impl FnOnce(&mut Feed, &mut Context) -> R,
+    ) -> Option<R> {
+        self.get(key)?;
+        self.with(overlay, shared, tag(key), action)
+    }
+
+    /// Acts on a feed that exists, and forgets it once it has no use.
+    fn with<R>(
+        &mut self,
+        overlay: &mut Overlay,
+        shared: &mut Shared,
+        tag: u64,
+        action: impl FnOnce(&mut Feed, &mut Context) -> R,
+    ) -> Option<R> {
+        let feed = self.by_tag.get_mut(&tag)?;
+        let cx = &mut Context { key: feed.key, overlay, shared };
+        let result = action(feed, cx);
+        if feed.retire_if_spent(cx) {
+            self.by_tag.swap_remove(&tag);
+        }
+        Some(result)
+    }
+
+    fn with_all(
+        &mut self,
+        overlay: &mut Overlay,
+        shared: &mut Shared,
+        action: impl Fn(&mut Feed, &mut Context),
+    ) {
+        self.by_tag.retain(|_, feed| {
+            let cx = &mut Context { key: feed.key, overlay, shared };
+            action(feed, cx);
+            !feed.retire_if_spent(cx)
+        });
+        if !self.by_tag.is_empty() {
+            self.alarm.set(overlay.now() + HOUSEKEEPING);
+        }
+    }
+
+    /// Acts on a feed, which is made if need be, unless there are too many or its tag is taken.
+    fn open<R>(
+        &mut self,
+        overlay: &mut Overlay,
+        shared: &mut Shared,
+        key: Id,
+        action: impl FnOnce(&mut Feed, &mut Context) -> R,
+    ) -> Option<R> {
+        let holder = self.by_tag.get(&tag(key));
+        if holder.map_or(self.by_tag.len() >= MAX_GROUPS, |feed| feed.key != key) {
+            shared.counters.refused += 1;
+            return None;
+        }
+        self.by_tag.entry(tag(key)).or_insert_with(|| Box::new(Feed::new(key, overlay.now())));
+        self.alarm.set(overlay.now() + HOUSEKEEPING);
+        self.with(overlay, shared, tag(key), action)
+    }
+}
+
+fn routed_join(routed: &Routed) -> Result<Option<(Contact, Join)>, Malformed> {
+    match Message::decode(routed.payload.clone())?.body {
+        Some(Body::Join(join)) if join.key == Some(routed.key.into()) && !routed.personal => {
+            let own = Some(Contact::decode(&join.contact)?).filter(|it| it.id() == routed.origin);
+            Ok(Some((own.ok_or(Malformed("a join speaks for another peer"))?, join)))
+        }
+        Some(_) => Err(Malformed("only a join is routed to a feed, and only to its key")),
+        None => Ok(None),
+    }
+}

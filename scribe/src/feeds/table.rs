@@ -1,0 +1,171 @@
+//! The items of one feed.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use palmier_overlay::{Map, Signature, Time};
+use palmier_proto::feeds::Change;
+
+use super::Keep;
+
+/// The most bytes in a table, which must fit one message.
+const MAX_BYTES: usize = 32 * 1024 * 1024;
+/// What an item costs beside its value.
+const ENTRY: usize = 160;
+
+struct Entry {
+    value: Bytes,
+    until: Time,
+    lifetime_ms: u32,
+    serial: u64,
+    marks: Option<u64>,
+    /// The root's stamp and signature. Most feeds never need them.
+    seal: Option<Box<(u64, Bytes)>>,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    items: Map<u64, Entry>,
+    bytes: usize,
+    /// No item lapses before this.
+    next_lapse: Time,
+    serial: u64,
+    /// The latest stamp of a change that cannot be lost. Those come in order.
+    stamp: u64,
+}
+
+pub(super) fn keep(change: &Change) -> Keep {
+    match change {
+        Change { last: true, .. } | Change { sifted: true, .. } => Keep::Not,
+        Change { serial: 1.., .. } => Keep::Latest,
+        Change { lifetime_ms: 0, .. } => Keep::Always,
+        Change { lifetime_ms, age_ms, .. } => {
+            Keep::For(Duration::from_millis(lifetime_ms.saturating_sub(*age_ms).max(1).into()))
+        }
+    }
+}
+
+fn seal_of(change: &Change) -> Option<Box<(u64, Bytes)>> {
+    let signature = change.signature.get(..size_of::<Signature>())?;
+    Some(Box::new((change.stamp, Bytes::copy_from_slice(signature))))
+}
+
+impl Entry {
+    fn change(&self, item: u64, now: Time) -> Change {
+        let Self { lifetime_ms, serial, marks, .. } = *self;
+        let left = (self.until - now).as_millis().min(lifetime_ms.into()) as u32;
+        let (stamp, signature) = self.seal.as_deref().cloned().unwrap_or_default();
+        let (value, age_ms) = (self.value.clone(), lifetime_ms - left);
+        Change {
+            item,
+            value,
+            lifetime_ms,
+            serial,
+            marks,
+            stamp,
+            signature,
+            age_ms,
+            ..<_>::default()
+        }
+    }
+
+    fn overtakes(&self, change: &Change) -> bool {
+        match self.seal.as_deref() {
+            Some(&(stamp, _)) if change.stamp != 0 => stamp >= change.stamp,
+            // The same change may come again with its signature.
+            _ if change.stamp != 0 => change.serial != 0 && self.serial > change.serial,
+            _ => change.serial != 0 && self.serial >= change.serial,
+        }
+    }
+}
+
+impl Table {
+    pub(super) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub(super) fn get(&self, item: u64) -> Option<&Bytes> {
+        self.items.get(&item).map(|item| &item.value)
+    }
+
+    /// The marks of an item, if the table has it.
+    pub(super) fn marks(&self, item: u64) -> Option<Option<u64>> {
+        self.items.get(&item).map(|item| item.marks)
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = u64> {
+        self.items.keys().copied()
+    }
+
+    pub(super) fn items(&self, now: Time) -> impl Iterator<Item = (u64, Bytes, Keep)> {
+        self.snapshot(now).map(|change| (change.item, change.value.clone(), keep(&change)))
+    }
+
+    /// The changes that make this table out of an empty one.
+    pub(super) fn snapshot(&self, now: Time) -> impl Iterator<Item = Change> {
+        self.items.iter().map(move |(&item, entry)| entry.change(item, now))
+    }
+
+    /// Has the items signed that are not yet.
+    pub(super) fn seal(&mut self, now: Time, mut sign: impl FnMut(&mut Change)) {
+        for (&item, entry) in self.items.iter_mut().filter(|(_, entry)| entry.seal.is_none()) {
+            let mut change = entry.change(item, now);
+            sign(&mut change);
+            entry.seal = seal_of(&change);
+        }
+    }
+
+    /// Whether a signed change has come before, or is older than one that has.
+    pub(super) fn has_had(&self, change: &Change) -> bool {
+        change.serial == 0 && change.stamp <= self.stamp
+            || self.items.get(&change.item).is_some_and(|old| old.overtakes(change))
+    }
+
+    /// Returns false, and changes nothing, if the change is overtaken or the table is full.
+    pub(super) fn apply(&mut self, change: &Change, now: Time) -> bool {
+        let old = self.items.get(&change.item);
+        let others = self.bytes - old.map_or(0, |old| old.value.len() + ENTRY);
+        if old.is_some_and(|old| old.overtakes(change)) {
+            return false;
+        }
+        if change.serial == 0 {
+            self.stamp = self.stamp.max(change.stamp);
+        }
+        let until = match keep(change) {
+            Keep::Not => {
+                self.items.swap_remove(&change.item);
+                self.bytes = others;
+                return true;
+            }
+            _ if others + change.value.len() + ENTRY > MAX_BYTES => return false,
+            Keep::For(span) => now + span,
+            Keep::Always | Keep::Latest => Time::NEVER,
+        };
+        // A copy, or the value would keep its whole packet alive.
+        let value = Bytes::copy_from_slice(&change.value);
+        self.bytes = others + value.len() + ENTRY;
+        self.next_lapse = self.next_lapse.min(until);
+        let Change { item, lifetime_ms, serial, marks, .. } = *change;
+        let entry = Entry { value, until, lifetime_ms, serial, marks, seal: seal_of(change) };
+        self.items.insert(item, entry);
+        true
+    }
+
+    /// Drops the items whose time is up, and names them.
+    pub(super) fn lapse(&mut self, now: Time, mut lapsed: impl FnMut(u64)) {
+        if now < self.next_lapse {
+            return;
+        }
+        self.next_lapse = Time::NEVER;
+        self.items.retain(|&key, item| {
+            if item.until <= now {
+                self.bytes -= item.value.len() + ENTRY;
+                lapsed(key);
+                return false;
+            }
+            self.next_lapse = self.next_lapse.min(item.until);
+            true
+        });
+    }
+}

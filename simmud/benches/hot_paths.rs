@@ -1,0 +1,115 @@
+//! What the common operations cost in CPU, summed over all peers that take part.
+//!
+//! The worlds are simulated, so a figure includes the simulator's work and the upkeep that falls
+//! into the operation's simulated time, and no system call or encryption.
+
+#![allow(clippy::unwrap_used, missing_docs, reason = "a benchmark stops at its first failure")]
+
+use std::{collections::BTreeMap, hint::black_box, time::Duration};
+
+use criterion::{Criterion, criterion_group, criterion_main};
+use palmier::{
+    Bytes, Delivery, Event, Id, Profile, Settings, World,
+    sim::{Delays, Peer, Simulation},
+};
+use palmier_proto::{compact, scribe::Update};
+
+const PEERS: usize = 100;
+const GROUP: &str = "group";
+const POSITION: Bytes = Bytes::from_static(&[7; 20]);
+/// Short, so that little upkeep falls into an operation.
+const DELAY: Duration = Duration::from_micros(100);
+/// The simulated time in which rings and trees settle, and in which any operation must end.
+const AMPLE: Duration = Duration::from_secs(60);
+
+/// A settled world, in which the first peers are members of one group.
+struct Town {
+    simulation: Simulation,
+    worlds: BTreeMap<Peer, World>,
+    actor: Peer,
+}
+
+impl Town {
+    fn new(members: usize) -> Self {
+        let settings = Settings::new(Profile::Fast);
+        let mut simulation = Simulation::new(1, Delays::fixed(DELAY));
+        let (actor, founder) = simulation.start(&settings, &[]);
+        let mut town = Self { simulation, worlds: [(actor, founder)].into(), actor };
+        town.until(1, |event| matches!(event, Event::Joined));
+        for _ in 1..PEERS {
+            town.worlds.extend([town.simulation.start(&settings, &[actor])]);
+            town.until(1, |event| matches!(event, Event::Joined));
+        }
+        town.worlds.values().take(members).for_each(|world| _ = world.subscribe(GROUP).unwrap());
+        town.until(members, is_done);
+        let end = town.simulation.now() + AMPLE;
+        while let Some(peer) = town.simulation.step(end) {
+            while town.worlds[&peer].poll().is_some() {}
+        }
+        town
+    }
+
+    fn actor(&self) -> &World {
+        &self.worlds[&self.actor]
+    }
+
+    /// Runs until `count` events of a kind have happened.
+    fn until(&mut self, count: usize, is_awaited: impl Fn(&Event) -> bool) {
+        let (end, mut seen) = (self.simulation.now() + AMPLE, 0);
+        while seen < count {
+            let world = &self.worlds[&self.simulation.step(end).unwrap()];
+            seen += std::iter::from_fn(|| world.poll()).filter(&is_awaited).count();
+        }
+    }
+}
+
+fn is_done(event: &Event) -> bool {
+    matches!(event, Event::Done { result: Ok(_), .. })
+}
+
+fn updates(criterion: &mut Criterion) {
+    for (name, members, delivery) in [
+        ("update through a mesh of 10", 10, Delivery::Ordinary),
+        ("update through a tree of 100", 100, Delivery::Ordinary),
+        ("key update to a group of 10", 10, Delivery::Reliable),
+    ] {
+        let mut town = Town::new(members);
+        criterion.bench_function(name, |bencher| {
+            bencher.iter(|| {
+                town.actor().publish(GROUP, POSITION, delivery).unwrap();
+                town.until(members - 1, |event| matches!(event, Event::Message { .. }));
+            });
+        });
+    }
+}
+
+fn requests(criterion: &mut Criterion) {
+    let (mut town, mut serial) = (Town::new(10), 0u64);
+    criterion.bench_function("lookup among 100 peers", |bencher| {
+        bencher.iter(|| {
+            serial += 1;
+            town.actor().route(Id::hash(&serial.to_le_bytes()), POSITION).unwrap();
+            town.until(1, is_done);
+        });
+    });
+    criterion.bench_function("object write in a group of 10", |bencher| {
+        bencher.iter(|| {
+            town.actor().put(GROUP, "door", POSITION, None).unwrap();
+            town.until(1, is_done);
+        });
+    });
+}
+
+fn codec(criterion: &mut Criterion) {
+    let update = Update { sequence: 1000, slot: 1, hops: 1, data: POSITION, ..Update::default() };
+    let encoded = Bytes::from(compact::encode(1, &update));
+    criterion.bench_function("encode an update", |bencher| {
+        bencher.iter(|| compact::encode(1, black_box(&update)));
+    });
+    criterion.bench_function("decode an update", |bencher| {
+        bencher.iter(|| compact::decode(black_box(encoded.clone())).unwrap());
+    });
+}
+
+criterion_group!(benches, updates, requests, codec);
+criterion_main!(benches);

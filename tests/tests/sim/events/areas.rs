@@ -1,0 +1,100 @@
+//! Areas of effect, for listeners that move.
+
+use palmier::{Shape, sim::Nat};
+
+use super::{BORDER, SECOND, STEP, bells, crowded_town, town};
+
+#[test]
+fn a_walker_hears_what_meets_it_on_its_way_over_a_border() {
+    let mut town = town(10, 1);
+    let path =
+        |tick: u32| [BORDER - 100.0 + f64::from(tick), 30.0 * (f64::from(tick) / 15.0).sin()];
+    let ear = town.ear(1, path(0), 20.0);
+    for tick in 0..200 {
+        let [x, y] = path(tick);
+        town.worlds[1].move_to(ear.entity, [x, y]).unwrap();
+        for (kind, distance) in [(0, 19.9), (1, 28.0)] {
+            let (sin, cos) = f64::from(tick).sin_cos();
+            let point = Shape::point([x + distance * cos, y + distance * sin]);
+            town.worlds[2].raise(&bells(), &(2 * tick + kind)).area(point).send().unwrap();
+        }
+        town.pass(STEP);
+    }
+    town.pass(2 * SECOND);
+    assert_eq!(town.bells(ear), Vec::from_iter((0..200).map(|tick| 2 * tick)));
+    assert!(town.copies(1) < 220, "{} were sent", town.copies(1));
+}
+
+#[test]
+fn a_teleport_is_heard_at_once_at_the_far_end_of_the_world() {
+    let mut town = town(10, 1);
+    let (ear, far) = (town.ear(1, [0.0, 0.0], 5.0), [-999_000.0, 999_000.0]);
+    town.pass(2 * SECOND);
+    town.worlds[1].teleport(ear.entity, far).unwrap();
+    town.worlds[2].raise(&bells(), &0).area(Shape::point(far)).send().unwrap();
+    town.pass(SECOND);
+    town.worlds[2].raise(&bells(), &1).area(Shape::point([0, 0])).send().unwrap();
+    town.pass(3 * SECOND);
+    assert_eq!(town.bells(ear), [0]);
+}
+
+#[test]
+fn a_crowded_cell_splits_and_merges_without_a_loss() {
+    let mut town = crowded_town(16, 1);
+    let ears: Vec<_> =
+        (0..16).map(|peer| town.ear(peer, [peer as f64 * 20.0, 0.0], 15.0)).collect();
+    let smallest = |town: &crate::town::Town| {
+        let used = town.event_cells().into_iter().filter(|(_, station)| station.listeners > 0);
+        used.map(|(_, station)| station.side).fold(f64::MAX, f64::min)
+    };
+    for number in 0..120 {
+        if number == 30 {
+            assert!(smallest(&town) <= 64.0);
+            ears[1..].iter().for_each(|ear| town.worlds[ear.peer].despawn(ear.entity).unwrap());
+        }
+        town.worlds[5]
+            .raise(&bells(), &number)
+            .area(Shape::segment([0, 0], [300, 0]))
+            .send()
+            .unwrap();
+        town.pass(SECOND);
+    }
+    assert!(town.bells(ears[0]).into_iter().eq(0..120));
+    assert!(ears[1..].iter().all(|&ear| town.bells(ear).into_iter().eq(0..30)));
+    assert_eq!(smallest(&town), 1024.0);
+}
+
+#[test]
+fn guests_raise_and_hear() {
+    let mut town = town(4, 1);
+    let guests = [Nat::Punchable, Nat::Strict].map(|nat| {
+        let guest = town.add();
+        town.sim.set_nat(town.peers[guest], nat);
+        guest
+    });
+    let ears = guests.map(|guest| town.ear(guest, [0.0, 0.0], 10.0));
+    town.until("they have joined", 20, |town| {
+        town.worlds.iter().all(|world| world.status().joined)
+    });
+    for (number, guest) in (0..).step_by(2).zip(guests) {
+        town.worlds[guest].raise(&bells(), &number).send().unwrap();
+        town.worlds[guest]
+            .raise(&bells(), &(number + 1))
+            .area(Shape::point([0, 0]))
+            .send()
+            .unwrap();
+    }
+    town.until("both hear all", 10, |town| ears.iter().all(|&ear| town.bells(ear) == [0, 1, 2, 3]));
+}
+
+#[test]
+fn a_peer_with_many_ears_hears_with_each() {
+    let mut town = town(4, 1);
+    let ears: Vec<_> =
+        (0..100).map(|index| town.ear(1, [f64::from(index) * 3.0, 0.0], 1.0)).collect();
+    for number in 0..100 {
+        town.worlds[2].raise(&bells(), &number).area(Shape::point([number * 3, 0])).send().unwrap();
+    }
+    town.pass(3 * SECOND);
+    (0..).zip(ears).for_each(|(number, ear)| assert_eq!(town.bells(ear), [number]));
+}

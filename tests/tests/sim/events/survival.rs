@@ -1,0 +1,150 @@
+//! Events while peers crash, pause and are cut off.
+
+use palmier::{
+    Outcome, Profile, Shape,
+    sim::{Delays, Faults, Simulation},
+};
+
+use super::{BORDER, Cloud, SECOND, STEP, bells, crowded_town, rain, town};
+use crate::{
+    objects::for_seeds,
+    town::{PROFILES, Town},
+};
+
+#[test]
+fn an_endless_event_outlives_its_creator_and_its_managers() {
+    for_seeds(4, |seed| {
+        let mut town = if seed % 2 == 0 { town(20, seed) } else { crowded_town(20, seed) };
+        let cloud = Cloud { from: BORDER - 50.0, stride: 0.25, radius: 200.0, tone: 0 };
+        let ears: Vec<_> =
+            (0..20).map(|peer| town.ear(peer, [BORDER + peer as f64, 0.0], 10.0)).collect();
+        let course = town.launch(19, cloud, |it| it);
+        town.crash(19);
+        // The first is the root of its ledger too, and the second is over the border.
+        for _ in 0..2 {
+            town.pass(15 * SECOND);
+            town.until("it has a manager", 15, |town| town.managers(course).len() == 1);
+            town.crash(town.managers(course)[0].0);
+            town.pass(10 * SECOND);
+        }
+
+        let late = town.add();
+        town.worlds[late].add_formula(&rain()).unwrap();
+        let arrival = town.ear(late, [BORDER + 100.0, 0.0], 10.0);
+        town.until("it has joined", 20, |town| town.worlds[late].status().joined);
+        let due = course.step_at(town.worlds[late].clock());
+        town.pass(5 * SECOND);
+        let ticket = town.worlds[late].end_course(course, None).unwrap();
+        let Ok(Outcome::Amended { step: end, .. }) = town.finish(late, ticket) else { panic!() };
+        town.pass(30 * SECOND);
+
+        let steps = town.steps(arrival);
+        assert!(
+            steps[0].abs_diff(due) <= 2 && steps.iter().copied().eq(steps[0]..end),
+            "{due}..{end}: {steps:?}"
+        );
+        for &ear in ears.iter().filter(|ear| town.living.contains(&ear.peer)) {
+            assert_eq!(town.steps(ear), Vec::from_iter(0..end), "peer {}", ear.peer);
+        }
+        assert!(town.managers(course).is_empty());
+    });
+}
+
+#[test]
+fn a_short_absence_catches_up_and_a_long_one_starts_afresh() {
+    let mut town = town(12, 1);
+    let course = town.launch(0, Cloud::STILL, |it| it);
+    town.pass(SECOND);
+    let manager = town.managers(course)[0].0;
+    let [short, long, cut] = [1, 2, 3].map(|step| town.ear((manager + step) % 12, [0.0, 0.0], 1.0));
+    town.pass(3 * SECOND);
+    town.sim.pause(town.peers[short.peer], 6 * SECOND);
+    town.sim.pause(town.peers[long.peer], 60 * SECOND);
+    town.sim.partition(&[town.peers[cut.peer]]);
+    town.pass(6 * SECOND);
+    town.sim.heal();
+    town.pass(70 * SECOND);
+    let now = course.step_at(town.worlds[manager].clock());
+    let gaps = |ear| {
+        let steps = town.steps(ear);
+        assert!(steps[steps.len() - 1].abs_diff(now) <= 1);
+        Vec::from_iter(steps.windows(2).map(|pair| pair[1] - pair[0] - 1).filter(|&gap| gap > 0))
+    };
+    assert_eq!([gaps(short), gaps(cut)], [[0; 0]; 2]);
+    assert!(matches!(gaps(long)[..], [490..620]), "{:?}", gaps(long));
+}
+
+#[test]
+fn a_copy_that_has_missed_its_end_stops() {
+    let mut town = town(12, 1);
+    let course = town.launch(0, Cloud::STILL, |it| it);
+    town.pass(SECOND);
+    let manager = town.managers(course)[0].0;
+    let guest = town.add();
+    town.sim.set_nat(town.peers[guest], palmier::sim::Nat::Punchable);
+    town.worlds[guest].add_formula(&rain()).unwrap();
+    let ear = town.ear(guest, [0.0, 0.0], 1.0);
+    town.until("it runs", 15, |town| !town.steps(ear).is_empty());
+    town.sim.partition(&[town.peers[guest]]);
+    let ticket = town.worlds[manager].end_course(course, None).unwrap();
+    let Ok(Outcome::Amended { step: end, .. }) = town.finish(manager, ticket) else { panic!() };
+    town.pass(60 * SECOND);
+    town.sim.heal();
+    town.pass(30 * SECOND);
+    assert!((end..end + 200).contains(town.steps(ear).last().unwrap()));
+}
+
+#[test]
+fn single_events_are_not_lost_with_roots_forwarders_or_packets() {
+    for_seeds(3, |seed| {
+        let mut town = Town::new(PROFILES[seed as usize % 3], 30, seed);
+        town.sim.set_faults(Faults { loss: 0.02, ..Faults::default() });
+        let ears: Vec<_> = (0..30).map(|peer| town.ear(peer, [0.0, 0.0], 10.0)).collect();
+        town.pass(3 * SECOND);
+        let busiest = |town: &Town| {
+            town.event_cells().into_iter().find(|(_, it)| it.listeners > 0).unwrap().0
+        };
+        let raiser = (busiest(&town) + 1) % 30;
+        for number in (0..600).step_by(2) {
+            town.worlds[raiser].raise(&bells(), &number).send().unwrap();
+            town.worlds[raiser]
+                .raise(&bells(), &(number + 1))
+                .area(Shape::point([0, 0]))
+                .send()
+                .unwrap();
+            let others = town.living.iter().copied().filter(|&peer| peer != raiser);
+            // Whoever has sent the most is an inner node of the tree.
+            let hub = others.max_by_key(|&peer| town.worlds[peer].counters().bytes_out).unwrap();
+            match number {
+                100 => town.crash(busiest(&town)),
+                360 => town.crash(hub),
+                _ => {}
+            }
+            town.pass(STEP);
+        }
+        town.pass(12 * SECOND);
+        for &ear in ears.iter().filter(|ear| town.living.contains(&ear.peer)) {
+            let heard = town.bells(ear);
+            let missed = Vec::from_iter((0..600).filter(|number| !heard.contains(number)));
+            assert_eq!((missed, heard.len()), (vec![], 600), "peer {}", ear.peer);
+        }
+    });
+}
+
+#[test]
+fn saved_events_do_not_run_again_when_a_restarted_world_reaches_their_time() {
+    let mut town = Town::new(Profile::Fast, 0, 1);
+    town.sim = Simulation::new(1, Delays::uniform()).with_folders();
+    let founder = town.add();
+    town.pass(60 * SECOND);
+    let course = town.launch(founder, Cloud::STILL, |it| it);
+    town.pass(SECOND);
+    town.worlds[founder] = town.sim.restart(town.peers[founder], &town.settings, &[]);
+    town.worlds[founder].add_formula(&rain()).unwrap();
+    let ear = town.ear(founder, [0.0, 0.0], 1.0);
+    town.pass(10 * SECOND);
+    town.launch(founder, Cloud { tone: 1, ..Cloud::STILL }, |it| it.steps(1));
+    town.pass(90 * SECOND);
+    assert!(course.time_of(100) < town.worlds[founder].clock());
+    assert_eq!(town.bells(ear), [1]);
+}

@@ -1,0 +1,140 @@
+//! Zones: their members, their names, and what is left when they are done with.
+
+use palmier::{Error, Outcome, Protocol, Shape};
+use serde::Serialize;
+
+use super::{SECOND, bells, town};
+use crate::town::{PROFILES, Town};
+
+fn list(town: &mut Town, peer: usize, zone: &str) -> Vec<String> {
+    let ticket = town.worlds[peer].zone_members(zone).unwrap();
+    let Ok(Outcome::ZoneMembers { members, .. }) = town.finish(peer, ticket) else {
+        panic!("no list")
+    };
+    members
+        .iter()
+        .map(|it| {
+            format!("{} {} {}", it.zone, it.name.as_deref().unwrap_or("-"), town.index(it.owner))
+        })
+        .collect()
+}
+
+#[test]
+fn members_are_listed_from_inside_and_outside() {
+    for profile in PROFILES {
+        let mut town = Town::new(profile, 40, 2);
+        let mut expected = Vec::new();
+        let entities: Vec<_> = (0..30)
+            .map(|peer| {
+                let (zone, name) = (["inn", "inn/cellar"][peer % 2], format!("guest{peer:02}"));
+                let entity = town.worlds[peer]
+                    .spawn(&Protocol::new("guest"), &name, &())
+                    .at([0, 0])
+                    .unwrap();
+                expected.push(format!("{zone} {name} {peer}"));
+                (entity, town.worlds[peer].join_zone(entity, zone).unwrap())
+            })
+            .collect();
+        for (peer, &(_, ticket)) in entities.iter().enumerate() {
+            assert_eq!(town.finish(peer, ticket), Ok(Outcome::InZone));
+        }
+        expected.sort();
+        assert_eq!(list(&mut town, 0, "inn"), expected);
+        assert_eq!(list(&mut town, 35, "inn/cellar"), expected[15..]);
+        assert_eq!(list(&mut town, 35, "in"), [""; 0]);
+
+        town.worlds[0].leave_zone(entities[0].0, "inn").unwrap();
+        town.worlds[2].despawn(entities[2].0).unwrap();
+        town.crash(4);
+        assert_eq!(list(&mut town, 36, "inn"), expected[3..]);
+    }
+}
+
+#[test]
+fn an_entity_that_changes_rooms_misses_nothing_of_the_house() {
+    let mut town = town(8, 1);
+    let ear = town.ear(1, [0.0, 0.0], 1.0);
+    town.worlds[1].join_zone(ear.entity, "house/0").unwrap();
+    for number in 0..40 {
+        town.worlds[2].raise(&bells(), &number).zone("house").send().unwrap();
+        let [from, to] = [number, number + 1].map(|room| format!("house/{room}"));
+        town.worlds[1].change_zone(ear.entity, &from, &to).unwrap();
+        town.pass(SECOND / 20);
+    }
+    town.pass(2 * SECOND);
+    assert!(town.bells(ear).into_iter().eq(0..40));
+    assert_eq!(town.worlds[1].zones(ear.entity), ["house/40"]);
+}
+
+#[test]
+fn trees_and_cells_are_given_up_when_nobody_listens() {
+    let mut town = town(10, 1);
+    let ears: Vec<_> =
+        (0..10).map(|peer| town.ear(peer, [peer as f64 * 500.0, 0.0], 50.0)).collect();
+    for ear in &ears {
+        town.worlds[ear.peer].join_zone(ear.entity, &format!("land/{}", ear.peer)).unwrap();
+        town.worlds[ear.peer].raise(&bells(), &1).zone("elsewhere").send().unwrap();
+        town.worlds[ear.peer].raise(&bells(), &2).area(Shape::point([0, 9000])).send().unwrap();
+    }
+    town.pass(5 * SECOND);
+    assert!(town.event_cells().len() > 5);
+    ears.iter().for_each(|ear| town.worlds[ear.peer].despawn(ear.entity).unwrap());
+    town.until("all is tidied up", 120, |town| {
+        town.event_cells().is_empty() && town.worlds.iter().all(|world| world.status().groups == 0)
+    });
+}
+
+#[test]
+fn what_is_raised_just_before_leaving_arrives() {
+    let mut town = town(8, 1);
+    let ear = town.ear(1, [0.0, 0.0], 10.0);
+    town.worlds[1].join_zone(ear.entity, "hall").unwrap();
+    town.pass(2 * SECOND);
+    town.worlds[2].raise(&bells(), &0).zone("hall").send().unwrap();
+    town.worlds[3].raise(&bells(), &1).area(Shape::point([0, 0])).send().unwrap();
+    [2, 3].into_iter().for_each(|peer| town.leave(peer));
+    town.until("both arrive", 10, |town| town.bells(ear) == [0, 1]);
+}
+
+#[test]
+fn only_so_many_requests_wait_for_their_zones() {
+    let mut town = town(1, 1);
+    let newcomer = town.add();
+    let (entity, world) = (town.observer(newcomer, [0.0, 0.0], 1.0), &town.worlds[newcomer]);
+    let taken = (0..70_000).take_while(|_| world.join_zone(entity, "hall").is_ok()).count();
+    assert_eq!((taken, world.change_zone(entity, "hall", "yard")), (65_536, Err(Error::Busy)));
+    assert_eq!(world.zones(entity), ["hall"]);
+}
+
+#[test]
+fn bad_names_and_too_much_are_refused() {
+    let mut town = town(1, 1);
+    let (entity, world) = (town.observer(0, [0.0, 0.0], 1.0), &town.worlds[0]);
+    for zone in ["/a", "a/", "a//b"] {
+        assert_eq!(world.join_zone(entity, zone), Err(Error::BadZone));
+        assert_eq!(world.raise(&bells(), &0).zone(zone).send(), Err(Error::BadZone));
+    }
+    assert!(matches!(world.zone_members(""), Err(Error::BadName { .. })));
+    assert!(world.join_zone(entity, "1/2/3/4/5/6/7/8").is_ok());
+    assert!(matches!(
+        world.join_zone(entity, "1/2/3/4/5/6/7/8/9"),
+        Err(Error::TooLarge { limit: 8, .. })
+    ));
+    assert_eq!((0..70).filter(|it| world.join_zone(entity, &format!("z{it}")).is_ok()).count(), 63);
+    let nowhere = world.raise(&bells(), &0).area(Shape::sphere([0, 0], f64::NAN)).send();
+    assert!(matches!(nowhere, Err(Error::OutOfRange { what: "a radius", .. })));
+
+    #[derive(Serialize)]
+    struct Nest(Vec<Nest>);
+    let deep = (0..70).fold(Nest(Vec::new()), |inner, _| Nest(vec![inner]));
+    let unreadable = world.raise(&palmier::Topic::new("deep"), &deep).send();
+    assert!(matches!(unreadable, Err(Error::TooLarge { limit: 64, .. })));
+
+    let (essays, essay) = (palmier::Topic::new("essay"), "x".repeat(65_000));
+    let sent = (0..300).take_while(|_| world.raise(&essays, &essay).send().is_ok()).count();
+    assert_eq!((sent / 10, world.raise(&essays, &essay).send()), (25, Err(Error::Busy)));
+    town.pass(11 * SECOND);
+    assert_eq!(town.worlds[0].raise(&essays, &essay).send(), Ok(()));
+    let newcomer = town.add();
+    assert_eq!(town.worlds[newcomer].raise(&bells(), &0).send(), Err(Error::NotJoined));
+}

@@ -1,0 +1,252 @@
+//! One peer speaks for others, among honest worlds.
+
+use std::time::Duration;
+
+use palmier::{Bytes, Delivery, Entity, Event, Id, Outcome, Profile, Protocol, Seen};
+use palmier_overlay::{Class, Parcel};
+use palmier_proto::{interest, objects, scribe, world};
+use prost::Message;
+
+use crate::town::Town;
+
+const WORLD: u32 = 1;
+const OBJECTS: u32 = 2;
+const TIERS: u32 = 4;
+const GROUP: &str = "hall";
+
+/// A town, the eye of peer 0 at the origin, and a peer that is far from the group's key.
+fn scene() -> (Town, Entity, usize) {
+    let town = Town::new(Profile::Fast, 12, 1);
+    let eye = town.worlds[0].spawn(&Protocol::new("eye"), "eye", &()).sees(50.0).at([0.0, 0.0]);
+    let key = town.worlds[0].group_key(GROUP);
+    let liar = (4..12).max_by_key(|&peer| town.id(peer).rank(key)).unwrap();
+    (town, eye.unwrap(), liar)
+}
+
+fn bytes(id: Id) -> [u8; 16] {
+    u128::from(id).to_be_bytes()
+}
+
+impl Town {
+    pub(crate) fn contact(&self, peer: usize) -> Bytes {
+        self.worlds[peer].with_overlay(|overlay| overlay.contact().encode())
+    }
+
+    pub(crate) fn route_raw(&self, peer: usize, key: Id, protocol: u32, message: &impl Message) {
+        let world = &self.worlds[peer];
+        world.with_overlay(|on| on.route(key, protocol, message, Class::Reliable)).unwrap();
+    }
+
+    pub(crate) fn send_raw(&self, peer: usize, to: usize, protocol: u32, message: &impl Message) {
+        let to = self.worlds[to].with_overlay(|overlay| overlay.contact().clone());
+        let parcel = Parcel::new(protocol, message);
+        self.worlds[peer].with_overlay(|overlay| overlay.send_to(&to, &parcel, Class::Reliable));
+    }
+
+    pub(crate) fn sign(&self, peer: usize, purpose: &str, text: &[&[u8]]) -> Bytes {
+        self.worlds[peer].with_overlay(|overlay| overlay.sign(purpose, text)).to_vec().into()
+    }
+
+    /// Posts a sighting to the cell that lists the eye.
+    fn list(&mut self, peer: usize, eye: Entity, listing: &interest::Listing) {
+        let cells = self.worlds.iter().flat_map(|world| world.cells());
+        let cell = cells.into_iter().find(|cell| cell.entities.contains(&eye)).unwrap();
+        // Zero lies a third of the way through every cell, so the octants alternate.
+        let octants = |path: u64, depth| path << 3 | if depth % 2 == 0 { 0 } else { 7 };
+        let cell_path = (0..(f64::from(1 << 22) / cell.side).log2() as u32).fold(1, octants);
+        let post = interest::Post { listings: vec![listing.clone()] };
+        let body = Some(interest::message::Body::Post(post));
+        self.route_raw(peer, cell.key, TIERS, &interest::Message { cell: cell_path, body });
+        self.pass(Duration::from_secs(2));
+    }
+
+    fn orc(&self, eye: Entity) -> Option<Seen> {
+        self.worlds[0].visible(eye).into_iter().find(|seen| &*seen.name == "orc")
+    }
+}
+
+#[test]
+fn an_entity_obeys_only_its_owner_and_that_owners_heir() {
+    let (mut town, eye, _) = scene();
+    town.pass(Duration::from_secs(20));
+    let lists =
+        |peer: &usize| town.worlds[*peer].cells().iter().any(|it| it.entities.contains(&eye));
+    let mut others = (1..12).filter(|peer| !lists(peer));
+    let [maker, heir, liar] = [(); 3].map(|()| others.next().unwrap());
+    let salt = 7u64;
+    let hash = Id::hash(&[&bytes(town.id(maker))[..], &salt.to_be_bytes()].concat());
+    let item = u128::from(hash) as u64 | 1 << 63;
+    let grant = |town: &Town, signer, to| {
+        let text: [&[u8]; 3] = [&item.to_be_bytes(), &1u64.to_be_bytes(), &bytes(town.id(to))];
+        let giver = town.worlds[maker].with_overlay(|overlay| overlay.key().encode());
+        vec![interest::Grant { giver, turn: 1, signature: town.sign(signer, "grant", &text) }]
+    };
+    let listing = |town: &Town, (owner, signer), generation: u64, grants| {
+        let sighting = interest::Sighting {
+            generation,
+            owner: town.contact(owner),
+            name: "orc".into(),
+            protocol: "monster".into(),
+            attributes: generation,
+            title: Some(interest::Title { salt, grants }),
+            ..Default::default()
+        };
+        let sighting = Bytes::from(sighting.encode_to_vec());
+        let signature = town.sign(signer, "sighting", &[&item.to_be_bytes(), &sighting]);
+        let value = interest::Signed { sighting, signature }.encode_to_vec().into();
+        interest::Listing { item, value, withdrawn: false }
+    };
+    let state = |town: &Town| town.orc(eye).map(|orc| (town.index(orc.owner), orc.attributes));
+
+    let (old, genuine) =
+        (listing(&town, (maker, maker), 1, vec![]), listing(&town, (maker, maker), 2, vec![]));
+    town.list(maker, eye, &genuine);
+    assert_eq!(state(&town), Some((maker, 2)));
+    let lies = [
+        listing(&town, (liar, liar), 9, vec![]),
+        listing(&town, (maker, liar), 9, vec![]),
+        listing(&town, (liar, liar), 9, grant(&town, liar, liar)),
+        listing(&town, (liar, liar), 9, grant(&town, maker, heir)),
+        interest::Listing { withdrawn: true, ..genuine.clone() },
+        old,
+    ];
+    for lie in &lies {
+        town.list(liar, eye, lie);
+        assert_eq!(state(&town), Some((maker, 2)));
+    }
+
+    town.list(heir, eye, &listing(&town, (heir, heir), 3, grant(&town, maker, heir)));
+    assert_eq!(state(&town), Some((heir, 3)));
+    town.list(maker, eye, &listing(&town, (maker, maker), 9, vec![]));
+    assert_eq!(state(&town), Some((heir, 3)));
+
+    town.pass(Duration::from_secs(40));
+    town.list(liar, eye, &genuine);
+    assert_eq!(state(&town), None);
+}
+
+#[test]
+fn a_ball_can_be_passed_for_ever() {
+    let (mut town, eye, _) = scene();
+    let balls = Protocol::new("ball");
+    town.worlds.iter().for_each(|world| world.add_protocol(&balls).unwrap());
+    let ball = town.worlds[1].spawn(&balls, "orc", &()).at([0.0, 0.0]).unwrap();
+    for turn in 0..50 {
+        let (from, to) = (1 + turn % 5, town.id(1 + (turn + 1) % 5));
+        let ticket = town.worlds[from].hand_over(ball, to).unwrap();
+        assert_eq!(town.finish(from, ticket), Ok(Outcome::HandedOver));
+        town.until("the heir has it", 10, |town| town.orc(eye).is_some_and(|it| it.owner == to));
+    }
+}
+
+#[test]
+fn nobody_writes_in_anothers_name_or_orders_a_replica_from_afar() {
+    use objects::{message::Body, order::Kind};
+    let (mut town, _, liar) = scene();
+    let (king, key) = (town.id(1), town.worlds[0].group_key(GROUP));
+    for world in &town.worlds {
+        world.vet(move |act| !matches!(act, palmier::Act::Write { from, .. } if *from != king));
+    }
+    let ticket = town.worlds[1].put(GROUP, "law", "just", None).unwrap();
+    town.finish(1, ticket).unwrap();
+
+    let envelope = |body| objects::Message { group: Some(key.into()), body: Some(body) };
+    let (object, value) = (String::from("law"), Some(Bytes::from("unjust")));
+    let record = objects::Record {
+        name: object.clone(),
+        value: value.clone(),
+        version: 9,
+        ..<_>::default()
+    };
+    let write = objects::Operation { object, value, ..Default::default() };
+    for (client, name) in [(1, GROUP), (liar, ""), (liar, "another")] {
+        let request = objects::Request {
+            client: town.contact(client),
+            session: Some(town.worlds[0].group_key(name).into()),
+            sequence: 1,
+            write: true,
+            operations: vec![write.clone()],
+            name: name.into(),
+            holding: false,
+        };
+        town.route_raw(liar, key, OBJECTS, &envelope(Body::Request(request)));
+    }
+    let restore = objects::Restore { name: GROUP.into(), records: vec![record] };
+    town.send_raw(liar, town.owner(GROUP), OBJECTS, &envelope(Body::Restore(restore)));
+    for peer in (0..12).filter(|&peer| peer != liar) {
+        for kind in [Kind::Fence(false), Kind::Retire(true)] {
+            let order = objects::Order { epoch: u64::MAX, round: 0, kind: Some(kind) };
+            town.send_raw(liar, peer, OBJECTS, &envelope(Body::Order(order)));
+        }
+    }
+    let lost = Some(objects::Mark { author: Some(king.into()), ..Default::default() });
+    let conflict = objects::Conflict { lost, name: GROUP.into(), ..Default::default() };
+    town.route_raw(liar, king, OBJECTS, &envelope(Body::Conflict(conflict)));
+    town.pass(Duration::from_secs(3));
+
+    let copies = town.worlds.iter().flat_map(|world| world.objects(GROUP));
+    assert_eq!(Vec::from_iter(copies.map(|law| law.version)), [1; 5]);
+    assert_eq!(town.count(1, |event| matches!(event, Event::Conflict { .. })), 0);
+}
+
+#[test]
+fn nobody_enters_or_tells_in_anothers_name_or_uses_up_the_runs_of_letters() {
+    use world::message::Body;
+    let (mut town, eye, liar) = scene();
+    let (key, message) =
+        (town.worlds[0].group_key(GROUP), |body| world::Message { body: Some(body) });
+    [0, 1]
+        .into_iter()
+        .for_each(|peer| _ = town.worlds[peer].enter_region(GROUP, "honest").unwrap());
+    town.until("they have met", 10, |town| town.worlds[0].avatars(GROUP).len() == 1);
+
+    let avatar = |peer| world::Avatar {
+        contact: town.contact(peer),
+        visit: 999,
+        gone: false,
+        data: "fool".into(),
+    };
+    let entry = world::Avatars { avatars: vec![avatar(1)], ..Default::default() };
+    town.route_raw(liar, key, WORLD, &message(Body::Enter(entry)));
+    let (region, avatars) = (Some(key.into()), vec![avatar(0), avatar(2)]);
+    let crowd = message(Body::Crowd(world::Avatars { region, avatars, ..Default::default() }));
+    (0..2).for_each(|_| town.send_raw(liar, 0, WORLD, &crowd));
+    let entity = format!("{eye:?}").trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
+    let letter = world::Letter { entity, author: Some(town.id(1).into()), ..Default::default() };
+    town.send_raw(liar, 0, WORLD, &message(Body::Letter(letter)));
+    for run in 1..5000 {
+        let letter = world::Letter { run, sequence: 2, ..Default::default() };
+        town.send_raw(liar, 0, WORLD, &message(Body::Letter(letter)));
+    }
+    town.pass(Duration::from_secs(3));
+
+    assert_eq!(town.count(0, |event| matches!(event, Event::Arrived { .. })), 1);
+    let sender = town.id(liar);
+    assert_eq!(town.count(0, |it| matches!(it, Event::Told { from, .. } if *from == sender)), 1);
+    town.worlds[1].send(town.id(0), vec![0, 0, 0, 5], Delivery::Reliable).unwrap();
+    town.until("an honest letter has come", 3, |town| town.received(0, 1) == [5]);
+}
+
+#[test]
+fn a_personal_message_makes_nobody_the_owner_of_its_key() {
+    let (mut town, _, liar) = scene();
+    let key = town.worlds[0].group_key(GROUP);
+    let avatar = world::Avatar { contact: town.contact(liar), ..Default::default() };
+    let enter = world::Avatars { avatars: vec![avatar], ..Default::default() };
+    let lookup = world::message::Body::Lookup(world::Lookup::default());
+    let join = scribe::Join { contact: town.contact(liar), ..Default::default() };
+    let join =
+        scribe::Message { group: Some(key.into()), body: Some(scribe::message::Body::Join(join)) };
+    // The owner passes each on to its neighbour, where a guest with this id might still be.
+    town.worlds[liar].with_overlay(|on| {
+        on.route_to(key, palmier_scribe::PROTOCOL, &join, Class::Reliable).unwrap();
+        for body in [world::message::Body::Enter(enter), lookup] {
+            on.route_to(key, WORLD, &world::Message { body: Some(body) }, Class::Reliable).unwrap();
+        }
+    });
+    for _ in 0..40 {
+        town.pass(Duration::from_millis(50));
+        assert!(town.worlds.iter().all(|world| world.tree(GROUP).is_none()));
+    }
+    assert!((0..12).all(|peer| town.count(peer, |it| matches!(it, Event::Routed { .. })) == 0));
+}

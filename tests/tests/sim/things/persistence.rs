@@ -1,0 +1,252 @@
+use std::time::Duration;
+
+use palmier::{Entity, Event, Outcome, Protocol, limits::MAX_DATA};
+
+use super::{FRAME, for_cases, for_seeds, monsters, seconds, town};
+use crate::town::Town;
+
+/// The peers that have players near the orc.
+const NEAR: [usize; 3] = [1, 2, 3];
+
+struct Scene {
+    town: Town,
+    players: [Entity; 3],
+    orc: Entity,
+}
+
+impl Scene {
+    /// Peer 0 has a persistent orc, whose state has changed since it was saved.
+    fn new(seed: u64) -> Self {
+        let mut town = town(16, seed);
+        let players = NEAR.map(|peer| town.player(peer, 22.0 * peer as f64 - 20.0));
+        let orc = town.worlds[0].spawn(&monsters(), "orc", &1).persistent().at([0.0, 0.0]).unwrap();
+        town.pass(seconds(3));
+        town.worlds[0].set_state(orc, &2).unwrap();
+        let mut scene = Self { town, players, orc };
+        scene.agree(Some((0, 2)), 5);
+        scene
+    }
+
+    /// Waits until all living players see this owner and state.
+    #[track_caller]
+    fn agree(&mut self, on: Option<(usize, u32)>, seconds: u64) {
+        let Self { town, players, .. } = self;
+        town.until(&format!("all see {on:?}"), seconds, |town| {
+            let mut living =
+                NEAR.iter().zip(*players).filter(|(peer, _)| town.living.contains(peer));
+            living.all(|(&peer, player)| town.monster(peer, player, "orc") == on)
+        });
+    }
+
+    fn adopters(&self) -> Vec<usize> {
+        let all = 0..self.town.peers.len();
+        all.flat_map(|peer| vec![peer; self.town.adoptions(peer).len()]).collect()
+    }
+
+    #[track_caller]
+    fn await_adopter(&mut self, seconds: u64) -> usize {
+        let adopter = |town: &Town| NEAR.into_iter().find(|&it| !town.adoptions(it).is_empty());
+        self.town.until("it is adopted", seconds, |town| adopter(town).is_some());
+        adopter(&self.town).unwrap()
+    }
+
+    fn yields(&self, peer: usize) -> usize {
+        self.town.count(
+            peer,
+            |event| matches!(event, Event::Yielded { entity, .. } if *entity == self.orc),
+        )
+    }
+
+    fn assert_never_left(&self) {
+        NEAR.iter().for_each(|&peer| assert_eq!(self.town.comings_and_goings(peer, "orc"), (1, 0)));
+    }
+}
+
+#[test]
+fn one_observer_adopts_within_three_seconds_of_noticing_the_death() {
+    for_seeds(2, |seed| {
+        let mut scene = Scene::new(seed);
+        let town = &mut scene.town;
+        // An ordinary entity leaves views one second after its owner's death is noticed.
+        town.worlds[0].spawn(&monsters(), "canary", &0).at([0.0, 0.0]).unwrap();
+        town.pass(seconds(2));
+        town.lose(0.02);
+        town.crash(0);
+        town.until("the death is noticed", 10, |town| {
+            NEAR.iter().any(|&peer| town.comings_and_goings(peer, "canary") == (1, 1))
+        });
+
+        let adopter = scene.await_adopter(2);
+
+        scene.agree(Some((adopter, 2)), 5);
+        scene.town.pass(seconds(60));
+        assert_eq!(
+            (scene.adopters(), scene.town.owners(scene.orc)),
+            (vec![adopter], vec![adopter])
+        );
+        scene.assert_never_left();
+
+        scene.town.worlds[adopter].set_state(scene.orc, &3).unwrap();
+        scene.agree(Some((adopter, 3)), 3);
+        scene.town.crash(adopter);
+        let orc = scene.orc;
+        scene.town.until("it is adopted again", 12, |town| town.owners(orc).len() == 1);
+        scene.agree(Some((scene.town.owners(orc)[0], 3)), 5);
+    });
+}
+
+#[test]
+fn it_is_handed_on_when_its_owner_leaves_or_restarts() {
+    for_cases(&[true, false], |seed, leaves| {
+        let mut scene = Scene::new(seed);
+        if leaves {
+            scene.town.leave(0)
+        } else {
+            scene.town.restart(0, 5)
+        }
+        let adopter = scene.await_adopter(if leaves { 4 } else { 10 });
+        scene.town.pass(seconds(40));
+        scene.agree(Some((adopter, 2)), 0);
+        assert_eq!(scene.adopters(), [adopter]);
+        scene.assert_never_left();
+    });
+}
+
+#[test]
+fn an_owner_that_was_paused_or_cut_off_yields() {
+    for_cases(&[true, false], |seed, paused| {
+        let mut scene = Scene::new(seed);
+        let owner = scene.town.peers[0];
+        if paused {
+            scene.town.sim.pause(owner, seconds(20))
+        } else {
+            scene.town.sim.partition(&[owner])
+        }
+        let adopter = scene.await_adopter(15);
+        scene.town.worlds[adopter].set_state(scene.orc, &3).unwrap();
+        scene.town.pass(seconds(20));
+        scene.town.sim.heal();
+        let orc = scene.orc;
+        scene.town.until("it yields", 60, |town| town.owners(orc) == [adopter]);
+        scene.town.pass(seconds(30));
+        scene.agree(Some((adopter, 3)), 0);
+        assert_eq!((scene.yields(0), scene.adopters()), (1, vec![adopter]));
+    });
+}
+
+#[test]
+fn a_broken_link_to_a_living_owner_is_no_reason_to_adopt() {
+    for_seeds(2, |seed| {
+        let mut scene = Scene::new(seed);
+        let (owner, observer) = (scene.town.peers[0], scene.town.peers[1]);
+        scene.town.sim.cut(owner, observer);
+        scene.town.sim.cut(observer, owner);
+        scene.town.pass(seconds(20));
+        scene.town.sim.heal();
+        scene.agree(Some((0, 2)), 30);
+        assert_eq!((scene.adopters(), scene.yields(0)), (vec![], 0));
+    });
+}
+
+#[test]
+fn after_a_partition_there_is_one_owner_and_all_see_it() {
+    for_seeds(2, |seed| {
+        let mut scene = Scene::new(seed);
+        let side: Vec<_> = scene.town.peers.iter().copied().step_by(2).collect();
+        scene.town.sim.partition(&side);
+        scene.town.pass(seconds(60));
+        scene.town.sim.heal();
+        scene.town.pass(seconds(90));
+        let [owner] = scene.town.owners(scene.orc)[..] else { panic!("not one owner") };
+        scene.town.worlds[owner].set_state(scene.orc, &9).unwrap();
+        scene.agree(Some((owner, 9)), 3);
+    });
+}
+
+#[test]
+fn a_despawned_entity_never_comes_back() {
+    for_cases(&[true, false], |seed, cut_off| {
+        let mut scene = Scene::new(seed);
+        if cut_off {
+            scene.town.sim.partition(&scene.town.peers[..1]);
+            scene.await_adopter(15);
+        }
+        scene.town.worlds[0].despawn(scene.orc).unwrap();
+        scene.town.pass(if cut_off { seconds(20) } else { Duration::from_millis(500) });
+        if cut_off {
+            scene.town.sim.heal()
+        } else {
+            scene.town.crash(0)
+        }
+        scene.agree(None, 70);
+        let adopters = scene.adopters();
+        scene.town.pass(seconds(60));
+        scene.agree(None, 0);
+        assert_eq!((scene.town.owners(scene.orc), scene.adopters()), (vec![], adopters));
+    });
+}
+
+#[test]
+fn with_nobody_near_it_lies_dormant_until_somebody_comes() {
+    for_cases(&[true, false], |seed, leaves| {
+        let mut town = town(12, seed);
+        let player = town.player(1, 1000.0);
+        let spawn = |name, x: f64| {
+            let spawn = town.worlds[0].spawn(&monsters(), name, &1).persistent();
+            spawn.sees(200.0).at([x, 0.0]).unwrap()
+        };
+        let (orc, elf) = (spawn("orc", 0.0), spawn("elf", -150.0));
+        town.pass(FRAME);
+        town.worlds[0].set_state(orc, &2).unwrap();
+        town.worlds[0].teleport(orc, [10.0, 5.0]).unwrap();
+        town.pass(seconds(if leaves { 1 } else { 12 }));
+        if leaves {
+            town.leave(0)
+        } else {
+            town.crash(0)
+        }
+        // One by one, so that the deeds' roots are among them and a majority of copies never is.
+        for peer in 2..11 {
+            town.pass(seconds(12));
+            town.crash(peer);
+            town.add();
+        }
+        assert_eq!(town.owners(orc), []);
+
+        town.worlds[1].teleport(player, [0.0, 0.0]).unwrap();
+        town.until("it wakes", 40, |town| town.owners(orc) == [1]);
+        let [(woken, None)] = &town.adoptions(1)[..] else { panic!("one adoption") };
+        assert_eq!((woken.position, monsters().state(woken)), ([10.0, 5.0, 0.0], Some(2)));
+        town.until("the orc sees the elf", 40, |town| town.seen(1, orc, "elf").is_some());
+        town.pass(seconds(5));
+        assert_eq!(town.owners(elf), []);
+    });
+}
+
+#[test]
+fn it_stays_persistent_when_it_is_handed_over() {
+    let mut scene = Scene::new(1);
+    scene.town.worlds[9].add_protocol(&monsters()).unwrap();
+    let ticket = scene.town.worlds[0].hand_over(scene.orc, scene.town.id(9)).unwrap();
+    assert_eq!(scene.town.finish(0, ticket), Ok(Outcome::HandedOver));
+    scene.town.pass(seconds(40));
+    assert_eq!((scene.town.owners(scene.orc), scene.yields(0)), (vec![9], 0));
+    scene.town.crash(9);
+    let adopter = scene.await_adopter(12);
+    scene.agree(Some((adopter, 2)), 5);
+    scene.assert_never_left();
+}
+
+#[test]
+fn the_largest_state_is_saved() {
+    let mut town = town(8, 5);
+    let (books, text) = (Protocol::new("book"), "x".repeat(MAX_DATA - 3));
+    let book = town.worlds[0].spawn(&books, "book", &text).persistent().at([0.0, 0.0]).unwrap();
+    town.pass(seconds(3));
+    town.crash(0);
+    town.pass(seconds(40));
+    town.worlds[1].add_protocol(&books).unwrap();
+    town.player(1, 0.0);
+    town.until("it wakes", 10, |town| town.owners(book) == [1]);
+    assert_eq!(books.state(&town.adoptions(1)[0].0), Some(text));
+}
