@@ -7,6 +7,7 @@ use super::Core;
 use crate::{Delivery, Event, events::is_ledger, objects::Output, wire::OBJECT_CHANNEL};
 
 impl Core {
+    #[cfg(feature = "net")]
     pub(crate) fn on_saved(&mut self, overlay: &mut Overlay, ok: bool) {
         self.objects.on_saved(overlay, ok);
         self.settle(overlay);
