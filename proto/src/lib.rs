@@ -1,7 +1,6 @@
 //! The wire messages of Palmier, one module a layer. The `.proto` files are their reference.
 //!
-//! Only the wire is kept from one release to the next. The Rust items here are no API: they are
-//! for Palmier's own crates, and may change in any release.
+//! The items here are no API: they are for Palmier's own crates, and may change in any release.
 #![allow(missing_docs, clippy::large_enum_variant, reason = "generated code")]
 
 pub mod compact;

@@ -20,7 +20,7 @@ use libp2p::{
 use libp2p_quic::{Config, Connection, Stream, tokio::Transport as Quic};
 use palmier_overlay::{
     Id, MAX_PACKET, Notice, Overlay, Random,
-    net::{Identity, Options},
+    net::Options,
 };
 use palmier_proto::overlay::{Frame, Hello, frame::Body};
 use prost::Message;
@@ -44,11 +44,7 @@ pub(crate) struct Call {
 
 impl Stranger {
     pub(crate) async fn listen() -> (Self, String) {
-        Self::with_key(Identity::generate().to_secret()).await
-    }
-
-    pub(crate) async fn with_key(secret: [u8; 32]) -> (Self, String) {
-        let key = Keypair::ed25519_from_bytes(secret).unwrap();
+        let key = Keypair::generate_ed25519();
         let mut transport = Quic::new(Config::new(&key));
         transport.listen_on(ListenerId::next(), QUIC.parse().unwrap()).unwrap();
         let event = poll_fn(|cx| std::pin::Pin::new(&mut transport).poll(cx)).await;
