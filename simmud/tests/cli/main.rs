@@ -8,6 +8,7 @@ mod arguments;
 mod chaos;
 mod doctor;
 mod events;
+mod examples;
 mod fish;
 mod folders;
 #[cfg(target_os = "linux")]

@@ -102,6 +102,28 @@ impl Process {
         })
     }
 
+    /// Takes lines of stdout up to one that has the text, and returns that.
+    #[track_caller]
+    pub(crate) fn await_line(&self, text: &str) -> String {
+        let mut found = None;
+        eventually(text, || {
+            found = self.stdout.try_iter().find(|line| line.contains(text));
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    pub(crate) fn type_in(&self, line: &str) {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+    }
+
+    /// Ends its input, as Ctrl-D does.
+    #[track_caller]
+    pub(crate) fn quit(&mut self) {
+        self.child.stdin = None;
+        self.succeeds();
+    }
+
     #[cfg(unix)]
     #[track_caller]
     pub(crate) fn await_note(&self, text: &str) {

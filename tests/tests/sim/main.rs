@@ -27,6 +27,7 @@ mod regions;
 mod ring;
 mod routing;
 mod scribe;
+mod snippets;
 mod things;
 mod tiers;
 mod town;

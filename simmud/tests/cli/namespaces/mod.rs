@@ -8,6 +8,7 @@
 
 mod changes;
 mod doctor;
+mod examples;
 mod lan;
 mod machine;
 mod nat;
