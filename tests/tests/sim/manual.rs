@@ -66,7 +66,8 @@ fn the_tutorials_game_is_an_example() {
 
 #[test]
 fn each_known_kind_of_fault_has_its_tests() {
-    let sources = ["tests/tests", "simmud/tests", "dve/src"].map(|it| sources(&workspace().join(it)));
+    let sources =
+        ["tests/tests", "simmud/tests", "dve/src"].map(|it| sources(&workspace().join(it)));
     let mut sections = include_str!("../../README.md").split("\n## ");
     let table = sections.find(|it| it.starts_with("Known kinds of fault")).unwrap();
     let names = Vec::from_iter(table.split('`').skip(1).step_by(2));
