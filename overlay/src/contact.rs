@@ -3,7 +3,7 @@
 use std::{cell::RefCell, fmt, sync::Arc};
 
 use bytes::Bytes;
-use palmier_proto::overlay as wire;
+use palmier_proto::{bounded::DecodeError, overlay as wire};
 use prost::Message;
 
 use crate::{Id, Keys, Map, PublicKey, Signature};
@@ -31,7 +31,16 @@ pub struct Malformed(pub &'static str);
 
 impl From<prost::DecodeError> for Malformed {
     fn from(_: prost::DecodeError) -> Self {
-        Self("it is not valid protobuf")
+        DecodeError::Invalid.into()
+    }
+}
+
+impl From<DecodeError> for Malformed {
+    fn from(error: DecodeError) -> Self {
+        Self(match error {
+            DecodeError::Invalid => "it is not valid protobuf",
+            DecodeError::TooLarge => "it would take too much memory",
+        })
     }
 }
 

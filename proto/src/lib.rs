@@ -3,6 +3,7 @@
 //! The items here are no API: they are for Palmier's own crates, and may change in any release.
 #![allow(missing_docs, clippy::large_enum_variant, reason = "generated code")]
 
+pub mod bounded;
 pub mod compact;
 
 /// Links and the Pastry ring.

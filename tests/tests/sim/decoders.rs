@@ -7,7 +7,12 @@ use palmier_overlay::{
     Class, Config, ConnectionId, Contact, Lane, LinkEvent, Node, Notice, Origin, Parcel, PublicKey,
     Request, Target, Time, Transport, sim::StandIn,
 };
-use palmier_proto::overlay::{self as wire, Frame, content, frame::Body};
+use palmier_proto::{
+    bounded::DecodeError,
+    events, feeds, objects,
+    overlay::{self as wire, Frame, content, frame::Body},
+    scribe,
+};
 use proptest::{collection::vec, option, prelude::*, sample::Index};
 use prost::Message;
 
@@ -246,6 +251,85 @@ fn garbage_is_counted_and_the_link_lives() {
     node.on_packet(STRANGER, packet(Body::Routed(wire::Routed::default())));
     node.with(|_, overlay| {
         assert_eq!(overlay.counters().malformed, 2);
+        assert!(overlay.is_linked(contact(1).id()));
+    });
+}
+
+/// Just under the largest direct message.
+const HUGE: usize = palmier_overlay::MAX_DIRECT - 64;
+
+/// A field with this number and content.
+fn field(number: u8, content: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    prost::encoding::bytes::encode(number.into(), &content.to_vec(), &mut bytes);
+    bytes
+}
+
+fn flood(item: &[u8]) -> Bytes {
+    item.repeat(HUGE / item.len()).into()
+}
+
+#[test]
+fn no_kind_of_list_is_decoded_past_the_cap_on_memory() {
+    let empty = |number| field(number, &[]);
+    let refusals = [
+        objects::State::decode(flood(&empty(2))).err(),
+        feeds::Adopt::decode(flood(&empty(3))).err(),
+        // Of bytes, of strings, of packed numbers and of single ones.
+        wire::Neighbours::decode(flood(&empty(3))).err(),
+        events::Raised::decode(flood(&empty(5))).err(),
+        scribe::Want::decode(&field(2, &vec![0; HUGE])[..]).err(),
+        scribe::Want::decode(flood(&[2 << 3, 0, 15 << 3, 0])).err(),
+        // Two lists in turns, many short ones, and a long one deep inside.
+        wire::Neighbours::decode(flood(&[empty(2), empty(4)].concat())).err(),
+        events::Condition::decode(flood(&field(2, &field(2, &empty(2))))).err(),
+        events::Condition::decode(&field(2, &field(2, &flood(&empty(4))))[..]).err(),
+    ];
+    assert_eq!(refusals, [Some(DecodeError::TooLarge); 9]);
+
+    let deep = (0..200).fold(field(3, &[b'x'; 100_000]), |inner, _| field(2, &inner));
+    assert_eq!(events::Condition::decode(&deep[..]).err(), Some(DecodeError::Invalid));
+}
+
+#[test]
+fn the_largest_honest_state_is_decoded() {
+    let mark = objects::Mark { author: Some(contact(1).id().into()), ..Default::default() };
+    let record = |index| objects::Record {
+        name: format!("{index}"),
+        value: Some(Bytes::from_static(&[7; 150])),
+        version: 1,
+        lineage: vec![Default::default()],
+        writers: vec![mark; 5],
+        overruled: vec![mark],
+        ..Default::default()
+    };
+    let state =
+        objects::State { records: (0..131_072).map(record).collect(), ..Default::default() };
+    let bytes = Bytes::from(state.encode_to_vec());
+    assert!((35 << 20..HUGE).contains(&bytes.len()), "{}", bytes.len());
+    assert!(objects::State::decode(bytes) == Ok(state));
+}
+
+#[test]
+fn a_huge_frame_of_empty_items_is_counted_and_the_link_lives() {
+    let mut node = node(true);
+    let hello = connect(&mut node, STRANGER);
+    node.on_packet(STRANGER, packet(Body::Hello(hello)));
+    let number = Frame { body: Some(Body::Row(Default::default())), ..Default::default() };
+    let (number, _) = prost::encoding::decode_key(&mut &number.encode_to_vec()[..]).unwrap();
+    let frame = field(number as u8, &flood(&field(1, &[])));
+    let mut whole = Vec::new();
+    prost::encode_length_delimiter(frame.len(), &mut whole).unwrap();
+    let whole = Bytes::from([whole, frame].concat());
+    assert_eq!(Frame::decode_length_delimited(whole.clone()).err(), Some(DecodeError::TooLarge));
+
+    let mut parts = whole.chunks(16 * 1024).peekable();
+    while let Some(data) = parts.next() {
+        let part = wire::Part { data: whole.slice_ref(data), last: parts.peek().is_none() };
+        node.on_packet(STRANGER, packet(Body::Part(part)));
+    }
+    node.with(|_, overlay| {
+        assert_eq!(overlay.counters().malformed, 1);
         assert!(overlay.is_linked(contact(1).id()));
     });
 }
