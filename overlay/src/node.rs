@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_proto::overlay::{Frame, frame::Body};
-use prost::Message;
 
 use crate::{
     Application, Config, ConnectionId, Contact, Id, Keys, LinkEvent, Malformed, Notice, Overlay,

@@ -11,7 +11,6 @@ use palmier_proto::{
     compact,
     scribe::{Message, Way, message::Body},
 };
-use prost::Message as _;
 
 use crate::{
     Config, Counters, Delivery, Error, Event, FEED_PROTOCOL, MAX_DATA, MAX_GROUPS, PROTOCOL,

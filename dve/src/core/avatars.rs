@@ -6,7 +6,6 @@ use bytes::Bytes;
 use palmier_overlay::{Contact, Id, Malformed, Overlay};
 use palmier_proto::world::Avatars;
 use palmier_scribe::could_own;
-use prost::Message;
 
 use super::{Core, groups::Subscription};
 use crate::{Delivery, region::Visitor, wire::AVATAR_CHANNEL};

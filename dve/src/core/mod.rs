@@ -16,7 +16,6 @@ use palmier_overlay::{
 };
 use palmier_proto::world::{Message, message::Body};
 use palmier_scribe::Scribe;
-use prost::Message as _;
 
 use self::{events::Traffic, groups::Subscription};
 use crate::{

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Class, Id, Malformed, Map, Overlay, Parcel, PublicKey, Standing, Time};
-use palmier_proto::events::{Message, Signed, message::Body};
+use palmier_proto::{
+    bounded,
+    events::{Message, Signed, message::Body},
+};
 use palmier_scribe::Scribe;
 use rand::RngExt;
 
@@ -127,8 +130,8 @@ pub(super) fn parcel(body: Body) -> Parcel {
 }
 
 /// Reads a text and its author, and leaves the signature for later.
-pub(super) fn peek<T: prost::Message + Default>(signed: &Signed) -> Result<(Id, T), Malformed> {
-    Ok((PublicKey::decode(&signed.author)?.id(), T::decode(signed.text.clone())?))
+pub(super) fn peek<T: bounded::Layout>(signed: &Signed) -> Result<(Id, T), Malformed> {
+    Ok((PublicKey::decode(&signed.author)?.id(), bounded::decode(signed.text.clone())?))
 }
 
 /// A copy that does not keep the packet around it alive.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use palmier_overlay::Malformed;
 use palmier_proto::interest as wire;
-use prost::Message;
 
 use super::{
     sighting::{Item, Kind},

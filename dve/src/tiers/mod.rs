@@ -19,7 +19,6 @@ use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Notice, Routed, Time};
 use palmier_proto::interest::{Message, message::Body};
 use palmier_scribe::{FeedEvent, could_own};
-use prost::Message as _;
 
 pub(crate) use self::{
     config::Config,

@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use palmier_proto::overlay::{self as wire, Frame, Part, Signal, frame::Body};
-use prost::Message;
 
 use super::{GROWTH, Links, MAX_LINKS, News, Outcome, Use};
 use crate::{

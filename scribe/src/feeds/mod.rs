@@ -26,7 +26,6 @@ use palmier_overlay::{
     Watch,
 };
 use palmier_proto::feeds::{Join, Message, Reason, message::Body};
-use prost::Message as _;
 
 use self::feed::Feed;
 pub use self::{

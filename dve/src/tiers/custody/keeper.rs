@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use palmier_overlay::{Alarm, Id, Malformed, Map, Time};
 use palmier_proto::interest::Place;
-use prost::Message;
 
 use super::{Estate, deeds};
 use crate::{

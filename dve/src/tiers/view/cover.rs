@@ -10,7 +10,6 @@ use glam::DVec3;
 use palmier_overlay::{Id, Malformed, Map, Time};
 use palmier_proto::interest::Header;
 use palmier_scribe::{FeedEvent, Keep, Sieve};
-use prost::Message;
 use smallvec::SmallVec;
 
 use super::{catalogue::Catalogue, observer::Observer};
