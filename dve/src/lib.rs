@@ -50,6 +50,7 @@ mod protocol;
 mod region;
 mod reserved;
 mod seen;
+mod serializer;
 mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;

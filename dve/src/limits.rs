@@ -30,7 +30,7 @@ pub const MAX_ZONES: usize = 64;
 /// The most shapes in one area of effect.
 pub const MAX_SHAPES: usize = 64;
 /// The most bytes in a [`Condition`](crate::Condition). Each part counts 8 and its field's path, and
-/// each value 12 and its text.
+/// each value 12 and its text. A whole number of over 64 bits counts 52.
 pub const MAX_CONDITION_BYTES: usize = 4096;
 /// The most bytes of a continuous event's parameters.
 pub const MAX_PARAMETER_BYTES: usize = 2048;

@@ -9,7 +9,8 @@ use rmpv::ValueRef;
 use crate::{Entity, protocol::MAX_NESTING};
 
 /// What a [`Field`](crate::Field) is compared with: a number, a `bool`, a text or an [`Entity`].
-/// Numbers compare by value, whatever their types.
+/// Numbers compare exactly and by value, whatever their types. A byte string of 16 bytes, such as a
+/// UUID, compares as a big-endian `u128`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Value(Scalar);
 
@@ -20,21 +21,25 @@ enum Scalar {
     Text(Arc<str>),
 }
 
-/// A whole number within 64 bits is never `Real`, so that equal numbers look the same.
+/// A whole number within 128 bits is never `Real`, so that equal numbers look the same.
 #[derive(Debug, Clone, Copy)]
 enum Number {
-    Whole(i128),
+    Negative(i128),
+    Natural(u128),
     Real(f64),
 }
 
 impl Ord for Number {
     fn cmp(&self, other: &Self) -> Ordering {
         match (*self, *other) {
-            (Self::Whole(a), Self::Whole(b)) => a.cmp(&b),
+            (Self::Negative(a), Self::Negative(b)) => a.cmp(&b),
+            (Self::Natural(a), Self::Natural(b)) => a.cmp(&b),
             (Self::Real(a), Self::Real(b)) => a.total_cmp(&b),
+            (Self::Negative(_), Self::Natural(_)) => Ordering::Less,
+            (Self::Negative(a), Self::Real(b)) => (a as f64).total_cmp(&b),
             // Only the largest whole numbers can round to a real one.
-            (Self::Whole(a), Self::Real(b)) => (a as f64).total_cmp(&b).then(Ordering::Less),
-            (Self::Real(_), Self::Whole(_)) => other.cmp(self).reverse(),
+            (Self::Natural(a), Self::Real(b)) => (a as f64).total_cmp(&b).then(Ordering::Less),
+            _ => other.cmp(self).reverse(),
         }
     }
 }
@@ -57,7 +62,7 @@ macro_rules! whole_numbers {
     ($($whole:ty),*) => {$(
         impl From<$whole> for Value {
             fn from(number: $whole) -> Self {
-                Self(Scalar::Number(Number::Whole(number as i128)))
+                (number as i128).into()
             }
         }
     )*};
@@ -65,11 +70,26 @@ macro_rules! whole_numbers {
 
 whole_numbers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 
+impl From<i128> for Value {
+    fn from(number: i128) -> Self {
+        Self(Scalar::Number(number.try_into().map_or(Number::Negative(number), Number::Natural)))
+    }
+}
+
+impl From<u128> for Value {
+    fn from(number: u128) -> Self {
+        Self(Scalar::Number(Number::Natural(number)))
+    }
+}
+
 impl From<f64> for Value {
     fn from(number: f64) -> Self {
-        let whole = number.fract() == 0.0 && (i64::MIN as f64..u64::MAX as f64).contains(&number);
-        let number = if whole { Number::Whole(number as i128) } else { Number::Real(number) };
-        Self(Scalar::Number(number))
+        let whole = number.fract() == 0.0 && (i128::MIN as f64..u128::MAX as f64).contains(&number);
+        Self(Scalar::Number(match whole {
+            true if number < 0.0 => Number::Negative(number as i128),
+            true => Number::Natural(number as u128),
+            false => Number::Real(number),
+        }))
     }
 }
 
@@ -112,7 +132,13 @@ impl Value {
 
     /// About the bytes that it takes on the wire.
     pub(super) fn size(&self) -> usize {
-        12 + if let Scalar::Text(text) = &self.0 { text.len() } else { 0 }
+        const DIGITS: usize = 40;
+        12 + match self.0 {
+            Scalar::Text(ref text) => text.len(),
+            Scalar::Number(Number::Natural(number)) if u64::try_from(number).is_err() => DIGITS,
+            Scalar::Number(Number::Negative(number)) if i64::try_from(number).is_err() => DIGITS,
+            _ => 0,
+        }
     }
 
     pub(super) fn decode(value: wire::Value) -> Result<Self, Malformed> {
@@ -122,14 +148,21 @@ impl Value {
             Wire::Integer(number) => number.into(),
             Wire::Real(number) => number.into(),
             Wire::Text(text) => text.into(),
+            Wire::Digits(digits) => (digits.parse::<u128>().map(Self::from))
+                .or_else(|_| digits.parse::<i128>().map(Self::from))
+                .map_err(|_| Malformed("a value is no integer of 128 bits"))?,
         })
     }
 
     pub(super) fn encode(&self) -> wire::Value {
         let value = match self.0 {
             Scalar::Flag(flag) => Wire::Flag(flag),
-            Scalar::Number(Number::Whole(number @ 0..)) => Wire::Natural(number as u64),
-            Scalar::Number(Number::Whole(number)) => Wire::Integer(number as i64),
+            Scalar::Number(Number::Natural(number)) => {
+                number.try_into().map_or_else(|_| Wire::Digits(number.to_string()), Wire::Natural)
+            }
+            Scalar::Number(Number::Negative(number)) => {
+                number.try_into().map_or_else(|_| Wire::Digits(number.to_string()), Wire::Integer)
+            }
             Scalar::Number(Number::Real(number)) => Wire::Real(number),
             Scalar::Text(ref text) => Wire::Text(text.to_string()),
         };
@@ -165,6 +198,7 @@ impl<'a> Fields<'a> {
             ValueRef::F32(number) => (*number).into(),
             ValueRef::F64(number) => (*number).into(),
             ValueRef::String(text) => text.as_str()?.into(),
+            ValueRef::Binary(bytes) => u128::from_be_bytes((*bytes).try_into().ok()?).into(),
             _ => return None,
         };
         (!value.is_nan()).then_some(value)

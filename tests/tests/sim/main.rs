@@ -5,6 +5,7 @@
 mod clock;
 mod compact;
 mod conduct;
+mod data;
 mod decoders;
 mod delays;
 mod events;
