@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use serde::{Serialize, de::IgnoredAny};
+use serde::Serialize;
 
 use super::check_joined;
 use crate::{
     Entity, Error, Occurrence, Shape, Topic, World,
     events::{raised, zones::lineage},
-    protocol::{MAX_NESTING, decode, encode},
+    protocol::encode_event,
 };
 
 /// Describes an event. [`World::raise`] makes one, and [`Raise::send`] ends it.
@@ -65,9 +65,6 @@ impl Raise<'_> {
             let mut event =
                 Occurrence { topic, from, time, deadline, zones, area, step: None, data: data? };
             raised::check(&event)?;
-            let (size, limit) = (MAX_NESTING + 1, MAX_NESTING);
-            let unreadable = Error::TooLarge { what: "the nesting of the data", size, limit };
-            decode::<IgnoredAny>(&event.data).ok_or(unreadable)?;
             event.zones = outermost(event.zones);
             events.raise(cx, event)
         })
@@ -88,7 +85,8 @@ impl World {
     /// Describes an event. Whoever [listens](World::listen) gets it once, this peer's own listeners
     /// too, and the raiser never learns who that is.
     pub fn raise<T: Serialize>(&self, topic: &Topic<T>, data: &T) -> Raise<'_> {
-        let (topic, data, (zones, area)) = (topic.name.clone(), encode(data), Default::default());
+        let (topic, data, (zones, area)) =
+            (topic.name.clone(), encode_event(data), Default::default());
         Raise { world: self, topic, data, raiser: None, zones, area, lifetime: None }
     }
 }

@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Error, Shape, Topic,
-    protocol::{decode, encode},
+    protocol::{decode, encode_event},
 };
 
 /// A step's area and its encoded effect, or `None` for parameters of another type.
@@ -53,7 +53,7 @@ impl<P: DeserializeOwned> Formula<P> {
     ) -> Self {
         let compute = Arc::new(move |parameters: &[u8], number| {
             let (area, effect) = step(&decode(parameters)?, number);
-            Some((area, encode(&effect)))
+            Some((area, encode_event(&effect)))
         });
         let rule = Rule { name: name.into(), topic: topic.name.clone(), compute };
         Self { rule, parameters: PhantomData }
