@@ -1,30 +1,27 @@
 //! Lines of stdin, read on a thread of their own and in bounded memory.
 
 use std::{
-    fmt,
     io::{self, BufRead, Read},
     thread,
 };
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
-};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
-use super::request::{Failure, Request};
+use super::{
+    request::{Failure, Request},
+    skim::{MAX_LINE, RequestId, Skim},
+};
 use crate::console::note;
 
-/// The longest line. The largest request fits with every byte of it escaped.
-const MAX_LINE: usize = 1 << 20;
 /// The longest `id`, as JSON. It is kept until the reply.
 const MAX_ID: usize = 4096;
 /// The lines that are read ahead.
 const READ_AHEAD: usize = 32;
 
 pub(super) struct Line {
-    pub(super) id: Value,
+    pub(super) id: RequestId,
     pub(super) request: Result<Request, Failure>,
 }
 
@@ -42,45 +39,50 @@ pub(super) fn read_stdin() -> io::Result<mpsc::Receiver<Line>> {
 fn read(mut input: impl BufRead, lines: &mpsc::Sender<Line>) -> io::Result<()> {
     let mut bytes = Vec::new();
     loop {
-        bytes.clear();
-        if input.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut bytes)? == 0 {
-            return Ok(());
+        let (mut skim, mut pieces) = (Skim::default(), 0);
+        // An overlong line is read to its end too, since its `id` may come last.
+        loop {
+            bytes.clear();
+            input.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut bytes)?;
+            skim.read(&bytes);
+            pieces += 1;
+            if bytes.len() <= MAX_LINE || bytes.ends_with(b"\n") {
+                break;
+            }
         }
-        let cut = bytes.len() > MAX_LINE && !bytes.ends_with(b"\n");
+        let skim = skim.finish();
         // Some shells begin what they pipe with a byte order mark.
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-        let line = match text {
-            _ if cut => {
-                let failure = Failure::too_large(format!("a line is at most {MAX_LINE} bytes"));
-                Line { id: leading_id(text), request: Err(failure) }
+        let request = match text {
+            _ if pieces > 1 => {
+                Err(Failure::too_large(format!("a line is at most {MAX_LINE} bytes")))
             }
+            [] if bytes.is_empty() => return Ok(()),
             [] => continue,
-            _ => parse(text),
+            _ => parse(text, &skim),
         };
-        if lines.blocking_send(line).is_err() {
+        let id = skim.id.unwrap_or_else(RequestId::unknown);
+        if lines.blocking_send(Line { id, request }).is_err() {
             return Ok(());
-        }
-        if cut {
-            input.skip_until(b'\n')?;
         }
     }
 }
 
-fn parse(text: &[u8]) -> Line {
-    let refuse = |failure| Line { id: Value::Null, request: Err(failure) };
-    let mut fields: Map<String, Value> = match serde_json::from_slice(text) {
-        Ok(fields) => fields,
-        Err(error) => return refuse(Failure::bad_request(format!("not a JSON object: {error}"))),
-    };
-    let Some(id) = fields.remove("id") else {
-        return refuse(Failure::bad_request("missing field `id`"));
-    };
+fn parse(text: &[u8], skim: &Skim) -> Result<Request, Failure> {
+    let mut fields: Map<String, Value> = serde_json::from_slice(text)
+        .map_err(|error| Failure::bad_request(format!("not a JSON object: {error}")))?;
+    let id = fields.remove("id").ok_or_else(|| Failure::bad_request("missing field `id`"))?;
     if id.to_string().len() > MAX_ID {
-        return refuse(Failure::too_large(format!("an `id` is at most {MAX_ID} bytes")));
+        return Err(Failure::too_large(format!("an `id` is at most {MAX_ID} bytes")));
     }
-    let request = check_types(&fields)
-        .and_then(|()| Request::deserialize(Value::Object(fields)).map_err(Failure::bad_request));
-    Line { id, request }
+    check_types(&fields)?;
+    if skim.has_wide_integer {
+        return Err(Failure::bad_request(
+            "an integer must be from -2^63 to 2^64 - 1; write a larger one as a string, or with a \
+             decimal point if it may be rounded",
+        ));
+    }
+    Request::deserialize(Value::Object(fields)).map_err(Failure::bad_request)
 }
 
 /// Serde does not say in which field of a tagged enum it met the wrong type.
@@ -109,32 +111,4 @@ fn check_types(fields: &Map<String, Value>) -> Result<(), Failure> {
 /// Lists are optional, so `null` passes too.
 fn is_list_of(value: &Value, fits: fn(&Value) -> bool) -> bool {
     value.as_array().map_or(value.is_null(), |items| items.iter().all(fits))
-}
-
-/// The `id` in the beginning of an overlong line, so that its sender does not wait in vain.
-fn leading_id(beginning: &[u8]) -> Value {
-    struct Search<'a>(&'a mut Value);
-
-    impl<'de> Visitor<'de> for Search<'_> {
-        type Value = ();
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("an object")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
-            while let Some(name) = fields.next_key::<String>()? {
-                if name == "id" {
-                    return fields.next_value().map(|id| *self.0 = id);
-                }
-                fields.next_value::<IgnoredAny>()?;
-            }
-            Ok(())
-        }
-    }
-
-    let mut id = Value::Null;
-    // This always fails, at the latest where the line was cut.
-    let _ = serde_json::Deserializer::from_slice(beginning).deserialize_map(Search(&mut id));
-    id
 }

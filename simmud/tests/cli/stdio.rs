@@ -118,8 +118,8 @@ fn a_bad_line_gets_an_error_and_the_peer_goes_on() {
     let lines: [(&[u8], Value, &str); 12] = [
         (b"hello", Value::Null, "JSON"),
         (b"[1]", Value::Null, "object"),
-        (b"{\"id\":1,\"op\":\"\xff\"}", Value::Null, "JSON"),
-        (deep.as_bytes(), Value::Null, "recursion"),
+        (b"{\"id\":1,\"op\":\"\xff\"}", json!(1), "JSON"),
+        (deep.as_bytes(), json!(1), "recursion"),
         (br#"{"op":"status"}"#, Value::Null, "`id`"),
         (br#"{"id":"a"}"#, json!("a"), "`op`"),
         (br#"{"id":[2],"op":"dance"}"#, json!([2]), "dance"),
@@ -144,6 +144,77 @@ fn a_bad_line_gets_an_error_and_the_peer_goes_on() {
     peer.write("\r\n\u{feff}{\"id\":100,\"op\":\"status\"}\r".as_bytes());
     assert_eq!(peer.reply(100)["ok"], true);
     assert!(peer.leave().is_empty());
+}
+
+#[test]
+fn a_refusal_has_its_id_wherever_that_stands() {
+    let mut peer = Peer::join(None, &[]);
+    let deep = ["[".repeat(100_000), "]".repeat(100_000)].concat();
+    let long = format!(r#""{}""#, r#"\"x"#.repeat(1 << 20));
+    let values: [&[u8]; 16] = [
+        b"NaN",
+        b"Infinity",
+        b"[-Infinity]",
+        b"1e999",
+        b"01",
+        b"'a'",
+        b"",
+        br#""\ud83d""#,
+        br#"{"\ude00":1}"#,
+        br#""\x\\""#,
+        b"\"\xff\xc3\"",
+        b"\"\t\0\r\"",
+        br#"{"id":"not this",}"#,
+        br#"["\",\"id\":\"nor this",NaN]"#,
+        deep.as_bytes(),
+        long.as_bytes(),
+    ];
+    let id = json!({ "a,b": ["}", 7] });
+    for value in values {
+        let bad = [br#""fields":"#, value].concat();
+        let (rest, own) = (br#""op":"raise","topic":"t""#, format!(r#" "\u0069d" : {id} "#));
+        for place in 0..3 {
+            let mut members = vec![&bad[..], rest];
+            members.insert(place, own.as_bytes());
+            peer.write(&[b"{", &members.join(&b',')[..], b"}"].concat());
+            let reply = peer.take(|_| true);
+            assert_eq!((&reply["id"], &reply["ok"]), (&id, &json!(false)), "{reply}");
+        }
+    }
+    peer.write(br#"{"op":"status","id":8"#);
+    assert_eq!(peer.reply(8)["code"], "bad_request");
+    peer.write(br#"{"op":"status","id":NaN}"#);
+    assert_eq!(peer.take(|_| true)["id"], Value::Null);
+    let long = json!("x".repeat(5000));
+    peer.write(json!({ "op": "status", "id": long }).to_string().as_bytes());
+    assert_eq!(peer.take(|line| line["id"] == long)["code"], "too_large");
+}
+
+#[test]
+fn an_integer_is_exact_or_refused() {
+    let mut peer = Peer::join(None, &[]);
+    let wide = ((1u128 << 127) + 2).to_string();
+    for id in [&wide, &format!("[-{wide}]"), "0.10000000000000000001", r#""\ud83d""#, "1e999"] {
+        peer.write(format!(r#"{{"op":"status","id":{id}}}"#).as_bytes());
+        assert!(peer.process.line().starts_with(&format!(r#"{{"id":{id},"#)), "{id}");
+    }
+
+    peer.demand(json!({ "op": "spawn", "entity": "me", "position": [0, 0, 0] }));
+    let raise = r#"{"id":0,"op":"raise","topic":"t","zones":["z"],"fields":{"a":[N]}}"#;
+    let listen = r#"{"id":0,"op":"listen","listener":"l","entity":"me","topic":"t","when":{"field":"a","is":N}}"#;
+    for number in [&wide, "18446744073709551616", "-9223372036854775809"] {
+        for request in [raise, listen] {
+            peer.write(request.replace('N', number).as_bytes());
+            let reply = peer.reply(0);
+            assert!(reply["error"].as_str().unwrap().contains("2^64"), "{reply}");
+        }
+    }
+
+    peer.demand(json!({ "op": "join_zone", "entity": "me", "zone": "z" }));
+    peer.demand(json!({ "op": "listen", "listener": "l", "entity": "me", "topic": "t" }));
+    let fields = json!([u64::MAX, i64::MIN, (1u64 << 53) + 1, 1e30, wide]);
+    peer.demand(json!({ "op": "raise", "topic": "t", "zones": ["z"], "fields": fields }));
+    assert_eq!(peer.event("heard")["fields"], fields);
 }
 
 #[test]
