@@ -7,6 +7,7 @@ mod events;
 mod input;
 mod output;
 mod request;
+mod skim;
 mod stdio;
 
 use anyhow::{Result, bail};

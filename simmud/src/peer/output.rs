@@ -1,13 +1,13 @@
 //! Lines for stdout, written on a thread of their own so that a slow reader holds up nothing else.
 
 use std::{
+    fmt::Display,
     io::{self, Write},
     sync::mpsc,
     thread,
     time::Duration,
 };
 
-use serde_json::Value;
 use tokio::{sync::watch, time::timeout};
 
 use crate::console::note;
@@ -43,7 +43,7 @@ impl Output {
     }
 
     /// Never waits. The caller keeps the [`backlog`](Self::backlog) within its bounds.
-    pub(super) fn print(&mut self, object: &Value) {
+    pub(super) fn print(&mut self, object: &impl Display) {
         let line = format!("{object}\n").into_boxed_str();
         self.queued += cost(&line);
         // A closed stdout shows in `is_closed`.

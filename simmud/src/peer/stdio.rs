@@ -17,6 +17,7 @@ use super::{
     input::{Line, read_stdin},
     output::Output,
     request::{Failure, Request},
+    skim::RequestId,
 };
 use crate::{interrupt::Interrupt, report::Findings, run::JOIN_PATIENCE, web::Desk};
 
@@ -42,8 +43,8 @@ struct Session {
     entities: Entities,
     listeners: Listeners,
     /// The next request, while it cannot be started. Those behind it wait, which keeps the order.
-    held: Option<(Value, Request)>,
-    pending: BTreeMap<Ticket, Value>,
+    held: Option<(RequestId, Request)>,
+    pending: BTreeMap<Ticket, RequestId>,
     input_ended: bool,
     /// The events dropped here, and those of them and of the world's that the reader knows of.
     dropped: u64,
@@ -218,11 +219,11 @@ impl Session {
         }
     }
 
-    fn reply(&mut self, id: Value, result: Result<Value, Failure>) {
+    fn reply(&mut self, id: RequestId, result: Result<Value, Failure>) {
         let ok = result.is_ok();
         let mut reply = result.unwrap_or_else(|Failure(fields)| fields);
-        (reply["id"], reply["ok"]) = (id, ok.into());
-        self.output.print(&reply);
+        reply["ok"] = ok.into();
+        self.output.print(&id.reply(&reply));
     }
 
     fn handle(&mut self, event: Event) {
