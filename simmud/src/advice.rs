@@ -20,9 +20,20 @@ const REMEDIES: [(&str, &str); 10] = [
     ("", "Check the address"),
 ];
 
-/// The text of an error, with the remedy if it is a refusal.
+/// How the text of `EMFILE` ends, whatever the C library calls it.
+const OUT_OF_FILES: &str = "(os error 24)";
+const MORE_FILES: &str = "Each real peer takes a few open files. Run fewer peers in this process, or \
+    raise the hard limit that `ulimit -Hn` shows";
+
+/// The text of an error, with the remedy if one is known.
 pub(crate) fn explain(error: String) -> String {
-    if error.starts_with("refused: ") { format!("{error}. {}", remedy(&error)) } else { error }
+    if error.starts_with("refused: ") {
+        format!("{error}. {}", remedy(&error))
+    } else if error.contains(OUT_OF_FILES) {
+        format!("{error}. {MORE_FILES}")
+    } else {
+        error
+    }
 }
 
 pub(crate) fn remedy(reason: &str) -> &'static str {

@@ -29,6 +29,23 @@ pub(crate) fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(text));
 }
 
+/// Whether writing to stdout has failed only because its pipe or its terminal was closed.
+pub(crate) fn is_reader_gone(error: &io::Error) -> bool {
+    #[cfg(unix)]
+    {
+        use std::os::{fd::AsFd, unix::fs::FileTypeExt};
+
+        /// A failing disk gives this too, and a closed terminal no longer passes for a terminal.
+        const EIO: i32 = 5;
+        if error.raw_os_error() == Some(EIO) {
+            let stdout = io::stdout().as_fd().try_clone_to_owned().map(std::fs::File::from);
+            let metadata = stdout.and_then(|file| file.metadata());
+            return metadata.is_ok_and(|it| it.file_type().is_char_device());
+        }
+    }
+    error.kind() == io::ErrorKind::BrokenPipe
+}
+
 /// A line that is redrawn on a terminal, and printed now and then anywhere else.
 pub(crate) struct Progress {
     spinner: ProgressBar,

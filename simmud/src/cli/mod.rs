@@ -139,7 +139,12 @@ pub fn main() -> ExitCode {
         .with_env_filter(filter.from_env_lossy())
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
+        // It would tell stderr that stderr is gone, and panic.
+        .log_internal_errors(false)
         .init();
+    // Each real peer takes sockets, and the usual soft limits are 256 and 1,024. If this fails, the
+    // old limit may still do.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     match sweep::parse(std::env::args_os().collect()).and_then(execute) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -8,7 +8,10 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::report::{Report, Rows, Study};
+use crate::{
+    console,
+    report::{Report, Rows, Study},
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Report")]
@@ -85,7 +88,7 @@ fn write<T: AsRef<[u8]>>(
 
 fn print(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+        Err(error) if !console::is_reader_gone(&error) => {
             Err(error).context("cannot print the report")
         }
         _ => Ok(()),

@@ -13,6 +13,8 @@ mod fish;
 mod folders;
 #[cfg(target_os = "linux")]
 mod namespaces;
+#[cfg(unix)]
+mod open_files;
 mod process;
 mod released;
 mod reports;

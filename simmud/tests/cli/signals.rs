@@ -1,8 +1,11 @@
-//! SIGINT and SIGTERM leave gracefully, with a report and exit code 0.
+//! SIGINT, SIGTERM and a closed terminal leave gracefully, with a report and exit code 0.
 
-use std::net::{TcpListener, UdpSocket};
+use std::{
+    net::{TcpListener, UdpSocket},
+    process::Command,
+};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::process::{Peer, Process, eventually, figure};
 
@@ -56,4 +59,48 @@ fn a_long_simulation_shows_progress_and_reports_the_part_that_it_played() {
     let report = stop(sim, "TERM");
     assert!((1.0..1e7).contains(&figure(&report, "seconds")));
     assert!(figure(&report, "delivery.delivered") > 0.0);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn closing_the_terminal_is_a_graceful_leave() {
+    use std::fs;
+
+    for words in ["peer", "peer --stdio", "bot"] {
+        let (mut other, folder) = (Peer::join(None, &[]), tempfile::TempDir::new().unwrap());
+        // `script` holds the terminal. Its shell passes the hangup on twice, and notes the end.
+        let shell = format!(
+            "exec 3<&0; '{}' {words} --bootstrap {} --out report <&3 & \
+             trap 'kill -HUP $!; kill -HUP $!' HUP; wait $!; wait $!; echo $? >code",
+            env!("CARGO_BIN_EXE_simmud"),
+            other.address,
+        );
+        let mut script = Command::new("script");
+        script.args(["-qc", &shell, "/dev/null"]).current_dir(&folder);
+        script.env("SHELL", "/bin/sh").env("RUST_LOG", "debug");
+        let terminal = Process::spawn(script);
+        eventually("it has joined", || {
+            terminal.stdout.try_iter().for_each(drop);
+            other.neighbours() == 1
+        });
+        drop(terminal);
+
+        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap_or_default();
+        eventually("it has ended", || read("code").ends_with('\n'));
+        assert_eq!(read("code"), "0\n", "{words}");
+        assert!(serde_json::from_str::<Value>(&read("report")).is_ok(), "{words}");
+        eventually("it is gone", || other.neighbours() == 0);
+    }
+}
+
+#[test]
+fn under_nohup_a_hangup_changes_nothing() {
+    let mut command = Command::new("nohup");
+    command.args([env!("CARGO_BIN_EXE_simmud"), "peer", "--stdio", "--listen", "127.0.0.1:0"]);
+    let mut peer = Peer::of(Process::spawn(command));
+    peer.process.signal("HUP");
+    // A peer that took the signal would have left long before another had joined it.
+    let mut other = Peer::join(Some(&peer), &[]);
+    other.demand(json!({ "op": "put", "group": "g", "object": "o", "value": "v" }));
+    assert_eq!(peer.neighbours(), 1);
 }
