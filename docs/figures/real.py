@@ -234,7 +234,7 @@ def stadium(lab: Lab) -> str:
 def versus(lab: Lab) -> str:
     command, output = bench(lab, "versus", " -- --json")
     results = Report(json.loads(output))
-    # Each scenario's rival, and the share of its cost that is the aim.
+    # Each scenario's rival with a mesh, which signs where Palmier does, and the share of its cost that is the aim.
     rivals = {"small_groups": ("gossipsub_lean", 0.6), "crowd": ("gossipsub_lean_signed", 0.7)}
 
     def cell(scenario: str, contender: str) -> str:
@@ -245,8 +245,12 @@ def versus(lab: Lab) -> str:
         cost = f"{run['cpu_us_per_delivery']:,.0f} µs; {run['bytes_per_delivery']:,.0f} B"
         return f"{cost}; {figure(run['latency_p99_ms'], 1, ' ms', most=most)}; {share(run['delivered'], 99.9 * ours)}"
 
-    def shares(scenario: str) -> str:
-        rival, aim = rivals[scenario]
+    def cheapest(scenario: str) -> str:
+        others = [it for it in results.fields[scenario] if it != "palmier"]
+        working = [it for it in others if results[f"{scenario}.{it}.delivered"] >= 0.99]
+        return min(working, key=lambda it: results[f"{scenario}.{it}.cpu_us_per_delivery"])
+
+    def shares(scenario: str, rival: str, aim: float = inf) -> str:
         if results[f"{scenario}.{rival}.delivered"] < 0.99:
             raise RuntimeError(f"{rival} delivered under 99% in {scenario}, so no share of its cost counts")
         costs = ["cpu_us_per_delivery", "bytes_per_delivery"]
@@ -254,7 +258,8 @@ def versus(lab: Lab) -> str:
         return f"{'; '.join(figure(it, 2, most=aim) for it in ratios)} of `{rival}`"
 
     rows = [[code(it), *(cell(scenario, it) for scenario in rivals)] for it in results.fields["small_groups"]]
-    rows.append(["Palmier's share of the CPU; of the bytes", *map(shares, rivals)])
+    rows.append(["Palmier's share of the best row's CPU; of its bytes", *(shares(it, cheapest(it)) for it in rivals)])
+    rows.append(["The same of a mesh that signs where Palmier does", *(shares(it, *rivals[it]) for it in rivals)])
     return table(f"`{apart(command)}`:", "Contender | `small_groups` | `crowd`", rows)
 
 
