@@ -188,6 +188,7 @@ impl<A: Application> Node<A> {
     /// Starts to leave gracefully.
     pub fn leave(&mut self) {
         if self.stage == Stage::Running {
+            self.overlay.leaving = true;
             self.enter(Stage::Finishing, FINISH);
             self.settle();
         }
@@ -246,6 +247,7 @@ impl<A: Application> Node<A> {
                     let me = overlay.id();
                     self.on_direct(me, protocol, payload)
                 }
+                Upcall::Held(connection, frame, size) => self.on_frame(connection, *frame, size),
                 Upcall::Deliver(message) => application.on_deliver(overlay, message),
                 Upcall::Forward(message, envelope) => application
                     .on_forward(overlay, &message)
