@@ -125,7 +125,8 @@ pub enum Notice {
     Joined,
     /// A bootstrap address does not work yet. The peer keeps trying.
     Waiting(Obstacle),
-    /// Every bootstrap address refuses this peer, so it stops.
+    /// Every bootstrap address refuses this peer, or another running peer has its identity, which
+    /// can turn out at any time. So it stops.
     Refused(Obstacle),
     /// The [shared clock](Overlay::clock) has stepped forwards, to the time of an older world.
     ClockStepped,

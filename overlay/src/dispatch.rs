@@ -4,19 +4,22 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use palmier_proto::overlay::{Signal, frame::Body};
+use palmier_proto::overlay::{Frame, Signal, frame::Body};
 use rand::SeedableRng;
 
 use crate::{
-    Config, Id, Malformed, Notice, Origin, Overlay, Random, Routed, Time, Watch,
+    Config, ConnectionId, Id, Malformed, Notice, Origin, Overlay, Random, Routed, Time, Watch,
     link::{Links, News},
     ring::{Envelope, Ring},
+    twins::Twins,
 };
 
 /// A call that the application is due.
 pub(crate) enum Upcall {
     /// A direct message from this peer to itself.
     Direct(u32, Bytes),
+    /// A frame that has waited for its connection to get the link, and its size.
+    Held(ConnectionId, Box<Frame>, usize),
     Deliver(Routed),
     Forward(Routed, Box<Envelope>),
     Notice(Notice),
@@ -28,7 +31,9 @@ impl Overlay {
         let links = Links::new(&config, &origin, &mut random, now);
         let ring = Ring::new(&config, links.me.id(), &origin.bootstrap, &mut random);
         let island = config.lan.then(Box::default);
-        let mut overlay = Self { config, links, ring, island, random, upcalls: VecDeque::new() };
+        let (twins, upcalls) = (Twins::new(now), VecDeque::new());
+        let mut overlay =
+            Self { config, links, ring, island, twins, leaving: false, random, upcalls };
         overlay.start(origin.known);
         overlay
     }
@@ -53,10 +58,11 @@ impl Overlay {
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        self.links.deadline().min(self.ring.alarm.time())
+        self.links.deadline().min(self.ring.alarm.time()).min(self.twins.stops)
     }
 
     pub(crate) fn on_deadline(&mut self) {
+        self.tend_twins();
         self.links.on_deadline();
         if self.ring.alarm.ring(self.now()) {
             self.tend_ring();
@@ -106,6 +112,10 @@ impl Overlay {
             match news {
                 News::Opened { peer, member, capacity } => self.on_opened(peer, member, capacity),
                 News::Bootstrap(index, outcome) => self.on_bootstrap(index, outcome),
+                News::Claim(connection, claim) => self.on_claim(connection, claim.map(|it| *it)),
+                News::Held(connection, frame, size) => {
+                    self.upcalls.push_back(Upcall::Held(connection, frame, size));
+                }
                 News::Dialled => self.on_dialled(),
                 News::Judged(judge, reachable) => self.on_verdict(judge, reachable),
                 News::Call(peer) => self.call(peer),

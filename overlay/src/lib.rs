@@ -75,6 +75,7 @@ mod ring;
 mod sending;
 mod time;
 mod transport;
+mod twins;
 
 #[cfg(feature = "net")]
 pub mod net;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use palmier_proto::overlay::{self as wire, Frame, Part, Signal, frame::Body};
 
-use super::{GROWTH, Links, MAX_LINKS, News, Outcome, Use};
+use super::{GROWTH, Links, MAX_LINKS, News, Outcome, Use, holds::is_of_contest};
 use crate::{
     ConnectionId, Contact, DialError, Id, LinkEvent, MAX_DIRECT, Malformed, Request, Target, Time,
     clock::Reading,
@@ -22,6 +22,8 @@ pub(super) enum Stage {
     /// Its greeting is awaited.
     Greeting,
     Refused,
+    /// It is greeted, but another incarnation of its peer has the link, or is this very peer.
+    Held,
     Open,
 }
 
@@ -38,6 +40,7 @@ pub(super) struct Connection {
 impl Links {
     pub(crate) fn on_event(&mut self, event: LinkEvent) {
         match event {
+            _ if self.silent => {}
             LinkEvent::Up {
                 connection,
                 peer,
@@ -59,7 +62,8 @@ impl Links {
                     return;
                 }
                 relay.inspect(|&relay| self.circuits.add(connection, peer, relay));
-                self.news.extend((!dialled && relay.is_none()).then_some(News::Dialled));
+                let reached = !dialled && relay.is_none() && peer != self.me.id();
+                self.news.extend(reached.then_some(News::Dialled));
                 let link = self.links.get_mut(&peer).zip(round_trip);
                 link.into_iter().for_each(|(link, sample)| link.liveness.measure(sample));
                 if self.is_banned(peer) {
@@ -96,6 +100,12 @@ impl Links {
     ) -> Result<Option<(Id, Frame)>, Malformed> {
         let Some(Some(connection)) = self.connections.get(id.0 as usize) else { return Ok(None) };
         let Connection { peer, datagram_size, since, .. } = *connection;
+        if self.silent {
+            return Ok(None);
+        } else if connection.stage == Stage::Held {
+            self.on_held_frame(id, frame, size);
+            return Ok(None);
+        }
         // Whether a routed message is upkeep shows only once it is opened.
         let traffic = matches!(frame.body, Some(Body::Direct(_) | Body::Part(_) | Body::Routed(_)));
         self.counters.messages += 1;
@@ -150,6 +160,7 @@ impl Links {
             }
             Some(Body::Contact(contact)) => self.on_contact(peer, &contact)?,
             Some(Body::Part(part)) => return Ok(self.on_part(peer, part)?.map(|all| (peer, all))),
+            _ if is_of_contest(&frame) => self.on_contest(id, frame),
             _ => return Ok(Some((peer, frame))),
         }
         Ok(None)
@@ -186,7 +197,13 @@ impl Links {
         let room = self.connected < MAX_LINKS
             && (self.open(peer).is_none() && !banned || theirs() < MAX_CONNECTIONS)
             && (banned || !self.unwelcome.contains_key(&peer));
-        let Some(link) = room.then(|| self.entry(peer)).flatten() else {
+        let session = match room {
+            // A twin or this peer itself, and neither gets a link.
+            true if peer == self.me.id() => Some(0),
+            true => self.entry(peer).map(|link| link.session),
+            false => None,
+        };
+        let Some(session) = session else {
             self.counters.refused_connections += u64::from(!room);
             self.closes.push(id);
             let error = DialError::Unreachable("this peer takes no connection to it".into());
@@ -194,7 +211,7 @@ impl Links {
             self.news.extend(state.bootstrap.map(failed));
             return false;
         };
-        state.session = link.session;
+        state.session = session;
         self.budget.charge_handshake(self.now);
         let index = id.0 as usize;
         if self.connections.len() <= index {
@@ -235,8 +252,12 @@ impl Links {
         self.requests
             .retain(|&(Request::Admit(on) | Request::Judge(on) | Request::Reserve(on))| on != id);
         self.circuits.remove(id);
+        self.forget_hold(id);
         if let Some(index) = connection.bootstrap {
-            let error = DialError::Unreachable("it did not greet like a Palmier peer".into());
+            let error = DialError::Unreachable(match connection.stage {
+                Stage::Held => "two peers with one identity answer, and neither has stopped".into(),
+                _ => "it did not greet like a Palmier peer".into(),
+            });
             self.news.push_back(News::Bootstrap(index.into(), Outcome::Failed(error)));
         }
         Some(connection)

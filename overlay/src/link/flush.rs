@@ -19,6 +19,9 @@ impl Links {
     }
 
     pub(crate) fn flush(&mut self, transport: &mut impl Transport) {
+        if self.silent {
+            (self.closes, self.requests, self.dials, self.ready) = Default::default();
+        }
         // These come in rare bursts, so their room is not kept.
         take(&mut self.closes).into_iter().for_each(|connection| transport.close(connection));
         take(&mut self.requests).into_iter().for_each(|request| transport.request(request));

@@ -2,7 +2,10 @@
 
 use palmier_proto::overlay::{self as wire, Hello, frame::Body};
 
-use super::{Links, News, Outcome, connection::Stage};
+use super::{
+    Links, News, Outcome,
+    connection::{Connection, Stage},
+};
 use crate::{ConnectionId, Contact, Id, Malformed, Mismatch, Parcel, Request};
 
 /// Why a peer will have nothing to do with this one.
@@ -69,8 +72,7 @@ impl Links {
     pub(super) fn on_hello(&mut self, id: ConnectionId, hello: Hello) -> Result<(), Malformed> {
         let index = id.0 as usize;
         let Some(connection) = &mut self.connections[index] else { return Ok(()) };
-        let (peer, session, bootstrap) =
-            (connection.peer, connection.session, connection.bootstrap);
+        let (peer, bootstrap) = (connection.peer, connection.bootstrap);
         let report = |outcome| bootstrap.map(|index| News::Bootstrap(index.into(), outcome));
         let refusal = self.check_pass(id, peer, &hello).err().or_else(|| {
             let mismatch = Mismatch::between(&self.hello, &hello)?;
@@ -84,11 +86,25 @@ impl Links {
         }
         let contact = Contact::decode(&hello.contact).ok().filter(|contact| contact.id() == peer);
         let contact = contact.ok_or(Malformed("a greeting does not describe its sender"))?;
+        if peer == self.me.id() || self.is_contested(&contact) {
+            self.hold(id, &hello, contact);
+        } else {
+            self.admit(id, &hello, contact);
+        }
+        Ok(())
+    }
+
+    /// Adds a greeted connection to its peer's link, or starts a new link with it.
+    pub(super) fn admit(&mut self, id: ConnectionId, hello: &Hello, contact: Contact) {
+        let Some(Connection { peer, session, bootstrap, .. }) = self.connections[id.0 as usize]
+        else {
+            return;
+        };
         if self.open(peer).is_some_and(|link| link.their_session != hello.session) {
             self.lose(peer, false);
         }
         let now = self.now;
-        let Some(link) = self.entry(peer) else { return Ok(()) };
+        let Some(link) = self.entry(peer) else { return self.close(id) };
         let member = hello.member && !contact.is_guest() && bootstrap.is_none();
         link.contact = Some(contact);
         link.liveness.hear(now, false);
@@ -101,8 +117,8 @@ impl Links {
         self.requests.push(Request::Admit(id));
         self.pong(peer, hello.ping);
         self.tend_circuits(peer, id);
-        self.news.extend(report(Outcome::Reached { peer, capacity: hello.capacity }));
-        Ok(())
+        let reached = Outcome::Reached { peer, capacity: hello.capacity };
+        self.news.extend(bootstrap.map(|index| News::Bootstrap(index.into(), reached)));
     }
 
     fn check_pass(&mut self, id: ConnectionId, peer: Id, hello: &Hello) -> Result<(), Refusal> {

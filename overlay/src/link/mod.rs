@@ -10,6 +10,7 @@ mod conduct;
 mod connection;
 mod flush;
 mod greeting;
+mod holds;
 mod liveness;
 mod queue;
 mod status;
@@ -27,6 +28,7 @@ use self::{
     circuits::Circuits,
     conduct::Pace,
     connection::{Connection, Stage},
+    holds::Hold,
     liveness::Liveness,
     queue::Queue,
 };
@@ -54,6 +56,10 @@ pub(crate) enum News {
         capacity: u32,
     },
     Bootstrap(usize, Outcome),
+    /// Another run lays claim to this peer's key, or is said to.
+    Claim(ConnectionId, Option<Box<wire::Claim>>),
+    /// A frame that came while its connection was held, and its size.
+    Held(ConnectionId, Box<wire::Frame>, usize),
     /// A peer has dialled this one, without a relay.
     Dialled,
     Judged(Id, bool),
@@ -128,6 +134,9 @@ pub(crate) struct Links {
     dials: Vec<Target>,
     requests: Vec<Request>,
     circuits: Circuits,
+    holds: Vec<Hold>,
+    /// Whether this peer has said its last word.
+    silent: bool,
     /// Peers that are refused, and until when.
     unwelcome: Map<Id, Time>,
     /// Greetings and releases, which do not wait in any queue.
@@ -168,6 +177,8 @@ impl Links {
             dials: Vec::new(),
             requests: Vec::new(),
             circuits: Circuits::default(),
+            holds: Vec::new(),
+            silent: false,
             unwelcome: Map::default(),
             unqueued: Vec::new(),
             closes: Vec::new(),
@@ -364,6 +375,7 @@ impl Links {
             });
         }
         self.lose_relay(peer);
+        self.hasten_holds(peer);
         Some(link)
     }
 

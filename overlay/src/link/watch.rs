@@ -45,6 +45,7 @@ impl Links {
         if !self.alarm.ring(self.now) {
             return;
         }
+        self.tend_holds();
         for peer in std::mem::take(&mut self.doubted) {
             let Some(link) = self.links.get(&peer) else { continue };
             match link.liveness.next_ping() {

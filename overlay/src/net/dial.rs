@@ -41,15 +41,19 @@ pub(super) struct Dialler {
 }
 
 impl Dialler {
-    /// Reaches whoever is at a bootstrap address.
+    /// Reaches whoever is at a bootstrap address. If that has this peer's key, only the greeting
+    /// tells whether it is this peer or a twin.
     pub(super) async fn bootstrap(self, address: Address) -> Dialled {
+        let dialled = match resolve(&address).await {
+            Ok(routes) => self.race(&routes, PortUse::Reuse, |_| true).await,
+            Err(error) => Err(unreachable(&error)),
+        };
         if address.peer() == Some(self.me) {
-            return Err(DialError::OwnAddress);
+            return dialled.ok().filter(|it| it.peer == self.me).ok_or(DialError::OwnAddress);
         }
-        let routes = resolve(&address).await.map_err(|error| unreachable(&error))?;
-        let secured = self.race(&routes, PortUse::Reuse, |_| true).await?;
+        let secured = dialled?;
         match (secured.peer, address.peer()) {
-            (found, _) if found == self.me => Err(DialError::OwnAddress),
+            (found, _) if found == self.me => Ok(secured),
             (found, Some(named)) if found != named => Err(DialError::WrongPeer(format!(
                 "the peer there is {found}, but the address names {named}"
             ))),

@@ -110,6 +110,9 @@ where
 pub(super) struct Transports(Arc<Mutex<Inner>>);
 
 struct Inner {
+    me: PeerId,
+    /// A swarm refuses connections with its own key, so it is given this name for them.
+    alias: PeerId,
     quic: Quic,
     tcp: Boxed<Secured>,
     circuits: Boxed<Secured>,
@@ -124,8 +127,10 @@ impl Inner {
     fn for_swarm(&mut self, handshake: Handshake<Secured>) -> Handshake<(PeerId, StreamMuxerBox)> {
         self.slot = PathSlot::default();
         let (slot, budget) = (self.slot.clone(), self.budget.clone());
+        let (me, alias) = (self.me, self.alias);
         let unpack = move |Secured { peer, muxer, path }| {
             slot.get_or_init(|| path);
+            let peer = if peer == me { alias } else { peer };
             (peer, StreamMuxerBox::new(Paced::new(muxer, budget)))
         };
         handshake.map_ok(unpack).boxed()
@@ -134,13 +139,21 @@ impl Inner {
 
 impl Transports {
     pub(super) fn new(
+        me: PeerId,
         quic: Quic,
         tcp: Boxed<Secured>,
         circuits: Boxed<Secured>,
         budget: Arc<Budget>,
     ) -> Self {
         let (dial, slot) = Default::default();
-        Self(Arc::new(Mutex::new(Inner { quic, tcp, circuits, budget, dial, slot })))
+        let alias = PeerId::random();
+        Self(Arc::new(Mutex::new(Inner { me, alias, quic, tcp, circuits, budget, dial, slot })))
+    }
+
+    /// The peer that the swarm knows under a name.
+    pub(super) fn true_name(&self, peer: PeerId) -> PeerId {
+        let inner = self.0.lock();
+        if peer == inner.alias { inner.me } else { peer }
     }
 
     /// Dials a route, or a peer through a relay. TCP takes a new port whatever `port_use` says.

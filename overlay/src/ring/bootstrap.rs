@@ -19,7 +19,7 @@ const MAX_FAILURES: u8 = 3;
 /// The most waiting peers that can found a world together.
 const MAX_WAITS: usize = 256;
 
-/// Why a bootstrap address has not led into a world.
+/// Why a peer is not in a world.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Obstacle {
@@ -32,6 +32,11 @@ pub enum Obstacle {
     /// The peer at this address is waiting too. Look at its own bootstrap addresses.
     #[error("{0} has not joined a world yet")]
     Waiting(String),
+    /// A peer with the same key was there first, as when a data folder is copied and both play.
+    #[error(
+        "another running peer has this identity; stop that one, or give this one a new identity"
+    )]
+    IdentityInUse,
 }
 
 #[derive(PartialEq)]

@@ -82,6 +82,7 @@ impl Overlay {
 
     /// Answers a join that has ended here.
     pub(super) fn welcome(&mut self, joiner: &Contact, member: bool) {
+        self.links.look_into(joiner);
         let same_ring = member && self.ring.leaves.contains(joiner.id());
         if !same_ring
             && !joiner.is_guest()

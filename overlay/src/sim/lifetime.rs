@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::{
     Peer,
     connection::{EndId, Path, State},
-    machine::Machine,
+    machine::{self, Machine},
     network::{Event, Network},
     transfer::{ACK_FRAME, HEADERS},
 };
 use crate::{
-    DialError, LinkEvent, Target, Time,
+    Contact, DialError, LinkEvent, Target, Time,
     quic_model::{HANDSHAKE_BYTES, IDLE_TIMEOUT, KEEP_ALIVE, SEGMENT},
 };
 
@@ -52,12 +52,16 @@ enum Way {
 impl Network {
     pub(super) fn dial(&mut self, peer: Peer, target: Target) {
         let machine = &self.machines[peer.index()];
-        let find = |id| self.identities.get_index_of(&id).map(|index| Peer(index as u32));
+        let find = |contact: &Contact| self.holder(contact.id(), |it| machine::is_at(it, contact));
+        let is_connected = |other| {
+            machine.ends.iter().flatten().any(|end| self.connections[end.other()].peer == other)
+        };
         let (listener, way) = match &target {
             Target::Bootstrap(index) => (machine.bootstrap.get(*index).copied(), Way::Direct),
-            Target::Peer { peer: contact, .. } => (find(contact.id()), Way::Direct),
+            Target::Peer { peer: contact, .. } => (find(contact), Way::Direct),
             Target::Relayed { peer, relay, .. } => {
-                find(*relay).map_or((None, Way::Direct), |it| (find(peer.id()), Way::Through(it)))
+                let relay = self.holder(*relay, is_connected);
+                relay.map_or((None, Way::Direct), |relay| (find(peer), Way::Through(relay)))
             }
         };
         let trips = if matches!(way, Way::Direct) { 1 } else { CIRCUIT_TRIPS };

@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 
 use super::{Peer, connection::EndId, network::Event, skew::Skew};
-use crate::{ConnectionId, Time, Traffic, handle::Host};
+use crate::{ConnectionId, Contact, Time, Traffic, handle::Host};
 
 /// The port that every simulated peer listens on.
 const PORT: u16 = 4000;
@@ -158,6 +158,11 @@ pub(super) fn addresses(peer: Peer, moves: u16) -> [Bytes; 2] {
     let quic = [&[0x04][..], &ip, &[0x91, 0x02], &port, &[0xcd, 0x03]].concat();
     let tcp = [&[0x04][..], &ip, &[0x06], &port].concat();
     [quic.into(), tcp.into()]
+}
+
+/// Whether a contact names a peer's IP address.
+pub(super) fn is_at(peer: Peer, contact: &Contact) -> bool {
+    contact.addresses().iter().any(|address| address.get(1..5) == Some(&ip(peer).octets()))
 }
 
 fn ip(peer: Peer) -> Ipv4Addr {

@@ -125,12 +125,23 @@ impl<A: Application> Simulator<A> {
         bootstrap: &[Peer],
         application: A,
     ) -> (Peer, Handle<A>) {
-        let (peer, key) = (Peer(self.nodes.len() as u32), PublicKey(self.keys.random()));
-        self.network.identities.insert(key.id(), key);
-        self.network.sites.push(Default::default());
-        self.network.machines.push(Machine::off(0));
-        self.nodes.push(None);
+        let key = PublicKey(self.keys.random());
+        let peer = self.add_machine(key);
         (peer, self.restart(peer, config, bootstrap, Vec::new(), application))
+    }
+
+    /// Starts a new peer with the key of the peer `of`, as when a data folder is copied to another
+    /// machine. If both run and meet, the later one stops. `known` is as in [`Simulator::restart`].
+    pub fn spawn_twin(
+        &mut self,
+        of: Peer,
+        config: Config,
+        bootstrap: &[Peer],
+        known: Vec<Contact>,
+        application: A,
+    ) -> (Peer, Handle<A>) {
+        let peer = self.add_machine(self.network.identity(of).1);
+        (peer, self.restart(peer, config, bootstrap, known, application))
     }
 
     /// Starts a peer again with the same id and address, and crashes it first if it lives. `known`
@@ -261,6 +272,16 @@ impl<A: Application> Simulator<A> {
     /// Ends all partitions and cuts.
     pub fn heal(&mut self) {
         self.network.paths.heal();
+    }
+
+    fn add_machine(&mut self, key: PublicKey) -> Peer {
+        let peer = Peer(self.nodes.len() as u32);
+        self.network.identities.push((key.id(), key));
+        self.network.holders.entry(key.id()).or_default().push(peer);
+        self.network.sites.push(Default::default());
+        self.network.machines.push(Machine::off(0));
+        self.nodes.push(None);
+        peer
     }
 
     fn set_time(&mut self, now: Time) {

@@ -61,7 +61,9 @@ pub(super) struct Network {
     pub(super) paths: Paths,
     pub(super) machines: Vec<Machine>,
     /// Each peer's node id and key, in the order of `machines`.
-    pub(super) identities: Map<Id, PublicKey>,
+    pub(super) identities: Vec<(Id, PublicKey)>,
+    /// The peers that have each id: one, unless it has twins.
+    pub(super) holders: Map<Id, Vec<Peer>>,
     pub(super) sites: Vec<Site>,
     pub(super) connections: Connections,
     /// Stream packets that wait for a path to the other end.
@@ -75,7 +77,8 @@ impl Network {
             calendar: Calendar::new(),
             paths,
             machines: Vec::new(),
-            identities: Map::default(),
+            identities: Vec::new(),
+            holders: Map::default(),
             sites: Vec::new(),
             connections: Connections::default(),
             stalled: Map::default(),
@@ -83,8 +86,15 @@ impl Network {
     }
 
     pub(super) fn identity(&self, peer: Peer) -> (Id, PublicKey) {
-        let (id, key) = self.identities.as_slice().get_index(peer.index()).unzip();
-        (id.copied().unwrap_or_default(), key.copied().unwrap_or(PublicKey([0; 32])))
+        self.identities.get(peer.index()).copied().unwrap_or((Id::default(), PublicKey([0; 32])))
+    }
+
+    /// The peer with an id. Of twins, it is one that `fits` if there is any.
+    pub(super) fn holder(&self, id: Id, fits: impl Fn(Peer) -> bool) -> Option<Peer> {
+        match self.holders.get(&id)?[..] {
+            [only] => Some(only),
+            ref twins => twins.iter().find(|&&twin| fits(twin)).or(twins.first()).copied(),
+        }
     }
 
     pub(super) fn after(&mut self, wait: Duration, peer: Peer, event: Event) {

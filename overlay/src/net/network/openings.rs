@@ -145,6 +145,7 @@ impl NetworkBehaviour for Openings {
             Report::Opened(stream, opener) => self.opening.swap_remove(&id).and_then(|opening| {
                 let Opening { dialled, target, .. } = opening;
                 let path = opening.path.get()?.clone();
+                let peer = self.transports.true_name(peer);
                 let opened = Opened { id, peer, stream, opener, path, dialled, target };
                 Some(Event::Opened(Box::new(opened)))
             }),

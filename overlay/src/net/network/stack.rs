@@ -51,7 +51,7 @@ impl Stack {
         let circuits = secure(Circuits::new(circuits), identity, RELAYED_STREAMS)?;
         // Yamux counts the streams of both sides together.
         let tcp = secure(Tcp::new(tcp, meter)?, identity, 2 * MAX_STREAMS)?;
-        let transports = Transports::new(quic, tcp, circuits, budget.clone());
+        let transports = Transports::new(me, quic, tcp, circuits, budget.clone());
         let dialler = Dialler { transports: transports.clone(), me };
         let stack = Self {
             punches: Punches::new(dialler.clone()),
