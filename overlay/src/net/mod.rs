@@ -38,7 +38,7 @@ use tracing::Instrument;
 
 pub use self::{
     address::{Address, AddressError},
-    identity::Identity,
+    identity::{Identity, IdentityError},
     options::{Options, StartError},
     secret::Secret,
 };
