@@ -128,6 +128,11 @@ pub enum Notice {
     /// Every bootstrap address refuses this peer, or another running peer has its identity, which
     /// can turn out at any time. So it stops.
     Refused(Obstacle),
+    /// This peer has lost all others, guests included. It plays on, and keeps looking for them. A
+    /// peer that has had no company yet, or is leaving, is not told this.
+    Offline,
+    /// It has found one again. This follows [`Notice::Offline`], and the two take turns.
+    Online,
     /// The [shared clock](Overlay::clock) has stepped forwards, to the time of an older world.
     ClockStepped,
     /// The leaf set or this peer's standing has changed, so keys may have moved.

@@ -10,6 +10,7 @@ use rand::SeedableRng;
 use crate::{
     Config, ConnectionId, Id, Malformed, Notice, Origin, Overlay, Random, Routed, Time, Watch,
     link::{Links, News},
+    presence::Presence,
     ring::{Envelope, Ring},
     twins::Twins,
 };
@@ -31,9 +32,9 @@ impl Overlay {
         let links = Links::new(&config, &origin, &mut random, now);
         let ring = Ring::new(&config, links.me.id(), &origin.bootstrap, &mut random);
         let island = config.lan.then(Box::default);
-        let (twins, upcalls) = (Twins::new(now), VecDeque::new());
+        let (presence, twins, upcalls) = (Presence::default(), Twins::new(now), VecDeque::new());
         let mut overlay =
-            Self { config, links, ring, island, twins, leaving: false, random, upcalls };
+            Self { config, links, ring, island, presence, twins, leaving: false, random, upcalls };
         overlay.start(origin.known);
         overlay
     }
@@ -44,6 +45,7 @@ impl Overlay {
         if old.iter().any(|address| !addresses.contains(address)) {
             self.links.note_move();
             self.doubt_reach();
+            self.doubt_presence(true);
         } else if self.contact().is_guest() {
             self.review_soon();
         }
@@ -58,7 +60,8 @@ impl Overlay {
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        self.links.deadline().min(self.ring.alarm.time()).min(self.twins.stops)
+        let own = self.presence_deadline().min(self.twins.stops);
+        own.min(self.links.deadline()).min(self.ring.alarm.time())
     }
 
     pub(crate) fn on_deadline(&mut self) {
@@ -68,6 +71,7 @@ impl Overlay {
             self.tend_ring();
             self.tend_island();
         }
+        self.tend_presence();
     }
 
     /// Tells the links which of them the ring and the application depend on.
@@ -122,6 +126,7 @@ impl Overlay {
                 News::Withdrawn(peer) => self.on_withdrawn(peer),
                 News::Suspected(peer) => {
                     self.reroute(peer);
+                    self.doubt_presence(false);
                     self.notify(Notice::Suspected(peer));
                 }
                 News::Time(reading) => self.on_reading(reading),

@@ -70,6 +70,7 @@ mod link;
 mod node;
 mod overlay;
 mod parcel;
+mod presence;
 mod quic_model;
 mod ring;
 mod sending;

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use crate::{
     Config, Contact, Counters, Id, Random, Standing, Time, dispatch::Upcall, island::Island,
-    link::Links, ring::Ring, twins::Twins,
+    link::Links, presence::Presence, ring::Ring, twins::Twins,
 };
 
 /// One peer's view of the ring, and its links. An [`Application`](crate::Application) is lent it in
@@ -15,6 +15,7 @@ pub struct Overlay {
     pub(crate) links: Links,
     pub(crate) ring: Ring,
     pub(crate) island: Option<Box<Island>>,
+    pub(crate) presence: Presence,
     pub(crate) twins: Twins,
     /// Whether a graceful leave has begun.
     pub(crate) leaving: bool,

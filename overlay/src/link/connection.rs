@@ -121,6 +121,7 @@ impl Links {
         }
         let Some(link) = self.links.get_mut(&peer) else { return Ok(None) };
         link.bytes_in += size as u64;
+        self.heard = self.now;
         if !link.received.charge_received(self.now) {
             self.shun(peer);
             return Ok(None);

@@ -113,6 +113,7 @@ impl Links {
             (link.session, link.their_session) = (session, hello.session);
             self.news.push_back(News::Opened { peer, member, capacity: hello.capacity });
         }
+        self.heard = now;
         self.settle(id, Stage::Open);
         self.requests.push(Request::Admit(id));
         self.pong(peer, hello.ping);

@@ -121,6 +121,8 @@ pub(crate) struct Links {
     pub(crate) me: Contact,
     pub(crate) keys: Arc<dyn Keys>,
     pub(crate) now: Time,
+    /// When any peer was last heard on its link.
+    pub(crate) heard: Time,
     pub(crate) clock: Clock,
     /// Whether greetings say that this peer owns keys.
     pub(crate) member: bool,
@@ -166,6 +168,7 @@ impl Links {
             me: Contact::new(&*origin.keys, origin.incarnation, &origin.addresses),
             keys: origin.keys.clone(),
             now,
+            heard: now,
             clock: Clock::default(),
             member: false,
             counters: Counters::default(),

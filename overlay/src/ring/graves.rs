@@ -14,6 +14,10 @@ const FRESH: Duration = Duration::from_secs(15);
 /// One grave is dialled at a time, less often as the last death recedes.
 const SOONEST: Duration = Duration::from_secs(1);
 const LATEST: Duration = Duration::from_secs(30);
+/// The interval is this fraction of the time since. A peer that is offline is likelier to be the
+/// one that was cut off, and its player waits: after 20 minutes it still tries every 5 s.
+const FRACTION: u32 = 4;
+const OFFLINE_FRACTION: u32 = 240;
 
 struct Grave {
     contact: Contact,
@@ -66,8 +70,8 @@ impl Graves {
         self.last_death = now;
     }
 
-    fn next_visit(&self) -> Time {
-        self.last_visit + ((self.last_visit - self.last_death) / 4).clamp(SOONEST, LATEST)
+    fn next_visit(&self, fraction: u32) -> Time {
+        self.last_visit + ((self.last_visit - self.last_death) / fraction).clamp(SOONEST, LATEST)
     }
 }
 
@@ -89,8 +93,9 @@ impl Overlay {
     }
 
     pub(super) fn tend_graves(&mut self) {
+        let fraction = if self.is_online() { FRACTION } else { OFFLINE_FRACTION };
         let (now, graves) = (self.now(), &mut self.ring.graves);
-        let due = graves.next_visit() <= now;
+        let due = graves.next_visit(fraction) <= now;
         let Some(grave) = graves.graves.iter_mut().rev().min_by_key(|grave| grave.tries) else {
             return;
         };
@@ -99,6 +104,6 @@ impl Overlay {
             self.links.try_address(&grave.contact);
             graves.last_visit = now;
         }
-        self.ring.alarm.set(graves.next_visit());
+        self.ring.alarm.set(graves.next_visit(fraction));
     }
 }

@@ -31,8 +31,12 @@ impl Guests {
         self.told.contains_key(&peer)
     }
 
+    pub(crate) fn ids(&self) -> impl Iterator<Item = Id> {
+        self.told.keys().copied()
+    }
+
     pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
-        list.extend(self.told.keys().map(|&guest| (guest, Watch::Loose)));
+        list.extend(self.ids().map(|guest| (guest, Watch::Loose)));
     }
 
     pub(crate) fn remove(&mut self, peer: Id) {
@@ -50,6 +54,7 @@ impl Overlay {
             self.ring.guests.told.insert(guest, hosts.clone());
         }
         self.name_hosts(guest, &hosts);
+        self.tend_presence();
     }
 
     /// Tells each guest of a change among the members near it, or that it must go.

@@ -136,6 +136,7 @@ impl Overlay {
     pub(crate) fn on_ring_changed(&mut self) {
         self.tend_guests();
         self.tend_leases();
+        self.tend_presence();
     }
 
     /// Whether a linked peer may be taken into the leaf set or the table.
