@@ -95,7 +95,12 @@ pub enum Event {
         /// Which address, and why.
         reason: String,
     },
-    /// Every bootstrap address refuses this peer. [`Event::Stopped`] follows.
+    /// This peer has lost all others. It plays on, and keeps looking for them.
+    Offline,
+    /// It has found one again. This follows [`Event::Offline`], and the two take turns.
+    Online,
+    /// Every bootstrap address refuses this peer, or another running peer has its identity.
+    /// [`Event::Stopped`] follows.
     #[non_exhaustive]
     Refused {
         /// What differs, with both values.

@@ -18,6 +18,8 @@ pub enum Role {
 pub struct Status {
     /// Whether it is in the world.
     pub joined: bool,
+    /// Whether it has joined, and is not [offline](crate::Event::Offline).
+    pub online: bool,
     /// How it takes part.
     pub role: Role,
     /// Whether others could dial it when one last tried, if one has.

@@ -188,6 +188,7 @@ impl World {
     pub fn status(&self) -> Status {
         self.handle.read(|core, overlay| Status {
             joined: overlay.has_joined() && !core.stopped,
+            online: overlay.is_online() && !core.stopped,
             role: if overlay.standing() == Standing::Guest { Role::Guest } else { Role::Member },
             reachable: overlay.is_reachable(),
             hosts: overlay.hosts().collect(),

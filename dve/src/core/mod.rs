@@ -240,6 +240,8 @@ impl Application for Core {
             Notice::Joined => self.inbox.push(Event::Joined),
             Notice::Waiting(why) => self.inbox.push(Event::Waiting { reason: why.to_string() }),
             Notice::Refused(why) => self.inbox.push(Event::Refused { reason: why.to_string() }),
+            Notice::Offline => self.inbox.push(Event::Offline),
+            Notice::Online => self.inbox.push(Event::Online),
             Notice::RingChanged => {
                 self.disk.iter_mut().for_each(|disk| disk.remember(overlay));
                 self.coordinator.on_ring_changed(overlay);
