@@ -123,7 +123,7 @@ pub enum Watch {
 pub enum Notice {
     /// This peer is in the world, and its ring neighbours or its hosts know it.
     Joined,
-    /// A bootstrap address does not work yet. The peer keeps trying.
+    /// A bootstrap address does not work yet, or joining takes over 6 s. The peer keeps trying.
     Waiting(Obstacle),
     /// Every bootstrap address refuses this peer, or another running peer has its identity, which
     /// can turn out at any time. So it stops.

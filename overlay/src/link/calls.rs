@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{Links, MAX_LINKS, News};
+use super::{Links, MAX_LINKS, News, connection::Stage};
 use crate::{Contact, Id, Target, Time};
 
 /// The time between calls, and from a dial to the call that backs it up.
@@ -118,6 +118,11 @@ impl Links {
             _ => (Time::NEVER, 0),
         };
         if end <= self.now {
+            // The link knows the round trip, without which a far peer's first ping would condemn it.
+            let mut connections = self.connections.iter().flatten();
+            if connections.any(|it| it.peer == peer && it.stage == Stage::Greeting) {
+                return self.doubt(peer, self.now + SPACING);
+            }
             return self.lose(peer, true);
         }
         if call <= self.now {

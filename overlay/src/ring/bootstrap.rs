@@ -13,6 +13,8 @@ use crate::{DialError, Id, Malformed, Notice, Overlay, Refusal, Time, link::Outc
 const RETRY: Duration = Duration::from_secs(1);
 /// A member without a single leaf tries its bootstrap addresses again this often.
 const LONELY_RETRY: Duration = Duration::from_secs(10);
+/// A join that takes longer than this is explained. By then a dial has failed, and says more.
+const SLOW: Duration = Duration::from_secs(6);
 /// The most addresses that a driver has come across, and how often in a row one may fail.
 const MAX_DISCOVERED: usize = 1024;
 const MAX_FAILURES: u8 = 3;
@@ -32,6 +34,9 @@ pub enum Obstacle {
     /// The peer at this address is waiting too. Look at its own bootstrap addresses.
     #[error("{0} has not joined a world yet")]
     Waiting(String),
+    /// Nothing has failed, but the way in through this address takes long, as on a bad line.
+    #[error("joining through {0} is slow: {1}")]
+    Slow(String, &'static str),
     /// A peer with the same key was there first, as when a data folder is copied and both play.
     #[error(
         "another running peer has this identity; stop that one, or give this one a new identity"
@@ -77,6 +82,8 @@ pub(super) struct Bootstrap {
     waiters: BTreeMap<Id, Time>,
     founder: bool,
     next_try: Time,
+    /// When a peer that has not joined next looks whether it has said why.
+    next_account: Option<Time>,
 }
 
 impl Bootstrap {
@@ -87,6 +94,7 @@ impl Bootstrap {
             waiters: BTreeMap::new(),
             founder: addresses.is_empty(),
             next_try: Time::ZERO,
+            next_account: None,
         }
     }
 
@@ -153,6 +161,7 @@ impl Bootstrap {
 
 impl Overlay {
     pub(super) fn tend_bootstrap(&mut self) {
+        self.account_for_wait();
         let now = self.now();
         let interval = match self.ring.standing {
             Standing::Waiting if self.is_alone() => RETRY,
@@ -275,9 +284,48 @@ impl Overlay {
         Ok(())
     }
 
+    /// Says what a slow join waits for, at each address that has not been explained otherwise.
+    fn account_for_wait(&mut self) {
+        if self.ring.announced {
+            return;
+        }
+        let now = self.now();
+        let due = *self.ring.bootstrap.next_account.get_or_insert(now + SLOW);
+        if now < due {
+            return self.ring.alarm.set(due);
+        }
+        self.ring.bootstrap.next_account = Some(now + SLOW);
+        self.ring.alarm.set(now + SLOW);
+        for index in 0..self.ring.bootstrap.addresses.len() {
+            let Address { text, state, said, failures, .. } = &self.ring.bootstrap.addresses[index];
+            let cause = match *state {
+                _ if failures.is_some() => continue,
+                State::Reached(peer) if self.ring.bootstrap.is_waiting(peer, now) => continue,
+                State::Reached(peer) => self.awaited_through(peer),
+                State::Dialling if said.is_none() => "it has not answered yet",
+                _ => continue,
+            };
+            self.report(index, Obstacle::Slow(text.clone(), cause));
+        }
+    }
+
+    fn awaited_through(&self, peer: Id) -> &'static str {
+        if self.ring.standing == Standing::Joining {
+            "this peer's neighbours in the ring have not all answered"
+        } else if !self.links.is_healthy(peer) {
+            "the link to it does not hold"
+        } else if !self.has_seat() {
+            "the world has not said yet whether it has room"
+        } else if self.contact().is_guest() {
+            "no member has taken this peer as its guest"
+        } else {
+            "no member has welcomed this peer"
+        }
+    }
+
     fn report(&mut self, index: usize, obstacle: Obstacle) {
         let said = self.ring.bootstrap.addresses[index].said.replace(obstacle.clone());
-        if said.as_ref() != Some(&obstacle) && self.standing() == Standing::Waiting {
+        if said.as_ref() != Some(&obstacle) && !self.ring.announced {
             self.notify(Notice::Waiting(obstacle));
         }
     }

@@ -33,9 +33,13 @@ fn seating(kind: Kind, peers: impl IntoIterator<Item = Id>) -> Seating {
 }
 
 impl Overlay {
+    pub(super) fn has_seat(&self) -> bool {
+        self.links.capacity() == 0 || self.ring.seats.granted || self.has_joined()
+    }
+
     /// Whether this peer may enter. If it is not known yet, `door` is asked.
     pub(super) fn is_seated(&mut self, door: Id) -> bool {
-        let seated = self.links.capacity() == 0 || self.ring.seats.granted || self.has_joined();
+        let seated = self.has_seat();
         if !seated {
             self.links.send_frame(door, frame::Body::Seating(seating(Kind::Ask, [])));
         }
