@@ -126,7 +126,7 @@ pub enum Notice {
     /// A bootstrap address does not work yet, or joining takes over 6 s. The peer keeps trying.
     Waiting(Obstacle),
     /// Every bootstrap address refuses this peer, or another running peer has its identity, which
-    /// can turn out at any time. So it stops.
+    /// can turn out at any time. Or, in the simulator, a setting is invalid. So it stops.
     Refused(Obstacle),
     /// This peer has lost all others, guests included. It plays on, and keeps looking for them. A
     /// peer that has had no company yet, or is leaving, is not told this.

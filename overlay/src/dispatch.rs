@@ -8,7 +8,8 @@ use palmier_proto::overlay::{Frame, Signal, frame::Body};
 use rand::SeedableRng;
 
 use crate::{
-    Config, ConnectionId, Id, Malformed, Notice, Origin, Overlay, Random, Routed, Time, Watch,
+    Config, ConnectionId, Id, Malformed, Notice, Obstacle, Origin, Overlay, Random, Routed, Time,
+    Watch,
     link::{Links, News},
     presence::Presence,
     ring::{Envelope, Ring},
@@ -28,6 +29,9 @@ pub(crate) enum Upcall {
 
 impl Overlay {
     pub(crate) fn new(config: Config, origin: Origin, now: Time) -> Self {
+        // A node that cannot run is built all the same, so that it can say why.
+        let refusal = config.validate().err().map(Obstacle::Config);
+        let config = if refusal.is_some() { Config::default() } else { config };
         let mut random = Random::seed_from_u64(origin.seed);
         let links = Links::new(&config, &origin, &mut random, now);
         let ring = Ring::new(&config, links.me.id(), &origin.bootstrap, &mut random);
@@ -35,7 +39,10 @@ impl Overlay {
         let (presence, twins, upcalls) = (Presence::default(), Twins::new(now), VecDeque::new());
         let mut overlay =
             Self { config, links, ring, island, presence, twins, leaving: false, random, upcalls };
-        overlay.start(origin.known);
+        match refusal {
+            Some(obstacle) => overlay.notify(Notice::Refused(obstacle)),
+            None => overlay.start(origin.known),
+        }
         overlay
     }
 

@@ -8,7 +8,7 @@ use std::{
 use palmier_proto::overlay::{Wait, Waiting, frame::Body};
 
 use super::Standing;
-use crate::{DialError, Id, Malformed, Notice, Overlay, Refusal, Time, link::Outcome};
+use crate::{ConfigError, DialError, Id, Malformed, Notice, Overlay, Refusal, Time, link::Outcome};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// A member without a single leaf tries its bootstrap addresses again this often.
@@ -42,6 +42,9 @@ pub enum Obstacle {
         "another running peer has this identity; stop that one, or give this one a new identity"
     )]
     IdentityInUse,
+    /// A setting cannot work. Only the simulator gets this far with one.
+    #[error(transparent)]
+    Config(ConfigError),
 }
 
 #[derive(PartialEq)]

@@ -116,9 +116,8 @@ impl<A: Application> Simulator<A> {
 
     /// Starts a new peer, which founds a world if `bootstrap` is empty.
     ///
-    /// # Panics
-    ///
-    /// If the settings fail [`Config::validate`].
+    /// If the settings fail [`Config::validate`], it stops at once with a
+    /// [`Notice::Refused`](crate::Notice::Refused) that names the setting.
     pub fn spawn(
         &mut self,
         config: Config,
@@ -147,9 +146,8 @@ impl<A: Application> Simulator<A> {
     /// Starts a peer again with the same id and address, and crashes it first if it lives. `known`
     /// is what it has saved of [`Overlay::known_peers`](crate::Overlay::known_peers).
     ///
-    /// # Panics
-    ///
-    /// If the settings fail [`Config::validate`].
+    /// If the settings fail [`Config::validate`], it stops at once with a
+    /// [`Notice::Refused`](crate::Notice::Refused) that names the setting.
     pub fn restart(
         &mut self,
         peer: Peer,
@@ -158,9 +156,6 @@ impl<A: Application> Simulator<A> {
         known: Vec<Contact>,
         application: A,
     ) -> Handle<A> {
-        if let Err(error) = config.validate() {
-            panic!("{error}");
-        }
         self.crash(peer);
         let origin = Origin {
             keys: Arc::new(StandIn(self.network.identity(peer).1)),
