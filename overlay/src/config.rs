@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use palmier_proto::overlay as wire;
 
 /// The version of the wire protocol. Peers with different versions refuse each other.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The longest name of a world, in bytes.
 const MAX_WORLD_NAME: usize = 256;
 /// The highest cap on players. Twice as many ids must fit in one routed message.

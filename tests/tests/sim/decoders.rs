@@ -358,8 +358,10 @@ fn refusal(change: impl FnOnce(&mut wire::Hello)) -> String {
 
 #[test]
 fn another_protocol_version_is_refused_with_both_numbers() {
-    let why = refusal(|hello| hello.version = 99);
-    assert!(why.contains(r#"protocol version is "1" here and "99" there"#), "{why}");
+    for version in [1, 99] {
+        let why = refusal(|hello| hello.version = version);
+        assert!(why.contains(&format!(r#"version is "2" here and "{version}" there"#)), "{why}");
+    }
 }
 
 #[test]
