@@ -73,6 +73,7 @@ mod parcel;
 mod presence;
 mod quic_model;
 mod ring;
+mod scope;
 mod sending;
 mod time;
 mod transport;
@@ -107,6 +108,7 @@ pub use {
     keys::Keys,
     node::{Node, Origin},
     parcel::MAX_PACKET,
+    scope::Scope,
     transport::{ConnectionId, Lane, LinkEvent, Request, Target, Transport},
 };
 

@@ -112,6 +112,7 @@ impl Overlay {
         leaves
             .chain(self.ring.lodging.contacts())
             .chain(self.ring.graves.contacts())
+            .filter(|contact| self.links.is_dialable(contact))
             .cloned()
             .collect()
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Contact, Id};
+use crate::{Contact, Id, Scope};
 
 /// Names one connection. The driver picks small numbers, since they index a table. It may use one
 /// again after [`LinkEvent::Down`] or [`Transport::close`], and says nothing more of it until then.
@@ -29,6 +29,8 @@ pub enum Target {
         peer: Contact,
         /// Names the link that the dial is for, which it may outlive.
         session: u32,
+        /// How near the peer is known to be. No address of a narrower scope may be dialled.
+        scope: Scope,
     },
     /// A guest, through a host of its that this peer has a link to. Once that connection is up,
     /// the driver tries for a direct one, and reports it like any other.
@@ -89,6 +91,8 @@ pub enum LinkEvent {
         dialled: bool,
         /// The peer that relays it, unless it is direct.
         relay: Option<Id>,
+        /// How near its other end is.
+        scope: Scope,
         /// The round trip, if the transport has measured it.
         round_trip: Option<Duration>,
         /// The largest packet on [`Lane::Datagram`], or 0 if there is no such lane.

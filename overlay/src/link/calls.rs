@@ -52,7 +52,7 @@ impl Links {
             link.contact.get_or_insert_with(|| contact.clone());
             link.effort = Effort::LastDial;
             let session = link.session;
-            self.dials.push(Target::Peer { peer: contact.clone(), session });
+            self.start_dial(contact.clone(), session);
         }
     }
 
@@ -93,7 +93,7 @@ impl Links {
                 self.circuits.await_relay(relay.id(), caller);
                 self.dial_through(relay.id());
             }
-            _ => self.dials.push(Target::Peer { peer: caller, session }),
+            _ => self.start_dial(caller, session),
         }
     }
 
@@ -132,6 +132,11 @@ impl Links {
         self.doubt(peer, if call <= self.now { self.now + SPACING } else { call }.min(end));
     }
 
+    fn start_dial(&mut self, peer: Contact, session: u32) {
+        let scope = self.vicinity.scope_of(peer.id());
+        self.dials.push(Target::Peer { peer, session, scope });
+    }
+
     fn reach_for(&mut self, contact: &Contact, effort: Effort) {
         let peer = contact.id();
         if peer == self.me.id() || self.contact(peer).is_some() {
@@ -147,7 +152,7 @@ impl Links {
         if dials && !forged {
             link.effort = effort;
             let session = link.session;
-            self.dials.push(Target::Peer { peer: contact.clone(), session });
+            self.start_dial(contact.clone(), session);
             self.tend_opening(peer);
         } else if !dialled_by_it {
             link.effort = Effort::Calls(1);

@@ -5,8 +5,8 @@ use palmier_proto::overlay::{self as wire, Frame, Part, Signal, frame::Body};
 
 use super::{GROWTH, Links, MAX_LINKS, News, Outcome, Use, holds::is_of_contest};
 use crate::{
-    ConnectionId, Contact, DialError, Id, LinkEvent, MAX_DIRECT, Malformed, Request, Target, Time,
-    clock::Reading,
+    ConnectionId, Contact, DialError, Id, LinkEvent, MAX_DIRECT, Malformed, Request, Scope, Target,
+    Time, clock::Reading,
 };
 
 /// The most bytes of split frames that wait for their last part, from all peers together.
@@ -33,6 +33,7 @@ pub(super) struct Connection {
     pub(super) since: Time,
     pub(super) bootstrap: Option<u16>,
     datagram_size: u16,
+    pub(super) scope: Scope,
     /// The session that our greeting on it named.
     pub(super) session: u32,
 }
@@ -47,6 +48,7 @@ impl Links {
                 bootstrap,
                 dialled,
                 relay,
+                scope,
                 round_trip,
                 datagram_size,
             } => {
@@ -56,6 +58,7 @@ impl Links {
                     since: self.now,
                     bootstrap: bootstrap.and_then(|index| index.try_into().ok()),
                     datagram_size: datagram_size.try_into().unwrap_or(u16::MAX),
+                    scope,
                     session: 0,
                 };
                 if !self.on_up(connection, state) {
@@ -80,7 +83,7 @@ impl Links {
                 self.news.push_back(News::Judged(judge, reachable));
             }
             LinkEvent::DialFailed(
-                Target::Peer { peer, session } | Target::Relayed { peer, session, .. },
+                Target::Peer { peer, session, .. } | Target::Relayed { peer, session, .. },
                 _,
             ) => self.on_dial_failed(peer.id(), session),
         }
@@ -99,7 +102,7 @@ impl Links {
         size: usize,
     ) -> Result<Option<(Id, Frame)>, Malformed> {
         let Some(Some(connection)) = self.connections.get(id.0 as usize) else { return Ok(None) };
-        let Connection { peer, datagram_size, since, .. } = *connection;
+        let Connection { peer, datagram_size, since, scope, .. } = *connection;
         if self.silent {
             return Ok(None);
         } else if connection.stage == Stage::Held {
@@ -160,6 +163,7 @@ impl Links {
                 self.on_switch(id, true)
             }
             Some(Body::Contact(contact)) => self.on_contact(peer, &contact)?,
+            Some(Body::Vicinity(vicinity)) => self.on_vicinity(scope, &vicinity),
             Some(Body::Part(part)) => return Ok(self.on_part(peer, part)?.map(|all| (peer, all))),
             _ if is_of_contest(&frame) => self.on_contest(id, frame),
             _ => return Ok(Some((peer, frame))),

@@ -96,7 +96,8 @@ impl Links {
 
     /// Adds a greeted connection to its peer's link, or starts a new link with it.
     pub(super) fn admit(&mut self, id: ConnectionId, hello: &Hello, contact: Contact) {
-        let Some(Connection { peer, session, bootstrap, .. }) = self.connections[id.0 as usize]
+        let Some(Connection { peer, session, bootstrap, scope, .. }) =
+            self.connections[id.0 as usize]
         else {
             return;
         };
@@ -106,12 +107,13 @@ impl Links {
         let now = self.now;
         let Some(link) = self.entry(peer) else { return self.close(id) };
         let member = hello.member && !contact.is_guest() && bootstrap.is_none();
-        link.contact = Some(contact);
+        link.contact = Some(contact.clone());
         link.liveness.hear(now, false);
         if link.connection.is_none() {
-            (link.connection, link.last_sent) = (Some(id), now);
+            (link.connection, link.last_sent, link.scope) = (Some(id), now, scope);
             (link.session, link.their_session) = (session, hello.session);
             self.news.push_back(News::Opened { peer, member, capacity: hello.capacity });
+            self.locate(&contact, scope);
         }
         self.heard = now;
         self.settle(id, Stage::Open);

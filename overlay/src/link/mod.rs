@@ -14,6 +14,7 @@ mod holds;
 mod liveness;
 mod queue;
 mod status;
+mod vicinity;
 mod watch;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
@@ -31,11 +32,12 @@ use self::{
     holds::Hold,
     liveness::Liveness,
     queue::Queue,
+    vicinity::Vicinity,
 };
 pub use self::{conduct::MAX_BANNED, greeting::Refusal};
 use crate::{
     Alarm, Class, Config, ConnectionId, Contact, Counters, DialError, Id, IdMap, Keys, MAX_DIRECT,
-    MAX_PACKET, Map, Origin, Parcel, Random, Request, Target, Time, Watch,
+    MAX_PACKET, Map, Origin, Parcel, Random, Request, Scope, Target, Time, Watch,
     clock::{Clock, Reading},
     config::MAX_CAP,
 };
@@ -105,6 +107,8 @@ struct Link {
     /// Whether its stream waits for a relayed connection to drain.
     switching: bool,
     effort: Effort,
+    /// How near the peer is, by the connection that opened the link.
+    scope: Scope,
     last_sent: Time,
     sent: Pace,
     received: Pace,
@@ -137,6 +141,7 @@ pub(crate) struct Links {
     requests: Vec<Request>,
     circuits: Circuits,
     holds: Vec<Hold>,
+    vicinity: Vicinity,
     /// Whether this peer has said its last word.
     silent: bool,
     /// Peers that are refused, and until when.
@@ -181,6 +186,7 @@ impl Links {
             requests: Vec::new(),
             circuits: Circuits::default(),
             holds: Vec::new(),
+            vicinity: Vicinity::new(&origin.known),
             silent: false,
             unwelcome: Map::default(),
             unqueued: Vec::new(),
@@ -351,6 +357,7 @@ impl Links {
                 ready: false,
                 switching: false,
                 effort: Effort::None,
+                scope: Scope::Global,
                 last_sent: self.now,
                 sent: Pace::default(),
                 received: Pace::default(),

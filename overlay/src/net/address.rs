@@ -8,6 +8,8 @@ use std::{
 
 use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
 
+use crate::Scope;
+
 /// The longest address, in bytes.
 const MAX_ADDRESS: usize = 512;
 /// The longest host name that DNS can carry.
@@ -252,8 +254,16 @@ impl Route {
     pub(super) fn from_multiaddr(multiaddr: &Multiaddr) -> Option<Self> {
         let address = Address::from_multiaddr(multiaddr).ok()?;
         let (carrier, socket) = (address.carrier?, address.socket()?);
-        let useless = address.is_wildcard() || socket.ip().is_multicast() || socket.port() == 0;
+        let nobody = match socket.ip() {
+            IpAddr::V4(ip) => ip.octets()[0] == 0 || ip.is_broadcast(),
+            IpAddr::V6(ip) => ip.is_unspecified(),
+        };
+        let useless = nobody || socket.ip().is_multicast() || socket.port() == 0;
         (!useless).then_some(Self { carrier, socket })
+    }
+
+    pub(super) fn scope(&self) -> Scope {
+        Scope::of(self.socket.ip())
     }
 
     pub(super) fn multiaddr(self) -> Multiaddr {

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 
 use super::{
     handler::Opener, identity::node_id, lanes::Lanes, meter::Meter, nat::cases::Docket,
-    transport::Path,
+    transport::Path, whereabouts::Whereabouts,
 };
-use crate::{Application, ConnectionId, Lane, LinkEvent, Node, Target};
+use crate::{Application, ConnectionId, Lane, LinkEvent, Node, Scope, Target};
 
 /// The most bytes read from one stream in one turn.
 const READ: usize = 32 << 10;
@@ -74,7 +74,7 @@ impl Connections {
         Self { slots, ready, events, driver, meter, scratch: vec![0; READ].into() }
     }
 
-    pub(super) fn add(&mut self, opened: Opened) {
+    pub(super) fn add(&mut self, opened: Opened, here: &Whereabouts) {
         let Opened { id, peer, stream, opener, path, dialled, target } = opened;
         let index = self.slots.iter().position(Option::is_none).unwrap_or_else(|| {
             self.slots.push(None);
@@ -90,6 +90,7 @@ impl Connections {
         let bell = Bell { index, ready: self.ready.clone(), driver: self.driver.clone() };
         let lanes = Lanes::new(stream, quic.as_deref().cloned(), Arc::new(bell).into());
         let (address, datagram_size) = (path.multiaddr(), lanes.datagram_size());
+        let scope = path.remote().map_or(Scope::Global, |it| here.scope_of(it.socket.ip()));
         let docket = Docket::default();
         self.slots[index] =
             Some(Connection { id, peer, path, dialled, opener, docket, lanes, _metered: quic });
@@ -105,6 +106,7 @@ impl Connections {
             bootstrap,
             dialled,
             relay,
+            scope,
             round_trip,
             datagram_size,
         };

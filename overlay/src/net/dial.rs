@@ -16,7 +16,7 @@ use super::{
     nat::relay,
     transport::{Secured, Transports},
 };
-use crate::{Contact, DialError};
+use crate::{Contact, DialError, Scope};
 
 /// How long QUIC has to itself before TCP is tried as well.
 const HEAD_START: Duration = Duration::from_millis(500);
@@ -142,11 +142,13 @@ impl Dialler {
     }
 }
 
-/// The addresses of a contact that are worth trying from a machine with these interfaces.
-pub(super) fn routes(contact: &Contact, interfaces: &[IpAddr]) -> Vec<Route> {
+/// The addresses of a contact that are worth trying from a machine with these interfaces, if its
+/// peer is known to be within `scope`.
+pub(super) fn routes(contact: &Contact, scope: Scope, interfaces: &[IpAddr]) -> Vec<Route> {
     let read =
         |bytes: &bytes::Bytes| Route::from_multiaddr(&Multiaddr::try_from(bytes.to_vec()).ok()?);
     let mut routes: Vec<_> = contact.addresses().iter().filter_map(read).collect();
+    routes.retain(|route| scope <= route.scope());
     let is_loopback = |route: &Route| route.socket.ip().is_loopback();
     if routes.iter().all(|route| is_loopback(route) || interfaces.contains(&route.socket.ip())) {
         routes.sort_by_key(|route| !is_loopback(route));
@@ -193,21 +195,45 @@ pub(super) fn unreachable(mut cause: &dyn Error) -> DialError {
 mod tests {
     use super::*;
 
-    fn dialled(advertised: &[&str]) -> Vec<String> {
+    fn dialled(scope: Scope, advertised: &[&str]) -> Vec<String> {
         let bytes = |text: &&str| text.parse::<Multiaddr>().unwrap().to_vec().into();
         let keys = crate::net::keys::Keyring::new(&crate::net::Identity::generate(), None).unwrap();
         let contact = Contact::new(&keys, 1, &Vec::from_iter(advertised.iter().map(bytes)));
-        let routes = routes(&contact, &["192.0.2.1".parse().unwrap()]);
+        let routes = routes(&contact, scope, &["192.0.2.1".parse().unwrap()]);
         routes.iter().map(|route| route.socket.to_string()).collect()
     }
 
     #[test]
     fn loopback_is_dialled_only_on_the_same_machine() {
-        let here = dialled(&["/ip4/192.0.2.1/tcp/9", "/ip4/127.0.0.1/tcp/9"]);
+        let here = dialled(Scope::Machine, &["/ip4/192.0.2.1/tcp/9", "/ip4/127.0.0.1/tcp/9"]);
         assert_eq!(here, ["127.0.0.1:9", "192.0.2.1:9"]);
-        let elsewhere =
-            dialled(&["/ip4/192.0.2.2/tcp/9", "/ip4/127.0.0.1/tcp/9", "/ip6/::1/tcp/9"]);
+        let elsewhere = dialled(
+            Scope::Machine,
+            &["/ip4/192.0.2.2/tcp/9", "/ip4/127.0.0.1/tcp/9", "/ip6/::1/tcp/9"],
+        );
         assert_eq!(elsewhere, ["192.0.2.2:9"]);
+    }
+
+    #[test]
+    fn local_addresses_are_dialled_only_for_a_peer_that_is_that_near() {
+        for (host, widest) in [
+            ("ip4/127.0.0.1", Scope::Machine),
+            ("ip4/127.9.9.9", Scope::Machine),
+            ("ip6/::1", Scope::Machine),
+            ("ip6/::ffff:127.0.0.1", Scope::Machine),
+            ("ip4/169.254.7.7", Scope::Link),
+            ("ip6/::ffff:169.254.7.7", Scope::Link),
+            ("ip6/fe80::7", Scope::Link),
+            ("ip4/10.0.0.7", Scope::Global),
+        ] {
+            for scope in [Scope::Machine, Scope::Link, Scope::Global] {
+                let routes = dialled(scope, &[&format!("/{host}/tcp/9")]);
+                assert_eq!(routes.len(), usize::from(scope <= widest), "{host} from {scope:?}");
+            }
+        }
+        // To name this machine's own address as well proves nothing.
+        let posing = dialled(Scope::Global, &["/ip4/192.0.2.1/tcp/9", "/ip4/127.0.0.1/tcp/9"]);
+        assert_eq!(posing, ["192.0.2.1:9"]);
     }
 
     #[test]
@@ -216,8 +242,15 @@ mod tests {
             "/ip4/0.0.0.0/tcp/9",
             "/ip4/192.0.2.2/tcp/0",
             "/ip4/224.0.0.1/udp/9/quic-v1",
+            "/ip4/0.0.0.1/tcp/9",
+            "/ip4/255.255.255.255/udp/9/quic-v1",
+            "/ip6/::/tcp/9",
+            "/ip6/::ffff:0.0.0.0/tcp/9",
+            "/ip6/::ffff:224.0.0.1/udp/9/quic-v1",
+            "/ip6/ff02::1/udp/9/quic-v1",
+            "/dns/localhost/tcp/9",
             "/tcp/9",
         ];
-        assert_eq!(dialled(&useless), [""; 0]);
+        assert_eq!(dialled(Scope::Machine, &useless), [""; 0]);
     }
 }

@@ -13,7 +13,7 @@ use super::{
     address::{Carrier, Route},
     nat::judge::Ports,
 };
-use crate::{Application, Node, contact::MAX_ADDRESSES};
+use crate::{Application, Node, Scope, contact::MAX_ADDRESSES};
 
 /// The peers of a process share one list of interfaces, which is at most this old.
 const FRESH: Duration = Duration::from_millis(500);
@@ -60,6 +60,12 @@ impl Whereabouts {
 
     pub(super) fn interfaces(&self) -> &[IpAddr] {
         &self.interfaces
+    }
+
+    /// How near the other end of a connection is.
+    pub(super) fn scope_of(&self, remote: IpAddr) -> Scope {
+        let own = self.interfaces.contains(&remote.to_canonical());
+        if own { Scope::Machine } else { Scope::of(remote) }
     }
 
     /// Lists the interfaces again, and returns whether they have changed.
@@ -128,7 +134,7 @@ impl Whereabouts {
             Carrier::Tcp => self.at(seen.socket.ip()).find(|it| it.carrier == Carrier::Quic),
         };
         let routes = self.observed.iter().filter_map(guess).chain(self.advertised());
-        distinct(routes.filter(|route| !route.socket.ip().is_loopback()))
+        distinct(routes.filter(|route| route.scope() == Scope::Global))
     }
 
     /// The sockets at this machine's own addresses, the most widely useful first.

@@ -10,7 +10,7 @@ use super::{
     transfer::{ACK_FRAME, HEADERS},
 };
 use crate::{
-    Contact, DialError, LinkEvent, Target, Time,
+    Contact, DialError, LinkEvent, Scope, Target, Time,
     quic_model::{HANDSHAKE_BYTES, IDLE_TIMEOUT, KEEP_ALIVE, SEGMENT},
 };
 
@@ -156,6 +156,7 @@ impl Network {
             bootstrap,
             dialled: end.is_dialler(),
             relay,
+            scope: Scope::Global,
             round_trip: relay.is_none().then(|| 2 * self.connections.delay(end)),
             datagram_size: if relay.is_none() { SEGMENT } else { 0 },
         })

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use palmier_overlay::{
     Class, Config, ConnectionId, Contact, Lane, LinkEvent, Node, Notice, Origin, Parcel, PublicKey,
-    Request, Target, Time, Transport, sim::StandIn,
+    Request, Scope, Target, Time, Transport, sim::StandIn,
 };
 use palmier_proto::{
     bounded::DecodeError,
@@ -59,7 +59,7 @@ impl Transport for Outbox {
     }
 }
 
-fn keys(name: u8) -> StandIn {
+pub(crate) fn keys(name: u8) -> StandIn {
     StandIn(PublicKey([name; 32]))
 }
 
@@ -109,6 +109,14 @@ fn node_with(config: Config, founder: bool) -> Node<Recorder> {
 
 /// Opens a connection, and returns a greeting for it that the node would accept.
 pub(crate) fn connect(node: &mut Node<Recorder>, connection: ConnectionId) -> wire::Hello {
+    connect_within(node, connection, Scope::Global)
+}
+
+pub(crate) fn connect_within(
+    node: &mut Node<Recorder>,
+    connection: ConnectionId,
+    scope: Scope,
+) -> wire::Hello {
     let (peer, mut outbox) = (contact(1 + connection.0 as u8), Outbox::default());
     node.flush(&mut Outbox::default());
     node.on_link(LinkEvent::Up {
@@ -117,6 +125,7 @@ pub(crate) fn connect(node: &mut Node<Recorder>, connection: ConnectionId) -> wi
         bootstrap: (connection == STRANGER).then_some(0),
         dialled: true,
         relay: None,
+        scope,
         round_trip: None,
         datagram_size: 1000,
     });

@@ -14,7 +14,7 @@ use libp2p::{
     swarm::{ExpiredListenAddr, FromSwarm, NetworkBehaviour, NewListenAddr, ToSwarm},
 };
 
-use crate::net::address::Route;
+use crate::{Scope, net::address::Route};
 
 /// Any peer's query puts off those of the others, so the whole LAN asks about this often.
 const QUERY_INTERVAL: Duration = Duration::from_secs(5);
@@ -53,6 +53,7 @@ impl Discovery {
         while let Poll::Ready(action) = self.mdns.poll(cx) {
             if let ToSwarm::GenerateEvent(Event::Discovered(peers)) = action {
                 let routes = peers.iter().filter_map(|(_, it)| Route::from_multiaddr(it));
+                let routes = routes.filter(|route| route.scope() != Scope::Machine);
                 found.extend(routes.map(|route| route.socket));
             }
         }

@@ -26,7 +26,7 @@ use libp2p::{
 
 use super::relay;
 use crate::{
-    Map,
+    Map, Scope,
     net::{address::Route, dial::Dialler},
 };
 
@@ -91,6 +91,12 @@ impl Punches {
     }
 }
 
+/// Where to aim, of what the other side names. Nothing shows that a relayed peer is near.
+fn aims(addresses: &[Multiaddr]) -> Vec<Route> {
+    let routes = addresses.iter().filter_map(Route::from_multiaddr);
+    routes.filter(|route| route.scope() == Scope::Global).take(MAX_CANDIDATES).collect()
+}
+
 impl NetworkBehaviour for Punches {
     type ConnectionHandler = THandler<dcutr::Behaviour>;
     type ToSwarm = dcutr::Event;
@@ -117,11 +123,10 @@ impl NetworkBehaviour for Punches {
         role: Endpoint,
     ) -> Result<Vec<Multiaddr>, ConnectionDenied> {
         let Some((relayed, place)) = self.find(id) else { return Ok(Vec::new()) };
-        let routes = addresses.iter().filter_map(Route::from_multiaddr);
-        let routes = routes.filter(|route| !route.socket.ip().is_loopback()).take(MAX_CANDIDATES);
+        let routes = aims(addresses);
         let (punch, (hold, ended)) = (&mut self.punches[&relayed], oneshot::channel());
         punch.dials[place].1 = Some(hold);
-        let dial = self.dialler.clone().punch(punch.peer, routes.collect(), role).boxed();
+        let dial = self.dialler.clone().punch(punch.peer, routes, role).boxed();
         let dial = future::select(dial, ended).map(|first| match first {
             Left((dialled, _)) => dialled.map_err(io::Error::other),
             _ => Err(io::Error::other("it is no longer needed")),
@@ -172,5 +177,19 @@ impl NetworkBehaviour for Punches {
 
     fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<dcutr::Event, THandlerInEvent<Self>>> {
         self.actions.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_punch_aims_at_a_local_address() {
+        let hosts = ["ip4/127.0.0.1", "ip4/169.254.7.7", "ip6/::ffff:169.254.7.7", "ip6/fe80::7"];
+        let address = |host: &str| format!("/{host}/udp/9/quic-v1").parse().unwrap();
+        let named: Vec<_> = hosts.into_iter().chain(["ip4/192.0.2.2"]).map(address).collect();
+        let aims: Vec<_> = aims(&named).iter().map(|route| route.socket.to_string()).collect();
+        assert_eq!(aims, ["192.0.2.2:9"]);
     }
 }

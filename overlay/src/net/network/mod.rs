@@ -160,7 +160,7 @@ impl Network {
                 if !matches!(opened.path, Path::Relayed(_)) {
                     self.swarm.behaviour_mut().punches.settle(opened.peer);
                 }
-                self.connections.add(*opened);
+                self.connections.add(*opened, &self.whereabouts);
             }
             Event::Asked(id, stream) => {
                 if let Some(connection) = self.connections.find(id) {
@@ -219,8 +219,8 @@ impl Transport for Network {
     fn dial(&mut self, target: Target) {
         let dialler = self.dialler.clone();
         let dial = match &target {
-            Target::Peer { peer: contact, .. } => {
-                let routes = dial::routes(contact, self.whereabouts.interfaces());
+            Target::Peer { peer: contact, scope, .. } => {
+                let routes = dial::routes(contact, *scope, self.whereabouts.interfaces());
                 dialler.peer(contact.clone(), routes).boxed()
             }
             Target::Relayed { peer, relay, .. } => {

@@ -122,7 +122,8 @@ impl Borrowed {
                 let Some(path) = self.remotes.swap_remove(&id).map(Path::Plain) else { return };
                 let target = self.take_target(id);
                 let dialled = target.is_some();
-                self.connections.add(Opened { id, peer, stream, opener, path, dialled, target });
+                let opened = Opened { id, peer, stream, opener, path, dialled, target };
+                self.connections.add(opened, &self.whereabouts);
             }
             Report::Asked(stream) => {
                 if let Some(connection) = self.connections.find(id) {

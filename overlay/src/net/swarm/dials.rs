@@ -33,10 +33,10 @@ pub(super) enum Purpose {
 impl Borrowed {
     pub(super) fn dial_target(&mut self, target: Target) {
         match &target {
-            Target::Peer { peer: contact, .. } => {
+            Target::Peer { peer: contact, scope, .. } => {
                 match PeerId::from_bytes(&contact.key().peer_id()) {
                     Ok(peer) => {
-                        let routes = dial::routes(contact, self.whereabouts.interfaces());
+                        let routes = dial::routes(contact, *scope, self.whereabouts.interfaces());
                         let purpose = Purpose::Core { target, untried: Vec::new(), failure: None };
                         self.dial_peer(peer, routes, purpose);
                     }
