@@ -110,6 +110,8 @@ impl Overlay {
                 Ok(Signal::Leave) => self.on_leave(from),
                 Ok(Signal::Offer) if self.may_be_member(from) => self.consider(from),
                 Ok(Signal::Stay) => self.on_stay(from),
+                Ok(Signal::Ban) => self.links.on_ban(from, true),
+                Ok(Signal::Pardon) => self.links.on_ban(from, false),
                 Ok(Signal::Vacate) => self.ring.guests.remove(from),
                 _ => {}
             },

@@ -114,14 +114,14 @@ impl Overlay {
     /// Reads whom a packet claims to be from. Its own come back to a peer, and are skipped.
     pub(crate) fn multicast_sender(&self, packet: &mut Bytes) -> Option<Id> {
         let from = Id::from(packet.try_get_u128().ok()?);
-        (self.island.is_some() && from != self.id() && !self.is_banned(from)).then_some(from)
+        (self.island.is_some() && from != self.id()).then_some(from)
     }
 
     pub(crate) fn on_beacon(&mut self, from: Id, signed: &SignedBeacon) -> Result<(), Malformed> {
         let beacon = Beacon::decode(signed.beacon.clone())?;
         let (contact, now) = (Contact::decode(&beacon.contact)?, self.now());
         let (peer, me) = (contact.id(), short(self.id()));
-        // Or a replay under another name could have this peer dial itself, or one that it has banned.
+        // Or a replay under another name could have this peer dial itself.
         if peer != from {
             return Err(Malformed("a beacon does not describe its sender"));
         }

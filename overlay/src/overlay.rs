@@ -139,8 +139,9 @@ impl Overlay {
         self.links.relayed()
     }
 
-    /// Cuts a peer off: it gets no link, and what it routes is dropped. Returns false at
-    /// [`MAX_BANNED`](crate::MAX_BANNED).
+    /// Bans a peer: it cannot enter the world through this one, and leaves once all have banned it.
+    /// Until then it keeps its link and its keys, and the application should drop what it says for
+    /// itself. Returns false at [`MAX_BANNED`](crate::MAX_BANNED).
     pub fn ban(&mut self, peer: Id) -> bool {
         peer == self.id() || self.links.ban(peer)
     }
@@ -150,7 +151,7 @@ impl Overlay {
         self.links.pardon(peer);
     }
 
-    /// Whether a peer is banned, so that what others pass on from it should be dropped too.
+    /// Whether a peer is banned, so that its own content should be dropped.
     pub fn is_banned(&self, peer: Id) -> bool {
         self.links.is_banned(peer)
     }

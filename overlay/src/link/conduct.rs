@@ -15,8 +15,8 @@ const MAX_DEBT: Duration = Duration::from_secs(4);
 const OFFENCE: Duration = Duration::from_millis(20);
 /// How long a peer that goes beyond that is refused.
 const SHUNNING: Duration = Duration::from_secs(60);
-/// The most peers that are banned or shunned.
-pub const MAX_BANNED: usize = 65_536;
+/// The most peers that are refused at one time.
+const MAX_SHUNNED: usize = 65_536;
 
 /// A token bucket, as the time by which all that has passed is paid for.
 #[derive(Default)]
@@ -52,38 +52,22 @@ impl Links {
         }
     }
 
-    /// Returns false at the limit.
-    pub(crate) fn ban(&mut self, peer: Id) -> bool {
-        self.exclude(peer, Time::NEVER)
-    }
-
-    pub(crate) fn pardon(&mut self, peer: Id) {
-        self.unwelcome.swap_remove(&peer);
-    }
-
-    pub(crate) fn is_banned(&self, peer: Id) -> bool {
-        self.unwelcome.get(&peer) == Some(&Time::NEVER)
-    }
-
     pub(super) fn shun(&mut self, peer: Id) {
         tracing::warn!(%peer, "a peer sends too much, or too much nonsense");
         self.counters.shunned += 1;
-        self.exclude(peer, self.now + SHUNNING);
+        self.exclude(peer);
     }
 
-    pub(super) fn sweep_unwelcome(&mut self) {
-        self.unwelcome.retain(|_, until| self.now < *until);
+    pub(super) fn sweep_shunned(&mut self) {
+        self.shunned.retain(|_, until| self.now < *until);
     }
 
-    fn exclude(&mut self, peer: Id, until: Time) -> bool {
-        let room = self.unwelcome.len() < MAX_BANNED || self.unwelcome.contains_key(&peer);
-        if room {
-            // Or a banned peer could trade its ban for a minute's shunning.
-            let end = self.unwelcome.entry(peer).or_insert(until);
-            *end = until.max(*end);
+    /// Drops a peer's link, and refuses it a new one for a while.
+    pub(super) fn exclude(&mut self, peer: Id) {
+        if self.shunned.len() < MAX_SHUNNED {
+            self.shunned.insert(peer, self.now + SHUNNING);
         }
         self.lose(peer, true);
         self.close_where(|connection| connection.peer == peer);
-        room
     }
 }

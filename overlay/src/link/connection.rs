@@ -1,7 +1,7 @@
 //! Connections: their start, their end, and the frames that concern the link itself.
 
 use bytes::Bytes;
-use palmier_proto::overlay::{self as wire, Frame, Part, Signal, frame::Body};
+use palmier_proto::overlay::{Frame, Part, Signal, frame::Body};
 
 use super::{GROWTH, Links, MAX_LINKS, News, Outcome, Use, holds::is_of_contest};
 use crate::{
@@ -69,11 +69,7 @@ impl Links {
                 self.news.extend(reached.then_some(News::Dialled));
                 let link = self.links.get_mut(&peer).zip(round_trip);
                 link.into_iter().for_each(|(link, sample)| link.liveness.measure(sample));
-                if self.is_banned(peer) {
-                    self.refuse(connection, wire::Refusal::Banned);
-                } else {
-                    self.greet(connection);
-                }
+                self.greet(connection);
             }
             LinkEvent::Down(connection) => self.on_down(connection),
             LinkEvent::DialFailed(Target::Bootstrap(index), error) => {
@@ -201,7 +197,7 @@ impl Links {
         let theirs = || self.connections.iter().flatten().filter(|it| it.peer == peer).count();
         let room = self.connected < MAX_LINKS
             && (self.open(peer).is_none() && !banned || theirs() < MAX_CONNECTIONS)
-            && (banned || !self.unwelcome.contains_key(&peer));
+            && !self.shunned.contains_key(&peer);
         let session = match room {
             // A twin or this peer itself, and neither gets a link.
             true if peer == self.me.id() => Some(0),

@@ -37,11 +37,13 @@ pub enum Refusal {
 
 impl Links {
     /// Sends this side's greeting. In a private world the side that was dialled says nothing until
-    /// it has seen the other's pass.
+    /// it has seen the other's pass, and to a banned peer until it knows that it lets that in.
     pub(super) fn greet(&mut self, id: ConnectionId) {
+        let alone = self.is_alone();
         let Some(Some(connection)) = self.connections.get_mut(id.0 as usize) else { return };
         let pass = self.keys.pass(connection.peer);
-        if pass.is_some() && connection.stage == Stage::Called {
+        let wary = pass.is_some() || self.banned.contains_key(&connection.peer);
+        if wary && connection.stage == Stage::Called {
             return;
         }
         connection.stage = connection.stage.max(Stage::Greeting);
@@ -53,6 +55,7 @@ impl Links {
             ping: if measured.is_some() { 0 } else { self.now.as_micros() },
             // Whoever is at a bootstrap address may be of another ring.
             member: self.member && connection.bootstrap.is_none(),
+            alone,
             pass: pass.unwrap_or_default(),
             ..self.hello.clone()
         };
@@ -60,7 +63,7 @@ impl Links {
     }
 
     /// The connection stays open until the sweep, so that the other side learns why.
-    pub(super) fn refuse(&mut self, id: ConnectionId, refusal: wire::Refusal) {
+    fn refuse(&mut self, id: ConnectionId, refusal: wire::Refusal) {
         let Some(Some(connection)) = self.connections.get_mut(id.0 as usize) else { return };
         tracing::info!(peer = %connection.peer, ?refusal, "refused a peer");
         connection.stage = Stage::Refused;
@@ -74,7 +77,26 @@ impl Links {
         let Some(connection) = &mut self.connections[index] else { return Ok(()) };
         let (peer, bootstrap) = (connection.peer, connection.bootstrap);
         let report = |outcome| bootstrap.map(|index| News::Bootstrap(index.into(), outcome));
-        let refusal = self.check_pass(id, peer, &hello).err().or_else(|| {
+        let (called, refusal) =
+            (connection.stage == Stage::Called, self.check_pass(id, peer, &hello));
+        // A peer that is alone itself may need the banned one to get back in.
+        let barred = hello.alone && self.is_banned(peer) && (called || !self.is_alone());
+        match refusal {
+            Ok(()) if barred && called => {
+                self.refuse(id, wire::Refusal::Banned);
+                return Ok(());
+            }
+            Ok(()) if barred => {
+                self.close(id);
+                return Ok(());
+            }
+            Ok(()) if called => {
+                self.connections[index].iter_mut().for_each(|it| it.stage = Stage::Greeting);
+                self.greet(id);
+            }
+            _ => {}
+        }
+        let refusal = refusal.err().or_else(|| {
             let mismatch = Mismatch::between(&self.hello, &hello)?;
             tracing::info!(%peer, %mismatch, "refused a peer");
             Some(Refusal::Mismatch(mismatch))
@@ -114,6 +136,7 @@ impl Links {
             (link.session, link.their_session) = (session, hello.session);
             self.news.push_back(News::Opened { peer, member, capacity: hello.capacity });
             self.locate(&contact, scope);
+            self.tell_of_ban(peer);
         }
         self.heard = now;
         self.settle(id, Stage::Open);
@@ -137,11 +160,6 @@ impl Links {
         if !self.keys.accepts(peer, &hello.pass) {
             self.refuse(id, wire::Refusal::Secret);
             return Err(if hello.pass.is_empty() { Refusal::NotPrivate } else { wrong });
-        }
-        let called = self.connections[id.0 as usize].as_mut().filter(|c| c.stage == Stage::Called);
-        if let Some(connection) = called {
-            connection.stage = Stage::Greeting;
-            self.greet(id);
         }
         Ok(())
     }

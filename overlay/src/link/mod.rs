@@ -3,6 +3,7 @@
 //! A link is a promise. While it lasts, what is sent reliably arrives in order. When that can no
 //! longer be kept, both sides drop the link and tell the layers above.
 
+mod bans;
 mod budget;
 mod calls;
 mod circuits;
@@ -23,6 +24,7 @@ use bytes::Bytes;
 use palmier_proto::overlay::{self as wire, Signal, frame::Body};
 use rand::RngExt;
 
+pub use self::{bans::MAX_BANNED, greeting::Refusal};
 use self::{
     budget::Budget,
     calls::Effort,
@@ -34,7 +36,6 @@ use self::{
     queue::Queue,
     vicinity::Vicinity,
 };
-pub use self::{conduct::MAX_BANNED, greeting::Refusal};
 use crate::{
     Alarm, Class, Config, ConnectionId, Contact, Counters, DialError, Id, IdMap, Keys, MAX_DIRECT,
     MAX_PACKET, Map, Origin, Parcel, Random, Request, Scope, Target, Time, Watch,
@@ -106,6 +107,8 @@ struct Link {
     ready: bool,
     /// Whether its stream waits for a relayed connection to drain.
     switching: bool,
+    /// Whether the peer has banned this one.
+    bans_us: bool,
     effort: Effort,
     /// How near the peer is, by the connection that opened the link.
     scope: Scope,
@@ -145,7 +148,8 @@ pub(crate) struct Links {
     /// Whether this peer has said its last word.
     silent: bool,
     /// Peers that are refused, and until when.
-    unwelcome: Map<Id, Time>,
+    shunned: Map<Id, Time>,
+    banned: Map<Id, ()>,
     /// Greetings and releases, which do not wait in any queue.
     unqueued: Vec<(ConnectionId, Parcel)>,
     closes: Vec<ConnectionId>,
@@ -188,7 +192,8 @@ impl Links {
             holds: Vec::new(),
             vicinity: Vicinity::new(&origin.known),
             silent: false,
-            unwelcome: Map::default(),
+            shunned: Map::default(),
+            banned: Map::default(),
             unqueued: Vec::new(),
             closes: Vec::new(),
             partial: Map::default(),
@@ -237,6 +242,10 @@ impl Links {
 
     pub(crate) fn open_peers(&self) -> Vec<Id> {
         self.links.iter().filter_map(|(peer, link)| link.connection.and(Some(*peer))).collect()
+    }
+
+    fn is_alone(&self) -> bool {
+        self.links.values().all(|link| link.connection.is_none())
     }
 
     pub(crate) fn dial_bootstrap(&mut self, index: usize) {
@@ -356,6 +365,7 @@ impl Links {
                 usage: Use::Wanted,
                 ready: false,
                 switching: false,
+                bans_us: false,
                 effort: Effort::None,
                 scope: Scope::Global,
                 last_sent: self.now,

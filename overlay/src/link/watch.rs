@@ -153,7 +153,8 @@ impl Links {
         self.news.shrink_to_fit();
         self.close_where(|new| new.stage != Stage::Open && new.since + GREETING_TIMEOUT <= now);
         self.sweep_circuits();
-        self.sweep_unwelcome();
+        self.sweep_shunned();
+        self.heed_bans();
         let mut idle = Vec::new();
         for (&peer, link) in self.links.iter() {
             let unused = link.last_sent + IDLE <= now && link.queue.is_empty();

@@ -98,9 +98,6 @@ impl Overlay {
     pub(crate) fn on_routed(&mut self, from: Id, sealed: wire::Routed) -> Result<(), Malformed> {
         self.links.send_frame(from, frame::Body::RoutedAck(sealed.ticket));
         let message = self.unseal(from, sealed)?;
-        if self.links.is_banned(message.origin) {
-            return Ok(());
-        }
         let joins = matches!(message.content.body, Some(Body::Join(_)));
         if self.ring.standing == Standing::Waiting && joins {
             self.say_waiting(from);

@@ -156,7 +156,8 @@ impl Overlay {
         if !self.drop_leaf(peer) {
             return;
         }
-        let Some(contact) = contact else { return };
+        // A banned peer may have gone for good, and is not called back.
+        let Some(contact) = contact.filter(|_| !self.is_banned(peer)) else { return };
         if was_leaf && !silent && self.ring.standing != Standing::Leaving {
             // It closed the link, or restarted: neither says that it is dead.
             return self.approach(vec![contact]);
