@@ -52,7 +52,7 @@ impl Lookups {
         way: &Routed,
         lookup: Lookup,
     ) {
-        if way.personal {
+        if way.personal || overlay.is_banned(way.origin) {
             return;
         }
         // A message that the game will never see is not answered either.

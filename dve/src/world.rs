@@ -152,11 +152,9 @@ impl World {
         self.handle.read(|core, overlay| core.scribe.tree(Core::key(overlay, group)))
     }
 
-    /// Cuts a peer off from this one: it gets no link, and what others pass on from it is dropped.
-    /// To put it out of the world, have every peer ban it.
-    ///
-    /// While a banned peer is still a member of the ring for others, this one cannot use the groups,
-    /// objects and cells whose keys it owns.
+    /// Drops a peer's messages, events, entities, avatars and writes, and lets it not join through
+    /// this one. The groups, objects and cells whose keys it owns work on. To put it out of the
+    /// world, have every peer ban it.
     pub fn ban(&self, peer: Id) -> Result<(), Error> {
         let banned = self.handle.with(|_, overlay| overlay.ban(peer));
         let (size, limit) = (MAX_BANNED + 1, MAX_BANNED);

@@ -24,6 +24,8 @@ pub(crate) struct Shared {
     /// The sum of the groups' loads, by which they share the upload budget.
     pub(crate) load: u64,
     pub(crate) vet: Option<Vet>,
+    /// The channels that a ban does not silence.
+    pub(crate) exempt: &'static [u8],
     pub(crate) accounts: Accounts,
     pub(crate) aliases: Aliases,
     pub(crate) verified: Verified,
@@ -61,11 +63,17 @@ impl Context<'_> {
         self.within_limit(room);
     }
 
-    /// Whether an update is this peer's own, or the vet has nothing against it.
+    /// Whether a ban silences an author on a channel.
+    pub(crate) fn silences(&self, author: Id, channel: u32) -> bool {
+        self.overlay.is_banned(author) && !self.shared.exempt.contains(&(channel as u8))
+    }
+
+    /// Whether an update is this peer's own, or neither a ban nor the vet is against it.
     pub(crate) fn approves(&mut self, author: Id, update: &Update) -> bool {
         let (group, channel, data) = (self.key, update.channel as u8, &update.data);
         let passes = |vet: &Vet| vet(&Publication { group, from: author, channel, data });
         let approved = author == self.me() || self.shared.vet.as_ref().is_none_or(passes);
+        let approved = approved && !self.silences(author, update.channel);
         self.shared.counters.vetoed += u64::from(!approved);
         approved
     }

@@ -93,6 +93,13 @@ impl Scribe {
         self.shared.vet = Some(Box::new(allows));
     }
 
+    /// Lets a banned peer's messages on these channels through, since it sends them as a root.
+    #[must_use]
+    pub fn exempt_from_bans(mut self, channels: &'static [u8]) -> Self {
+        self.shared.exempt = channels;
+        self
+    }
+
     /// Takes the next event. A program that leaves too many unread gets [`Event::Lagged`].
     pub fn poll(&mut self) -> Option<Event> {
         self.shared.events.pop()

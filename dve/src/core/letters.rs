@@ -52,16 +52,13 @@ impl Core {
             return Ok(());
         }
         let Letter { data, entity, author, run, .. } = letter;
-        if entity == 0 {
-            self.inbox.push(Event::Direct { from, data });
-            return Ok(());
-        }
-        let forwarded = self.tiers.is_forwarder(overlay.now(), Entity(entity), from);
+        let forwarded = entity != 0 && self.tiers.is_forwarder(overlay.now(), Entity(entity), from);
         let from = author.filter(|_| forwarded).map_or(from, Id::from);
         if overlay.is_banned(from) {
             return Ok(());
         }
         match self.tiers.home(Entity(entity)) {
+            _ if entity == 0 => self.inbox.push(Event::Direct { from, data }),
             Some(Home::Here) => self.inbox.push(Event::Told { entity: Entity(entity), from, data }),
             Some(Home::HandedTo(heir)) => {
                 let letter =

@@ -60,7 +60,8 @@ impl Core {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             inbox: Inbox::default(),
-            scribe: Scribe::new(settings.scribe()),
+            scribe: Scribe::new(settings.scribe())
+                .exempt_from_bans(&[wire::OBJECT_CHANNEL, wire::AVATAR_CHANNEL]),
             objects: Objects::default(),
             tiers: Tiers::default(),
             tier_settings: settings.tiers(),

@@ -71,7 +71,7 @@ impl Admission {
             is_the_games(cx.overlay, cx.group, name, write)
                 && cx.vet.allows(Act::Write { from: author, group: name, object, value })
         };
-        if !allowed {
+        if !allowed || cx.overlay.is_banned(author) {
             return Some(Status::Vetoed);
         }
         let fits = author == cx.overlay.id() || self.take(cx, replica, author, write);

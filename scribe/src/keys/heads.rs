@@ -84,11 +84,7 @@ impl Group {
         let news =
             run.is_none_or(|run| run.named < rank(head)) || !disputed && head.sequence > known;
         let skips = before_joining && !disputed && head.sequence > done;
-        if !(news || skips)
-            || age >= ADVERTISED
-            || cx.overlay.is_banned(id.author)
-            || !history.has_room_for(cx, from, id)
-        {
+        if !(news || skips) || age >= ADVERTISED || !history.has_room_for(cx, from, id) {
             return Ok(false);
         }
         if PublicKey::decode(&seal.key)?.id() != id.author {

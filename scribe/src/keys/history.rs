@@ -254,12 +254,13 @@ impl Group {
             return;
         }
         let (group, from) = (cx.key, id.author);
-        if cx.overlay.is_banned(from) {
-            run.done = run.head;
-        }
+        // What a banned root has said may be missed, but not what any other banned peer has.
+        let is_root = self.place.root.as_ref().is_some_and(|root| root.id() == from);
+        let missed = is_root || !cx.overlay.is_banned(from);
         while run.done < run.head {
             if let Some(kept) = run.kept.get(&(run.done + 1)) {
-                if let Some(Update { data, channel, hops, .. }) = kept.update(id) {
+                let update = kept.update(id).filter(|update| !cx.silences(from, update.channel));
+                if let Some(Update { data, channel, hops, .. }) = update {
                     let channel = channel as u8;
                     cx.emit(Event::Message { group, from, channel, data, hops, reliable: true });
                 }
@@ -267,7 +268,9 @@ impl Group {
             } else if run.done < give_up {
                 let next = run.kept.range(run.done + 1..=give_up).next();
                 run.done = next.map_or(give_up, |(sequence, _)| sequence - 1);
-                cx.emit(Event::Gap { group, from });
+                if missed {
+                    cx.emit(Event::Gap { group, from });
+                }
             } else {
                 let hole = self.history.holes.entry(id).or_insert_with(|| Hole::new(run, cx.now()));
                 return self.alarm.set(hole.next_try);

@@ -62,7 +62,7 @@ impl Group {
         want: Want,
     ) -> Result<(), Malformed> {
         let id = RunId::decode(want.run)?;
-        if !cx.is_in_order(self.is_neighbour(from)) || cx.overlay.is_banned(id.author) {
+        if !cx.is_in_order(self.is_neighbour(from)) {
             return Ok(());
         }
         let Some(run) = self.history.runs.get_mut(&id) else { return Ok(()) };
@@ -92,7 +92,7 @@ impl Group {
             if hole.done != run.done {
                 hole = Hole::new(run, now);
             }
-            if hole.tries >= MAX_TRIES || cx.overlay.is_banned(id.author) {
+            if hole.tries >= MAX_TRIES {
                 self.deliver_keys(cx, id, hole.head);
                 continue;
             }

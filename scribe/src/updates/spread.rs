@@ -78,10 +78,8 @@ impl Group {
         };
         let limit = if update.run == 0 { MAX_AGE } else { keys::MAX_AGE };
         let stale = update.seal.as_ref().is_some_and(|seal| cx.age(seal) > limit);
-        let banned = cx.overlay.is_banned(author);
         cx.shared.counters.stale += u64::from(stale);
-        cx.shared.counters.vetoed += u64::from(banned);
-        cx.is_in_order(entitled) && !stale && !banned
+        cx.is_in_order(entitled) && !stale
     }
 
     pub(super) fn on_enter(

@@ -156,7 +156,11 @@ impl Call {
             (true, _) => Err(Error::TooLarge { what: "the list of members", size, limit }),
             (_, true) if cx.now() < began + GIVE_UP => return false,
             (_, true) => Err(Error::Unavailable { reason: "a part of the zone did not answer" }),
-            _ => Ok(Outcome::ZoneMembers { members: read(roll) }),
+            _ => {
+                let mut members = read(roll);
+                members.retain(|member| !cx.overlay.is_banned(member.owner));
+                Ok(Outcome::ZoneMembers { members })
+            }
         };
         cx.inbox.push(Event::Done { ticket, result });
         true

@@ -110,6 +110,7 @@ impl Handovers {
         let (now, name, protocol) = (estate.cx.now(), &*offer.name, &*offer.protocol);
         let all = || self.incoming.keys().map(|&(giver, _)| (giver, 1));
         let verdict = match judge(estate, Entity(offer.entity), name, protocol) {
+            Ok(_) if estate.cx.overlay.is_banned(from) => Verdict::Unwanted,
             Ok(_) if !estate.cx.objects.vet.allows(Act::Handover { from, name, protocol }) => {
                 Verdict::Unwanted
             }

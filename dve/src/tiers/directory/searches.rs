@@ -83,6 +83,7 @@ impl Searches {
         let owners =
             list.leases.into_iter().take(MAX_OWNERS).map(|lease| Id::required(lease.owner));
         search.silent = owners.collect::<Result<_, _>>()?;
+        search.silent.retain(|&owner| !cx.overlay.is_banned(owner));
         search.listed = Some((search.listed.map_or(cx.now(), |(first, _)| first), cx.now()));
         for &owner in &search.silent {
             // Routed, so that the neighbour of a dead owner answers for it.
@@ -101,7 +102,7 @@ impl Searches {
     ) -> Result<(), Malformed> {
         let Some(search) = self.open.get_mut(&number) else { return Ok(()) };
         let (asked, entity) = (Id::required(answer.asked)?, Entity(answer.entity));
-        if answer.sighting.is_empty() {
+        if answer.sighting.is_empty() || cx.overlay.is_banned(from) {
             search.silent.retain(|&owner| owner != asked || !could_own(cx.overlay, from, asked));
             self.end_if_denied(cx, number);
             return Ok(());
