@@ -190,7 +190,7 @@ impl Links {
             requests: Vec::new(),
             circuits: Circuits::default(),
             holds: Vec::new(),
-            vicinity: Vicinity::new(&origin.known),
+            vicinity: Vicinity::new(config.lan, &origin.known),
             silent: false,
             shunned: Map::default(),
             banned: Map::default(),

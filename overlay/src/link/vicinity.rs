@@ -20,9 +20,11 @@ pub(super) struct Vicinity {
 }
 
 impl Vicinity {
-    /// Goes by the peers from before a restart, which [`Links::is_dialable`] has sifted.
-    pub(super) fn new(known: &[Contact]) -> Self {
-        let mut vicinity = Self { extent: Scope::Machine, near: Map::default() };
+    /// Goes by the peers from before a restart, which [`Links::is_dialable`] has sifted. On a LAN,
+    /// beacons bring contacts before there is any connection.
+    pub(super) fn new(lan: bool, known: &[Contact]) -> Self {
+        let extent = if lan { Scope::Link } else { Scope::Machine };
+        let mut vicinity = Self { extent, near: Map::default() };
         for contact in known {
             let scope = Scope::of_contact(contact);
             vicinity.extent = vicinity.extent.max(scope);

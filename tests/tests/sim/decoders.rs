@@ -412,5 +412,7 @@ fn a_beacon_under_another_name_has_nobody_dialled() {
         node.on_multicast([&name[..], &frame].concat().into());
         node.flush(&mut outbox);
         assert_eq!(outbox.dials.len(), dials, "the beacon of {author}");
+        let on_the_link = |it: &Target| matches!(it, Target::Peer { scope: Scope::Link, .. });
+        assert!(outbox.dials.iter().all(on_the_link));
     }
 }

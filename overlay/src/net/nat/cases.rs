@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::judge::{self, DialBack, Ports};
 use crate::{
-    LinkEvent,
+    LinkEvent, Scope,
     net::{
         address::Route,
         connections::{Connection, Connections},
@@ -77,7 +77,7 @@ impl Cases {
     /// Has the peer at the other end judge this one.
     pub(in crate::net) fn ask(&mut self, connection: &Connection, here: &Whereabouts) {
         let Some(remote) = connection.path.remote().map(|route| route.socket.ip()) else { return };
-        if remote.is_loopback() {
+        if here.scope_of(remote) == Scope::Machine {
             let answer = Answer::Judged(connection.peer, remote, here.listens());
             self.run(async { Some(answer) });
         } else {
