@@ -14,4 +14,5 @@ mod services;
 mod strangers;
 mod support;
 mod tap;
+mod twins;
 mod world;

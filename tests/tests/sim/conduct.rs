@@ -220,6 +220,7 @@ fn a_banned_peer_is_out_and_is_told_so() {
     town.subscribe(all.clone(), "g");
     town.worlds[..outcast].iter().for_each(|world| world.ban(town.id(outcast)).unwrap());
     town.living.remove(&outcast);
+    town.until("it is out", 1, |town| town.worlds[outcast].status().leaf_set.is_empty());
     town.play(&all, 0..100, Delivery::Ordinary);
     town.assert_full_delivery(&all, "g", 100);
     assert!((0..outcast).all(|it| town.received(it, outcast).is_empty()));

@@ -144,3 +144,58 @@ fn many_peers_can_leave_at_once() {
     ring.settle(10 * SECOND);
     ring.check_random_routes(4);
 }
+
+#[test]
+fn a_peer_on_a_slow_line_joins_or_says_what_it_waits_for() {
+    for round_trip in (1000..12_000).step_by(340) {
+        let delays = Delays::matrix(&format!("{round_trip}")).unwrap();
+        let mut ring = Ring::empty(1, leaves(8), delays);
+        let founder = ring.spawn(&[]);
+        let joiner = ring.spawn(&[founder]);
+        ring.run(7 * SECOND);
+        let told = ring.notices(joiner);
+        let is_told = |it: &Notice| matches!(it, Notice::Joined | Notice::Waiting(_));
+        assert!(told.iter().any(is_told), "{round_trip} ms: {told:?}");
+        ring.run(40 * SECOND);
+        let joined = ring.notices(joiner).contains(&Notice::Joined);
+        assert!(joined || round_trip > 5500, "{round_trip} ms: {:?}", ring.notices(joiner));
+    }
+}
+
+#[test]
+fn a_joiner_that_no_member_near_it_can_hear_says_so() {
+    let mut ring = Ring::of(6, 1, leaves(8));
+    let door = ring.peers()[0];
+    let joiner = ring.spawn(&[door]);
+    ring.peers()[1..6].iter().for_each(|&other| ring.sim.cut(joiner, other));
+    ring.run(7 * SECOND);
+    let notices = ring.notices(joiner);
+    let is_told = |it: &Notice| matches!(it, Notice::Joined | Notice::Waiting(Obstacle::Slow(..)));
+    assert!(notices.iter().any(is_told), "{notices:?}");
+}
+
+#[test]
+fn an_invalid_setting_stops_a_simulated_peer_and_is_named() {
+    let changes: [(fn(&mut Config), _); 4] = [
+        (|config| config.digit_bits = 0, "digit-bits"),
+        (|config| config.leaf_set = usize::MAX, "leaf-set"),
+        (|config| config.heartbeat = std::time::Duration::MAX, "heartbeat"),
+        (|config| config.world.clear(), "world"),
+    ];
+    for (change, name) in changes {
+        let mut ring = Ring::of(2, 1, leaves(8));
+        let mut config = ring.config.clone();
+        change(&mut config);
+        let (peer, first) = ring.sim.spawn(config.clone(), &ring.peers(), Recorder::default());
+        let second = ring.sim.restart(peer, config, &[], Vec::new(), Recorder::default());
+        ring.run(SECOND);
+        for notices in [first, second].map(|it| it.read(|recorder, _| recorder.notices.clone())) {
+            let [Notice::Refused(why), Notice::Stopped] = &notices[..] else {
+                panic!("{notices:?}")
+            };
+            assert!(why.to_string().contains(&format!("`{name}`")), "{why}");
+        }
+        ring.restart(peer, &ring.peers());
+        ring.settle(3 * SECOND);
+    }
+}

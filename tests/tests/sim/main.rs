@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test fails by panicking")]
 
+mod bans;
 mod clock;
 mod compact;
 mod conduct;
@@ -24,6 +25,7 @@ mod manual;
 mod network;
 mod objects;
 mod party;
+mod presence;
 mod regions;
 mod ring;
 mod routing;
@@ -32,4 +34,6 @@ mod snippets;
 mod things;
 mod tiers;
 mod town;
+mod twins;
 mod vetting;
+mod vicinity;
