@@ -32,6 +32,7 @@
 
 mod arrivals;
 mod backlog;
+mod company;
 mod config;
 mod context;
 mod error;
@@ -44,6 +45,7 @@ mod scribe;
 mod seal;
 mod tree;
 mod updates;
+mod window;
 
 pub use bytes::Bytes;
 pub use config::Config;
@@ -53,6 +55,8 @@ pub use feeds::{FeedEvent, Item, Keep, Sieve, Source};
 #[doc(hidden)]
 pub use feeds::{Shares, could_own, rivals};
 pub use scribe::Scribe;
+#[doc(hidden)]
+pub use window::Window;
 
 /// The overlay protocol of groups. A layer above may use any but this and [`FEED_PROTOCOL`].
 pub const PROTOCOL: u32 = 0;

@@ -1,11 +1,12 @@
 //! Which ordinary updates have passed already.
 
-use std::{ops::Range, time::Duration};
+use std::time::Duration;
 
 use palmier_overlay::{Id, IdMap, Time};
 use palmier_proto::scribe::Update;
 
 use crate::{
+    Window,
     context::Context,
     limits::{Pace, Rate},
 };
@@ -35,11 +36,8 @@ struct Author {
 
 struct Numbers {
     incarnation: u32,
-    first: u64,
-    last: u64,
     heard: Time,
-    /// What is missing between `first` and `last`, in order.
-    holes: Vec<Range<u64>>,
+    window: Window<MAX_HOLES>,
 }
 
 impl Seen {
@@ -49,7 +47,7 @@ impl Seen {
             Some(known) => {
                 let mut lives = [&known.latest].into_iter().chain(&known.former);
                 let life = lives.find(|life| life.incarnation == update.incarnation);
-                if life.is_some_and(|life| life.contains(update.sequence)) {
+                if life.is_some_and(|life| life.window.contains(update.sequence)) {
                     return false;
                 }
                 let room = life.is_some() || known.former.len() + 1 < MAX_LIVES;
@@ -63,11 +61,11 @@ impl Seen {
         cx.within_limit(room)
     }
 
-    /// Notes an update that it wants, and that is its author's.
-    pub(crate) fn note(&mut self, cx: &mut Context, from: Id, author: Id, update: &Update) {
+    /// Notes an update that it wants, and that is its author's. Returns false if a later one with
+    /// its slot has overtaken it.
+    pub(crate) fn note(&mut self, cx: &mut Context, from: Id, author: Id, update: &Update) -> bool {
         let (&Update { incarnation, sequence, .. }, now) = (update, cx.now());
-        let first =
-            || Numbers { incarnation, first: sequence, last: sequence, heard: now, holes: vec![] };
+        let first = || Numbers { incarnation, heard: now, window: Window::default() };
         let known = self.authors.get_or_insert_with(author, || {
             cx.shared.accounts.authors.add(from, 1);
             Author { sponsor: from, pace: Pace::default(), latest: first(), former: Vec::new() }
@@ -79,7 +77,8 @@ impl Seen {
         }
         known.pace.admit(Rate::RECEIVING, update.data.len(), now);
         known.latest.heard = now;
-        known.latest.insert(sequence);
+        let slot = u64::from(update.channel) << u32::BITS | u64::from(update.slot);
+        known.latest.window.admit(sequence, if update.slot == 0 { 0 } else { slot })
     }
 
     /// Forgets those that will have been idle for long at `time`.
@@ -92,35 +91,5 @@ impl Seen {
             }
             keep
         });
-    }
-}
-
-impl Numbers {
-    fn contains(&self, sequence: u64) -> bool {
-        (self.first..=self.last).contains(&sequence)
-            && !self.holes.iter().any(|hole| hole.contains(&sequence))
-    }
-
-    fn insert(&mut self, sequence: u64) {
-        if sequence > self.last {
-            self.open(self.holes.len(), self.last + 1..sequence);
-            self.last = sequence;
-        } else if sequence < self.first {
-            self.open(0, sequence + 1..self.first);
-            self.first = sequence;
-        } else if let Some(index) = self.holes.iter().position(|hole| hole.contains(&sequence)) {
-            let hole = self.holes.remove(index);
-            self.open(index, sequence + 1..hole.end);
-            self.open(index, hole.start..sequence);
-        }
-        if self.holes.len() > MAX_HOLES {
-            self.holes.remove(0);
-        }
-    }
-
-    fn open(&mut self, index: usize, hole: Range<u64>) {
-        if !hole.is_empty() {
-            self.holes.insert(index, hole);
-        }
     }
 }

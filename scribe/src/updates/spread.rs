@@ -131,9 +131,9 @@ impl Group {
             return Ok(false);
         }
         cx.verify_update(from, update)?;
-        self.seen.note(cx, from, author, update);
+        let latest = self.seen.note(cx, from, author, update);
         let approved = cx.approves(author, update);
-        if approved {
+        if approved && latest {
             self.deliver(cx, update);
         }
         Ok(approved)
@@ -167,8 +167,9 @@ impl Group {
         let only: Vec<Id> = update.only.drain(..).map(Id::from).collect();
         let author = author(cx, &update);
         if only.contains(&cx.me()) && self.seen.wants(cx, from, author, &update) {
-            self.seen.note(cx, from, author, &update);
-            self.deliver(cx, &update);
+            if self.seen.note(cx, from, author, &update) {
+                self.deliver(cx, &update);
+            }
             // In a larger group this copy would keep the flooded one from going on.
             if self.place.shape != Shape::Mesh && author != from {
                 self.flood(cx, None, update);
