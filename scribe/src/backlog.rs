@@ -22,6 +22,7 @@ pub(crate) struct Backlog {
 fn cost(event: &Event) -> usize {
     match event {
         Event::Message { data, .. }
+        | Event::Undelivered { data, .. }
         | Event::Feed { event: FeedEvent::Changed { value: data, .. }, .. }
         | Event::Feed { event: FeedEvent::Wanted { name: data, .. }, .. } => ENTRY + data.len(),
         _ => ENTRY,

@@ -6,6 +6,7 @@ use palmier_proto::scribe::{Message, Update, Way, message::Body};
 use crate::{
     Config, Counters, Event, PROTOCOL, Publication,
     backlog::Backlog,
+    company::Company,
     limits::Accounts,
     seal::Verified,
     updates::{Aliases, author, class},
@@ -29,6 +30,7 @@ pub(crate) struct Shared {
     pub(crate) accounts: Accounts,
     pub(crate) aliases: Aliases,
     pub(crate) verified: Verified,
+    pub(crate) company: Company,
     /// What this peer's secret numbers are made from.
     pub(crate) seed: Option<Id>,
 }

@@ -11,7 +11,8 @@ use crate::FeedEvent;
 pub enum Delivery {
     /// It arrives at most once, in any order, and is never sent again.
     Ordinary,
-    /// The same, and a newer message with this slot replaces it wherever it still waits.
+    /// The same, and a newer message with this slot replaces it wherever it still waits. It never
+    /// arrives after such a one.
     Latest(u32),
     /// A key update: it arrives once and in its sender's order, or its loss is reported.
     Reliable,
@@ -25,17 +26,9 @@ impl Delivery {
             Self::Ordinary | Self::Reliable => 0,
         }
     }
-
-    /// How a link carries such a message. Slots with different `scope` never replace each other.
-    #[doc(hidden)]
-    pub fn class(self, scope: Id) -> Class {
-        match self {
-            Self::Reliable => Class::Reliable,
-            _ => ordinary(scope, self.slot()),
-        }
-    }
 }
 
+/// How a link carries an ordinary update. Slots with different `scope` never replace each other.
 pub(crate) fn ordinary(scope: Id, slot: u32) -> Class {
     let scoped = (u128::from(scope) as u64).wrapping_add(slot.into()).max(1);
     Class::Ordinary { slot: if slot == 0 { 0 } else { scoped } }
@@ -106,6 +99,16 @@ pub enum Event {
         group: Id,
         /// Their publisher.
         from: Id,
+    },
+    /// One of this peer's key updates is given up, and may have reached no other peer.
+    #[non_exhaustive]
+    Undelivered {
+        /// The group.
+        group: Id,
+        /// The number for this kind of message.
+        channel: u8,
+        /// The message.
+        data: Bytes,
     },
     /// Something has happened in a feed.
     #[non_exhaustive]

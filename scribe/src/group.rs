@@ -160,11 +160,13 @@ impl Group {
             Notice::Joined => return self.alarm.set(cx.now()),
             Notice::ClockStepped => return self.seal_anew(cx),
             Notice::Islander(peer) => return self.on_islander(cx, peer),
+            Notice::Stopped => return self.abandon_keys(cx),
             Notice::Resigned => self.membership = Membership::None,
             Notice::Suspected(peer) | Notice::Leaving(peer) | Notice::Lost(peer) => {
                 self.outlet.root.take_if(|root| root.id() == peer);
                 let lost = matches!(notice, Notice::Lost(_));
                 if lost {
+                    self.desert(cx, peer);
                     self.children.retain(|child| child.id != peer);
                 }
                 self.doubt_parent(cx, peer, lost);

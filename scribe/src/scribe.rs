@@ -15,6 +15,7 @@ use palmier_proto::{
 use crate::{
     Config, Counters, Delivery, Error, Event, FEED_PROTOCOL, MAX_DATA, MAX_GROUPS, PROTOCOL,
     Publication, Tree,
+    company::Company,
     context::{Context, Shared},
     feeds::Feeds,
     group::Group,
@@ -148,6 +149,18 @@ impl Scribe {
     #[doc(hidden)]
     pub fn count_refusal(&mut self) {
         self.shared.counters.refused += 1;
+    }
+
+    /// Whether this peer has lost all others, and not because they have left.
+    #[doc(hidden)]
+    pub fn is_cut_off(&self) -> bool {
+        self.shared.company == Company::Lost
+    }
+
+    /// Whether [`Event::Undelivered`] may still come for a group.
+    #[doc(hidden)]
+    pub fn is_publishing(&self, group: Id) -> bool {
+        self.groups.get(&group).is_some_and(|group| group.outbox.is_some())
     }
 
     /// Acts on a group that exists.
@@ -310,6 +323,7 @@ impl Application for Scribe {
     }
 
     fn on_notice(&mut self, overlay: &mut Overlay, notice: &Notice) {
+        self.shared.company.on_notice(overlay, notice);
         for key in self.groups.keys().copied().collect::<Vec<_>>() {
             self.with(overlay, key, |group, cx| group.on_notice(cx, notice));
         }

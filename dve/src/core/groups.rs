@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Overlay};
-use palmier_scribe::{Event as GroupEvent, could_own};
+use palmier_overlay::{Id, Map, Overlay};
+use palmier_scribe::{Event as GroupEvent, Scribe, could_own};
 
 use super::Core;
 use crate::{
@@ -22,6 +22,24 @@ pub(super) struct Subscription {
     pub(super) tickets: Vec<Ticket>,
     pub(super) confirmed: bool,
     pub(super) visitor: Option<Visitor>,
+}
+
+/// The names of the groups that reliable messages have gone to, which need no subscription.
+#[derive(Default)]
+pub(super) struct Published(Map<Id, Arc<str>>);
+
+impl Published {
+    pub(super) fn note(&mut self, scribe: &Scribe, group: Id, name: &str) {
+        if self.0.contains_key(&group) || !scribe.is_publishing(group) {
+            return;
+        }
+        // Tidied up only before it would grow, so that the cost of a name stays constant.
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|&group, _| scribe.is_publishing(group));
+            self.0.reserve(self.0.len());
+        }
+        self.0.insert(group, name.into());
+    }
 }
 
 impl Core {
@@ -92,6 +110,16 @@ impl Core {
                 let Some(name) = self.name_of(group) else { return };
                 self.inbox.push(Event::Gap { group: name, from });
                 self.catch_up(overlay, group);
+            }
+            GroupEvent::Undelivered { group: to, channel: GAME_CHANNEL, data, .. } => {
+                let group = self.published.0.get(&to).cloned();
+                self.inbox.push(Event::Undelivered {
+                    to,
+                    entity: None,
+                    group,
+                    data,
+                    refused: false,
+                });
             }
             GroupEvent::Message {
                 group,

@@ -2,14 +2,15 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use palmier_overlay::{Class, Contact, Id, Malformed, Time};
+use palmier_overlay::{Class, Contact, Id, Malformed, Standing, Time};
 use palmier_proto::scribe::{Receipt, Update, Want};
 
 use super::{
     ENTRY, HISTORY, HISTORY_BYTES, RUN_IDLE, RunId, batch, heads::own_head, repair::ranges, shrink,
 };
 use crate::{
-    Error,
+    Error, Event,
+    company::Company,
     context::Context,
     group::Group,
     limits::{Pace, Rate},
@@ -33,6 +34,10 @@ pub(crate) struct Outbox {
     released: u64,
     pace: Pace,
     receipted: u64,
+    /// The highest receipt from another peer. The root gives itself its own.
+    witnessed: u64,
+    /// This peer goes, and a child has not moved on. It may lack what the root alone has receipted.
+    deserted: bool,
     bytes: usize,
     unreceipted_bytes: usize,
     last_sent: Time,
@@ -80,12 +85,14 @@ impl Outbox {
     }
 
     /// Drops what is too old or too much. Without a receipt an update is kept twice as long.
-    fn trim(&mut self, now: Time) {
+    fn trim(&mut self, cx: &mut Context) {
+        let now = cx.now();
         while let Some((update, sent)) = self.sent.front() {
             let kept = if update.sequence <= self.receipted { HISTORY } else { 2 * HISTORY };
             if self.bytes <= HISTORY_BYTES && now < *sent + kept {
                 break;
             }
+            self.report(cx, update);
             self.bytes -= update.data.len() + ENTRY;
             self.forgotten = *sent;
             self.released = self.released.max(update.sequence);
@@ -93,6 +100,15 @@ impl Outbox {
             self.sent.pop_front();
         }
         shrink(&mut self.sent);
+    }
+
+    /// Tells the program of an update that is dropped, unless others have it or need none.
+    fn report(&self, cx: &mut Context, update: &Update) {
+        let doubts_itself = self.deserted || cx.shared.company == Company::Lost;
+        if update.sequence > if doubts_itself { self.witnessed } else { self.receipted } {
+            let (channel, data) = (update.channel as u8, update.data.clone());
+            cx.emit(Event::Undelivered { group: cx.key, channel, data });
+        }
     }
 }
 
@@ -112,6 +128,8 @@ impl Group {
                 released: 0,
                 pace: Pace::default(),
                 receipted: 0,
+                witnessed: 0,
+                deserted: false,
                 bytes: 0,
                 unreceipted_bytes: 0,
                 last_sent: now,
@@ -132,7 +150,7 @@ impl Group {
         outbox.bytes += update.data.len() + ENTRY;
         outbox.unreceipted_bytes += update.data.len();
         outbox.sent.push_back((update, now));
-        outbox.trim(now);
+        outbox.trim(cx);
         (outbox.last_sent, outbox.reminder) = (now, now + FIRST_REMINDER);
         // It leaves with the others of this moment, under one signature.
         self.alarm.set(now);
@@ -145,9 +163,29 @@ impl Group {
         self.resend_soon(cx);
     }
 
-    pub(crate) fn on_key_receipt(&mut self, cx: &Context, receipt: Receipt) {
-        let Some(outbox) = &mut self.outbox else { return };
-        if receipt.run == outbox.run.number && receipt.sequence > outbox.receipted {
+    /// The link to a peer is gone.
+    pub(crate) fn desert(&mut self, cx: &Context, peer: Id) {
+        if let Some(outbox) = &mut self.outbox
+            && cx.overlay.standing() == Standing::Leaving
+        {
+            outbox.deserted |= self.children.iter().any(|child| child.id == peer);
+        }
+    }
+
+    /// This peer has stopped.
+    pub(crate) fn abandon_keys(&mut self, cx: &mut Context) {
+        let Some(mut outbox) = self.outbox.take() else { return };
+        outbox.deserted |= !self.children.is_empty();
+        outbox.sent.iter().for_each(|(update, _)| outbox.report(cx, update));
+    }
+
+    pub(crate) fn on_key_receipt(&mut self, cx: &Context, from: Id, receipt: Receipt) {
+        let outbox = self.outbox.as_mut().filter(|outbox| outbox.run.number == receipt.run);
+        let Some(outbox) = outbox else { return };
+        if from != cx.me() {
+            outbox.witnessed = outbox.witnessed.max(receipt.sequence.min(outbox.released));
+        }
+        if receipt.sequence > outbox.receipted {
             outbox.note_receipt(receipt.sequence);
             outbox.resend = cx.now() + RESEND;
         }
@@ -192,9 +230,9 @@ impl Group {
 
     pub(crate) fn tend_outbox(&mut self, cx: &mut Context) {
         let now = cx.now();
+        self.outbox.iter_mut().for_each(|outbox| outbox.trim(cx));
         self.outbox.take_if(|outbox| outbox.last_sent + RUN_IDLE <= now);
         let Some(outbox) = &mut self.outbox else { return };
-        outbox.trim(now);
         if !cx.can_seal() {
             return;
         }

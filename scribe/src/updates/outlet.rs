@@ -157,6 +157,6 @@ impl Group {
         } else {
             self.outlet.root.take_if(|root| root.id() == from);
         }
-        self.on_key_receipt(cx, receipt);
+        self.on_key_receipt(cx, from, receipt);
     }
 }
