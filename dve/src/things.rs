@@ -59,6 +59,9 @@ impl Place<'_> {
 impl World {
     /// Sends a message to the owner of an entity, which gets [`Event::Told`](crate::Event::Told).
     /// The entity must be in view, this peer's own, or lately [found](World::find).
+    ///
+    /// A reliable one follows the entity through a handover. It arrives once, or comes back in
+    /// [`Event::Undelivered`](crate::Event::Undelivered).
     pub fn tell(
         &self,
         entity: Entity,
@@ -84,7 +87,9 @@ impl World {
     ///
     /// Go on moving the entity meanwhile. Once the other peer has agreed, which is a round trip
     /// before the end, calls about it fail with [`Error::NoSuchEntity`]. After
-    /// [`Error::Declined`] it is still this peer's.
+    /// [`Error::Declined`] it is still this peer's. After [`Error::Unavailable`] it is not. A mortal
+    /// entity's handover then goes on, and the other peer has it once the two are in touch. Should
+    /// that one refuse it, this peer gets `Adopted`.
     pub fn hand_over(&self, entity: Entity, to: Id) -> Result<Ticket, Error> {
         self.handle.with(|core, overlay| {
             core.reach(overlay, to);

@@ -1,7 +1,7 @@
 //! The game's messages to peers and to entities, on their way out and in.
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Overlay};
+use palmier_overlay::{Application, Id, Malformed, Notice, Overlay};
 use palmier_proto::world::Letter;
 
 use super::Core;
@@ -26,8 +26,8 @@ impl Core {
         delivery: Delivery,
     ) -> Result<(), Error> {
         let owner = match self.tiers.home(entity) {
-            Some(Home::Here) => overlay.id(),
-            Some(Home::HandedTo(heir)) => heir,
+            // Here too, it is passed on like anybody's if the entity has just been handed over.
+            Some(_) => overlay.id(),
             None => self.tiers.owner_of(entity).ok_or(Error::UnknownOwner)?,
         };
         self.post(overlay, owner, Letter { data, entity: entity.0, ..Letter::default() }, delivery)
@@ -48,27 +48,49 @@ impl Core {
         letter: Letter,
     ) -> Result<(), Malformed> {
         Error::check_data(&letter.data).map_err(|_| Malformed("a letter is too large"))?;
-        if !self.mail.admits(overlay, &self.inbox, from, &letter) {
-            return Ok(());
-        }
-        let Letter { data, entity, author, run, .. } = letter;
-        let forwarded = entity != 0 && self.tiers.is_forwarder(overlay.now(), Entity(entity), from);
-        let from = author.filter(|_| forwarded).map_or(from, Id::from);
-        if overlay.is_banned(from) {
-            return Ok(());
-        }
-        match self.tiers.home(Entity(entity)) {
-            _ if entity == 0 => self.inbox.push(Event::Direct { from, data }),
-            Some(Home::Here) => self.inbox.push(Event::Told { entity: Entity(entity), from, data }),
-            Some(Home::HandedTo(heir)) => {
-                let letter =
-                    Letter { data, entity, author: Some(from.into()), ..Letter::default() };
-                let delivery = if run == 0 { Delivery::Ordinary } else { Delivery::Reliable };
-                _ = self.mail.send(overlay, heir, letter, delivery);
+        let entity = (letter.entity != 0).then_some(Entity(letter.entity));
+        let verdict = match entity.map_or(Some(Home::Here), |entity| self.tiers.home(entity)) {
+            Some(Home::Here) if !self.inbox.is_closed() => Ok(()),
+            Some(Home::HandedTo(heir)) => Err(Some(heir)),
+            _ => Err(None),
+        };
+        let (now, incoming) = (overlay.now(), &mut self.mail.incoming);
+        let forwarded =
+            letter.run == 0 && entity.is_some_and(|it| self.tiers.is_forwarder(now, it, from));
+        let author = letter.author.filter(|_| forwarded).map(Id::from);
+        let due = match letter.run {
+            0 => incoming.admits(now, (from, author), &letter).unwrap_or_else(|| {
+                self.scribe.count_refusal();
+                false
+            }),
+            _ => !self.inbox.is_full() && incoming.accepts(overlay, from, &letter, verdict),
+        };
+        let from = author.unwrap_or(from);
+        match (verdict, entity) {
+            _ if !due || overlay.is_banned(from) => {}
+            (Ok(()), None) => self.inbox.push(Event::Direct { from, data: letter.data }),
+            (Ok(()), Some(entity)) => {
+                self.inbox.push(Event::Told { entity, from, data: letter.data })
             }
-            None => {}
+            (Err(Some(heir)), _) => self.mail.forward(overlay, heir, from, letter),
+            (Err(None), _) => {}
         }
         Ok(())
+    }
+
+    /// Hands the game back the messages and events that are still under way when this peer stops.
+    pub(super) fn hand_back(&mut self, overlay: &mut Overlay) {
+        self.mail.outgoing.abandon(&mut self.inbox);
+        self.scribe.on_notice(overlay, &Notice::Stopped);
+        if self.events().is_some() {
+            self.with_events(overlay, |events, cx| events.on_notice(cx, &Notice::Stopped));
+        }
+    }
+
+    /// A reliable message may come back, so none is taken while too much is unread.
+    pub(super) fn check_answerable(&self, delivery: Delivery) -> Result<(), Error> {
+        let flooded = delivery == Delivery::Reliable && self.inbox.is_flooded();
+        if flooded { Err(Error::Busy) } else { Ok(()) }
     }
 
     fn post(
@@ -80,6 +102,7 @@ impl Core {
     ) -> Result<(), Error> {
         Error::check_data(&letter.data)?;
         self.check_running()?;
+        self.check_answerable(delivery)?;
         self.reach(overlay, to);
         self.mail.send(overlay, to, letter, delivery)
     }

@@ -22,6 +22,7 @@ mod joining;
 mod key_updates;
 mod links;
 mod manual;
+mod messages;
 mod network;
 mod objects;
 mod party;
