@@ -2,7 +2,8 @@
 //!
 //! The owner first makes an offer, so that nothing is at stake until the other peer has been heard.
 //! Then it gives the entity up and sends it. It takes it back only on a refusal, and the receiver
-//! never changes its verdict, so there are never two owners.
+//! never changes its verdict, so there are never two owners. Neither forgets the handover until the
+//! giver has the verdict, so there is one owner again however long they were apart.
 
 use std::time::Duration;
 
@@ -22,7 +23,9 @@ const RESEND: Duration = Duration::from_secs(1);
 /// How often an offer is sent, and how often the entity.
 const OFFERS: u32 = 10;
 const GIFTS: u32 = 30;
-/// The receiver remembers a handover for much longer.
+/// After that a mortal entity's handover is overdue, and the receiver is only reminded of it.
+const REMIND: Duration = Duration::from_secs(5);
+/// The receiver remembers a handover for this long after it is settled, to know late copies.
 const MEMORY: Duration = Duration::from_secs(180);
 /// The most handovers that a peer has under way, and the most that it remembers. One
 /// giver may have a quarter of those.
@@ -32,7 +35,8 @@ const WORN: &str =
     "the entity has had too many different owners: spawn it anew, or make it persistent";
 
 struct Outgoing {
-    ticket: Ticket,
+    /// `None` once it is overdue.
+    ticket: Option<Ticket>,
     to: Id,
     essence: Essence,
     /// To take it back by.
@@ -43,11 +47,20 @@ struct Outgoing {
     resend: Time,
 }
 
+/// An accepted offer.
+struct Incoming {
+    /// The verdict on its gift.
+    verdict: Option<Verdict>,
+    settled: bool,
+    /// When it was accepted, or else settled.
+    since: Time,
+}
+
 #[derive(Default)]
 pub(in crate::tiers) struct Handovers {
     outgoing: Map<u64, Outgoing>,
-    /// The accepted offers, the oldest first: when each is forgotten, and the verdict on its gift.
-    incoming: Map<(Id, u64), (Time, Option<Verdict>)>,
+    /// The oldest first.
+    incoming: Map<(Id, u64), Incoming>,
     shares: Shares<{ MAX_INCOMING / 4 }>,
     pub(super) alarm: Alarm,
 }
@@ -65,15 +78,21 @@ impl Outgoing {
         cx.overlay.probe(self.to, RESEND);
         (self.tries, self.resend) = (self.tries + 1, cx.now() + RESEND);
     }
+
+    fn finish(&mut self, cx: &mut Context, result: Result<Outcome, Error>) {
+        if let Some(ticket) = self.ticket.take() {
+            cx.inbox.push(Event::Done { ticket, result });
+        }
+    }
 }
 
 impl Handovers {
     pub(in crate::tiers) fn into_tickets(self) -> impl Iterator<Item = Ticket> {
-        self.outgoing.into_values().map(|outgoing| outgoing.ticket)
+        self.outgoing.into_values().filter_map(|outgoing| outgoing.ticket)
     }
 
     pub(super) fn is_busy(&self) -> bool {
-        !self.outgoing.is_empty()
+        self.outgoing.values().any(|outgoing| outgoing.ticket.is_some())
     }
 
     pub(in crate::tiers) fn start(
@@ -90,9 +109,10 @@ impl Handovers {
             return Ok(());
         }
         if self.outgoing.len() >= MAX_OUTGOING {
-            return Err(Error::Busy);
+            let oldest = self.outgoing.values().position(|outgoing| outgoing.ticket.is_none());
+            self.outgoing.shift_remove_index(oldest.ok_or(Error::Busy)?);
         }
-        let (number, resend) = (cx.overlay.random().random(), cx.now());
+        let (number, resend, ticket) = (cx.overlay.random().random(), cx.now(), Some(ticket));
         let mut outgoing = Outgoing { ticket, to, essence, rules, given: None, tries: 0, resend };
         outgoing.send(cx, number);
         self.alarm.set(outgoing.resend);
@@ -108,6 +128,13 @@ impl Handovers {
         offer: &wire::Essence,
     ) {
         let (now, name, protocol) = (estate.cx.now(), &*offer.name, &*offer.protocol);
+        if self.incoming.len() >= MAX_INCOMING
+            && self.incoming.first().is_some_and(|(_, oldest)| oldest.since + MEMORY <= now)
+        {
+            // Givers that have died never settle.
+            let mut excess = 0..MAX_INCOMING / 16;
+            self.incoming.retain(|_, it| now < it.since + MEMORY || excess.next().is_none());
+        }
         let all = || self.incoming.keys().map(|&(giver, _)| (giver, 1));
         let verdict = match judge(estate, Entity(offer.entity), name, protocol) {
             Ok(_) if estate.cx.overlay.is_banned(from) => Verdict::Unwanted,
@@ -120,9 +147,8 @@ impl Handovers {
                 Verdict::Full
             }
             Ok(_) => {
-                let forgotten = estate.cx.now() + MEMORY;
-                self.incoming.entry((from, number)).or_insert((forgotten, None));
-                self.alarm.set(forgotten);
+                let new = Incoming { verdict: None, settled: false, since: now };
+                self.incoming.entry((from, number)).or_insert(new);
                 Verdict::Accepted
             }
             Err(refusal) => refusal,
@@ -138,9 +164,18 @@ impl Handovers {
         verdict: i32,
     ) {
         let Estate { cx, entities, view } = estate;
-        let outgoing =
-            self.outgoing.get_mut(&number).filter(|it| it.to == from && it.given.is_none());
-        let Some(outgoing) = outgoing else { return };
+        let Some(outgoing) = self.outgoing.get_mut(&number) else {
+            return cx.send(from, number, Body::Settled(true));
+        };
+        if outgoing.to != from {
+            return;
+        } else if outgoing.given.is_some() {
+            // It answers a reminder, or else a repeated offer.
+            if outgoing.ticket.is_none() {
+                outgoing.send(cx, number);
+            }
+            return;
+        }
         let present = entities.essence(cx, outgoing.essence.entity).ok_or(Error::NoSuchEntity);
         let grant = |essence: Essence| {
             let title = essence.title.granted(cx.overlay, essence.entity, from);
@@ -153,8 +188,8 @@ impl Handovers {
                 outgoing.send(cx, number);
             }
             Err(error) => {
-                cx.inbox.push(Event::Done { ticket: outgoing.ticket, result: Err(error) });
-                self.outgoing.swap_remove(&number);
+                outgoing.finish(cx, Err(error));
+                self.settle(cx, from, number);
             }
         }
     }
@@ -167,7 +202,10 @@ impl Handovers {
         gift: Essence,
     ) -> Result<(), Malformed> {
         // Without a record of the offer, this peer cannot tell what it has said before.
-        let Some((_, verdict)) = self.incoming.get_mut(&(from, number)) else { return Ok(()) };
+        let Some(Incoming { verdict, .. }) = self.incoming.get_mut(&(from, number)) else {
+            self.on_reminder(estate.cx, from, number);
+            return Ok(());
+        };
         let (me, now) = (estate.cx.overlay.id(), estate.cx.now());
         if verdict.is_none() {
             let owned = matches!(estate.entities.kind(gift.entity), Some(Kind::Mortal));
@@ -203,20 +241,45 @@ impl Handovers {
         number: u64,
         verdict: i32,
     ) {
-        let awaited =
-            self.outgoing.get(&number).is_some_and(|it| it.to == from && it.given.is_some());
-        let Some(outgoing) = awaited.then(|| self.outgoing.swap_remove(&number)).flatten() else {
+        let outgoing = self.outgoing.get_mut(&number);
+        let Some(outgoing) = outgoing.filter(|it| it.to == from && it.given.is_some()) else {
             return;
         };
-        let (Estate { cx, entities, view }, mut result) = (estate, result(verdict));
-        let Outgoing { ticket, essence, rules, .. } = outgoing;
-        entities.free_name(essence.entity, &essence.name);
-        if result.is_err() {
-            let essence =
-                Essence { generation: cx.generation_after(essence.generation), ..essence };
-            result = entities.install(cx, view, essence, rules).and(result);
+        let (Outgoing { essence, rules, .. }, mut result) = (&*outgoing, result(verdict));
+        if outgoing.ticket.is_some() {
+            estate.entities.free_name(essence.entity, &essence.name);
         }
-        cx.inbox.push(Event::Done { ticket, result });
+        if matches!(result, Err(Error::Declined { .. })) {
+            let generation = estate.cx.generation_after(essence.generation);
+            let (essence, rules) = (Essence { generation, ..essence.clone() }, rules.clone());
+            if outgoing.ticket.is_some() {
+                result =
+                    estate.entities.install(estate.cx, estate.view, essence, rules).and(result);
+            } else if estate.cx.overlay.standing() == Standing::Leaving
+                || estate.adopt(essence, rules, Some(from)).is_err()
+            {
+                // There may be room for it after the next reminder.
+                return;
+            }
+        }
+        outgoing.finish(estate.cx, result);
+        self.settle(estate.cx, from, number);
+    }
+
+    pub(super) fn on_reminder(&self, cx: &mut Context, from: Id, number: u64) {
+        let answer = match self.incoming.get(&(from, number)).map(|it| it.verdict) {
+            Some(Some(verdict)) => Body::GiftVerdict(verdict.into()),
+            Some(None) => Body::OfferVerdict(Verdict::Accepted.into()),
+            None => Body::GiftVerdict(Verdict::Forgotten.into()),
+        };
+        cx.send(from, number, answer);
+    }
+
+    pub(super) fn on_settled(&mut self, cx: &Context, from: Id, number: u64) {
+        if let Some(incoming) = self.incoming.get_mut(&(from, number)).filter(|it| !it.settled) {
+            (incoming.settled, incoming.since) = (true, cx.now());
+            self.alarm.set(cx.now() + MEMORY);
+        }
     }
 
     pub(super) fn on_deadline(&mut self, Estate { cx, entities, .. }: &mut Estate) {
@@ -224,31 +287,45 @@ impl Handovers {
         if !self.alarm.ring(now) {
             return;
         }
-        let old = self.incoming.values().take_while(|(forgotten, _)| *forgotten <= now).count();
-        self.incoming.drain(..old);
-        self.incoming.first().inspect(|(_, (forgotten, _))| self.alarm.set(*forgotten));
+        self.incoming.retain(|_, it| !it.settled || now < it.since + MEMORY);
+        let oldest = self.incoming.values().filter(|it| it.settled).map(|it| it.since).min();
+        oldest.inspect(|&since| self.alarm.set((since + MEMORY).max(now + RESEND)));
         self.outgoing.retain(|&number, outgoing| {
-            let error = match (outgoing.given.is_some(), outgoing.tries) {
-                _ if now < outgoing.resend => None,
-                (false, OFFERS) => Some(Error::Declined { reason: "it does not answer" }),
+            match (outgoing.given.is_some(), outgoing.tries) {
+                _ if now < outgoing.resend => {}
+                _ if outgoing.ticket.is_none() => {
+                    cx.send(outgoing.to, number, Body::Reminder(true));
+                    outgoing.resend = now + REMIND;
+                }
+                (false, OFFERS) => {
+                    outgoing.finish(cx, Err(Error::Declined { reason: "it does not answer" }));
+                    cx.send(outgoing.to, number, Body::Settled(true));
+                    return false;
+                }
                 (true, GIFTS) => {
-                    entities.free_name(outgoing.essence.entity, &outgoing.essence.name);
                     let reason =
                         "the entity was sent, but the other peer has not said that it came";
-                    Some(Error::Unavailable { reason })
+                    outgoing.finish(cx, Err(Error::Unavailable { reason }));
+                    let essence = &mut outgoing.essence;
+                    entities.free_name(essence.entity, &essence.name);
+                    // A persistent one has found an owner through its deed by now.
+                    if essence.kind != Kind::Mortal {
+                        cx.send(outgoing.to, number, Body::Settled(true));
+                        return false;
+                    }
+                    essence.likeness.track = essence.likeness.track.halted();
+                    outgoing.resend = now + RESEND;
                 }
-                _ => {
-                    outgoing.send(cx, number);
-                    None
-                }
-            };
-            let Some(error) = error else {
-                self.alarm.set(outgoing.resend);
-                return true;
-            };
-            cx.inbox.push(Event::Done { ticket: outgoing.ticket, result: Err(error) });
-            false
+                _ => outgoing.send(cx, number),
+            }
+            self.alarm.set(outgoing.resend);
+            true
         });
+    }
+
+    fn settle(&mut self, cx: &mut Context, to: Id, number: u64) {
+        self.outgoing.shift_remove(&number);
+        cx.send(to, number, Body::Settled(true));
     }
 }
 
@@ -278,6 +355,10 @@ fn result(verdict: i32) -> Result<Outcome, Error> {
         Ok(Verdict::Full) => "it has too many entities",
         Ok(Verdict::Leaving) => "it is leaving",
         Ok(Verdict::Unwanted) => "its game does not allow it",
+        Ok(Verdict::Forgotten) => {
+            let reason = "the entity was sent, but the other peer has restarted";
+            return Err(Error::Unavailable { reason });
+        }
         Err(_) => "its reason is one that this release lacks",
     };
     Err(Error::Declined { reason })

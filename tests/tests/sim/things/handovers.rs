@@ -125,6 +125,71 @@ fn no_fault_at_any_moment_makes_two_owners() {
     });
 }
 
+/// Hands the orc from peer 0 to peer 1, and cuts what the one or the other sends of the second step.
+fn overdue(seed: u64, arrives: bool) -> (Town, Entity) {
+    let (mut town, _, orc) = scene(seed);
+    let ticket = town.worlds[0].hand_over(orc, town.id(1)).unwrap();
+    let delay = town.sim.delay(town.peers[0], town.peers[1]);
+    town.pass(delay * if arrives { 5 } else { 3 } / 2);
+    town.sim.partition(&[town.peers[0]]);
+    assert!(matches!(town.finish(0, ticket), Err(Error::Unavailable { .. })));
+    assert_eq!(town.owners(orc), Vec::from_iter(arrives.then_some(1)));
+    (town, orc)
+}
+
+#[test]
+fn an_overdue_entity_that_is_refused_comes_back_to_its_giver() {
+    let (mut town, orc) = overdue(1, false);
+    town.worlds[1].remove_protocol("monster");
+    town.pass(seconds(300));
+    town.sim.heal();
+    town.until("it is back", 120, |town| town.owners(orc) == [0]);
+    assert!(matches!(&town.adoptions(0)[..], [(seen, Some(1))] if seen.entity == orc));
+}
+
+#[test]
+fn an_overdue_entity_that_has_moved_on_is_not_given_again() {
+    for restarts in [false, true] {
+        let (mut town, orc) = overdue(1, true);
+        let ticket = town.worlds[1].hand_over(orc, town.id(2)).unwrap();
+        assert_eq!(town.finish(1, ticket), Ok(Outcome::HandedOver));
+        if restarts {
+            town.restart(1, 2);
+            town.player(1, 0.0);
+        }
+        town.pass(seconds(300));
+        town.sim.heal();
+        town.pass(seconds(120));
+        assert_eq!(town.owners(orc), [2]);
+    }
+}
+
+#[test]
+fn a_handover_ends_with_one_owner_after_a_cut_of_any_length() {
+    let cases = [35, 200, 1200].map(|span| [0, 1, 2, 3].map(|moment| (span, moment))).concat();
+    for_cases(&cases, |seed, (span, moment)| {
+        let (mut town, players, orc) = scene(seed);
+        let ticket = town.worlds[0].hand_over(orc, town.id(1)).unwrap();
+        // Before each of the four messages leaves.
+        town.pass(
+            town.sim.delay(town.peers[0], town.peers[1]) * (2 * moment).max(1) / 2 - FRAME / 50,
+        );
+        town.sim.partition(&[town.peers[seed as usize % 2]]);
+        town.pass(seconds(span));
+        town.sim.heal();
+        let owner = match town.finish(0, ticket) {
+            Err(Error::Declined { .. }) => 0,
+            Ok(_) | Err(Error::Unavailable { .. }) => 1,
+            other => panic!("{other:?}"),
+        };
+        town.until("an observer sees its owner", 120, |town| {
+            town.monster(3, players[3], "orc") == Some((owner, 7))
+        });
+        town.pass(seconds(30));
+        assert_eq!((town.owners(orc), town.adoptions(1).len()), (vec![owner], owner));
+    });
+}
+
 /// The title then no longer leads from the owner that the observer knows to the present one.
 #[test]
 fn an_observer_that_has_missed_many_handovers_sees_the_entity_again() {
