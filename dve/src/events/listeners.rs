@@ -141,14 +141,14 @@ impl Listeners {
     pub(super) fn tend(&mut self, cx: &Context) {
         let mut gone = Vec::new();
         for (&listener, subscription) in &mut self.all {
-            if cx.tiers.own(subscription.entity).is_none() {
+            if !cx.tiers.may_keep(subscription.entity) {
                 gone.push(listener);
             } else if subscription.gate.as_mut().is_some_and(|gate| gate.retry()) {
                 self.ready.insert(listener);
             }
         }
         gone.into_iter().for_each(|listener| self.remove(listener));
-        self.changed |= self.memberships.retain(|entity| cx.tiers.own(entity).is_some());
+        self.changed |= self.memberships.retain(|entity| cx.tiers.may_keep(entity));
         self.trails.iter_mut().for_each(|(&entity, (trail, _))| trail.extend(cx, entity));
     }
 }

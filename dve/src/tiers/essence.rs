@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Entity, Error, Interest,
     entity::MAX_SPEED,
-    limits::MAX_COORDINATE,
+    limits::{MAX_COORDINATE, MAX_ZONES},
     motion::{Likeness, Track},
     space::Cell,
 };
@@ -35,6 +35,7 @@ pub(super) struct Essence {
     pub(super) attributes: u64,
     pub(super) depth: u8,
     pub(super) interest: Option<Interest>,
+    pub(super) zones: Vec<Arc<str>>,
 }
 
 impl Essence {
@@ -45,6 +46,8 @@ impl Essence {
     pub(super) fn from_wire(wire: wire::Essence) -> Result<Self, Malformed> {
         let checked = Error::check_name(&wire.name)
             .and(Error::check_name(&wire.protocol))
+            .and(Error::check_size("the number of zones", wire.zones.len(), MAX_ZONES))
+            .and(wire.zones.iter().try_for_each(|zone| Error::check_name(zone)))
             .and(Error::check_data(&wire.state))
             .and(Error::check_number("a size", wire.size, 0.0, MAX_COORDINATE))
             .and(Error::check_number("a speed", wire.speed, 0.0, MAX_SPEED));
@@ -67,6 +70,7 @@ impl Essence {
             attributes: wire.attributes,
             depth: Cell::depth_from_wire(wire.depth),
             interest: wire.interest.map(Interest::from_wire).transpose()?,
+            zones: wire.zones.into_iter().map(Arc::from).collect(),
         })
     }
 
@@ -89,6 +93,7 @@ impl Essence {
             attributes: self.attributes,
             depth: self.depth.into(),
             interest: self.interest.map(Interest::to_wire),
+            zones: self.zones.iter().map(|zone| zone.to_string()).collect(),
         }
     }
 }

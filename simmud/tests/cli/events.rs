@@ -172,7 +172,8 @@ fn a_listener_hears_at_once_what_meets_its_condition() {
         (json!(null), false),
         (json!({ "kind": "ice" }), true),
     ] {
-        raiser.demand(raise(fields.clone(), json!({ "deadline_ms": u64::MAX })));
+        raiser
+            .demand(raise(fields.clone(), json!({ "everywhere": true, "deadline_ms": u64::MAX })));
         if wanted {
             let heard = json!({
                 "event": "heard", "listener": "picky", "entity": "me", "topic": "t",
@@ -184,7 +185,7 @@ fn a_listener_hears_at_once_what_meets_its_condition() {
 
     hearer.demand(json!({ "op": "unlisten", "listener": "picky" }));
     hearer.demand(listen("last", json!({ "when": { "field": "kind", "is": true } })));
-    raiser.demand(raise(json!({ "kind": true }), json!({})));
+    raiser.demand(raise(json!({ "kind": true }), json!({ "everywhere": true })));
     assert_eq!(hearer.event("heard")["listener"], "last");
     assert_hears_no_more(hearer);
 }
@@ -264,6 +265,8 @@ fn bad_requests_name_their_cause() {
         (area(json!({ "shape": "sphere", "position": [0, 0, 0], "raduis": 1 })), "`raduis`"),
         (area(json!({ "shape": "sphere", "position": [0, 0, 0], "radius": -1 })), "radius"),
         (area(json!({ "shape": "point", "position": [0, 0] })), "`area[0]`"),
+        (aimed(json!({})), "`everywhere`"),
+        (aimed(json!({ "entity": "me", "everywhere": false })), "`everywhere`"),
         (aimed(json!({ "area": [] })), "`area` is empty"),
         (aimed(json!({ "zones": "inn" })), "`zones`"),
         (aimed(json!({ "zone": "inn" })), "`zone`"),
@@ -293,7 +296,7 @@ fn bad_requests_name_their_cause() {
     peer.demand(json!({ "op": "despawn", "entity": "me" }));
     peer.demand(spawn);
     peer.demand(listen("ear", json!({})));
-    peer.demand(raise(nested(32), json!({})));
+    peer.demand(raise(nested(32), json!({ "everywhere": true })));
     hears(&mut peer, &nested(32));
     assert_hears_no_more(peer);
 }

@@ -14,7 +14,7 @@ use crate::{
 
 /// Describes an event. [`World::raise`] makes one, and [`Raise::send`] ends it.
 ///
-/// Without a zone or an area, it is for the whole world.
+/// It needs a scope: a zone, an area, or [`Raise::everywhere`].
 #[must_use = "nothing is raised until `send` is called"]
 pub struct Raise<'a> {
     world: &'a World,
@@ -23,11 +23,12 @@ pub struct Raise<'a> {
     raiser: Option<Entity>,
     zones: Vec<String>,
     area: Vec<Shape>,
+    everywhere: bool,
     lifetime: Option<Duration>,
 }
 
 impl Raise<'_> {
-    /// Raises it in the zones that one of this peer's entities has joined, if it has any.
+    /// Raises it in the zones that one of this peer's entities has joined.
     pub fn by(self, entity: Entity) -> Self {
         Self { raiser: Some(entity), ..self }
     }
@@ -45,15 +46,21 @@ impl Raise<'_> {
         self
     }
 
+    /// Aims it at the whole world, which holds every zone. An area still narrows it.
+    pub fn everywhere(self) -> Self {
+        Self { everywhere: true, ..self }
+    }
+
     /// Has it dropped wherever it is still on its way, or waits for a game, after this long.
     pub fn deadline(self, lifetime: Duration) -> Self {
         Self { lifetime: Some(lifetime), ..self }
     }
 
-    /// Raises it. It fails with [`Error::NotJoined`] until this peer is in the world, and with
-    /// [`Error::Busy`] after 16 MiB of events in 10 s.
+    /// Raises it. It fails with [`Error::NotJoined`] until this peer is in the world, with
+    /// [`Error::NoScope`] if it has no scope, and with [`Error::Busy`] after 16 MiB of events
+    /// in 10 s.
     pub fn send(self) -> Result<(), Error> {
-        let Self { world, topic, data, raiser, mut zones, area, lifetime } = self;
+        let Self { world, topic, data, raiser, mut zones, area, everywhere, lifetime } = self;
         world.events(|events, cx| {
             check_joined(cx)?;
             if let Some(entity) = raiser {
@@ -65,7 +72,10 @@ impl Raise<'_> {
             let mut event =
                 Occurrence { topic, from, time, deadline, zones, area, step: None, data: data? };
             raised::check(&event)?;
-            event.zones = outermost(event.zones);
+            if event.zones.is_empty() && event.area.is_empty() && !everywhere {
+                return Err(Error::NoScope);
+            }
+            event.zones = if everywhere { Vec::new() } else { outermost(event.zones) };
             events.raise(cx, event)
         })
     }
@@ -83,10 +93,19 @@ fn outermost(mut zones: Vec<String>) -> Vec<String> {
 
 impl World {
     /// Describes an event. Whoever [listens](World::listen) gets it once, this peer's own listeners
-    /// too, and the raiser never learns who that is.
+    /// too, and the raiser never learns who that is. One that cannot be got on its way comes back in
+    /// [`Event::Unheard`](crate::Event::Unheard).
     pub fn raise<T: Serialize>(&self, topic: &Topic<T>, data: &T) -> Raise<'_> {
-        let (topic, data, (zones, area)) =
-            (topic.name.clone(), encode_event(data), Default::default());
-        Raise { world: self, topic, data, raiser: None, zones, area, lifetime: None }
+        let (topic, data, (zones, area)) = (topic.name.clone(), encode_event(data), Default::default());
+        Raise {
+            world: self,
+            topic,
+            data,
+            raiser: None,
+            zones,
+            area,
+            everywhere: false,
+            lifetime: None,
+        }
     }
 }

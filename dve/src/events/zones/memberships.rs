@@ -53,14 +53,16 @@ impl Memberships {
         let mut joined: BTreeSet<_> = self.joined(entity).cloned().collect();
         leave.into_iter().for_each(|zone| _ = joined.remove(zone));
         joined.extend(join.map(Arc::from));
-        check_count(joined.len())?;
+        check_count(joined.len()).map(|()| self.set(now, entity, joined))
+    }
+
+    pub(in crate::events) fn set(&mut self, now: Time, entity: Entity, joined: BTreeSet<Arc<str>>) {
         let old = self.0.swap_remove(&entity).unwrap_or_default().within;
         let since = |zone: &str| (zone.into(), old.get(zone).copied().unwrap_or(now));
         let within = joined.iter().flat_map(|zone| lineage(zone)).map(since).collect();
         if !joined.is_empty() {
             self.0.insert(entity, Membership { joined, within });
         }
-        Ok(())
     }
 
     /// Returns whether any entity was dropped.

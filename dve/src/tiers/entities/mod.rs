@@ -36,7 +36,11 @@ pub(super) struct Entities {
     kept: usize,
     /// The game's entities that the directory and their deeds have yet to hear of.
     arrivals: Map<Entity, ()>,
+    /// Those that have come to the game from elsewhere, and have yet to enter their zones.
+    pub(super) installed: Vec<Entity>,
     former: Map<Entity, Former>,
+    /// Those that are handed over and may yet be declined.
+    pub(super) giving: Map<Entity, ()>,
     gifts: Shares<MAX_GIFTS>,
     /// The highest generation that has been despawned. A later entity of that name must be above it.
     despawned: u64,

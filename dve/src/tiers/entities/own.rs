@@ -50,6 +50,8 @@ pub(crate) struct Nature {
 pub(crate) struct Own {
     pub(crate) mover: Mover,
     pub(crate) interest: Option<Interest>,
+    /// The zones that it has joined, which go with it to its next owner.
+    pub(crate) zones: Vec<Arc<str>>,
     nature: Option<Nature>,
     pub(super) stated_speed: f64,
     measured_speed: f64,
@@ -79,6 +81,7 @@ impl Own {
         let mut own = Self {
             mover: Mover::new(cx.clock(), position),
             interest,
+            zones: Vec::new(),
             nature,
             stated_speed: speed,
             measured_speed: 0.0,

@@ -94,6 +94,7 @@ impl Entities {
             attributes: nature.attributes,
             depth: own.depth,
             interest: own.interest,
+            zones: own.zones.clone(),
         })
     }
 
@@ -154,12 +155,13 @@ impl Entities {
         } else {
             self.names.insert(name.clone(), entity);
             self.arrivals.insert(entity, ());
+            self.installed.push(entity);
         }
         let mover = Mover::resume(&likeness.track, cx.clock());
         let nature = Nature { name, rules, kind, state: likeness.state, size, attributes };
         let mut own = Own::new(cx, mover.position(), essence.speed, Some(nature), essence.interest);
         (own.mover, own.generation, own.depth) = (mover, essence.generation, essence.depth);
-        own.title = essence.title;
+        (own.title, own.zones) = (essence.title, essence.zones);
         self.own.insert(entity, own);
         self.alarm.set(cx.now());
         self.change(cx, view, entity, |_, _| {})
@@ -177,6 +179,8 @@ impl Entities {
         let Some(mut own) = self.own.swap_remove(&entity) else { return };
         if heir.is_none() {
             self.strike(&own);
+        } else {
+            self.giving.insert(entity, ());
         }
         view.set_eye(cx, entity, None);
         if let Some(mut earlier) = self.former.swap_remove(&entity) {
@@ -187,6 +191,7 @@ impl Entities {
     }
 
     pub(in crate::tiers) fn free_name(&mut self, entity: Entity, name: &str) {
+        self.giving.swap_remove(&entity);
         if self.named(name).is_none() && self.names.get(name) == Some(&entity) {
             self.names.swap_remove(name);
         }

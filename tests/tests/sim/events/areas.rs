@@ -77,7 +77,7 @@ fn guests_raise_and_hear() {
         town.worlds.iter().all(|world| world.status().joined)
     });
     for (number, guest) in (0..).step_by(2).zip(guests) {
-        town.worlds[guest].raise(&bells(), &number).send().unwrap();
+        town.worlds[guest].raise(&bells(), &number).everywhere().send().unwrap();
         town.worlds[guest]
             .raise(&bells(), &(number + 1))
             .area(Shape::point([0, 0]))

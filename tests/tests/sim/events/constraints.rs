@@ -38,7 +38,7 @@ fn collide(constrained: bool) -> (u64, Vec<Vec<usize>>) {
     for number in 0..2000 {
         let (a, b) = (number * 7 % 200, (number * 13 + number / 200 + 1) % 200);
         let collision = Collision { number, a: subscribers[a].0, b: subscribers[b].0 };
-        town.worlds[a].raise(&collisions, &collision).send().unwrap();
+        town.worlds[a].raise(&collisions, &collision).everywhere().send().unwrap();
         town.pass(Duration::from_millis(2));
     }
     town.pass(2 * SECOND);
@@ -68,7 +68,9 @@ impl Town {
     }
 
     fn ring(&self, peer: usize, numbers: impl IntoIterator<Item = u32>) {
-        numbers.into_iter().for_each(|it| self.worlds[peer].raise(&bells(), &it).send().unwrap());
+        numbers
+            .into_iter()
+            .for_each(|it| self.worlds[peer].raise(&bells(), &it).everywhere().send().unwrap());
     }
 
     fn order(&self, ear: Ear) -> Vec<u32> {
@@ -90,7 +92,7 @@ fn an_event_that_nobody_wants_never_leaves_its_peer() {
         let before = town.event_messages();
         town.ring(3, [number]);
         town.worlds[3].raise(&bells(), &number).area(Shape::point([1, 1])).send().unwrap();
-        town.worlds[3].raise(&Topic::new("other"), &7).send().unwrap();
+        town.worlds[3].raise(&Topic::new("other"), &7).everywhere().send().unwrap();
         town.pass(2 * SECOND);
         town.event_messages() - before
     };
@@ -122,7 +124,7 @@ fn one_listener_takes_many_topics_each_on_its_own_condition() {
         .fussy(1, |it| it.when(Field::new("").below(2)).and(&horns).when(Field::new("").above(2)));
     for number in 0..5 {
         town.ring(0, [number]);
-        town.worlds[0].raise(&horns, &number).send().unwrap();
+        town.worlds[0].raise(&horns, &number).everywhere().send().unwrap();
     }
     town.pass(3 * SECOND);
     let heard = town.heard(1, ear.listener).map(|event| (bells().read(event), horns.read(event)));
@@ -141,7 +143,7 @@ fn a_pre_constraint_discards_or_defers_until_the_deadline() {
         })
     });
     town.ring(0, [0, 1, 2]);
-    town.worlds[0].raise(&bells(), &3).deadline(2 * SECOND).send().unwrap();
+    town.worlds[0].raise(&bells(), &3).everywhere().deadline(2 * SECOND).send().unwrap();
     town.ring(0, [4]);
     town.pass(3 * SECOND);
     assert_eq!(town.order(ear), [4]);
@@ -177,7 +179,12 @@ fn a_game_that_reads_late_gets_nothing_past_its_deadline() {
     let ear = town.fussy(1, |it| it);
     town.deaf.insert(1);
     for (number, seconds) in [(0, 3), (1, 60)] {
-        town.worlds[0].raise(&bells(), &number).deadline(seconds * SECOND).send().unwrap();
+        town.worlds[0]
+            .raise(&bells(), &number)
+            .everywhere()
+            .deadline(seconds * SECOND)
+            .send()
+            .unwrap();
     }
     town.pass(5 * SECOND);
     town.deaf.clear();

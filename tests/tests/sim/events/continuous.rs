@@ -205,7 +205,8 @@ fn a_vet_can_keep_an_event_for_its_creator() {
         });
     }
     let ear = town.ear(1, [500.0, 0.0], 1.0);
-    (12..15).for_each(|number| town.worlds[2].raise(&bells(), &number).send().unwrap());
+    (12..15)
+        .for_each(|number| town.worlds[2].raise(&bells(), &number).everywhere().send().unwrap());
     let course = town.launch(0, Cloud::STILL, |it| it);
     let [stranger, creator] = [2, 0].map(|peer| {
         let ticket = town.worlds[peer].end_course(course, None).unwrap();

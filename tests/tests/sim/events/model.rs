@@ -193,6 +193,9 @@ fn play(seed: u64) {
                 raise = raise.zone(zones[zones.len() - 1]);
             }
             let area: Vec<_> = (1..random.random_range(0..4)).map(|_| shape(random)).collect();
+            if zones.is_empty() && area.is_empty() {
+                raise = raise.everywhere();
+            }
             area.iter().fold(raise, |raise, &shape| raise.area(shape)).send().unwrap();
             for wish in wishes.iter_mut().filter(|wish| wish.topic == topic && (wish.judge)(&data))
             {

@@ -106,7 +106,7 @@ fn single_events_are_not_lost_with_roots_forwarders_or_packets() {
         };
         let raiser = (busiest(&town) + 1) % 30;
         for number in (0..600).step_by(2) {
-            town.worlds[raiser].raise(&bells(), &number).send().unwrap();
+            town.worlds[raiser].raise(&bells(), &number).everywhere().send().unwrap();
             town.worlds[raiser]
                 .raise(&bells(), &(number + 1))
                 .area(Shape::point([0, 0]))

@@ -1,9 +1,9 @@
 //! Zones: their members, their names, and what is left when they are done with.
 
-use palmier::{Error, Outcome, Protocol, Shape};
+use palmier::{Error, Event, Outcome, Protocol, Shape};
 use serde::Serialize;
 
-use super::{SECOND, bells, town};
+use super::{Ear, SECOND, bells, town};
 use crate::town::{PROFILES, Town};
 
 fn list(town: &mut Town, peer: usize, zone: &str) -> Vec<String> {
@@ -67,6 +67,72 @@ fn an_entity_that_changes_rooms_misses_nothing_of_the_house() {
 }
 
 #[test]
+fn an_event_is_for_the_whole_world_only_if_it_says_so() {
+    let mut town = town(4, 1);
+    let (outsider, me) = (town.ear(1, [0.0, 0.0], 1.0), town.observer(0, [0.0, 0.0], 1.0));
+    let (world, topic) = (&town.worlds[0], bells());
+    assert_eq!(world.raise(&topic, &0).send(), Err(Error::NoScope));
+    world.join_zone(me, "inn").unwrap();
+    world.raise(&topic, &1).by(me).send().unwrap();
+    world.raise(&topic, &2).by(me).everywhere().send().unwrap();
+    world.leave_zone(me, "inn").unwrap();
+    assert_eq!(world.raise(&topic, &3).by(me).send(), Err(Error::NoScope));
+    world.raise(&topic, &4).by(me).area(Shape::point([0, 0])).send().unwrap();
+    town.pass(3 * SECOND);
+    assert_eq!(town.bells(outsider), [2, 4]);
+}
+
+#[test]
+fn zones_go_with_an_entity_that_is_handed_over_or_adopted() {
+    for way in ["handover", "leave", "crash"] {
+        let (mut town, ghosts) = (town(8, 1), Protocol::new("ghost"));
+        let [inside, outside] = [2, 3].map(|peer| town.ear(peer, [900.0, 0.0], 1.0));
+        town.worlds[2].join_zone(inside.entity, "inn/attic").unwrap();
+        town.worlds[1].add_protocol(&ghosts).unwrap();
+        town.observer(1, [0.0, 0.0], 10.0);
+        let spawn = town.worlds[0].spawn(&ghosts, "ghost", &());
+        let ghost = if way == "handover" { spawn } else { spawn.persistent() }.at([0, 0]).unwrap();
+        town.worlds[0].join_zone(ghost, "inn/attic").unwrap();
+        town.pass(12 * SECOND);
+        match way {
+            "handover" => _ = town.worlds[0].hand_over(ghost, town.id(1)).unwrap(),
+            "leave" => town.leave(0),
+            _ => town.crash(0),
+        }
+        while town.count(1, |event| matches!(event, Event::Adopted { .. })) == 0 {
+            let woken = town.sim.step(town.sim.now() + 40 * SECOND).expect("it is adopted");
+            town.read(woken.index());
+        }
+        assert_eq!(town.worlds[1].zones(ghost), ["inn/attic"]);
+        town.worlds[1].raise(&bells(), &1).by(ghost).send().unwrap();
+        let listener = town.worlds[1].listen(ghost, &bells()).start().unwrap();
+        town.worlds[4].raise(&bells(), &2).zone("inn").send().unwrap();
+        town.pass(10 * SECOND);
+        assert_eq!((town.bells(inside), town.bells(outside)), (vec![1, 2], vec![]), "{way}");
+        assert_eq!(town.bells(Ear { peer: 1, entity: ghost, listener }), [2]);
+        assert_eq!(list(&mut town, 4, "inn"), ["inn/attic - 2", "inn/attic ghost 1"]);
+    }
+}
+
+#[test]
+fn an_entity_that_is_declined_at_the_last_moment_keeps_its_zones_and_listeners() {
+    let (mut town, ghosts) = (town(4, 1), Protocol::new("ghost"));
+    town.worlds[1].add_protocol(&ghosts).unwrap();
+    let entity = town.worlds[0].spawn(&ghosts, "ghost", &()).at([0, 0]).unwrap();
+    let listener = town.worlds[0].listen(entity, &bells()).start().unwrap();
+    town.worlds[0].join_zone(entity, "inn").unwrap();
+    let ticket = town.worlds[0].hand_over(entity, town.id(1)).unwrap();
+    while !town.worlds[0].zones(entity).is_empty() {
+        town.pass(SECOND / 1000);
+    }
+    town.worlds[1].remove_protocol("ghost");
+    town.sim.pause(town.peers[1], SECOND);
+    assert!(matches!(town.finish(0, ticket), Err(Error::Declined { .. })));
+    town.worlds[2].raise(&bells(), &1).zone("inn").send().unwrap();
+    town.until("it hears", 5, |town| town.bells(Ear { peer: 0, entity, listener }) == [1]);
+}
+
+#[test]
 fn trees_and_cells_are_given_up_when_nobody_listens() {
     let mut town = town(10, 1);
     let ears: Vec<_> =
@@ -127,14 +193,21 @@ fn bad_names_and_too_much_are_refused() {
     #[derive(Serialize)]
     struct Nest(Vec<Nest>);
     let deep = (0..70).fold(Nest(Vec::new()), |inner, _| Nest(vec![inner]));
-    let unreadable = world.raise(&palmier::Topic::new("deep"), &deep).send();
+    let unreadable = world.raise(&palmier::Topic::new("deep"), &deep).everywhere().send();
     assert!(matches!(unreadable, Err(Error::TooLarge { limit: 64, .. })));
 
     let (essays, essay) = (palmier::Topic::new("essay"), "x".repeat(65_000));
-    let sent = (0..300).take_while(|_| world.raise(&essays, &essay).send().is_ok()).count();
-    assert_eq!((sent / 10, world.raise(&essays, &essay).send()), (25, Err(Error::Busy)));
+    let sent =
+        (0..300).take_while(|_| world.raise(&essays, &essay).everywhere().send().is_ok()).count();
+    assert_eq!(
+        (sent / 10, world.raise(&essays, &essay).everywhere().send()),
+        (25, Err(Error::Busy))
+    );
     town.pass(11 * SECOND);
-    assert_eq!(town.worlds[0].raise(&essays, &essay).send(), Ok(()));
+    assert_eq!(town.worlds[0].raise(&essays, &essay).everywhere().send(), Ok(()));
     let newcomer = town.add();
-    assert_eq!(town.worlds[newcomer].raise(&bells(), &0).send(), Err(Error::NotJoined));
+    assert_eq!(
+        town.worlds[newcomer].raise(&bells(), &0).everywhere().send(),
+        Err(Error::NotJoined)
+    );
 }
