@@ -31,11 +31,17 @@ pub(super) struct Memory {
     authors: Map<Id, usize>,
     /// No less than all of this peer's [`Recent`] hold.
     pub(super) held: usize,
+    /// Since when events may have been missed, until the game is told.
+    pub(super) missed: Option<Time>,
 }
 
 impl Memory {
+    pub(super) fn miss(&mut self, since: Time) {
+        self.missed = Some(self.missed.map_or(since, |earlier| earlier.min(since)));
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.order.is_empty()
+        self.order.is_empty() && self.missed.is_none()
     }
 
     pub(super) fn has(&self, author: Id, number: u64) -> bool {

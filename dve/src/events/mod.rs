@@ -12,6 +12,7 @@ mod courses;
 mod demand;
 mod gate;
 mod listeners;
+mod losses;
 mod memory;
 mod raised;
 mod topic;
@@ -38,6 +39,7 @@ use self::{
     areas::Areas,
     courses::{Ledgers, Requests, Runner},
     listeners::Listeners,
+    losses::Losses,
     memory::Allowance,
     raised::Raised,
     zones::{WORLD, Zones},
@@ -55,8 +57,8 @@ const TICK: Duration = Duration::from_millis(100);
 /// The least time between two ticks, while listeners come and go.
 const HASTE: Duration = Duration::from_millis(20);
 /// A peer that has just raised an event stays this long before it leaves, for wishes that are on
-/// their way.
-const FAREWELL: Duration = Duration::from_millis(1500);
+/// their way and to notice a dead link.
+const FAREWELL: Duration = Duration::from_millis(2500);
 /// The same at most, while it lacks its place in a tree.
 const LONG_FAREWELL: Duration = Duration::from_secs(5);
 
@@ -69,6 +71,7 @@ pub(crate) struct Events {
     requests: Requests,
     pub(crate) ledgers: Ledgers,
     allowance: Allowance,
+    losses: Losses,
     /// The shared time at the last tick, by which the game's own thread judges deadlines.
     pub(crate) ticked: Time,
     pub(crate) tick: Alarm,
@@ -77,7 +80,12 @@ pub(crate) struct Events {
 
 /// Whether a message carries or manages events, and is not a report of position or an acknowledgement.
 pub(crate) fn is_counted(body: &Body) -> bool {
-    !matches!(body, Body::Report(_) | Body::Answer(_) | Body::Reply(_))
+    !matches!(body, Body::Report(_) | Body::Answer(_) | Body::Reply(_) | Body::Receipt(_))
+}
+
+/// Whether one of this peer's events has not got on its way.
+fn is_stuck(cx: &Context, zones: &Zones, areas: &Areas, raised: &Raised) -> bool {
+    cx.scribe.is_cut_off() || zones.has_stranded(cx, &raised.event) || areas.owes(raised)
 }
 
 impl Events {
@@ -111,6 +119,7 @@ impl Events {
             }
             Body::Report(report) => stations.on_report(cx, from, report)?,
             Body::Post(post) => stations.on_post(cx, (from, routed), post)?,
+            Body::Receipt(receipt) => self.areas.on_receipt(cx, from, receipt)?,
             Body::Assignment(assignment) => stations.on_assignment(cx, from, assignment)?,
             Body::Answer(answer) => self.areas.on_answer(cx, from, answer, &mut self.runner)?,
             Body::Raised(signed) => {
@@ -143,7 +152,9 @@ impl Events {
                 self.zones.on_lost(cx.clock(), peer);
                 self.areas.on_lost(peer);
             }
+            Notice::Stopped => self.abandon(cx),
             Notice::Resigned => {
+                self.abandon(cx);
                 (self.listeners, self.runner) = Default::default();
                 self.zones.leave_all(cx);
                 self.areas.reporter.withdraw(cx, Time::NEVER);
@@ -177,7 +188,8 @@ impl Events {
     pub(crate) fn stay_awake(&mut self, cx: &Context) {
         let quiet = self.listeners.is_empty() && self.zones.is_empty() && self.areas.is_empty();
         let still = self.runner.is_empty() && self.requests.is_empty() && self.ledgers.is_empty();
-        if cx.has_joined() && !(quiet && still && cx.shared.memory.is_empty()) {
+        let forgotten = self.losses.is_empty() && cx.shared.memory.is_empty();
+        if cx.has_joined() && !(quiet && still && forgotten) {
             let wait = if self.listeners.changed { self.ticked + HASTE - cx.clock() } else { TICK };
             self.tick.set(cx.now() + wait);
         }
@@ -190,7 +202,8 @@ impl Events {
 
     /// Whether a peer that is about to leave has something of its game's to finish.
     pub(crate) fn is_busy(&self, now: Time) -> bool {
-        let stay = if self.zones.is_busy() { LONG_FAREWELL } else { FAREWELL };
+        let stay =
+            if self.zones.is_busy() || self.areas.is_busy() { LONG_FAREWELL } else { FAREWELL };
         !self.requests.is_empty()
             || self.allowance.last_used().is_some_and(|time| now < time + stay)
     }
@@ -209,7 +222,7 @@ impl Events {
     }
 
     fn raise(&mut self, cx: &mut Context, event: Occurrence) -> Result<(), Error> {
-        if !self.allowance.has_room(event.time) {
+        if !self.allowance.has_room(event.time) || cx.inbox.is_flooded() {
             return Err(Error::Busy);
         }
         let raised = Arc::new(Raised::new(cx, event));
@@ -223,11 +236,17 @@ impl Events {
         self.allowance.spend(&raised);
         raised.is_new_at(cx, cx.me());
         self.listeners.deliver(cx, &raised.event);
+        self.losses.watch(raised);
         Ok(())
+    }
+
+    fn abandon(&mut self, cx: &mut Context) {
+        self.losses.abandon(cx, |cx, raised| is_stuck(cx, &self.zones, &self.areas, raised));
     }
 
     fn tend(&mut self, cx: &mut Context) {
         self.ticked = cx.clock();
+        self.losses.expire(cx, |cx, raised| is_stuck(cx, &self.zones, &self.areas, raised));
         cx.shared.memory.tend(self.ticked);
         cx.shared.memory.held = self.zones.held() + self.areas.stations.held();
         self.listeners.tend(cx);
@@ -240,5 +259,6 @@ impl Events {
         self.areas.tend(cx, &self.zones);
         self.requests.tend(cx);
         self.ledgers.tend(cx);
+        self.losses.tend(cx, !self.listeners.is_empty());
     }
 }

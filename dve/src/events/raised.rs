@@ -20,7 +20,7 @@ const OVERHEAD: usize = 256;
 pub(super) struct Raised {
     pub(super) event: Arc<Occurrence>,
     pub(super) signed: Signed,
-    number: u64,
+    pub(super) number: u64,
 }
 
 impl Raised {
@@ -57,10 +57,16 @@ impl Raised {
         let wire::Raised { number, time, topic, data, zones, area, deadline } = text;
         let (time, deadline) = (Time::from_micros(time), deadline.map(Time::from_micros));
         if cx.shared.memory.has(from, placed(number, place))
-            || cx.overlay.age(time) > MEMORY
             || time > cx.clock() + SKEW
             || cx.overlay.is_banned(from)
         {
+            return Ok(None);
+        } else if cx.overlay.age(time) > MEMORY {
+            // Some link has held it up, and it can no longer be told from a replay.
+            if deadline.is_none_or(|deadline| cx.clock() <= deadline) {
+                cx.verify(PURPOSE, &signed)?;
+                cx.shared.memory.miss(time);
+            }
             return Ok(None);
         }
         let (topic, area) = (topic.into(), Shape::decode_area(&area)?);

@@ -15,7 +15,8 @@ mod uplink;
 use std::sync::Arc;
 
 use palmier_overlay::{Id, Malformed};
-use palmier_proto::events::Answer;
+use palmier_proto::events::{Answer, Receipt};
+use palmier_scribe::could_own;
 
 pub(super) use self::{
     client::{Client, Clients, Who},
@@ -59,6 +60,28 @@ impl Areas {
     /// Somebody may have begun to want what this peer has kept to itself.
     pub(super) fn on_wish(&mut self) {
         self.outbox.hopeful = true;
+    }
+
+    /// Whether any event awaits a cell's receipt.
+    pub(super) fn is_busy(&self) -> bool {
+        self.outbox.is_busy()
+    }
+
+    pub(super) fn owes(&self, raised: &Raised) -> bool {
+        self.outbox.owes(raised)
+    }
+
+    pub(super) fn on_receipt(
+        &mut self,
+        cx: &Context,
+        from: Id,
+        receipt: Receipt,
+    ) -> Result<(), Malformed> {
+        let cell = Cell::from_path(receipt.cell)?;
+        if could_own(cx.overlay, from, cx.cell_key(cell)) {
+            self.outbox.on_receipt(receipt.number, cell);
+        }
+        Ok(())
     }
 
     pub(super) fn on_answer(

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use palmier_overlay::Time;
+use palmier_overlay::{Map, Time};
 use palmier_proto::events::{Post, Way, message::Body};
 
 use super::{cells::covering, reporter::Reporter, uplink::RETRY};
@@ -12,11 +12,19 @@ use crate::{
     space::Cell,
 };
 
+struct Routed {
+    raised: Arc<Raised>,
+    cells: Vec<Cell>,
+    resend: Time,
+}
+
 #[derive(Default)]
 pub(super) struct Outbox {
-    /// Those that nobody has wanted so far, or that could not be routed, with the cells that lack them.
+    /// Those that nobody has wanted so far, with the cells that lack them.
     waiting: Vec<(Arc<Raised>, Vec<Cell>)>,
     sent: VecDeque<Arc<Raised>>,
+    /// Those that are routed, by their numbers, until each cell has sent a receipt.
+    routed: Map<u64, Routed>,
     /// Whether trying the waiting ones again could help.
     pub(super) hopeful: bool,
 }
@@ -25,7 +33,28 @@ fn cells(raised: &Raised) -> Vec<Cell> {
     covering(raised.event.area.iter().map(Shape::bounds))
 }
 
+fn post(raised: &Raised, cell: Cell) -> Body {
+    let (raised, way) = (Some(raised.signed.clone()), Way::Across.into());
+    Body::Post(Post { cell: cell.path(), raised, way })
+}
+
 impl Outbox {
+    pub(super) fn is_busy(&self) -> bool {
+        !self.routed.is_empty()
+    }
+
+    pub(super) fn owes(&self, raised: &Raised) -> bool {
+        self.routed.contains_key(&raised.number)
+    }
+
+    pub(super) fn on_receipt(&mut self, number: u64, cell: Cell) {
+        let Some(routed) = self.routed.get_mut(&number) else { return };
+        routed.cells.retain(|&other| other != cell);
+        if routed.cells.is_empty() {
+            self.routed.swap_remove(&number);
+        }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.sent.is_empty()
     }
@@ -49,6 +78,14 @@ impl Outbox {
         let is_old = |raised: &Raised| raised.event.time + MEMORY < now;
         while self.sent.pop_front_if(|raised| is_old(raised)).is_some() {}
         self.waiting.retain(|(raised, _)| !is_old(raised) && !raised.event.is_overdue(now));
+        self.routed.retain(|_, Routed { raised, cells, resend }| {
+            let wanted = !is_old(raised) && !raised.event.is_overdue(now);
+            if wanted && *resend <= now {
+                *resend = now + RETRY;
+                cells.iter().for_each(|&cell| _ = cx.route(cx.cell_key(cell), post(raised, cell)));
+            }
+            wanted
+        });
         if std::mem::take(&mut self.hopeful) {
             for (raised, cells) in std::mem::take(&mut self.waiting) {
                 self.post(cx, ways, raised, cells);
@@ -61,23 +98,23 @@ impl Outbox {
         cx: &mut Context,
         (zones, reporter): (&Zones, &Reporter),
         raised: Arc<Raised>,
-        mut cells: Vec<Cell>,
+        cells: Vec<Cell>,
     ) {
-        if zones.may_be_wanted(&raised.event) {
-            cells.retain(|&cell| {
-                let (raised, way) = (Some(raised.signed.clone()), Way::Across.into());
-                let post = Body::Post(Post { cell: cell.path(), raised, way });
-                match reporter.root_of(cell).filter(|&root| cx.overlay.contact_of(root).is_some()) {
-                    Some(root) => {
-                        cx.send(root, post);
-                        cx.overlay.probe(root, RETRY);
-                    }
-                    None => return !cx.route(cx.cell_key(cell), post),
-                }
-                false
-            });
-            self.hopeful |= !cells.is_empty();
+        if !zones.may_be_wanted(&raised.event) {
+            return self.waiting.push((raised, cells));
         }
-        self.waiting.extend((!cells.is_empty()).then_some((raised, cells)));
+        for cell in cells {
+            let root = reporter.root_of(cell).filter(|&it| cx.overlay.contact_of(it).is_some());
+            if let Some(root) = root {
+                cx.send(root, post(&raised, cell));
+                cx.overlay.probe(root, RETRY);
+                continue;
+            }
+            // One that cannot be routed now is tried again soon.
+            let taken = cx.route(cx.cell_key(cell), post(&raised, cell));
+            let resend = if taken { cx.clock() + RETRY } else { cx.clock() };
+            let new = || Routed { raised: raised.clone(), cells: Vec::new(), resend };
+            self.routed.entry(raised.number).or_insert_with(new).cells.push(cell);
+        }
     }
 }

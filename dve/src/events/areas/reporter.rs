@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     Entity,
-    events::{Context, courses::Runner, demand::Demand, listeners::Listeners, zones::Wanted},
+    events::{
+        Context, courses::Runner, demand::Demand, listeners::Listeners, memory::MEMORY,
+        zones::Wanted,
+    },
     space::Cell,
 };
 
@@ -72,13 +75,17 @@ impl Reporter {
     /// Returns whether the answer is believed.
     pub(super) fn on_answer(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         from: Id,
         cell: Cell,
         answer: &Answer,
     ) -> bool {
-        if !self.cells.get_mut(&cell).is_some_and(|it| it.uplink.on_answer(cx, from, answer)) {
+        let Some(Reported { uplink, .. }) = self.cells.get_mut(&cell) else { return false };
+        let served = uplink.served;
+        if !uplink.on_answer(cx, from, answer) {
             return false;
+        } else if served + MEMORY < uplink.served {
+            cx.shared.memory.miss(served);
         }
         let depth = cell.depth();
         for above in (Cell::DISTRICT..=depth).map(|depth| cell.ancestor(depth)) {

@@ -1,7 +1,9 @@
 //! The cells whose keys this peer owns, and each other peer's share of them.
 
 use palmier_overlay::{Contact, Id, Malformed, Map, Time, Watch};
-use palmier_proto::events::{Answer, Assignment, Post, Report, Way, message::Body};
+use palmier_proto::events::{
+    Answer, Assignment, Post, Raised as Text, Receipt, Report, Way, message::Body,
+};
 use palmier_scribe::{Shares, could_own};
 
 use super::{
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::{
     EventCellStatus,
-    events::{Context, courses::Charge, memory::SKEW, raised::Raised},
+    events::{Context, context::peek, courses::Charge, memory::SKEW, raised::Raised},
     space::Cell,
 };
 
@@ -110,6 +112,12 @@ impl Stations {
                 cx.route(key, Body::Post(post));
             }
             return Ok(());
+        }
+        if let Some((author, text)) =
+            post.raised.as_ref().filter(|_| routed).map(peek::<Text>).transpose()?
+            && author == from
+        {
+            cx.send(from, Body::Receipt(Receipt { cell: post.cell, number: text.number }));
         }
         let raised = Raised::admit_at(cx, key, post.raised)?;
         if let Some((raised, station)) = raised.zip(self.all.get_mut(&cell)) {

@@ -21,7 +21,7 @@ pub(super) struct Uplink {
     pub(super) root: Option<Id>,
     sent: Time,
     /// The time of the last report that was answered, or of the first if none was.
-    served: Time,
+    pub(super) served: Time,
     /// The time of the first that has had no answer since.
     pending: Option<Time>,
     /// After a root has gone: from when on it may have failed.

@@ -6,6 +6,7 @@
 mod memberships;
 mod relay;
 mod roll;
+mod tether;
 
 use std::{sync::Arc, time::Duration};
 
@@ -71,6 +72,12 @@ impl Zones {
     /// Whether any other peer may want an event, wherever it is.
     pub(super) fn may_be_wanted(&self, event: &Occurrence) -> bool {
         self.joined(WORLD).is_none_or(|world| !world.is_settled() || world.is_wanted_beyond(event))
+    }
+
+    /// Whether this peer has been out of touch with one of an event's trees ever since raising it.
+    pub(super) fn has_stranded(&self, cx: &Context, event: &Occurrence) -> bool {
+        let is_adrift = |zone| self.joined(zone).is_some_and(|it| it.is_adrift(cx, event.time));
+        if event.area.is_empty() { zones_of(event).any(is_adrift) } else { is_adrift(WORLD) }
     }
 
     /// Joins a zone's tree, or stays in it for a while longer.

@@ -6,13 +6,14 @@ use std::{sync::Arc, time::Duration};
 use palmier_overlay::{Class, Id, Malformed, Map, Time};
 use palmier_proto::events::{Spread, Way, Wish, message::Body};
 
+use super::tether::Tether;
 use crate::{
     Occurrence,
     events::{
-        Context,
+        Context, TICK,
         context::parcel,
         demand::Demand,
-        memory::{Held, Recent},
+        memory::{Held, MEMORY, Recent},
         raised::Raised,
         value::Fields,
     },
@@ -21,6 +22,8 @@ use crate::{
 /// The least time between two exact wishes to one neighbour, and between two unanswered ones.
 const CALM: Duration = Duration::from_secs(1);
 const MENDING: Duration = Duration::from_secs(4);
+/// This long after its last event a peer makes sure of its link, so that it knows before it leaves.
+const CHECK: Duration = Duration::from_millis(300);
 
 /// A demand, and the time from which events are of use to it.
 pub(in crate::events) type Wanted = (Demand, Time);
@@ -32,6 +35,9 @@ struct Neighbour {
     wants: Option<Wanted>,
     /// Marks the held events that it has.
     mark: u32,
+    /// What it has said of the root's age, and what it was told of that.
+    rooted: Time,
+    told_rooted: Time,
     told: Option<Wanted>,
     told_at: Time,
     /// Whether this side's demand may have changed since, and whether it was told too much.
@@ -43,7 +49,8 @@ impl Neighbour {
     fn new(cx: &mut Context) -> Self {
         let (bond, mark, told_at) = (cx.mark(), cx.mark(), Time::ZERO);
         let (wants, told, outdated, inexact) = (None, None, true, false);
-        Self { bond, heard: 0, wants, mark, told, told_at, outdated, inexact }
+        let (rooted, told_rooted) = Default::default();
+        Self { bond, heard: 0, wants, mark, rooted, told_rooted, told, told_at, outdated, inexact }
     }
 
     fn wants(&self, event: &Occurrence, fields: &Fields) -> bool {
@@ -61,7 +68,12 @@ pub(super) struct Relay {
     pub(super) own: Option<Wanted>,
     /// When the game last had other business with the zone.
     pub(super) used: Time,
+    /// When the link to the `witness` was last probed, and when it was last found silent.
+    checked: Time,
+    doubted: Time,
     attached: bool,
+    parent: Option<Id>,
+    tether: Tether,
     /// When a neighbour was last lost.
     torn: Option<Time>,
     neighbours: Map<Id, Neighbour>,
@@ -70,8 +82,21 @@ pub(super) struct Relay {
 
 impl Relay {
     pub(super) fn new(key: Id) -> Self {
-        let (name, own, used, neighbours, recent) = Default::default();
-        Self { key, name, own, used, attached: false, torn: None, neighbours, recent }
+        let (name, own, used, checked, doubted, tether, neighbours, recent) = Default::default();
+        Self {
+            key,
+            name,
+            own,
+            used,
+            checked,
+            doubted,
+            attached: false,
+            parent: None,
+            tether,
+            torn: None,
+            neighbours,
+            recent,
+        }
     }
 
     pub(super) fn neighbours(&self) -> impl Iterator<Item = Id> {
@@ -86,6 +111,19 @@ impl Relay {
     /// Whether also those beyond a lost neighbour have had the time to come back.
     pub(super) fn is_whole(&self, now: Time) -> bool {
         self.is_settled() && self.torn.is_none_or(|torn| torn + MENDING <= now)
+    }
+
+    /// Whether this peer has been out of touch with the tree ever since a time. While events from
+    /// then are still held, a doubt is enough, since the tree may not be mended yet.
+    pub(super) fn is_adrift(&self, cx: &Context, since: Time) -> bool {
+        // The tether first looks a tick after the tree is joined.
+        self.tether.adrift.is_some_and(|adrift| adrift <= since + TICK)
+            || cx.clock() < since + MEMORY && since <= self.doubted
+    }
+
+    /// A neighbour whose answers show that this peer is in touch.
+    fn witness(&self) -> Option<Id> {
+        self.parent.or_else(|| self.neighbours().next())
     }
 
     pub(super) fn is_wanted_beyond(&self, event: &Occurrence) -> bool {
@@ -123,12 +161,13 @@ impl Relay {
             (neighbour.told, neighbour.outdated) = (None, true);
         }
         let since = wanted.1;
-        neighbour.wants = Some(wanted);
+        (neighbour.wants, neighbour.rooted) = (Some(wanted), Time::from_micros(wish.rooted));
         for held in self.recent.since(since, cx.clock()) {
             let event = held.raised.event.clone();
             offer(cx, self.key, held, (from, neighbour), &Fields::of(&event.data));
         }
         self.note_change(Some(from));
+        self.follow_root(cx);
         self.tell(cx);
         Ok(())
     }
@@ -147,11 +186,30 @@ impl Relay {
     pub(super) fn tend(&mut self, cx: &mut Context) {
         self.recent.tend(cx.clock());
         self.follow_tree(cx);
+        self.follow_root(cx);
         self.tell(cx);
+        if self.checked < self.used && self.used + CHECK <= cx.clock() {
+            self.checked = cx.clock();
+            // What was heard lately may have left before the event did.
+            self.witness().inspect(|&peer| cx.overlay.probe(peer, Duration::ZERO));
+        }
+    }
+
+    fn follow_root(&mut self, cx: &mut Context) {
+        let told = self.parent.and_then(|parent| self.neighbours.get(&parent)).map(|it| it.rooted);
+        let place = (self.attached && self.parent.is_none(), self.parent);
+        if let Some(since) = self.tether.follow(cx, place, told).filter(|_| self.name.is_some()) {
+            cx.shared.memory.miss(since);
+        }
     }
 
     fn follow_tree(&mut self, cx: &mut Context) {
+        let is_silent = |peer| cx.overlay.contact_of(peer).is_some() && !cx.overlay.is_linked(peer);
+        if self.witness().is_some_and(is_silent) {
+            self.doubted = cx.clock();
+        }
         let tree = cx.scribe.tree(self.key);
+        self.parent = tree.as_ref().and_then(|it| it.parent);
         self.attached =
             tree.as_ref().is_some_and(|it| it.parent.is_some() || it.root == Some(cx.me()));
         let mut peers =
@@ -177,7 +235,11 @@ impl Relay {
     fn tell(&mut self, cx: &mut Context) {
         let now = cx.clock();
         for index in 0..self.neighbours.len() {
-            let Some((&peer, neighbour)) = self.neighbours.get_index(index) else { continue };
+            let Some((&peer, neighbour)) = self.neighbours.get_index_mut(index) else { continue };
+            let rooted = if self.parent == Some(peer) { Time::ZERO } else { self.tether.rooted };
+            if std::mem::replace(&mut neighbour.told_rooted, rooted) != rooted {
+                (neighbour.told, neighbour.outdated) = (None, true);
+            }
             let (calm, unanswered) = (neighbour.told_at + CALM <= now, neighbour.wants.is_none());
             if !(neighbour.outdated || calm && (neighbour.inexact || unanswered)) {
                 continue;
@@ -193,8 +255,8 @@ impl Relay {
             if let Some((demand, since)) = &wish {
                 let (zone, demand, since) =
                     (Some(self.key.into()), demand.encode(), since.as_micros());
-                let body =
-                    Wish { zone, demand, since, bond: neighbour.bond, heard: neighbour.heard };
+                let (bond, heard, rooted) = (neighbour.bond, neighbour.heard, rooted.as_micros());
+                let body = Wish { zone, demand, since, bond, heard, rooted };
                 // Without a link the neighbour is about to be lost, or will ask again.
                 cx.overlay.send(peer, &parcel(Body::Wish(body)), Class::Reliable);
                 (neighbour.told, neighbour.told_at) = (wish, now);

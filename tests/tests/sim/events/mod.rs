@@ -4,6 +4,7 @@ mod areas;
 mod constraints;
 mod continuous;
 mod hostile;
+mod losses;
 mod model;
 mod survival;
 mod zones;
