@@ -96,6 +96,10 @@ pub enum Error {
     /// A part of a zone's name is empty. Write it like `castle/cellar`.
     #[error("a zone's name must not begin or end with a slash, or have two in a row")]
     BadZone,
+    /// An event names no zone and no area, and its entity is in no zone. Nothing was sent; give it
+    /// one, or raise it [everywhere](crate::Raise::everywhere).
+    #[error("the event has no zone and no area: give it one, or say that it is for `everywhere`")]
+    NoScope,
     /// The continuous event has ended by that step, or never was. Nothing was changed; launch
     /// a new one.
     #[error("there is no such continuous event, or it has ended by that step")]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use palmier_overlay::Id;
+use palmier_overlay::{Id, Time};
 
 use crate::{Course, Entity, Error, Listener, Occurrence, Seen, ZoneMember};
 
@@ -160,6 +160,19 @@ pub enum Event {
         /// The event, whose data its [`Topic`](crate::Topic) reads.
         occurrence: Arc<Occurrence>,
     },
+    /// An event that this peer has raised is given up, and may not have reached its listeners.
+    #[non_exhaustive]
+    Unheard {
+        /// The event.
+        occurrence: Arc<Occurrence>,
+    },
+    /// This peer was out of touch with others for longer than events are held. It may have missed
+    /// theirs, and they may have missed its own.
+    #[non_exhaustive]
+    Missed {
+        /// From about when, on the [shared clock](crate::World::clock).
+        since: Time,
+    },
     /// A continuous event cannot be run here, since its formula is missing or has other types. If
     /// that is [added](crate::World::add_formula), it catches up.
     #[non_exhaustive]
@@ -213,11 +226,20 @@ pub enum Event {
         /// The message.
         data: Bytes,
     },
-    /// Reliable direct messages were given up, and may not have arrived.
+    /// A reliable message of [`send`](crate::World::send), [`tell`](crate::World::tell) or
+    /// [`publish`](crate::World::publish) is given up. Each comes back in an event of its own.
     #[non_exhaustive]
     Undelivered {
-        /// The peer that did not acknowledge them.
+        /// The peer that was last tried, or the key of the group.
         to: Id,
+        /// The entity that it was told to.
+        entity: Option<Entity>,
+        /// The group that it was published to.
+        group: Option<Arc<str>>,
+        /// The message.
+        data: Bytes,
+        /// Whether it is certain that no game has got it. If not, it may have arrived.
+        refused: bool,
     },
     /// Another peer has published to a group that this one is in.
     #[non_exhaustive]

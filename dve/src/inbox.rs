@@ -32,14 +32,15 @@ pub(crate) struct Inbox {
     /// While the inbox is full: the latest news of each subject, which follows once there is room.
     overflow: Map<Subject, Event>,
     pub(crate) dropped: u64,
+    closed: bool,
 }
 
 fn cost(event: &Event) -> usize {
     ENTRY
         + match event {
             Event::Message { data, .. } | Event::Direct { data, .. } => data.len(),
-            Event::Told { data, .. } => data.len(),
-            Event::Heard { occurrence: event, .. } => event.size(),
+            Event::Told { data, .. } | Event::Undelivered { data, .. } => data.len(),
+            Event::Heard { occurrence, .. } | Event::Unheard { occurrence } => occurrence.size(),
             Event::UnknownFormula { formula, .. } => formula.len(),
             Event::Done { result: Ok(Outcome::ZoneMembers { members }), .. } => {
                 ENTRY * members.len()
@@ -64,6 +65,15 @@ fn cost(event: &Event) -> usize {
 impl Inbox {
     pub(crate) fn is_empty(&self) -> bool {
         self.events.is_empty()
+    }
+
+    /// The game is gone, and will read nothing more.
+    pub(crate) fn close(&mut self) {
+        self.closed = true;
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed
     }
 
     pub(crate) fn is_full(&self) -> bool {

@@ -274,6 +274,7 @@ impl fmt::Debug for World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        self.handle.with(|core, _| core.inbox.close());
         self.halt();
     }
 }

@@ -10,7 +10,7 @@ use prost::Message as _;
 
 use super::Core;
 use crate::{
-    Error, Event,
+    Entity, Error, Event,
     events::{self, Context, Events, Shared},
 };
 
@@ -73,6 +73,13 @@ impl Core {
         let result = self.with_events(overlay, action);
         self.settle(overlay);
         result
+    }
+
+    /// Puts an entity that has come from elsewhere in the zones that it brings.
+    pub(super) fn restore_zones(&mut self, overlay: &mut Overlay, entity: Entity) {
+        if self.events.is_some() || self.tiers.own(entity).is_some_and(|it| !it.zones.is_empty()) {
+            self.with_events(overlay, |events, cx| events.restore_zones(cx, entity));
+        }
     }
 
     pub(super) fn on_event_message(

@@ -17,7 +17,10 @@ use palmier_overlay::{
 use palmier_proto::world::{Message, message::Body};
 use palmier_scribe::Scribe;
 
-use self::{events::Traffic, groups::Subscription};
+use self::{
+    events::Traffic,
+    groups::{Published, Subscription},
+};
 use crate::{
     Error, Event, Settings, Ticket,
     disk::Disk,
@@ -41,6 +44,7 @@ pub(crate) struct Core {
     pub(crate) traffic: Traffic,
     pub(crate) deliveries: u64,
     subscriptions: IdMap<Subscription>,
+    published: Published,
     coordinator: Coordinator,
     lookups: Lookups,
     mail: Mail,
@@ -69,6 +73,7 @@ impl Core {
             traffic: Traffic::default(),
             deliveries: 0,
             subscriptions: IdMap::default(),
+            published: Published::default(),
             coordinator: Coordinator::default(),
             lookups: Lookups::default(),
             mail: Mail::default(),
@@ -105,6 +110,8 @@ impl Core {
                 self.on_group_event(overlay, event);
             } else if let Some(output) = self.objects.poll() {
                 self.on_object_output(overlay, output);
+            } else if let Some(entity) = self.tiers.next_installed() {
+                self.restore_zones(overlay, entity);
             } else {
                 break;
             }
@@ -121,7 +128,10 @@ impl Core {
         match body {
             Body::Found(found) => self.lookups.on_found(inbox, from, found),
             Body::Letter(letter) => return self.on_letter(overlay, from, letter),
-            Body::Acknowledgement(ack) => self.mail.on_acknowledgement(overlay.now(), from, ack),
+            Body::Acknowledgement(ack) => {
+                self.mail.outgoing.on_acknowledgement(overlay.now(), inbox, from, ack)
+            }
+            Body::Challenge(it) => self.mail.outgoing.on_challenge(overlay, inbox, from, it),
             Body::Crowd(crowd) => return self.on_crowd(overlay, from, crowd),
             Body::Exit(exit) => return self.coordinator.on_exit(from, exit),
             Body::Recall(region) => self.on_recall(overlay, from, region.into()),
@@ -153,6 +163,7 @@ impl Core {
     }
 
     fn stop(&mut self, overlay: &mut Overlay) {
+        self.hand_back(overlay);
         self.settle(overlay);
         self.lookups.expire(&mut self.inbox, Time::NEVER, &Error::Stopped);
         let subscriptions = std::mem::take(&mut self.subscriptions);
@@ -265,7 +276,7 @@ impl Application for Core {
     }
 
     fn deadline(&self) -> Time {
-        let alarms = self.visitors.time().min(self.mail.alarm.time()).min(self.tiers.deadline());
+        let alarms = self.visitors.time().min(self.mail.deadline()).min(self.tiers.deadline());
         let disk = self.disk.as_ref().map_or(Time::NEVER, |disk| disk.deadline());
         let events = self.events().map_or(Time::NEVER, Events::deadline);
         let parts = self.scribe.deadline().min(self.objects.deadline()).min(disk).min(events);

@@ -83,9 +83,10 @@ impl Core {
     ) -> Result<(), Error> {
         Error::check_name(name)?;
         Error::check_data(&data)?;
-        self.check_running()?;
+        self.check_running().and(self.check_answerable(delivery))?;
         let group = Self::key(overlay, name);
         let published = self.scribe.publish(overlay, group, GAME_CHANNEL, data, delivery);
+        self.published.note(&self.scribe, group, name);
         self.settle(overlay);
         published.map_err(|_| Error::Busy)
     }

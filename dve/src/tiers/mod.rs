@@ -65,6 +65,16 @@ impl Tiers {
         self.entities.change(cx, &mut self.view, entity, change)
     }
 
+    /// An entity that has come to the game from elsewhere since the last call.
+    pub(crate) fn next_installed(&mut self) -> Option<Entity> {
+        self.entities.installed.pop()
+    }
+
+    /// Whether an entity is the game's, or may be again when its handover is declined.
+    pub(crate) fn may_keep(&self, entity: Entity) -> bool {
+        self.own(entity).is_some() || self.entities.giving.contains_key(&entity)
+    }
+
     pub(crate) fn on_feed(
         &mut self,
         cx: &mut Context,

@@ -20,6 +20,7 @@ pub(super) struct Raising {
     entity: Option<String>,
     zones: Option<Vec<String>>,
     area: Option<Vec<Value>>,
+    everywhere: Option<bool>,
     deadline_ms: Option<u64>,
 }
 
@@ -35,6 +36,9 @@ impl Raising {
         let mut raise = world.raise(&Topic::new(&self.topic), &self.fields);
         if let Some(name) = &self.entity {
             raise = raise.by(entities.named(name)?);
+        }
+        if self.everywhere == Some(true) {
+            raise = raise.everywhere();
         }
         for zone in items("zones", self.zones.as_deref())? {
             raise = raise.zone(zone);

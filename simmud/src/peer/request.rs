@@ -67,6 +67,7 @@ impl From<Error> for Failure {
             | Error::OutOfRange { .. }
             | Error::NameTaken
             | Error::BadZone
+            | Error::NoScope
             | Error::Vetoed => Self::bad_request(error),
             Error::Stale { version, .. } => {
                 let mut failure = Self::new("stale", error);

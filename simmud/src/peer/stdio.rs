@@ -327,6 +327,14 @@ fn describe(event: Event) -> Option<Value> {
         Event::Gap { group, from, .. } => {
             json!({ "event": "gap", "group": *group, "from": from.to_string() })
         }
+        Event::Undelivered { group: Some(group), data, .. } => {
+            json!({ "event": "undelivered", "group": *group, "data": text(&data) })
+        }
+        Event::Unheard { occurrence, .. } => {
+            let fields = palmier::Topic::<Value>::new(&occurrence.topic).read(&occurrence);
+            json!({ "event": "unheard", "topic": *occurrence.topic, "fields": fields })
+        }
+        Event::Missed { .. } => json!({ "event": "missed" }),
         Event::Object { group, object, .. } => change("object", &group, object),
         Event::Conflict { group, object, .. } => change("conflict", &group, object),
         _ => return None,

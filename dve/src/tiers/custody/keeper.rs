@@ -171,6 +171,7 @@ impl Keeper {
                 attributes: place.attributes,
                 depth: estate.cx.first_guess(Cell::DEEPEST),
                 interest: None,
+                zones: Vec::new(),
             };
             list(estate, essence);
         }

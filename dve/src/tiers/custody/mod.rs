@@ -93,6 +93,8 @@ impl Custody {
             Body::GiftVerdict(verdict) => {
                 self.handovers.on_gift_verdict(estate, from, number, verdict)
             }
+            Body::Reminder(_) => self.handovers.on_reminder(estate.cx, from, number),
+            Body::Settled(_) => self.handovers.on_settled(estate.cx, from, number),
             Body::Doubt(doubt) => match Id::required(doubt.owner)? {
                 owner if owner != me && doubt.observer == Some(from.into()) => {
                     estate.cx.send(owner, number, body)
