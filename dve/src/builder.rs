@@ -1,14 +1,20 @@
 //! Starting a peer on the network.
 
-use std::{num::NonZeroU64, path::PathBuf};
+use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
 use palmier_overlay::net::{self, Address, Identity, Options, Secret};
 
 use crate::{
-    FolderError, NetworkError, Settings, World,
+    Act, FolderError, NetworkError, SettingError, Settings, World,
     core::Core,
-    folder::{Folder, Jobs, Keeper},
+    folder::{Folder, Jobs, Writer},
+    limits::{DEFAULT_QUOTA, MIN_QUOTA},
+    store::{self, Store},
+    vetting::Vet,
 };
+
+/// The longest that dropping a world waits: a little longer than a graceful leave can take.
+const LEAVING: Duration = Duration::from_secs(30);
 
 /// Describes a peer before it starts. [`World::named`] makes one.
 #[derive(Debug, Clone)]
@@ -18,7 +24,13 @@ pub struct Builder {
     settings: Settings,
     options: Options,
     lan: bool,
+    vet: Vet,
+    identity: Option<Identity>,
+    new_identity: bool,
     data_dir: Option<PathBuf>,
+    quota: u64,
+    keep_all: bool,
+    shares_runtime: bool,
 }
 
 /// Why a peer did not start.
@@ -36,8 +48,24 @@ pub enum StartError {
 impl World {
     /// Describes a peer of the world with this name.
     pub fn named(name: &str) -> Builder {
-        let (settings, options) = Default::default();
-        Builder { name: name.into(), settings, options, lan: false, data_dir: None }
+        Builder {
+            name: name.into(),
+            settings: Settings::default(),
+            options: Options::default(),
+            lan: false,
+            vet: Vet::default(),
+            identity: None,
+            new_identity: false,
+            data_dir: None,
+            quota: DEFAULT_QUOTA,
+            keep_all: false,
+            shares_runtime: false,
+        }
+    }
+
+    /// This peer's key, which [`Builder::identity`] takes. A simulated peer has none.
+    pub fn identity(&self) -> Option<Identity> {
+        self.identity.clone()
     }
 
     /// This peer's libp2p peer id. A simulated peer has none.
@@ -50,10 +78,8 @@ impl World {
         self.peer.as_ref().map(net::Peer::addresses).unwrap_or_default()
     }
 
-    fn on_network(peer: net::Peer<Core>) -> Self {
-        let mut world = Self::new(peer.handle().clone());
-        world.peer = Some(peer);
-        world
+    pub(crate) fn wait_until_stopped(&self) {
+        self.peer.iter().for_each(|peer| peer.wait(LEAVING));
     }
 }
 
@@ -101,34 +127,88 @@ impl Builder {
         Self { options: self.options.relay_budget(bytes_per_second), ..self }
     }
 
+    /// Gives the peer its [rule](World::vet) before it serves anybody.
+    pub fn vet(self, allows: impl Fn(&Act) -> bool + Send + Sync + 'static) -> Self {
+        Self { vet: Vet::new(allows), ..self }
+    }
+
+    /// Starts as the player with this key, which a game can keep anywhere by [`Identity::export`].
+    /// Of two running peers with one key, the later is [refused](crate::Event::Refused).
+    pub fn identity(self, identity: Identity) -> Self {
+        Self { identity: Some(identity), ..self }
+    }
+
+    /// Replaces the key in the data folder, with the one given or a new one, and keeps the objects.
+    /// That makes a copied folder a player of its own.
+    pub fn new_identity(self) -> Self {
+        Self { new_identity: true, ..self }
+    }
+
     /// Keeps the peer's identity, its port, the peers it knows and its objects in a folder.
     /// Starting then reads the folder, and dropping the [`World`] waits until it is closed.
     pub fn data_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { data_dir: Some(path.into()), ..self }
     }
 
-    /// Starts the peer, and returns without waiting for the network.
-    ///
-    /// Within a tokio runtime the peer is one of its tasks. Anywhere else it gets its own thread.
+    /// Lets the data folder take this many bytes of objects, in place of [`DEFAULT_QUOTA`].
+    pub fn quota(self, bytes: u64) -> Self {
+        Self { quota: bytes, ..self }
+    }
+
+    /// Makes this an always-on host. Its data folder keeps every group of the world, and when the
+    /// others have been gone for 30 s it takes them to be [gone for good](World::promote).
+    pub fn keep_all(self) -> Self {
+        Self { keep_all: true, ..self }
+    }
+
+    /// Runs the peer as a task of the present tokio runtime, which suits a process with many peers.
+    /// Dropping the world then stops it at once, so [leave](World::leave) first.
+    pub fn share_runtime(self) -> Self {
+        Self { shares_runtime: true, ..self }
+    }
+
+    /// Starts the peer on a thread of its own, and returns without waiting for the network.
     pub fn start(self) -> Result<World, StartError> {
-        let (mut config, core) = (self.settings.overlay(&self.name), Core::new(&self.settings));
+        let (mut config, mut core) = (self.settings.overlay(&self.name), Core::new(&self.settings));
         config.lan = self.lan;
-        let Some(path) = self.data_dir else {
-            return Ok(World::on_network(net::start(config, self.options, core)?));
-        };
+        core.set_vet(self.vet);
         // A folder must not be given a name that no world can have.
         config.validate().map_err(NetworkError::from)?;
-        let (mut folder, held) = Folder::open(&path, &self.name)?;
-        let identity = held.secret.map_or_else(Identity::generate, Identity::from_secret);
-        let secret = identity.to_secret();
-        let options = self.options.identity(identity).known(held.known.clone());
-        let options = held.port.into_iter().fold(options, Options::preferred_port);
-        let (jobs, queue) = Jobs::new(held.known);
-        let peer = net::start(config, options, core.with_disk(held.objects, jobs))?;
-        folder.set_identity(secret, peer.port())?;
-        let keeper = Keeper::start(folder, queue, peer.handle().clone());
-        let mut world = World::on_network(peer);
-        world.keeper = Some(keeper.map_err(NetworkError::System)?);
+        SettingError::check("quota", self.quota, MIN_QUOTA..=u64::MAX)
+            .map_err(NetworkError::from)?;
+        if self.keep_all && self.data_dir.is_none() {
+            return Err(
+                NetworkError::from(SettingError::new("keep-all", "needs a data folder")).into()
+            );
+        }
+        let (mut options, mut identity, mut opened) = (self.options, self.identity, None);
+        if let Some(path) = &self.data_dir {
+            let given = identity.as_ref().filter(|_| !self.new_identity).map(Identity::to_secret);
+            let (folder, held) = Folder::open(path, &self.name, given)?;
+            identity =
+                identity.or(held.secret.filter(|_| !self.new_identity).map(Identity::from_secret));
+            options = held
+                .port
+                .into_iter()
+                .fold(options.known(held.known.clone()), Options::preferred_port);
+            let uses =
+                store::Folder { quota: self.quota, keep_all: self.keep_all, copied: held.copied };
+            let (jobs, queue) = Jobs::new(held.known, held.clock);
+            core = core.with_disk(Store::on_disk(held.saved, uses), jobs);
+            opened = Some((folder, queue));
+        }
+        let identity = identity.unwrap_or_else(Identity::generate);
+        let options = options.identity(identity.clone());
+        // The game's runtime may stop before the world is dropped.
+        let options = if self.shares_runtime { options } else { options.own_thread() };
+        let peer = net::start(config, options, core)?;
+        let mut world = World::new(peer.handle().clone());
+        if let Some((mut folder, queue)) = opened {
+            folder.set_identity(identity.to_secret(), peer.port())?;
+            let writer = Writer::start(folder, queue, peer.handle().clone());
+            world.writer = Some(writer.map_err(NetworkError::System)?);
+        }
+        (world.peer, world.identity) = (Some(peer), Some(identity));
         Ok(world)
     }
 }

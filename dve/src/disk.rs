@@ -2,7 +2,7 @@
 
 use palmier_overlay::{Contact, Overlay, Time};
 
-use crate::objects::Batch;
+use crate::store::Batch;
 
 /// Peers that have gone stay on the list while it is shorter than this, for they may return.
 const KNOWN: usize = 32;
@@ -10,27 +10,30 @@ const KNOWN: usize = 32;
 /// A data folder, real or simulated. No call may block.
 pub(crate) trait Disk: Send {
     /// Starts to save. It ends at [`Disk::deadline`], or else with a call of `Core::on_saved`.
-    fn save(&mut self, now: Time, batch: Batch);
+    fn save(&mut self, overlay: &Overlay, batch: Batch);
 
-    /// Keeps the peers to try after a restart.
+    /// Keeps the peers to try after a restart, and the shared time.
     fn remember(&mut self, overlay: &Overlay);
 
-    /// When the save that is under way is to be finished, if the disk keeps no time of its own.
+    /// What the shared clock would show at a time of this peer's, had it run on since it was saved.
+    fn clock(&self, now: Time) -> Option<Time>;
+
+    /// When [`Disk::finish`] is due, if the disk keeps no time of its own.
     fn deadline(&self) -> Time {
         Time::NEVER
     }
 
-    /// The deadline has come.
-    fn finish(&mut self) {}
+    /// The deadline has come. If that ends a save, it returns whether that has worked.
+    fn finish(&mut self, _: Time) -> Option<bool> {
+        None
+    }
 }
 
-/// Brings a list of known peers up to date, the latest first. Returns whether any is new to it.
-pub(crate) fn refresh(known: &mut Vec<Contact>, overlay: &Overlay) -> bool {
+/// Brings a list of known peers up to date, the latest first.
+pub(crate) fn refresh(known: &mut Vec<Contact>, overlay: &Overlay) {
     let mut present = overlay.known_peers();
-    let news = present.iter().any(|peer| !known.contains(peer));
     known.retain(|former| present.iter().all(|peer| peer.id() != former.id()));
     known.truncate(KNOWN.saturating_sub(present.len()));
     present.append(known);
     *known = present;
-    news
 }

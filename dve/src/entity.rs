@@ -4,7 +4,7 @@ use glam::DVec4;
 use serde::Serialize;
 
 use crate::{
-    CellStatus, Crowd, Entity, Error, Interest, Position, Protocol, Seen, World,
+    CellStatus, Crowd, Entity, Error, Interest, Position, Protocol, Seen, Ticket, World,
     limits::{MAX_COORDINATE, MAX_VALUES},
     protocol::encode,
     space::locate,
@@ -65,13 +65,32 @@ impl Spawn<'_> {
 
     /// Spawns it here.
     pub fn at(self, position: impl Position) -> Result<Entity, Error> {
-        let (nature, position) = (self.nature?, locate(position)?);
-        Error::check_name(&nature.name).and(nature.rules.check())?;
-        check_size(nature.size).and(Error::check_number("a speed", self.speed, 0.0, MAX_SPEED))?;
-        self.interest.iter().try_for_each(Interest::check)?;
-        self.world.tiers(|tiers, cx| {
-            tiers.spawn(cx, Own::new(cx, position, self.speed, Some(nature), self.interest))
+        let (world, own) = (self.world, self.own(position)?);
+        world.tiers(|tiers, cx| tiers.spawn(cx, own(cx)))
+    }
+
+    /// Spawns it here as a [persistent](Spawn::persistent) entity, unless the world has one under
+    /// `key` or has ever had one. So every player, and every start of a game, can ask for the same
+    /// boss. It is a [claim](World::put), and ends in [`Outcome::Spawned`](crate::Outcome::Spawned).
+    pub fn once(self, key: &str, position: impl Position) -> Result<Ticket, Error> {
+        Error::check_name(key)?;
+        let (world, own) = (self.world, self.persistent().own(position)?);
+        world.handle.with(|core, overlay| {
+            let provisional = core.provisional_claims;
+            core.request_of_tiers(overlay, |tiers, cx, ticket| {
+                let own = own(cx);
+                tiers.spawn_once(cx, (ticket, key), own, provisional)
+            })
         })
+    }
+
+    fn own<P: Position>(self, position: P) -> Result<impl FnOnce(&Context) -> Own + use<P>, Error> {
+        let Self { nature, speed, interest, .. } = self;
+        let (nature, position) = (nature?, locate(position)?);
+        Error::check_name(&nature.name).and(nature.rules.check())?;
+        check_size(nature.size).and(Error::check_number("a speed", speed, 0.0, MAX_SPEED))?;
+        interest.iter().try_for_each(Interest::check)?;
+        Ok(move |cx: &Context| Own::new(cx, position, speed, Some(nature), interest))
     }
 }
 
@@ -119,7 +138,7 @@ impl World {
     /// Moves an entity at once. Observers do not see it glide.
     pub fn teleport(&self, entity: Entity, position: impl Position) -> Result<(), Error> {
         let position = locate(position)?;
-        self.change(entity, |own, cx| own.teleport(cx, position))
+        self.change_saved(entity, |own, cx| own.teleport(cx, position))
     }
 
     /// Says how an entity is turned now, as a quaternion `[x, y, z, w]`.
@@ -141,24 +160,24 @@ impl World {
     /// Changes an entity's state, which should have the type of its protocol.
     pub fn set_state(&self, entity: Entity, state: &impl Serialize) -> Result<(), Error> {
         let state = encode(state)?;
-        self.change(entity, |own, _| own.revise(|nature| nature.state = state))
+        self.change_saved(entity, |own, _| own.revise(|nature| nature.state = state))
     }
 
     /// Changes an entity's [size](Spawn::size).
     pub fn set_size(&self, entity: Entity, size: f64) -> Result<(), Error> {
         check_size(size)?;
-        self.change(entity, |own, _| own.revise(|nature| nature.size = size))
+        self.change_saved(entity, |own, _| own.revise(|nature| nature.size = size))
     }
 
     /// Changes an entity's [attributes](Spawn::attributes).
     pub fn set_attributes(&self, entity: Entity, attributes: u64) -> Result<(), Error> {
-        self.change(entity, |own, _| own.revise(|nature| nature.attributes = attributes))
+        self.change_saved(entity, |own, _| own.revise(|nature| nature.attributes = attributes))
     }
 
     /// Changes what an entity sees, or makes it see nothing.
     pub fn set_interest(&self, entity: Entity, interest: Option<Interest>) -> Result<(), Error> {
         interest.iter().try_for_each(Interest::check)?;
-        self.change(entity, |own, _| own.interest = interest)
+        self.change_saved(entity, |own, _| own.interest = interest)
     }
 
     /// Takes entities of this protocol in detail from now on, by its rules. Those of a protocol
@@ -193,6 +212,14 @@ impl World {
 
     fn change(&self, entity: Entity, change: impl FnOnce(&mut Own, &Context)) -> Result<(), Error> {
         self.tiers(|tiers, cx| tiers.change(cx, entity, change))
+    }
+
+    fn change_saved(
+        &self,
+        entity: Entity,
+        change: impl FnOnce(&mut Own, &Context),
+    ) -> Result<(), Error> {
+        self.tiers(|tiers, cx| tiers.revise(cx, entity, change))
     }
 
     fn tiers<R>(

@@ -1,8 +1,7 @@
 //! Why a request failed.
 
-use crate::{
-    limits::{MAX_DATA, MAX_GROUP_BYTES, MAX_NAME, MAX_OBJECTS},
-    objects::{MAX_AUTHOR_BYTES, MAX_AUTHOR_GROUPS},
+use crate::limits::{
+    MAX_AUTHOR_BYTES, MAX_AUTHOR_GROUPS, MAX_DATA, MAX_GROUP_BYTES, MAX_NAME, MAX_OBJECTS,
 };
 
 /// Why a request failed.
@@ -75,7 +74,18 @@ pub enum Error {
     Stale {
         /// The object's present version.
         version: u64,
+        /// Whether that is only a branch's word.
+        provisional: bool,
     },
+    /// A claim cannot be final, because this peer is cut off from those who hold the object's trunk.
+    /// Nothing was changed; try again later, or
+    /// [accept provisional claims](crate::World::accept_provisional_claims).
+    #[error("the claim cannot be final while this peer is cut off from the object's trunk")]
+    NotFinal,
+    /// The data folders that must hold the write have reached their quota. Nothing was changed;
+    /// delete some objects, or raise the quota.
+    #[error("a data folder that must hold the write has reached its quota")]
+    FolderFull,
     /// The write would take the group past [`MAX_OBJECTS`] or [`MAX_GROUP_BYTES`]. Nothing was
     /// changed; use another group.
     #[error(

@@ -19,8 +19,10 @@ pub struct Object {
     pub name: String,
     /// Its value, or `None` once it is deleted.
     pub value: Option<Bytes>,
-    /// How often it has been written or deleted.
+    /// It rises with every write and delete, and is 0 once a delete is forgotten.
     pub version: u64,
+    /// Whether it is known only from a branch, so that it may be old or may yet be overruled.
+    pub provisional: bool,
 }
 
 /// What came of a request.
@@ -50,14 +52,34 @@ pub enum Outcome {
     Read {
         /// Its value, or `None` if it is absent.
         value: Option<Bytes>,
-        /// Its version, or 0 if it was never written.
+        /// Its version, or 0 if it was never written or its delete is forgotten.
         version: u64,
+        /// Whether it was read on a branch, so that it may be old, even if it is absent.
+        provisional: bool,
+        /// Lets a checker tell trunks apart. It is no part of the API.
+        #[doc(hidden)]
+        trunk: u64,
     },
-    /// A majority of the object's copies hold the write.
+    /// The object's replicas hold the write, and so does a disk if a keeper is in reach.
     #[non_exhaustive]
     Written {
         /// The object's new version.
         version: u64,
+        /// Whether it was made on a branch, so that it may yet end in an [`Event::Conflict`].
+        provisional: bool,
+        /// Lets a checker tell trunks apart. It is no part of the API.
+        #[doc(hidden)]
+        trunk: u64,
+    },
+    /// The world has the entity of a [key](crate::Spawn::once), or has had it.
+    #[non_exhaustive]
+    Spawned {
+        /// The entity, whose id is the same on every peer.
+        entity: Entity,
+        /// Whether this request has spawned it, so that it is this peer's to move.
+        new: bool,
+        /// Whether that is only a branch's word.
+        provisional: bool,
     },
     /// A search by name has ended.
     #[non_exhaustive]
@@ -105,6 +127,16 @@ pub enum Event {
     Refused {
         /// What differs, with both values.
         reason: String,
+    },
+    /// This peer has left without handing everything over. [`Event::Stopped`] follows.
+    #[non_exhaustive]
+    Unsaved {
+        /// Its own writes that were not confirmed, which may or may not have happened.
+        writes: usize,
+        /// The groups of objects that no other peer and no data folder has taken from it.
+        groups: usize,
+        /// Whether it was the last peer that it knew of, so that the world may simply have ended.
+        last: bool,
     },
     /// This peer has stopped. No event follows.
     Stopped,
@@ -208,6 +240,15 @@ pub enum Event {
         /// The entity.
         entity: Entity,
     },
+    /// One of this peer's persistent entities cannot be saved. The peer keeps trying, and says so
+    /// again only after it has succeeded.
+    #[non_exhaustive]
+    SaveFailed {
+        /// The entity.
+        entity: Entity,
+        /// Why not.
+        error: Error,
+    },
     /// A message has come for a key that this peer owns.
     #[non_exhaustive]
     Routed {
@@ -288,11 +329,16 @@ pub enum Event {
         object: Object,
     },
     /// A confirmed write of this peer's has lost to one from the other side of a partition.
+    /// It comes again, after a restart too, until the game has taken it from the peer.
     #[non_exhaustive]
     Conflict {
         /// The group.
         group: Arc<str>,
         /// The object as the winner left it.
         object: Object,
+        /// The value that lost, or `None` for a delete.
+        lost: Option<Bytes>,
+        /// Whether `lost` is missing, because the merged group had no room for it.
+        truncated: bool,
     },
 }

@@ -47,9 +47,11 @@ fn cost(event: &Event) -> usize {
             }
             Event::Routed { data, .. } | Event::Arrived { avatar: data, .. } => data.len(),
             Event::Object { object: Object { value, .. }, .. }
-            | Event::Conflict { object: Object { value, .. }, .. }
             | Event::Done { result: Ok(Outcome::Read { value, .. }), .. } => {
                 value.as_ref().map_or(0, |value| value.len())
+            }
+            Event::Conflict { object, lost, .. } => {
+                object.value.iter().chain(lost).map(Bytes::len).sum()
             }
             Event::Entered { seen, .. }
             | Event::Adopted { seen, .. }

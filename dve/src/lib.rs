@@ -45,7 +45,6 @@ pub mod limits;
 mod lookups;
 mod mail;
 mod motion;
-mod objects;
 mod protocol;
 mod region;
 mod reserved;
@@ -56,6 +55,7 @@ mod settings;
 pub mod sim;
 mod space;
 mod status;
+mod store;
 mod things;
 mod tiers;
 mod vetting;
@@ -73,11 +73,13 @@ pub use events::{
     Raise, Topic, Value, Verdict, ZoneMember,
 };
 #[cfg(feature = "net")]
-pub use folder::{FolderError, FolderProblem};
+pub use folder::{Backup, FolderError, FolderProblem, SavedObject, SavedPlace};
 pub use interest::Interest;
 pub use motion::Prediction;
 #[cfg(feature = "net")]
-pub use palmier_overlay::net::{Address, AddressError, Secret, StartError as NetworkError};
+pub use palmier_overlay::net::{
+    Address, AddressError, Identity, IdentityError, Secret, StartError as NetworkError,
+};
 pub use palmier_overlay::{ConfigError as SettingError, Id, LinkStatus, Loss, ParseIdError, Time};
 pub use palmier_scribe::{Delivery, Tree};
 pub use protocol::{Detail, Glimpse, Protocol, Rate};

@@ -9,10 +9,18 @@ pub const MAX_DATA: usize = 65_536;
 /// The longest name of anything, in bytes.
 pub const MAX_NAME: usize = 1024;
 
-/// The most objects in a group, deleted ones included.
+/// The most objects in a group. Deleted ones do not count.
 pub const MAX_OBJECTS: usize = 65_536;
-/// The most bytes in a group's objects: their names, their values and what is kept of their past.
+/// The most bytes in a group's objects: their names and values, and 48 more for each.
 pub const MAX_GROUP_BYTES: usize = 16 * 1024 * 1024;
+/// The most bytes of objects that one peer has last written among those that another holds.
+pub const MAX_AUTHOR_BYTES: usize = 256 * 1024 * 1024;
+/// The most groups that those are in.
+pub const MAX_AUTHOR_GROUPS: usize = 16_384;
+/// The bytes of objects that a data folder takes, unless it is given another quota.
+pub const DEFAULT_QUOTA: u64 = 4 << 30;
+/// The smallest quota.
+pub const MIN_QUOTA: u64 = 1 << 20;
 
 /// How far the world reaches from the origin on each axis, in metres.
 pub const MAX_COORDINATE: f64 = 1_000_000.0;

@@ -1,8 +1,13 @@
-//! The keys that Palmier keeps for its own use.
+//! The keys of groups, and those that Palmier keeps for its own use.
 
 use palmier_overlay::{Id, Overlay};
 
-use crate::{core::Core, space::Cell};
+use crate::space::Cell;
+
+/// A group's key: the hash of the world's name, behind its length, and the group's.
+pub(crate) fn group_key(world: &str, group: &[u8]) -> Id {
+    Id::hash(&[&(world.len() as u32).to_be_bytes(), world.as_bytes(), group].concat())
+}
 
 /// What such a key stands for.
 #[derive(Clone, Copy)]
@@ -18,7 +23,11 @@ pub(crate) enum Reserved<'a> {
 impl Reserved<'_> {
     /// It is made like a group's, from a name that begins with a byte which UTF-8 never has.
     pub(crate) fn key(self, overlay: &Overlay) -> Id {
-        let key = |first: u8, rest: &[u8]| Core::key(overlay, [&[first], rest].concat());
+        self.key_in(&overlay.config().world)
+    }
+
+    pub(crate) fn key_in(self, world: &str) -> Id {
+        let key = |first: u8, rest: &[u8]| group_key(world, &[&[first], rest].concat());
         match self {
             Self::Name(name) => key(0xfc, name.as_bytes()),
             Self::Deeds(number) => key(0xfd, &number.to_be_bytes()),

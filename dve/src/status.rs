@@ -20,6 +20,8 @@ pub struct Status {
     pub joined: bool,
     /// Whether it has joined, and is not [offline](crate::Event::Offline).
     pub online: bool,
+    /// Whether some of the keys that it owns are on a branch, where results are provisional.
+    pub provisional: bool,
     /// How it takes part.
     pub role: Role,
     /// Whether others could dial it when one last tried, if one has.

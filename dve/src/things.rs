@@ -2,16 +2,16 @@
 
 use bytes::Bytes;
 use palmier_overlay::Id;
-use palmier_proto::{interest, objects as wire};
+use palmier_proto::interest;
 use prost::Message;
 use serde::Serialize;
 
 use crate::{
     Delivery, Entity, Error, Position, Protocol, Ticket, World,
     limits::MAX_COORDINATE,
-    objects::Operation,
     protocol::encode,
     space::{locate, millimetres},
+    store::Request,
 };
 
 /// Describes a write of an object with a position. [`World::place`] makes one, and
@@ -49,9 +49,8 @@ impl Place<'_> {
         Error::check_number("a size", size, 0.0, MAX_COORDINATE)?;
         let position = locate(position)?.to_array().map(millimetres).into();
         let place = interest::Place { position, size: millimetres(size).unsigned_abs(), ..place };
-        let (value, encoded) = (Some(value?), place.encode_to_vec().into());
-        let write = wire::Operation { object, value, expect, place: encoded, version: None };
-        let write = Operation::Detailed(write);
+        let write =
+            Request::write(object, Some(value?), expect).tagged(place.encode_to_vec().into());
         world.handle.with(|core, overlay| core.operate(overlay, &place.group, write))
     }
 }

@@ -1,11 +1,10 @@
 //! The game's say in what other peers may spread.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use palmier_overlay::Id;
-use palmier_scribe::Publication;
 
-use crate::{World, wire::GAME_CHANNEL};
+use crate::World;
 
 /// Something that a peer wants to do, for the game to [vet](World::vet).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,7 +75,17 @@ type Rule = dyn Fn(&Act) -> bool + Send + Sync;
 #[derive(Clone, Default)]
 pub(crate) struct Vet(Option<Arc<Rule>>);
 
+impl fmt::Debug for Vet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Vet").finish_non_exhaustive()
+    }
+}
+
 impl Vet {
+    pub(crate) fn new(allows: impl Fn(&Act) -> bool + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(allows)))
+    }
+
     pub(crate) fn allows(&self, act: Act) -> bool {
         self.0.as_ref().is_none_or(|rule| rule(&act))
     }
@@ -84,7 +93,8 @@ impl Vet {
 
 impl World {
     /// Has `allows` judge messages, events, writes and handovers before they spread, in place of any earlier
-    /// rule. Any peer may be a group's root or forwarder, so give every peer the same one.
+    /// rule. Any peer may be a group's root or forwarder, so give every peer the same one. A peer
+    /// serves others from its start, so a real one should get its first rule from `Builder::vet`.
     ///
     /// It runs under this peer's lock: it must be quick, and must not call the `World`. It may be
     /// asked about one act more than once.
@@ -100,12 +110,6 @@ impl World {
     /// # }
     /// ```
     pub fn vet(&self, allows: impl Fn(&Act) -> bool + Send + Sync + 'static) {
-        let vet = Vet(Some(Arc::new(allows)));
-        self.handle.with(|core, _| {
-            core.objects.vet = vet.clone();
-            core.scribe.set_vet(move |&Publication { group, from, channel, data, .. }| {
-                channel != GAME_CHANNEL || vet.allows(Act::Message { from, group, data })
-            });
-        });
+        self.handle.with(|core, _| core.set_vet(Vet::new(allows)));
     }
 }

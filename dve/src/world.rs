@@ -12,7 +12,7 @@ use palmier_overlay::{Handle, Id, LinkStatus, MAX_BANNED, Standing, Time};
 
 use crate::{
     Counters, Delivery, Error, Event, Object, Role, Status, Ticket, Tree, core::Core,
-    objects::Operation,
+    store::Request,
 };
 
 /// One peer of a world. No call blocks: the peer runs by itself, and what comes of a request
@@ -21,13 +21,16 @@ use crate::{
 /// A call that returns an [`Error`] has sent and changed nothing. One that returns a [`Ticket`] has
 /// only begun, and can still fail in its [`Event::Done`].
 ///
-/// Dropping it stops the peer at once. Call [`World::leave`] first to go gracefully.
+/// Dropping it [leaves](World::leave) gracefully. On the network that blocks until the peer has
+/// stopped: mostly for a few round trips, and never for more than 30 s. [`World::halt`] stops at once.
 pub struct World {
     pub(crate) handle: Handle<Core>,
     #[cfg(feature = "net")]
     pub(crate) peer: Option<palmier_overlay::net::Peer<Core>>,
     #[cfg(feature = "net")]
-    pub(crate) keeper: Option<crate::folder::Keeper>,
+    pub(crate) identity: Option<crate::Identity>,
+    #[cfg(feature = "net")]
+    pub(crate) writer: Option<crate::folder::Writer>,
 }
 
 impl World {
@@ -37,7 +40,9 @@ impl World {
             #[cfg(feature = "net")]
             peer: None,
             #[cfg(feature = "net")]
-            keeper: None,
+            identity: None,
+            #[cfg(feature = "net")]
+            writer: None,
         }
     }
 
@@ -59,7 +64,7 @@ impl World {
 
     /// Takes the next event, if there is one.
     pub fn poll(&self) -> Option<Event> {
-        self.handle.take(Core::poll)
+        self.handle.take(Core::poll).inspect(|event| self.acknowledge(event))
     }
 
     /// Sends a message to whichever peer owns `key`. It ends in [`Outcome::Routed`](crate::Outcome).
@@ -111,11 +116,11 @@ impl World {
     /// Reads an object at its root. Requests on one group take effect in the order made. It ends in
     /// [`Outcome::Read`](crate::Outcome::Read).
     pub fn get(&self, group: &str, object: &str) -> Result<Ticket, Error> {
-        self.operate(group, Operation::Get { object: object.into() })
+        self.operate(group, Request::get(object))
     }
 
-    /// Writes an object. With `expect`, it does so only if the object is at that version. It ends in
-    /// [`Outcome::Written`](crate::Outcome::Written).
+    /// Writes an object. With `expect`, it does so only if the object is at that version, and is a
+    /// *claim*: final, or [`Error::NotFinal`]. It ends in [`Outcome::Written`](crate::Outcome::Written).
     pub fn put(
         &self,
         group: &str,
@@ -123,13 +128,25 @@ impl World {
         value: impl Into<Bytes>,
         expect: Option<u64>,
     ) -> Result<Ticket, Error> {
-        let value = Some(value.into());
-        self.operate(group, Operation::Write { object: object.into(), value, expect })
+        self.operate(group, Request::write(object, Some(value.into()), expect))
     }
 
     /// Deletes an object, which raises its version like a write.
     pub fn delete(&self, group: &str, object: &str, expect: Option<u64>) -> Result<Ticket, Error> {
-        self.operate(group, Operation::Write { object: object.into(), value: None, expect })
+        self.operate(group, Request::write(object, None, expect))
+    }
+
+    /// Lets a branch grant the claims that are made from now on, for a game that would rather play
+    /// on than wait. Such a claim is provisional, and may end in an [`Event::Conflict`].
+    pub fn accept_provisional_claims(&self, accept: bool) {
+        self.handle.take(|core| core.provisional_claims = accept);
+    }
+
+    /// Says that the peers that are missing are gone for good, so that results are final again. It
+    /// holds for all peers in reach. If the others do return, both sides merge as equals, and a final
+    /// write can lose.
+    pub fn promote(&self) {
+        self.handle.with(Core::promote);
     }
 
     /// The other avatars in a region that this peer has entered.
@@ -139,7 +156,7 @@ impl World {
 
     /// This peer's own copy of a group's objects, which it holds as a member or for the root.
     pub fn objects(&self, group: &str) -> Vec<Object> {
-        self.handle.read(|core, overlay| core.objects.copy(Core::key(overlay, group)))
+        self.handle.read(|core, overlay| core.store.objects(Core::key(overlay, group)))
     }
 
     /// The key of a group. The ring member nearest to it is the group's root.
@@ -187,6 +204,7 @@ impl World {
         self.handle.read(|core, overlay| Status {
             joined: overlay.has_joined() && !core.stopped,
             online: overlay.is_online() && !core.stopped,
+            provisional: core.store.is_branched(),
             role: if overlay.standing() == Standing::Guest { Role::Guest } else { Role::Member },
             reachable: overlay.is_reachable(),
             hosts: overlay.hosts().collect(),
@@ -230,8 +248,9 @@ impl World {
     }
 
     /// Leaves gracefully: finishes writes and key updates, hands over what it holds for others,
-    /// and ends in [`Event::Stopped`].
+    /// and ends in [`Event::Stopped`]. If it cannot, [`Event::Unsaved`] comes before that.
     pub fn leave(&self) {
+        self.handle.with(Core::begin_leaving);
         self.handle.leave();
     }
 
@@ -240,8 +259,14 @@ impl World {
         self.handle.halt();
     }
 
-    fn operate(&self, group: &str, operation: Operation) -> Result<Ticket, Error> {
-        self.handle.with(|core, overlay| core.operate(overlay, group, operation))
+    fn operate(&self, group: &str, request: Request) -> Result<Ticket, Error> {
+        self.handle.with(|core, overlay| core.operate(overlay, group, request))
+    }
+
+    fn acknowledge(&self, event: &Event) {
+        if let Event::Conflict { group, object, .. } = event {
+            self.handle.with(|core, overlay| core.acknowledge(overlay, group, &object.name));
+        }
     }
 }
 
@@ -258,10 +283,11 @@ impl Stream for &World {
     type Item = Event;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
-        self.handle.poll(cx, |core| match core.poll() {
+        let next = self.handle.poll(cx, |core| match core.poll() {
             None if !core.stopped => Poll::Pending,
             event => Poll::Ready(event),
-        })
+        });
+        next.map(|next| next.inspect(|event| self.acknowledge(event)))
     }
 }
 
@@ -275,6 +301,8 @@ impl fmt::Debug for World {
 impl Drop for World {
     fn drop(&mut self) {
         self.handle.with(|core, _| core.inbox.close());
-        self.halt();
+        self.leave();
+        #[cfg(feature = "net")]
+        self.wait_until_stopped();
     }
 }

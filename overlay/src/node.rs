@@ -14,7 +14,7 @@ use crate::{
 const SURVEY: Duration = Duration::from_secs(1);
 /// The longest that each stage of a graceful leave takes.
 const FINISH: Duration = Duration::from_secs(15);
-const HAND_OVER: Duration = Duration::from_secs(3);
+const HAND_OVER: Duration = Duration::from_secs(12);
 const CLOSE: Duration = Duration::from_secs(1);
 
 /// Where a node comes from.
@@ -271,7 +271,9 @@ impl<A: Application> Node<A> {
     fn advance_leave(&mut self) -> bool {
         let done = match self.stage {
             Stage::Running | Stage::Stopped => return false,
-            Stage::Finishing if self.overlay.standing() == Standing::Waiting => true,
+            Stage::Finishing if self.overlay.standing() == Standing::Waiting => {
+                !self.application.is_busy(&self.overlay)
+            }
             Stage::Finishing | Stage::HandingOver => {
                 !self.application.is_busy(&self.overlay) && !self.overlay.is_busy()
             }

@@ -21,9 +21,14 @@ pub mod world {
     include!(concat!(env!("OUT_DIR"), "/palmier.world.rs"));
 }
 
-/// Objects, and the state that a group's root replicates.
-pub mod objects {
-    include!(concat!(env!("OUT_DIR"), "/palmier.objects.rs"));
+/// Objects, and the trunks and copies that keep them.
+pub mod store {
+    include!(concat!(env!("OUT_DIR"), "/palmier.store.rs"));
+}
+
+/// What a data folder holds.
+pub mod folder {
+    include!(concat!(env!("OUT_DIR"), "/palmier.folder.rs"));
 }
 
 /// Groups in which only the root speaks.

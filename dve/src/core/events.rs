@@ -4,7 +4,7 @@ use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Overlay};
 use palmier_proto::{
     events::Message,
-    objects::{self, message::Body},
+    store::{self, message::Body},
 };
 use prost::Message as _;
 
@@ -40,7 +40,7 @@ impl Traffic {
     pub(super) fn note_objects(&mut self, payload: &Bytes, travelled: bool) {
         let group = Label::decode(&payload[..]).ok().and_then(|label| label.group);
         if travelled && group.is_some_and(|group| events::is_ledger(group.into())) {
-            let body = objects::Message::decode(payload.clone()).ok().and_then(|it| it.body);
+            let body = store::Message::decode(payload.clone()).ok().and_then(|it| it.body);
             self.add(!matches!(body, Some(Body::Answer(_) | Body::Reply(_))), payload.len());
         }
     }
@@ -100,14 +100,24 @@ impl Core {
         action: impl FnOnce(&mut Events, &mut Context) -> R,
     ) -> R {
         let Self {
-            events, scribe, objects, inbox, tiers, tier_settings, serial, deliveries, ..
+            events,
+            scribe,
+            store,
+            vet,
+            inbox,
+            tiers,
+            tier_settings,
+            serial,
+            deliveries,
+            ..
         } = self;
         let (events, shared): &mut (Events, Shared) = events.get_or_insert_default();
         let crowd = tier_settings.listeners;
         let cx = &mut Context {
             overlay,
             scribe,
-            objects,
+            store,
+            vet,
             inbox,
             tiers,
             shared,

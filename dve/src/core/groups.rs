@@ -78,7 +78,7 @@ impl Core {
         }
         subscription.visitor.inspect(|visitor| visitor.exit(overlay));
         self.scribe.unsubscribe(overlay, group);
-        self.objects.unfollow(overlay, group);
+        self.store.unfollow(overlay, group);
     }
 
     pub(super) fn leave_all(&mut self, overlay: &mut Overlay) {
@@ -103,7 +103,7 @@ impl Core {
             }
             GroupEvent::RootChanged { group, .. } => self.catch_up(overlay, group),
             GroupEvent::Noted { group } => {
-                self.objects.on_note(overlay, group, self.scribe.note(group));
+                self.store.on_note(overlay, group, self.scribe.note(group));
             }
             GroupEvent::Rooted { group, .. } => self.renew_note(overlay, group),
             GroupEvent::Gap { group, from, .. } => {
@@ -153,7 +153,7 @@ impl Core {
     /// Fetches a group's objects and avatars, because news of them may have been missed.
     fn catch_up(&mut self, overlay: &mut Overlay, group: Id) {
         if let Some(subscription) = self.subscriptions.get(&group).filter(|it| it.confirmed) {
-            self.objects.follow(overlay, group, &subscription.name, self.scribe.note(group));
+            self.store.follow(overlay, group, &subscription.name, self.scribe.note(group));
             self.enter_again(overlay, group);
         }
     }

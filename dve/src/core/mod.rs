@@ -4,8 +4,8 @@ mod avatars;
 mod events;
 mod groups;
 mod letters;
-mod objects;
 mod requests;
+mod store;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -28,16 +28,20 @@ use crate::{
     inbox::Inbox,
     lookups::Lookups,
     mail::Mail,
-    objects::{Objects, PROTOCOL as OBJECTS},
     region::Coordinator,
+    store::{PROTOCOL as OBJECTS, Store},
     tiers::{self, Tiers},
+    vetting::Vet,
     wire,
 };
 
 pub(crate) struct Core {
     pub(crate) inbox: Inbox,
     pub(crate) scribe: Scribe,
-    pub(crate) objects: Objects,
+    pub(crate) store: Store,
+    vet: Vet,
+    /// Whether the game lets a branch grant its claims.
+    pub(crate) provisional_claims: bool,
     pub(crate) tiers: Tiers,
     tier_settings: tiers::Config,
     events: Option<Box<(Events, Shared)>>,
@@ -57,16 +61,20 @@ pub(crate) struct Core {
     disk: Option<Box<dyn Disk>>,
     /// Numbers tickets and visits.
     serial: u64,
+    /// Whether it has begun to leave gracefully.
+    leaving: bool,
     pub(crate) stopped: bool,
 }
 
 impl Core {
     pub(crate) fn new(settings: &Settings) -> Self {
-        Self {
+        let mut core = Self {
             inbox: Inbox::default(),
             scribe: Scribe::new(settings.scribe())
                 .exempt_from_bans(&[wire::OBJECT_CHANNEL, wire::AVATAR_CHANNEL]),
-            objects: Objects::default(),
+            store: Store::default(),
+            vet: Vet::default(),
+            provisional_claims: false,
             tiers: Tiers::default(),
             tier_settings: settings.tiers(),
             events: None,
@@ -82,13 +90,27 @@ impl Core {
             requests: BTreeSet::new(),
             disk: None,
             serial: 0,
+            leaving: false,
             stopped: false,
-        }
+        };
+        core.set_vet(Vet::default());
+        core
     }
 
     /// Starts from what a disk holds, and saves to it from now on.
-    pub(crate) fn with_disk(self, objects: Objects, disk: impl Disk + 'static) -> Self {
-        Self { objects, disk: Some(Box::new(disk)), ..self }
+    pub(crate) fn with_disk(self, store: Store, disk: impl Disk + 'static) -> Self {
+        let mut core = Self { store, disk: Some(Box::new(disk)), ..self };
+        core.set_vet(core.vet.clone());
+        core
+    }
+
+    /// Saves what should outlive this peer, while it is still a part of the ring.
+    pub(crate) fn begin_leaving(&mut self, overlay: &mut Overlay) {
+        if !self.stopped && !std::mem::replace(&mut self.leaving, true) {
+            self.store.hurry(overlay);
+            self.with_tiers(overlay, Tiers::bequeath);
+            self.settle(overlay);
+        }
     }
 
     fn with_tiers<R>(
@@ -96,8 +118,8 @@ impl Core {
         overlay: &mut Overlay,
         action: impl FnOnce(&mut Tiers, &mut tiers::Context) -> R,
     ) -> R {
-        let Self { tiers, tier_settings: config, scribe, objects, inbox, serial, .. } = self;
-        action(tiers, &mut tiers::Context { overlay, scribe, objects, inbox, config, serial })
+        let Self { tiers, tier_settings: config, scribe, store, vet, inbox, serial, .. } = self;
+        action(tiers, &mut tiers::Context { overlay, scribe, store, vet, inbox, config, serial })
     }
 
     /// Passes on what each part has for the others, until none has more.
@@ -108,7 +130,7 @@ impl Core {
         while !self.stopped {
             if let Some(event) = self.scribe.poll() {
                 self.on_group_event(overlay, event);
-            } else if let Some(output) = self.objects.poll() {
+            } else if let Some(output) = self.store.poll() {
                 self.on_object_output(overlay, output);
             } else if let Some(entity) = self.tiers.next_installed() {
                 self.restore_zones(overlay, entity);
@@ -165,6 +187,7 @@ impl Core {
     fn stop(&mut self, overlay: &mut Overlay) {
         self.hand_back(overlay);
         self.settle(overlay);
+        let unsaved = self.unsaved(overlay).filter(|_| self.leaving);
         self.lookups.expire(&mut self.inbox, Time::NEVER, &Error::Stopped);
         let subscriptions = std::mem::take(&mut self.subscriptions);
         let subscribing = subscriptions.values().flat_map(|group| group.tickets.clone());
@@ -173,7 +196,9 @@ impl Core {
         for ticket in subscribing.chain(requests).chain(events) {
             self.inbox.push(Event::Done { ticket, result: Err(Error::Stopped) });
         }
+        self.disk.iter_mut().for_each(|disk| disk.remember(overlay));
         (self.stopped, self.disk) = (true, None);
+        unsaved.into_iter().for_each(|unsaved| self.inbox.push(unsaved));
         self.inbox.push(Event::Stopped);
     }
 }
@@ -193,7 +218,7 @@ impl Application for Core {
             }
             OBJECTS => {
                 self.traffic.note_objects(&payload, from != overlay.id());
-                self.objects.on_direct(overlay, from, payload)
+                self.store.on_direct(overlay, from, payload)
             }
             EVENTS => self.on_event_message(overlay, (from, false), payload),
             tiers::PROTOCOL => {
@@ -233,7 +258,7 @@ impl Application for Core {
             wire::PROTOCOL => self.on_routed(overlay, &routed),
             OBJECTS => {
                 self.traffic.note_objects(&routed.payload, routed.hops > 0);
-                self.objects.on_deliver(overlay, routed)
+                self.store.on_deliver(overlay, routed)
             }
             // For a peer that is gone.
             EVENTS if routed.personal && routed.key != overlay.id() => Ok(()),
@@ -249,7 +274,12 @@ impl Application for Core {
 
     fn on_notice(&mut self, overlay: &mut Overlay, notice: &Notice) {
         match notice {
-            Notice::Joined => self.inbox.push(Event::Joined),
+            Notice::Joined => {
+                let saved = self.disk.as_ref().and_then(|disk| disk.clock(overlay.now()));
+                saved.into_iter().for_each(|time| overlay.resume_clock(time));
+                self.inbox.push(Event::Joined);
+            }
+            Notice::ClockStepped => self.disk.iter_mut().for_each(|disk| disk.remember(overlay)),
             Notice::Waiting(why) => self.inbox.push(Event::Waiting { reason: why.to_string() }),
             Notice::Refused(why) => self.inbox.push(Event::Refused { reason: why.to_string() }),
             Notice::Offline => self.inbox.push(Event::Offline),
@@ -271,7 +301,7 @@ impl Application for Core {
             self.with_events(overlay, |events, cx| events.on_notice(cx, notice));
         }
         self.scribe.on_notice(overlay, notice);
-        self.objects.on_notice(overlay, notice);
+        self.store.on_notice(overlay, notice);
         self.settle(overlay);
     }
 
@@ -279,7 +309,7 @@ impl Application for Core {
         let alarms = self.visitors.time().min(self.mail.deadline()).min(self.tiers.deadline());
         let disk = self.disk.as_ref().map_or(Time::NEVER, |disk| disk.deadline());
         let events = self.events().map_or(Time::NEVER, Events::deadline);
-        let parts = self.scribe.deadline().min(self.objects.deadline()).min(disk).min(events);
+        let parts = self.scribe.deadline().min(self.store.deadline()).min(disk).min(events);
         alarms.min(self.coordinator.alarm.time()).min(parts).min(self.lookups.deadline())
     }
 
@@ -288,11 +318,11 @@ impl Application for Core {
         self.lookups.expire(&mut self.inbox, overlay.now(), &silence);
         self.mail.on_deadline(overlay, &mut self.inbox);
         self.scribe.on_deadline(overlay);
-        if let Some(disk) = self.disk.as_mut().filter(|disk| disk.deadline() <= overlay.now()) {
-            disk.finish();
-            self.objects.on_saved(overlay, true);
+        let due = self.disk.as_mut().filter(|disk| disk.deadline() <= overlay.now());
+        if let Some(saved) = due.and_then(|disk| disk.finish(overlay.now())) {
+            self.store.on_saved(overlay, saved);
         }
-        self.objects.on_deadline(overlay);
+        self.store.on_deadline(overlay);
         self.tend_visitors(overlay);
         self.settle(overlay);
         self.with_tiers(overlay, Tiers::on_deadline);
@@ -304,18 +334,24 @@ impl Application for Core {
 
     fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
         self.scribe.neighbours(list);
-        self.objects.neighbours(list);
+        self.store.neighbours(list);
+        self.tiers.neighbours(list);
         self.coordinator.neighbours(list);
         self.events().inspect(|events| events.watches(list));
         list.extend(self.coordinators().map(|coordinator| (coordinator, Watch::Hold)));
     }
 
     fn is_busy(&self, overlay: &Overlay) -> bool {
+        if overlay.standing() == Standing::Waiting {
+            // Only a write is worth waiting for a world that may never come.
+            return self.store.unsaved(overlay).writes > 0 || self.tiers.has_unsaved();
+        }
         let leaving = overlay.standing() == Standing::Leaving;
         let raising = self.events().is_some_and(|events| events.is_busy(overlay.clock()));
         let asking = !leaving && (self.mail.is_busy() || self.lookups.is_busy() || raising);
-        let tiers = !overlay.is_alone() && self.tiers.is_busy(leaving);
-        asking || tiers || self.scribe.is_busy(overlay) || self.objects.is_busy(overlay)
+        let tiers = !overlay.is_alone() && self.tiers.is_busy(leaving)
+            || !leaving && self.tiers.has_unsaved();
+        asking || tiers || self.scribe.is_busy(overlay) || self.store.is_busy(overlay)
     }
 
     fn has_events(&self) -> bool {

@@ -6,16 +6,15 @@ use palmier_overlay::{Id, Overlay, Standing};
 use super::Core;
 use crate::{
     Delivery, Error, Ticket,
-    objects::Operation,
+    reserved::group_key,
+    store::Request,
     tiers::{Context, Tiers},
     wire::GAME_CHANNEL,
 };
 
 impl Core {
-    /// A group's key: the hash of the world's name, behind its length, and the group's.
-    pub(crate) fn key(overlay: &Overlay, group: impl AsRef<[u8]>) -> Id {
-        let world = &overlay.config().world;
-        Id::hash(&[&(world.len() as u32).to_be_bytes(), world.as_bytes(), group.as_ref()].concat())
+    pub(crate) fn key(overlay: &Overlay, group: &str) -> Id {
+        group_key(&overlay.config().world, group.as_bytes())
     }
 
     pub(crate) fn ask_tiers<R>(
@@ -95,15 +94,15 @@ impl Core {
         &mut self,
         overlay: &mut Overlay,
         name: &str,
-        operation: Operation,
+        mut request: Request,
     ) -> Result<Ticket, Error> {
-        Error::check_name(name).and(Error::check_name(operation.object()))?;
-        if let Operation::Write { value: Some(value), .. } = &operation {
-            Error::check_data(value)?;
-        }
+        let operation = &mut request.operation;
+        Error::check_name(name).and(Error::check_name(&operation.object))?;
+        operation.value.as_deref().map_or(Ok(()), Error::check_data)?;
+        operation.provisional = self.provisional_claims;
         let group = Self::key(overlay, name);
         self.request(overlay, |core, overlay, ticket| {
-            core.objects.request(overlay, group, &name.into(), ticket, operation)?;
+            core.store.request(overlay, (group, &name.into()), ticket, request)?;
             core.requests.insert(ticket);
             Ok(())
         })

@@ -13,13 +13,15 @@ use rand::RngExt;
 
 use super::{PROTOCOL, courses::Rule, memory::Memory};
 use crate::{
-    Error, Ticket, inbox::Inbox, objects::Objects, reserved::Reserved, space::Cell, tiers::Tiers,
+    Error, Ticket, inbox::Inbox, reserved::Reserved, space::Cell, store::Store, tiers::Tiers,
+    vetting::Vet,
 };
 
 pub(crate) struct Context<'a> {
     pub(crate) overlay: &'a mut Overlay,
     pub(crate) scribe: &'a mut Scribe,
-    pub(crate) objects: &'a mut Objects,
+    pub(crate) store: &'a mut Store,
+    pub(crate) vet: &'a Vet,
     pub(crate) inbox: &'a mut Inbox,
     pub(crate) tiers: &'a Tiers,
     pub(crate) shared: &'a mut Shared,

@@ -77,7 +77,7 @@ impl Raised {
         let Occurrence { topic, data, .. } = &*raised.event;
         let allowed = raised.is_new_at(cx, place)
             && !raised.event.is_overdue(cx.clock())
-            && cx.objects.vet.allows(Act::Event { from, topic, data });
+            && cx.vet.allows(Act::Event { from, topic, data });
         Ok(allowed.then_some(raised))
     }
 

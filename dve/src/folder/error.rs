@@ -20,6 +20,10 @@ impl FolderError {
         Self { path: path.into(), problem }
     }
 
+    pub(super) fn into_problem(self) -> FolderProblem {
+        self.problem
+    }
+
     /// What is wrong with the folder.
     pub fn problem(&self) -> &FolderProblem {
         &self.problem
@@ -37,7 +41,7 @@ pub enum FolderProblem {
     #[error("is damaged: {}", .0.escape_debug())]
     Damaged(String),
     /// A later release wrote it, in this format.
-    #[error("has the newer format {0}, and this release reads format {FORMAT}")]
+    #[error("has the newer format {0}, and this release reads formats up to {FORMAT}")]
     Newer(u64),
     /// It holds another world.
     #[error("belongs to the world {theirs:?}, not to {ours:?}")]
@@ -48,12 +52,25 @@ pub enum FolderProblem {
         /// The world in the folder.
         theirs: String,
     },
+    /// It holds another key than the one that the peer was given, which would replace it.
+    #[error("holds another identity than the one given; ask for a new identity to replace that")]
+    OtherIdentity,
+    /// It has been used, and a backup needs a new one.
+    #[error("has been used; a backup needs a new folder")]
+    Occupied,
+    /// A backup has something that no folder can hold. The text says what.
+    #[error("cannot take {0}")]
+    Unfit(String),
     /// The system refused to read or write it.
     #[error("cannot be read or written: {0}")]
     Io(io::Error),
 }
 
 impl FolderProblem {
+    pub(super) fn missing(file: &str) -> Self {
+        Self::damaged(format!("the file {file} is missing"))
+    }
+
     pub(super) fn damaged(how: impl ToString) -> Self {
         Self::Damaged(how.to_string())
     }

@@ -1,41 +1,41 @@
-//! The data folder: a peer's identity, the peers that it knew, and its copies of objects.
+//! The data folder: a peer's identity, the peers that it knew, and its share of the store.
 //!
 //! The file `format` names the layout and carries the lock. All else is in one redb table.
 
+mod backup;
 mod error;
-mod keeper;
+mod image;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::{
     collections::BTreeMap,
     fs::{self, DirBuilder, File, TryLockError},
-    io::{self, Read, Write},
-    panic::catch_unwind,
+    io::{self, Seek, Write},
     path::{Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
-use palmier_overlay::Contact;
-use palmier_proto::objects::SavedPeer;
+use palmier_overlay::{Contact, Time};
+use palmier_proto::folder::SavedPeer;
 use prost::Message;
-use redb::{
-    Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
-    backends::InMemoryBackend,
-};
+use redb::{Database, TableDefinition};
 
-pub use self::error::{FolderError, FolderProblem};
-pub(crate) use self::keeper::{Jobs, Keeper};
-use crate::objects::{Batch, Objects};
+pub(crate) use self::writer::{Jobs, Writer};
+pub use self::{
+    backup::{Backup, SavedObject, SavedPlace},
+    error::{FolderError, FolderProblem},
+};
+use crate::store::{Batch, Saved};
 
 /// The version of the layout.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 const FORMAT_FILE: &str = "format";
 const FORMAT_PREFIX: &str = "palmier data folder ";
-/// As much of the format file as is read.
-const FORMAT_BYTES: u64 = 256;
 const DATABASE_FILE: &str = "peer.redb";
-/// A new database gets its name only when it is whole.
+/// A new database gets its name only when it is whole, and the folder has its format.
 const DRAFT_FILE: &str = "peer.redb.new";
 const TABLE: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entries");
 /// The key of the `SavedPeer`. The keys of objects are longer.
@@ -48,38 +48,65 @@ pub(crate) struct Contents {
     pub(crate) secret: Option<[u8; 32]>,
     pub(crate) port: Option<u16>,
     pub(crate) known: Vec<Contact>,
-    pub(crate) objects: Objects,
+    /// What the shared clock shows now, if it has run on since it was saved.
+    pub(crate) clock: Option<Time>,
+    /// Whether it has been copied, moved or restored since a peer last saved to it.
+    pub(crate) copied: bool,
+    pub(crate) saved: Saved,
 }
 
 pub(crate) struct Folder {
     path: PathBuf,
     /// `None` after a failure, for redb must then be opened anew.
     database: Option<Database>,
+    /// It is saved with every batch.
     peer: SavedPeer,
+    /// Whether this start has given the folder a stamp of its own.
+    stamped: bool,
     /// What a failed commit replaced. It may have reached the disk, so it is put back first.
     doubtful: BTreeMap<Bytes, Option<Bytes>>,
-    /// Last, so that it is released after the database has closed.
-    _lock: File,
+    /// Last, so that its lock is released after the database has closed.
+    format: File,
 }
 
 impl Folder {
-    /// Opens the folder of a peer of `world`, or makes one.
-    pub(crate) fn open(path: &Path, world: &str) -> Result<(Self, Contents), FolderError> {
-        Self::try_open(path, world).map_err(|problem| FolderError::new(path, problem))
+    /// Opens the folder of a peer of `world`, or makes one. It is refused if it has another key than
+    /// `secret`.
+    pub(crate) fn open(
+        path: &Path,
+        world: &str,
+        secret: Option<[u8; 32]>,
+    ) -> Result<(Self, Contents), FolderError> {
+        Self::try_open(path, world, secret).map_err(|problem| FolderError::new(path, problem))
     }
 
     pub(crate) fn set_identity(&mut self, secret: [u8; 32], port: u16) -> Result<(), FolderError> {
-        let secret = Bytes::copy_from_slice(&secret);
-        self.set_peer(SavedPeer { secret, port: port.into(), ..self.peer.clone() })
+        (self.peer.secret, self.peer.port) = (Bytes::copy_from_slice(&secret), port.into());
+        self.write(Vec::new())
     }
 
-    pub(crate) fn set_known(&mut self, known: &[Contact]) -> Result<(), FolderError> {
-        let known = known.iter().map(Contact::encode).collect();
-        self.set_peer(SavedPeer { known, ..self.peer.clone() })
+    /// Notes what the next write is to save of the peer.
+    pub(crate) fn remember(&mut self, known: Option<&[Contact]>, clock: Time) {
+        known.inspect(|known| self.peer.known = known.iter().map(Contact::encode).collect());
+        if clock > Time::ZERO {
+            (self.peer.clock, self.peer.wall_clock) = (clock.as_micros(), wall_clock());
+        }
+    }
+
+    /// Saves a batch of the store's. The first one shows that the store has dealt with a copied
+    /// folder, and makes every older backup of this one a copy.
+    pub(crate) fn save(&mut self, batch: Batch) -> Result<(), FolderError> {
+        if !std::mem::replace(&mut self.stamped, true) {
+            // Without a stamp, the next start takes the folder for a copy, which is safe.
+            let touched = write_format(&self.format).and_then(|()| stamp(&self.format));
+            self.peer.stamp = touched.unwrap_or_default();
+        }
+        self.write(batch)
     }
 
     /// Writes all of a batch through to the disk, or none of it.
-    pub(crate) fn save(&mut self, batch: Batch) -> Result<(), FolderError> {
+    pub(crate) fn write(&mut self, mut batch: Batch) -> Result<(), FolderError> {
+        batch.push((PEER_KEY.into(), Some(self.peer.encode_to_vec().into())));
         let saved = self.take_back().and_then(|()| self.commit(batch));
         if saved.is_err() {
             self.database = None;
@@ -87,25 +114,49 @@ impl Folder {
         saved.map_err(|error| FolderError::new(&self.path, error.into()))
     }
 
-    fn try_open(path: &Path, world: &str) -> Result<(Self, Contents), FolderProblem> {
-        let lock = claim(path)?;
-        let file = path.join(DATABASE_FILE);
-        if !file.try_exists()? {
-            create(path, &SavedPeer { world: world.into(), ..SavedPeer::default() })?;
-        }
-        let (peer, contents) = inspect(&file, world)?;
-        let database = Some(builder().open(file).map_err(redb::Error::from)?);
-        let folder =
-            Self { path: path.into(), database, peer, doubtful: BTreeMap::new(), _lock: lock };
-        Ok((folder, contents))
+    /// Makes a folder that holds these entries, unless there is one.
+    fn create(path: &Path, world: &str, clock: Time, batch: Batch) -> Result<(), FolderProblem> {
+        let (format, None) = claim(path)? else { return Err(FolderProblem::Occupied) };
+        let peer =
+            SavedPeer { clock: clock.as_micros(), wall_clock: wall_clock(), ..new_peer(world) };
+        create(path, &format, &peer, batch)
     }
 
-    fn set_peer(&mut self, peer: SavedPeer) -> Result<(), FolderError> {
-        if peer != self.peer {
-            self.save(vec![(PEER_KEY.into(), Some(peer.encode_to_vec().into()))])?;
-            self.peer = peer;
+    fn try_open(
+        path: &Path,
+        world: &str,
+        secret: Option<[u8; 32]>,
+    ) -> Result<(Self, Contents), FolderProblem> {
+        let (format, number) = claim(path)?;
+        if number.is_none() {
+            create(path, &format, &new_peer(world), Vec::new())?;
         }
-        Ok(())
+        let image::Image { peer, secret: held, known, saved, migration } = image::read(path)?;
+        if peer.world != world {
+            return Err(FolderProblem::OtherWorld { ours: world.into(), theirs: peer.world });
+        } else if secret.zip(held).is_some_and(|(given, held)| given != held) {
+            return Err(FolderProblem::OtherIdentity);
+        }
+        let downtime = Duration::from_micros(wall_clock().saturating_sub(peer.wall_clock));
+        let contents = Contents {
+            secret: held,
+            port: u16::try_from(peer.port).ok().filter(|&port| port != 0),
+            known,
+            clock: (peer.clock > 0).then(|| Time::from_micros(peer.clock) + downtime),
+            copied: peer.stamp != stamp(&format)?,
+            saved,
+        };
+        let (old, peer) = (peer.format != FORMAT, SavedPeer { format: FORMAT, ..peer });
+        let database = Some(builder().open(path.join(DATABASE_FILE)).map_err(redb::Error::from)?);
+        let doubtful = BTreeMap::new();
+        let mut folder =
+            Self { path: path.into(), database, peer, stamped: false, doubtful, format };
+        if old {
+            // First, so that an older release never takes the new entries for damage.
+            write_format(&folder.format)?;
+            folder.write(migration).map_err(FolderError::into_problem)?;
+        }
+        Ok((folder, contents))
     }
 
     /// Alone, so that a disk that keeps failing leaves no more than one batch in doubt.
@@ -122,112 +173,124 @@ impl Folder {
             Some(database) => database,
             closed => closed.insert(builder().open(self.path.join(DATABASE_FILE))?),
         };
-        let transaction = database.begin_write()?;
-        let mut table = transaction.open_table(TABLE)?;
-        for (key, value) in batch {
-            let old = match value {
-                Some(value) => table.insert(&key[..], &value[..])?,
-                None => table.remove(&key[..])?,
-            };
-            self.doubtful.entry(key).or_insert(old.map(|old| Bytes::copy_from_slice(old.value())));
-        }
-        drop(table);
-        transaction.commit()?;
+        commit(database, batch, &mut self.doubtful)?;
         self.doubtful.clear();
         Ok(())
     }
 }
 
-/// Locks the folder and checks its format, or gives a new one its format.
-fn claim(path: &Path) -> Result<File, FolderProblem> {
+/// Notes in `replaced` what each key held before.
+fn commit(
+    database: &Database,
+    batch: Batch,
+    replaced: &mut BTreeMap<Bytes, Option<Bytes>>,
+) -> Result<(), redb::Error> {
+    let transaction = database.begin_write()?;
+    let mut table = transaction.open_table(TABLE)?;
+    for (key, value) in batch {
+        let old = match value {
+            Some(value) => table.insert(&key[..], &value[..])?,
+            None => table.remove(&key[..])?,
+        };
+        replaced.entry(key).or_insert(old.map(|old| Bytes::copy_from_slice(old.value())));
+    }
+    drop(table);
+    Ok(transaction.commit()?)
+}
+
+/// Locks the folder. Returns its format file, and the number in that unless the folder is new.
+fn claim(path: &Path) -> Result<(File, Option<u64>), FolderProblem> {
     let mut folder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
     folder.recursive(true).create(path)?;
 
     let new = !path.join(DATABASE_FILE).try_exists()?;
-    let mut file =
-        match File::options().read(true).write(true).create(new).open(path.join(FORMAT_FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Err(FolderProblem::damaged(format!("the file {FORMAT_FILE} is missing")));
-            }
-            opened => opened?,
-        };
+    let file = match File::options().read(true).write(true).create(new).open(path.join(FORMAT_FILE))
+    {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return Err(FolderProblem::missing(FORMAT_FILE));
+        }
+        opened => opened?,
+    };
     file.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => FolderProblem::InUse,
         TryLockError::Error(error) => error.into(),
     })?;
-    let mut line = Vec::new();
-    (&file).take(FORMAT_BYTES).read_to_end(&mut line)?;
-    if new && line.is_empty() {
-        file.write_all(format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes())?;
-        file.sync_all()?;
-        return Ok(file);
-    }
-    let line = String::from_utf8_lossy(&line);
-    match line.trim().strip_prefix(FORMAT_PREFIX).and_then(|number| number.parse().ok()) {
-        Some(FORMAT) => Ok(file),
-        Some(newer) if newer > FORMAT => Err(FolderProblem::Newer(newer)),
-        _ => Err(FolderProblem::damaged(format!("the file {FORMAT_FILE} names no format"))),
+    let number = image::read_format(&file)?;
+    match (number, path.join(DATABASE_FILE).try_exists()?) {
+        (None, true) => Err(FolderProblem::damaged(format!("the file {FORMAT_FILE} is empty"))),
+        (Some(_), false) if !path.join(DRAFT_FILE).try_exists()? => {
+            Err(FolderProblem::missing(DATABASE_FILE))
+        }
+        (Some(_), false) => Ok(publish(path).map(|()| (file, number))?),
+        _ => Ok((file, number)),
     }
 }
 
-fn create(path: &Path, peer: &SavedPeer) -> Result<(), redb::Error> {
+fn new_peer(world: &str) -> SavedPeer {
+    SavedPeer { world: world.into(), format: FORMAT, ..SavedPeer::default() }
+}
+
+fn create(
+    path: &Path,
+    format: &File,
+    peer: &SavedPeer,
+    mut batch: Batch,
+) -> Result<(), FolderProblem> {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     let draft = path.join(DRAFT_FILE);
     let file = options.read(true).write(true).create(true).truncate(true).open(&draft)?;
-    let database = builder().create(&draft)?;
-    let transaction = database.begin_write()?;
-    transaction.open_table(TABLE)?.insert(PEER_KEY, &peer.encode_to_vec()[..])?;
-    transaction.commit()?;
-    database.close()?;
+    let database = builder().create(&draft).map_err(redb::Error::from)?;
+    batch.push((PEER_KEY.into(), Some(peer.encode_to_vec().into())));
+    commit(&database, batch, &mut BTreeMap::new())?;
+    database.close().map_err(redb::Error::from)?;
     drop(file);
-    fs::rename(draft, path.join(DATABASE_FILE))?;
+    Ok(write_format(format).and_then(|()| publish(path))?)
+}
+
+fn publish(path: &Path) -> io::Result<()> {
+    fs::rename(path.join(DRAFT_FILE), path.join(DATABASE_FILE))?;
     #[cfg(unix)]
     File::open(path)?.sync_all()?;
     Ok(())
 }
 
-/// Checks and reads a copy in memory, because redb writes to every file that it opens.
-fn inspect(file: &Path, world: &str) -> Result<(SavedPeer, Contents), FolderProblem> {
-    let image = fs::read(file)?;
-    let damaged = |how: &dyn ToString| {
-        FolderProblem::damaged(format!("{DATABASE_FILE}: {}", how.to_string()))
-    };
-    let read = catch_unwind(move || read_image(image)).map_err(|_| damaged(&"it is unreadable"))?;
-    let mut entries = read.map_err(|error| damaged(&error))?;
-
-    let peer = entries.remove(PEER_KEY).ok_or_else(|| damaged(&"it names no world"))?;
-    let peer = SavedPeer::decode(peer).map_err(|error| damaged(&error))?;
-    if peer.world != world {
-        return Err(FolderProblem::OtherWorld { ours: world.into(), theirs: peer.world });
-    }
-    let secret = (!peer.secret.is_empty()).then(|| peer.secret[..].try_into()).transpose();
-    let known = peer.known.iter().map(Contact::decode).collect::<Result<_, _>>();
-    let objects = Objects::new(entries.into_iter().collect(), true);
-    let contents = Contents {
-        secret: secret.map_err(|_| damaged(&"the private key is not 32 bytes long"))?,
-        port: u16::try_from(peer.port).ok().filter(|&port| port != 0),
-        known: known.map_err(|error| damaged(&error.0))?,
-        objects: objects.map_err(|error| damaged(&error.0))?,
-    };
-    Ok((peer, contents))
+fn write_format(mut file: &File) -> io::Result<()> {
+    let line = format!("{FORMAT_PREFIX}{FORMAT}\n");
+    file.rewind()?;
+    file.write_all(line.as_bytes())?;
+    file.set_len(line.len() as u64)?;
+    file.sync_all()
 }
 
-fn read_image(image: Vec<u8>) -> Result<BTreeMap<Bytes, Bytes>, Box<dyn std::error::Error>> {
-    let memory = InMemoryBackend::new();
-    memory.set_len(image.len() as u64)?;
-    memory.write(0, &image)?;
-    drop(image);
-    let database = builder().set_check_integrity_on_open(true).create_with_backend(memory)?;
-    let mut entries = BTreeMap::new();
-    for entry in database.begin_read()?.open_table(TABLE)?.iter()? {
-        let (key, value) = entry?;
-        entries.insert(Bytes::copy_from_slice(key.value()), Bytes::copy_from_slice(value.value()));
-    }
-    Ok(entries)
+/// The times of a file that a copy does not keep, even one that keeps the time of modification.
+fn stamp(file: &File) -> io::Result<String> {
+    let metadata = file.metadata()?;
+    let nanos = |time: io::Result<SystemTime>| {
+        time.ok()
+            .and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok())
+            .map(|it| it.as_nanos())
+    };
+    let stamp = format!(
+        "{} {}",
+        nanos(metadata.modified()).unwrap_or(0),
+        nanos(metadata.created()).unwrap_or(0)
+    );
+    #[cfg(unix)]
+    let stamp = {
+        use std::os::unix::fs::MetadataExt;
+        format!("{stamp} {}.{}", metadata.ctime(), metadata.ctime_nsec())
+    };
+    Ok(stamp)
+}
+
+/// In microseconds. Only the machine's own clock can tell for how long a peer was off.
+fn wall_clock() -> u64 {
+    let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    elapsed.as_micros().try_into().unwrap_or(u64::MAX)
 }
 
 fn builder() -> redb::Builder {

@@ -21,9 +21,9 @@ fn contacts() -> Vec<Contact> {
 
 fn used() -> (TempDir, Folder) {
     let path = TempDir::new().unwrap();
-    let (mut folder, new) = Folder::open(path.path(), "meadow").unwrap();
+    let (mut folder, new) = Folder::open(path.path(), "meadow", None).unwrap();
     assert_eq!((new.secret, new.port, new.known), (None, None, vec![]));
-    folder.set_known(&contacts()).unwrap();
+    folder.remember(Some(&contacts()), Time::ZERO);
     folder.set_identity([7; 32], 4001).unwrap();
     (path, folder)
 }
@@ -31,7 +31,7 @@ fn used() -> (TempDir, Folder) {
 /// The message with which a folder is refused, which must leave it as it was.
 fn refusal(path: &Path, world: &str) -> Option<String> {
     let before = files(path);
-    match Folder::open(path, world) {
+    match Folder::open(path, world, None) {
         Ok((_, held)) => {
             assert_eq!(
                 (held.secret, held.port, held.known),
@@ -49,7 +49,7 @@ fn refusal(path: &Path, world: &str) -> Option<String> {
 #[test]
 fn a_folder_serves_one_peer_of_one_world_at_a_time() {
     let (path, folder) = used();
-    let second = Folder::open(path.path(), "meadow").err().unwrap();
+    let second = Folder::open(path.path(), "meadow", None).err().unwrap();
     assert!(matches!(second.problem(), FolderProblem::InUse));
     drop(folder);
     assert!(refusal(path.path(), "marsh").unwrap().contains(r#"world "meadow", not to "marsh""#));
@@ -60,8 +60,8 @@ fn a_folder_serves_one_peer_of_one_world_at_a_time() {
 fn a_newer_or_missing_format_is_refused() {
     let (path, _) = used();
     let format = path.path().join(FORMAT_FILE);
-    fs::write(&format, "palmier data folder 2\n").unwrap();
-    assert!(refusal(path.path(), "meadow").unwrap().contains("newer format 2"));
+    fs::write(&format, "palmier data folder 3\n").unwrap();
+    assert!(refusal(path.path(), "meadow").unwrap().contains("newer format 3"));
     for text in ["", "\u{1b}[2J"] {
         fs::write(&format, text).unwrap();
         assert!(refusal(path.path(), "meadow").unwrap().contains("is damaged"));

@@ -13,7 +13,8 @@ use std::{
 pub use palmier_overlay::sim::{Delays, Faults, MatrixError, Nat, Peer};
 use palmier_overlay::{Config, Contact, sim::Simulator};
 
-use self::folder::Folder;
+use self::folder::Drive;
+pub use self::folder::Folder;
 use crate::{Id, Settings, Time, World, core::Core};
 
 /// The name of every simulated world.
@@ -22,9 +23,9 @@ const WORLD: &str = "simulation";
 /// A simulated network and its clock.
 pub struct Simulation {
     simulator: Simulator<Core>,
-    /// Whether new peers get a folder.
-    durable: bool,
-    folders: BTreeMap<Peer, Folder>,
+    /// What new peers get.
+    folder: Option<Folder>,
+    folders: BTreeMap<Peer, Drive>,
     islanders: BTreeSet<Peer>,
 }
 
@@ -33,7 +34,7 @@ impl Simulation {
     pub fn new(seed: u64, delays: Delays) -> Self {
         Self {
             simulator: Simulator::new(seed, delays),
-            durable: false,
+            folder: None,
             folders: BTreeMap::new(),
             islanders: BTreeSet::new(),
         }
@@ -42,7 +43,12 @@ impl Simulation {
     /// Gives each new peer a simulated data folder, from which [`Simulation::restart`] resumes it.
     #[must_use]
     pub fn with_folders(self) -> Self {
-        Self { durable: true, ..self }
+        Self { folder: Some(Folder::default()), ..self }
+    }
+
+    /// Gives the peers that start from now on such a folder, or none.
+    pub fn set_folder(&mut self, folder: Option<Folder>) {
+        self.folder = folder;
     }
 
     /// Gives each new peer a clock of its own, up to an hour off and drifting by up to 100 ppm.
@@ -82,9 +88,41 @@ impl Simulation {
 
     /// Starts a peer again with the same id, and crashes it first if it lives.
     pub fn restart(&mut self, peer: Peer, settings: &Settings, bootstrap: &[Peer]) -> World {
-        let (core, known) = open(self.folders.get(&peer), settings);
+        let (core, known) = open(self.folders.get(&peer), settings, self.now());
         let config = config(settings, self.islanders.contains(&peer));
         World::new(self.simulator.restart(peer, config, bootstrap, known, core))
+    }
+
+    /// Starts a new peer from a copy of another's folder, with the same identity unless it is to be
+    /// `renamed`. Without a folder, only the identity is copied.
+    pub fn start_copy(
+        &mut self,
+        of: Peer,
+        settings: &Settings,
+        bootstrap: &[Peer],
+        renamed: bool,
+    ) -> (Peer, World) {
+        let folder = self.folders.get(&of).map(Drive::copy);
+        let ((core, known), config) =
+            (open(folder.as_ref(), settings, self.now()), config(settings, false));
+        let (peer, handle) = if renamed {
+            let (peer, _) = self.simulator.spawn(config.clone(), bootstrap, Core::new(settings));
+            (peer, self.simulator.restart(peer, config, bootstrap, known, core))
+        } else {
+            self.simulator.spawn_twin(of, config, bootstrap, known, core)
+        };
+        self.folders.extend(folder.map(|folder| (peer, folder)));
+        (peer, World::new(handle))
+    }
+
+    /// The bytes of keys and values in a peer's folder.
+    pub fn folder_bytes(&self, peer: Peer) -> usize {
+        self.folders.get(&peer).map_or(0, Drive::bytes)
+    }
+
+    /// Has every save to a peer's folder fail, as on a full disk, or work again.
+    pub fn set_disk_failing(&mut self, peer: Peer, failing: bool) {
+        self.folders.get(&peer).inspect(|folder| folder.set_failing(failing));
     }
 
     /// Runs until a peer has events or its alarm rings, and returns that peer at exactly that
@@ -149,8 +187,8 @@ impl Simulation {
     }
 
     fn launch(&mut self, settings: &Settings, bootstrap: &[Peer], lan: bool) -> (Peer, World) {
-        let folder = self.durable.then(Folder::default);
-        let (core, _) = open(folder.as_ref(), settings);
+        let folder = self.folder.map(Drive::new);
+        let (core, _) = open(folder.as_ref(), settings, self.now());
         let (peer, handle) = self.simulator.spawn(config(settings, lan), bootstrap, core);
         self.folders.extend(folder.map(|folder| (peer, folder)));
         (peer, World::new(handle))
@@ -169,6 +207,6 @@ fn config(settings: &Settings, lan: bool) -> Config {
     config
 }
 
-fn open(folder: Option<&Folder>, settings: &Settings) -> (Core, Vec<Contact>) {
-    folder.map_or_else(|| (Core::new(settings), Vec::new()), |folder| folder.open(settings))
+fn open(folder: Option<&Drive>, settings: &Settings, now: Time) -> (Core, Vec<Contact>) {
+    folder.map_or_else(|| (Core::new(settings), Vec::new()), |folder| folder.open(settings, now))
 }

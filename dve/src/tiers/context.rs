@@ -9,9 +9,10 @@ use super::{Config, PROTOCOL};
 use crate::{
     Ticket,
     inbox::Inbox,
-    objects::{Objects, Operation},
     reserved::Reserved,
     space::Cell,
+    store::{Request, Store},
+    vetting::Vet,
 };
 
 /// A post takes further listings while it stays within this many bytes.
@@ -20,7 +21,8 @@ const POST_BYTES: usize = 32 * 1024;
 pub(crate) struct Context<'a> {
     pub(crate) overlay: &'a mut Overlay,
     pub(crate) scribe: &'a mut Scribe,
-    pub(crate) objects: &'a mut Objects,
+    pub(crate) store: &'a mut Store,
+    pub(crate) vet: &'a Vet,
     pub(crate) inbox: &'a mut Inbox,
     pub(crate) config: &'a Config,
     pub(crate) serial: &'a mut u64,
@@ -73,11 +75,10 @@ impl Context<'_> {
     }
 
     /// Reads or writes an object of the tiers' own, unless too many requests are under way.
-    pub(super) fn request(&mut self, group: Id, operation: Operation) -> Option<Ticket> {
+    pub(super) fn request(&mut self, group: Id, request: Request) -> Option<Ticket> {
         *self.serial += 1;
         let ticket = Ticket(*self.serial);
-        // No group of the game's has the empty name, so its conflicts can be told from theirs.
-        let made = self.objects.request(self.overlay, group, &"".into(), ticket, operation);
+        let made = self.store.request(self.overlay, (group, &"".into()), ticket, request);
         made.is_ok().then_some(ticket)
     }
 

@@ -80,6 +80,7 @@ impl Essence {
             entity: self.entity.0,
             title: self.title.to_wire(),
             generation: self.generation,
+            owner: None,
             name: self.name.to_string(),
             protocol: self.protocol.to_string(),
             kind: self.kind.to_wire().0.into(),

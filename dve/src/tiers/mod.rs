@@ -20,6 +20,8 @@ use palmier_overlay::{Id, Malformed, Notice, Routed, Time};
 use palmier_proto::interest::{Message, message::Body};
 use palmier_scribe::{FeedEvent, could_own};
 
+#[cfg(feature = "net")]
+pub(crate) use self::custody::{deed_address, deed_tag};
 pub(crate) use self::{
     config::Config,
     context::Context,
@@ -136,6 +138,7 @@ impl Tiers {
 
     pub(crate) fn on_notice(&mut self, cx: &mut Context, notice: &Notice) {
         self.directory.iter_mut().for_each(|directory| directory.listings.on_notice(cx, notice));
+        self.notify_custody(cx, notice);
         match notice {
             Notice::Joined | Notice::ClockStepped => self.entities.on_joined(cx, &mut self.view),
             Notice::Resigned => {

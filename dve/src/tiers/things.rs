@@ -1,16 +1,19 @@
 //! Where the three tiers meet the `directory` of names and the `custody` of entities. Each is made
 //! on first use, since most peers of a simulation need neither.
 
-use palmier_overlay::{Id, Malformed, Time};
+use palmier_overlay::{Id, Malformed, Notice, Standing, Time, Watch};
 use palmier_proto::interest::{Errand, errand::Body};
+use rand::RngExt;
 
 use super::{
     Context, Own, Tiers,
     custody::{Custody, Estate},
     entities::Home,
+    essence::Essence,
     sighting::Kind,
+    title::{self, Title},
 };
-use crate::{Entity, Error, Outcome, Ticket, objects::Placed};
+use crate::{Entity, Error, Outcome, Ticket, store::Tagged};
 
 impl Tiers {
     /// Where an entity is that the game owns or has just given away.
@@ -74,11 +77,13 @@ impl Tiers {
         cx: &mut Context,
         group: Id,
         whole: bool,
-        objects: Vec<Placed>,
+        objects: Vec<Tagged>,
     ) {
-        if self.custody.is_some() || !objects.is_empty() {
+        // The last peer to leave is a root again, but only to save.
+        let resigned = cx.overlay.standing() == Standing::Leaving;
+        if !resigned && (self.custody.is_some() || !objects.is_empty()) {
             let (custody, mut estate) = self.custody(cx);
-            custody.keeper.on_placed(&mut estate, group, whole, objects);
+            custody.steward.on_placed((&mut estate, &mut custody.deeds), group, whole, objects);
         }
     }
 
@@ -86,14 +91,53 @@ impl Tiers {
     pub(crate) fn on_deposed(&mut self, cx: &mut Context, group: Id) {
         if self.custody.is_some() {
             let (custody, mut estate) = self.custody(cx);
-            custody.keeper.give_up(&mut estate, group);
+            custody.steward.give_up(&mut estate, group);
         }
     }
 
-    /// Whether a group whose root this peer is serves the tiers alone, and so has no members.
-    pub(crate) fn is_private(&self, group: Id) -> bool {
-        self.octree.is_root(group)
-            || self.custody.as_ref().is_some_and(|custody| custody.keeper.holds_deeds(group))
+    pub(crate) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
+        self.custody.iter().for_each(|custody| custody.steward.neighbours(list));
+    }
+
+    /// Whether the deed of a persistent entity has yet to say what has become of it.
+    pub(crate) fn has_unsaved(&self) -> bool {
+        self.custody.as_ref().is_some_and(|custody| custody.deeds.is_busy())
+    }
+
+    /// Spawns a persistent entity, unless the world has or had one under this key.
+    pub(crate) fn spawn_once(
+        &mut self,
+        cx: &mut Context,
+        (ticket, key): (Ticket, &str),
+        own: Own,
+        provisional: bool,
+    ) -> Result<(), Error> {
+        let entity = title::keyed(key);
+        let (essence, rules) =
+            own.essence(cx, entity).zip(own.nature()).ok_or(Error::NoSuchEntity)?;
+        let (rules, tenure) = (rules.rules.clone(), cx.overlay.random().random::<u32>().into());
+        self.entities.check_room(entity, &essence.name)?;
+        if !self.view.has_protocol(&rules.name) {
+            self.view.add_protocol(cx, rules.clone())?;
+        }
+        let essence = Essence { title: Title::of_tenure(tenure), ..essence };
+        self.custody.get_or_insert_default().deeds.spawn_once(
+            cx,
+            ticket,
+            (essence, rules),
+            provisional,
+        )
+    }
+
+    /// Changes what is saved of an entity beside its motion.
+    pub(crate) fn revise(
+        &mut self,
+        cx: &mut Context,
+        entity: Entity,
+        change: impl FnOnce(&mut Own, &Context),
+    ) -> Result<(), Error> {
+        self.custody.iter_mut().for_each(|custody| custody.deeds.touch(cx, entity));
+        self.change(cx, entity, change)
     }
 
     /// Whether a peer that is about to stop has something to finish.
@@ -105,8 +149,11 @@ impl Tiers {
     /// Drops the game's requests, and returns their tickets.
     pub(crate) fn abandon(&mut self) -> impl Iterator<Item = Ticket> + use<> {
         let searches = self.directory.take().map(|directory| directory.searches.into_tickets());
-        let handovers = self.custody.take().map(|custody| custody.handovers.into_tickets());
-        searches.into_iter().flatten().chain(handovers.into_iter().flatten())
+        let custody = self
+            .custody
+            .take()
+            .map(|it| it.handovers.into_tickets().chain(it.deeds.into_tickets()));
+        searches.into_iter().flatten().chain(custody.into_iter().flatten())
     }
 
     /// `key` is where the errand was sent, which may be the id of a peer that is gone.
@@ -148,17 +195,31 @@ impl Tiers {
 
     /// Makes sure that an entity which the game despawns never comes back.
     pub(super) fn before_despawn(&mut self, cx: &mut Context, entity: Entity) {
-        if self.entities.kind(entity) == Some(&Kind::Persistent) {
-            self.custody.get_or_insert_default().deeds.seal(cx, entity);
+        if let Some(essence) =
+            self.entities.essence(cx, entity).filter(|it| it.kind == Kind::Persistent)
+        {
+            self.custody.get_or_insert_default().deeds.end(cx, &essence);
         }
     }
 
-    /// Leaves to others all that outlives this peer.
-    pub(super) fn bequeath(&mut self, cx: &mut Context) {
-        self.take_arrivals(cx);
-        if self.custody.is_some() {
-            let (custody, mut estate) = self.custody(cx);
-            custody.bequeath(&mut estate);
+    /// Leaves to others the entities that outlive this peer.
+    pub(crate) fn bequeath(&mut self, cx: &mut Context) {
+        let persistent = self.entities.persistent();
+        let (custody, mut estate) = self.custody(cx);
+        persistent.into_iter().for_each(|entity| custody.deeds.hold(estate.cx, entity));
+        custody.bequeath(&mut estate);
+    }
+
+    pub(super) fn notify_custody(&mut self, cx: &mut Context, notice: &Notice) {
+        if self.custody.is_none() {
+            return;
+        }
+        let (custody, mut estate) = self.custody(cx);
+        match *notice {
+            Notice::Lost(peer) => custody.on_lost(estate.cx, peer),
+            Notice::Online => custody.deeds.touch_all(estate.cx),
+            Notice::Resigned => custody.steward.give_up_all(&mut estate),
+            _ => {}
         }
     }
 

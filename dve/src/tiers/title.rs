@@ -19,6 +19,8 @@ const MAX_GRANTS: usize = 32;
 const MORTAL: u64 = 1 << 63;
 const PERSISTENT: u64 = 1 << 62;
 const PLACED: u64 = 1 << 61;
+/// The next bit of a persistent entity that was spawned under a key.
+const KEYED: u64 = PERSISTENT >> 1;
 
 #[derive(Clone, PartialEq)]
 struct Grant {
@@ -28,7 +30,7 @@ struct Grant {
     signature: Signature,
 }
 
-/// Empty for all but mortal entities.
+/// A persistent entity's has only the tenure of its deed, in place of the salt.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Title {
     salt: u64,
@@ -50,6 +52,15 @@ pub(super) fn is_persistent(entity: Entity) -> bool {
     entity.0 / PERSISTENT == 1
 }
 
+/// The entity that is spawned once under a key.
+pub(super) fn keyed(key: &str) -> Entity {
+    Entity(PERSISTENT | hashed(KEYED, Id::default(), key.as_bytes()).0)
+}
+
+pub(super) fn is_keyed(entity: Entity) -> bool {
+    entity.0 & KEYED != 0
+}
+
 fn text(entity: Entity, turn: u64, heir: Id) -> Vec<u8> {
     [&entity.0.to_be_bytes()[..], &turn.to_be_bytes(), &u128::from(heir).to_be_bytes()].concat()
 }
@@ -59,9 +70,17 @@ impl Title {
     pub(super) fn create(overlay: &mut Overlay, persistent: bool) -> (Entity, Self) {
         let salt: u64 = overlay.random().random();
         if persistent {
-            return (Entity(PERSISTENT | salt & (PERSISTENT - 1)), Self::default());
+            return (Entity(PERSISTENT | salt & (KEYED - 1)), Self::default());
         }
         (hashed(MORTAL, overlay.id(), &salt.to_be_bytes()), Self { salt, ..Self::default() })
+    }
+
+    pub(super) fn of_tenure(tenure: u64) -> Self {
+        Self { salt: tenure, grants: Vec::new() }
+    }
+
+    pub(super) fn tenure(&self) -> u64 {
+        self.salt
     }
 
     pub(super) fn from_wire(title: Option<wire::Title>) -> Result<Self, Malformed> {
@@ -98,7 +117,7 @@ impl Title {
                 let creator = self.grants.first().map_or(owner, |grant| grant.giver.id());
                 entity == hashed(MORTAL, creator, &self.salt.to_be_bytes())
             }
-            _ if *self != Self::default() => false,
+            _ if !self.grants.is_empty() => false,
             Kind::Persistent | Kind::Dormant => is_persistent(entity),
             Kind::Placed(_) => entity.0 / PLACED == 1,
         }
@@ -126,7 +145,7 @@ impl Title {
     /// The title under which `heir` owns this peer's entity, unless it would be too long.
     pub(super) fn granted(&self, overlay: &Overlay, entity: Entity, heir: Id) -> Option<Self> {
         if is_persistent(entity) {
-            return Some(Self::default());
+            return Some(self.clone());
         }
         let (mut grants, turn) = (self.grants.clone(), self.turn().checked_add(1)?);
         let signature = overlay.sign(PURPOSE, &[&text(entity, turn, heir)]);

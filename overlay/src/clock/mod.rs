@@ -97,6 +97,20 @@ impl Overlay {
         self.links.clock.at(self.now())
     }
 
+    /// Goes on from a time that was saved, on joining. An older world's clock stays as it is, since
+    /// its peers would not follow a single witness.
+    #[doc(hidden)]
+    pub fn resume_clock(&mut self, saved: Time) {
+        let (now, clock) = (self.now(), self.clock());
+        let followed = clock < YOUTH || self.companions() <= 1;
+        if followed && micros(saved) > micros(clock) + STEP {
+            self.links.clock.offset = Some(Offset::new(now, micros(saved) - micros(now)));
+            for peer in self.links.open_peers() {
+                self.links.send_dated(peer, None);
+            }
+        }
+    }
+
     pub(crate) fn start_clock(&mut self) {
         self.links.clock.start(self.links.now);
     }

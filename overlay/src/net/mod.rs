@@ -29,7 +29,14 @@ mod udp;
 mod whereabouts;
 mod window;
 
-use std::{future::poll_fn, io, sync::Arc, task::Poll, thread, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    sync::{Arc, mpsc},
+    task::Poll,
+    thread,
+    time::Duration,
+};
 
 use libp2p::{Multiaddr, PeerId};
 use parking_lot::Mutex;
@@ -55,6 +62,8 @@ pub struct Peer<A: Application> {
     port: u16,
     /// Shared with the task that polls it, so that a drop need not wait for that task to run.
     driver: Arc<Mutex<Option<Driver<A, Network>>>>,
+    /// It closes with the node's thread, if that is its own.
+    ended: Option<Mutex<mpsc::Receiver<()>>>,
 }
 
 /// Binds the sockets and starts a node, without waiting for the network.
@@ -81,13 +90,13 @@ fn launch<A: Application>(
     application: A,
 ) -> io::Result<Peer<A>> {
     let own_runtime = match runtime::Handle::try_current() {
-        Ok(_) => None,
-        Err(_) => Some(runtime::Builder::new_current_thread().enable_all().build()?),
+        Ok(_) if !options.own_thread => None,
+        _ => Some(OwnRuntime(Some(runtime::Builder::new_current_thread().enable_all().build()?))),
     };
     let span = tracing::info_span!("peer", id = %identity.id());
     let port = sockets.port();
     let driver = {
-        let _context = own_runtime.as_ref().map(runtime::Runtime::enter);
+        let _context = own_runtime.iter().flat_map(|own| &own.0).map(|it| it.enter()).next();
         let network =
             |config: &_, options: &_, lent| Network::new(config, options, identity, sockets, lent);
         span.in_scope(|| Driver::new(config, options, identity, application, network))?
@@ -95,14 +104,28 @@ fn launch<A: Application>(
     let handle = driver.handle.clone();
     let driver = Arc::new(Mutex::new(Some(driver)));
     let task = Task(driver.clone()).run().instrument(span);
-    let peer = Peer { handle, peer_id: identity.peer_id(), port, driver };
+    let mut peer = Peer { handle, peer_id: identity.peer_id(), port, driver, ended: None };
     match own_runtime {
         Some(own) => {
-            drop(thread::Builder::new().name("palmier".into()).spawn(move || own.block_on(task))?)
+            let (ending, ended) = mpsc::channel::<()>();
+            peer.ended = Some(ended.into());
+            thread::Builder::new().name("palmier".into()).spawn(move || {
+                own.0.as_ref().map(|runtime| runtime.block_on(task));
+                drop((own, ending));
+            })?;
         }
         None => drop(tokio::spawn(task)),
     }
     Ok(peer)
+}
+
+/// A runtime that can be dropped within another, as it is when a start fails there.
+struct OwnRuntime(Option<runtime::Runtime>);
+
+impl Drop for OwnRuntime {
+    fn drop(&mut self) {
+        self.0.take().map(runtime::Runtime::shutdown_background);
+    }
 }
 
 /// Polls a driver, and drops it when the node stops or the task is itself dropped.
@@ -125,6 +148,12 @@ impl<A: Application> Peer<A> {
     /// The program's side of the node.
     pub fn handle(&self) -> &Handle<A> {
         &self.handle
+    }
+
+    /// Blocks until the node has stopped, or for `limit`. A node without a thread of its own may need
+    /// this very one, and is not waited for.
+    pub fn wait(&self, limit: Duration) {
+        self.ended.iter().for_each(|ended| _ = ended.lock().recv_timeout(limit));
     }
 
     /// The libp2p peer id.

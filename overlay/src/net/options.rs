@@ -22,6 +22,7 @@ pub struct Options {
     pub(super) preferred_port: Option<u16>,
     pub(super) external: Vec<Address>,
     pub(super) upnp: bool,
+    pub(super) own_thread: bool,
     pub(super) relay_budget: Option<NonZeroU64>,
 }
 
@@ -53,6 +54,12 @@ impl Options {
     /// Adds the address of a peer to join through. A peer without any founds a world.
     pub fn bootstrap(mut self, address: Address) -> Self {
         self.bootstrap.push(address);
+        self
+    }
+
+    /// Gives the node a thread of its own even within a tokio runtime, so that it outlasts that.
+    pub fn own_thread(mut self) -> Self {
+        self.own_thread = true;
         self
     }
 

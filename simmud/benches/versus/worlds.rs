@@ -16,7 +16,7 @@ pub(crate) struct Member {
 pub(crate) async fn start(plan: Plan) -> Result<Vec<Member>> {
     let mut members: Vec<Member> = Vec::new();
     for peer in 0..plan.peers() {
-        let mut builder = World::named("versus").listen("127.0.0.1:0".parse()?);
+        let mut builder = World::named("versus").share_runtime().listen("127.0.0.1:0".parse()?);
         if let Some(founder) = members.first() {
             builder = builder.bootstrap(founder.world.addresses()[0].parse()?);
         }

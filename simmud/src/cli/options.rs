@@ -104,7 +104,7 @@ pub(super) struct Access {
 impl Access {
     /// What all peers of this process share. It derives the secret, which is slow.
     pub(super) fn describe(&self, settings: &Settings) -> Result<Builder> {
-        let builder = World::named(&self.world).settings(settings.clone());
+        let builder = World::named(&self.world).settings(settings.clone()).share_runtime();
         let Some(path) = &self.secret_file else { return Ok(builder) };
         let unusable = || format!("cannot use the secret file {}", path.display());
         Ok(builder.secret(read_secret(path).with_context(unusable)?))

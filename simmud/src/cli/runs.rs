@@ -217,7 +217,7 @@ impl Swarm {
             let peer =
                 World::named(DEFAULT_WORLD).settings(settings.clone()).listen(loopback.clone());
             let peer = bootstrap.into_iter().fold(peer, |peer, address| peer.bootstrap(address));
-            peer.start().with_context(|| format!("cannot start peer {index}"))
+            peer.share_runtime().start().with_context(|| format!("cannot start peer {index}"))
         });
         let desk = self.watching.open("swarm", DEFAULT_WORLD)?;
         Ready::new(plan, stage, setup, desk).publish(&self.whole.output, interrupt)

@@ -56,6 +56,8 @@ pub(crate) struct Player {
 
 impl Player {
     pub(crate) fn new(world: World, author: Author, meter: &Meter) -> Self {
+        // Food that is eaten twice does less harm than a game that stands still.
+        world.accept_provisional_claims(true);
         let ledger = Ledger::new(author, meter.clock);
         Self { world, ledger, stays: Vec::new(), pending: Vec::new(), writes: 0 }
     }
@@ -283,13 +285,17 @@ impl Player {
         match (self.pending.swap_remove(index).1, result) {
             (Request::Lookup, Ok(Outcome::Routed { hops, .. })) => count_lookup(Some(hops), meter),
             (Request::Lookup, _) => count_lookup(None, meter),
-            (Request::Write { item, value, measured }, Ok(Outcome::Written { version, .. })) => {
+            (
+                Request::Write { item, value, measured },
+                Ok(Outcome::Written { version, provisional, .. }),
+            ) => {
                 script.wrote(item.clone(), (version, &value), meter);
                 meter
                     .keys
                     .entry(item.0)
                     .or_insert_with(|| self.world.group_key(&group_name(item.0)));
                 meter.tally.add(Count::Acknowledged, measured.into());
+                meter.tally.add(Count::Provisional, (measured && provisional).into());
                 meter
                     .writes
                     .confirm(item, Write::new(self.ledger.author, version, value, measured));

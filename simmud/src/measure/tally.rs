@@ -24,6 +24,8 @@ pub(crate) enum Count {
     /// The microseconds that they would have taken over a direct link.
     LookupDirectDelay,
     Acknowledged,
+    /// Those of them that a branch confirmed.
+    Provisional,
     WritesLost,
     LostWithSurvivor,
     Conflicts,

@@ -16,6 +16,7 @@ const COUNTS: &[(Count, &str)] = &[
     (Count::LookupsLost, "routing.lost"),
     (Count::Misdelivered, "routing.misdelivered"),
     (Count::Acknowledged, "objects.acknowledged"),
+    (Count::Provisional, "objects.provisional"),
     (Count::WritesLost, "objects.lost"),
     (Count::LostWithSurvivor, "objects.lost_with_survivor"),
     (Count::Conflicts, "objects.conflicts"),

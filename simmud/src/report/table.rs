@@ -88,6 +88,7 @@ impl Report {
         lookups.extend(route_stretch(tally).map(|s| format!("{s:.2} times the direct delay")));
         let writes = list(&[
             (Count::Acknowledged, "confirmed"),
+            (Count::Provisional, "provisional"),
             (Count::WritesLost, "lost"),
             (Count::LostWithSurvivor, "lost though a survivor held them"),
             (Count::Conflicts, "overruled"),

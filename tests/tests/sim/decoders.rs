@@ -9,9 +9,9 @@ use palmier_overlay::{
 };
 use palmier_proto::{
     bounded::DecodeError,
-    events, feeds, objects,
+    events, feeds,
     overlay::{self as wire, Frame, content, frame::Body},
-    scribe,
+    scribe, store,
 };
 use proptest::{collection::vec, option, prelude::*, sample::Index};
 use prost::Message;
@@ -282,7 +282,7 @@ fn flood(item: &[u8]) -> Bytes {
 fn no_kind_of_list_is_decoded_past_the_cap_on_memory() {
     let empty = |number| field(number, &[]);
     let refusals = [
-        objects::State::decode(flood(&empty(2))).err(),
+        store::Patch::decode(flood(&empty(4))).err(),
         feeds::Adopt::decode(flood(&empty(3))).err(),
         // Of bytes, of strings, of packed numbers and of single ones.
         wire::Neighbours::decode(flood(&empty(3))).err(),
@@ -302,21 +302,23 @@ fn no_kind_of_list_is_decoded_past_the_cap_on_memory() {
 
 #[test]
 fn the_largest_honest_state_is_decoded() {
-    let mark = objects::Mark { author: Some(contact(1).id().into()), ..Default::default() };
-    let record = |index| objects::Record {
+    let (author, dot) =
+        (Some(contact(1).id().into()), Some(store::Dot { line: 1, epoch: 1, serial: 1 }));
+    let record = |index| store::Record {
         name: format!("{index}"),
-        value: Some(Bytes::from_static(&[7; 150])),
+        value: Some(Bytes::from_static(&[7; 16])),
         version: 1,
-        lineage: vec![Default::default()],
-        writers: vec![mark; 5],
-        overruled: vec![mark],
+        author,
+        dot,
+        earlier: vec![store::Mark { author, dot }; 5],
         ..Default::default()
     };
-    let state =
-        objects::State { records: (0..131_072).map(record).collect(), ..Default::default() };
-    let bytes = Bytes::from(state.encode_to_vec());
+    let layer = store::Patch { records: (0..65_536).map(record).collect(), ..Default::default() };
+    let whole =
+        store::Entry { trunk: Some(layer.clone()), branch: Some(layer), ..Default::default() };
+    let bytes = Bytes::from(whole.encode_to_vec());
     assert!((35 << 20..HUGE).contains(&bytes.len()), "{}", bytes.len());
-    assert!(objects::State::decode(bytes) == Ok(state));
+    assert!(store::Entry::decode(bytes) == Ok(whole));
 }
 
 #[test]

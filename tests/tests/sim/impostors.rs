@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use palmier::{Bytes, Delivery, Entity, Event, Id, Outcome, Profile, Protocol, Seen};
 use palmier_overlay::{Class, Parcel};
-use palmier_proto::{interest, objects, scribe, world};
+use palmier_proto::{interest, scribe, store, world};
 use prost::Message;
 
 use crate::town::Town;
@@ -141,7 +141,7 @@ fn a_ball_can_be_passed_for_ever() {
 
 #[test]
 fn nobody_writes_in_anothers_name_or_orders_a_replica_from_afar() {
-    use objects::{message::Body, order::Kind};
+    use store::{message::Body, order::Kind};
     let (mut town, _, liar) = scene();
     let (king, key) = (town.id(1), town.worlds[0].group_key(GROUP));
     for world in &town.worlds {
@@ -150,38 +150,45 @@ fn nobody_writes_in_anothers_name_or_orders_a_replica_from_afar() {
     let ticket = town.worlds[1].put(GROUP, "law", "just", None).unwrap();
     town.finish(1, ticket).unwrap();
 
-    let envelope = |body| objects::Message { group: Some(key.into()), body: Some(body) };
+    let envelope = |body| store::Message { group: Some(key.into()), body: Some(body) };
     let (object, value) = (String::from("law"), Some(Bytes::from("unjust")));
-    let record = objects::Record {
-        name: object.clone(),
-        value: value.clone(),
-        version: 9,
-        ..<_>::default()
-    };
-    let write = objects::Operation { object, value, ..Default::default() };
+    let record =
+        store::Record { name: object.clone(), value: value.clone(), version: 9, ..<_>::default() };
+    let write = store::Operation { object, value, ..Default::default() };
     for (client, name) in [(1, GROUP), (liar, ""), (liar, "another")] {
-        let request = objects::Request {
+        let request = store::Request {
             client: town.contact(client),
             session: Some(town.worlds[0].group_key(name).into()),
             sequence: 1,
             write: true,
             operations: vec![write.clone()],
             name: name.into(),
-            holding: false,
+            ..Default::default()
         };
         town.route_raw(liar, key, OBJECTS, &envelope(Body::Request(request)));
     }
-    let restore = objects::Restore { name: GROUP.into(), records: vec![record] };
-    town.send_raw(liar, town.owner(GROUP), OBJECTS, &envelope(Body::Restore(restore)));
+    let dot = store::Dot { line: 7, epoch: 7, serial: 7 };
+    let head = Some(store::Head { seen: vec![dot], ..Default::default() });
+    let records = vec![store::Record { dot: Some(dot), peers: 99, ..record }];
+    let trunk = Some(store::Patch { head, records, ..Default::default() });
+    let whole = store::Entry { name: GROUP.into(), trunk, ..Default::default() };
+    town.send_raw(liar, town.owner(GROUP), OBJECTS, &envelope(Body::Restore(whole.clone())));
+    let range = store::Range { first: Some(key.into()), last: Some(key.into()), ..<_>::default() };
     for peer in (0..12).filter(|&peer| peer != liar) {
-        for kind in [Kind::Fence(false), Kind::Retire(true)] {
-            let order = objects::Order { epoch: u64::MAX, round: 0, kind: Some(kind) };
+        for kind in [
+            Kind::Fence(store::Ranges { ranges: vec![range.clone()] }),
+            Kind::Install(whole.clone()),
+        ] {
+            let order = store::Order { epoch: 1 << 60, serial: 1, kind: Some(kind) };
             town.send_raw(liar, peer, OBJECTS, &envelope(Body::Order(order)));
         }
     }
-    let lost = Some(objects::Mark { author: Some(king.into()), ..Default::default() });
-    let conflict = objects::Conflict { lost, name: GROUP.into(), ..Default::default() };
-    town.route_raw(liar, king, OBJECTS, &envelope(Body::Conflict(conflict)));
+    let conflict =
+        store::Conflict { loss: Some(<_>::default()), name: GROUP.into(), ..<_>::default() };
+    let conflict = envelope(Body::Conflict(conflict));
+    town.worlds[liar]
+        .with_overlay(|on| on.route_to(king, OBJECTS, &conflict, Class::Reliable))
+        .unwrap();
     town.pass(Duration::from_secs(3));
 
     let copies = town.worlds.iter().flat_map(|world| world.objects(GROUP));

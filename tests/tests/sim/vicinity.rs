@@ -5,7 +5,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use palmier_overlay::{Config, ConnectionId, Contact, Node, Origin, Scope, Target, Time};
 use palmier_proto::overlay::{Frame, Hello, Neighbours, Vicinity, frame::Body};
-use prost::Message;
 
 use crate::{
     decoders::{Outbox, connect_within, keys, node, packet},

@@ -96,7 +96,8 @@ impl World {
     /// too, and the raiser never learns who that is. One that cannot be got on its way comes back in
     /// [`Event::Unheard`](crate::Event::Unheard).
     pub fn raise<T: Serialize>(&self, topic: &Topic<T>, data: &T) -> Raise<'_> {
-        let (topic, data, (zones, area)) = (topic.name.clone(), encode_event(data), Default::default());
+        let (topic, data, (zones, area)) =
+            (topic.name.clone(), encode_event(data), Default::default());
         Raise {
             world: self,
             topic,

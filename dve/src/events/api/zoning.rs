@@ -65,7 +65,7 @@ impl World {
                 Ok((result, events.listeners.memberships.joined(entity).cloned().collect()))
             })?;
             core.ask_tiers(overlay, |tiers, cx| {
-                tiers.change(cx, entity, |it, _| it.zones = zones)
+                tiers.revise(cx, entity, |it, _| it.zones = zones)
             })?;
             Ok(result)
         })

@@ -7,11 +7,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Map, Time};
-use palmier_proto::{
-    events::{
-        self as wire, Assignment, Reply, Request, message::Body, reply::Status, request::What,
-    },
-    objects,
+use palmier_proto::events::{
+    self as wire, Assignment, Reply, Request, message::Body, reply::Status, request::What,
 };
 use prost::Message;
 
@@ -20,15 +17,15 @@ use super::{
     requests::GIVE_UP,
 };
 use crate::{
-    Error, Outcome, Ticket,
+    Error, Object, Outcome, Ticket,
     events::{
         Context,
         areas::{LEASE, RENEWAL, cells},
         memory::MEMORY,
     },
     limits::MAX_GROUP_BYTES,
-    objects::{Operation, Placed},
     space::Cell,
+    store::{self, Patience, Tagged},
 };
 
 /// The low half of a ledger's key. The high half is its cell's, so one peer mostly owns both.
@@ -38,7 +35,7 @@ pub(super) const NOTICE: Duration = Duration::from_millis(750);
 /// The most events of one author that a ledger has under way, and the most of them without a count.
 pub(super) const MAX_LIVE: usize = 1024;
 pub(super) const MAX_ENDLESS: usize = 256;
-/// Deleted objects are remembered for ever, so their names are numbers that are used again. Events
+/// Objects are named by numbers that are used again, which saves deleting most of them. Events
 /// that end within `BRIEF` take the lowest. Others draw theirs from a second range, in which the
 /// two sides of a partition seldom meet.
 const SLOTS: u32 = 16_384;
@@ -133,16 +130,18 @@ impl Ledger {
     /// the objects' root, which then reports them all.
     pub(super) fn load(cx: &mut Context, key: Id, opener: Id) -> Option<Self> {
         let ledger = Self::new(key, opener);
-        let ticket = ledger.request(cx, Operation::Get { object: "0".into() })?;
+        let ticket = ledger.request(cx, store::Request::get("0"))?;
         Some(Self { loading: Some((ticket, Vec::new())), ..ledger })
     }
 
-    pub(super) fn on_placed(&mut self, cx: &mut Context, whole: bool, objects: Vec<Placed>) {
+    pub(super) fn on_placed(&mut self, cx: &mut Context, whole: bool, objects: Vec<Tagged>) {
         let mut old = if whole { std::mem::take(&mut self.slots) } else { BTreeMap::new() };
-        for Placed { name, value, .. } in objects {
+        for Object { name, value, .. } in objects.into_iter().map(|it| it.object) {
             let Ok(slot) = name.parse() else { continue };
             let old = self.slots.remove(&slot).or(old.remove(&slot));
-            let Ok(record) = Record::read(wire::Record::decode(value).ok().as_ref()) else {
+            let Ok(record) =
+                Record::read(value.and_then(|it| wire::Record::decode(it).ok()).as_ref())
+            else {
                 continue;
             };
             let manager =
@@ -171,7 +170,7 @@ impl Ledger {
         if let Some(Write { asker, mut reply, .. }) = self.writes.shift_remove(&ticket) {
             match result {
                 Ok(_) => {}
-                Err(Error::GroupFull) => reply.set_status(Status::Busy),
+                Err(Error::GroupFull | Error::FolderFull) => reply.set_status(Status::Busy),
                 Err(_) => return,
             }
             cx.send(asker, Body::Reply(reply));
@@ -232,10 +231,7 @@ impl Ledger {
                 && self.writes.values().all(|write| write.slot != *slot)
         };
         for (slot, _) in self.slots.extract_if(.., is_stale).collect::<Vec<_>>() {
-            self.request(
-                cx,
-                Operation::Write { object: slot.to_string(), value: None, expect: None },
-            );
+            self.request(cx, store::Request::write(slot.to_string(), None, None));
         }
         self.loading.is_some() || !self.slots.is_empty() || !self.writes.is_empty()
     }
@@ -332,22 +328,17 @@ impl Ledger {
     }
 
     fn write(&mut self, cx: &mut Context, write: Write) {
-        let (object, value) =
-            (write.slot.to_string(), Some(write.record.encode().encode_to_vec().into()));
-        // With any place at all, an object is reported to whoever becomes its root.
-        let operation =
-            objects::Operation { object, value, place: Bytes::from_static(&[0]), ..<_>::default() };
-        if let Some(ticket) = self.request(cx, Operation::Detailed(operation)) {
+        let value = Some(write.record.encode().encode_to_vec().into());
+        let request = store::Request::write(write.slot.to_string(), value, None);
+        if let Some(ticket) = self.request(cx, request.tagged(Bytes::from_static(&[0]))) {
             self.writes.insert(ticket, write);
         }
     }
 
-    /// Under the empty name, a group takes writes only from its own root.
-    fn request(&self, cx: &mut Context, operation: Operation) -> Option<Ticket> {
-        let ticket = cx.ticket();
-        cx.objects
-            .request(cx.overlay, self.key, &"".into(), ticket, operation)
-            .ok()
-            .map(|()| ticket)
+    /// Under the empty name, a group takes writes only from its own root. An event that waited for
+    /// a lost trunk would be over by then.
+    fn request(&self, cx: &mut Context, request: store::Request) -> Option<Ticket> {
+        let (ticket, request) = (cx.ticket(), request.with(Patience::Hurried));
+        cx.store.request(cx.overlay, (self.key, &"".into()), ticket, request).ok().map(|()| ticket)
     }
 }

@@ -24,7 +24,7 @@ pub(super) use self::{
     runner::{Runner, on_step},
 };
 use super::Context;
-use crate::{Error, Outcome, Ticket, objects::Placed};
+use crate::{Error, Outcome, Ticket, store::Tagged};
 
 /// The most ledgers that one other peer brings about here.
 const MAX_OPENED: usize = 4096;
@@ -66,7 +66,7 @@ impl Ledgers {
         cx: &mut Context,
         key: Id,
         whole: bool,
-        objects: Vec<Placed>,
+        objects: Vec<Tagged>,
     ) {
         let ledger = self.all.entry(key).or_insert_with(|| Ledger::new(key, cx.me()));
         ledger.on_placed(cx, whole, objects);

@@ -137,7 +137,7 @@ impl Record {
         let allows = |from, parameters: Option<&Bytes>| {
             let (creator, formula) = (self.author, self.launch.formula.as_str());
             let parameters = parameters.map(|parameters| &parameters[..]);
-            cx.objects.vet.allows(Act::Course { from, creator, formula, parameters })
+            cx.vet.allows(Act::Course { from, creator, formula, parameters })
         };
         // A version from the future could never be followed by another.
         Ok(!self.is_ahead_of(cx.clock())

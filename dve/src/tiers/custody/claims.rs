@@ -1,7 +1,8 @@
-//! Adoption: an observer's claim to a persistent entity that has lost its owner or lies dormant.
+//! Taking a persistent entity that has lost its owner or lies dormant: an observer adopts it, and the
+//! root of its deed lays it to rest.
 //!
-//! The observer reads the deed and writes the next generation over that very version, so one claim
-//! wins. The nearest observers start first.
+//! Either reads the deed and writes over that very version, so one claim wins. The nearest observers
+//! start first.
 
 use std::time::Duration;
 
@@ -9,16 +10,22 @@ use palmier_overlay::{Alarm, Id, Map, Time};
 use palmier_proto::interest::{Doubt, errand::Body};
 use rand::{RngExt, seq::IndexedRandom};
 
-use super::{Estate, deeds, handovers::judge};
+use super::{
+    Estate,
+    deeds::{self, Deeds},
+    handovers::judge,
+};
 use crate::{
     Entity, Error, Outcome, Ticket,
-    tiers::{Context, essence::Essence, sighting::Kind},
+    tiers::{Context, essence::Essence, sighting::Kind, title::Title},
 };
 
 /// How long an observer waits for nearer ones, if the entity is at the edge of its view.
 const DEFERENCE: Duration = Duration::from_millis(800);
-/// How long the owner has to answer a doubt. Only the link to it may have failed.
+/// How long the owner has to answer a doubt. Only the link to it may have failed. A root doubts
+/// sooner than an observer, and so waits longer.
 const HEARING: Duration = Duration::from_millis(800);
+const ROOTS_HEARING: Duration = Duration::from_millis(1500);
 /// How many peers carry a doubt.
 const WITNESSES: usize = 3;
 /// How long a peer rests after a claim that came to nothing.
@@ -26,17 +33,24 @@ const REST: Duration = Duration::from_secs(3);
 /// The most claims under way. Further orphans wait.
 const MAX_CLAIMS: usize = 1024;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Aim {
+    /// With the generation that the observer knows of.
+    Adopt(u64),
+    /// With the version of the deed that its root knows of.
+    LayToRest(u64),
+}
+
 enum Step {
     Deferring,
     Reading { doubted: Time },
-    Hearing { version: u64, deed: Box<Essence> },
+    Hearing { version: u64, provisional: bool, deed: Box<Essence> },
     Writing(Box<Essence>),
     Resting,
 }
 
 struct Claim {
-    /// The generation and the owner that the observer knows of.
-    generation: u64,
+    aim: Aim,
     owner: Id,
     /// In its doubts, so that only their witnesses can say that the owner lives.
     number: u64,
@@ -64,38 +78,48 @@ impl Claim {
         }
     }
 
-    /// Asks whether the owner lives. It goes through others, since the direct way has failed.
+    /// Asks whether the owner lives, through others too, since the direct way may have failed.
     fn doubt(&self, cx: &mut Context, entity: Entity) {
         let (observer, owner) = (Some(cx.overlay.id().into()), Some(self.owner.into()));
         let mut others = cx.overlay.leaf_set().to_vec();
         others.extend(cx.overlay.hosts());
         others.retain(|&peer| peer != self.owner);
-        for &witness in others.sample(cx.overlay.random(), WITNESSES) {
-            cx.send(witness, self.number, Body::Doubt(Doubt { entity: entity.0, observer, owner }));
+        let witnesses: Vec<_> = others.sample(cx.overlay.random(), WITNESSES).copied().collect();
+        for peer in witnesses.into_iter().chain([self.owner]) {
+            cx.send(peer, self.number, Body::Doubt(Doubt { entity: entity.0, observer, owner }));
         }
     }
 
     /// Takes the next step. Returns whether the claim goes on.
     fn advance(&mut self, Estate { cx, view, .. }: &mut Estate, entity: Entity) -> bool {
-        let orphan = view.orphan(entity).filter(|(it, _)| it.generation == self.generation);
-        let Some((sighting, fine)) = orphan else { return false };
+        let orphan = view.orphan(entity).filter(|(it, _)| self.aim == Aim::Adopt(it.generation));
+        if orphan.is_none() && matches!(self.aim, Aim::Adopt(_)) {
+            return false;
+        }
         match std::mem::replace(&mut self.step, Step::Resting) {
             Step::Deferring => {
-                if sighting.kind == Kind::Persistent {
+                if orphan.is_none_or(|(sighting, _)| sighting.kind == Kind::Persistent) {
                     self.doubt(cx, entity);
                 }
                 let ticket = deeds::read(cx, entity);
                 self.ask(cx, ticket, Step::Reading { doubted: cx.now() });
             }
-            Step::Hearing { version, deed: mut essence } => {
-                // An observer has heard from the owner later than the deed has.
-                if let Some(fine) = fine.filter(|_| essence.kind == Kind::Persistent) {
-                    essence.likeness = fine.clone();
-                    (essence.size, essence.attributes) = (sighting.size, sighting.attributes);
+            Step::Hearing { version, provisional, deed: mut essence } => {
+                if let Some((sighting, fine)) = orphan {
+                    // An observer has heard from the owner later than the deed has.
+                    if let Some(fine) = fine.filter(|_| essence.kind == Kind::Persistent) {
+                        essence.likeness = fine.clone();
+                        (essence.size, essence.attributes) = (sighting.size, sighting.attributes);
+                    }
+                    let last = essence.generation.max(sighting.generation);
+                    let tenure = cx.generation_after(last.max(essence.title.tenure()));
+                    // Observers must not prefer a branch's owner to one that has played on.
+                    essence.generation = if provisional { last + 1 } else { tenure };
+                    (essence.kind, essence.title) = (Kind::Persistent, Title::of_tenure(tenure));
+                } else {
+                    *essence = deeds::dormant(*essence);
                 }
-                essence.generation = cx.generation_after(essence.generation.max(self.generation));
-                essence.kind = Kind::Persistent;
-                let ticket = deeds::write(cx, &essence, 0, Some(version));
+                let ticket = deeds::write(cx, &essence, version, provisional);
                 self.ask(cx, ticket, Step::Writing(essence));
             }
             _ => return false,
@@ -103,18 +127,26 @@ impl Claim {
         true
     }
 
-    fn on_read(&mut self, cx: &mut Context, doubted: Time, version: u64, deed: Essence) {
-        self.due = match deed.kind {
-            Kind::Dormant => cx.now(),
-            _ if deed.generation > self.generation => return self.rest(cx),
-            _ if cx.now() < doubted + 2 * HEARING => doubted + HEARING,
+    fn on_read(
+        &mut self,
+        cx: &mut Context,
+        doubted: Time,
+        (version, provisional): (u64, bool),
+        deed: Essence,
+    ) {
+        let hearing = if matches!(self.aim, Aim::Adopt(_)) { HEARING } else { ROOTS_HEARING };
+        self.due = match self.aim {
+            Aim::LayToRest(known) if known != version => return self.rest(cx),
+            _ if deed.kind == Kind::Dormant => cx.now(),
+            Aim::Adopt(known) if deed.generation > known => return self.rest(cx),
+            _ if cx.now() < doubted + 2 * HEARING => doubted + hearing,
             // This peer may have been cut off, and its doubt lost.
             _ => {
                 self.doubt(cx, deed.entity);
-                cx.now() + HEARING
+                cx.now() + hearing
             }
         };
-        self.step = Step::Hearing { version, deed: deed.into() };
+        self.step = Step::Hearing { version, provisional, deed: deed.into() };
     }
 }
 
@@ -126,9 +158,9 @@ impl Claims {
     /// Starts a claim, if this peer is near the entity and could own it.
     pub(super) fn consider(&mut self, estate: &mut Estate, entity: Entity) {
         let Some((sighting, _)) = estate.view.orphan(entity) else { return };
-        let begun = self.open.get(&entity).map(|claim| {
-            claim.generation == sighting.generation || matches!(claim.step, Step::Writing(_))
-        });
+        let aim = Aim::Adopt(sighting.generation);
+        let begun =
+            self.open.get(&entity).map(|it| it.aim == aim || matches!(it.step, Step::Writing(_)));
         if begun.unwrap_or(self.open.len() >= MAX_CLAIMS)
             || judge(estate, entity, &sighting.name, &sighting.protocol).is_err()
         {
@@ -137,14 +169,15 @@ impl Claims {
         // Or one monster would wake the next, across the world.
         let counts = |observer| estate.entities.kind(observer) != Some(&Kind::Persistent);
         let Some(remoteness) = estate.view.remoteness(estate.cx, entity, counts) else { return };
-        let (generation, owner) = (sighting.generation, sighting.owner.id());
-        let number = estate.cx.overlay.random().random();
-        let due = estate.cx.now() + DEFERENCE.mul_f64(remoteness);
-        self.open.insert(
-            entity,
-            Claim { generation, owner, number, step: Step::Deferring, due, ticket: None },
-        );
-        self.alarm.set(due);
+        let owner = sighting.owner.id();
+        self.begin(estate.cx, entity, (aim, owner), DEFERENCE.mul_f64(remoteness));
+    }
+
+    /// Lays an entity to rest, unless its owner answers or its deed goes past this version.
+    pub(super) fn question(&mut self, cx: &mut Context, entity: Entity, owner: Id, version: u64) {
+        if self.open.len() < MAX_CLAIMS && !self.open.contains_key(&entity) {
+            self.begin(cx, entity, (Aim::LayToRest(version), owner), Duration::ZERO);
+        }
     }
 
     pub(super) fn on_alive(&mut self, cx: &Context, entity: Entity, number: u64) {
@@ -160,7 +193,7 @@ impl Claims {
 
     pub(super) fn on_object(
         &mut self,
-        estate: &mut Estate,
+        (estate, deeds): (&mut Estate, &mut Deeds),
         ticket: Ticket,
         result: Result<Outcome, Error>,
     ) {
@@ -171,18 +204,26 @@ impl Claims {
         claim.rest(estate.cx);
         match (step, result) {
             // Without a deed the entity is despawned, or this peer is cut off from the deed's copies.
-            (Step::Reading { doubted }, Ok(Outcome::Read { value: Some(value), version })) => {
+            (
+                Step::Reading { doubted },
+                Ok(Outcome::Read { value: Some(value), version, provisional, .. }),
+            ) => {
                 if let Some(deed) = Essence::decode(&value).ok().filter(|it| it.entity == entity) {
-                    claim.on_read(estate.cx, doubted, version, deed);
+                    claim.on_read(estate.cx, doubted, (version, provisional), deed);
                 }
             }
-            // If this peer has no room after all, the deed goes unsaved and so falls dormant.
-            (Step::Writing(essence), Ok(_)) => {
-                estate.cx.route_errand_to(claim.owner, 0, Body::Adopted(entity.0));
-                if let Ok(rules) = judge(estate, entity, &essence.name, &essence.protocol) {
-                    _ = estate.adopt(*essence, rules, None);
+            // If this peer has no room after all, it answers no doubt, and the entity falls dormant.
+            (Step::Writing(essence), Ok(Outcome::Written { version, .. })) => {
+                estate.cx.route_errand_to(claim.owner, 0, Body::Contested(entity.0));
+                let rules = judge(estate, entity, &essence.name, &essence.protocol).ok();
+                let rules = rules.filter(|_| essence.kind == Kind::Persistent);
+                if rules.is_some_and(|rules| estate.adopt(*essence, rules, None).is_ok()) {
+                    deeds.hold_written(estate.cx, entity, version);
                 }
+                claim.due = estate.cx.now();
             }
+            // Another has been quicker, perhaps only to lay it to rest.
+            (Step::Writing(_), Err(Error::Stale { .. })) => claim.due = estate.cx.now(),
             _ => {}
         }
         self.alarm.set(claim.due);
@@ -202,5 +243,12 @@ impl Claims {
             self.alarm.set(claim.due);
             true
         });
+    }
+
+    fn begin(&mut self, cx: &mut Context, entity: Entity, (aim, owner): (Aim, Id), wait: Duration) {
+        let (number, due) = (cx.overlay.random().random(), cx.now() + wait);
+        self.open
+            .insert(entity, Claim { aim, owner, number, step: Step::Deferring, due, ticket: None });
+        self.alarm.set(due);
     }
 }

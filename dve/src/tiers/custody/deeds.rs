@@ -1,106 +1,263 @@
 //! The deed of a persistent entity: an object that holds its essence, and decides who owns it.
 //!
-//! A deed's version is the entity's generation followed by a count of saves, and a write must raise
-//! it. So an owner whose save is stale has been succeeded, and when branches of a partition meet,
-//! the later generation wins. A despawn writes the last version of all, which nothing can undo.
+//! A deed names a *tenure*, which begins with a spawn or an adoption and lasts through handovers. An
+//! owner saves by compare-and-set, and when that fails it reads whether the tenure is still its own.
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use palmier_overlay::{Alarm, Id, Map, Overlay, Time};
-use palmier_proto::{interest::Place, objects as wire};
+use palmier_proto::{
+    interest::{self as wire, Place, errand::Body},
+    store::Operation,
+};
 use prost::Message;
 
 use super::Estate;
 use crate::{
     Entity, Error, Event, Outcome, Ticket,
-    objects::Operation,
+    protocol::Rules,
     reserved::Reserved,
+    store::Request,
     tiers::{Context, essence::Essence, sighting::Kind, title},
 };
 
-/// How often an owner saves a persistent entity, which also shows that it lives.
+/// How often an owner saves an entity that only moves, which also shows that it lives. On a branch
+/// it saves more often, to learn soon after the merge whether the entity is still its own.
 pub(super) const SAVING: Duration = Duration::from_secs(10);
-/// How soon a request that could not be made is tried again, and the least time between two passes
-/// over all deeds.
-const GRAIN: Duration = Duration::from_millis(100);
-/// The deeds of a world share this many groups, since a group never goes away.
+const SAVING_APART: Duration = Duration::from_secs(2);
+/// The least time between two saves of one entity.
+const SPACING: Duration = Duration::from_millis(400);
+/// The least time between two passes over all deeds.
+const GRAIN: Duration = Duration::from_millis(50);
+/// How long after losing a peer an owner begins new generations. That is before a branch opens.
+const PRECAUTION: Duration = Duration::from_secs(20);
+/// The deeds of a world share this many groups, since a group's floor is kept for ever.
 const GROUPS: u64 = 4096;
-/// The bits of a version that count saves.
-const SAVE_BITS: u32 = 20;
-const SEALED: u64 = u64::MAX;
+
+/// What a deed is to say.
+enum Fate {
+    Owned,
+    /// It is not spawned until its deed is written.
+    Unborn(Ticket, Box<(Essence, Rules)>, bool),
+    Dormant(Box<Essence>),
+    /// With the tenure in which it was despawned.
+    Ended(u64),
+}
 
 struct Deed {
-    saves: u64,
+    fate: Fate,
+    /// `None` until it has been read again.
+    version: Option<u64>,
+    /// The request under way, and whether the deed has changed since that was made.
+    asked: Option<(Ticket, bool)>,
+    last: Time,
     due: Time,
-    /// The entity is despawned, and the deed has yet to say so.
-    sealing: bool,
+    /// A generation that observers may know of, which the entity must pass.
+    rival: u64,
+    failing: bool,
 }
 
 #[derive(Default)]
 pub(in crate::tiers) struct Deeds {
     held: Map<Entity, Deed>,
-    /// The writes under way, each with the generation that it saves, if it is not a seal.
-    writes: Map<Ticket, (Entity, Option<u64>)>,
-    pub(super) alarm: Alarm,
+    tickets: Map<Ticket, Entity>,
+    precaution: Alarm,
+    alarm: Alarm,
 }
 
 pub(super) fn read(cx: &mut Context, entity: Entity) -> Option<Ticket> {
-    request(cx, entity, |object| Operation::Get { object })
+    request(cx, entity, Request::get)
 }
 
-/// Writes a deed, unless it is of a later generation or not at the expected version.
+/// Writes a deed over a version. Between branches of one size, the older tenure wins.
 pub(super) fn write(
     cx: &mut Context,
     essence: &Essence,
-    saves: u64,
-    expect: Option<u64>,
+    expect: u64,
+    provisional: bool,
 ) -> Option<Ticket> {
-    let value = Some(essence.to_wire().encode_to_vec().into());
-    let place = Place { deed: true, ..Place::default() }.encode_to_vec().into();
-    let version = Some((essence.generation << SAVE_BITS).saturating_add(saves));
+    let deed = wire::Essence { owner: Some(cx.overlay.id().into()), ..essence.to_wire() };
+    let yields = if essence.kind == Kind::Dormant { u64::MAX } else { essence.title.tenure() };
     request(cx, essence.entity, |object| {
-        Operation::Detailed(wire::Operation { object, value, expect, place, version })
+        let mut write = Request::write(object, Some(deed.encode_to_vec().into()), Some(expect));
+        (write.operation.provisional, write.operation.yields) = (provisional, yields);
+        write.tagged(tag())
     })
 }
 
-/// An entity as it lies without an owner: at rest.
-pub(super) fn dormant(generation: u64, mut essence: Essence) -> Essence {
-    essence.likeness.track = essence.likeness.track.halted();
-    Essence { generation, kind: Kind::Dormant, ..essence }
+/// The deed of an entity with a key stays, empty, so that it is not spawned again.
+fn end(cx: &mut Context, entity: Entity, expect: u64) -> Option<Ticket> {
+    request(cx, entity, |object| {
+        let value = title::is_keyed(entity).then(Bytes::new);
+        let mut write = Request::write(object, value, Some(expect));
+        write.operation.provisional = true;
+        write
+    })
 }
 
-/// Whether a write saves or seals a persistent entity, in the place of its deed.
-pub(crate) fn is_deed(overlay: &Overlay, group: Id, write: &wire::Operation) -> bool {
+pub(crate) fn tag() -> Bytes {
+    Place { deed: true, ..Place::default() }.encode_to_vec().into()
+}
+
+/// An entity as it lies without an owner: at rest.
+pub(super) fn dormant(mut essence: Essence) -> Essence {
+    essence.likeness.track = essence.likeness.track.halted();
+    Essence { generation: essence.generation + 1, kind: Kind::Dormant, ..essence }
+}
+
+/// Whether a write saves or ends a persistent entity, in the place of its deed.
+pub(crate) fn is_deed(overlay: &Overlay, group: Id, write: &Operation) -> bool {
     let Ok(entity) = u64::from_str_radix(&write.object, 16).map(Entity) else { return false };
-    let saves = |value| {
+    let saves = |value: &Bytes| {
         Essence::decode(value)
             .is_ok_and(|it| it.entity == entity && it.kind.awake() == Kind::Persistent)
-            && Place::decode(write.place.clone()).is_ok_and(|place| place.deed)
+            && write.tag == tag()
     };
+    let ends = write.tag.is_empty() && write.value.as_ref().is_none_or(Bytes::is_empty);
     title::is_persistent(entity)
-        && address(overlay, entity) == (group, write.object.clone())
-        && write.value.as_ref().is_none_or(saves)
+        && address(&overlay.config().world, entity) == (group, write.object.clone())
+        && (ends || write.value.as_ref().is_some_and(saves))
 }
 
 /// The group and the object that hold a deed.
-fn address(overlay: &Overlay, entity: Entity) -> (Id, String) {
-    (Reserved::Deeds(entity.0 % GROUPS).key(overlay), format!("{:x}", entity.0))
+pub(crate) fn address(world: &str, entity: Entity) -> (Id, String) {
+    (Reserved::Deeds(entity.0 % GROUPS).key_in(world), format!("{:x}", entity.0))
 }
 
 fn request(
     cx: &mut Context,
     entity: Entity,
-    operation: impl FnOnce(String) -> Operation,
+    request: impl FnOnce(String) -> Request,
 ) -> Option<Ticket> {
-    let (group, object) = address(cx.overlay, entity);
-    cx.request(group, operation(object))
+    let (group, object) = address(&cx.overlay.config().world, entity);
+    cx.request(group, request(object))
+}
+
+impl Deed {
+    fn new(fate: Fate, version: Option<u64>, now: Time) -> Self {
+        Self { fate, version, asked: None, last: Time::ZERO, due: now, rival: 0, failing: false }
+    }
+
+    /// Has it saved as soon as may be.
+    fn touch(&mut self, now: Time) {
+        self.asked.iter_mut().for_each(|(_, changed)| *changed = true);
+        let spacing = if matches!(self.fate, Fate::Owned) { SPACING } else { Duration::ZERO };
+        self.due = self.due.min(now.max(self.last + spacing));
+    }
+
+    /// Makes the next request. Returns false if the entity is no longer this peer's concern.
+    fn ask(&mut self, Estate { cx, entities, .. }: &mut Estate, entity: Entity) -> bool {
+        let ticket = match (&self.fate, self.version) {
+            (Fate::Owned, _) if entities.kind(entity) != Some(&Kind::Persistent) => return false,
+            (_, None) => read(cx, entity),
+            (Fate::Owned, Some(version)) => {
+                entities.essence(cx, entity).and_then(|essence| write(cx, &essence, version, true))
+            }
+            (Fate::Unborn(_, unborn, provisional), _) => write(cx, &unborn.0, 0, *provisional),
+            (Fate::Dormant(essence), Some(version)) => write(cx, essence, version, true),
+            (Fate::Ended(_), Some(version)) => end(cx, entity, version),
+        };
+        (self.asked, self.last) = (ticket.map(|ticket| (ticket, false)), cx.now());
+        self.due = if ticket.is_some() { Time::NEVER } else { cx.now() + SPACING };
+        true
+    }
+
+    /// Takes the deed as it stands. Returns whether it is still this peer's to write.
+    fn on_read(
+        &mut self,
+        estate: &mut Estate,
+        entity: Entity,
+        value: Option<Bytes>,
+        version: u64,
+    ) -> bool {
+        let own = match &self.fate {
+            Fate::Owned => estate.entities.essence(estate.cx, entity),
+            Fate::Dormant(essence) => Some(Essence::clone(essence)),
+            _ => None,
+        };
+        let (tenure, generation) = match (&self.fate, &own) {
+            (Fate::Ended(tenure), _) => (*tenure, u64::MAX),
+            (_, Some(own)) => (own.title.tenure(), own.generation),
+            _ => return false,
+        };
+        let wire = value.and_then(|value| wire::Essence::decode(value).ok());
+        let owner = wire.as_ref().and_then(|deed| deed.owner).map(Id::from);
+        let deed = wire.and_then(|deed| Essence::from_wire(deed).ok());
+        let is_own = deed.as_ref().map_or(version == 0, |deed| {
+            deed.title.tenure() == tenure
+                && (deed.kind == Kind::Dormant || deed.generation <= generation)
+        });
+        if is_own {
+            self.version = Some(version);
+            // Its root has taken this peer for dead, and lists it.
+            if deed.is_some_and(|deed| deed.kind == Kind::Dormant) {
+                self.rival = u64::MAX;
+            }
+        } else if matches!(self.fate, Fate::Owned) {
+            if deed.is_some() {
+                estate.release(entity)
+            } else {
+                estate.end(entity)
+            }
+            estate.cx.inbox.push(Event::Yielded { entity });
+            if let Some(owner) = owner.filter(|_| deed.is_some()) {
+                estate.cx.route_errand_to(owner, generation, Body::Contested(entity.0));
+            }
+        }
+        is_own
+    }
 }
 
 impl Deeds {
-    /// Saves an entity from now on.
+    /// Saves an entity from now on. One that has been handed over has a deed of unknown version.
     pub(in crate::tiers) fn hold(&mut self, cx: &Context, entity: Entity) {
-        self.held.insert(entity, Deed { saves: 0, due: cx.now(), sealing: false });
-        self.alarm.set(cx.now());
+        let deed =
+            self.held.entry(entity).or_insert_with(|| Deed::new(Fate::Owned, Some(0), cx.now()));
+        if !matches!(deed.fate, Fate::Unborn(..)) {
+            deed.fate = Fate::Owned;
+            deed.due = deed.due.min(deed.last + SAVING);
+        }
+        self.alarm.set(deed.due);
+    }
+
+    /// Takes on a deed that this peer has just written.
+    pub(super) fn hold_written(&mut self, cx: &Context, entity: Entity, version: u64) {
+        let due = cx.now() + SAVING_APART;
+        let deed = Deed { last: cx.now(), ..Deed::new(Fate::Owned, Some(version), due) };
+        self.held.insert(entity, deed);
+        self.alarm.set(due);
+    }
+
+    /// Spawns an entity if it has no deed yet.
+    pub(in crate::tiers) fn spawn_once(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        unborn: (Essence, Rules),
+        provisional: bool,
+    ) -> Result<(), Error> {
+        let entity = unborn.0.entity;
+        match self.held.get(&entity).map(|deed| &deed.fate) {
+            Some(Fate::Unborn(..)) => return Err(Error::Busy),
+            Some(_) => {
+                let result = Ok(Outcome::Spawned { entity, new: false, provisional: false });
+                cx.inbox.push(Event::Done { ticket, result });
+            }
+            None => {
+                let fate = Fate::Unborn(ticket, unborn.into(), provisional);
+                self.held.insert(entity, Deed::new(fate, Some(0), cx.now()));
+                self.alarm.set(cx.now());
+            }
+        }
+        Ok(())
+    }
+
+    pub(in crate::tiers) fn into_tickets(self) -> impl Iterator<Item = Ticket> {
+        self.held.into_values().filter_map(|deed| match deed.fate {
+            Fate::Unborn(ticket, ..) => Some(ticket),
+            _ => None,
+        })
     }
 
     pub(super) fn has(&self, entity: Entity) -> bool {
@@ -108,92 +265,153 @@ impl Deeds {
     }
 
     pub(super) fn awaits(&self, ticket: Ticket) -> bool {
-        self.writes.contains_key(&ticket)
+        self.tickets.contains_key(&ticket)
     }
 
-    pub(super) fn is_busy(&self) -> bool {
-        !self.writes.is_empty()
+    /// Whether some deed has yet to say what has become of its entity.
+    pub(in crate::tiers) fn is_busy(&self) -> bool {
+        self.held.values().any(|deed| !matches!(deed.fate, Fate::Owned))
     }
 
-    /// Saves an entity at once, to learn whether it is still this peer's.
-    pub(super) fn hurry(&mut self, cx: &Context, entity: Entity) {
-        if let Some(deed) = self.held.get_mut(&entity).filter(|deed| !deed.sealing) {
-            deed.due = cx.now();
+    /// Saves an entity soon: because it has changed, or to learn whether it is still this peer's.
+    pub(in crate::tiers) fn touch(&mut self, cx: &Context, entity: Entity) {
+        if let Some(deed) = self.held.get_mut(&entity) {
+            deed.touch(cx.now());
             self.alarm.set(deed.due);
         }
     }
 
-    pub(in crate::tiers) fn seal(&mut self, cx: &mut Context, entity: Entity) {
-        let ticket = request(cx, entity, |object| {
-            Operation::Detailed(wire::Operation {
-                object,
-                version: Some(SEALED),
-                ..Default::default()
-            })
-        });
-        let due = if ticket.is_some() { Time::NEVER } else { cx.now() + GRAIN };
-        self.writes.extend(ticket.map(|ticket| (ticket, (entity, None))));
-        self.held.insert(entity, Deed { saves: 0, due, sealing: true });
-        self.alarm.set(due);
+    pub(in crate::tiers) fn touch_all(&mut self, cx: &Context) {
+        self.held.values_mut().for_each(|deed| deed.touch(cx.now()));
+        self.alarm.set(cx.now());
+    }
+
+    /// Another peer has owned an entity beside this one, up to a generation.
+    pub(super) fn on_contested(&mut self, cx: &Context, entity: Entity, generation: u64) {
+        self.held.entry(entity).and_modify(|deed| deed.rival = deed.rival.max(generation));
+        self.touch(cx, entity);
+    }
+
+    /// A peer that is cut off takes entities with the very next generation. They must be past that
+    /// before it returns, or observers would follow it until it has yielded.
+    pub(in crate::tiers) fn on_lost(&mut self, cx: &Context) {
+        if !self.held.is_empty() {
+            self.precaution.set(cx.now() + PRECAUTION);
+        }
+    }
+
+    pub(in crate::tiers) fn end(&mut self, cx: &Context, essence: &Essence) {
+        self.decide(cx, essence.entity, Fate::Ended(essence.title.tenure()));
     }
 
     /// Lays all entities to rest as they are, for their observers to adopt.
     pub(super) fn bequeath(&mut self, estate: &mut Estate) {
-        for entity in std::mem::take(&mut self.held).into_keys() {
-            let Some(essence) = estate.entities.essence(estate.cx, entity) else { continue };
-            estate.release(entity);
-            // The very next generation, so that it cannot displace an adopter's.
-            let essence = dormant(essence.generation + 1, essence);
-            let ticket = write(estate.cx, &essence, 0, None);
-            self.writes.extend(ticket.map(|ticket| (ticket, (entity, Some(essence.generation)))));
+        for entity in self.held.keys().copied().collect::<Vec<_>>() {
+            if let Some(essence) = estate.entities.essence(estate.cx, entity) {
+                estate.release(entity);
+                self.decide(estate.cx, entity, Fate::Dormant(dormant(essence).into()));
+            }
         }
     }
 
-    pub(super) fn on_written(
+    pub(super) fn on_object(
         &mut self,
         estate: &mut Estate,
         ticket: Ticket,
         result: Result<Outcome, Error>,
     ) {
-        let Some((entity, saved)) = self.writes.swap_remove(&ticket) else { return };
-        match (saved, result) {
-            (None, Err(Error::Unavailable { .. })) => self.seal(estate.cx, entity),
-            (None, _) => _ = self.held.swap_remove(&entity),
-            (_, Err(Error::Stale { version })) if saved == estate.entities.generation(entity) => {
-                if version == SEALED {
-                    estate.end(entity)
-                } else {
-                    estate.release(entity)
+        let Some(entity) = self.tickets.swap_remove(&ticket) else { return };
+        let Some(deed) = self.held.get_mut(&entity) else { return };
+        let Some((_, changed)) = deed.asked.take_if(|(asked, _)| *asked == ticket) else { return };
+        let now = estate.cx.now();
+        let stays = match result {
+            result if matches!(deed.fate, Fate::Unborn(..)) => {
+                return self.on_born(estate, entity, result);
+            }
+            Ok(Outcome::Read { value, version, .. }) => {
+                deed.due = now;
+                deed.on_read(estate, entity, value, version)
+            }
+            Ok(Outcome::Written { version, provisional, .. }) => {
+                (deed.version, deed.failing) = (Some(version), false);
+                if !changed {
+                    deed.due = deed.last + if provisional { SAVING_APART } else { SAVING };
                 }
-                self.held.swap_remove(&entity);
-                estate.cx.inbox.push(Event::Yielded { entity });
+                let rival = std::mem::take(&mut deed.rival);
+                if estate.entities.generation(entity).is_some_and(|own| own <= rival) {
+                    estate.renew(entity, rival);
+                }
+                changed || matches!(deed.fate, Fate::Owned)
             }
-            (_, Err(error @ (Error::GroupFull | Error::ShareFull))) => {
-                tracing::warn!(%error, ?entity, "cannot save")
+            Err(Error::Stale { .. }) => {
+                (deed.version, deed.due) = (None, now);
+                true
             }
-            _ => {}
+            Err(error) => {
+                if !std::mem::replace(&mut deed.failing, true) {
+                    estate.cx.inbox.push(Event::SaveFailed { entity, error });
+                }
+                deed.due = now + SAVING_APART;
+                true
+            }
+            Ok(_) => true,
+        };
+        self.alarm.set(deed.due);
+        if !stays {
+            self.held.swap_remove(&entity);
         }
     }
 
-    pub(super) fn on_deadline(&mut self, Estate { cx, entities, .. }: &mut Estate) {
-        let (now, mut unsealed) = (cx.now(), Vec::new());
+    pub(super) fn deadline(&self) -> Time {
+        self.alarm.time().min(self.precaution.time())
+    }
+
+    pub(super) fn on_deadline(&mut self, estate: &mut Estate) {
+        let now = estate.cx.now();
+        if self.precaution.ring(now) && estate.cx.overlay.is_online() {
+            self.held.values_mut().for_each(|deed| deed.rival = u64::MAX);
+            self.touch_all(estate.cx);
+        }
         if !self.alarm.ring(now) {
             return;
         }
         self.held.retain(|&entity, deed| {
-            if deed.due <= now && deed.sealing {
-                unsealed.push(entity);
-            } else if deed.due <= now {
-                let Some(essence) = entities.essence(cx, entity) else { return false };
-                deed.saves += 1;
-                let ticket = write(cx, &essence, deed.saves, None);
-                self.writes
-                    .extend(ticket.map(|ticket| (ticket, (entity, Some(essence.generation)))));
-                deed.due = now + if ticket.is_some() { SAVING } else { GRAIN };
+            if deed.due <= now && deed.asked.is_none() {
+                if !deed.ask(estate, entity) {
+                    return false;
+                }
+                self.tickets.extend(deed.asked.map(|(ticket, _)| (ticket, entity)));
             }
-            self.alarm.set(deed.due.max(now + GRAIN));
+            if deed.asked.is_none() {
+                self.alarm.set(deed.due.max(now + GRAIN));
+            }
             true
         });
-        unsealed.into_iter().for_each(|entity| self.seal(cx, entity));
+    }
+
+    fn decide(&mut self, cx: &Context, entity: Entity, fate: Fate) {
+        self.held.entry(entity).or_insert_with(|| Deed::new(Fate::Owned, Some(0), cx.now())).fate =
+            fate;
+        self.touch(cx, entity);
+    }
+
+    fn on_born(&mut self, estate: &mut Estate, entity: Entity, result: Result<Outcome, Error>) {
+        let deed = self.held.swap_remove(&entity).map(|deed| deed.fate);
+        let Some(Fate::Unborn(ticket, unborn, _)) = deed else { return };
+        let (mut essence, rules) = *unborn;
+        essence.generation = estate.cx.generation_after(essence.generation);
+        let result = match result {
+            // If this peer has no room after all, the entity falls dormant.
+            Ok(Outcome::Written { version, provisional, .. }) => {
+                let new = estate.entities.install(estate.cx, estate.view, essence, rules).is_ok();
+                self.hold_written(estate.cx, entity, version);
+                Ok(Outcome::Spawned { entity, new, provisional })
+            }
+            Err(Error::Stale { provisional, .. }) => {
+                Ok(Outcome::Spawned { entity, new: false, provisional })
+            }
+            other => other,
+        };
+        estate.cx.inbox.push(Event::Done { ticket, result });
     }
 }

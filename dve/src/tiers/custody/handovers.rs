@@ -138,7 +138,7 @@ impl Handovers {
         let all = || self.incoming.keys().map(|&(giver, _)| (giver, 1));
         let verdict = match judge(estate, Entity(offer.entity), name, protocol) {
             Ok(_) if estate.cx.overlay.is_banned(from) => Verdict::Unwanted,
-            Ok(_) if !estate.cx.objects.vet.allows(Act::Handover { from, name, protocol }) => {
+            Ok(_) if !estate.cx.vet.allows(Act::Handover { from, name, protocol }) => {
                 Verdict::Unwanted
             }
             Ok(_)
@@ -217,7 +217,7 @@ impl Handovers {
         let verdict = *verdict.get_or_insert_with(|| {
             let taken = judge(estate, gift.entity, &gift.name, &gift.protocol).and_then(|rules| {
                 let (entity, name, protocol) = (gift.entity, &*gift.name, &*gift.protocol);
-                if !estate.cx.objects.vet.allows(Act::Handover { from, name, protocol }) {
+                if !estate.cx.vet.allows(Act::Handover { from, name, protocol }) {
                     return Err(Verdict::Unwanted);
                 } else if !estate.entities.admits_gift(now, from) {
                     return Err(Verdict::Full);

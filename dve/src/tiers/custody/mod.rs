@@ -1,27 +1,36 @@
 //! Things that outlive their owner. `docs/things.md` describes the protocols.
 //!
 //! An entity changes owners by one of the `handovers`, or by one of the `claims` of its observers.
-//! Whoever owns a persistent entity writes its `deeds`. The `keeper` lists what no game owns.
+//! Whoever owns a persistent entity writes its `deeds`. The `steward` lists what no game owns.
 
 mod claims;
 mod deeds;
 mod handovers;
-mod keeper;
+mod steward;
 
 use palmier_overlay::{Id, Malformed, Time};
 use palmier_proto::interest::errand::Body;
 
 pub(crate) use self::deeds::is_deed;
-use self::{claims::Claims, deeds::Deeds, handovers::Handovers, keeper::Keeper};
-use super::{Context, entities::Entities, essence::Essence, view::View};
+#[cfg(feature = "net")]
+pub(crate) use self::deeds::{address as deed_address, tag as deed_tag};
+use self::{claims::Claims, deeds::Deeds, handovers::Handovers, steward::Steward};
+use super::{
+    Context,
+    entities::Entities,
+    essence::{Essence, MAX_GENERATION},
+    view::View,
+};
 use crate::{Entity, Error, Event, Outcome, Ticket, protocol::Rules};
 
 #[derive(Default)]
 pub(super) struct Custody {
     pub(super) handovers: Handovers,
     pub(super) deeds: Deeds,
-    pub(super) keeper: Keeper,
+    pub(super) steward: Steward,
     claims: Claims,
+    /// Whether this peer is leaving, and takes nothing more.
+    closed: bool,
 }
 
 /// What this peer owns and sees.
@@ -47,6 +56,22 @@ impl Estate<'_, '_> {
         self.entities.release(self.cx, self.view, entity, None);
     }
 
+    /// Begins a generation of an entity that is later than a rival's, if that is known.
+    fn renew(&mut self, entity: Entity, rival: u64) {
+        let Self { cx, entities, view } = self;
+        let Some((essence, rules)) = entities.essence(cx, entity).zip(entities.rules(entity))
+        else {
+            return;
+        };
+        let last = essence.generation.max(if rival < MAX_GENERATION { rival } else { 0 });
+        _ = entities.install(
+            cx,
+            view,
+            Essence { generation: cx.generation_after(last), ..essence },
+            rules,
+        );
+    }
+
     fn end(&mut self, entity: Entity) {
         _ = self.entities.despawn(self.cx, self.view, entity);
     }
@@ -68,9 +93,9 @@ impl Custody {
         result: Result<Outcome, Error>,
     ) {
         if self.deeds.awaits(ticket) {
-            self.deeds.on_written(estate, ticket, result);
+            self.deeds.on_object(estate, ticket, result);
         } else {
-            self.claims.on_object(estate, ticket, result);
+            self.claims.on_object((estate, &mut self.deeds), ticket, result);
         }
     }
 
@@ -114,29 +139,35 @@ impl Custody {
                 }
                 _ => {}
             },
-            Body::Adopted(entity) => self.deeds.hurry(estate.cx, Entity(entity)),
+            Body::Contested(entity) => self.deeds.on_contested(estate.cx, Entity(entity), number),
             _ => {}
         }
         Ok(())
     }
 
+    pub(super) fn on_lost(&mut self, cx: &Context, peer: Id) {
+        self.deeds.on_lost(cx);
+        self.steward.on_lost(peer);
+    }
+
     pub(super) fn bequeath(&mut self, estate: &mut Estate) {
-        self.claims = Claims::default();
-        self.keeper.give_up_all(estate);
+        (self.claims, self.closed) = (Claims::default(), true);
         self.deeds.bequeath(estate);
     }
 
     pub(super) fn deadline(&self) -> Time {
-        let owning = self.handovers.alarm.time().min(self.deeds.alarm.time());
-        owning.min(self.claims.alarm.time()).min(self.keeper.alarm.time())
+        let owning = self.handovers.alarm.time().min(self.deeds.deadline());
+        owning.min(self.claims.alarm.time()).min(self.steward.alarm.time())
     }
 
     pub(super) fn on_deadline(&mut self, estate: &mut Estate, orphans: Vec<Entity>) {
-        orphans.into_iter().for_each(|entity| self.claims.consider(estate, entity));
+        orphans
+            .into_iter()
+            .filter(|_| !self.closed)
+            .for_each(|entity| self.claims.consider(estate, entity));
         self.handovers.on_deadline(estate);
-        self.claims.on_deadline(estate);
-        // In this order, a peer that wakes from a pause does not take itself for dead.
         self.deeds.on_deadline(estate);
-        self.keeper.on_deadline(estate.cx);
+        self.steward.on_deadline(estate.cx, &mut self.claims);
+        self.claims.on_deadline(estate);
     }
 }

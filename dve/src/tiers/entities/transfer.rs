@@ -78,24 +78,11 @@ impl Entities {
 
     /// One of the game's entities as it is at this moment.
     pub(in crate::tiers) fn essence(&self, cx: &Context, entity: Entity) -> Option<Essence> {
-        let own = self.own.get(&entity)?;
-        let nature = own.nature().filter(|nature| !nature.kind.is_kept())?;
-        let track = own.mover.track(nature.rules.prediction, cx.clock());
-        Some(Essence {
-            entity,
-            title: own.title.clone(),
-            generation: own.generation,
-            name: nature.name.clone(),
-            protocol: nature.rules.name.clone(),
-            kind: nature.kind.clone(),
-            likeness: Likeness { track, state: nature.state.clone() },
-            size: nature.size,
-            speed: own.stated_speed,
-            attributes: nature.attributes,
-            depth: own.depth,
-            interest: own.interest,
-            zones: own.zones.clone(),
-        })
+        self.own.get(&entity)?.essence(cx, entity)
+    }
+
+    pub(in crate::tiers) fn persistent(&self) -> Vec<Entity> {
+        self.own.keys().copied().filter(|&it| self.kind(it) == Some(&Kind::Persistent)).collect()
     }
 
     /// The entities that the game has gained, once the peer has joined.
@@ -219,6 +206,28 @@ impl Entities {
             }
             false
         });
+    }
+}
+
+impl Own {
+    pub(in crate::tiers) fn essence(&self, cx: &Context, entity: Entity) -> Option<Essence> {
+        let nature = self.nature().filter(|nature| !nature.kind.is_kept())?;
+        let track = self.mover.track(nature.rules.prediction, cx.clock());
+        Some(Essence {
+            entity,
+            title: self.title.clone(),
+            generation: self.generation,
+            name: nature.name.clone(),
+            protocol: nature.rules.name.clone(),
+            kind: nature.kind.clone(),
+            likeness: Likeness { track, state: nature.state.clone() },
+            size: nature.size,
+            speed: self.stated_speed,
+            attributes: nature.attributes,
+            depth: self.depth,
+            interest: self.interest,
+            zones: self.zones.clone(),
+        })
     }
 }
 

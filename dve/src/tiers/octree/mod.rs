@@ -46,10 +46,6 @@ impl Octree {
         self.roots.iter().map(|(&key, root)| root.status(followers(key))).collect()
     }
 
-    pub(crate) fn is_root(&self, key: Id) -> bool {
-        self.roots.contains_key(&key)
-    }
-
     /// Takes the answer to a read or a write of some cell's shape.
     pub(crate) fn on_object(
         &mut self,

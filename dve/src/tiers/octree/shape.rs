@@ -5,7 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use palmier_overlay::{Id, Time};
 
-use crate::{Error, Outcome, Ticket, objects::Operation, tiers::Context};
+use crate::{
+    Error, Outcome, Ticket,
+    store::{Patience, Request},
+    tiers::Context,
+};
 
 const OBJECT: &str = "split";
 /// A split cell merges when it has held less than a third of a crowd for this long. The gap in
@@ -37,7 +41,7 @@ impl Shape {
 
     pub(super) fn read(&mut self, cx: &mut Context, key: Id) {
         if *self == Self::Unread {
-            let ticket = cx.request(key, Operation::Get { object: OBJECT.into() });
+            let ticket = cx.request(key, Request::get(OBJECT).with(Patience::None));
             *self = ticket.map_or(Self::Leaf, Self::Reading);
         }
     }
@@ -67,5 +71,5 @@ impl Shape {
 }
 
 fn write(cx: &mut Context, key: Id, value: Option<Bytes>) {
-    cx.request(key, Operation::Write { object: OBJECT.into(), value, expect: None });
+    cx.request(key, Request::write(OBJECT, value, None).with(Patience::Hurried));
 }

@@ -1,0 +1,128 @@
+//! What a root lets one peer do: the writes that the layer above allows, within that peer's share.
+
+use std::{sync::Arc, time::Duration};
+
+use palmier_overlay::{Id, Map, Overlay, Time};
+use palmier_proto::store::{Entry, Operation, Record, outcome::Status};
+use palmier_scribe::Shares;
+
+use super::{Output, context::Context, copy::Copy, replica::Shelf};
+use crate::limits::{MAX_AUTHOR_BYTES, MAX_AUTHOR_GROUPS, MAX_DATA, MAX_NAME};
+
+/// What an object costs beside its name, value and tag.
+const OVERHEAD: usize = 256;
+/// What a tag and the value of one of Palmier's own objects may add to a game's data.
+const MAX_EXTRA: usize = 80 * 1024;
+/// How many groups one other peer can make this one serve, in how long.
+const MAX_OPENED: usize = 65_536;
+const PERIOD: Duration = Duration::from_secs(30);
+
+/// A write that a root is about to take.
+pub(crate) struct Proposal<'a> {
+    pub(crate) author: Id,
+    pub(crate) group: Id,
+    /// The name that the author gives the group. Nothing has shown yet that it is the key's.
+    pub(crate) name: &'a str,
+    pub(crate) write: &'a Operation,
+}
+
+/// Whether the layer above allows a write.
+pub(crate) type Judge = Arc<dyn Fn(&Overlay, &Proposal) -> bool + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Admission {
+    pub(super) judge: Option<Judge>,
+    bytes: Shares<MAX_AUTHOR_BYTES>,
+    groups: Shares<MAX_AUTHOR_GROUPS>,
+    opened: Map<Id, usize>,
+    period: Time,
+}
+
+impl Admission {
+    /// Whether a peer may make this one serve one more group.
+    pub(super) fn admits_group(&mut self, cx: &mut Context, peer: Id) -> bool {
+        if self.period + PERIOD <= cx.now() {
+            (self.opened, self.period) = (Map::default(), cx.now());
+        }
+        let count = self.opened.entry(peer).or_default();
+        *count += usize::from(peer != cx.me());
+        let admitted = *count <= MAX_OPENED;
+        if !admitted {
+            cx.emit(Output::Refused);
+        }
+        admitted
+    }
+
+    /// Why a write is refused, if it is.
+    pub(super) fn refusal(
+        &mut self,
+        cx: &mut Context,
+        shelf: &Shelf,
+        proposal: &Proposal,
+    ) -> Option<Status> {
+        if self.judge.as_ref().is_some_and(|allows| !allows(cx.overlay, proposal)) {
+            return Some(Status::Vetoed);
+        }
+        let fits = proposal.author == cx.me() || self.take(cx.now(), shelf, proposal);
+        (!fits).then(|| {
+            cx.emit(Output::Refused);
+            Status::ShareFull
+        })
+    }
+
+    /// What a member could write of its copy, unless that is nothing and would found a group.
+    pub(super) fn sift(
+        &mut self,
+        cx: &mut Context,
+        shelf: &Shelf,
+        (author, group): (Id, Id),
+        mut whole: Entry,
+    ) -> Option<Copy> {
+        let (Entry { name, trunk, branch, .. }, mut any) = (&mut whole, false);
+        for patch in trunk.iter_mut().chain(branch) {
+            (patch.writes, patch.sessions) = Default::default();
+            patch.losses.retain(|loss| loss.object.len() <= MAX_NAME);
+            patch.records.retain(|record| {
+                let Record { name: object, value, tag, .. } = record.clone();
+                let write = &Operation { object, value, tag, ..Operation::default() };
+                is_within_limits(write)
+                    && self.refusal(cx, shelf, &Proposal { author, group, name, write }).is_none()
+            });
+            any |= !patch.records.is_empty();
+        }
+        (any && !name.is_empty()).then(|| Copy::from(&whole))
+    }
+
+    fn take(&mut self, now: Time, shelf: &Shelf, proposal: &Proposal) -> bool {
+        let (&Proposal { author, write, .. }, copy) = (proposal, shelf.get(proposal.group));
+        let old = copy.and_then(|copy| copy.record(&write.object));
+        if old.is_some() && write.value.is_none() {
+            return true;
+        }
+        let replaced = old.and_then(charge).filter(|(last, _)| *last == author);
+        let size = weight(&write.object, write.value.as_deref(), &write.tag);
+        let growth = size.saturating_sub(replaced.map_or(0, |(_, size)| size));
+        let records = || shelf.iter().flat_map(|(_, copy)| copy.records()).filter_map(charge);
+        let groups = || shelf.iter().flat_map(|(_, copy)| authors(copy)).map(|author| (author, 1));
+        self.groups.take(now, author, copy.is_none().into(), groups)
+            && self.bytes.take(now, author, growth, records)
+    }
+}
+
+pub(super) fn is_within_limits(operation: &Operation) -> bool {
+    let size = operation.tag.len() + operation.value.as_ref().map_or(0, |value| value.len());
+    operation.object.len() <= MAX_NAME && size <= MAX_DATA + MAX_EXTRA
+}
+
+fn weight(name: &str, value: Option<&[u8]>, tag: &[u8]) -> usize {
+    OVERHEAD + name.len() + value.map_or(0, <[u8]>::len) + tag.len()
+}
+
+/// An object's last author, and what it counts for.
+fn charge(record: &Record) -> Option<(Id, usize)> {
+    Some((record.author?.into(), weight(&record.name, record.value.as_deref(), &record.tag)))
+}
+
+fn authors(copy: &Copy) -> impl Iterator<Item = Id> {
+    copy.records().filter_map(charge).collect::<Map<_, _>>().into_keys()
+}

@@ -1,0 +1,97 @@
+//! What each role needs of the world around it.
+
+use std::{collections::VecDeque, time::Duration};
+
+use palmier_overlay::{Class, Contact, Id, Overlay, Parcel, Standing, Time};
+use palmier_proto::store::{Message, message::Body};
+
+use super::{Output, PROTOCOL, schedule::Schedule};
+
+pub(super) struct Context<'a> {
+    pub(super) overlay: &'a mut Overlay,
+    pub(super) outputs: &'a mut VecDeque<Output>,
+    pub(super) schedule: &'a mut Schedule,
+}
+
+impl Context<'_> {
+    pub(super) fn now(&self) -> Time {
+        self.overlay.now()
+    }
+
+    pub(super) fn me(&self) -> Id {
+        self.overlay.id()
+    }
+
+    /// Whether a peer is near enough to a key to be its root.
+    pub(super) fn could_be_root(&self, peer: Id, key: Id) -> bool {
+        palmier_scribe::could_own(self.overlay, peer, key)
+    }
+
+    /// Whether there is a link to a peer, be it ever so slow.
+    pub(super) fn has_link(&self, peer: Id) -> bool {
+        self.overlay.contact_of(peer).is_some()
+    }
+
+    pub(super) fn is_last(&self) -> bool {
+        is_last(self.overlay)
+    }
+
+    /// The time after `wait`, by which the group will be looked at.
+    pub(super) fn after(&mut self, group: Id, wait: Duration) -> Time {
+        let time = self.now() + wait;
+        self.schedule.set(group, time);
+        time
+    }
+
+    /// Whether `time` has come. If not, the group will be looked at by then.
+    pub(super) fn is_due(&mut self, group: Id, time: Time) -> bool {
+        if self.now() < time {
+            self.schedule.set(group, time);
+        }
+        time <= self.now()
+    }
+
+    pub(super) fn emit(&mut self, output: Output) {
+        self.outputs.push_back(output);
+    }
+
+    /// Sends on a link that exists. All of the protocol is reliable, so that it stays in order.
+    pub(super) fn send(&mut self, to: Id, group: Option<Id>, body: Body) {
+        self.overlay.send(to, &parcel(group, body), Class::Reliable);
+    }
+
+    pub(super) fn send_to(&mut self, to: &Contact, group: Option<Id>, body: Body) {
+        self.overlay.send_to(to, &parcel(group, body), Class::Reliable);
+    }
+
+    /// Routes a message to the owner of a key. Whoever routes also retries.
+    pub(super) fn tell_root(&mut self, key: Id, body: Body) {
+        if self.is_last() {
+            self.send(self.me(), Some(key), body);
+        } else {
+            _ = self.overlay.route(key, PROTOCOL, &message(Some(key), body), Class::Reliable);
+        }
+    }
+
+    pub(super) fn route_to(&mut self, peer: Id, group: Option<Id>, body: Body) {
+        _ = self.overlay.route_to(peer, PROTOCOL, &message(group, body), Class::Reliable);
+    }
+}
+
+/// Whether this peer is leaving, and no member stays behind.
+pub(super) fn is_last(overlay: &Overlay) -> bool {
+    overlay.standing() == Standing::Leaving && overlay.is_alone()
+}
+
+pub(super) fn parcel(group: Option<Id>, body: Body) -> Parcel {
+    Parcel::new(PROTOCOL, &message(group, body))
+}
+
+fn message(group: Option<Id>, body: Body) -> Message {
+    Message { group: group.map(Into::into), body: Some(body) }
+}
+
+/// Waits that double, from `first` to `longest`.
+pub(super) fn backoff(first: Duration, tries: u32, longest: Duration) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(tries)).min(longest)
+}

@@ -1,0 +1,291 @@
+//! Merging copies that have gone different ways. Each object is decided alone, and no write that
+//! loses goes without a `Loss` for its authors.
+
+use std::collections::BTreeSet;
+
+use palmier_proto::store::{Dot, Entry, Head, Loss, Mark, Record, Session};
+use prost::Message;
+
+use super::{
+    Copy, Layer, MAX_BYTES, Stamp,
+    history::{self, birth_of, dot_of, order},
+    key_of,
+    layer::{MAX_MARKS, marks_of},
+};
+
+/// Where the other copy comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::store) enum Source {
+    Holder,
+    /// Its copy may lack objects that were refused, which thus proves no delete.
+    Member,
+}
+
+impl Copy {
+    /// The entry that brings in what another copy holds. On the trunk, it also makes final all that
+    /// branches have written and that does not lose.
+    pub(in crate::store) fn merge(&self, other: &Self, source: Source, stamp: Stamp) -> Entry {
+        // Then nothing is new, and the holders of that copy need not be sent one.
+        let adopts = source == Source::Holder && stamp.trunk.is_none();
+        if adopts && other.subsumes(&self.summary(Default::default()), None) {
+            return self.diff(other);
+        }
+        let mut merged = self.clone();
+        if merged.name.is_empty() {
+            merged.name.clone_from(&other.name);
+        }
+        let known = |dot: Dot| Some(dot.line) == stamp.trunk || self.trunk.covers(dot);
+        let mut rewritten = stamp.trunk.is_some();
+        if !other.trunk.head.seen.iter().all(|&dot| known(dot)) {
+            if adopts && self.trunk.head.seen.iter().all(|&dot| other.trunk.covers(dot)) {
+                merged.trunk = other.trunk.clone();
+            } else {
+                merged.trunk.join(&other.trunk, &known, source);
+                rewritten = true;
+            }
+        }
+
+        // First against the trunk, so that a doomed write cannot beat one that would be kept.
+        let mut theirs = other.branch.clone();
+        let losses = [merged.branch.rebase(&merged.trunk), theirs.rebase(&merged.trunk)];
+        let known = |dot| self.branch.covers(dot) || merged.trunk.covers(dot);
+        merged.branch.join(&theirs, &known, source);
+        let [ours, theirs] = losses;
+        let theirs = theirs.into_iter().filter(|loss| !known(loss.dot.unwrap_or_default()));
+        ours.into_iter().chain(theirs).for_each(|loss| merged.branch.set_loss(loss));
+
+        if stamp.trunk.is_some() {
+            merged.trunk.absorb(std::mem::take(&mut merged.branch));
+        }
+        // The layers above learn from their next write how their own objects have fared.
+        for layer in
+            [&mut merged.trunk, &mut merged.branch].into_iter().filter(|_| merged.name.is_empty())
+        {
+            layer.shed_losses(0);
+        }
+        rewritten |= merged.make_room(self);
+        if rewritten {
+            merged.trunk.seal(stamp.trunk_dot());
+        }
+        if self.branch.diff(&merged.branch).is_some() && stamp.trunk.is_none() {
+            merged.branch.seal(stamp.branch_dot());
+        }
+        self.diff(&merged)
+    }
+
+    /// Hands back what a merge has added past the limit. Returns whether the trunk's layer changed.
+    fn make_room(&mut self, old: &Self) -> bool {
+        let excess = |copy: &Self| (copy.trunk.bytes + copy.branch.bytes).saturating_sub(MAX_BYTES);
+        let over = excess(self);
+        self.branch.shed(&old.branch, over);
+        let over = excess(self);
+        self.trunk.shed(&old.trunk, over);
+        over > 0
+    }
+}
+
+impl Layer {
+    /// Merges a layer of the same kind. `known` tells the writes that this side has seen.
+    fn join(&mut self, other: &Self, known: &dyn Fn(Dot) -> bool, source: Source) {
+        let names: BTreeSet<_> = self.records.keys().chain(other.records.keys()).cloned().collect();
+        let floor = self.head.floor;
+        for name in names {
+            match (self.records.get(&name).cloned(), other.record(&name)) {
+                (Some(ours), Some(theirs)) => self.contest(&ours, (other, theirs), known),
+                (None, Some(theirs)) => self.admit(theirs, known),
+                (Some(ours), None) if source == Source::Holder => self.miss(&ours, other),
+                _ => {}
+            }
+        }
+        let is_news = |loss: &Loss| loss.dot.into_iter().chain(loss.winner).any(|dot| !known(dot));
+        for loss in other.losses.values().filter(|loss| is_news(loss)) {
+            if !self.losses.contains_key(&key_of(loss)) {
+                self.set_loss(Loss::clone(loss));
+            }
+        }
+        let unknown = |line| line == 0 || !known(Dot { line, epoch: u64::MAX, serial: u64::MAX });
+        self.take_sessions(other.sessions.values().filter(|session| unknown(session.trunk)));
+        for &dot in other.head.seen.iter().filter(|&&dot| !known(dot)) {
+            history::note(&mut self.head.seen, dot);
+        }
+        if other.head.floor > floor && source == Source::Holder {
+            self.head.floor = other.head.floor;
+            self.head.floor_peers = self.head.floor_peers.max(other.head.floor_peers);
+        }
+    }
+
+    /// Both sides have the object.
+    fn contest(
+        &mut self,
+        ours: &Record,
+        (other, theirs): (&Self, &Record),
+        known: &dyn Fn(Dot) -> bool,
+    ) {
+        // Imported records have only their versions to go by.
+        let imported = ours.imported && theirs.imported;
+        if imported && theirs.version > ours.version {
+            return self.insert(theirs.clone());
+        } else if known(dot_of(theirs)) || imported && theirs.version < ours.version {
+            return;
+        }
+        let above = |version: u64| version.saturating_add(1);
+        let mut winner = theirs.clone();
+        if other.covers(dot_of(ours)) {
+            winner.version = theirs.version.max(above(ours.version));
+        } else if rank(theirs) > rank(ours) {
+            winner.version = theirs.version.max(above(ours.version));
+            self.set_loss(loss(ours, Some(theirs), |dot| other.covers(dot)));
+        } else {
+            // A claim on the loser's version must not pass for one on the winner's.
+            winner = Record { version: ours.version.max(above(theirs.version)), ..ours.clone() };
+            self.set_loss(loss(theirs, Some(ours), known));
+        }
+        self.insert(winner);
+    }
+
+    /// Only the other side has the object. This one has never had it, or has forgotten its delete.
+    fn admit(&mut self, theirs: &Record, known: &dyn Fn(Dot) -> bool) {
+        let Head { floor, floor_peers, .. } = self.head;
+        if known(dot_of(theirs)) && !(theirs.imported && floor == 0) {
+            return;
+        }
+        let deleted = floor > 0 && theirs.base.is_none() && known(birth_of(theirs));
+        if deleted && theirs.peers <= floor_peers {
+            self.set_loss(loss(theirs, None, known));
+        } else {
+            let version = theirs.version.max(floor.saturating_add(1));
+            self.insert(Record { version, ..theirs.clone() });
+        }
+    }
+
+    /// Only this side has the object.
+    fn miss(&mut self, ours: &Record, other: &Self) {
+        if other.covers(dot_of(ours)) {
+            if other.head.floor >= ours.version {
+                self.forget(ours);
+            }
+        } else if other.covers(birth_of(ours)) && other.head.floor_peers > ours.peers {
+            self.set_loss(loss(ours, None, |dot| other.covers(dot)));
+            self.forget(ours);
+        }
+    }
+
+    fn forget(&mut self, record: &Record) {
+        self.head.floor = self.head.floor.max(record.version);
+        self.remove(&record.name);
+    }
+
+    /// Leaves in a branch only the writes that follow from the trunk's latest, and returns the rest
+    /// of those that the trunk has not seen.
+    fn rebase(&mut self, trunk: &Self) -> Vec<Loss> {
+        let mut losses = Vec::new();
+        for write in self.records.values().cloned().collect::<Vec<_>>() {
+            let latest = trunk.record(&write.name);
+            if trunk.covers(dot_of(&write)) {
+                self.remove(&write.name);
+            } else if !latest.map_or(!trunk.covers(birth_of(&write)), |it| self.follows(&write, it))
+            {
+                losses.push(loss(&write, latest, |dot| trunk.covers(dot)));
+                self.remove(&write.name);
+            }
+        }
+        losses
+    }
+
+    /// The trunk's latest is the write's base, or an earlier write of the branch itself.
+    fn follows(&self, write: &Record, latest: &Record) -> bool {
+        write.base == latest.dot
+            || latest.provisional
+                && self.covers(dot_of(latest))
+                && marks_of(write).any(|mark| mark.author == latest.author)
+    }
+
+    /// Makes a branch that has been rebased on this layer part of it.
+    fn absorb(&mut self, branch: Self) {
+        for write in branch.records.values() {
+            let old = self.record(&write.name);
+            let least = old.map_or(self.head.floor, |old| old.version).saturating_add(1);
+            let is_outdated = |mark: &Mark| marks_of(write).any(|it| it.author == mark.author);
+            let before = old.into_iter().flat_map(marks_of).filter(|mark| !is_outdated(mark));
+            let mut earlier: Vec<_> = before.chain(write.earlier.iter().copied()).collect();
+            earlier.drain(..earlier.len().saturating_sub(MAX_MARKS));
+            let version = write.version.max(least);
+            self.insert(Record { version, earlier, base: None, ..Record::clone(write) });
+        }
+        branch.losses.values().for_each(|loss| self.set_loss(Loss::clone(loss)));
+        self.take_sessions(branch.sessions.values());
+        branch.head.seen.iter().for_each(|&dot| history::note(&mut self.head.seen, dot));
+        self.head.floor = self.head.floor.max(branch.head.floor);
+    }
+
+    fn take_sessions<'a>(&mut self, sessions: impl Iterator<Item = &'a Session>) {
+        for theirs in sessions {
+            let ours = self.sessions.entry(super::id_of(theirs)).or_default();
+            if ours.sequence < theirs.sequence || ours.id.is_none() {
+                *ours = Session { clock: self.head.clock, ..theirs.clone() };
+            }
+        }
+    }
+
+    /// Ends a merge with a dot of its own, since no other copy need be equal to its result.
+    fn seal(&mut self, dot: Dot) {
+        self.head.seen.retain(|last| last.line != dot.line);
+        history::note(&mut self.head.seen, dot);
+        self.head.changed = Some(dot);
+    }
+
+    /// Frees so many bytes: first of lost values, then of objects that `old` lacks, then of losses.
+    fn shed(&mut self, old: &Self, bytes: usize) {
+        let goal = self.bytes.saturating_sub(bytes);
+        if bytes == 0 {
+            return;
+        }
+        let cut = |loss: Loss| Loss { cut: loss.cut || loss.value.is_some(), value: None, ..loss };
+        for lost in self.losses.values().cloned().collect::<Vec<_>>() {
+            if self.bytes > goal {
+                self.set_loss(cut(Loss::clone(&lost)));
+            }
+        }
+        let mut new: Vec<_> = self.records.values().cloned().collect();
+        new.retain(|record| !old.records.contains_key(&record.name));
+        new.sort_by_key(|record| std::cmp::Reverse(record.encoded_len()));
+        for record in new {
+            if self.bytes > goal {
+                self.set_loss(cut(loss(&record, None, |_| false)));
+                self.remove(&record.name);
+            }
+        }
+        self.shed_losses(goal);
+    }
+
+    fn shed_losses(&mut self, goal: usize) {
+        while self.bytes > goal
+            && let Some((_, lost)) = self.losses.first_key_value()
+        {
+            self.set_loss(Loss { authors: Vec::new(), ..Loss::clone(lost) });
+        }
+    }
+}
+
+fn rank(record: &Record) -> impl Ord {
+    let Record { provisional, peers, yields, version, .. } = *record;
+    (!provisional, peers, std::cmp::Reverse(yields), version, order(dot_of(record)))
+}
+
+/// What is due to the authors of those writes to an object that the winning side has not seen.
+fn loss(loser: &Record, winner: Option<&Record>, known: impl Fn(Dot) -> bool) -> Loss {
+    // A retry may have put one write on both sides.
+    let is_winner = |mark: &Mark| {
+        mark.dot == loser.dot
+            && winner.is_some_and(|it| (it.author, &it.value) == (loser.author, &loser.value))
+    };
+    let lost = marks_of(loser).filter(|it| !known(it.dot.unwrap_or_default()) && !is_winner(it));
+    Loss {
+        object: loser.name.clone(),
+        dot: loser.dot,
+        value: loser.value.clone(),
+        cut: false,
+        winner: winner.and_then(|winner| winner.dot),
+        authors: lost.filter_map(|mark| mark.author).collect(),
+    }
+}

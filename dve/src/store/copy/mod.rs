@@ -1,0 +1,192 @@
+//! One copy of a group, and the entries that change it.
+//!
+//! A copy has two layers. A branch writes only to the upper one, so the trunk can go on from any
+//! of its replicas whenever enough of them return.
+
+mod execute;
+mod history;
+mod layer;
+mod merge;
+
+use std::collections::BTreeSet;
+
+use palmier_overlay::Id;
+use palmier_proto::store::{Dot, Entry, Loss, Patch, Position, Record, Session, Summary};
+
+pub(super) use self::{
+    execute::{Batch, Stamp},
+    history::position_of,
+    layer::{Layer, LossKey, id_of, key_of},
+    merge::Source,
+};
+use crate::Object;
+
+/// What an object counts for against the group's limit, beside its name, value and tag.
+const OVERHEAD: usize = 48;
+/// The size up to which a copy grows. With its sessions, it still fits one message.
+const MAX_BYTES: usize = 36 * 1024 * 1024;
+/// What a copy takes beside its records and losses, roughly.
+const BASE_BYTES: usize = 256;
+
+#[derive(Clone, Default)]
+pub(super) struct Copy {
+    pub(super) name: String,
+    pub(super) trunk: Layer,
+    pub(super) branch: Layer,
+    /// The objects that are not deleted, and their size.
+    living: usize,
+    size: usize,
+}
+
+impl Copy {
+    pub(super) fn exists(&self) -> bool {
+        self.position() != Position::default()
+    }
+
+    pub(super) fn position(&self) -> Position {
+        Position { trunk: self.trunk.last(), branch: self.branch.last() }
+    }
+
+    /// Copies that agree on this show a member the same.
+    pub(super) fn changed(&self) -> Position {
+        Position { trunk: self.trunk.head.changed, branch: self.branch.head.changed }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        if self.exists() { BASE_BYTES + self.trunk.bytes + self.branch.bytes } else { 0 }
+    }
+
+    pub(super) fn summary(&self, group: Id) -> Summary {
+        Summary {
+            group: Some(group.into()),
+            trunk: self.trunk.head.seen.clone(),
+            branch: self.branch.head.seen.clone(),
+            bytes: self.bytes() as u64,
+        }
+    }
+
+    /// Whether the other copy holds nothing worth keeping that this one lacks. A copy that is on a
+    /// `trunk` has all that was confirmed there, so the rest of that line was never confirmed.
+    pub(super) fn subsumes(&self, other: &Summary, trunk: Option<u64>) -> bool {
+        other.trunk.iter().all(|&dot| Some(dot.line) == trunk || self.trunk.covers(dot))
+            && other.branch.iter().all(|&dot| self.knows(dot))
+    }
+
+    pub(super) fn has_reached(&self, position: Position) -> bool {
+        position.trunk.into_iter().chain(position.branch).all(|dot| self.knows(dot))
+    }
+
+    /// An object as a reader finds it.
+    pub(super) fn record(&self, name: &str) -> Option<&Record> {
+        self.branch.record(name).or_else(|| self.trunk.record(name))
+    }
+
+    /// All of them, in the order of their names.
+    pub(super) fn records(&self) -> impl Iterator<Item = &Record> {
+        let names: BTreeSet<_> = self.layers().flat_map(|layer| layer.records.keys()).collect();
+        names.into_iter().filter_map(|name| self.record(name))
+    }
+
+    /// What the game sees of an object. One that a branch has written is always provisional.
+    pub(super) fn object(&self, name: &str, provisional: bool) -> Object {
+        let record = self.record(name);
+        Object {
+            name: name.into(),
+            value: record.and_then(|record| record.value.clone()),
+            version: record.map_or(0, |record| record.version),
+            provisional: provisional || self.branch.records.contains_key(name),
+        }
+    }
+
+    pub(super) fn has_tags(&self) -> bool {
+        self.layers().flat_map(|layer| layer.records.values()).any(|it| !it.tag.is_empty())
+    }
+
+    /// Whether it holds anything of a game's, as opposed to nothing or a hint that can be made again.
+    pub(super) fn is_precious(&self) -> bool {
+        self.living > 0 && (!self.name.is_empty() || self.has_tags())
+    }
+
+    pub(super) fn losses(&self) -> impl Iterator<Item = &Loss> {
+        self.layers().flat_map(|layer| layer.losses.values()).map(AsRef::as_ref)
+    }
+
+    pub(super) fn session(&self, id: Id) -> Option<&Session> {
+        self.layers().filter_map(|layer| layer.sessions.get(&id)).max_by_key(|it| it.sequence)
+    }
+
+    pub(super) fn apply(&mut self, entry: &Entry) {
+        let names = touched(entry);
+        let before = self.measure(&names);
+        entry.trunk.iter().for_each(|patch| self.trunk.apply(patch));
+        entry.branch.iter().for_each(|patch| self.branch.apply(patch));
+        let after = self.measure(&names);
+        self.living = self.living - before.0 + after.0;
+        self.size = self.size - before.1 + after.1;
+        if self.name.is_empty() {
+            self.name.clone_from(&entry.name);
+        }
+    }
+
+    /// The entry that turns this copy into `new`.
+    pub(super) fn diff(&self, new: &Self) -> Entry {
+        Entry {
+            after: Some(self.position()),
+            name: if self.name.is_empty() { new.name.clone() } else { String::new() },
+            trunk: self.trunk.diff(&new.trunk),
+            branch: self.branch.diff(&new.branch),
+        }
+    }
+
+    pub(super) fn whole(&self) -> Entry {
+        Entry { after: None, ..Self::default().diff(self) }
+    }
+
+    /// How many objects are not deleted, and their size.
+    #[cfg(feature = "net")]
+    pub(super) fn measure_all(&self) -> (usize, usize) {
+        (self.living, self.size)
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Layer> {
+        [&self.trunk, &self.branch].into_iter()
+    }
+
+    fn knows(&self, dot: Dot) -> bool {
+        self.layers().any(|layer| layer.covers(dot))
+    }
+
+    /// How many of these objects are not deleted, and their size.
+    fn measure(&self, names: &BTreeSet<&str>) -> (usize, usize) {
+        let sizes = names.iter().map(|name| size_of(self.record(name))).filter(|&size| size > 0);
+        sizes.fold((0, 0), |(count, sum), size| (count + 1, sum + size))
+    }
+}
+
+impl From<&Entry> for Copy {
+    fn from(whole: &Entry) -> Self {
+        let mut copy = Self::default();
+        copy.apply(whole);
+        copy
+    }
+}
+
+pub(super) fn patches(entry: &Entry) -> impl Iterator<Item = &Patch> {
+    entry.trunk.iter().chain(&entry.branch)
+}
+
+/// The objects that an entry changes.
+pub(super) fn touched(entry: &Entry) -> BTreeSet<&str> {
+    let names = patches(entry).flat_map(|patch| {
+        let records = patch.writes.iter().chain(&patch.records);
+        records.map(|record| &record.name).chain(&patch.forgotten)
+    });
+    names.map(String::as_str).collect()
+}
+
+/// What an object counts for against the group's limit.
+fn size_of(record: Option<&Record>) -> usize {
+    let size =
+        |it: &Record| Some(OVERHEAD + it.name.len() + it.value.as_ref()?.len() + it.tag.len());
+    record.and_then(size).unwrap_or(0)
+}

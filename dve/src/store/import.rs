@@ -1,0 +1,106 @@
+//! Copies that come from outside the protocol: from a folder of format 1, or from a backup.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use palmier_overlay::{Id, Malformed};
+use palmier_proto::{
+    folder::{OldGroup, OldHead, OldMark, OldRecord},
+    store::{Dot, Entry, Head, Loss, Mark, Patch, Record},
+};
+
+use super::{Batch, Saved, copy::Copy, replica::save_whole};
+use crate::{Error, limits};
+
+/// Format 1 gave the highest version of all to the deed of an entity that had ended. That would
+/// leave no version above the floor.
+const MAX_VERSION: u64 = 1 << 63;
+
+impl Saved {
+    /// The objects that are not deleted, each with its group's name and whether it is provisional.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = (&str, &Record, bool)> {
+        self.copies.values().flat_map(|copy| {
+            let living = copy.records().filter(|record| record.value.is_some());
+            living.map(|it| (copy.name.as_str(), it, copy.branch.records.contains_key(&it.name)))
+        })
+    }
+}
+
+/// Adds to a batch a group of these objects. Equal groups get equal dots, so they merge as one.
+pub(crate) fn import(
+    (group, name): (Id, &str),
+    mut records: Vec<Record>,
+    batch: &mut Batch,
+) -> Result<(), Error> {
+    let mut patch = Patch { records: records.clone(), ..Patch::default() };
+    let line = u128::from(Id::hash(&prost::Message::encode_to_vec(&patch))) as u64 | 1;
+    let dot = Dot { line, epoch: 1, serial: 1 };
+    for record in &mut records {
+        (record.dot, record.imported) = (Some(dot), true);
+        record.version = record.version.clamp(1, MAX_VERSION);
+    }
+    patch.records = records;
+    let whole = whole(name, dot, patch);
+    let (count, size) = Copy::from(&whole).measure_all();
+    Error::check_size("the number of objects", count, limits::MAX_OBJECTS)?;
+    // A merge may have taken a group past its limit.
+    Error::check_size("the group", size, 2 * limits::MAX_GROUP_BYTES)?;
+    save_whole(group, &whole, batch);
+    Ok(())
+}
+
+/// The batch that turns the entries of format 1 into those of today. Sessions go, since no client
+/// of that release can retry.
+pub(crate) fn migrate(old: &BTreeMap<Bytes, Bytes>) -> Result<Batch, Malformed> {
+    let mut groups = BTreeMap::<Id, (Option<OldHead>, Vec<OldRecord>)>::new();
+    for (key, value) in old {
+        let unknown = Malformed("a saved key is of no known kind");
+        let (group, rest) = key.split_first_chunk().ok_or(unknown)?;
+        let (head, records) = groups.entry(u128::from_be_bytes(*group).into()).or_default();
+        match rest.first() {
+            Some(b'h') => *head = OldGroup::decode(value.clone())?.head,
+            Some(b'o') => records.push(OldRecord::decode(value.clone())?),
+            Some(b's') => {}
+            _ => return Err(unknown),
+        }
+    }
+    let mut batch: Batch = old.keys().map(|key| (key.clone(), None)).collect();
+    for (group, (head, records)) in groups {
+        let head =
+            head.filter(|head| head.branch != 0).ok_or(Malformed("a saved group has no head"))?;
+        let line = head.branch;
+        let dot = |mark: &OldMark| Dot { line, epoch: mark.epoch.min(head.epoch), serial: 0 };
+        let mut patch = Patch::default();
+        for OldRecord { name, value, version, mut writers, overruled, place } in records {
+            let last = writers.pop().unwrap_or_default();
+            // That release did not keep the values that had lost.
+            patch.losses.extend(overruled.iter().filter(|mark| !mark.told).map(|mark| Loss {
+                object: name.clone(),
+                dot: Some(Dot { line: mark.epoch, epoch: mark.epoch, serial: mark.version }),
+                cut: true,
+                authors: Vec::from_iter(mark.author),
+                ..Loss::default()
+            }));
+            let earlier = writers.iter().map(|it| Mark { author: it.author, dot: Some(dot(it)) });
+            patch.records.push(Record {
+                name,
+                value,
+                version: version.min(MAX_VERSION),
+                tag: place,
+                author: last.author,
+                dot: Some(dot(&last)),
+                earlier: earlier.collect(),
+                imported: true,
+                ..Record::default()
+            });
+        }
+        let last = Dot { line, epoch: head.epoch, serial: head.index };
+        save_whole(group, &whole(&head.name, last, patch), &mut batch);
+    }
+    Ok(batch)
+}
+
+fn whole(name: &str, last: Dot, patch: Patch) -> Entry {
+    let head = Some(Head { seen: vec![last], changed: Some(last), ..Head::default() });
+    Entry { name: name.into(), trunk: Some(Patch { head, ..patch }), ..Entry::default() }
+}

@@ -1,0 +1,307 @@
+//! The store: replicated objects, which know nothing of what their values mean.
+//!
+//! A peer plays four roles. The `client` reads and writes. The `root` orders the writes to the keys
+//! that the peer owns. The `replica` votes on trunks and holds a `copy` of groups for roots, and the
+//! `member` holds one for the program. `docs/store.md` describes the protocol.
+
+mod admission;
+mod client;
+mod context;
+mod copy;
+#[cfg(feature = "net")]
+pub(crate) mod import;
+mod keepers;
+mod member;
+mod ranges;
+mod replica;
+mod roles;
+mod root;
+mod schedule;
+
+use std::{collections::VecDeque, sync::Arc};
+
+use bytes::Bytes;
+use palmier_overlay::{Id, Malformed, Notice, Overlay, Routed, Time, Watch};
+pub(crate) use palmier_proto::store::Patience;
+use palmier_proto::store::{Changes, Message, Operation};
+
+pub(crate) use self::{
+    admission::{Judge, Proposal},
+    replica::{Batch, Saved},
+};
+use self::{context::Context, member::Member, roles::Roles, schedule::Schedule};
+use crate::{Error, Object, Outcome, Ticket};
+
+/// The protocol number on the overlay.
+pub(crate) const PROTOCOL: u32 = 2;
+/// The most operations in one request.
+const MAX_BATCH: usize = 64;
+/// The note of a root that knows of no objects. Newcomers then need not ask it, which the root of
+/// a large group could not afford.
+const NO_OBJECTS: u32 = 1;
+
+/// How a peer uses its disk.
+#[derive(Clone, Copy)]
+pub(crate) struct Folder {
+    /// The most bytes of objects.
+    pub(crate) quota: u64,
+    pub(crate) keep_all: bool,
+    /// Whether it may be a copy, whose original goes on by itself.
+    pub(crate) copied: bool,
+}
+
+/// A read, a write or a delete.
+pub(crate) struct Request {
+    pub(crate) write: bool,
+    pub(crate) operation: Operation,
+    pub(crate) patience: Patience,
+}
+
+impl Request {
+    pub(crate) fn get(object: impl Into<String>) -> Self {
+        Self { write: false, ..Self::write(object, None, None) }
+    }
+
+    /// Without a value, it deletes.
+    pub(crate) fn write(
+        object: impl Into<String>,
+        value: Option<Bytes>,
+        expect: Option<u64>,
+    ) -> Self {
+        let operation = Operation { object: object.into(), value, expect, ..Operation::default() };
+        Self { write: true, operation, patience: Patience::Trunk }
+    }
+
+    /// Has the object reported to whoever is its root.
+    pub(crate) fn tagged(self, tag: Bytes) -> Self {
+        Self { operation: Operation { tag, ..self.operation }, ..self }
+    }
+
+    pub(crate) fn with(self, patience: Patience) -> Self {
+        Self { patience, ..self }
+    }
+}
+
+/// An object that has a tag, or has just lost it by being deleted.
+pub(crate) struct Tagged {
+    pub(crate) object: Object,
+    pub(crate) author: Id,
+    pub(crate) tag: Bytes,
+}
+
+/// A write of this peer's that has lost. It is reported again after a restart, until
+/// [`Store::acknowledge`] is called.
+pub(crate) struct Overruled {
+    pub(crate) group: Id,
+    /// The group's name, by its root's word.
+    pub(crate) name: Arc<str>,
+    pub(crate) winner: Object,
+    pub(crate) lost: Option<Bytes>,
+    /// Whether the lost value is missing, for lack of room.
+    pub(crate) cut: bool,
+}
+
+pub(crate) enum Output {
+    Done(Ticket, Result<Outcome, Error>),
+    Changed(Id, Object),
+    Conflict(Overruled),
+    /// For the members of a group. It may be dropped.
+    Publish(Id, Bytes),
+    /// The group's [note](Store::note) may have changed.
+    Stocked(Id),
+    /// Confirmed news of a group whose root this peer is. If `whole`, it has no other tagged objects.
+    Tagged {
+        group: Id,
+        whole: bool,
+        objects: Vec<Tagged>,
+    },
+    /// This peer has stopped being the group's root.
+    Deposed(Id),
+    /// Something was refused at a limit.
+    Refused,
+    /// No other follows until [`Store::on_saved`] is called.
+    Save(Batch),
+}
+
+/// What a peer that stops now takes with it.
+#[derive(Default, PartialEq)]
+pub(crate) struct Unsaved {
+    pub(crate) writes: usize,
+    pub(crate) groups: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Store {
+    roles: Roles,
+    outputs: VecDeque<Output>,
+    schedule: Schedule,
+    /// Kept at hand, because it is asked for after every packet.
+    deadline: Time,
+}
+
+impl Store {
+    /// Starts from what a disk holds, and saves to it from now on.
+    pub(crate) fn on_disk(saved: Saved, folder: Folder) -> Self {
+        Self { roles: Roles::on_disk(saved, folder), ..Self::default() }
+    }
+
+    pub(crate) fn set_judge(&mut self, judge: Judge) {
+        self.roles.admission.judge = Some(judge);
+    }
+
+    /// Under the empty name, a group has no members.
+    pub(crate) fn request(
+        &mut self,
+        overlay: &mut Overlay,
+        group: (Id, &Arc<str>),
+        ticket: Ticket,
+        request: Request,
+    ) -> Result<(), Error> {
+        self.act(overlay, |roles, cx| roles.client.request(cx, group, ticket, request))
+    }
+
+    pub(crate) fn acknowledge(&mut self, overlay: &mut Overlay, group: Id, object: &str) {
+        self.act(overlay, |roles, cx| roles.client.acknowledge(cx, group, object));
+    }
+
+    /// Has every root in reach give up the trunks that it misses.
+    pub(crate) fn promote(&mut self, overlay: &mut Overlay) {
+        self.act(overlay, |roles, cx| roles.promote(cx, None));
+    }
+
+    /// The peer is about to leave, so its requests wait for no trunk.
+    pub(crate) fn hurry(&mut self, overlay: &mut Overlay) {
+        self.act(overlay, |roles, cx| roles.client.hurry(cx));
+    }
+
+    /// The note that the root of a group's tree hands to its members.
+    pub(crate) fn note(&self, group: Id) -> u32 {
+        if self.roles.knows_of_objects(group) { 0 } else { NO_OBJECTS }
+    }
+
+    /// Brings a member's copy up to date, once its subscription is confirmed or may have had a gap.
+    pub(crate) fn follow(&mut self, overlay: &mut Overlay, group: Id, name: &Arc<str>, note: u32) {
+        self.roles.members.entry(group).or_insert_with(|| Member::new(group).into());
+        self.as_member(overlay, group, |member, cx| member.follow(cx, name, note));
+    }
+
+    pub(crate) fn on_note(&mut self, overlay: &mut Overlay, group: Id, note: u32) {
+        self.as_member(overlay, group, |member, cx| member.on_note(cx, note));
+    }
+
+    /// Has a member ask the root for what it may have missed.
+    pub(crate) fn doubt(&mut self, overlay: &mut Overlay, group: Id) {
+        self.as_member(overlay, group, Member::doubt);
+    }
+
+    pub(crate) fn unfollow(&mut self, overlay: &mut Overlay, group: Id) {
+        self.as_member(overlay, group, Member::unfollow);
+    }
+
+    pub(crate) fn on_direct(
+        &mut self,
+        overlay: &mut Overlay,
+        from: Id,
+        payload: Bytes,
+    ) -> Result<(), Malformed> {
+        let Message { group, body: Some(body) } = Message::decode(payload)? else { return Ok(()) };
+        self.act(overlay, |roles, cx| roles.on_direct(cx, (from, group.map(Id::from)), body))
+    }
+
+    pub(crate) fn on_deliver(
+        &mut self,
+        overlay: &mut Overlay,
+        routed: Routed,
+    ) -> Result<(), Malformed> {
+        let Message { group, body } = Message::decode(routed.payload.clone())?;
+        let Some(body) = body else { return Ok(()) };
+        self.act(overlay, |roles, cx| roles.on_routed(cx, &routed, group.map(Id::from), body))
+    }
+
+    pub(crate) fn on_published(
+        &mut self,
+        overlay: &mut Overlay,
+        group: Id,
+        data: Bytes,
+    ) -> Result<(), Malformed> {
+        let changes = Changes::decode(data)?;
+        self.as_member(overlay, group, |member, cx| member.on_changes(cx, changes));
+        Ok(())
+    }
+
+    pub(crate) fn on_notice(&mut self, overlay: &mut Overlay, notice: &Notice) {
+        self.act(overlay, |roles, cx| roles.on_notice(cx, notice));
+    }
+
+    pub(crate) fn on_saved(&mut self, overlay: &mut Overlay, ok: bool) {
+        self.act(overlay, |roles, cx| roles.replica.on_saved(cx, ok));
+    }
+
+    pub(crate) fn deadline(&self) -> Time {
+        self.deadline
+    }
+
+    pub(crate) fn on_deadline(&mut self, overlay: &mut Overlay) {
+        if self.deadline <= overlay.now() {
+            self.act(overlay, Roles::on_deadline);
+        }
+    }
+
+    pub(crate) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
+        self.roles.root.neighbours(list);
+    }
+
+    /// Whether a peer that is leaving has requests to finish or copies to hand over.
+    pub(crate) fn is_busy(&self, overlay: &Overlay) -> bool {
+        self.roles.is_busy(overlay)
+    }
+
+    pub(crate) fn unsaved(&self, overlay: &Overlay) -> Unsaved {
+        self.roles.unsaved(overlay)
+    }
+
+    /// Whether some of the keys that this peer owns are on a branch.
+    pub(crate) fn is_branched(&self) -> bool {
+        self.roles.root.is_branched()
+    }
+
+    /// This peer's copy of a group: as a member, or else as a holder.
+    pub(crate) fn objects(&self, group: Id) -> Vec<Object> {
+        let Roles { members, replica, .. } = &self.roles;
+        members.get(&group).and_then(|member| member.objects()).unwrap_or_else(|| {
+            let Some(copy) = replica.shelf.get(group) else { return Vec::new() };
+            copy.records().map(|it| copy.object(&it.name, replica.has_outage(group))).collect()
+        })
+    }
+
+    pub(crate) fn poll(&mut self) -> Option<Output> {
+        let output = self.outputs.pop_front()?;
+        if let Output::Changed(group, object) = &output {
+            self.roles.note_shown(*group, object);
+        }
+        Some(output)
+    }
+
+    fn as_member(
+        &mut self,
+        overlay: &mut Overlay,
+        group: Id,
+        action: impl FnOnce(&mut Member, &mut Context),
+    ) {
+        self.act(overlay, |roles, cx| roles.as_member(cx, group, action));
+    }
+
+    fn act<R>(
+        &mut self,
+        overlay: &mut Overlay,
+        action: impl FnOnce(&mut Roles, &mut Context) -> R,
+    ) -> R {
+        let Self { roles, outputs, schedule, deadline } = self;
+        let cx = &mut Context { overlay, outputs, schedule };
+        roles.started.get_or_insert(cx.now());
+        let result = action(roles, cx);
+        roles.advance(cx);
+        *deadline = schedule.next().min(roles.deadline());
+        result
+    }
+}

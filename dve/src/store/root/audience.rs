@@ -1,0 +1,199 @@
+//! What a root tells of a group's confirmed state: to its members, and of its tagged objects to the
+//! layer above.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use palmier_overlay::{Contact, Id, Map, Time};
+use palmier_proto::store::{
+    Changes, Entry, Patch, Position, Snapshot, Sync, message::Body, snapshot,
+};
+use prost::Message;
+
+use super::inbox::Inbox;
+use crate::store::{
+    Output, Tagged,
+    context::Context,
+    copy::{Copy, touched},
+};
+
+/// The most bytes of entries in one published message. Members sync to get a larger entry.
+const PUBLISHED_BYTES: usize = 120 * 1024;
+/// After the last change, the root says where it stands at these intervals, in case it was lost.
+const BEACONS: [Duration; 3] =
+    [Duration::from_secs(4), Duration::from_secs(16), Duration::from_secs(64)];
+/// A snapshot of this size is not sent again on a link that still has it under way.
+const LARGE: usize = 64 * 1024;
+/// The most members for which that is remembered.
+const MAX_LARGE: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Audience {
+    /// The last changes that it has told of, and whether they were final.
+    told: Option<(Position, bool)>,
+    /// The entries since, each after the last that changed anything, and where they end.
+    news: Vec<Entry>,
+    end: Position,
+    /// The tagged objects that the layer above knows of.
+    tagged: BTreeSet<String>,
+    /// When the next beacon is due, and how many have gone since the last change.
+    beacon: Option<(Time, usize)>,
+    /// The sync that each large snapshot answered.
+    large: Map<Id, u64>,
+}
+
+impl Audience {
+    /// Has everything told again, since another root has told its own story meanwhile.
+    pub(super) fn forget(&mut self) {
+        self.told = None;
+    }
+
+    pub(super) fn is_behind(&self, copy: &Copy, trunk: Option<u64>) -> bool {
+        self.told != Some((copy.changed(), trunk.is_some()))
+    }
+
+    /// Notes an entry that is about to be applied to `copy`.
+    pub(super) fn note(&mut self, copy: &Copy, entry: &Entry) {
+        let changed = |patch: &Option<Patch>, old| {
+            patch.as_ref().and_then(|patch| patch.head.as_ref()).map_or(old, |head| head.changed)
+        };
+        let before = copy.changed();
+        let trunk = changed(&entry.trunk, before.trunk);
+        let after = Position { trunk, branch: changed(&entry.branch, before.branch) };
+        if after == before {
+            return;
+        }
+        if self.end != before {
+            (self.news, self.told) = (Vec::new(), None);
+        }
+        self.news.push(Entry { after: Some(before), ..for_members(entry.clone()) });
+        self.end = after;
+    }
+
+    /// Tells what is new, and answers the members that wait. All of `copy` must be confirmed.
+    pub(super) fn tend(
+        &mut self,
+        cx: &mut Context,
+        (group, copy): (Id, &Copy),
+        trunk: Option<u64>,
+        inbox: &mut Inbox,
+    ) {
+        let (changed, provisional) = (copy.changed(), trunk.is_none());
+        let changes = |entries| Changes { entries, changed: Some(changed), provisional };
+        if copy.exists() && self.is_behind(copy, trunk) {
+            let mut news = std::mem::take(&mut self.news);
+            if self.end != changed {
+                (news, self.told) = (Vec::new(), None);
+            }
+            self.report(cx, (group, copy), provisional, &news);
+            (self.told, self.end) = (Some((changed, !provisional)), changed);
+            if !copy.name.is_empty() {
+                publish_all(cx, group, changes(news));
+                self.beacon = Some((cx.after(group, BEACONS[0]), 0));
+            }
+        } else if let Some((_, sent)) = self.beacon.take_if(|(time, _)| cx.is_due(group, *time)) {
+            publish(cx, group, changes(Vec::new()));
+            self.beacon = BEACONS.get(sent + 1).map(|&wait| (cx.after(group, wait), sent + 1));
+        }
+        for (id, (member, sync)) in inbox.syncs.drain(..) {
+            if self.large.get(&id) == Some(&sync.sequence) {
+                continue;
+            }
+            let theirs = sync.summary.clone().unwrap_or_default();
+            let kind = if !copy.subsumes(&theirs, trunk) && sync.restored != Some(cx.me().into()) {
+                Some(snapshot::Kind::Wanted(true))
+            } else if !copy.exists() {
+                None
+            } else if sync.changed == Some(changed) {
+                Some(snapshot::Kind::Unchanged(true))
+            } else {
+                Some(snapshot::Kind::Copy(for_members(copy.whole())))
+            };
+            let snapshot = Snapshot { sequence: sync.sequence, provisional, kind };
+            if snapshot.encoded_len() >= LARGE {
+                if self.large.len() == MAX_LARGE {
+                    self.large.shift_remove_index(0);
+                }
+                self.large.insert(id, sync.sequence);
+            }
+            answer(cx, (group, &member), &sync, snapshot);
+        }
+    }
+
+    pub(super) fn on_lost(&mut self, peer: Id) {
+        self.large.shift_remove(&peer);
+    }
+
+    /// Reports the tagged objects that `news` has changed, or all of them.
+    fn report(
+        &mut self,
+        cx: &mut Context,
+        (group, copy): (Id, &Copy),
+        provisional: bool,
+        news: &[Entry],
+    ) {
+        let whole = self.told.is_none_or(|(_, was_final)| was_final == provisional);
+        let had_tags = !self.tagged.is_empty();
+        let names: BTreeSet<_> = if whole {
+            self.tagged.clear();
+            copy.records().map(|record| record.name.as_str()).collect()
+        } else {
+            news.iter().flat_map(touched).collect()
+        };
+        let objects = names.into_iter().filter_map(|name| {
+            let record = copy.record(name);
+            let tag = record.map(|record| record.tag.clone()).unwrap_or_default();
+            let author = record.and_then(|record| record.author).unwrap_or_default().into();
+            let matters = if tag.is_empty() {
+                self.tagged.remove(name)
+            } else {
+                self.tagged.insert(name.into());
+                true
+            };
+            matters.then(|| Tagged { object: copy.object(name, provisional), author, tag })
+        });
+        let objects: Vec<_> = objects.collect();
+        if !objects.is_empty() || whole && had_tags {
+            cx.emit(Output::Tagged { group, whole, objects });
+        }
+    }
+}
+
+fn answer(cx: &mut Context, (group, member): (Id, &Contact), sync: &Sync, snapshot: Snapshot) {
+    let holding = sync.changed.is_some_and(|changed| changed != Position::default());
+    if snapshot.kind.is_some() || holding || cx.has_link(member.id()) {
+        cx.send_to(member, Some(group), Body::Snapshot(snapshot));
+    } else {
+        // The root of a large group cannot afford a connection to every member.
+        cx.route_to(member.id(), Some(group), Body::Snapshot(snapshot));
+    }
+}
+
+/// Publishes entries in messages of a size that a tree carries. Only the last says where they end.
+fn publish_all(cx: &mut Context, group: Id, mut changes: Changes) {
+    let mut bytes = 0;
+    for entry in std::mem::take(&mut changes.entries) {
+        let size = entry.encoded_len();
+        bytes += size;
+        if bytes > PUBLISHED_BYTES && !changes.entries.is_empty() {
+            let entries = std::mem::take(&mut changes.entries);
+            publish(cx, group, Changes { entries, changed: entry.after, ..changes });
+            bytes = size;
+        }
+        changes.entries.extend((size <= PUBLISHED_BYTES).then_some(entry));
+    }
+    publish(cx, group, changes);
+}
+
+fn publish(cx: &mut Context, group: Id, changes: Changes) {
+    cx.emit(Output::Publish(group, changes.encode_to_vec().into()));
+    cx.send(cx.me(), Some(group), Body::Changes(changes));
+}
+
+/// Sessions and earlier authors are often most of a copy, and members can do without them.
+fn for_members(mut entry: Entry) -> Entry {
+    for patch in entry.trunk.iter_mut().chain(&mut entry.branch) {
+        (patch.sessions, patch.expired) = Default::default();
+        patch.records.iter_mut().for_each(|record| record.earlier = Vec::new());
+    }
+    entry
+}

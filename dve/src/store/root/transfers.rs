@@ -1,0 +1,264 @@
+//! Bringing the copies together: a root fetches what it lacks, and sends each holder what that lacks.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use palmier_overlay::{Id, Map, Parcel};
+use palmier_proto::store::{Entries, Entry, Summary, order};
+
+use super::holders::{Held, Holder, Holders};
+use crate::store::{
+    context::Context,
+    copy::{Copy, Source, Stamp},
+    keepers::KEEPERS,
+    ranges::{Keys, ids},
+    replica::Shelf,
+};
+
+/// A holder is sent no more while so many bytes are under way: for a group that somebody waits for,
+/// and for any other.
+const WINDOW: usize = 8 * 1024 * 1024;
+pub(super) const IDLE_WINDOW: usize = 256 * 1024;
+/// What an order counts for beside its data.
+const OVERHEAD: usize = 256;
+/// A full folder still takes a copy that has grown by this much, as deletes may make it.
+const SLACK: u64 = 16 * 1024;
+
+#[derive(Default)]
+pub(super) struct Transfers {
+    /// The groups whose copy here must give way to that of a replica of the trunk.
+    outdated: BTreeMap<Id, Id>,
+    /// Whose copy of each group is on its way.
+    fetching: BTreeMap<Id, Id>,
+}
+
+/// Who should hold a group, and who must answer its round.
+pub(super) struct Placement {
+    pub(super) group: Id,
+    pub(super) trunk: Option<u64>,
+    /// Nothing is confirmed without these.
+    pub(super) required: Vec<Id>,
+    pub(super) keepers: Vec<Id>,
+    /// These, and the peers that should become replicas.
+    pub(super) wanted: Vec<Id>,
+}
+
+/// The orders that a round waits for.
+#[derive(Default)]
+pub(super) struct Roll {
+    /// Whether the copy has changed since it was confirmed. If not, the epoch is only checked.
+    pub(super) spreads: bool,
+    pub(super) serials: Map<Id, u64>,
+}
+
+impl Transfers {
+    pub(super) fn is_idle(&self) -> bool {
+        self.outdated.is_empty() && self.fetching.is_empty()
+    }
+
+    pub(super) fn has_outdated(&self) -> bool {
+        !self.outdated.is_empty()
+    }
+
+    pub(super) fn is_outdated(&self, group: Id) -> bool {
+        self.outdated.contains_key(&group)
+    }
+
+    /// Notes where this peer's copies differ from those of a replica.
+    pub(super) fn compare(&mut self, shelf: &Shelf, keys: &Keys, source: Id, holder: &Holder) {
+        let theirs = holder.copies.range(ids(keys)).map(|(&group, _)| group);
+        for group in theirs.chain(shelf.within(keys)) {
+            if shelf.get(group).map(Copy::position).unwrap_or_default() != holder.position(group) {
+                self.outdated.insert(group, source);
+            }
+        }
+    }
+
+    /// Forgets what was asked of the holders that have failed. Returns false if one was the source
+    /// of the trunk's copies.
+    pub(super) fn review(&mut self, holders: &Holders) -> bool {
+        let is_there = |id: &Id| holders.all.get(id).is_some_and(Holder::has_promised);
+        self.fetching.retain(|_, holder| is_there(holder));
+        self.outdated.values().all(is_there)
+    }
+
+    /// Asks for the next copy that has something to add. Returns whether there is none.
+    pub(super) fn gather(
+        &mut self,
+        (cx, holders, shelf): (&mut Context, &mut Holders, &Shelf),
+        placement: &Placement,
+        urgent: bool,
+    ) -> bool {
+        let (group, none) = (placement.group, Copy::default());
+        if self.fetching.contains_key(&group) {
+            return false;
+        }
+        let own = shelf.get(group).unwrap_or(&none);
+        let source = self.outdated.get(&group).copied().or_else(|| {
+            let others = holders.promised().filter(|&(id, _)| id != cx.me());
+            let others = others.filter(|(_, holder)| !is_spent(own, placement, holder));
+            others
+                .min_by_key(|&(id, it)| (it.flight_bytes, cx.overlay.round_trip(id)))
+                .map(|it| it.0)
+        });
+        let Some(id) = source else { return true };
+        if let Some(holder) = holders.all.get_mut(&id)
+            && admits(holder, group, urgent)
+        {
+            let bytes = OVERHEAD.saturating_add(holder.bytes(group).min(WINDOW as u64) as usize);
+            let fetch = holders.order(Some(group), order::Kind::Fetch(true));
+            holders.send(cx, id, &fetch, Some((group, bytes)));
+            self.fetching.insert(group, id);
+        }
+        false
+    }
+
+    /// Takes a copy that was asked for. Returns the entry that has merged something, if any has.
+    pub(super) fn on_copy(
+        &mut self,
+        (shelf, holder): (&mut Shelf, &mut Holder),
+        (from, group): (Id, Id),
+        mut copy: Copy,
+        stamp: Stamp,
+    ) -> Option<Entry> {
+        self.fetching.extract_if(group..=group, |_, asked| *asked == from).next()?;
+        if self.outdated.get(&group).is_some_and(|&source| source != from) {
+            return None;
+        }
+        holder.copies.entry(group).and_modify(|held| held.merged = true);
+        if self.outdated.remove(&group).is_some() {
+            let old = shelf.get(group).cloned().unwrap_or_default();
+            shelf.replace(group, &copy);
+            copy = old;
+        }
+        let none = Copy::default();
+        let own = shelf.get(group).unwrap_or(&none);
+        let news = !own.subsumes(&copy.summary(group), stamp.trunk);
+        let entry = news.then(|| own.merge(&copy, Source::Holder, stamp))?;
+        shelf.apply(group, &entry);
+        Some(entry)
+    }
+}
+
+/// Brings the holders of a group to this peer's copy, by the `entries` that it has just taken where
+/// they fit. It asks those that are there already to vouch for a round.
+pub(super) fn spread(
+    (cx, holders, shelf): (&mut Context, &mut Holders, &Shelf),
+    placement: &Placement,
+    entries: &[Entry],
+    mut roll: Option<&mut Roll>,
+) {
+    let (group, none) = (placement.group, Copy::default());
+    let own = shelf.get(group).unwrap_or(&none);
+    let (mut checks, mut appends, mut installs) = (Vec::new(), Vec::new(), Vec::new());
+    let may_drop = |holder: &Holder| is_spare(holders, placement, own, holder);
+    let drops =
+        holders.promised().filter(|(id, it)| !placement.wanted.contains(id) && may_drop(it));
+    let drops: Vec<_> = drops.map(|(id, _)| id).collect();
+    for (&id, holder) in holders.all.iter_mut().filter(|(_, holder)| holder.has_promised()) {
+        holder.owed.remove(&group);
+        if !placement.wanted.contains(&id) {
+            continue;
+        }
+        let (position, required) = (holder.position(group), placement.required.contains(&id));
+        let growth = (own.bytes() as u64).saturating_sub(holder.bytes(group));
+        let unasked = roll.as_ref().is_some_and(|roll| {
+            let asked = roll.serials.get(&id).is_some_and(|&serial| serial > holder.fenced);
+            !asked && (roll.spreads || required)
+        });
+        if position == own.position() {
+            checks.extend(unasked.then_some(id));
+        } else if id == cx.me() {
+            checks.push(id);
+        } else if !required && growth > holder.room.saturating_add(SLACK) {
+            holders.changed |= !std::mem::replace(&mut holder.short, true);
+        } else if !is_spent(own, placement, holder) || !admits(holder, group, roll.is_some()) {
+            holder.owed.insert(group);
+        } else {
+            holder.room = holder.room.saturating_sub(growth);
+            let follows = entries.first().is_some_and(|first| first.after == Some(position));
+            if follows { appends.push(id) } else { installs.push(id) }
+        }
+    }
+    let append = |entries: &[Entry]| order::Kind::Append(Entries { entries: entries.to_vec() });
+    let summary = shelf.summary(group);
+    let mut send = |to: &[Id], kind: &dyn Fn() -> order::Kind, summary: Option<&Arc<Summary>>| {
+        if !to.is_empty() {
+            let order = holders.order(Some(group), kind());
+            to.iter().for_each(|&id| deliver(cx, holders, (id, group), &order, summary));
+            if let Some(roll) = &mut roll {
+                for &id in to.iter().filter(|id| placement.wanted.contains(id)) {
+                    let (serial, fenced) =
+                        (roll.serials.entry(id).or_default(), holders.all[&id].fenced);
+                    if *serial <= fenced {
+                        *serial = order.0;
+                    }
+                }
+            }
+        }
+    };
+    send(&appends, &|| append(entries), summary);
+    send(&checks, &|| append(&[]), summary);
+    send(&installs, &|| order::Kind::Install(own.whole()), summary);
+    send(&drops, &|| order::Kind::Install(Entry::default()), None);
+}
+
+fn deliver(
+    cx: &mut Context,
+    holders: &mut Holders,
+    (id, group): (Id, Id),
+    order: &(u64, Parcel),
+    summary: Option<&Arc<Summary>>,
+) {
+    holders.send(cx, id, order, Some((group, OVERHEAD + order.1.size())));
+    let Some(holder) = holders.all.get_mut(&id) else { return };
+    match summary.cloned() {
+        Some(summary) => {
+            holder.copies.insert(group, Held { summary, serial: order.0, merged: true })
+        }
+        None => holder.copies.remove(&group),
+    };
+}
+
+/// Whether a holder's copy has nothing that the root's lacks, and so may be overwritten.
+fn is_spent(own: &Copy, placement: &Placement, holder: &Holder) -> bool {
+    let held = holder.copies.get(&placement.group);
+    held.is_none_or(|held| held.merged || own.subsumes(&held.summary, placement.trunk))
+}
+
+/// Whether a holder that is not wanted may drop its copy. A saved one is never dropped in favour of
+/// one in memory, and a branch drops none: it may be that of a replica of the trunk.
+fn is_spare(holders: &Holders, placement: &Placement, own: &Copy, holder: &Holder) -> bool {
+    let group = placement.group;
+    let has_it = |id: &Id| {
+        holders.all.get(id).is_some_and(|it| {
+            let done = it.copies.get(&group).is_none_or(|held| held.serial <= it.answered);
+            it.has_promised() && !it.short && done && it.position(group) == own.position()
+        })
+    };
+    let is_safe = || {
+        let keepers = || placement.keepers.iter().filter(|keeper| has_it(keeper)).count();
+        placement.required.iter().all(has_it) && (!holder.voter.durable || keepers() >= KEEPERS)
+    };
+    holder.copies.contains_key(&group)
+        && !(holder.leaving || holder.keeps_all || placement.required.is_empty())
+        && is_spent(own, placement, holder)
+        && is_safe()
+}
+
+/// Whether a holder's link has room for more. If not, the group waits for it.
+fn admits(holder: &mut Holder, group: Id, urgent: bool) -> bool {
+    let open = holder.flight_bytes < if urgent { WINDOW } else { IDLE_WINDOW };
+    if !open {
+        holder.waiting.insert(group);
+    }
+    open
+}
+
+/// The groups of which anybody has a copy.
+pub(super) fn all_groups(holders: &Holders, shelf: &Shelf) -> BTreeSet<Id> {
+    let theirs = holders.promised().flat_map(|(_, holder)| holder.copies.keys().copied());
+    theirs.chain(holders.keys.iter().flat_map(|keys| shelf.within(keys))).collect()
+}
