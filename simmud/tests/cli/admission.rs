@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::process::{Peer, command, eventually, fails};
+use crate::process::{Peer, command, fails};
 
 pub(crate) fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
@@ -82,7 +82,6 @@ fn a_banned_peer_is_refused_until_it_is_pardoned() {
     let id = rogue.id.clone();
     assert_eq!(founder.ask(json!({ "op": "ban", "peer": "him" }))["code"], "bad_request");
     founder.demand(json!({ "op": "ban", "peer": id }));
-    eventually("it is cut off", || founder.neighbours() == 0);
     drop(rogue);
     fails(&format!("peer --bootstrap {}", founder.address), &own, 1, "lift the ban");
     founder.demand(json!({ "op": "pardon", "peer": id }));

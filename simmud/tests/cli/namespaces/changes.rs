@@ -96,3 +96,15 @@ fn a_guest_keeps_its_place_when_its_router_gets_a_new_address() {
     let peers = [public.joined(""), desk.joined(&public.bootstrap())];
     keeps_its_place(peers, || internet.renumber(&mut home.router));
 }
+
+#[test]
+#[ignore = "needs root, to make network namespaces"]
+fn peers_on_loopback_still_find_each_other_once_a_far_one_has_come() {
+    let internet = Switch::internet();
+    let [desk, afar] = [internet.host(), internet.host()];
+    let local = "--bootstrap 127.0.0.1:4000";
+    let mut peers = vec![desk.joined(""), desk.joined(local), afar.joined(&desk.bootstrap())];
+    peers.push(desk.joined(local));
+    gather(&mut peers);
+    play(&mut peers, 3);
+}
