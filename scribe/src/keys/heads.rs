@@ -74,8 +74,13 @@ impl Group {
         let said = Duration::from_secs(head.age_seconds.into());
         let age = said.max(cx.age(seal).saturating_sub(2 * TICK));
         let history = &mut self.history;
-        let before_joining =
-            now - history.since < age && time_of(seal) + TICK <= history.since_shared;
+        // An islander can place a peer that has not joined the world, and so has no clock yet.
+        let since_shared = match history.since_shared {
+            Time::ZERO => cx.overlay.clock() - (now - history.since),
+            known => known,
+        };
+        let stamped_before = time_of(seal) + TICK <= since_shared || !cx.overlay.has_joined();
+        let before_joining = now - history.since < age && stamped_before;
         // It takes both to skip an update. The stamp alone is either a replay, or from a clock that
         // was behind. If so, the author will sign its head again.
         let disputed = before_joining && said <= now - history.since;
