@@ -88,6 +88,7 @@ impl Overlay {
             list.extend(ring.leaves.adjacent().map(|leaf| (leaf, Watch::Close)));
             ring.lodging.watches(list);
             ring.guests.watches(list);
+            ring.reach.watches(list);
             island.iter().for_each(|island| island.watches(list));
             application(list);
         };

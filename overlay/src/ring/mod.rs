@@ -106,6 +106,8 @@ impl Overlay {
     }
 
     pub(crate) fn on_opened(&mut self, peer: Id, member: bool, capacity: u32) {
+        // What was asked on an earlier link will not be answered.
+        self.ring.reach.end(peer);
         let buried = self.ring.graves.remove(peer);
         // Only a world that this peer sets out to enter may cap it, or any stranger could.
         if buried && self.is_alone() || self.ring.lodging.contact(peer).is_some() {

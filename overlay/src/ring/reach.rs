@@ -10,7 +10,7 @@ use palmier_proto::overlay::Signal;
 use rand::seq::IteratorRandom;
 
 use super::Standing;
-use crate::{Contact, Id, Notice, Overlay, Request, Time};
+use crate::{Contact, Id, Notice, Overlay, Request, Time, Watch};
 
 /// A newcomer plays as a guest rather than wait longer than this for a verdict.
 const IMPATIENCE: Duration = Duration::from_secs(2);
@@ -59,6 +59,12 @@ pub(crate) struct Reach {
 }
 
 impl Reach {
+    /// A dial back is no use of the link, which would be closed as idle before the verdict.
+    pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
+        let cases = self.inquiries.iter().filter(|inquiry| inquiry.step == Step::Judging);
+        list.extend(cases.map(|inquiry| (inquiry.peer, Watch::Hold)));
+    }
+
     pub(super) fn is_referring(&self, peer: Id) -> bool {
         self.step(peer) == Some(Step::Referring)
     }

@@ -111,3 +111,20 @@ fn a_game_hears_of_it_unless_it_is_leaving() {
     town.until("it has gone", 30, |town| town.events[3].contains(&Event::Stopped));
     assert_eq!(town.count(3, |event| *event == Event::Offline), 1);
 }
+
+#[test]
+fn a_guest_that_has_founded_a_ring_of_its_own_comes_back() {
+    for seed in 0..40 {
+        let mut ring = Ring::of(1, seed, leaves(8));
+        ring.config.lan = true;
+        ring.run(SECOND * (seed as u32 % 4));
+        let guest = ring.spawn(&ring.peers());
+        ring.sim.set_nat(guest, Nat::Strict);
+        ring.run(10 * SECOND);
+        ring.sim.partition(&[guest]);
+        ring.run(SECOND * (30 + seed as u32));
+        assert_eq!(ring.standing(guest), Standing::Member, "{seed}");
+        ring.sim.heal();
+        ring.until(25 * SECOND, |ring| told(ring, guest) == [Offline, Online]);
+    }
+}
