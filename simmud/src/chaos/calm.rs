@@ -12,12 +12,14 @@ use super::{
         octree::{self, Cell},
         structure::{self, Ring},
     },
-    node::{Conduct, Sound},
+    node::{Conduct, Node, Sound},
+    plan::Fault,
     trial::Trial,
 };
 
-/// A pause may outlast the storm by 40 s, and a conflict is repeated only every 2 minutes.
-const PATIENCE: Duration = Duration::from_secs(180);
+/// A pause may outlast the storm by 40 s, a lost trunk is waited for 30 s, and a conflict is repeated
+/// only every 2 minutes.
+const PATIENCE: Duration = Duration::from_secs(210);
 /// How long the answers to one round of requests may take.
 const ROUND: Duration = Duration::from_secs(4);
 /// The most that two shared clocks differ.
@@ -42,6 +44,13 @@ impl<C: Conduct> Trial<'_, C> {
                     true => self.check_probes().map(|()| true),
                     false => Ok(false),
                 });
+            // A trunk whose holders had no folders may be gone for good, and only a player can say so.
+            if self.amnesia
+                && !self.model.terms.gentle
+                && self.model.objects.has_provisional_reads()
+            {
+                self.inject(&Fault::Promote(0));
+            }
             match verdict {
                 Ok(true) => return Ok(round_begins - start),
                 Err(flaw) if round_begins - start >= PATIENCE => {
@@ -57,6 +66,7 @@ impl<C: Conduct> Trial<'_, C> {
         let start = self.simulation.now();
         for node in self.nodes.values_mut() {
             node.herd.despawn_all(&node.world, &mut self.model.views)?;
+            node.den.iter_mut().for_each(|den| den.despawn_all(&node.world, &mut self.model));
         }
         loop {
             self.pass(self.simulation.now() + ROUND)?;
@@ -90,8 +100,11 @@ impl<C: Conduct> Trial<'_, C> {
     fn check_whole(&self) -> Result<()> {
         for node in self.nodes.values() {
             ensure!(!node.leaving, "{} has not finished leaving", node.life);
-            let due =
-                if self.nats[node.life.peer] == Nat::None { Role::Member } else { Role::Guest };
+            let due = if self.sites[node.life.peer].nat == Nat::None {
+                Role::Member
+            } else {
+                Role::Guest
+            };
             let status = node.world.status();
             ensure!(
                 status.joined && status.role == due,
@@ -104,6 +117,9 @@ impl<C: Conduct> Trial<'_, C> {
         self.model.updates.check_complete(&self.lives(), true)?;
         self.check_clocks()?;
         self.check_views()?;
+        if self.plan.monsters {
+            return self.check_monsters();
+        }
         let crowd = self.plan.number("cell-crowd")?;
         octree::check(&self.ring(), &self.cells(), &self.model.views.living, crowd)
     }
@@ -120,6 +136,16 @@ impl<C: Conduct> Trial<'_, C> {
         self.model.views.check(&*PROTOCOLS, |life, observer| {
             self.conduct_of(life).visible(&self.nodes[&life.peer].world, observer)
         })
+    }
+
+    fn check_monsters(&self) -> Result<()> {
+        let view = |node: &Node| Some((node.life, node.world.visible(node.den.as_ref()?.eye?)));
+        let views: Vec<_> = self.nodes.values().filter_map(view).collect();
+        let owner = |life: Life, entity| {
+            let Node { den, world, .. } = self.nodes.get(&life.peer)?;
+            den.as_ref()?.owns(world, entity).then(|| world.id())
+        };
+        self.model.monsters.check(&self.model.terms, owner, &views)
     }
 
     fn check_deserted(&self) -> Result<()> {
@@ -151,7 +177,7 @@ impl<C: Conduct> Trial<'_, C> {
     fn check_probes(&self) -> Result<()> {
         let (ring, model) = (self.ring(), &self.model);
         model.updates.check_complete(&self.lives(), false)?;
-        model.objects.check_settled(|peer| self.nodes.contains_key(&peer))?;
+        model.objects.check_settled(&model.terms, |peer| self.nodes.contains_key(&peer))?;
         for node in self.nodes.values() {
             let life = node.life;
             let answered = node.owners.len() == 1 && node.reads == GROUPS.len() * OBJECTS.len();

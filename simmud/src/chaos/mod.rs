@@ -4,6 +4,8 @@
 //! event, and then a calm, in which the world must converge.
 
 mod calm;
+mod den;
+mod faults;
 mod herd;
 mod model;
 mod node;
@@ -54,6 +56,7 @@ pub(crate) struct Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Evidence { faults, deliveries, gaps, writes, conflicts, .. } = self.evidence;
+        let Evidence { provisional, forks, adoptions, .. } = self.evidence;
         let Evidence { entries, cells, convergence_s, .. } = self.evidence;
         let rows = [
             ("seeds", self.seeds),
@@ -61,7 +64,10 @@ impl fmt::Display for Summary {
             ("deliveries", deliveries),
             ("reported gaps", gaps),
             ("confirmed writes", writes),
+            ("provisional writes", provisional),
             ("reported conflicts", conflicts),
+            ("forks of a trunk", forks),
+            ("changes of owner", adoptions),
             ("entries into views", entries),
             ("cells checked", cells),
             ("slowest convergence, s", convergence_s),

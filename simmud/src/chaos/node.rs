@@ -7,11 +7,16 @@ use palmier::{CellStatus, Delivery, Entity, Error, Event, Id, Outcome, Seen, Tic
 use rand::RngExt;
 
 use super::{
+    den::Den,
     herd::Herd,
-    model::{GROUPS, Item, Life, Model, OBJECTS, Reading, group_index},
+    model::{GROUPS, Intent, Item, LIST, Life, Model, OBJECTS, Reading, Value, group_index},
     plan::pick,
 };
 use crate::random::Random;
+
+/// The objects that are dropped and picked up at once, to have earlier deletes forgotten.
+const LITTER: &str = "litter";
+const LITTERING: usize = 150;
 
 /// Stands between the model and the first peer, so that tests can break that peer.
 pub(super) trait Conduct {
@@ -48,7 +53,8 @@ enum Request {
     Subscribe(usize, u32),
     Route(Id),
     Read(Reading),
-    Write(Item, usize),
+    Write(Item, usize, Value),
+    Litter,
 }
 
 pub(crate) struct Node {
@@ -56,12 +62,14 @@ pub(crate) struct Node {
     pub(super) life: Life,
     pub(super) joined: bool,
     pub(super) leaving: bool,
+    pub(super) started: Time,
     pub(super) herd: Herd,
+    pub(super) den: Option<Den>,
     /// The shared time when it was last looked at.
     clock: Time,
     requests: BTreeMap<Ticket, Request>,
-    /// The version that it last saw of each object.
-    versions: BTreeMap<Item, u64>,
+    /// The version and the value that it last saw of each object.
+    seen: BTreeMap<Item, (u64, Value)>,
     subscriptions: [u32; GROUPS.len()],
     /// The answers since the present round of the calm began.
     pub(super) owners: Vec<(Id, Id)>,
@@ -69,18 +77,20 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(super) fn new(world: World, life: Life, herd: Herd) -> Self {
-        let (requests, versions, subscriptions, owners) = Default::default();
+    pub(super) fn new(world: World, life: Life, herd: Herd, started: Time) -> Self {
+        let (requests, seen, subscriptions, owners) = Default::default();
         let (joined, leaving, clock) = (false, false, Time::ZERO);
         Self {
             world,
             life,
             joined,
             leaving,
+            started,
             herd,
+            den: None,
             clock,
             requests,
-            versions,
+            seen,
             subscriptions,
             owners,
             reads: 0,
@@ -109,6 +119,7 @@ impl Node {
             16..26 => self.publish(model, group, Delivery::Ordinary),
             26..36 => self.publish(model, group, Delivery::Reliable),
             36 => (0..10).for_each(|_| self.publish(model, group, Delivery::Reliable)),
+            37 if model.terms.forgets && random.random_ratio(1, 6) => self.litter(group, random),
             _ => {}
         }
     }
@@ -143,20 +154,48 @@ impl Node {
     }
 
     fn write(&mut self, model: &mut Model, item: Item, random: &mut Random, conduct: &dyn Conduct) {
-        let expect = random.random_bool(0.5).then(|| self.versions.get(&item).map_or(0, |v| *v));
-        let deletes = random.random_ratio(1, 6);
-        let (write, value) = model.objects.begin_write(item, self.life.peer, deletes, expect);
+        let (version, value) = self.seen.get(&item).cloned().unwrap_or_default();
+        let (appends, lenient) = (item.1 == LIST, random.random());
+        let expect = (appends || random.random()).then_some(version);
+        let (deletes, after) = (!appends && random.random_ratio(1, 6), value.filter(|_| appends));
+        let intent = Intent {
+            author: self.life.peer,
+            deletes,
+            expect,
+            lenient,
+            after: after.unwrap_or_default(),
+        };
+        let (write, value) = model.objects.begin_write(&model.terms, item, intent);
         let (object, expect) = (item.1, conduct.expect(expect));
-        let ticket = match value {
+        self.world.accept_provisional_claims(lenient);
+        let ticket = match value.clone() {
             Some(value) => self.world.put(GROUPS[item.0], object, value, expect),
             None => self.world.delete(GROUPS[item.0], object, expect),
         };
-        self.requests.extend(ticket.map(|ticket| (ticket, Request::Write(item, write))));
+        self.requests.extend(ticket.map(|ticket| (ticket, Request::Write(item, write, value))));
+    }
+
+    fn litter(&mut self, group: usize, random: &mut Random) {
+        for _ in 0..LITTERING {
+            let ticket = self.world.delete(
+                GROUPS[group],
+                &format!("{LITTER} {}", random.random::<u32>()),
+                None,
+            );
+            self.requests.extend(ticket.map(|ticket| (ticket, Request::Litter)));
+        }
     }
 
     pub(super) fn on_event(&mut self, model: &mut Model, event: Event) -> Result<()> {
+        let event = match &mut self.den {
+            Some(den) => den.on_event(model, event)?,
+            None => Some(event),
+        };
+        let Some(event) = event else { return Ok(()) };
         match event {
             Event::Joined => self.joined = true,
+            Event::Object { object, .. } | Event::Conflict { object, .. }
+                if object.name.starts_with(LITTER) => {}
             Event::Done { ticket, result, .. } => {
                 let request = self.requests.remove(&ticket).context("a request ended twice")?;
                 self.on_done(model, request, result)?;
@@ -169,13 +208,12 @@ impl Node {
             }
             Event::Object { group, object, .. } => {
                 let item = model.objects.item(&group, &object.name)?;
-                self.versions.insert(item, object.version);
-                model.objects.observe(item, object.version, &object.value)?;
+                model.objects.show(&model.terms, item, &object)?;
+                self.seen.insert(item, (object.version, object.value));
             }
-            Event::Conflict { group, object, .. } => {
-                model
-                    .objects
-                    .conflict(model.objects.item(&group, &object.name)?, self.life.peer)?;
+            Event::Conflict { group, object, lost, .. } => {
+                let item = model.objects.item(&group, &object.name)?;
+                model.objects.conflict(&model.terms, item, self.life.peer, &lost)?;
             }
             Event::Entered { observer, seen, .. } => {
                 model.views.enter(self.life, observer, *seen)?
@@ -206,18 +244,35 @@ impl Node {
             (Request::Route(key), Ok(Outcome::Routed { owner, .. })) => {
                 self.owners.push((key, owner));
             }
-            (Request::Read(reading), Ok(Outcome::Read { value, version, .. })) => {
-                self.versions.insert(reading.item, version);
+            (
+                Request::Read(reading),
+                Ok(Outcome::Read { value, version, provisional, trunk, .. }),
+            ) => {
+                self.seen.insert(reading.item, (version, value.clone()));
                 self.reads += 1;
-                model.objects.end_read(reading, version, value)?;
+                let trunk = (!provisional).then_some(trunk);
+                model.objects.end_read(&model.terms, reading, (trunk, version), value)?;
             }
-            (Request::Write(item, write), Ok(Outcome::Written { version, .. })) => {
-                self.versions.insert(item, version);
-                model.objects.confirm(item, write, version)?;
+            (
+                Request::Write(item, write, value),
+                Ok(Outcome::Written { version, provisional, trunk, .. }),
+            ) => {
+                self.seen.insert(item, (version, value));
+                let trunk = (!provisional).then_some(trunk);
+                model.objects.confirm(&model.terms, (item, write), (trunk, version))?;
             }
-            (Request::Write(item, write), Err(Error::Stale { version, .. })) => {
-                self.versions.insert(item, version);
-                model.objects.refuse(item, write, version)?;
+            (Request::Write(item, write, _), Err(Error::Stale { version, provisional, .. })) => {
+                // It no longer knows which value goes with which version.
+                self.seen.remove(&item);
+                if !provisional {
+                    model.objects.refuse(&model.terms, (item, write), Some(version))?;
+                }
+                if !self.leaving {
+                    self.read(model, item);
+                }
+            }
+            (Request::Write(item, write, _), Err(Error::NotFinal)) => {
+                model.objects.refuse(&model.terms, (item, write), None)?;
             }
             _ => {}
         }

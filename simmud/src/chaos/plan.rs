@@ -27,12 +27,34 @@ pub(crate) struct Overrides {
     pub(crate) settings: Vec<(String, String)>,
 }
 
-/// Peers go by their number. Peer 0 founds the world and never stays away, since peers that know
-/// nobody in common could not find each other.
+/// What kind of faults a plan has.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Theme {
+    /// They always leave a majority in touch, so that no branch may open.
+    Gentle,
+    Mixed,
+    /// One peer at a time is cut off from the rest.
+    Outages,
+    /// Friends with folders play in changing company, and nobody is always there.
+    Evenings,
+}
+
+/// Peers go by their number. Peer 0 founds the world and, but on evenings, never stays away, since
+/// peers that know nobody in common could not find each other.
 #[derive(Debug, Clone)]
 pub(super) enum Fault {
     Join,
+    /// A peer joins with a copy of this one's folder, under a new identity.
+    Copy(usize),
+    /// It goes on with its identity on another machine, which has an earlier or later copy of its folder.
+    Swap(usize),
     Crash(usize),
+    /// All but the founder crash, unless they have a folder.
+    Massacre,
+    /// These resume from their folders, with no address to go by.
+    Evening(Vec<usize>),
+    /// It says that the missing peers are gone for good.
+    Promote(usize),
     Leave(usize),
     /// It crashes first if it lives.
     Restart(usize),
@@ -54,11 +76,20 @@ pub(super) enum Fault {
     Deafen(usize),
 }
 
-/// Where a peer is on the network.
+impl Fault {
+    /// Whether it may keep packets from a peer that lives.
+    pub(super) fn disturbs(&self) -> bool {
+        use Fault::*;
+        !matches!(self, Join | Copy(_) | Crash(_) | Leave(_) | Restart(_) | Massacre | Heal)
+    }
+}
+
+/// Where a peer is on the network, and whether it has a data folder. If so, it returns in the calm.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Site {
     pub(super) nat: Nat,
     pub(super) lan: Option<u32>,
+    pub(super) folder: bool,
 }
 
 /// Where entities live.
@@ -92,15 +123,18 @@ pub(crate) struct Plan {
     pub(super) seed: u64,
     pub(super) peers: usize,
     pub(super) settings: Settings,
-    /// Whether peers have data folders. If so, all of them return in the calm.
-    pub(super) folders: bool,
-    /// Whether the faults always leave a majority of copies in touch, so that no branch may open.
-    pub(super) gentle: bool,
+    pub(super) theme: Theme,
+    /// Whether the founder keeps all.
+    pub(super) host: bool,
+    /// Whether peers delete enough to have deletes forgotten.
+    pub(super) litters: bool,
+    /// Whether they play with persistent entities, in place of others.
+    pub(super) monsters: bool,
     /// Whether the peers' own clocks differ and drift.
     pub(super) skew: bool,
     pub(super) land: Land,
     pub(super) entities: usize,
-    /// By peer. Any beyond the end can be dialled.
+    /// By peer. Any beyond the end can be dialled, and has no folder.
     pub(super) sites: Vec<Site>,
     /// In order, timed from the start of the storm.
     pub(super) faults: Vec<(Duration, Fault)>,
@@ -110,14 +144,25 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn new(seed: u64, overrides: &Overrides) -> Result<Self, SettingError> {
         let random = &mut Stream::Faults.of(seed, 0);
-        let gentle = random.random_ratio(1, 3);
+        let (gentle, mixed) = (Theme::Gentle, Theme::Mixed);
+        let theme = pick(
+            random,
+            [gentle, gentle, mixed, mixed, mixed, mixed, Theme::Outages, Theme::Evenings],
+        );
         let most = pick(random, [8, 16, 48]);
         let mut plan = Self {
             seed,
-            peers: random.random_range(if gentle { GENTLE_PEERS } else { 2 }..=most),
+            peers: random.random_range(match theme {
+                Theme::Gentle => GENTLE_PEERS..=most,
+                Theme::Mixed => 2..=most,
+                Theme::Outages => 4..=most.min(30),
+                Theme::Evenings => 2..=7,
+            }),
             settings: settings(random, overrides)?,
-            folders: random.random(),
-            gentle,
+            theme,
+            host: false,
+            litters: random.random_ratio(1, 8),
+            monsters: false,
             skew: random.random(),
             land: Land::new(random),
             entities: 0,
@@ -125,12 +170,27 @@ impl Plan {
             faults: Vec::new(),
             storm: span(random, 30_000..90_000),
         };
-        plan.schedule(random);
-        // Entities more than double the cost of a seed, so few of the large worlds have them.
-        if random.random_bool(if plan.peers <= 16 { 0.5 } else { 0.1 }) {
-            plan.entities = ENTITIES;
+        let folders =
+            if theme == Theme::Evenings { 1.0 } else { pick(random, [0.0, 0.2, 0.6, 1.0, 1.0]) };
+        let founder = random.random_bool(folders);
+        plan.host = founder && theme != Theme::Evenings && random.random_ratio(1, 4);
+        match theme {
+            Theme::Gentle | Theme::Mixed => plan.schedule(random, founder),
+            Theme::Outages => plan.schedule_outages(random),
+            Theme::Evenings => plan.schedule_evenings(random),
         }
-        if random.random_ratio(1, 3) {
+        let joins = plan.faults.iter().filter(|(_, it)| matches!(it, Fault::Join | Fault::Copy(_)));
+        let site = |peer| Site {
+            folder: if peer == 0 { founder } else { random.random_bool(folders) },
+            ..Site::default()
+        };
+        plan.sites = (0..plan.peers + joins.count()).map(site).collect();
+        // Entities more than double the cost of a seed, so few of the large worlds have them.
+        if random.random_bool(if plan.peers <= 16 { 0.7 } else { 0.15 }) {
+            plan.monsters = random.random();
+            plan.entities = if plan.monsters { 0 } else { ENTITIES };
+        }
+        if matches!(theme, Theme::Gentle | Theme::Mixed) && random.random_ratio(1, 3) {
             plan.add_routers(random);
         }
         Ok(plan)
@@ -142,9 +202,10 @@ impl Plan {
         Ok(entry.with_context(|| format!("there is no setting {setting}"))?.1.parse()?)
     }
 
-    fn schedule(&mut self, random: &mut Random) {
+    fn schedule(&mut self, random: &mut Random, founder_has_folder: bool) {
+        let gentle = self.theme == Theme::Gentle;
         // Leaving some kinds out lets the others go deeper than an even mix would.
-        let mut kinds: Vec<u32> = (0..if self.gentle { 6 } else { 9 }).collect();
+        let mut kinds: Vec<u32> = (0..if gentle { 6 } else { 11 }).collect();
         kinds.shuffle(random);
         kinds.truncate(random.random_range(2..=kinds.len()));
         let (mut peers, pace) = (self.peers, pick(random, [1500, 5000, 15_000]));
@@ -152,23 +213,32 @@ impl Plan {
         while at < self.storm {
             let (anyone, joiner) = (random.random_range(0..peers), random.random_range(1..peers));
             let fault = match kinds[random.random_range(0..kinds.len())] {
-                0..=2 if self.gentle && at < next_exit => Fault::Join,
+                0..=2 if gentle && at < next_exit => Fault::Join,
                 0 => Fault::Crash(joiner),
                 1 => Fault::Leave(joiner),
-                2 => Fault::Restart(if self.folders { anyone } else { joiner }),
+                2 => Fault::Restart(if founder_has_folder { anyone } else { joiner }),
+                3 if random.random_ratio(1, 4) => Fault::Copy(joiner),
                 3 => Fault::Join,
                 4 => {
-                    let longest = if self.gentle { 1000 } else { pick(random, [3000, 40_000]) };
+                    let longest = if gentle { 1000 } else { pick(random, [3000, 40_000]) };
                     Fault::Pause(anyone, span(random, 1..longest))
                 }
                 5 => Fault::Weather(Faults {
-                    loss: pick(random, [0.0, 0.02, 0.05, if self.gentle { 0.1 } else { 0.3 }]),
+                    loss: pick(random, [0.0, 0.02, 0.05, if gentle { 0.1 } else { 0.3 }]),
                     duplication: pick(random, [0.0, 0.2]),
                     reordering: Duration::from_millis(pick(random, [0, 30, 300])),
                 }),
                 6..=8 if random.random_ratio(1, 4) => Fault::Heal,
                 6 => Fault::Cut { from: anyone, to: (anyone + joiner) % peers },
-                7 if self.folders && random.random_ratio(1, 4) => Fault::Blackout,
+                7 if random.random_ratio(1, 4) => Fault::Blackout,
+                9 => {
+                    if random.random() {
+                        Fault::Swap(joiner)
+                    } else {
+                        Fault::Promote(anyone)
+                    }
+                }
+                10 => Fault::Massacre,
                 _ => {
                     let share = pick(random, [0.0, 0.5]);
                     let side =
@@ -177,7 +247,7 @@ impl Plan {
                 }
             };
             match fault {
-                Fault::Join => peers += 1,
+                Fault::Join | Fault::Copy(_) => peers += 1,
                 Fault::Crash(_) | Fault::Leave(_) | Fault::Restart(_) => {
                     next_exit = at + GENTLE_SPACING;
                 }
@@ -188,18 +258,50 @@ impl Plan {
         }
     }
 
-    fn add_routers(&mut self, random: &mut Random) {
-        let joins = self.faults.iter().filter(|(_, fault)| matches!(fault, Fault::Join)).count();
-        let (members, share) =
-            (if self.gentle { GENTLE_PEERS } else { 1 }, pick(random, [0.3, 0.8]));
-        let lans = pick(random, [[None; 3], [None, Some(0), Some(1)], [Some(0); 3]]);
-        self.sites.resize(members, Site::default());
-        for _ in members..self.peers + joins {
-            let nat = pick(random, [Nat::Punchable, Nat::Punchable, Nat::Strict]);
-            let site = Site { nat, lan: pick(random, lans) };
-            self.sites.push(if random.random_bool(share) { site } else { Site::default() });
+    /// Now and then an outage lasts until its branch is promoted.
+    fn schedule_outages(&mut self, random: &mut Random) {
+        self.storm = span(random, 0..10_000);
+        for _ in 0..2 {
+            self.faults
+                .push((self.storm, Fault::Partition(vec![random.random_range(0..self.peers)])));
+            let long = self.peers <= 8 && random.random_ratio(1, 10);
+            self.storm += span(random, if long { 610_000..650_000 } else { 5000..70_000 });
+            self.faults.push((self.storm, Fault::Heal));
+            self.storm += span(random, 40_000..50_000);
         }
-        for _ in 0..if self.gentle { 0 } else { random.random_range(0..4) } {
+    }
+
+    fn schedule_evenings(&mut self, random: &mut Random) {
+        let mut players: Vec<_> = (0..self.peers).collect();
+        self.storm = span(random, 0..10_000);
+        for _ in 0..5 {
+            let (crashes, spread) =
+                (pick(random, [0.0, 0.0, 0.3, 1.0]), pick(random, [1, 300, 3000]));
+            for &peer in &players {
+                let exit = if random.random_bool(crashes) { Fault::Crash } else { Fault::Leave };
+                self.storm += span(random, 0..spread);
+                self.faults.push((self.storm, exit(peer)));
+            }
+            players = (0..self.peers).collect();
+            players.shuffle(random);
+            players.truncate(random.random_range(1..=3));
+            self.storm += Duration::from_secs(30);
+            self.faults.push((self.storm, Fault::Evening(players.clone())));
+            self.storm += span(random, 8000..20_000);
+        }
+    }
+
+    fn add_routers(&mut self, random: &mut Random) {
+        let gentle = self.theme == Theme::Gentle;
+        let (members, share) = (if gentle { GENTLE_PEERS } else { 1 }, pick(random, [0.3, 0.8]));
+        let lans = pick(random, [[None; 3], [None, Some(0), Some(1)], [Some(0); 3]]);
+        for site in &mut self.sites[members..] {
+            if random.random_bool(share) {
+                let nat = pick(random, [Nat::Punchable, Nat::Punchable, Nat::Strict]);
+                (site.nat, site.lan) = (nat, pick(random, lans));
+            }
+        }
+        for _ in 0..if gentle { 0 } else { random.random_range(0..4) } {
             let peer = random.random_range(1..self.peers);
             let fault = match self.sites[peer].lan {
                 Some(_) => Fault::Deafen(peer),
@@ -214,14 +316,17 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, peers, folders, gentle, skew, land, entities, .. } = self;
+        let Self { seed, peers, theme, host, litters, monsters, skew, land, entities, .. } = self;
         let profile = self.settings.profile();
-        writeln!(f, "seed {seed}: {peers} peers, {profile}, folders={folders} gentle={gentle}")?;
+        writeln!(f, "seed {seed}: {peers} peers, {profile}, {theme:?}")?;
+        let folders = (0..self.sites.len()).filter(|&peer| self.sites[peer].folder);
+        let folders: Vec<_> = folders.collect();
+        writeln!(f, "folders={folders:?} host={host} litters={litters} monsters={monsters}")?;
         writeln!(f, "skew={skew}, {entities} entities within {} of {}", land.reach, land.centre)?;
         let entries = self.settings.entries().into_iter();
         let entries: Vec<_> = entries.map(|(name, value)| format!("{name}={value}")).collect();
         writeln!(f, "{}", entries.join(" "))?;
-        for (peer, Site { nat, lan }) in self.sites.iter().enumerate() {
+        for (peer, Site { nat, lan, .. }) in self.sites.iter().enumerate() {
             if *nat != Nat::None {
                 writeln!(f, "peer {peer}: {nat:?}, LAN {lan:?}")?;
             }

@@ -1,19 +1,21 @@
 //! The checks must be able to fail: each test breaks one peer, and expects it to be caught.
 
+use std::time::Duration;
+
 use glam::DVec3;
 use palmier::{CellStatus, Entity, Event, Interest, Outcome, Seen, Time, World};
 
 use super::{
     Overrides, Plan,
-    model::{GROUPS, Model, OBJECTS},
+    model::GROUPS,
     node::{Conduct, Sound},
-    plan::{ENTITIES, Land},
+    plan::{ENTITIES, Fault, Land, Theme},
     trial::Trial,
 };
 
 /// A small world with no faults, so that the broken peer is the only thing wrong with it.
 fn plan(gentle: bool) -> Plan {
-    let storm = std::time::Duration::from_secs(30);
+    let storm = Duration::from_secs(30);
     let plan = Plan::new(1, &Overrides::default()).unwrap();
     // A tight land, so that the first peer has much to see.
     let land = Land { centre: DVec3::ZERO, reach: DVec3::new(20.0, 20.0, 0.0) };
@@ -21,7 +23,10 @@ fn plan(gentle: bool) -> Plan {
         peers: 6,
         land,
         entities: ENTITIES,
-        gentle,
+        theme: if gentle { Theme::Gentle } else { Theme::Mixed },
+        host: false,
+        litters: false,
+        monsters: false,
         faults: Vec::new(),
         sites: Vec::new(),
         storm,
@@ -31,7 +36,12 @@ fn plan(gentle: bool) -> Plan {
 
 #[track_caller]
 fn assert_caught(gentle: bool, conduct: impl Conduct, violation: &str) {
-    let found = format!("{:#}", Trial::new(&plan(gentle), conduct).run().unwrap_err());
+    assert_caught_in(&plan(gentle), conduct, violation);
+}
+
+#[track_caller]
+fn assert_caught_in(plan: &Plan, conduct: impl Conduct, violation: &str) {
+    let found = format!("{:#}", Trial::new(plan, conduct).run().unwrap_err());
     assert!(found.contains(violation), "{found}");
 }
 
@@ -119,7 +129,6 @@ fn a_peer_that_reads_old_state_is_caught() {
         vec![event]
     };
     assert_caught(true, Liar(forget), "went back");
-    assert_caught(false, Liar(forget), "peers disagree");
 }
 
 #[test]
@@ -133,21 +142,55 @@ fn a_peer_that_ignores_the_expected_version_is_caught() {
     assert_caught(false, Blind, "that expected");
 }
 
+/// The first peer is cut off for long enough to play on a branch.
+fn outage() -> Plan {
+    let faults = vec![(Duration::from_secs(5), Fault::Partition(vec![0]))];
+    let storm = Duration::from_secs(70);
+    Plan { theme: Theme::Outages, entities: 0, monsters: true, faults, storm, ..plan(false) }
+}
+
 #[test]
-fn a_confirmed_write_that_vanishes_is_caught_unless_its_author_is_told() {
-    let (mut model, item) = (Model::new(false), (0, OBJECTS[0]));
-    let objects = &mut model.objects;
-    let values = [0, 1].map(|author| {
-        let (write, value) = objects.begin_write(item, author, false, Some(0));
-        objects.confirm(item, write, 1).unwrap();
-        value
-    });
-    let reading = objects.begin_read(item);
-    objects.end_read(reading, 1, values[0].clone()).unwrap();
-    let violation = objects.check_settled(|_| true).unwrap_err().to_string();
-    assert!(violation.contains("peer 1's version 1 of north/door is lost"), "{violation}");
-    objects.conflict(item, 1).unwrap();
-    objects.check_settled(|_| true).unwrap();
+fn a_sound_peer_that_is_cut_off_loses_writes_and_is_told() {
+    let evidence = Trial::new(&outage(), Sound).run().unwrap();
+    assert!(evidence.provisional > 5 && evidence.conflicts > 0, "{evidence:?}");
+    assert!(evidence.adoptions > 0 && evidence.forks == 0, "{evidence:?}");
+}
+
+#[test]
+fn a_peer_that_is_not_handed_back_its_lost_writes_is_caught() {
+    let swallow = |_: &World, event| {
+        Vec::from_iter((!matches!(event, Event::Conflict { .. })).then_some(event))
+    };
+    assert_caught_in(&outage(), Liar(swallow), "is lost");
+}
+
+#[test]
+fn a_peer_that_calls_a_branch_final_is_caught() {
+    let boast = |_: &World, mut event| {
+        if let Event::Done { result: Ok(Outcome::Read { provisional, .. }), .. } = &mut event {
+            *provisional = false;
+        }
+        vec![event]
+    };
+    assert_caught_in(&outage(), Liar(boast), "forked without cause");
+    let impatient = |world: &World, event| {
+        if event == Event::Offline {
+            world.promote();
+        }
+        vec![event]
+    };
+    assert_caught_in(&outage(), Liar(impatient), "forked without cause");
+}
+
+#[test]
+fn a_peer_that_spawns_what_is_spawned_already_is_caught() {
+    let boast = |_: &World, mut event| {
+        if let Event::Done { result: Ok(Outcome::Spawned { new, .. }), .. } = &mut event {
+            *new = true;
+        }
+        vec![event]
+    };
+    assert_caught_in(&outage(), Liar(boast), "spawned twice");
 }
 
 #[test]

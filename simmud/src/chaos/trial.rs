@@ -4,17 +4,17 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result};
 use palmier::{
-    Error, Event, Time, World,
-    sim::{Delays, Faults, Nat, Peer, Simulation},
+    Error, Event, Time,
+    sim::{Delays, Faults, Peer, Simulation},
 };
 use rand::{RngExt, seq::IteratorRandom};
 use serde::Serialize;
 
 use super::{
-    herd::Herd,
-    model::{GROUPS, Model},
+    den::Den,
+    model::{Model, Terms},
     node::{Conduct, Node, Sound},
-    plan::{Fault, Plan, Site, span},
+    plan::{Fault, Plan, Site, Theme, span},
 };
 use crate::random::{Random, Stream};
 
@@ -25,6 +25,10 @@ const PRELUDE: Duration = Duration::from_secs(8);
 const ACTIONS: u64 = 30;
 /// One action in this many comes with one on an entity.
 const ENTITY_ACTIONS: u32 = 8;
+/// How long after the first fault a branch may be promoted unasked: with a host, and without.
+const PROMOTIONS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(600)];
+/// How long a peer with a folder has run before every root must know of it.
+const INTRODUCTION: Duration = Duration::from_secs(12);
 
 /// What a trial did and checked, to show that it was not idle.
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -33,7 +37,10 @@ pub(crate) struct Evidence {
     pub(crate) deliveries: u64,
     pub(crate) gaps: u64,
     pub(crate) writes: u64,
+    pub(crate) provisional: u64,
     pub(crate) conflicts: u64,
+    pub(crate) forks: u64,
+    pub(crate) adoptions: u64,
     /// Entities that entered a view, and cells that were checked at rest.
     pub(crate) entries: u64,
     pub(crate) cells: u64,
@@ -47,7 +54,10 @@ impl Evidence {
         self.deliveries += other.deliveries;
         self.gaps += other.gaps;
         self.writes += other.writes;
+        self.provisional += other.provisional;
         self.conflicts += other.conflicts;
+        self.forks += other.forks;
+        self.adoptions += other.adoptions;
         self.entries += other.entries;
         self.cells += other.cells;
         self.convergence_s = self.convergence_s.max(other.convergence_s);
@@ -56,7 +66,7 @@ impl Evidence {
 
 /// When a peer next acts, and whether it has since its start.
 #[derive(Default)]
-struct Turn {
+pub(super) struct Turn {
     next: Time,
     begun: bool,
 }
@@ -68,9 +78,15 @@ pub(super) struct Trial<'a, C> {
     /// The living peers, by number.
     pub(super) nodes: BTreeMap<usize, Node>,
     pub(super) random: Random,
-    pub(super) nats: Vec<Nat>,
-    peers: Vec<Peer>,
-    turns: Vec<Turn>,
+    /// By number: where each is, the machine that it runs on, and its turn.
+    pub(super) sites: Vec<Site>,
+    pub(super) peers: Vec<Peer>,
+    pub(super) turns: Vec<Turn>,
+    /// The machines that hold a copy of a peer's folder, and are off.
+    pub(super) spares: BTreeMap<usize, Peer>,
+    /// Whether a fault has got in the way of packets, and whether a peer has lost its memory.
+    pub(super) disturbed: bool,
+    pub(super) amnesia: bool,
     playing: bool,
     storm_begins: Time,
     pub(super) conduct: C,
@@ -82,11 +98,19 @@ impl<'a, C: Conduct> Trial<'a, C> {
         let simulation = if plan.skew { simulation.with_skew() } else { simulation };
         Self {
             plan,
-            simulation: if plan.folders { simulation.with_folders() } else { simulation },
-            model: Model::new(plan.gentle),
+            simulation,
+            model: Model::new(Terms {
+                gentle: plan.theme == Theme::Gentle,
+                forgets: plan.litters,
+                cut_off: (plan.theme == Theme::Outages).then(Default::default),
+                ..Terms::default()
+            }),
             nodes: BTreeMap::new(),
             random: Stream::Script.of(plan.seed, 0),
-            nats: Vec::new(),
+            sites: Vec::new(),
+            spares: BTreeMap::new(),
+            disturbed: false,
+            amnesia: false,
             peers: Vec::new(),
             turns: Vec::new(),
             playing: false,
@@ -114,47 +138,57 @@ impl<'a, C: Conduct> Trial<'a, C> {
         let convergence = self.converge()?;
         let cells = self.cells().len() as u64;
         self.disperse()?;
-        let Model { updates, objects, views } = self.model;
+        let Model { updates, objects, monsters, views, .. } = self.model;
         Ok(Evidence {
             faults: self.plan.faults.len() as u64,
             deliveries: updates.deliveries,
             gaps: updates.gaps,
             writes: objects.confirmed,
+            provisional: objects.provisional,
             conflicts: objects.conflicts,
+            forks: objects.forks(),
+            adoptions: monsters.adoptions,
             entries: views.entries,
             cells,
             convergence_s: convergence.as_secs(),
         })
     }
 
-    /// Restarts the peers whose folders may hold the only copy of something.
-    pub(super) fn recall(&mut self) {
-        for peer in 0..self.peers.len() {
-            if self.plan.folders && !self.nodes.contains_key(&peer) {
-                self.inject(&Fault::Restart(peer));
-            }
-        }
-    }
-
     /// Lets the peers play, and checks all that they report.
     pub(super) fn pass(&mut self, until: Time) -> Result<()> {
         while let Some(peer) = self.simulation.step(until) {
-            let Some(life) = self.nodes.get(&peer.index()).map(|node| node.life) else { continue };
+            let Some(index) = self.peers.iter().position(|&known| known == peer) else { continue };
+            let Some(life) = self.nodes.get(&index).map(|node| node.life) else { continue };
             let seconds = self.simulation.now().as_micros() as f64 / 1e6
                 - self.storm_begins.as_micros() as f64 / 1e6;
-            self.attend(peer).with_context(|| format!("at {seconds:.3} s, {life}"))?;
+            self.review_terms();
+            self.attend(index).with_context(|| format!("at {seconds:.3} s, {life}"))?;
         }
         Ok(())
     }
 
-    fn attend(&mut self, peer: Peer) -> Result<()> {
-        let (index, now) = (peer.index(), self.simulation.now());
+    pub(super) fn review_terms(&mut self) {
+        let (now, plan, terms) = (self.simulation.now(), self.plan, &mut self.model.terms);
+        let first = plan.faults.first().map_or(Time::NEVER, |(at, _)| self.storm_begins + *at);
+        terms.may_fork |= !terms.gentle && first + PROMOTIONS[usize::from(!plan.host)] <= now;
+        let keeps =
+            |node: &Node| self.sites[node.life.peer].folder && node.started + INTRODUCTION <= now;
+        terms.has_disk = !self.disturbed && self.nodes.values().any(|it| keeps(it) && !it.leaving);
+    }
+
+    fn attend(&mut self, index: usize) -> Result<()> {
+        let (peer, now) = (self.peers[index], self.simulation.now());
+        let other =
+            self.plan.monsters.then(|| self.nodes.keys().choose(&mut self.random)).flatten();
+        let other = other.map(|&other| self.simulation.id(self.peers[other]));
         let Some(node) = self.nodes.get_mut(&index) else { return Ok(()) };
         let conduct: &mut dyn Conduct = if index == 0 { &mut self.conduct } else { &mut Sound };
         if !std::mem::replace(&mut self.turns[index].begun, true) {
             node.herd
                 .begin(&node.world, &mut self.model.views, &mut self.random)
                 .or_else(excuse)?;
+            let den = other.map(|_| Den::new(&node.world, node.life, &mut self.random));
+            node.den = den.transpose().or_else(excuse)?;
         }
         node.check_clock(conduct)?;
         while let Some(event) = node.world.poll() {
@@ -171,12 +205,18 @@ impl<'a, C: Conduct> Trial<'a, C> {
         if self.turns[index].next <= now {
             if self.playing && node.joined && !node.leaving {
                 node.act(&mut self.model, &mut self.random, conduct);
+                if let Some((den, other)) = node.den.as_mut().zip(other) {
+                    den.act((&node.world, &mut self.model), &mut self.random, (now, other));
+                }
                 if self.random.random_ratio(1, ENTITY_ACTIONS) {
                     let views = &mut self.model.views;
                     node.herd.act(&node.world, views, &mut self.random).or_else(excuse)?;
                 }
             }
-            let pause = span(&mut self.random, 1..2000 * self.plan.peers as u64 / ACTIONS);
+            // A long storm has no more actions than two of the usual length.
+            let slowness = self.plan.storm.as_secs().div_ceil(180).max(1);
+            let pause =
+                span(&mut self.random, 1..2000 * slowness * self.plan.peers as u64 / ACTIONS);
             self.turns[index].next = now + pause;
             self.simulation.alarm(peer, now + pause);
         }
@@ -185,95 +225,6 @@ impl<'a, C: Conduct> Trial<'a, C> {
             frame.into_iter().for_each(|frame| self.simulation.alarm(peer, frame));
         }
         Ok(())
-    }
-
-    fn inject(&mut self, fault: &Fault) {
-        match *fault {
-            Fault::Join => {
-                let bootstrap = self.bootstrap();
-                let Site { nat, lan } =
-                    self.plan.sites.get(self.peers.len()).copied().unwrap_or_default();
-                let (peer, world) = match lan {
-                    Some(lan) => self.simulation.start_on_lan(&self.plan.settings, &bootstrap, lan),
-                    None => self.simulation.start(&self.plan.settings, &bootstrap),
-                };
-                self.simulation.set_nat(peer, nat);
-                self.nats.push(nat);
-                self.peers.push(peer);
-                self.turns.push(Turn::default());
-                self.seat(peer, world);
-            }
-            Fault::Crash(peer) => self.bury(peer),
-            Fault::Leave(peer) => {
-                if let Some(node) = self.nodes.get_mut(&peer) {
-                    node.leaving = true;
-                    node.world.leave();
-                }
-            }
-            Fault::Restart(peer) => {
-                self.bury(peer);
-                let bootstrap = if peer == 0 { Vec::new() } else { self.bootstrap() };
-                self.restart(peer, &bootstrap);
-            }
-            Fault::Blackout => {
-                let living: Vec<usize> = self.nodes.keys().copied().collect();
-                living.iter().for_each(|&peer| self.bury(peer));
-                let founder = [self.peers[0]];
-                for peer in living {
-                    self.restart(peer, if peer == 0 { &[] } else { &founder });
-                }
-            }
-            Fault::Pause(peer, span) => self.simulation.pause(self.peers[peer], span),
-            Fault::Weather(faults) => self.simulation.set_faults(faults),
-            Fault::Cut { from, to } => self.simulation.cut(self.peers[from], self.peers[to]),
-            Fault::Partition(ref side) => {
-                let side: Vec<Peer> = side.iter().map(|&peer| self.peers[peer]).collect();
-                self.simulation.partition(&side);
-            }
-            Fault::Heal => self.simulation.heal(),
-            Fault::Move(peer) => self.simulation.relocate(self.peers[peer]),
-            Fault::Router(peer, nat) => {
-                self.simulation.set_nat(self.peers[peer], nat);
-                self.nats[peer] = nat;
-            }
-            Fault::Deafen(peer) => self.simulation.set_deaf(self.peers[peer], true),
-        }
-    }
-
-    /// Two random peers, and the founder.
-    fn bootstrap(&mut self) -> Vec<Peer> {
-        let others = self.nodes.keys().skip(1).map(|&peer| self.peers[peer]);
-        let mut peers = others.sample(&mut self.random, 2);
-        peers.extend(self.peers.first());
-        peers
-    }
-
-    fn restart(&mut self, peer: usize, bootstrap: &[Peer]) {
-        let world = self.simulation.restart(self.peers[peer], &self.plan.settings, bootstrap);
-        self.seat(self.peers[peer], world);
-    }
-
-    fn seat(&mut self, peer: Peer, world: World) {
-        let life = self.model.updates.start(world.id(), peer.index());
-        let herd = Herd::new(life, self.plan.land, self.plan.entities.div_ceil(self.plan.peers));
-        let mut node = Node::new(world, life, herd);
-        for group in (0..GROUPS.len()).filter(|_| self.random.random()) {
-            node.toggle(&mut self.model, group);
-        }
-        self.nodes.insert(peer.index(), node);
-        self.turns[peer.index()] = Turn::default();
-        self.simulation.alarm(peer, self.simulation.now());
-    }
-
-    fn bury(&mut self, peer: usize) {
-        let Some(node) = self.nodes.remove(&peer) else { return };
-        self.simulation.crash(self.peers[peer]);
-        self.model.updates.end(node.life);
-        self.model.views.end(node.life);
-        if !self.plan.folders {
-            let worlds = || self.nodes.values().map(|node| &node.world);
-            self.model.objects.bereave(|group| worlds().flat_map(|it| it.objects(group)).collect());
-        }
     }
 }
 

@@ -121,6 +121,20 @@ impl<'a> Batch<'a> {
         self.outcome(&write.object, status)
     }
 
+    /// Gives a write that an earlier line may never have confirmed a place on this one, if it
+    /// still stands.
+    pub(in crate::store) fn repeat(&mut self, write: &Operation, first: &Outcome) -> Outcome {
+        let author = Some(self.author.into());
+        let Some(old) = self.record(&write.object).filter(|old| old.author == author) else {
+            return self.outcome(&write.object, Status::InDoubt);
+        };
+        if old.version == first.version {
+            let new = Record { version: old.version, ..self.successor(write) };
+            self.writes.push(new);
+        }
+        Outcome { version: first.version, ..self.outcome(&write.object, Status::Done) }
+    }
+
     pub(in crate::store) fn finish(self, name: &str, session: Session) -> Entry {
         let Self { copy, stamp, writes, .. } = self;
         let layer = copy.layer(stamp);

@@ -183,7 +183,10 @@ impl Layer {
             let latest = trunk.record(&write.name);
             if trunk.covers(dot_of(&write)) {
                 self.remove(&write.name);
-            } else if !latest.map_or(!trunk.covers(birth_of(&write)), |it| self.follows(&write, it))
+            } else if !latest
+                .map_or(trunk.head.floor == 0 || !trunk.covers(birth_of(&write)), |it| {
+                    self.follows(&write, it)
+                })
             {
                 losses.push(loss(&write, latest, |dot| trunk.covers(dot)));
                 self.remove(&write.name);
@@ -194,7 +197,9 @@ impl Layer {
 
     /// The trunk's latest is the write's base, or an earlier write of the branch itself.
     fn follows(&self, write: &Record, latest: &Record) -> bool {
-        write.base == latest.dot
+        // The branch may have begun with a write that the trunk never confirmed.
+        let (base, dot) = (write.base.unwrap_or_default(), dot_of(latest));
+        base.line == dot.line && order(base) >= order(dot)
             || latest.provisional
                 && self.covers(dot_of(latest))
                 && marks_of(write).any(|mark| mark.author == latest.author)

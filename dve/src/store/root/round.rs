@@ -42,11 +42,9 @@ impl Round {
         let (outcomes, trunk) = match copy.session(asked.session) {
             _ if !request.write => (read(copy, &asked, stamp), trunk),
             Some(last) if last.sequence > request.sequence => return None,
-            Some(last) if last.sequence == request.sequence => match last.trunk {
-                line if line == 0 || line == trunk => (last.outcomes.clone(), line),
-                // Its trunk may never have confirmed it.
-                _ => (asked.all(Status::InDoubt), 0),
-            },
+            Some(last) if last.sequence == request.sequence && [0, trunk].contains(&last.trunk) => {
+                (last.outcomes.clone(), last.trunk)
+            }
             // The clock only moves with entries, and sessions expire by it.
             _ if !copy.admits_session(stamp, asked.session) => return Some(copy.tick(stamp)),
             _ => {
@@ -78,14 +76,19 @@ fn write(copy: &Copy, asked: &Asked, conditions: &mut Conditions) -> (Vec<Outcom
     let (request, stamp) = (&asked.request, conditions.stamp);
     let mut batch = Batch::new(copy, stamp, asked.client.id());
     let mut refused = false;
-    let outcomes = asked.writes().map(|(write, refusal)| match refusal {
+    // What another trunk has made of it.
+    let first = copy.session(asked.session).filter(|last| last.sequence == request.sequence);
+    let outcomes = asked.writes().enumerate().map(|(index, (write, refusal))| match refusal {
         Some(refusal) => batch.outcome(&write.object, refusal),
         None if stamp.trunk.is_none() && is_claim(write) => {
             refused = true;
-            let sure = asked.exclusive && conditions.never_on_trunk;
+            let sure = asked.exclusive && conditions.never_on_trunk && first.is_none();
             batch.outcome(&write.object, if sure { Status::NotFinal } else { Status::InDoubt })
         }
-        None => batch.write(write, conditions.room),
+        None => match first.and_then(|first| first.outcomes.get(index)) {
+            Some(first) if first.status() == Status::Done => batch.repeat(write, first),
+            _ => batch.write(write, conditions.room),
+        },
     });
     let outcomes: Vec<_> = outcomes.collect();
     conditions.room.0 = conditions.room.0.saturating_sub(batch.growth);

@@ -1,24 +1,27 @@
 //! What must be true, worked out from nothing but the requests made and the faults injected.
 
+mod monsters;
 mod objects;
 pub(crate) mod octree;
 pub(crate) mod structure;
 mod updates;
 mod views;
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, Result};
 
-use self::{objects::Objects, updates::Updates};
+use self::{monsters::Monsters, objects::Objects, updates::Updates};
 pub(crate) use self::{
-    objects::{Item, Reading},
+    objects::{Intent, Item, Reading, Value},
     views::{Sight, Thing, Views},
 };
 
 /// Few groups and objects, so that peers contend for them.
 pub(crate) const GROUPS: [&str; 3] = ["north", "east", "south"];
-pub(crate) const OBJECTS: [&str; 3] = ["door", "chest", "well"];
+pub(crate) const OBJECTS: [&str; 3] = ["door", "chest", LIST];
+/// Writes to this one append by compare-and-set, so that its value shows which took effect.
+pub(crate) const LIST: &str = "list";
 
 /// One run of a peer, from its start to its exit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,21 +37,41 @@ impl fmt::Display for Life {
     }
 }
 
+/// What the faults so far can excuse.
+#[derive(Default)]
+pub(crate) struct Terms {
+    /// Whether they always leave a majority in touch.
+    pub(super) gentle: bool,
+    /// Whether there has been cause for a second trunk: a promotion, a copied folder or a new founding.
+    pub(super) may_fork: bool,
+    /// Whether enough is deleted for deletes to be forgotten.
+    pub(super) forgets: bool,
+    /// Whether a peer with a folder is surely in reach of every root.
+    pub(super) has_disk: bool,
+    /// If nothing happens but that single peers are cut off: those that have been.
+    pub(super) cut_off: Option<BTreeSet<usize>>,
+}
+
+impl Terms {
+    /// Whether a peer has always been on the side that holds the trunks.
+    fn shelters(&self, peer: usize) -> bool {
+        self.gentle || self.cut_off.as_ref().is_some_and(|cut_off| !cut_off.contains(&peer))
+    }
+}
+
 pub(crate) struct Model {
+    pub(super) terms: Terms,
     pub(super) updates: Updates,
     pub(super) objects: Objects,
+    pub(super) monsters: Monsters,
     pub(super) views: Views,
 }
 
 impl Model {
-    /// Under `gentle` faults there is no excuse for a branch, or for a gap in a living peer's
-    /// key updates.
-    pub(super) fn new(gentle: bool) -> Self {
-        Self {
-            updates: Updates::new(gentle),
-            objects: Objects::new(gentle),
-            views: Views::default(),
-        }
+    pub(super) fn new(terms: Terms) -> Self {
+        let (updates, (objects, monsters, views)) =
+            (Updates::new(terms.gentle), Default::default());
+        Self { terms, updates, objects, monsters, views }
     }
 }
 

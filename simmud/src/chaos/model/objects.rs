@@ -1,55 +1,71 @@
-//! Objects. On one branch each is a linearizable register. Across branches, no confirmed write
-//! vanishes without a word to its author while some peer still holds it.
+//! Objects. On each trunk, the final results of each are those of a linearizable register. Trunks
+//! fork only where the plan gives cause, and no confirmed write vanishes without a word to its author.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use palmier::{Bytes, Object};
 
-use super::{GROUPS, OBJECTS, group_index};
+use super::{GROUPS, LIST, OBJECTS, Terms, group_index};
 
 /// A group, by its index, and an object in it.
 pub(crate) type Item = (usize, &'static str);
-type Value = Option<Bytes>;
+pub(crate) type Value = Option<Bytes>;
+/// The trunk on which a result is final, if it is.
+pub(crate) type Trunk = Option<u64>;
+/// The highest version that any final answer has named, on each trunk.
+type Floors = BTreeMap<u64, u64>;
 
 /// A read that is under way.
 pub(crate) struct Reading {
     pub(crate) item: Item,
-    floor: u64,
+    floors: Floors,
+}
+
+/// What a peer is about to write.
+#[derive(Default)]
+pub(crate) struct Intent {
+    pub(crate) author: usize,
+    pub(crate) deletes: bool,
+    pub(crate) expect: Option<u64>,
+    /// Whether a branch may grant it, if it is a claim.
+    pub(crate) lenient: bool,
+    /// For the list: the value at the expected version.
+    pub(crate) after: Bytes,
 }
 
 struct Write {
-    author: usize,
+    intent: Intent,
     /// No two writes have the same, unless they delete.
     value: Value,
-    expect: Option<u64>,
-    /// The register's floor when it was made.
-    floor: u64,
-    confirmed: Option<u64>,
+    floors: Floors,
+    /// How many writes had begun when it ended.
+    ended: usize,
+    confirmed: Option<(Trunk, u64)>,
     refused: bool,
     /// Whether its author has since been told of a conflict.
     told: bool,
-    /// Whether every copy of it has died.
+    /// Whether a disk has been in reach all the while, and if not, whether every copy has died.
+    saved: bool,
     perished: bool,
 }
 
 #[derive(Default)]
 struct Register {
     writes: Vec<Write>,
-    /// The highest version that any answer has named.
-    floor: u64,
-    history: BTreeMap<u64, Value>,
+    floors: Floors,
+    /// The value of each version on each trunk.
+    history: BTreeMap<(u64, u64), Value>,
     /// What reads have returned since [`Objects::forget_reads`].
-    reads: Vec<(u64, Value)>,
+    reads: Vec<(Trunk, u64, Value)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Objects {
-    one_branch: bool,
-    /// Whether a peer has lost its copies, and with them the proof that versions were given out.
-    amnesia: bool,
     registers: BTreeMap<Item, Register>,
+    trunks: BTreeSet<u64>,
     pub(crate) confirmed: u64,
+    pub(crate) provisional: u64,
     pub(crate) conflicts: u64,
 }
 
@@ -58,113 +74,162 @@ fn name((group, object): Item) -> String {
 }
 
 impl Objects {
-    pub(super) fn new(one_branch: bool) -> Self {
-        Self { one_branch, ..Self::default() }
-    }
-
     pub(crate) fn item(&self, group: &str, object: &str) -> Result<Item> {
         let known = OBJECTS.into_iter().find(|&known| known == object);
         Ok((group_index(group)?, known.context("it heard of an object that nobody named")?))
     }
 
-    pub(crate) fn begin_read(&mut self, item: Item) -> Reading {
-        Reading { item, floor: self.register(item).floor }
+    pub(crate) fn forks(&self) -> u64 {
+        self.trunks.len().saturating_sub(1) as u64
     }
 
-    pub(crate) fn end_read(&mut self, read: Reading, version: u64, value: Value) -> Result<()> {
-        let Reading { item, floor } = read;
-        let fresh = version >= floor || !self.one_branch;
+    pub(crate) fn begin_read(&mut self, item: Item) -> Reading {
+        Reading { item, floors: self.register(item).floors.clone() }
+    }
+
+    pub(crate) fn end_read(
+        &mut self,
+        terms: &Terms,
+        Reading { item, floors }: Reading,
+        (trunk, version): (Trunk, u64),
+        value: Value,
+    ) -> Result<()> {
+        self.observe(terms, item, (trunk, version), &value)?;
+        let floor = trunk.and_then(|trunk| floors.get(&trunk)).map_or(0, |floor| *floor);
+        let register = self.register(item);
+        let fresh =
+            version >= floor || version == 0 && register.may_be_forgotten(terms, trunk, floor);
         ensure!(fresh, "a read of {} went back from version {floor} to {version}", name(item));
-        self.observe(item, version, &value)?;
-        self.register(item).reads.push((version, value));
+        register.reads.push((trunk, version, value));
         Ok(())
     }
 
     /// Returns the number of the write, and the value to write.
     pub(crate) fn begin_write(
         &mut self,
+        terms: &Terms,
         item: Item,
-        author: usize,
-        deletes: bool,
-        expect: Option<u64>,
+        intent: Intent,
     ) -> (usize, Value) {
-        let Register { writes, floor, .. } = self.register(item);
+        let Register { writes, floors, .. } = self.register(item);
         let number = writes.len();
-        let value = (!deletes).then(|| Bytes::from(format!("{} {number}", name(item))));
-        let (confirmed, refused, told, perished) = Default::default();
-        let (floor, copy) = (*floor, value.clone());
-        writes.push(Write { author, value, expect, floor, confirmed, refused, told, perished });
-        (number, copy)
+        let value = (!intent.deletes).then(|| [&intent.after[..], &token(number)].concat().into());
+        writes.push(Write {
+            intent,
+            value: value.clone(),
+            floors: floors.clone(),
+            ended: usize::MAX,
+            confirmed: None,
+            refused: false,
+            told: false,
+            saved: terms.has_disk,
+            perished: false,
+        });
+        (number, value)
     }
 
-    pub(crate) fn confirm(&mut self, item: Item, write: usize, version: u64) -> Result<()> {
+    pub(crate) fn confirm(
+        &mut self,
+        terms: &Terms,
+        (item, number): (Item, usize),
+        (trunk, version): (Trunk, u64),
+    ) -> Result<()> {
         self.confirmed += 1;
-        let (one_branch, name) = (self.one_branch, name(item));
-        let writes = &mut self.register(item).writes;
-        let taken = writes.iter().any(|other| other.confirmed == Some(version));
-        let write = &mut writes[write];
-        write.confirmed = Some(version);
-        let expected = write.expect.is_none_or(|expect| version == expect + 1);
-        ensure!(expected, "a write to {name} that expected {:?} made {version}", write.expect);
-        if one_branch {
+        self.provisional += u64::from(trunk.is_none());
+        let (writes, name) = (&mut self.register(item).writes, name(item));
+        let taken = writes.iter().any(|other| other.confirmed == Some((trunk, version)));
+        let (count, write) = (writes.len(), &mut writes[number]);
+        (write.confirmed, write.ended) = (Some((trunk, version)), count);
+        write.saved &= terms.has_disk && trunk.is_some();
+        let Intent { author, expect, lenient, .. } = write.intent;
+        let expected = expect.is_none_or(|it| version == it + 1 || it == 0 && terms.forgets);
+        ensure!(expected, "a write to {name} that expected {expect:?} made {version}");
+        if let Some(trunk) = trunk {
+            let floor = write.floors.get(&trunk).map_or(0, |floor| *floor);
             ensure!(!taken, "version {version} of {name} was given out twice");
-            ensure!(version > write.floor, "a write took {name} back to version {version}");
+            ensure!(version > floor, "a write took {name} back to version {version}");
+        } else {
+            ensure!(expect.is_none() || lenient, "a branch granted a claim on {name}");
+            ensure!(!terms.shelters(author), "a write to {name} was provisional without cause");
         }
         let value = write.value.clone();
-        self.observe(item, version, &value)
+        self.observe(terms, item, (trunk, version), &value)
     }
 
-    pub(crate) fn refuse(&mut self, item: Item, write: usize, version: u64) -> Result<()> {
-        let one_branch = self.one_branch;
-        let Register { writes, history, .. } = self.register(item);
-        let write = &mut writes[write];
-        write.refused = true;
-        let just = write.expect.is_some_and(|expect| expect != version);
-        ensure!(just, "a write to {} was refused without cause", name(item));
-        let applied = write.value.is_some() && history.values().any(|value| *value == write.value);
-        let sound = version >= write.floor && !applied;
-        ensure!(sound || !one_branch, "a write to {} was refused on an old state", name(item));
-        Ok(())
-    }
-
-    /// Notes that a peer has seen a confirmed state.
-    pub(crate) fn observe(&mut self, item: Item, version: u64, value: &Value) -> Result<()> {
-        let (one_branch, name) = (self.one_branch, name(item));
-        let Register { writes, floor, history, .. } = self.register(item);
-        let made = |write: &Write| write.value == *value && !(write.refused && one_branch);
-        let real = if version == 0 { value.is_none() } else { writes.iter().any(made) };
-        ensure!(real, "version {version} of {name} is {value:?}, which no write made");
-        *floor = version.max(*floor);
-        let other = history.insert(version, value.clone()).filter(|other| other != value);
-        if one_branch {
-            ensure!(other.is_none(), "version {version} of {name} has two values");
-            let again = value.is_some() && history.values().filter(|it| *it == value).count() > 1;
-            ensure!(!again, "the write of {value:?} was applied twice");
-        }
-        Ok(())
-    }
-
-    pub(crate) fn conflict(&mut self, item: Item, author: usize) -> Result<()> {
-        ensure!(!self.one_branch, "{} had a conflict, though no branch was due", name(item));
-        self.conflicts += 1;
-        let writes = self.register(item).writes.iter_mut();
-        let told = writes.filter(|write| write.author == author).map(|write| write.told = true);
+    /// A write has surely not happened. If it was stale on the trunk, the object was at `version`.
+    pub(crate) fn refuse(
+        &mut self,
+        terms: &Terms,
+        (item, number): (Item, usize),
+        version: Option<u64>,
+    ) -> Result<()> {
+        let (register, name) = (self.register(item), name(item));
+        let Write { intent, value, floors, .. } = &register.writes[number];
+        ensure!(intent.expect.is_some(), "a write to {name} was refused without cause");
         ensure!(
-            told.count() > 0,
-            "it was told of a conflict on {}, which it never wrote",
-            name(item)
+            version.is_some() || !terms.shelters(intent.author),
+            "a claim on {name} found no trunk"
         );
+        // A branch may have granted an earlier attempt, whose answer was lost.
+        let surely = !intent.lenient || terms.gentle;
+        let applied = value.is_some() && register.history.values().any(|seen| seen == value);
+        ensure!(!(applied && surely), "a write to {name} was both refused and applied");
+        if let (Some(version), Some((&trunk, &floor)), false) =
+            (version, floors.first_key_value(), terms.may_fork)
+        {
+            let forgotten = version == 0 && register.may_be_forgotten(terms, Some(trunk), floor);
+            ensure!(version >= floor || forgotten, "a write to {name} was refused on an old state");
+            let just = intent.expect != Some(version) || !terms.gentle;
+            ensure!(just, "a write to {name} was refused without cause");
+        }
+        register.writes[number].refused = surely;
+        Ok(())
+    }
+
+    /// Notes that a member has been shown an object.
+    pub(crate) fn show(&mut self, terms: &Terms, item: Item, object: &Object) -> Result<()> {
+        let only = self.trunks.first().copied().filter(|_| !terms.may_fork && !object.provisional);
+        self.observe(terms, item, (only, object.version), &object.value)
+    }
+
+    pub(crate) fn conflict(
+        &mut self,
+        terms: &Terms,
+        item: Item,
+        author: usize,
+        lost: &Value,
+    ) -> Result<()> {
+        self.conflicts += 1;
+        let (writes, name) = (&mut self.register(item).writes, name(item));
+        ensure!(
+            !terms.shelters(author),
+            "a write to {name} was overruled, though it was never cut off"
+        );
+        let mut losers = writes.iter().filter(|write| write.value == *lost).peekable();
+        ensure!(
+            losers.peek().is_some(),
+            "it was handed back {lost:?} for {name}, which nobody wrote"
+        );
+        let is_final = |write: &Write| matches!(write.confirmed, Some((Some(_), _)));
+        // Its first attempt may have reached a branch.
+        let sure =
+            losers.all(|it| is_final(it) && it.intent.expect.is_some() && !it.intent.lenient);
+        ensure!(!sure || terms.may_fork, "a final claim on {name} was overruled without a fork");
+        let told = writes.iter_mut().filter(|write| write.intent.author == author);
+        let told = told.map(|write| write.told = true).count();
+        ensure!(told > 0, "it was told of a conflict on {name}, which it never wrote");
         Ok(())
     }
 
     /// A peer without a folder has gone. `copies` lists what the others hold of a group.
     pub(crate) fn bereave(&mut self, copies: impl Fn(&str) -> Vec<Object>) {
-        self.amnesia = true;
         let copies = GROUPS.map(copies);
-        for (&(group, object), register) in self.registers.iter_mut().filter(|_| !self.one_branch) {
+        for (&(group, object), register) in &mut self.registers {
             let copies = || copies[group].iter().filter(|copy| copy.name == object);
-            for write in register.writes.iter_mut().filter(|write| write.confirmed.is_some()) {
-                write.perished |= !copies().any(|copy| write.is_within(copy.version, &copy.value));
+            for (number, write) in register.writes.iter_mut().enumerate() {
+                let holds =
+                    |copy: &Object| contains(&copy.value, number) || copy.value == write.value;
+                write.perished |= !write.saved && !copies().any(holds);
             }
         }
     }
@@ -173,24 +238,38 @@ impl Objects {
         self.registers.values_mut().for_each(|register| register.reads.clear());
     }
 
-    /// The latest reads must agree, and account for every confirmed write of a living author.
-    pub(crate) fn check_settled(&self, lives: impl Fn(usize) -> bool) -> Result<()> {
+    pub(crate) fn has_provisional_reads(&self) -> bool {
+        self.registers.values().flat_map(|it| &it.reads).any(|(trunk, ..)| trunk.is_none())
+    }
+
+    /// The latest reads must be final, agree, and account for every confirmed write of a living author.
+    pub(crate) fn check_settled(&self, terms: &Terms, lives: impl Fn(usize) -> bool) -> Result<()> {
         for (&item, Register { writes, reads, .. }) in &self.registers {
             let name = name(item);
-            let (version, value) =
+            let (trunk, version, value) =
                 reads.first().with_context(|| format!("{name} is unreadable"))?;
             ensure!(reads.iter().all(|read| *read == reads[0]), "peers disagree about {name}");
-            let excused = |write: &&Write| write.told || write.perished || !lives(write.author);
-            let mut kept = BTreeMap::new();
-            for write in writes.iter().filter(|write| self.one_branch || !excused(write)) {
-                let Some(confirmed) = write.confirmed else { continue };
-                let lost = |author| format!("peer {author}'s version {confirmed} of {name}");
-                let within = write.is_within(*version, value);
-                ensure!(within, "{} is lost: {version} remains", lost(write.author));
-                if let Some(rival) = kept.insert(confirmed, write.author).filter(|_| !self.amnesia)
-                {
-                    bail!("{} or {} lost without a word", lost(rival), lost(write.author));
-                }
+            ensure!(trunk.is_some(), "{name} is still on a branch");
+            for (number, write) in writes.iter().enumerate() {
+                let (Some((on, confirmed)), author) = (write.confirmed, write.intent.author) else {
+                    continue;
+                };
+                // A list shows its whole past. Any other value may have been written over.
+                let is_later = |(other, it): (usize, &Write)| {
+                    other != number && it.ended > number && !it.refused
+                };
+                let kept = if item.1 == LIST {
+                    contains(value, number)
+                } else {
+                    *value == write.value || writes.iter().enumerate().any(is_later)
+                };
+                let safe = on.is_some() && !terms.may_fork;
+                let excused =
+                    write.perished && !terms.gentle || !safe && (write.told || !lives(author));
+                ensure!(
+                    kept || excused,
+                    "peer {author}'s version {confirmed} of {name} is lost: {version} remains"
+                );
             }
         }
         Ok(())
@@ -200,9 +279,42 @@ impl Objects {
     pub(crate) fn check_copy(&self, group: usize, copy: &[Object]) -> Result<()> {
         for (&item, register) in self.registers.iter().filter(|(item, _)| item.0 == group) {
             let held = copy.iter().find(|object| object.name == item.1);
+            ensure!(
+                held.is_none_or(|it| !it.provisional),
+                "its copy of {} is provisional",
+                name(item)
+            );
             let held = held.map_or((0, None), |object| (object.version, object.value.clone()));
-            ensure!(register.reads.first() == Some(&held), "its copy of {} is wrong", name(item));
+            let read = register.reads.first().map(|(_, version, value)| (*version, value.clone()));
+            ensure!(read == Some(held), "its copy of {} is wrong", name(item));
         }
+        Ok(())
+    }
+
+    /// Notes that a peer has seen a confirmed state.
+    fn observe(
+        &mut self,
+        terms: &Terms,
+        item: Item,
+        (trunk, version): (Trunk, u64),
+        value: &Value,
+    ) -> Result<()> {
+        self.trunks.extend(trunk);
+        ensure!(self.trunks.len() <= 1 || terms.may_fork, "the trunk has forked without cause");
+        let (Register { writes, floors, history, .. }, name) = (self.register(item), name(item));
+        let made = |write: &Write| write.value == *value && !write.refused;
+        let real = if version == 0 { value.is_none() } else { writes.iter().any(made) };
+        ensure!(real, "version {version} of {name} is {value:?}, which no write made");
+        let Some(trunk) = trunk.filter(|_| version > 0) else { return Ok(()) };
+        let floor = floors.entry(trunk).or_default();
+        *floor = version.max(*floor);
+        let other = history.insert((trunk, version), value.clone()).filter(|other| other != value);
+        ensure!(other.is_none(), "version {version} of {name} has two values");
+        // A merge of two trunks may give the winner a new version, and so may a retry on a branch.
+        let once = !terms.may_fork && terms.gentle;
+        let again =
+            once && value.is_some() && history.values().filter(|it| *it == value).count() > 1;
+        ensure!(!again, "the write of {value:?} was applied twice");
         Ok(())
     }
 
@@ -211,9 +323,19 @@ impl Objects {
     }
 }
 
-impl Write {
-    /// Whether this state is the write's own, or may have come after it.
-    fn is_within(&self, version: u64, value: &Value) -> bool {
-        self.confirmed < Some(version) || (self.confirmed == Some(version) && self.value == *value)
+impl Register {
+    /// Whether a delete may have come at or after a version of a trunk, and have been forgotten.
+    fn may_be_forgotten(&self, terms: &Terms, trunk: Trunk, floor: u64) -> bool {
+        let deletes = self.writes.iter().filter(|write| write.value.is_none() && !write.refused);
+        let is_earlier = |(on, version): (Trunk, u64)| on == trunk && version < floor;
+        terms.forgets && deletes.into_iter().any(|write| !write.confirmed.is_some_and(is_earlier))
     }
+}
+
+fn token(number: usize) -> [u8; 2] {
+    (number as u16).to_be_bytes()
+}
+
+fn contains(list: &Value, number: usize) -> bool {
+    list.as_ref().is_some_and(|list| list.as_chunks().0.contains(&token(number)))
 }
