@@ -21,6 +21,7 @@ impl<C: Conduct> Trial<'_, C> {
         match *fault {
             Fault::Join => self.join(None),
             Fault::Copy(peer) => {
+                terms.may_fork |= !terms.gentle && self.sites[peer].folder;
                 self.join(Some(self.peers[peer]).filter(|_| self.sites[peer].folder))
             }
             Fault::Crash(peer) => self.bury(peer),

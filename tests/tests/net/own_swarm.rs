@@ -243,7 +243,7 @@ async fn verdict(judge: &str, ports: Option<[u16; 2]>) -> bool {
     let settings = [("digit-bits", "4"), ("leaf-set", "32")]
         .map(|(name, value)| wire::Setting { name: name.into(), value: value.into() });
     let hello = wire::Hello {
-        version: 1,
+        version: 2,
         world: Config::default().world,
         settings: settings.into(),
         contact: wire::Contact { key, ..Default::default() }.encode_to_vec().into(),

@@ -174,7 +174,7 @@ fn another_protocol_version_is_refused_with_both_numbers() {
         call
     });
     let reason = joiner.refusal();
-    assert!(reason.contains(r#"the protocol version is "1" here and "99" there"#), "{reason}");
+    assert!(reason.contains(r#"the protocol version is "2" here and "99" there"#), "{reason}");
 }
 
 #[test]

@@ -104,6 +104,8 @@ fn a_visitor_that_keeps_changing_its_avatar_still_sees_others_come_and_go() {
 fn a_root_with_no_room_for_a_link_keeps_nothing_of_a_visitor_that_dies() {
     for profile in [Profile::Paper, Profile::Fast] {
         let mut town = Town::new(profile, 120, 6);
+        // Until the links of the joins have closed.
+        town.pass(Duration::from_secs(40));
         let root = town.owner("r");
         let is_linked = |peer| town.worlds[root].round_trip(town.id(peer)).is_some();
         let mut strangers = (0..120).filter(|&peer| peer != root && !is_linked(peer));

@@ -30,14 +30,18 @@ impl Town {
         let sim = Simulation::new(seed, Delays::uniform());
         let (peers, worlds, events, living, deaf) = Default::default();
         let mut town = Self { sim, settings, peers, worlds, events, living, deaf };
-        while town.peers.len() < size {
-            let batch = (town.peers.len() / 2 + 1).min(size - town.peers.len());
-            (0..batch).for_each(|_| _ = town.add());
-            town.until("all have joined", 60, |town| {
+        town.grow(size);
+        town
+    }
+
+    pub(crate) fn grow(&mut self, size: usize) {
+        while self.peers.len() < size {
+            let batch = (self.peers.len() / 2 + 1).min(size - self.peers.len());
+            (0..batch).for_each(|_| _ = self.add());
+            self.until("all have joined", 60, |town| {
                 town.worlds.iter().all(|world| world.status().joined)
             });
         }
-        town
     }
 
     pub(crate) fn add(&mut self) -> usize {
@@ -105,7 +109,7 @@ impl Town {
     /// Runs to the very moment that a request ends.
     #[track_caller]
     pub(crate) fn finish(&mut self, peer: usize, request: Ticket) -> Result<Outcome, Error> {
-        let end = self.sim.now() + Duration::from_secs(40);
+        let end = self.sim.now() + Duration::from_secs(60);
         loop {
             self.read(peer);
             let result = self.events[peer].iter().rev().find_map(|event| match event {

@@ -51,6 +51,8 @@ pub(super) struct Root {
     groups: BTreeMap<Id, Box<Group>>,
     /// The latest epoch that anyone is known to have been promised.
     latest: u64,
+    /// Its high bits end each of this root's epochs, which tells them from those of others.
+    mark: Option<u64>,
     began: Time,
     /// How many epochs in a row were short, and when the rest after the last one ends.
     rests: u32,
@@ -150,7 +152,7 @@ impl Root {
             Finding::Outbid(epoch) => self.outbid(cx, epoch),
             Finding::Promised(apart) => {
                 for (&id, group) in &mut self.groups {
-                    if apart {
+                    if apart.iter().any(|keys| keys.contains(&id.into())) {
                         group.audience.forget();
                     }
                     if group.losses.hurry(from) || group.is_busy() {
@@ -274,8 +276,8 @@ impl Root {
     fn begin_term(&mut self, cx: &mut Context, replica: &Replica) {
         let after = (self.latest.max(replica.promised(&self.keys)) >> RANDOM_BITS) + 1;
         let count = after.max(cx.overlay.clock().as_micros() / 1000).min(u64::MAX >> RANDOM_BITS);
-        let random = cx.overlay.random().random_range(0..1 << RANDOM_BITS);
-        (self.latest, self.began) = (count << RANDOM_BITS | random, cx.now());
+        let mark = self.mark.get_or_insert_with(|| cx.overlay.random().random());
+        (self.latest, self.began) = (count << RANDOM_BITS | *mark >> (64 - RANDOM_BITS), cx.now());
         self.term = Some(Box::new(Term::new(cx, self.latest, self.keys.clone())));
     }
 

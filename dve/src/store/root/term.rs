@@ -15,7 +15,7 @@ use crate::store::{
     context::Context,
     copy::{Copy, Source, Stamp},
     ranges::{Keys, Range, id_of},
-    replica::{Shelf, is_credible},
+    replica::{RANDOM_BITS, Shelf, is_credible},
 };
 
 /// A write is confirmed on at least this many peers, where there are so many.
@@ -28,8 +28,8 @@ pub(super) enum Finding {
     Nothing,
     /// A holder has promised this later epoch.
     Outbid(u64),
-    /// A holder has promised. If true, another root has served these keys apart from this one.
-    Promised(bool),
+    /// A holder has promised. It knows that another root has served these keys since this one.
+    Promised(Vec<Keys>),
     /// A holder could not save a group.
     Unsaved(Id),
 }
@@ -130,12 +130,16 @@ impl Term {
             (Some(answer::Kind::Promise(promise)), _) if holder.stage == Stage::Asked => {
                 holder.promise((from, cx.now()), keys, promise)?;
                 *changed = true;
-                let is_apart = |range: &Range| {
+                let is_apart = |range: &&Range| {
                     let line = self.trunks.mode((*range.keys.start()).into()).line();
-                    let theirs = range.configuration.as_ref().map(|it| it.line);
-                    range.outage.is_some() || line.zip(theirs).is_some_and(|(a, b)| a != b)
+                    range.outage.is_some()
+                        || range.configuration.as_ref().is_some_and(|theirs| {
+                            line.is_some_and(|line| line != theirs.line)
+                                || (theirs.epoch ^ *epoch).trailing_zeros() < RANDOM_BITS
+                        })
                 };
-                return Ok(Finding::Promised(holder.ranges.iter().any(is_apart)));
+                let apart = holder.ranges.iter().filter(is_apart);
+                return Ok(Finding::Promised(apart.map(|range| range.keys.clone()).collect()));
             }
             (Some(answer::Kind::Accepted(_)), _) => {
                 (holder.accepted, self.restless) = (answer.serial, true);

@@ -249,7 +249,7 @@ impl Trunks {
                 *latest = known;
             }
         }
-        let viable = lines.values().filter(|it| is_viable(holders, key, it, |it| it.voter.life));
+        let viable = lines.values().filter(|it| is_viable(key, it, |it| holders.present(it)));
         if let Some(&found) = viable.max_by_key(|it| (it.voters.len(), it.line)) {
             let replicas = found.replicas.iter().filter(|it| holders.present(it).is_some());
             let source =
@@ -313,9 +313,12 @@ impl Lost<'_> {
         };
         let most_are_here = 2 * keepers.iter().filter(|it| is_here(it)).count() > keepers.len();
         // The original may be running too, so a copy of a folder goes on in a line of its own.
-        let original = |it: &Holder| if it.original == 0 { it.voter.life } else { it.original };
+        let or_copy = |voter: &Voter| {
+            let mut all = holders.promised().map(|(_, holder)| holder);
+            holders.present(voter).or_else(|| all.find(|it| it.original == voter.life))
+        };
         circumstances.promoted
-            || self.last.is_some_and(|last| is_viable(holders, key, last, original))
+            || self.last.is_some_and(|last| is_viable(key, last, or_copy))
             || age >= WAIT && holders.promised().any(|(_, it)| it.keeps_all && !it.leaving)
             || age >= LONG_WAIT && (none_can_return || most_are_here)
     }
@@ -342,17 +345,15 @@ fn range_of(keys: &Keys, standing: &Standing) -> Range {
     Range { keys: keys.clone(), configuration, outage }
 }
 
-/// Whether enough of a configuration's peers have promised. One that has gone over to another line
-/// has forgotten how this one went on.
-fn is_viable(
-    holders: &Holders,
+/// Whether enough of a configuration's peers have promised, each as `stand_in` finds it. One that has
+/// gone over to another line has forgotten how this one went on.
+fn is_viable<'a>(
     key: u128,
     configuration: &Configuration,
-    life: impl Fn(&Holder) -> u64,
+    stand_in: impl Fn(&Voter) -> Option<&'a Holder>,
 ) -> bool {
     let counts = |voter: &Voter| {
-        let holder = holders.all.get(&id_of(voter)).filter(|holder| holder.has_promised());
-        holder.filter(|holder| life(holder) == voter.life).is_some_and(|holder| {
+        stand_in(voter).is_some_and(|holder| {
             let known = holder.range(key).and_then(|range| range.configuration.as_ref());
             known.is_none_or(|known| known.line == configuration.line)
         })

@@ -119,6 +119,8 @@ impl Claim {
                 } else {
                     *essence = deeds::dormant(*essence);
                 }
+                let (peer, owner, adopts) = (cx.overlay.id(), self.owner, orphan.is_some());
+                tracing::debug!(%peer, ?entity, %owner, adopts, provisional, "claiming");
                 let ticket = deeds::write(cx, &essence, version, provisional);
                 self.ask(cx, ticket, Step::Writing(essence));
             }

@@ -38,8 +38,6 @@ const GROUPS: u64 = 4096;
 /// What a deed is to say.
 enum Fate {
     Owned,
-    /// It is not spawned until its deed is written.
-    Unborn(Ticket, Box<(Essence, Rules)>, bool),
     Dormant(Box<Essence>),
     /// With the tenure in which it was despawned.
     Ended(u64),
@@ -58,9 +56,17 @@ struct Deed {
     failing: bool,
 }
 
+/// An entity that is not spawned until its deed is written, and the game's request for it.
+struct Unborn {
+    ticket: Ticket,
+    essence: Essence,
+    rules: Rules,
+}
+
 #[derive(Default)]
 pub(in crate::tiers) struct Deeds {
     held: Map<Entity, Deed>,
+    unborn: Map<Ticket, Unborn>,
     tickets: Map<Ticket, Entity>,
     precaution: Alarm,
     alarm: Alarm,
@@ -154,7 +160,6 @@ impl Deed {
             (Fate::Owned, Some(version)) => {
                 entities.essence(cx, entity).and_then(|essence| write(cx, &essence, version, true))
             }
-            (Fate::Unborn(_, unborn, provisional), _) => write(cx, &unborn.0, 0, *provisional),
             (Fate::Dormant(essence), Some(version)) => write(cx, essence, version, true),
             (Fate::Ended(_), Some(version)) => end(cx, entity, version),
         };
@@ -195,6 +200,7 @@ impl Deed {
                 self.rival = u64::MAX;
             }
         } else if matches!(self.fate, Fate::Owned) {
+            tracing::debug!(peer = %estate.cx.overlay.id(), ?entity, ?owner, "yielding");
             if deed.is_some() {
                 estate.release(entity)
             } else {
@@ -214,10 +220,9 @@ impl Deeds {
     pub(in crate::tiers) fn hold(&mut self, cx: &Context, entity: Entity) {
         let deed =
             self.held.entry(entity).or_insert_with(|| Deed::new(Fate::Owned, Some(0), cx.now()));
-        if !matches!(deed.fate, Fate::Unborn(..)) {
-            deed.fate = Fate::Owned;
-            deed.due = deed.due.min(deed.last + SAVING);
-        }
+        // Until the deed names this peer, observers would ask a former owner.
+        (deed.fate, deed.last) = (Fate::Owned, Time::ZERO);
+        deed.touch(cx.now());
         self.alarm.set(deed.due);
     }
 
@@ -234,30 +239,22 @@ impl Deeds {
         &mut self,
         cx: &mut Context,
         ticket: Ticket,
-        unborn: (Essence, Rules),
+        (essence, rules): (Essence, Rules),
         provisional: bool,
     ) -> Result<(), Error> {
-        let entity = unborn.0.entity;
-        match self.held.get(&entity).map(|deed| &deed.fate) {
-            Some(Fate::Unborn(..)) => return Err(Error::Busy),
-            Some(_) => {
-                let result = Ok(Outcome::Spawned { entity, new: false, provisional: false });
-                cx.inbox.push(Event::Done { ticket, result });
-            }
-            None => {
-                let fate = Fate::Unborn(ticket, unborn.into(), provisional);
-                self.held.insert(entity, Deed::new(fate, Some(0), cx.now()));
-                self.alarm.set(cx.now());
-            }
+        let entity = essence.entity;
+        if self.has(entity) {
+            let result = Ok(Outcome::Spawned { entity, new: false, provisional: false });
+            cx.inbox.push(Event::Done { ticket, result });
+        } else {
+            let asked = write(cx, &essence, 0, provisional).ok_or(Error::Busy)?;
+            self.unborn.insert(asked, Unborn { ticket, essence, rules });
         }
         Ok(())
     }
 
     pub(in crate::tiers) fn into_tickets(self) -> impl Iterator<Item = Ticket> {
-        self.held.into_values().filter_map(|deed| match deed.fate {
-            Fate::Unborn(ticket, ..) => Some(ticket),
-            _ => None,
-        })
+        self.unborn.into_values().map(|unborn| unborn.ticket)
     }
 
     pub(super) fn has(&self, entity: Entity) -> bool {
@@ -265,12 +262,12 @@ impl Deeds {
     }
 
     pub(super) fn awaits(&self, ticket: Ticket) -> bool {
-        self.tickets.contains_key(&ticket)
+        self.tickets.contains_key(&ticket) || self.unborn.contains_key(&ticket)
     }
 
     /// Whether some deed has yet to say what has become of its entity.
     pub(in crate::tiers) fn is_busy(&self) -> bool {
-        self.held.values().any(|deed| !matches!(deed.fate, Fate::Owned))
+        !self.unborn.is_empty() || self.held.values().any(|it| !matches!(it.fate, Fate::Owned))
     }
 
     /// Saves an entity soon: because it has changed, or to learn whether it is still this peer's.
@@ -320,14 +317,14 @@ impl Deeds {
         ticket: Ticket,
         result: Result<Outcome, Error>,
     ) {
+        if let Some(unborn) = self.unborn.swap_remove(&ticket) {
+            return self.on_born(estate, unborn, result);
+        }
         let Some(entity) = self.tickets.swap_remove(&ticket) else { return };
         let Some(deed) = self.held.get_mut(&entity) else { return };
         let Some((_, changed)) = deed.asked.take_if(|(asked, _)| *asked == ticket) else { return };
         let now = estate.cx.now();
         let stays = match result {
-            result if matches!(deed.fate, Fate::Unborn(..)) => {
-                return self.on_born(estate, entity, result);
-            }
             Ok(Outcome::Read { value, version, .. }) => {
                 deed.due = now;
                 deed.on_read(estate, entity, value, version)
@@ -395,10 +392,9 @@ impl Deeds {
         self.touch(cx, entity);
     }
 
-    fn on_born(&mut self, estate: &mut Estate, entity: Entity, result: Result<Outcome, Error>) {
-        let deed = self.held.swap_remove(&entity).map(|deed| deed.fate);
-        let Some(Fate::Unborn(ticket, unborn, _)) = deed else { return };
-        let (mut essence, rules) = *unborn;
+    fn on_born(&mut self, estate: &mut Estate, unborn: Unborn, result: Result<Outcome, Error>) {
+        let Unborn { ticket, mut essence, rules } = unborn;
+        let entity = essence.entity;
         essence.generation = estate.cx.generation_after(essence.generation);
         let result = match result {
             // If this peer has no room after all, the entity falls dormant.

@@ -125,7 +125,10 @@ impl Custody {
                     estate.cx.send(owner, number, body)
                 }
                 owner if owner != me => {}
-                _ if self.deeds.has(Entity(doubt.entity)) => {
+                // One that has just been handed over is not in its deed's new hands yet.
+                _ if estate.entities.home(Entity(doubt.entity)).is_some()
+                    || self.deeds.has(Entity(doubt.entity)) =>
+                {
                     estate.cx.send(from, number, Body::Alive(doubt))
                 }
                 _ => {}

@@ -106,7 +106,7 @@ impl Monsters {
         for (&entity, monster) in &self.all {
             let owners: Vec<_> =
                 monster.owners.iter().filter_map(|&life| owner(life, entity)).collect();
-            ensure!(owners.len() <= 1, "{entity:?} has {} owners", owners.len());
+            ensure!(owners.len() <= 1, "{entity:?} has the owners {owners:?}");
             let may_be_gone = monster.despawned || monster.endangered && !terms.gentle;
             ensure!(owners.len() == 1 || may_be_gone, "{entity:?} has no owner");
             let mut states = BTreeSet::new();

@@ -132,19 +132,22 @@ fn single_events_are_not_lost_with_roots_forwarders_or_packets() {
 }
 
 #[test]
-fn saved_events_do_not_run_again_when_a_restarted_world_reaches_their_time() {
+fn the_clock_and_a_continuous_event_go_on_when_a_world_restarts_from_its_folder() {
     let mut town = Town::new(Profile::Fast, 0, 1);
     town.sim = Simulation::new(1, Delays::uniform()).with_folders();
     let founder = town.add();
     town.pass(60 * SECOND);
     let course = town.launch(founder, Cloud::STILL, |it| it);
     town.pass(SECOND);
-    town.worlds[founder] = town.sim.restart(town.peers[founder], &town.settings, &[]);
+    let stopped = town.worlds[founder].clock();
+    town.crash(founder);
+    town.pass(600 * SECOND);
+    town.resume(founder);
     town.worlds[founder].add_formula(&rain()).unwrap();
     let ear = town.ear(founder, [0.0, 0.0], 1.0);
-    town.pass(10 * SECOND);
-    town.launch(founder, Cloud { tone: 1, ..Cloud::STILL }, |it| it.steps(1));
-    town.pass(90 * SECOND);
-    assert!(course.time_of(100) < town.worlds[founder].clock());
-    assert_eq!(town.bells(ear), [1]);
+    town.pass(20 * SECOND);
+    let clock = town.worlds[founder].clock();
+    assert!((clock - stopped).abs_diff(620 * SECOND) < SECOND);
+    let (heard, step) = (town.bells(ear).len() as u32, course.time_of(1) - course.time_of(0));
+    assert!((10 * SECOND..=20 * SECOND).contains(&(heard * step)), "{heard} steps");
 }

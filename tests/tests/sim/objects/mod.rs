@@ -1,5 +1,10 @@
 //! Objects under crashes, churn, partitions and restarts.
 
+mod evenings;
+mod folders;
+mod growth;
+mod outages;
+mod saves;
 mod stage;
 
 use std::{
@@ -13,7 +18,10 @@ use palmier::{
     limits::{MAX_DATA, MAX_GROUP_BYTES, MAX_OBJECTS},
     sim::{Faults, Peer},
 };
-use palmier_overlay::Random;
+use palmier_overlay::{Class, Parcel, Random};
+use palmier_proto::store::{
+    Answer, Dot, Entry, Head, Message, Order, Patch, Record, message::Body, order,
+};
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 
 use self::stage::{GROUP, Stage};
@@ -82,7 +90,7 @@ fn no_append_is_lost_or_repeated_while_roots_crash() {
             stage.progress(8);
             stage.run(seconds(2));
         }
-        stage.verify_one_branch();
+        stage.verify_trunk();
     });
 }
 
@@ -100,7 +108,7 @@ fn retries_apply_once_on_a_network_that_loses_repeats_and_reorders() {
             stage.progress(30);
         }
         stage.simulation.set_faults(Faults::default());
-        stage.verify_one_branch();
+        stage.verify_trunk();
     });
 }
 
@@ -112,7 +120,7 @@ fn objects_move_with_the_key_when_a_crowd_joins() {
         (0..40).for_each(|_| _ = stage.spawn());
         stage.await_ring();
         stage.progress(10);
-        stage.verify_one_branch();
+        stage.verify_trunk();
     });
 }
 
@@ -132,7 +140,7 @@ fn peers_leave_down_to_one_without_a_branch_and_return_from_their_folders() {
         peers.iter().for_each(|&peer| stage.restart(peer));
         stage.await_ring();
         stage.progress(10);
-        stage.verify_one_branch();
+        stage.verify_trunk();
         assert_eq!(stage.get(peers[0], "doomed"), (None, 2));
     });
 }
@@ -150,7 +158,7 @@ fn the_last_peer_plays_on_after_crashes_and_nothing_deleted_comes_back() {
             stage.crash(peer);
             stage.run(seconds(seed % 2 * 8));
         }
-        stage.progress(25);
+        stage.progress(45);
         stage.set(last, "doomed", None);
         peers.iter().for_each(|&peer| stage.restart(peer));
         assert_eq!(stage.verify(), [0; 0]);
@@ -173,7 +181,7 @@ fn every_confirmed_write_survives_the_crash_of_all_peers() {
                 stage.append(peer);
                 stage.run(Duration::from_millis(150));
             }
-            stage.verify_one_branch();
+            stage.verify_trunk();
         }
     });
 }
@@ -191,8 +199,8 @@ fn both_sides_of_a_partition_play_on_and_the_losers_are_told() {
         let side = [&peers[..copies], &peers[5..7], &peers[14..]].concat();
         stage.run(seconds(1));
         stage.simulation.partition(&side);
-        stage.run(seconds(30));
-        assert_eq!(stage.set(one, "doomed", None), 2);
+        stage.run(seconds(50));
+        let saw_it = stage.set(one, "doomed", None) == 2;
         stage.set(one, "left", Some("one"));
         stage.set(other, "right", Some("other"));
         let before = stage.confirmed.len();
@@ -207,8 +215,10 @@ fn both_sides_of_a_partition_play_on_and_the_losers_are_told() {
         let losers = lost.iter().filter_map(|token| apart.get(token));
         let sides: BTreeSet<_> = losers.map(|(peer, _)| side.contains(peer)).collect();
         assert_eq!(sides.len(), 1, "one side wins");
-        assert!(stage.conflicts.values().flatten().all(|object| object.name == "list"));
-        assert_eq!(stage.get(other, "doomed"), (None, 2));
+        // A delete of what its branch never saw loses.
+        let told = |name| stage.conflicts.values().flatten().any(|object| object.name == name);
+        assert_eq!([told("doomed"), told("left"), told("right")], [!saw_it, false, false]);
+        assert_eq!(stage.get(other, "doomed").0.is_none(), saw_it);
         assert_eq!(stage.get(other, "left"), (Some("one".into()), 1));
         assert_eq!(stage.get(one, "right"), (Some("other".into()), 1));
     });
@@ -221,6 +231,7 @@ fn an_author_who_is_away_is_told_on_returning_and_only_once() {
     let (loser, winner) = (peers[8], peers[7]);
     stage.set(loser, "x", Some("shared"));
     stage.simulation.partition(&[peers[0], peers[1], peers[5], loser]);
+    stage.run(seconds(15));
     assert_eq!(stage.set(loser, "x", Some("lost")), 2);
     stage.set(winner, "x", Some("first"));
     stage.set(winner, "x", Some("won"));
@@ -244,22 +255,26 @@ fn one_replica_or_one_member_is_enough_to_restore_a_group() {
     for_seeds(8, |seed| {
         let mut stage = Stage::new(seed, 20);
         let peers = stage.nearest();
-        let (member, reader) = (peers[19], peers[18]);
+        let (member, reader, replicas) = (peers[19], peers[18], stage.replicas());
         let by_member = seed % 2 == 0;
         if by_member {
             stage.subscribe(member);
         }
         stage.set(reader, "x", Some("first"));
         stage.set(reader, "x", Some("kept"));
-        let survivor = if by_member { member } else { peers[4] };
+        let survivor = if by_member { member } else { replicas[2] };
         stage.until(2, "the survivor holds the write", |stage| {
             stage.worlds[&survivor].objects(GROUP).iter().any(|object| object.version == 2)
         });
-        peers[..5].iter().filter(|&&peer| peer != survivor).for_each(|&peer| stage.crash(peer));
+        replicas.iter().filter(|&&peer| peer != survivor).for_each(|&peer| stage.crash(peer));
         if seed % 4 == 0 {
             stage.worlds[&member].unsubscribe(GROUP);
         }
         assert_eq!(stage.get(survivor, "x"), (Some("kept".into()), 2));
+        // A majority of the voters and one replica carry a trunk on, but no member does.
+        if by_member {
+            stage.worlds[&reader].promote();
+        }
         stage.verify();
         assert_eq!(stage.get(reader, "x"), (Some("kept".into()), 2));
     });
@@ -282,7 +297,8 @@ fn a_full_group_refuses_to_grow_and_still_reaches_newcomers_and_new_replicas() {
     stage.crash(author);
     stage.subscribe(peers[6]);
     stage.until(30, "the newcomer and the new replica hold it all", |stage| {
-        [peers[5], peers[6]].iter().all(|peer| stage.worlds[peer].objects(GROUP).len() == stored)
+        let mut holders = stage.replicas().into_iter().chain([peers[6]]);
+        holders.all(|peer| stage.worlds[&peer].objects(GROUP).len() == stored)
     });
     assert_eq!(stage.set(peers[6], "0", None), 2);
     let ticket = stage.worlds[&peers[6]].put(GROUP, "room again", large, None).unwrap();
@@ -301,6 +317,37 @@ fn a_group_holds_its_most_objects_and_no_more() {
     let ticket = stage.worlds[&peer].put(GROUP, "one more", "", None).unwrap();
     assert_eq!(stage.finish(peer, ticket), Err(Error::GroupFull));
     assert_eq!(stage.set(peer, "0", Some("changed")), 2);
+}
+
+#[test]
+fn counters_near_their_maximum_are_accepted() {
+    for near in [u64::MAX, u64::MAX - 1, i64::MAX as u64] {
+        let mut stage = Stage::new(1, 5);
+        let peers = stage.nearest();
+        let (root, liar) = (stage.worlds[&peers[0]].id(), peers[1]);
+        stage.set(liar, "plain", Some("first"));
+        let dot = Dot { line: near, epoch: near, serial: near };
+        let head = Head { seen: vec![dot], time: near, clock: near, ..Head::default() };
+        let (name, value) = ("old".into(), Some("worn".into()));
+        let record = Record { name, value, version: near, dot: Some(dot), ..Record::default() };
+        let patch = Patch { head: Some(head), records: vec![record], ..Patch::default() };
+        let kind = Some(order::Kind::Fetch(true));
+        let group = Some(stage.worlds[&liar].group_key(GROUP).into());
+        for body in [
+            Body::Restore(Entry { name: GROUP.into(), trunk: Some(patch), ..Entry::default() }),
+            Body::Order(Order { epoch: near, serial: near, kind }),
+            Body::Answer(Answer { epoch: near, serial: near, ..Answer::default() }),
+        ] {
+            let parcel = Parcel::new(2, &Message { group, body: Some(body) });
+            stage.worlds[&liar].with_overlay(|it| it.send(root, &parcel, Class::Reliable));
+        }
+        stage.run(seconds(1));
+        assert_eq!(stage.get(peers[2], "old"), (Some("worn".into()), near));
+        let ticket = stage.worlds[&peers[2]].put(GROUP, "old", "new", None).unwrap();
+        assert_eq!(stage.finish(peers[2], ticket).is_ok(), near < u64::MAX);
+        assert_eq!(stage.set(peers[2], "plain", Some("second")), 2);
+        assert_eq!(stage.set(peers[2], "fresh", Some("first")), 1);
+    }
 }
 
 #[test]

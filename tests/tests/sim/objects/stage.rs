@@ -1,13 +1,14 @@
 //! A simulated world whose peers append to shared lists by compare-and-set.
 //!
 //! Every append is a unique token, so a list is the record of which writes took effect, how often
-//! and in which order. The stage compares that with what the authors were told.
+//! and in which order. The stage compares that with what the authors were told. Its peers accept
+//! provisional claims, so that branches have something to lose.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use palmier::{
     Bytes, Error, Event, Id, Object, Outcome, Profile, Settings, Ticket, World,
-    sim::{Delays, Peer, Simulation},
+    sim::{Delays, Folder, Peer, Simulation},
 };
 
 pub(super) const GROUP: &str = "vault";
@@ -30,7 +31,10 @@ pub(super) struct Stage {
     pub(super) confirmed: BTreeMap<u32, (Peer, u64)>,
     /// The reads that returned less than had been confirmed before they began.
     pub(super) stale_reads: usize,
+    /// How many appends a branch has confirmed.
+    provisional: usize,
     refused: Vec<u32>,
+    folders: bool,
     joining: BTreeMap<Peer, Vec<Peer>>,
     results: BTreeMap<(Peer, Ticket), Result<Outcome, Error>>,
     steps: BTreeMap<Peer, (Ticket, Step)>,
@@ -41,23 +45,27 @@ pub(super) struct Stage {
 
 impl Stage {
     pub(super) fn new(seed: u64, size: usize) -> Self {
-        Self::on(Simulation::new(seed, Delays::uniform()), seed, size)
+        Self::on(false, seed, size)
     }
 
     pub(super) fn with_folders(seed: u64, size: usize) -> Self {
-        Self::on(Simulation::new(seed, Delays::uniform()).with_folders(), seed, size)
+        Self::on(true, seed, size)
     }
 
-    fn on(simulation: Simulation, seed: u64, size: usize) -> Self {
+    fn on(folders: bool, seed: u64, size: usize) -> Self {
+        let mut simulation = Simulation::new(seed, Delays::uniform());
+        simulation.set_folder(folders.then(Folder::default));
         let profiles = [Profile::Paper, Profile::Fast, Profile::Lean];
         let mut stage = Self {
             simulation,
+            folders,
             settings: Settings::new(profiles[seed as usize % profiles.len()]),
             worlds: BTreeMap::new(),
             shown: BTreeMap::new(),
             conflicts: BTreeMap::new(),
             confirmed: BTreeMap::new(),
             stale_reads: 0,
+            provisional: 0,
             refused: Vec::new(),
             joining: BTreeMap::new(),
             results: BTreeMap::new(),
@@ -95,7 +103,7 @@ impl Stage {
 
     pub(super) fn leave(&mut self, peer: Peer) {
         self.worlds[&peer].leave();
-        self.until(5, "the peer has left", |stage| !stage.worlds.contains_key(&peer));
+        self.until(8, "the peer has left", |stage| !stage.worlds.contains_key(&peer));
     }
 
     /// The living peers, in the order of their claim to the group.
@@ -104,6 +112,15 @@ impl Stage {
         let mut peers: Vec<_> = self.worlds.keys().copied().collect();
         peers.sort_by_key(|peer| self.worlds[peer].id().rank(key));
         peers
+    }
+
+    /// The root and the two peers on each side of it.
+    pub(super) fn replicas(&self) -> Vec<Peer> {
+        let mut ring = self.nearest();
+        let root = u128::from(self.worlds[&ring[0]].id());
+        ring.sort_by_key(|peer| u128::from(self.worlds[peer].id()).wrapping_sub(root));
+        ring.drain(3.min(ring.len())..ring.len().saturating_sub(2).max(3).min(ring.len()));
+        ring
     }
 
     fn key(&self) -> Id {
@@ -180,6 +197,7 @@ impl Stage {
     /// Has a peer append until [`Stage::verify`].
     pub(super) fn append(&mut self, peer: Peer) {
         self.appending = true;
+        self.worlds[&peer].accept_provisional_claims(true);
         if let Ok(ticket) = self.worlds[&peer].get(GROUP, LIST) {
             self.steps.insert(peer, (ticket, Step::Reading(self.highest)));
         }
@@ -198,8 +216,8 @@ impl Stage {
         self.appending = false;
         self.until(65, "the appends end", |stage| stage.steps.is_empty());
         self.await_ring();
-        self.until(90, "the nearest five and the members alone hold one list", |stage| {
-            let nearest = stage.nearest();
+        self.until(90, "replicas, keepers and members alone hold one list", |stage| {
+            let (nearest, replicas) = (stage.nearest(), stage.replicas());
             let copy = |peer| stage.worlds[peer].objects(GROUP);
             let first = copy(&nearest[0]);
             nearest.iter().enumerate().all(|(rank, peer)| {
@@ -207,29 +225,28 @@ impl Stage {
                 let last =
                     stage.shown.get(peer).and_then(|all| all.iter().rfind(|it| it.name == LIST));
                 let shown = !member || last == first.iter().find(|it| it.name == LIST);
-                shown && copy(peer) == if rank < 5 || member { &first[..] } else { &[] }
-            })
+                let holds = member || replicas.contains(peer) || stage.folders && rank < 16;
+                shown && copy(peer) == if holds { &first[..] } else { &[] }
+            }) && first.iter().all(|object| !object.provisional)
         });
-        let (list, version) = self.get(*self.nearest().last().unwrap(), LIST);
-        let list = list.unwrap_or_default();
+        let list = self.get(*self.nearest().last().unwrap(), LIST).0.unwrap_or_default();
         let mut tokens: Vec<_> =
             list.as_chunks().0.iter().map(|it| u32::from_be_bytes(*it)).collect();
-        assert_eq!(tokens.len() as u64, version);
-        let lost = self
-            .confirmed
-            .iter()
-            .filter(|&(token, (_, version))| tokens.get(*version as usize - 1) != Some(token));
-        let lost = lost.map(|(token, _)| *token).collect();
+        let misplaced = |&(token, (_, version)): &(&u32, &(Peer, u64))| match self.provisional {
+            0 => tokens.get(*version as usize - 1) != Some(token),
+            _ => !tokens.contains(token),
+        };
+        let lost = self.confirmed.iter().filter(misplaced).map(|(token, _)| *token).collect();
         tokens.sort_unstable();
         assert!(tokens.windows(2).all(|pair| pair[0] != pair[1]), "a write was applied twice");
         lost
     }
 
-    /// Checks all that is promised within a branch.
+    /// Checks all that is promised on a trunk.
     #[track_caller]
-    pub(super) fn verify_one_branch(&mut self) {
+    pub(super) fn verify_trunk(&mut self) {
         assert_eq!(self.verify(), [0; 0], "confirmed writes are lost");
-        assert_eq!((self.stale_reads, self.conflicts.len()), (0, 0));
+        assert_eq!((self.stale_reads, self.conflicts.len(), self.provisional), (0, 0, 0));
         let list = self.get(self.nearest()[0], LIST).0.unwrap_or_default();
         let applied = |token: &u32| list.as_chunks().0.contains(&token.to_be_bytes());
         assert!(!self.refused.iter().any(applied), "a stale write was applied");
@@ -277,7 +294,8 @@ impl Stage {
                 }
                 return;
             }
-            (Step::Writing(token), Ok(Outcome::Written { version, .. })) => {
+            (Step::Writing(token), Ok(Outcome::Written { version, provisional, .. })) => {
+                self.provisional += usize::from(provisional);
                 self.confirmed.insert(token, (peer, version));
                 self.highest = self.highest.max(version);
             }

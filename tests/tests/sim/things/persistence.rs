@@ -1,6 +1,4 @@
-use std::time::Duration;
-
-use palmier::{Entity, Event, Outcome, Protocol, limits::MAX_DATA};
+use palmier::{Entity, Event, Outcome, Protocol, limits::MAX_DATA, sim::Folder};
 
 use super::{FRAME, for_cases, for_seeds, monsters, seconds, town};
 use crate::town::Town;
@@ -165,18 +163,14 @@ fn after_a_partition_there_is_one_owner_and_all_see_it() {
 
 #[test]
 fn a_despawned_entity_never_comes_back() {
-    for_cases(&[true, false], |seed, cut_off| {
+    for_cases(&[true, false], |seed, leaves| {
         let mut scene = Scene::new(seed);
-        if cut_off {
-            scene.town.sim.partition(&scene.town.peers[..1]);
-            scene.await_adopter(15);
-        }
         scene.town.worlds[0].despawn(scene.orc).unwrap();
-        scene.town.pass(if cut_off { seconds(20) } else { Duration::from_millis(500) });
-        if cut_off {
-            scene.town.sim.heal()
+        if leaves {
+            scene.town.leave(0);
         } else {
-            scene.town.crash(0)
+            scene.town.pass(seconds(1));
+            scene.town.crash(0);
         }
         scene.agree(None, 70);
         let adopters = scene.adopters();
@@ -184,6 +178,84 @@ fn a_despawned_entity_never_comes_back() {
         scene.agree(None, 0);
         assert_eq!((scene.town.owners(scene.orc), scene.adopters()), (vec![], adopters));
     });
+}
+
+#[test]
+fn an_owner_that_is_cut_off_cannot_despawn_what_the_others_still_fight() {
+    for_seeds(2, |seed| {
+        let mut scene = Scene::new(seed);
+        scene.town.sim.partition(&scene.town.peers[..1]);
+        let adopter = scene.await_adopter(15);
+        scene.town.worlds[0].despawn(scene.orc).unwrap();
+        scene.town.pass(seconds(45));
+        scene.town.sim.heal();
+        scene.town.pass(seconds(60));
+        scene.agree(Some((adopter, 2)), 0);
+        assert_eq!(scene.yields(adopter), 0);
+    });
+}
+
+#[test]
+fn a_boss_that_was_hurt_unseen_is_back_as_it_was_within_five_seconds_of_a_crash() {
+    for_seeds(4, |seed| {
+        let mut town = town(8, seed);
+        let player = town.player(1, 1000.0);
+        let boss = town.worlds[0].spawn(&monsters(), "boss", &100).persistent();
+        let boss = boss.at([0.0, 0.0]).unwrap();
+        town.pass(seconds(5));
+        town.worlds[0].set_state(boss, &40).unwrap();
+        town.pass(seconds(1));
+        town.crash(0);
+        town.worlds[1].teleport(player, [1.0, 0.0]).unwrap();
+        town.until("it is back", 5, |town| {
+            town.monster(1, player, "boss").is_some_and(|(owner, health)| (owner, health) == (1, 40))
+        });
+    });
+}
+
+#[test]
+fn the_last_peer_saves_on_leaving_and_a_boss_is_spawned_once_for_all_starts() {
+    let mut town = Town::of(1, [Some(Folder::default()); 3]);
+    let spawn = |town: &Town, peer: usize| {
+        let boss = town.worlds[peer].spawn(&monsters(), "boss", &100);
+        (peer, boss.once("dragon", [0.0, 0.0]).unwrap())
+    };
+    let is_new = |town: &mut Town, (peer, ticket)| match town.finish(peer, ticket) {
+        Ok(Outcome::Spawned { entity, new, provisional: false, .. }) => new.then_some(entity),
+        other => panic!("{other:?}"),
+    };
+    let asked = [0, 1, 2].map(|peer| spawn(&town, peer));
+    let born = Vec::from_iter(asked.into_iter().filter_map(|it| Some((it.0, is_new(&mut town, it)?))));
+    let [(owner, boss)] = born[..] else { panic!("{born:?}") };
+    town.quit(&[(owner + 1) % 3, (owner + 2) % 3]);
+    town.worlds[owner].set_state(boss, &40).unwrap();
+    town.quit(&[owner]);
+
+    for alive in [true, false] {
+        town.resume(owner);
+        let (player, asked) = (town.player(owner, 1.0), spawn(&town, owner));
+        assert_eq!(is_new(&mut town, asked), None);
+        town.pass(seconds(5));
+        assert_eq!(town.monster(owner, player, "boss"), alive.then_some((owner, 40)));
+        assert_eq!(town.worlds[owner].despawn(boss).is_ok(), alive);
+        town.quit(&[owner]);
+    }
+}
+
+#[test]
+fn the_game_is_told_when_an_entity_cannot_be_saved() {
+    let mut town = Town::of(1, [Some(Folder::default())]);
+    let orc = town.worlds[0].spawn(&monsters(), "orc", &1).persistent().at([0.0, 0.0]).unwrap();
+    town.pass(seconds(2));
+    town.sim.set_disk_failing(town.peers[0], true);
+    town.worlds[0].set_state(orc, &2).unwrap();
+    let failed = |event: &Event| matches!(event, Event::SaveFailed { entity, .. } if *entity == orc);
+    town.until("it is told", 5, |town| town.count(0, failed) == 1);
+    town.sim.set_disk_failing(town.peers[0], false);
+    town.pass(seconds(10));
+    town.resume(0);
+    let player = town.player(0, 1.0);
+    town.until("it was saved", 15, |town| town.monster(0, player, "orc") == Some((0, 2)));
 }
 
 #[test]
