@@ -136,7 +136,7 @@ fn allows(
         return false;
     } else if name.is_empty() {
         // A cell's shape and a ledger are written by their root.
-        return author == overlay.id() || is_deed(overlay, group, write);
+        return author == overlay.id() || is_deed(&overlay.config().world, group, write);
     }
     let placed = || Place::decode(write.tag.clone()).is_ok_and(|it| !it.deed && it.group == name);
     let (object, value) = (write.object.as_str(), write.value.as_deref());

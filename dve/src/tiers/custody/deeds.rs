@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Alarm, Id, Map, Overlay, Time};
+use palmier_overlay::{Alarm, Id, Map, Time};
 use palmier_proto::{
     interest::{self as wire, Place, errand::Body},
     store::Operation,
@@ -113,7 +113,7 @@ pub(super) fn dormant(mut essence: Essence) -> Essence {
 }
 
 /// Whether a write saves or ends a persistent entity, in the place of its deed.
-pub(crate) fn is_deed(overlay: &Overlay, group: Id, write: &Operation) -> bool {
+pub(crate) fn is_deed(world: &str, group: Id, write: &Operation) -> bool {
     let Ok(entity) = u64::from_str_radix(&write.object, 16).map(Entity) else { return false };
     let saves = |value: &Bytes| {
         Essence::decode(value)
@@ -122,7 +122,7 @@ pub(crate) fn is_deed(overlay: &Overlay, group: Id, write: &Operation) -> bool {
     };
     let ends = write.tag.is_empty() && write.value.as_ref().is_none_or(Bytes::is_empty);
     title::is_persistent(entity)
-        && address(&overlay.config().world, entity) == (group, write.object.clone())
+        && address(world, entity) == (group, write.object.clone())
         && (ends || write.value.as_ref().is_some_and(saves))
 }
 
