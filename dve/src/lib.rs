@@ -73,7 +73,7 @@ pub use events::{
     Raise, Topic, Value, Verdict, ZoneMember,
 };
 #[cfg(feature = "net")]
-pub use folder::{Backup, FolderError, FolderProblem, SavedObject, SavedPlace};
+pub use folder::{Backup, FolderError, FolderProblem, SavedObject, SavedPlace, UnfitObject};
 pub use interest::Interest;
 pub use motion::Prediction;
 #[cfg(feature = "net")]

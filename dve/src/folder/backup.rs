@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, path::Path};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Time};
-use palmier_proto::{interest::Place, store::Record};
+use palmier_proto::{
+    interest::Place,
+    store::{Operation, Record},
+};
 use prost::Message;
 
 use super::{Folder, FolderError, FolderProblem, image};
@@ -14,8 +17,11 @@ use crate::{
     reserved::group_key,
     space::{locate, metres, millimetres},
     store::import::import,
-    tiers::{deed_address, deed_tag},
+    tiers::{deed_address, deed_tag, is_deed},
 };
+
+/// The latest time of a write in microseconds, about 285 years. A world's clock goes on from it.
+const MAX_TIME: f64 = (1u64 << 53) as f64;
 
 /// All that a game has saved in a data folder. It has neither the peer's key nor deleted objects.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -32,7 +38,8 @@ pub struct SavedObject {
     pub group: Option<String>,
     /// Its name, which for a deed is the entity's id in hex.
     pub name: String,
-    /// Its value.
+    /// Its value. That of a deed is empty if its entity was spawned [once](crate::Spawn::once) and
+    /// has ended.
     pub value: Bytes,
     /// Its version.
     pub version: u64,
@@ -67,7 +74,7 @@ impl Backup {
             let place = Place::decode(record.tag.clone()).ok().filter(|_| !record.tag.is_empty());
             let value = record.value.clone()?;
             // The rest of Palmier's own objects are of no use to another world.
-            (!group.is_empty() || place.as_ref().is_some_and(|it| it.deed)).then(|| SavedObject {
+            (!group.is_empty() || deed("", &record.name, &value).is_some()).then(|| SavedObject {
                 group: (!group.is_empty()).then(|| group.into()),
                 name: record.name.clone(),
                 value,
@@ -115,8 +122,14 @@ impl Backup {
 }
 
 impl SavedObject {
+    /// Fails if [`Backup::restore`] would refuse this object, whatever the others are.
+    pub fn check(&self) -> Result<(), UnfitObject> {
+        self.record("").map(drop)
+    }
+
     /// The object with the key of its group in a world.
-    fn record(&self, world: &str) -> Result<(Id, Record), Error> {
+    fn record(&self, world: &str) -> Result<(Id, Record), UnfitObject> {
+        Error::check_number("a time in µs", self.time.as_micros() as f64, 0.0, MAX_TIME)?;
         let (key, name, tag) = match &self.group {
             Some(group) => {
                 Error::check_name(group).and(Error::check_name(&self.name))?;
@@ -125,18 +138,32 @@ impl SavedObject {
                 let tag = tag.map(|place| place.encode_to_vec()).unwrap_or_default();
                 (group_key(world, group.as_bytes()), self.name.clone(), tag.into())
             }
-            None => {
-                let id = u64::from_str_radix(&self.name, 16);
-                let id =
-                    id.map_err(|error| Error::BadData { reason: format!("its id: {error}") })?;
-                let (key, name) = deed_address(world, Entity(id));
-                (key, name, deed_tag())
-            }
+            None => deed(world, &self.name, &self.value).ok_or(UnfitObject::Deed)?,
         };
         let (value, version, time) =
             (Some(self.value.clone()), self.version, self.time.as_micros());
         Ok((key, Record { name, value, version, tag, time, ..Record::default() }))
     }
+}
+
+/// The group's key, the name and the tag under which a world holds a deed, if this is one.
+fn deed(world: &str, id: &str, value: &Bytes) -> Option<(Id, String, Bytes)> {
+    let (key, object) = deed_address(world, Entity(u64::from_str_radix(id, 16).ok()?));
+    let tag = if value.is_empty() { Bytes::new() } else { deed_tag() };
+    let write = Operation { object, value: Some(value.clone()), tag, ..Operation::default() };
+    is_deed(world, key, &write).then_some((key, write.object, write.tag))
+}
+
+/// Why no folder can hold an object.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum UnfitObject {
+    /// A name, a size or a number is past its limit.
+    #[error(transparent)]
+    Limit(#[from] Error),
+    /// A deed is not as [`Backup::read`] gave it.
+    #[error("that is no saved entity, or its id has been changed")]
+    Deed,
 }
 
 impl SavedPlace {

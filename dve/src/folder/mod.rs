@@ -25,7 +25,7 @@ use redb::{Database, TableDefinition};
 
 pub(crate) use self::writer::{Jobs, Writer};
 pub use self::{
-    backup::{Backup, SavedObject, SavedPlace},
+    backup::{Backup, SavedObject, SavedPlace, UnfitObject},
     error::{FolderError, FolderProblem},
 };
 use crate::store::{Batch, Saved};
