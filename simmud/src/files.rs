@@ -1,8 +1,13 @@
 //! Files that options name.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
 /// Reads a file of at most `limit` bytes.
 pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
@@ -14,6 +19,24 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     file.take(limit + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= limit, too_long());
     Ok(bytes)
+}
+
+/// A file beside `path` that only its owner can read, and that is removed unless it is persisted.
+pub(crate) fn draft(path: &Path) -> io::Result<NamedTempFile> {
+    NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))
+}
+
+/// Writes a file, which stays as it was unless that succeeds.
+pub(crate) fn replace(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    // A pipe or a device cannot be replaced.
+    if path.exists() && !path.is_file() {
+        return write(&File::create(path)?);
+    }
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    let draft = draft(&path)?;
+    write(draft.as_file())?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(path).map(drop)?)
 }
 
 pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {

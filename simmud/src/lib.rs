@@ -8,6 +8,7 @@
 //! keep *ledgers* (`measure`), from which a *report* (`report`) is worked out.
 
 mod advice;
+mod backup;
 mod chaos;
 mod cli;
 mod console;

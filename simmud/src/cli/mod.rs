@@ -1,7 +1,9 @@
 //! The command line.
 
+mod backup;
 mod chaos;
 mod doctor;
+mod identity;
 mod options;
 mod output;
 mod runs;
@@ -54,6 +56,10 @@ enum Command {
     Chaos(chaos::Chaos),
     /// Say whether and how this machine can take part in a world
     Doctor(doctor::Doctor),
+    /// Write a data folder's objects as JSON lines
+    Export(backup::Export),
+    /// Bring exported objects into the data folder of a new world
+    Import(backup::Import),
 }
 
 #[derive(Args)]
@@ -61,6 +67,16 @@ struct Peer {
     /// Take requests on stdin and print replies and events, one JSON object a line
     #[arg(long, conflicts_with = "json")]
     stdio: bool,
+    /// Keep every group of the world in the data folder, and go on for good when all others have
+    /// vanished [default: with --data-dir, unless --stdio]
+    #[arg(long, requires = "data_dir", overrides_with = "no_keep_all")]
+    keep_all: bool,
+    /// Keep only this peer's share, as a player does
+    #[arg(long)]
+    no_keep_all: bool,
+    /// Say, once joined, that the missing peers are gone for good, so that results are final again
+    #[arg(long)]
+    promote: bool,
     #[command(flatten)]
     network: Network,
     #[command(flatten)]
@@ -79,21 +95,26 @@ impl Peer {
         setup.extend([("world", self.network.access.world.clone())]);
         let shared = self.network.access.describe(&settings)?;
         let desk = self.watching.open("peer", &self.network.access.world)?;
-        let world = self.network.start(shared)?;
+        let has_folder = self.network.data_dir.is_some();
+        let keep_all = self.keep_all || has_folder && !self.stdio && !self.no_keep_all;
+        let world = self.network.start(if keep_all { shared.keep_all() } else { shared })?;
+        let life =
+            peer::Life::new(&world, desk, peer::Options { has_folder, promote: self.promote });
         if self.stdio {
-            let findings = runtime.block_on(peer::serve_stdio(world, desk, interrupt))?;
-            return self.output.save(Report::new(setup, findings));
+            let (findings, saved) = runtime.block_on(peer::serve_stdio(world, life, interrupt))?;
+            return self.output.save(Report::new(setup, findings)).and(saved);
         }
         for address in world.addresses() {
             let line = format!("Join with: --bootstrap {address}");
             if self.output.json {
                 note(line);
             } else {
-                writeln!(io::stdout(), "{line}").context("cannot print the address")?;
+                let printed = writeln!(io::stdout(), "{line}").inspect_err(|_| peer::quit(&world));
+                printed.context("cannot print the address")?;
             }
         }
-        let findings = runtime.block_on(peer::idle(world, desk, interrupt))?;
-        self.output.publish(Report::new(setup, findings))
+        let (findings, saved) = runtime.block_on(peer::idle(world, life, interrupt))?;
+        self.output.publish(Report::new(setup, findings)).and(saved)
     }
 }
 
@@ -157,18 +178,21 @@ pub fn main() -> ExitCode {
 fn execute(commands: Vec<Command>) -> Result<()> {
     let runtime = Runtime::new().context("cannot start the runtime")?;
     let _entered = runtime.enter();
-    let interrupt = Interrupt::listen().context("cannot listen for signals")?;
+    // What has no peers to take leave of lets a signal end it.
+    let interrupt = || Interrupt::listen().context("cannot listen for signals");
     let mut sims = Vec::new();
     for command in commands {
         match command {
             Command::Sim(sim) => sims.push(sim),
-            Command::Swarm(swarm) => return swarm.run(&interrupt),
-            Command::Peer(peer) => return peer.run(&runtime, interrupt),
-            Command::Bot(bot) => return bot.run(&interrupt),
-            Command::Doctor(doctor) => return doctor.run(&runtime, interrupt),
-            Command::Chaos(chaos) => return chaos.run(&interrupt),
+            Command::Swarm(swarm) => return swarm.run(&interrupt()?),
+            Command::Peer(peer) => return peer.run(&runtime, interrupt()?),
+            Command::Bot(bot) => return bot.run(&interrupt()?),
+            Command::Doctor(doctor) => return doctor.run(&runtime, interrupt()?),
+            Command::Chaos(chaos) => return chaos.run(&interrupt()?),
             Command::Report(merge) => return merge.run(),
+            Command::Export(export) => return export.run(),
+            Command::Import(import) => return import.run(),
         }
     }
-    sweep::run(&sims, &interrupt)
+    sweep::run(&sims, &interrupt()?)
 }

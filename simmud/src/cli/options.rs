@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use palmier::{Address, Builder, Profile, Secret, Settings, World};
 
-use super::{misuse, values};
+use super::{identity, misuse, values};
 use crate::{
     files,
     web::{Desk, Place},
@@ -102,7 +102,8 @@ pub(super) struct Access {
 }
 
 impl Access {
-    /// What all peers of this process share. It derives the secret, which is slow.
+    /// What all peers of this process share. It derives the secret, which is slow. Dropping such a
+    /// peer stops it at once, so it must leave first.
     pub(super) fn describe(&self, settings: &Settings) -> Result<Builder> {
         let builder = World::named(&self.world).settings(settings.clone()).share_runtime();
         let Some(path) = &self.secret_file else { return Ok(builder) };
@@ -142,6 +143,15 @@ pub(super) struct Network {
     /// Keep the identity, known peers and objects in this folder
     #[arg(long, value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
+    /// The most bytes of objects in the data folder, as in 500MB [default: 4GiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::quota, requires = "data_dir")]
+    quota: Option<u64>,
+    /// Keep the peer's key in this file, which is made if it is missing
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
+    /// Replace the key in the data folder and keep its objects, as a copied folder needs
+    #[arg(long, requires = "data_dir")]
+    new_identity: bool,
 }
 
 impl Network {
@@ -166,6 +176,12 @@ impl Network {
         let builder = self.access.place(if self.lan { shared.lan() } else { shared });
         let builder = self.access.bootstrap.into_iter().fold(builder, Builder::bootstrap);
         let builder = self.relay_budget.into_iter().fold(builder, Builder::relay_budget);
-        Ok(self.data_dir.into_iter().fold(builder, Builder::data_dir).start()?)
+        let builder = self.data_dir.into_iter().fold(builder, Builder::data_dir);
+        let builder = self.quota.into_iter().fold(builder, Builder::quota);
+        let builder = if self.new_identity { builder.new_identity() } else { builder };
+        match &self.identity {
+            Some(path) => identity::start(builder, path),
+            None => Ok(builder.start()?),
+        }
     }
 }

@@ -229,6 +229,7 @@ pub(super) struct Bot {
     /// The number of players, each a peer; they take consecutive ports and numbered subfolders
     /// [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_REAL_PEERS))]
+    #[arg(conflicts_with = "identity")]
     count: Option<u32>,
     /// The measured play [default: until Ctrl-C]
     #[arg(long, value_name = "TIME", value_parser = values::long_span)]

@@ -2,7 +2,8 @@
 
 use std::{num::NonZeroU64, time::Duration};
 
-use palmier::limits::MAX_COORDINATE;
+use bytesize::ByteSize;
+use palmier::limits::{MAX_COORDINATE, MIN_QUOTA};
 
 use crate::run::{Crash, Partition};
 
@@ -46,6 +47,11 @@ pub(super) fn rate(text: &str) -> Result<NonZeroU64, &'static str> {
         .filter(|&bytes| bytes >= 1000 / 8)
         .and_then(NonZeroU64::new)
         .ok_or("it must be a rate from 1kbit to 10000gbit, as in 10mbit")
+}
+
+pub(super) fn quota(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.parse().ok().map(|ByteSize(bytes)| bytes).filter(|&bytes| bytes >= MIN_QUOTA);
+    bytes.ok_or("it must be a size of at least 1MiB, as in 500MB or 4GiB")
 }
 
 pub(super) fn size(text: &str) -> Result<f64, String> {

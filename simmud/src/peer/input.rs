@@ -98,7 +98,9 @@ fn check_types(fields: &Map<String, Value>) -> Result<(), Failure> {
             "area" => (is_list_of(value, Value::is_object), "a list of shapes, each an object"),
             "deadline_ms" => (value.is_u64() || value.is_null(), "a whole number from 0"),
             "expect" => (value.is_u64() || value.is_null(), "a version: a whole number from 0"),
-            "reliable" => (value.is_boolean() || value.is_null(), "true or false"),
+            "reliable" | "provisional" | "everywhere" => {
+                (value.is_boolean() || value.is_null(), "true or false")
+            }
             _ => continue,
         };
         if !fits {

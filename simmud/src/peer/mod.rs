@@ -8,14 +8,16 @@ mod input;
 mod output;
 mod request;
 mod skim;
+mod standing;
 mod stdio;
 
 use anyhow::{Result, bail};
-use futures::StreamExt;
+use futures::{StreamExt, executor::block_on_stream};
 use palmier::{Event, Role, Time, World};
-pub(crate) use stdio::serve_stdio;
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
+use self::standing::{Standing, show_conflict};
+pub(crate) use self::{standing::check_saved, stdio::serve_stdio};
 use crate::{
     advice,
     console::{LINE_EVERY, note},
@@ -25,8 +27,20 @@ use crate::{
     web::{Alone, Call, Desk},
 };
 
+/// What the command line has said of a peer.
+pub(crate) struct Options {
+    pub(crate) has_folder: bool,
+    pub(crate) promote: bool,
+}
+
+/// What a peer has measured, and whether it has handed everything over.
+type Ending = (Findings, Result<()>);
+
 /// Follows a peer from joining to leaving: tells stderr how it fares, and measures its traffic.
-struct Life {
+pub(crate) struct Life {
+    options: Options,
+    standing: Standing,
+    saved: Result<()>,
     joined: Option<(Time, Gauge)>,
     recent: Gauge,
     lines: Interval,
@@ -40,11 +54,14 @@ struct Life {
 }
 
 impl Life {
-    fn new(world: &World, desk: Option<Desk>) -> Self {
+    pub(crate) fn new(world: &World, desk: Option<Desk>, options: Options) -> Self {
         let mut lines = interval(LINE_EVERY);
         lines.set_missed_tick_behavior(MissedTickBehavior::Delay);
         lines.reset();
         Self {
+            options,
+            standing: Standing::default(),
+            saved: Ok(()),
             joined: None,
             recent: Gauge::start(world),
             lines,
@@ -57,12 +74,17 @@ impl Life {
 
     fn observe(&mut self, event: &Event, world: &World) {
         self.desk.iter_mut().for_each(|desk| desk.observe(world, event, None));
+        self.standing.observe(event);
         match event {
             Event::Joined if self.joined.is_none() => {
                 note(format!("joined as {}", world.id()));
                 self.joined = Some((world.now(), Gauge::start(world)));
                 self.show_role(world);
+                if self.options.promote {
+                    world.promote();
+                }
             }
+            Event::Unsaved { .. } => self.saved = check_saved(event, self.options.has_folder),
             Event::Waiting { reason, .. } => note(format!("waiting to join: {reason}")),
             Event::Refused { reason, .. } => self.refusal = Some(reason.clone()),
             _ => {}
@@ -90,6 +112,7 @@ impl Life {
 
     fn show_rates(&mut self, world: &World) {
         self.show_role(world);
+        self.standing.look(world);
         note(Gauge::line([(&mut self.recent, world)].into_iter()));
     }
 
@@ -110,26 +133,34 @@ impl Life {
         world.leave();
     }
 
-    fn end(self) -> Result<Findings> {
+    fn end(self) -> Result<Ending> {
         match (self.refusal, self.findings) {
             (Some(reason), _) => bail!("refused: {reason}"),
-            (None, Some(findings)) => Ok(findings),
+            (None, Some(findings)) => Ok((findings, self.saved)),
             (None, None) => bail!("the peer stopped by itself"),
         }
     }
 }
 
+/// Leaves gracefully after an error that came before the peer was served.
+pub(crate) fn quit(world: &World) {
+    world.leave();
+    block_on_stream(world).for_each(|event| show_conflict(&event));
+}
+
 /// Holds its part of the world until a signal.
 pub(crate) async fn idle(
     mut world: World,
-    desk: Option<Desk>,
+    mut life: Life,
     mut interrupt: Interrupt,
-) -> Result<Findings> {
-    let mut life = Life::new(&world, desk);
+) -> Result<Ending> {
     loop {
         tokio::select! {
             event = world.next() => match event {
-                Some(event) => life.observe(&event, &world),
+                Some(event) => {
+                    show_conflict(&event);
+                    life.observe(&event, &world);
+                }
                 None => return life.end(),
             },
             _ = life.lines.tick() => life.show_rates(&world),

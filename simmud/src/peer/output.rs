@@ -1,6 +1,7 @@
 //! Lines for stdout, written on a thread of their own so that a slow reader holds up nothing else.
 
 use std::{
+    collections::VecDeque,
     fmt::Display,
     io::{self, Write},
     sync::mpsc,
@@ -21,6 +22,8 @@ pub(super) struct Output {
     lines: mpsc::Sender<Box<str>>,
     queued: u64,
     written: watch::Receiver<u64>,
+    /// The lines that must not be lost, each with what has been `written` once it is out.
+    precious: VecDeque<(u64, String)>,
 }
 
 fn cost(line: &str) -> u64 {
@@ -39,7 +42,7 @@ impl Output {
                 progress.send_modify(|written| *written += cost(&line));
             }
         })?;
-        Ok(Self { lines, queued: 0, written })
+        Ok(Self { lines, queued: 0, written, precious: VecDeque::new() })
     }
 
     /// Never waits. The caller keeps the [`backlog`](Self::backlog) within its bounds.
@@ -48,6 +51,19 @@ impl Output {
         self.queued += cost(&line);
         // A closed stdout shows in `is_closed`.
         let _ = self.lines.send(line);
+    }
+
+    /// Prints what exists nowhere else. It is waited for without limit, and goes to stderr if stdout
+    /// is closed.
+    pub(super) fn print_precious(&mut self, object: &impl Display) {
+        self.print(object);
+        self.precious.push_back((self.queued, object.to_string()));
+        self.forget_written();
+    }
+
+    fn forget_written(&mut self) {
+        let written = *self.written.borrow();
+        while self.precious.pop_front_if(|(end, _)| *end <= written).is_some() {}
     }
 
     /// The bytes that wait for the reader.
@@ -67,11 +83,18 @@ impl Output {
     /// Waits for as long as the reader goes on taking lines.
     pub(super) async fn flush(mut self) {
         while self.backlog() > 0 {
-            match timeout(PATIENCE, self.progress()).await {
+            let progress = timeout(PATIENCE, self.progress()).await;
+            self.forget_written();
+            match progress {
                 Ok(true) => {}
-                Ok(false) => return,
-                Err(_) => return note("nobody reads stdout, so the last lines were not printed"),
+                Ok(false) => break,
+                Err(_) if self.precious.is_empty() => {
+                    return note("nobody reads stdout, so the last lines were not printed");
+                }
+                Err(_) => note("waiting for the reader of stdout, which has conflicts to take"),
             }
         }
+        self.forget_written();
+        self.precious.iter().for_each(|(_, line)| note(format!("not printed: {line}")));
     }
 }

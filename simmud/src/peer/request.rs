@@ -11,26 +11,101 @@ use super::events::Raising;
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 pub(super) enum Request {
     Status {},
-    Route { key: String, data: String },
-    Ban { peer: String },
-    Pardon { peer: String },
-    Subscribe { group: String },
-    Unsubscribe { group: String },
-    Tree { group: String },
-    Publish { group: String, data: String, reliable: Option<bool> },
-    Get { group: String, object: String },
-    Put { group: String, object: String, value: String, expect: Option<u64> },
-    Delete { group: String, object: String, expect: Option<u64> },
-    Spawn { entity: String, position: [f64; 3], radius: Option<f64> },
-    Move { entity: String, position: [f64; 3] },
-    Despawn { entity: String },
-    Listen { listener: String, entity: String, topic: String, when: Option<Value> },
-    Unlisten { listener: String },
+    Promote {},
+    Route {
+        key: String,
+        data: String,
+    },
+    Ban {
+        peer: String,
+    },
+    Pardon {
+        peer: String,
+    },
+    Subscribe {
+        group: String,
+    },
+    Unsubscribe {
+        group: String,
+    },
+    Tree {
+        group: String,
+    },
+    Publish {
+        group: String,
+        data: String,
+        reliable: Option<bool>,
+    },
+    Get {
+        group: String,
+        object: String,
+    },
+    Put {
+        group: String,
+        object: String,
+        value: String,
+        expect: Option<u64>,
+        provisional: Option<bool>,
+    },
+    Delete {
+        group: String,
+        object: String,
+        expect: Option<u64>,
+        provisional: Option<bool>,
+    },
+    Spawn {
+        entity: String,
+        position: [f64; 3],
+        radius: Option<f64>,
+    },
+    Move {
+        entity: String,
+        position: [f64; 3],
+    },
+    Despawn {
+        entity: String,
+    },
+    Listen {
+        listener: String,
+        entity: String,
+        topic: String,
+        when: Option<Value>,
+    },
+    Unlisten {
+        listener: String,
+    },
     Raise(Raising),
-    JoinZone { entity: String, zone: String },
-    LeaveZone { entity: String, zone: String },
-    ChangeZone { entity: String, from: String, to: String },
-    Members { zone: String },
+    JoinZone {
+        entity: String,
+        zone: String,
+    },
+    LeaveZone {
+        entity: String,
+        zone: String,
+    },
+    ChangeZone {
+        entity: String,
+        from: String,
+        to: String,
+    },
+    Members {
+        zone: String,
+    },
+}
+
+impl Request {
+    /// Whether it may wait for a lost trunk.
+    pub(super) fn is_on_object(&self) -> bool {
+        matches!(self, Self::Get { .. } | Self::Put { .. } | Self::Delete { .. })
+    }
+}
+
+/// Adds to the fields of a reply or an event that its result is not final, if it is not.
+pub(super) fn marked(mut fields: Value, provisional: bool) -> Value {
+    if provisional {
+        fields["provisional"] = true.into();
+    }
+    fields
 }
 
 /// The fields of a reply that is not `ok`.
@@ -62,18 +137,24 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::TooLarge { .. } | Error::GroupFull | Error::ShareFull => Self::too_large(error),
+            Error::TooLarge { .. } | Error::GroupFull | Error::ShareFull | Error::FolderFull => {
+                Self::too_large(error)
+            }
             Error::BadName { .. }
             | Error::OutOfRange { .. }
             | Error::NameTaken
             | Error::BadZone
             | Error::NoScope
             | Error::Vetoed => Self::bad_request(error),
-            Error::Stale { version, .. } => {
+            Error::Stale { version, provisional, .. } => {
                 let mut failure = Self::new("stale", error);
                 failure.0["version"] = version.into();
-                failure
+                Self(marked(failure.0, provisional))
             }
+            Error::NotFinal => Self::unavailable(
+                "the claim cannot be final while this peer is cut off from the object's trunk, and \
+                 nothing was changed; try again later, or add \"provisional\": true",
+            ),
             _ => Self::unavailable(error),
         }
     }

@@ -11,15 +11,16 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Life,
+    Ending, Life,
     entities::Entities,
     events::Listeners,
     input::{Line, read_stdin},
     output::Output,
-    request::{Failure, Request},
+    quit,
+    request::{Failure, Request, marked},
     skim::RequestId,
 };
-use crate::{interrupt::Interrupt, report::Findings, run::JOIN_PATIENCE, web::Desk};
+use crate::{interrupt::Interrupt, run::JOIN_PATIENCE, web::Desk};
 
 /// With this many bytes unread, events stay in the world, whose own queue drops and counts them.
 const EVENT_BACKLOG: u64 = 4 << 20;
@@ -29,6 +30,9 @@ const REPLY_BACKLOG: u64 = 32 << 20;
 const MAX_PENDING: usize = 256;
 /// How soon a request is tried again that the peer was too busy for.
 const RETRY: Duration = Duration::from_millis(5);
+/// After the end of input, how long requests on objects may bring no reply before the peer leaves,
+/// which hurries them onto a branch.
+const LINGER: Duration = Duration::from_secs(2);
 
 enum Started {
     Done(Value),
@@ -44,7 +48,10 @@ struct Session {
     listeners: Listeners,
     /// The next request, while it cannot be started. Those behind it wait, which keeps the order.
     held: Option<(RequestId, Request)>,
-    pending: BTreeMap<Ticket, RequestId>,
+    /// Each with whether it is on an object.
+    pending: BTreeMap<Ticket, (RequestId, bool)>,
+    /// When a request last began or ended.
+    progressed: Instant,
     input_ended: bool,
     /// The events dropped here, and those of them and of the world's that the reader knows of.
     dropped: u64,
@@ -54,20 +61,23 @@ struct Session {
 /// Serves requests until the input ends or a signal comes, and then leaves gracefully.
 pub(crate) async fn serve_stdio(
     world: World,
-    desk: Option<Desk>,
+    life: Life,
     mut interrupt: Interrupt,
-) -> Result<Findings> {
-    let mut lines = read_stdin()?;
-    let mut session = Session::new(world, desk)?;
+) -> Result<Ending> {
+    let pipes = read_stdin().and_then(|lines| Ok((lines, Output::stdout()?)));
+    let (mut lines, output) = pipes.inspect_err(|_| quit(&world))?;
+    let mut session = Session::new(world, life, output);
     let join_by = Instant::now() + JOIN_PATIENCE;
     let mut retry = Instant::now();
     let mut gave_up = false;
     loop {
-        let Session { world, life, output, held, pending, input_ended, .. } = &mut session;
+        let Session { world, life, output, held, pending, progressed, input_ended, .. } =
+            &mut session;
         let (backlog, leaving, joined) =
             (output.backlog(), life.is_leaving(), life.joined.is_some());
         let takes_events = backlog < EVENT_BACKLOG || *input_ended || leaving;
         let has_room = held.is_none() && pending.len() < MAX_PENDING && backlog < REPLY_BACKLOG;
+        let lingers = *input_ended && held.is_none() && pending.values().all(|&(_, it)| it);
         tokio::select! {
             event = world.next(), if takes_events => match event {
                 Some(event) => session.handle(event),
@@ -79,6 +89,7 @@ pub(crate) async fn serve_stdio(
                 None => *input_ended = true,
             },
             () = sleep_until(retry), if held.is_some() && joined && !leaving => {}
+            () = sleep_until(*progressed + LINGER), if lingers && !leaving => life.leave(world),
             _ = output.progress(), if backlog >= EVENT_BACKLOG && !output.is_closed() => {}
             _ = life.lines.tick() => {
                 life.show_rates(world);
@@ -113,27 +124,26 @@ pub(crate) async fn serve_stdio(
 }
 
 impl Session {
-    fn new(world: World, desk: Option<Desk>) -> Result<Self> {
-        let mut output = Output::stdout()?;
+    fn new(world: World, life: Life, mut output: Output) -> Self {
         output.print(&json!({
             "event": "ready",
             "node_id": world.id().to_string(),
             "peer_id": world.peer_id(),
             "addresses": world.addresses(),
         }));
-        let (life, pending) = (Life::new(&world, desk), BTreeMap::new());
-        Ok(Self {
+        Self {
             world,
             life,
             output,
             entities: Entities::new(),
             listeners: Listeners::default(),
             held: None,
-            pending,
+            pending: BTreeMap::new(),
+            progressed: Instant::now(),
             input_ended: false,
             dropped: 0,
             announced: 0,
-        })
+        }
     }
 
     /// Starts the held request, and says whether it could.
@@ -142,7 +152,10 @@ impl Session {
         let Some((id, request)) = self.held.take_if(|_| ready) else { return false };
         match self.start(&request) {
             Ok(Started::Done(fields)) => self.reply(id, Ok(fields)),
-            Ok(Started::Pending(ticket)) => drop(self.pending.insert(ticket, id)),
+            Ok(Started::Pending(ticket)) => {
+                self.pending.insert(ticket, (id, request.is_on_object()));
+                self.progressed = Instant::now();
+            }
             Ok(Started::Busy) => self.held = Some((id, request)),
             Err(failure) => self.reply(id, Err(failure)),
         }
@@ -154,6 +167,10 @@ impl Session {
         let done = |()| Started::Done(json!({}));
         let started = match request {
             Request::Status {} => Ok(Started::Done(status(world))),
+            Request::Promote {} => {
+                world.promote();
+                Ok(done(()))
+            }
             Request::Route { key, data } => {
                 world.route(parse_id("key", key)?, data.clone()).map(Started::Pending)
             }
@@ -174,10 +191,12 @@ impl Session {
                 world.publish(group, data.clone(), delivery).map(done)
             }
             Request::Get { group, object } => world.get(group, object).map(Started::Pending),
-            Request::Put { group, object, value, expect } => {
+            Request::Put { group, object, value, expect, provisional } => {
+                world.accept_provisional_claims(*provisional == Some(true));
                 world.put(group, object, value.clone(), *expect).map(Started::Pending)
             }
-            Request::Delete { group, object, expect } => {
+            Request::Delete { group, object, expect, provisional } => {
+                world.accept_provisional_claims(*provisional == Some(true));
                 world.delete(group, object, *expect).map(Started::Pending)
             }
             Request::Spawn { entity, position, radius } => {
@@ -229,9 +248,18 @@ impl Session {
     fn handle(&mut self, event: Event) {
         self.life.observe(&event, &self.world);
         if let Event::Done { ticket, result, .. } = event {
-            if let Some(id) = self.pending.remove(&ticket) {
+            if let Some((id, _)) = self.pending.remove(&ticket) {
+                self.progressed = Instant::now();
                 self.reply(id, result.map(outcome).map_err(Failure::from));
             }
+        } else if let Event::Conflict { group, object, lost, truncated, .. } = event {
+            let mut line = change("conflict", &group, object);
+            line["lost"] = json!(lost.as_ref().map(text));
+            if truncated {
+                line["truncated"] = true.into();
+            }
+            // Taking it from the world has acknowledged it, so it will not come again.
+            self.output.print_precious(&line);
         } else if self.output.backlog() >= REPLY_BACKLOG {
             self.dropped += 1;
         } else if let Some(line) = (self.entities.describe(&event))
@@ -262,6 +290,8 @@ fn status(world: &World) -> Value {
     json!({
         "node_id": world.id().to_string(),
         "role": if status.role == Role::Guest { "guest" } else { "member" },
+        "online": status.online,
+        "provisional": status.provisional,
         "leaf_set": ids(&status.leaf_set),
         "hosts": ids(&status.hosts),
         "guests": status.guests,
@@ -292,10 +322,12 @@ fn text(data: &Bytes) -> Cow<'_, str> {
 fn outcome(outcome: Outcome) -> Value {
     match outcome {
         Outcome::Routed { owner, hops, .. } => json!({ "owner": owner.to_string(), "hops": hops }),
-        Outcome::Read { value, version, .. } => {
-            json!({ "value": value.as_ref().map(text), "version": version })
+        Outcome::Read { value, version, provisional, .. } => {
+            marked(json!({ "value": value.as_ref().map(text), "version": version }), provisional)
         }
-        Outcome::Written { version, .. } => json!({ "version": version }),
+        Outcome::Written { version, provisional, .. } => {
+            marked(json!({ "version": version }), provisional)
+        }
         Outcome::ZoneMembers { members, .. } => {
             let describe = |member: &ZoneMember| {
                 let (entity, from) = (member.name.as_deref(), member.owner.to_string());
@@ -307,16 +339,19 @@ fn outcome(outcome: Outcome) -> Value {
     }
 }
 
+fn change(event: &str, group: &str, object: Object) -> Value {
+    let (value, version) = (object.value.as_ref().map(text), object.version);
+    let fields = json!({
+        "event": event, "group": group, "object": object.name, "value": value, "version": version,
+    });
+    marked(fields, object.provisional)
+}
+
 fn describe(event: Event) -> Option<Value> {
-    let change = |event: &str, group: &str, object: Object| {
-        let (value, version) = (object.value.as_ref().map(text), object.version);
-        json!({
-            "event": event, "group": group, "object": object.name, "value": value,
-            "version": version,
-        })
-    };
     Some(match event {
         Event::Joined => json!({ "event": "joined" }),
+        Event::Offline => json!({ "event": "offline" }),
+        Event::Online => json!({ "event": "online" }),
         Event::Routed { key, from, data, .. } => json!({
             "event": "routed", "key": key.to_string(), "from": from.to_string(),
             "data": text(&data),
@@ -336,7 +371,6 @@ fn describe(event: Event) -> Option<Value> {
         }
         Event::Missed { .. } => json!({ "event": "missed" }),
         Event::Object { group, object, .. } => change("object", &group, object),
-        Event::Conflict { group, object, .. } => change("conflict", &group, object),
         _ => return None,
     })
 }
