@@ -68,6 +68,9 @@ impl<S: Stage> Run<'_, S> {
                 Event::Refused { reason, .. } if self.phase != Phase::Leaving => {
                     bail!("refused: {reason}");
                 }
+                event @ Event::Unsaved { .. } if self.stage.is_shared() => {
+                    crate::peer::check_saved(&event, false).unwrap_or_else(note);
+                }
                 Event::Stopped => {
                     self.cast.seats[index] = None;
                     if self.phase != Phase::Leaving {
