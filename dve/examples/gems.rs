@@ -14,6 +14,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         builder = builder.bootstrap(address.parse()?);
     }
     let world = builder.start()?;
+    // A player who is cut off would rather play on than wait, though a gem may then count twice.
+    world.accept_provisional_claims(true);
     let (players, gems) = (Protocol::<u32>::new("player"), Protocol::<()>::new("gem"));
     world.add_protocol(&gems)?;
     let (mut here, mut score, mut grab, mut shown) = ([0, 0], 0, None, String::new());
@@ -64,8 +66,6 @@ fn main() -> Result<(), Box<dyn Error>> {
             shown = frame;
         }
     }
-    world.leave();
-    futures::executor::block_on_stream(&world).for_each(drop);
     Ok(())
 }
 

@@ -10,15 +10,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1);
     let usage = "give the world's name and a folder, as in: host gems ./gems-data";
     let (name, folder) = arguments.next().zip(arguments.next()).ok_or(usage)?;
-    let world = World::named(&name).data_dir(folder).start()?;
     // Any peer may be a root, so the players need the same rule.
-    world.vet(|act| match act {
+    let rule = |act: &Act| match act {
         Act::Message { data, .. } => data.len() <= 500,
         _ => true,
-    });
+    };
+    let world = World::named(&name).data_dir(folder).keep_all().vet(rule).start()?;
     for event in block_on_stream(&world) {
-        if event == Event::Joined {
-            world.addresses().iter().for_each(|address| println!("Join at {address}"));
+        match event {
+            Event::Joined => world.addresses().iter().for_each(|it| println!("Join at {it}")),
+            Event::Refused { reason, .. } => return Err(reason.into()),
+            _ => {}
         }
     }
     Ok(())

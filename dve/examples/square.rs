@@ -72,6 +72,9 @@ impl Game {
             Event::Object { object, .. } => {
                 format!("The sign says {:?}", String::from_utf8_lossy(&object.value?))
             }
+            Event::Conflict { lost, .. } => {
+                format!("Another has written over your {:?}", String::from_utf8_lossy(&lost?))
+            }
             Event::Done { result: Err(error), .. } => format!("That failed: {error}"),
             Event::Waiting { reason, .. } | Event::Refused { reason, .. } => reason,
             _ => return None,
@@ -99,8 +102,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         game.news().iter().for_each(|line| println!("{line}"));
     }
-    game.world.leave();
-    futures::executor::block_on_stream(&game.world).for_each(drop);
     Ok(())
 }
 
