@@ -5,12 +5,15 @@
 
 mod admission;
 mod arguments;
+mod backups;
 mod chaos;
 mod doctor;
 mod events;
 mod examples;
 mod fish;
 mod folders;
+mod identities;
+mod keepers;
 #[cfg(target_os = "linux")]
 mod namespaces;
 #[cfg(unix)]
@@ -19,6 +22,7 @@ mod process;
 mod released;
 mod reports;
 mod runs;
+mod saving;
 #[cfg(unix)]
 mod signals;
 mod stdio;

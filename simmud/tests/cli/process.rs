@@ -124,7 +124,6 @@ impl Process {
         self.succeeds();
     }
 
-    #[cfg(unix)]
     #[track_caller]
     pub(crate) fn await_note(&self, text: &str) {
         eventually(text, || self.stderr.try_iter().any(|line| line.contains(text)));
@@ -151,17 +150,29 @@ impl Process {
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
+    /// Does not wait for its end.
+    pub(crate) fn kill(&mut self) {
+        let _ = self.child.kill();
+    }
+
     #[track_caller]
     pub(crate) fn succeeds(&mut self) {
+        self.exits(0);
+    }
+
+    /// Returns the rest of its stderr.
+    #[track_caller]
+    pub(crate) fn exits(&mut self, code: i32) -> String {
         eventually("an exit", || self.child.try_wait().unwrap().is_some());
-        let stderr: Vec<_> = self.stderr.iter().collect();
-        assert!(self.child.wait().unwrap().success(), "{stderr:#?}");
+        let stderr = Vec::from_iter(&self.stderr).join("\n");
+        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{stderr}");
+        stderr
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.child.kill();
+        self.kill();
         let _ = self.child.wait();
         if thread::panicking() {
             let id = self.child.id();

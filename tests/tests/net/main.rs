@@ -10,6 +10,7 @@ mod links;
 mod own_swarm;
 mod private;
 mod released;
+mod saving;
 mod services;
 mod strangers;
 mod support;

@@ -21,7 +21,7 @@ fn resume() -> (TempDir, World) {
     (copy, world.unwrap())
 }
 
-fn outcome(world: &World) -> Outcome {
+pub(crate) fn outcome(world: &World) -> Outcome {
     next(world, |event| if let Event::Done { result, .. } = event { Some(result) } else { None })
         .unwrap()
 }
@@ -38,10 +38,31 @@ fn a_folder_of_format_1_opens_whole() {
         ("library", "atlas", (Some(large), 1)),
     ] {
         world.get(group, object).unwrap();
-        let Outcome::Read { value, version, .. } = outcome(&world) else { panic!("not read") };
+        let Outcome::Read { value, version, provisional: false, .. } = outcome(&world) else {
+            panic!("{object} is not read for good");
+        };
         assert_eq!((value, version), kept, "{object}");
     }
+    world.put("inn", "sign", "Closed", Some(2)).unwrap();
+    assert!(matches!(outcome(&world), Outcome::Written { version: 3, provisional: false, .. }));
 
+    assert_has_door_and_orc(&world);
+}
+
+#[test]
+fn a_folder_of_format_1_is_migrated_once() {
+    let (copy, world) = resume();
+    world.put("inn", "mug", "new", Some(2)).unwrap();
+    outcome(&world);
+    drop(world);
+    assert_eq!(fs::read_to_string(copy.path().join("format")).unwrap(), "palmier data folder 2\n");
+    let world = World::named("meadow").listen(address(QUIC)).data_dir(copy.path()).start().unwrap();
+    world.delete("inn", "mug", Some(3)).unwrap();
+    assert!(matches!(outcome(&world), Outcome::Written { provisional: false, .. }));
+    assert_has_door_and_orc(&world);
+}
+
+fn assert_has_door_and_orc(world: &World) {
     let things = Protocol::<String>::new("thing");
     world.add_protocol(&things).unwrap();
     let eye = world.watch(Interest::sphere(100.0), [0, 0]).unwrap();
