@@ -51,5 +51,6 @@ pub(crate) fn read(input: impl Read) -> Result<Backup> {
         }
         backup.objects.push(object);
     }
+    ensure!(!backup.objects.is_empty(), "it is empty, as a failed export leaves it");
     Ok(backup)
 }

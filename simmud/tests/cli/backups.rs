@@ -199,4 +199,5 @@ fn a_bad_backup_is_refused_with_the_line_and_the_cause_and_makes_no_folder() {
         );
         assert!(!folder.exists());
     }
+    fails("import", &[path(&file("\n")), "--data-dir", path(&folder)], 1, "it is empty");
 }

@@ -92,13 +92,13 @@ fn a_copied_folder_stops_and_says_how_to_go_on_with_its_data() {
 fn copies_that_played_apart_merge_as_equals_and_the_loser_is_told() {
     let [folder, copied] = twins();
     let mut ada = from_folder(None, &folder, &[]);
-    let mut bo = from_folder(None, &copied, &["--new-identity"]);
+    let mut bo = from_folder(None, &copied, &[]);
     for (peer, name) in [(&mut ada, "Ada"), (&mut bo, "Bo")] {
         assert_eq!(state(&peer.demand(claim("sword", name, 1))), (None, false));
         peer.demand(put(name, "was here"));
     }
     bo.leave();
-    let mut bo = from_folder(Some(&ada), &copied, &[]);
+    let mut bo = from_folder(Some(&ada), &copied, &["--new-identity"]);
     for (peer, other) in [(&mut ada, "Bo"), (&mut bo, "Ada")] {
         eventually("they have merged", || peer.demand(get(other))["value"] == "was here");
     }
