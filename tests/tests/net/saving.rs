@@ -110,3 +110,15 @@ fn a_rule_given_to_the_builder_judges_the_very_first_write() {
         assert_saved(&world, "inn");
     }
 }
+
+#[test]
+fn the_last_peer_with_a_folder_leaves_at_once() {
+    let folder = TempDir::new().unwrap();
+    let world = meadow().data_dir(folder.path()).start().unwrap();
+    world.put("inn", "save", "inn", None).unwrap();
+    outcome(&world);
+    let start = std::time::Instant::now();
+    drop(world);
+    // Waiting in vain for a successor takes 12 s.
+    assert!(start.elapsed() < Duration::from_secs(6), "{:?}", start.elapsed());
+}
