@@ -42,8 +42,8 @@ pub(super) fn read_format(file: &fs::File) -> Result<Option<u64>, FolderProblem>
 /// Reads a folder without taking it.
 pub(super) fn peek(path: &Path) -> Result<Image, FolderProblem> {
     fs::read_dir(path)?;
-    for file in [FORMAT_FILE, DATABASE_FILE].into_iter().filter(|file| !path.join(file).exists()) {
-        Err(FolderProblem::missing(file))?;
+    if let Some(file) = [FORMAT_FILE, DATABASE_FILE].iter().find(|it| !path.join(it).exists()) {
+        return Err(FolderProblem::missing(file));
     }
     let format = fs::File::open(path.join(FORMAT_FILE))?;
     // Windows lets nobody read a locked file.

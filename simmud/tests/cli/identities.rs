@@ -88,32 +88,45 @@ fn a_copied_folder_stops_and_says_how_to_go_on_with_its_data() {
     assert_eq!(from_folder(Some(&bystander), &copied, &[]).id, id);
 }
 
-#[test]
-fn copies_that_played_apart_merge_as_equals_and_the_loser_is_told() {
-    let [folder, copied] = twins();
-    let mut ada = from_folder(None, &folder, &[]);
-    let mut bo = from_folder(None, &copied, &[]);
+/// Ada plays on from a folder and Bo from its copy, and then they meet. Returns the two, and the
+/// name that the sword has lost.
+fn play_apart_and_meet(
+    folders: &[TempDir; 2],
+    [apart, meeting]: [&[&str]; 2],
+) -> ([Peer; 2], &'static str) {
+    let mut ada = from_folder(None, &folders[0], &[]);
+    let mut bo = from_folder(None, &folders[1], apart);
     for (peer, name) in [(&mut ada, "Ada"), (&mut bo, "Bo")] {
         assert_eq!(state(&peer.demand(claim("sword", name, 1))), (None, false));
         peer.demand(put(name, "was here"));
     }
     bo.leave();
-    let mut bo = from_folder(Some(&ada), &copied, &["--new-identity"]);
+    let mut bo = from_folder(Some(&ada), &folders[1], meeting);
     for (peer, other) in [(&mut ada, "Bo"), (&mut bo, "Ada")] {
         eventually("they have merged", || peer.demand(get(other))["value"] == "was here");
     }
-    let mut winner = String::new();
+    let mut lost = "";
     eventually("they agree", || {
         let [hers, his] = [&mut ada, &mut bo].map(|peer| peer.demand(get("sword")));
-        winner = hers["value"].as_str().unwrap().into();
-        state(&hers) == state(&his)
+        lost = if hers["value"] == "Ada" { "Bo" } else { "Ada" };
+        state(&hers) == state(&his) && !state(&hers).1
     });
-    let (loser, lost) = if winner == "Ada" { (&mut bo, "Bo") } else { (&mut ada, "Ada") };
-    let conflict = loser.event("conflict");
-    assert_eq!(
-        (state(&conflict), conflict["lost"].as_str()),
-        ((Some(&*winner), false), Some(lost))
-    );
+    ([ada, bo], lost)
+}
+
+#[test]
+fn copies_that_played_apart_merge_as_equals_and_the_loser_is_told() {
+    let folders = twins();
+    let (mut peers, lost) = play_apart_and_meet(&folders, [&["--new-identity", "--promote"], &[]]);
+    assert_eq!(peers[usize::from(lost == "Bo")].event("conflict")["lost"], lost);
+}
+
+#[test]
+fn copies_that_played_apart_under_one_key_merge_and_its_holder_is_told() {
+    let folders = twins();
+    let ([mut told, _bo], lost) = play_apart_and_meet(&folders, [&[], &["--new-identity"]]);
+    // A write's author is a key, and Bo has given that one up.
+    assert_eq!(told.event("conflict")["lost"], lost);
 }
 
 #[test]
