@@ -37,6 +37,7 @@ fn single_events(world: &World, me: Entity, hit: Hit) -> Done {
     world.raise(&hits, &hit).by(me).send()?;               // in my zones
     world.raise(&hits, &hit).zone("castle").send()?;       // in that zone, from anywhere
     world.raise(&hits, &hit).area(Shape::sphere([3, 4], 10.0)).send()?;
+    world.raise(&hits, &hit).everywhere().send()?;         // in the whole world
 
     if let Some(Event::Heard { occurrence, .. }) = world.poll() {
         let hit = hits.read(&occurrence);
@@ -56,7 +57,7 @@ fn each_of_the_manuals_single_events_reaches_those_whom_it_names() {
     let me = observer(&town.worlds[0]);
     single_events(&town.worlds[0], me, Hit { victim: me }).unwrap();
     town.pass(5 * SECOND);
-    assert_eq!([heard(&town, 1), heard(&town, 2)], [3, 1]);
+    assert_eq!([heard(&town, 1), heard(&town, 2)], [4, 2]);
 }
 
 #[derive(Serialize, Deserialize)]
