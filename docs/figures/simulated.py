@@ -85,8 +85,11 @@ def faults(lab: Lab) -> str:
         astray: float = inf,
         recovery: float = 0,
         lost: str = "lost",
+        final: float = 0,
     ) -> list[str]:
         run = lab.sim(f"--profile {profile} {fault}")
+        writes = run["objects.acknowledged"]
+        provisional = figure(run["objects.provisional"], 0, most=(1 - final) * writes)
         failed, lookups = run["routing.lost"] + run["routing.misdelivered"], run["routing.lookups"]
         also = f"Recovery in {figure(run['recovery_s'], 1, ' s', most=recovery)}" if recovery else ""
         also = f"{none(run['delivery.gaps'])} gaps" if "--reliable" in fault else also
@@ -96,12 +99,14 @@ def faults(lab: Lab) -> str:
             code(profile),
             delivered(run, least),
             failures,
+            f"{provisional} of {writes:,.0f}",
+            figure(run["objects.conflicts"], 0),
             none(run[f"objects.{lost}"]),
             also,
         ]
 
     rows = [row(it, "--churn 10m", 99, astray=0.001) for it in PROFILES]
-    rows += [row(it, "--churn 84s", 95, astray=0.01) for it in PROFILES]
+    rows += [row(it, "--churn 84s", 95, astray=0.01, final=0.99) for it in PROFILES]
     rows += [
         row(it, "--crash 50%@60s --duration 120s", recovery=30, lost="lost_with_survivor") for it in PROFILES
     ]
@@ -109,16 +114,16 @@ def faults(lab: Lab) -> str:
     rows += [row(it, "--loss 0.05 --reliable --duration 100s", 99.99, astray=0.001) for it in PROFILES]
     for repeated in rows[1::3] + rows[2::3]:
         repeated[0] = ""
-    heading = "Fault | `--profile` | Delivered | Lookups lost or misdelivered | Writes lost | Also"
+    heading = "Fault | `--profile` | Delivered | Lookups lost or misdelivered | Writes provisional | Overruled | Lost | Also"
     return table(caption(lab), heading, rows)
 
 
 def chaos(lab: Lab) -> str:
     first = 1000 * lab.seed
-    blocks = [lab.simmud(f"chaos --seeds 100 --seed {first + it}", passes=1) for it in range(0, 1000, 100)]
+    blocks = [lab.simmud(f"chaos --seeds 100 --seed {first + it}", passes=1) for it in range(0, 3000, 100)]
     failed = [seed for block in blocks for seed in block.fields["violations"]]
     found = f"**violations** (aim: none) under the seeds {', '.join(failed)}" if failed else "no violation"
-    return f"[`simmud chaos --seeds 1000 --seed {first}`](chaos.md) finds {found}.\n\n"
+    return f"[`simmud chaos --seeds 3000 --seed {first}`](chaos.md) finds {found}.\n\n"
 
 
 def tuned(lab: Lab) -> str:

@@ -191,8 +191,8 @@ impl Builder {
                 .port
                 .into_iter()
                 .fold(options.known(held.known.clone()), Options::preferred_port);
-            let uses =
-                store::Folder { quota: self.quota, keep_all: self.keep_all, copied: held.copied };
+            let copied = held.copied || self.new_identity;
+            let uses = store::Folder { quota: self.quota, keep_all: self.keep_all, copied };
             let (jobs, queue) = Jobs::new(held.known, held.clock);
             core = core.with_disk(Store::on_disk(held.saved, uses), jobs);
             opened = Some((folder, queue));

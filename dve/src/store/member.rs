@@ -143,7 +143,7 @@ impl Member {
         // Changes may have overtaken it, or its root may not know that another has taken over.
         let is_later =
             syncing.restored == Some(root) || new.subsumes(&self.copy.summary(self.group), None);
-        if !is_later && !(self.shown || self.parting) {
+        if !(is_later || self.shown || self.parting) {
             return;
         }
         let early = self.syncing.take().map(|syncing| syncing.early).unwrap_or_default();

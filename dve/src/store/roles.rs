@@ -163,7 +163,10 @@ impl Roles {
                 self.keepers.greet(cx);
                 self.replica.offer_soon(cx);
             }
-            Notice::Resigned => self.client.hurry(cx),
+            Notice::Resigned => {
+                self.client.hurry(cx);
+                self.root.on_leaving(cx.me());
+            }
             Notice::Suspected(_) => return self.root.stir(),
             Notice::Leaving(peer) => {
                 self.leavers.insert(peer);
@@ -298,11 +301,15 @@ impl Roles {
                     let proposal = Proposal { author: from, group, name, write };
                     self.admission.refusal(cx, &self.replica.shelf, &proposal)
                 });
-                self.inbox(cx, from, group).map(|inbox| inbox.add_request(asked));
+                if let Some(inbox) = self.inbox(cx, from, group) {
+                    inbox.add_request(asked);
+                }
             }
             Body::Sync(sync) => {
                 let member = own(from, &sync.member)?;
-                self.inbox(cx, from, group).map(|inbox| inbox.add_sync(member, sync));
+                if let Some(inbox) = self.inbox(cx, from, group) {
+                    inbox.add_sync(member, sync);
+                }
             }
             Body::Told(told) => _ = self.inbox(cx, from, group).map(|it| it.add_told(from, told)),
             _ => return Err(Malformed("a message about objects is not for a root")),

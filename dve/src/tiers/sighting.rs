@@ -195,7 +195,7 @@ impl Sighting {
     /// The key of a placed object's group.
     pub(super) fn group(&self, cx: &Context) -> Option<Id> {
         let Kind::Placed(group) = &self.kind else { return None };
-        Some(Core::key(cx.overlay, &**group))
+        Some(Core::key(cx.overlay, group))
     }
 
     /// Signs one of this peer's own.

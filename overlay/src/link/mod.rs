@@ -219,7 +219,7 @@ impl Links {
     }
 
     pub(crate) fn is_healthy(&self, peer: Id) -> bool {
-        self.open(peer).is_some_and(|link| !link.liveness.is_suspect())
+        self.open(peer).is_some_and(|it| !it.liveness.is_suspect() && it.usage != Use::Releasing)
     }
 
     pub(crate) fn is_backed_up(&self, peer: Id) -> bool {

@@ -110,7 +110,9 @@ fn launch<A: Application>(
             let (ending, ended) = mpsc::channel::<()>();
             peer.ended = Some(ended.into());
             thread::Builder::new().name("palmier".into()).spawn(move || {
-                own.0.as_ref().map(|runtime| runtime.block_on(task));
+                if let Some(runtime) = &own.0 {
+                    runtime.block_on(task);
+                }
                 drop((own, ending));
             })?;
         }
@@ -124,7 +126,9 @@ struct OwnRuntime(Option<runtime::Runtime>);
 
 impl Drop for OwnRuntime {
     fn drop(&mut self) {
-        self.0.take().map(runtime::Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -73,7 +73,7 @@ impl Den {
             Event::Adopted { seen, .. } => {
                 self.owned.insert(seen.entity);
                 let state =
-                    MONSTERS.state(&seen).context("it adopted an entity without a state")?;
+                    MONSTERS.state(&seen).with_context(|| format!("it adopted {seen:?}"))?;
                 monsters.adopt(terms, life, seen.entity, state)?;
             }
             Event::Yielded { entity, .. } => {

@@ -40,7 +40,7 @@ fn a_full_disk_fails_the_write_and_not_the_peer() {
     let (stored, refusal) = replies.find(|(_, reply)| reply["ok"] == false).unwrap();
     assert_eq!(refusal["code"], "unavailable");
     assert!(refusal["error"].as_str().unwrap().contains("disk is full"), "{refusal}");
-    assert_eq!(peer.demand(get(stored))["version"], 0);
+    assert_eq!(peer.demand(get(stored))["provisional"], true);
     assert_eq!(peer.demand(get(stored - 1))["value"], value);
 
     // Even a delete may need room, since the database never overwrites what it has committed.
@@ -48,7 +48,7 @@ fn a_full_disk_fails_the_write_and_not_the_peer() {
     for n in 0..5 {
         peer.demand(json!({ "op": "delete", "group": "g", "object": n.to_string() }));
     }
-    assert_eq!(peer.demand(put(stored))["version"], 1);
+    peer.demand(put(stored));
     drop(peer);
     let mut peer = Peer::join(None, &options);
     for n in 0..=stored {

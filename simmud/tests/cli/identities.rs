@@ -117,7 +117,7 @@ fn play_apart_and_meet(
 #[test]
 fn copies_that_played_apart_merge_as_equals_and_the_loser_is_told() {
     let folders = twins();
-    let (mut peers, lost) = play_apart_and_meet(&folders, [&["--new-identity", "--promote"], &[]]);
+    let (mut peers, lost) = play_apart_and_meet(&folders, [&["--new-identity"], &[]]);
     assert_eq!(peers[usize::from(lost == "Bo")].event("conflict")["lost"], lost);
 }
 

@@ -17,7 +17,6 @@ fn what_is_published_the_moment_a_subscription_is_confirmed_arrives_once() {
         let mut town = Town::new(profile, 60, 1);
         for newcomer in 1..45 {
             town.subscribe([newcomer], "g");
-            if newcomer == 13 { let r = town.owner("g"); println!("{profile} root {r} at {:?} {:?}", town.sim.now(), [(11,13),(13,11),(11,r),(r,11),(r,13),(13,r)].map(|(a,b)| town.worlds[a].round_trip(town.id(b)))); } // DEBUG
             // From outside the group and from every member, whichever shape it has by now.
             (0..newcomer)
                 .for_each(|peer| town.publish(peer, "g", newcomer as u32, Delivery::Ordinary));

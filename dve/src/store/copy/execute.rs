@@ -124,15 +124,12 @@ impl<'a> Batch<'a> {
     /// Gives a write that an earlier line may never have confirmed a place on this one, if it
     /// still stands.
     pub(in crate::store) fn repeat(&mut self, write: &Operation, first: &Outcome) -> Outcome {
-        let author = Some(self.author.into());
-        let Some(old) = self.record(&write.object).filter(|old| old.author == author) else {
+        let own = (Some(self.author.into()), first.version);
+        if self.record(&write.object).is_none_or(|old| (old.author, old.version) != own) {
             return self.outcome(&write.object, Status::InDoubt);
-        };
-        if old.version == first.version {
-            let new = Record { version: old.version, ..self.successor(write) };
-            self.writes.push(new);
         }
-        Outcome { version: first.version, ..self.outcome(&write.object, Status::Done) }
+        self.writes.push(Record { version: first.version, ..self.successor(write) });
+        self.outcome(&write.object, Status::Done)
     }
 
     pub(in crate::store) fn finish(self, name: &str, session: Session) -> Entry {

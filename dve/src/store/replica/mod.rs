@@ -11,7 +11,9 @@ use std::time::Duration;
 use palmier_overlay::{Alarm, Id, Malformed, Overlay, Standing, Time};
 use palmier_proto::{
     folder::SavedVotes,
-    store::{self as wire, Answer, Entry, Order, Promise, Voter, answer, message::Body, order},
+    store::{
+        self as wire, Answer, Entry, Order, Original, Promise, Voter, answer, message::Body, order,
+    },
 };
 use palmier_scribe::Shares;
 use prost::Message;
@@ -50,8 +52,7 @@ pub(super) struct Replica {
     votes: Votes,
     /// 0 until this peer has first joined a world.
     life: u64,
-    /// The life of the folder that this one is a copy of.
-    original: u64,
+    original: Option<Original>,
     pub(super) keeps_all: bool,
     /// The peers with folders that it has heard of.
     pub(super) keepers: Vec<Id>,
@@ -65,8 +66,9 @@ pub(super) struct Replica {
 impl Replica {
     pub(super) fn on_disk(Saved { votes, copies }: Saved, folder: Folder) -> Self {
         let SavedVotes { life, original, ranges, keepers } = votes.unwrap_or_default();
-        let (life, original) =
-            if folder.copied && life != 0 { (0, life) } else { (life, original) };
+        let epoch = ranges.iter().map(|range| range.promised).max().unwrap_or(0);
+        let copied = Some(Original { life, epoch }).filter(|_| folder.copied && life != 0);
+        let (life, original) = if copied.is_some() { (0, copied) } else { (life, original) };
         Self {
             shelf: Shelf::on_disk(copies, folder.quota),
             votes: Votes::load(ranges).unwrap_or_default(),
@@ -80,7 +82,7 @@ impl Replica {
 
     /// Whether it has been in a world before this start.
     pub(super) fn has_past(&self) -> bool {
-        self.life != 0 || self.original != 0
+        self.life != 0 || self.original.is_some()
     }
 
     /// A peer without a past starts a trunk for all keys if it is alone, or brings copies.
@@ -231,7 +233,8 @@ impl Replica {
 
     fn is_named(&self, vote: &Vote) -> bool {
         let mut named = vote.configuration.iter().flat_map(|it| it.named());
-        named.any(|voter| [self.life, self.original].contains(&voter.life))
+        let original = self.original.map(|original| original.life);
+        named.any(|voter| voter.life == self.life || Some(voter.life) == original)
     }
 
     fn orphan(&mut self, cx: &Context, picks: impl Fn(&Vote) -> bool) {

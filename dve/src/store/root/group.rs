@@ -161,11 +161,10 @@ impl Group {
         if self.inbox.requests.values().any(|asked| asked.request.write) {
             term.activate(cx);
         }
-        let promoting = term.holders.promised().any(|(_, it)| it.keeps_all && !it.leaving);
         let (mut room, mut bytes) = (term.room(cx, shelf, group), 0);
         for (session, asked) in std::mem::take(&mut self.inbox.requests) {
             let (copy, write) = (shelf.get(group).unwrap_or(&none), asked.request.write);
-            if bytes >= ROUND_BYTES || write && room.is_none() || waits(&asked, mode, promoting) {
+            if bytes >= ROUND_BYTES || write && room.is_none() || waits(cx, term, &asked, mode) {
                 self.inbox.requests.insert(session, asked);
                 continue;
             }
@@ -212,8 +211,10 @@ impl Group {
 }
 
 /// Whether a request waits for the trunk. A claim also waits for a promotion that is sure to come.
-fn waits(asked: &Asked, mode: Mode, promoting: bool) -> bool {
+fn waits(cx: &Context, term: &mut Term, asked: &Asked, mode: Mode) -> bool {
     let Mode::Branch(outage) = mode else { return false };
+    let known = term.knows(cx, asked.client.id());
+    let promoting = term.holders.promised().any(|(_, it)| it.keeps_all && !it.leaving);
     let claims = promoting && asked.writes().any(|(write, _)| is_claim(write));
-    asked.request.patience() == Patience::Trunk && (!outage.branched || claims)
+    asked.request.patience() == Patience::Trunk && (!outage.branched || !known || claims)
 }

@@ -8,7 +8,7 @@ use std::{
 
 use palmier_overlay::{Alarm, Class, Contact, Id, Malformed, Parcel, Time};
 use palmier_proto::store::{
-    Order, Position, Promise, Ranges, Summary, Voter, message::Body, order,
+    Order, Original, Position, Promise, Ranges, Summary, Voter, message::Body, order,
 };
 
 use crate::store::{
@@ -58,7 +58,7 @@ pub(super) struct Holder {
     retry: Time,
     expected: Time,
     pub(super) voter: Voter,
-    pub(super) original: u64,
+    pub(super) original: Option<Original>,
     pub(super) keeps_all: bool,
     pub(super) leaving: bool,
     pub(super) room: u64,

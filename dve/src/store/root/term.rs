@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use palmier_overlay::{Id, Malformed, Time, Watch};
+use palmier_overlay::{Id, Malformed, Map, Time, Watch};
 use palmier_proto::store::{Answer, Entry, answer, order, outcome::Status};
 use rand::RngExt;
 
@@ -22,6 +22,10 @@ use crate::store::{
 const LEAST_COPIES: usize = 3;
 /// In a large ring, links to far keepers stay open for this long after their last use.
 const LINGER: Duration = Duration::from_secs(30);
+/// How long a branch lets a new client wait. It may be the first sign of a side that has the trunk.
+const INTRODUCTION: Duration = Duration::from_millis(2500);
+/// The most clients that a branch remembers.
+const MAX_CLIENTS: usize = 65_536;
 
 /// What an answer means beyond this term's own books.
 pub(super) enum Finding {
@@ -49,6 +53,8 @@ pub(super) struct Term {
     needs_keepers: bool,
     /// The peers beyond the leaf set that the trunks name.
     named: Vec<Id>,
+    /// When each client first asked a branch.
+    clients: Map<Id, Time>,
 }
 
 impl Term {
@@ -63,6 +69,7 @@ impl Term {
             active: Time::ZERO,
             needs_keepers: false,
             named: Vec::new(),
+            clients: Map::default(),
         }
     }
 
@@ -83,6 +90,15 @@ impl Term {
             self.holders.probe(cx);
             self.invite_keepers(cx);
         }
+    }
+
+    /// Whether a branch has known a client for long enough to serve it.
+    pub(super) fn knows(&mut self, cx: &Context, client: Id) -> bool {
+        if self.clients.len() >= MAX_CLIENTS {
+            self.clients.clear();
+        }
+        let since = *self.clients.entry(client).or_insert(cx.now());
+        client == cx.me() || since + INTRODUCTION <= cx.now()
     }
 
     pub(super) fn stamp(&mut self, cx: &Context, group: Id) -> Stamp {

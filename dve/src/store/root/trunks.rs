@@ -10,7 +10,7 @@ use std::{
 };
 
 use palmier_overlay::{Id, Time};
-use palmier_proto::store::{self as wire, Ranges, Voter, order};
+use palmier_proto::store::{self as wire, Original, Ranges, Voter, order};
 use rand::RngExt;
 
 use super::holders::{Holder, Holders};
@@ -313,12 +313,15 @@ impl Lost<'_> {
         };
         let most_are_here = 2 * keepers.iter().filter(|it| is_here(it)).count() > keepers.len();
         // The original may be running too, so a copy of a folder goes on in a line of its own.
-        let or_copy = |voter: &Voter| {
-            let mut all = holders.promised().map(|(_, holder)| holder);
-            holders.present(voter).or_else(|| all.find(|it| it.original == voter.life))
+        let has_copies = |last: &Configuration| {
+            is_viable(key, last, |voter| {
+                let is_its = |it: Original| it.life == voter.life && it.epoch >= last.epoch;
+                let mut all = holders.promised().map(|(_, holder)| holder);
+                holders.present(voter).or_else(|| all.find(|it| it.original.is_some_and(is_its)))
+            })
         };
         circumstances.promoted
-            || self.last.is_some_and(|last| is_viable(key, last, or_copy))
+            || self.last.is_some_and(has_copies)
             || age >= WAIT && holders.promised().any(|(_, it)| it.keeps_all && !it.leaving)
             || age >= LONG_WAIT && (none_can_return || most_are_here)
     }

@@ -16,7 +16,12 @@ use super::Estate;
 use crate::{
     Act, Entity, Error, Event, Outcome, Ticket,
     protocol::Rules,
-    tiers::{Context, essence::Essence, sighting::Kind, title::Title},
+    tiers::{
+        Context,
+        essence::Essence,
+        sighting::{Kind, Sighting},
+        title::Title,
+    },
 };
 
 const RESEND: Duration = Duration::from_secs(1);
@@ -71,8 +76,8 @@ impl Outgoing {
         let body = if let Some(title) = &self.given {
             Body::Gift(wire::Essence { title: title.to_wire(), ..whole })
         } else {
-            let wire::Essence { entity, name, protocol, .. } = whole;
-            Body::Offer(wire::Essence { entity, name, protocol, ..Default::default() })
+            let wire::Essence { entity, generation, name, protocol, .. } = whole;
+            Body::Offer(wire::Essence { entity, generation, name, protocol, ..Default::default() })
         };
         cx.send(self.to, number, body);
         cx.overlay.probe(self.to, RESEND);
@@ -138,6 +143,9 @@ impl Handovers {
         let all = || self.incoming.keys().map(|&(giver, _)| (giver, 1));
         let verdict = match judge(estate, Entity(offer.entity), name, protocol) {
             Ok(_) if estate.cx.overlay.is_banned(from) => Verdict::Unwanted,
+            Ok(_) if is_superseded(estate, from, Entity(offer.entity), offer.generation) => {
+                Verdict::Superseded
+            }
             Ok(_) if !estate.cx.vet.allows(Act::Handover { from, name, protocol }) => {
                 Verdict::Unwanted
             }
@@ -219,6 +227,8 @@ impl Handovers {
                 let (entity, name, protocol) = (gift.entity, &*gift.name, &*gift.protocol);
                 if !estate.cx.vet.allows(Act::Handover { from, name, protocol }) {
                     return Err(Verdict::Unwanted);
+                } else if is_superseded(estate, from, entity, gift.generation) {
+                    return Err(Verdict::Superseded);
                 } else if !estate.entities.admits_gift(now, from) {
                     return Err(Verdict::Full);
                 }
@@ -347,6 +357,15 @@ pub(super) fn judge(
     }
 }
 
+/// Whether a persistent entity has gone to another peer while its giver was cut off.
+fn is_superseded(estate: &Estate, giver: Id, entity: Entity, generation: u64) -> bool {
+    let is_rival = |known: &Sighting| {
+        known.kind == Kind::Persistent && known.owner.id() != giver && known.generation > generation
+    };
+    estate.entities.kind(entity) == Some(&Kind::Persistent)
+        || estate.view.sighting(entity).is_some_and(is_rival)
+}
+
 fn result(verdict: i32) -> Result<Outcome, Error> {
     let reason = match Verdict::try_from(verdict) {
         Ok(Verdict::Accepted) => return Ok(Outcome::HandedOver),
@@ -355,6 +374,7 @@ fn result(verdict: i32) -> Result<Outcome, Error> {
         Ok(Verdict::Full) => "it has too many entities",
         Ok(Verdict::Leaving) => "it is leaving",
         Ok(Verdict::Unwanted) => "its game does not allow it",
+        Ok(Verdict::Superseded) => "another peer has adopted the entity",
         Ok(Verdict::Forgotten) => {
             let reason = "the entity was sent, but the other peer has restarted";
             return Err(Error::Unavailable { reason });

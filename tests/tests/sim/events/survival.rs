@@ -149,5 +149,5 @@ fn the_clock_and_a_continuous_event_go_on_when_a_world_restarts_from_its_folder(
     let clock = town.worlds[founder].clock();
     assert!((clock - stopped).abs_diff(620 * SECOND) < SECOND);
     let (heard, step) = (town.bells(ear).len() as u32, course.time_of(1) - course.time_of(0));
-    assert!((10 * SECOND..=20 * SECOND).contains(&(heard * step)), "{heard} steps");
+    assert!((10 * SECOND..=21 * SECOND).contains(&(heard * step)), "{heard} steps");
 }

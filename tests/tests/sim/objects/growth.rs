@@ -1,6 +1,6 @@
 //! What a group and a write cost, as a world ages and grows.
 
-use palmier::{Event, Profile, Settings, sim::Folder};
+use palmier::{Event, Profile, Settings, World, sim::Folder};
 
 use super::seconds;
 use crate::town::Town;
@@ -48,18 +48,18 @@ fn a_write_takes_as_many_messages_in_a_large_world_as_in_a_small_one() {
         let mut town = Town::with(Settings::new(Profile::Fast), 0, 1);
         town.sim.set_folder(Some(Folder::default()));
         town.grow(size);
-        town.pass(seconds(40));
-        let total = |town: &Town| town.worlds.iter().map(|it| it.counters().messages).sum::<u64>();
+        town.pass(seconds(60));
+        let total = |town: &Town| {
+            let counters = town.worlds.iter().map(World::counters);
+            counters.map(|it| it.messages - it.upkeep_messages).sum::<u64>()
+        };
         let groups = |n: usize| (n % 20).to_string();
         (0..20).for_each(|n| _ = town.put(n, (&groups(n), "x"), "first", None).unwrap());
         let (start, before) = (town.sim.now(), total(&town));
         for n in 0..WRITES {
             assert_eq!(town.put(n % 20, (&groups(n), "x"), "next", None), Ok(true));
         }
-        let (span, busy) = (town.sim.now() - start, total(&town) - before);
-        town.pass(span);
-        let idle = total(&town) - before - busy;
-        let cost = (busy as f64 - idle as f64) / WRITES as f64;
+        let (span, cost) = (town.sim.now() - start, (total(&town) - before) as f64 / WRITES as f64);
         println!("{size} peers: {cost:.1} messages and {:?} a write", span / WRITES as u32);
         cost
     };

@@ -70,12 +70,16 @@ fn the_word_that_the_others_are_gone_makes_results_final() {
 
 #[test]
 fn a_merge_past_a_groups_limit_tells_the_author_of_all_that_it_leaves_out() {
-    const EACH: usize = 20 * 1024 * 1024 / MAX_DATA;
-    let mut town = Town::of(1, [None; 3]);
+    const EACH: usize = 15 * 1024 * 1024 / MAX_DATA;
+    let (mut town, sides) = (Town::of(1, [None; 5]), [0, 3, 4]);
     town.put(0, SWORD, "here", None).unwrap();
-    town.sim.partition(&town.peers[2..]);
+    town.pass(seconds(3));
+    for (apart, other) in [3, 4].into_iter().flat_map(|it| (0..it).map(move |other| (it, other))) {
+        town.sim.cut(town.peers[apart], town.peers[other]);
+        town.sim.cut(town.peers[other], town.peers[apart]);
+    }
     town.pass(seconds(45));
-    for (peer, n) in (0..EACH).flat_map(|n| [(0, n), (2, n)]) {
+    for (peer, n) in (0..EACH).flat_map(|n| sides.map(|peer| (peer, n))) {
         town.put(peer, ("cave", &format!("{peer} {n}")), vec![7; MAX_DATA], None).unwrap();
     }
     town.sim.heal();
@@ -83,15 +87,17 @@ fn a_merge_past_a_groups_limit_tells_the_author_of_all_that_it_leaves_out() {
         let objects = town.worlds[0].objects("cave");
         objects.iter().filter(|it| it.name.starts_with(&peer.to_string())).count()
     };
-    town.until("all is there or reported", 120, |it| held(it, 2) + it.losses(2).len() == EACH);
-    assert!(!town.losses(2).is_empty());
-    assert_eq!((held(&town, 0), town.losses(0)), (EACH, vec![]));
+    town.until("all is there or reported", 120, |town| {
+        sides.iter().all(|&peer| held(town, peer) + town.losses(peer).len() == EACH)
+    });
+    assert!(town.losses(3).len() + town.losses(4).len() > 0);
+    assert_eq!(town.losses(0), []);
 }
 
 /// While one peer is cut off, all race for loot, and another peer fights its monsters.
 fn race_and_fight(seed: u64, size: usize, outage: u64) {
     const ROUNDS: u32 = 12;
-    let folder = (seed % 2 == 0).then(Folder::default);
+    let folder = seed.is_multiple_of(2).then(Folder::default);
     let (mut town, monsters) = (Town::of(seed, vec![folder; size]), Protocol::new("monster"));
     let away = if seed % 4 < 2 { town.owner("cave") } else { size - 1 };
     let (fighter, rival) = ((away + 1) % size, (away + 2) % size);
@@ -105,12 +111,13 @@ fn race_and_fight(seed: u64, size: usize, outage: u64) {
     (0..ROUNDS).for_each(|n| _ = town.put(rival, ("cave", &n.to_string()), "loot", None).unwrap());
     town.pass(seconds(5));
 
-    town.worlds[away].accept_provisional_claims(seed % 3 == 0);
+    town.worlds[away].accept_provisional_claims(seed.is_multiple_of(3));
     town.sim.partition(&[town.peers[away]]);
     let mut claims = Vec::new();
     for round in 0..ROUNDS {
         for peer in [away, fighter, rival] {
-            let claim = town.worlds[peer].put("cave", &round.to_string(), vec![peer as u8], Some(1));
+            let claim =
+                town.worlds[peer].put("cave", &round.to_string(), vec![peer as u8], Some(1));
             claims.push((round, peer, claim.unwrap()));
         }
         orcs.iter().for_each(|&orc| town.worlds[fighter].set_state(orc, &(99 - round)).unwrap());
@@ -122,7 +129,8 @@ fn race_and_fight(seed: u64, size: usize, outage: u64) {
     let mut winners = BTreeMap::new();
     for (round, peer, ticket) in claims {
         let result = town.finish(peer, ticket);
-        let stands = town.get(rival, ("cave", &round.to_string())) == (Some(vec![peer as u8].into()), true);
+        let stands =
+            town.get(rival, ("cave", &round.to_string())) == (Some(vec![peer as u8].into()), true);
         match result {
             Ok(Outcome::Written { provisional, .. }) if stands => {
                 assert!(peer == away || !provisional);

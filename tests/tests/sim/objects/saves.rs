@@ -30,6 +30,8 @@ impl Town {
     pub(crate) fn resume(&mut self, peer: usize) {
         self.worlds[peer] = self.sim.restart(self.peers[peer], &self.settings, &[]);
         self.living.insert(peer);
+        // Its tickets begin anew.
+        self.events[peer].retain(|event| !matches!(event, Event::Done { .. }));
     }
 
     /// Has peers leave at the same moment, and waits until they have stopped.
@@ -38,7 +40,7 @@ impl Town {
         let stops = |town: &Town, peer| town.count(peer, |event| *event == Event::Stopped);
         let before: Vec<_> = peers.iter().map(|&peer| (peer, stops(self, peer))).collect();
         peers.iter().for_each(|&peer| self.leave(peer));
-        self.until("they have stopped", 30, |town| {
+        self.until("they have stopped", 8, |town| {
             before.iter().all(|&(peer, count)| stops(town, peer) > count)
         });
     }

@@ -208,7 +208,8 @@ fn a_boss_that_was_hurt_unseen_is_back_as_it_was_within_five_seconds_of_a_crash(
         town.crash(0);
         town.worlds[1].teleport(player, [1.0, 0.0]).unwrap();
         town.until("it is back", 5, |town| {
-            town.monster(1, player, "boss").is_some_and(|(owner, health)| (owner, health) == (1, 40))
+            town.monster(1, player, "boss")
+                .is_some_and(|(owner, health)| (owner, health) == (1, 40))
         });
     });
 }
@@ -225,7 +226,8 @@ fn the_last_peer_saves_on_leaving_and_a_boss_is_spawned_once_for_all_starts() {
         other => panic!("{other:?}"),
     };
     let asked = [0, 1, 2].map(|peer| spawn(&town, peer));
-    let born = Vec::from_iter(asked.into_iter().filter_map(|it| Some((it.0, is_new(&mut town, it)?))));
+    let born =
+        Vec::from_iter(asked.into_iter().filter_map(|it| Some((it.0, is_new(&mut town, it)?))));
     let [(owner, boss)] = born[..] else { panic!("{born:?}") };
     town.quit(&[(owner + 1) % 3, (owner + 2) % 3]);
     town.worlds[owner].set_state(boss, &40).unwrap();
@@ -249,7 +251,8 @@ fn the_game_is_told_when_an_entity_cannot_be_saved() {
     town.pass(seconds(2));
     town.sim.set_disk_failing(town.peers[0], true);
     town.worlds[0].set_state(orc, &2).unwrap();
-    let failed = |event: &Event| matches!(event, Event::SaveFailed { entity, .. } if *entity == orc);
+    let failed =
+        |event: &Event| matches!(event, Event::SaveFailed { entity, .. } if *entity == orc);
     town.until("it is told", 5, |town| town.count(0, failed) == 1);
     town.sim.set_disk_failing(town.peers[0], false);
     town.pass(seconds(10));
