@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use palmier_overlay::{Id, Time};
+use palmier_overlay::{Id, Standing, Time};
 use palmier_proto::store::{Changes, Entry, Snapshot, Sync, message::Body, snapshot::Kind};
 use prost::Message;
 use rand::RngExt;
@@ -21,6 +21,9 @@ use crate::Object;
 /// The first and the longest wait for a snapshot.
 const SYNC_SOON: Duration = Duration::from_secs(1);
 const SYNC_LATE: Duration = Duration::from_secs(8);
+/// A member sends its copy after asking so often, which takes 8 s. A holder's should come first,
+/// since it names all the authors who must be told of a loss.
+const LAST_RESORT: u32 = 6;
 /// The most bytes of changes that are kept while a snapshot is on its way.
 const MAX_EARLY: usize = 4 * 1024 * 1024;
 
@@ -129,7 +132,9 @@ impl Member {
         };
         let new = match &snapshot.kind {
             Some(Kind::Wanted(_)) => {
-                if syncing.restored.replace(root) != Some(root) {
+                let ready =
+                    syncing.tries > LAST_RESORT || cx.overlay.standing() == Standing::Leaving;
+                if ready && syncing.restored.replace(root) != Some(root) {
                     // On one link, so that the root has the copy before the question.
                     cx.send(root, Some(self.group), Body::Restore(self.copy.whole()));
                     self.ask(cx, Some(root));

@@ -150,7 +150,7 @@ impl<C: Conduct> Trial<'_, C> {
 
     fn check_deserted(&self) -> Result<()> {
         if let Some(cell) = self.cells().first() {
-            bail!("{cell} is still there");
+            bail!("{cell} is still there, with {:?}", cell.status.entities);
         }
         for node in self.nodes.values() {
             let trees = GROUPS.iter().filter_map(|group| node.world.tree(group)).count();

@@ -192,6 +192,7 @@ impl<'a, C: Conduct> Trial<'a, C> {
         }
         node.check_clock(conduct)?;
         while let Some(event) = node.world.poll() {
+            tracing::debug!(at = ?(now - self.storm_begins), peer = index, ?event);
             let events = conduct.report(&node.world, event);
             let stopped = events.contains(&Event::Stopped);
             for event in events {

@@ -112,9 +112,12 @@ impl Claim {
                         (essence.size, essence.attributes) = (sighting.size, sighting.attributes);
                     }
                     let last = essence.generation.max(sighting.generation);
-                    let tenure = cx.generation_after(last.max(essence.title.tenure()));
+                    // By the clock, and unlike that of any other branch.
+                    let unique = cx.overlay.random().random_range(0..1 << 20);
+                    let tenure = (cx.clock().as_micros() / 1000) << 20 | unique;
                     // Observers must not prefer a branch's owner to one that has played on.
-                    essence.generation = if provisional { last + 1 } else { tenure };
+                    essence.generation =
+                        if provisional { last + 1 } else { cx.generation_after(last) };
                     (essence.kind, essence.title) = (Kind::Persistent, Title::of_tenure(tenure));
                 } else {
                     *essence = deeds::dormant(*essence);

@@ -200,7 +200,7 @@ impl Deed {
                 self.rival = u64::MAX;
             }
         } else if matches!(self.fate, Fate::Owned) {
-            tracing::debug!(peer = %estate.cx.overlay.id(), ?entity, ?owner, "yielding");
+            tracing::debug!(peer = %estate.cx.overlay.id(), ?entity, generation, ?owner, "yielding");
             if deed.is_some() {
                 estate.release(entity)
             } else {

@@ -12,15 +12,15 @@ use palmier_proto::interest::{self as wire, Verdict, errand::Body};
 use palmier_scribe::Shares;
 use rand::RngExt;
 
-use super::Estate;
+use super::{Estate, deeds};
 use crate::{
     Act, Entity, Error, Event, Outcome, Ticket,
     protocol::Rules,
     tiers::{
         Context,
         essence::Essence,
-        sighting::{Kind, Sighting},
-        title::Title,
+        sighting::Kind,
+        title::{self, Title},
     },
 };
 
@@ -67,6 +67,8 @@ pub(in crate::tiers) struct Handovers {
     /// The oldest first.
     incoming: Map<(Id, u64), Incoming>,
     shares: Shares<{ MAX_INCOMING / 4 }>,
+    /// The offers that wait for a read of the deed, each with the tenure that it names.
+    inquiries: Map<Ticket, ((Id, u64), u64)>,
     pub(super) alarm: Alarm,
 }
 
@@ -76,8 +78,9 @@ impl Outgoing {
         let body = if let Some(title) = &self.given {
             Body::Gift(wire::Essence { title: title.to_wire(), ..whole })
         } else {
-            let wire::Essence { entity, generation, name, protocol, .. } = whole;
-            Body::Offer(wire::Essence { entity, generation, name, protocol, ..Default::default() })
+            let wire::Essence { entity, name, protocol, title, .. } = whole;
+            let title = title.filter(|_| self.essence.kind != Kind::Mortal);
+            Body::Offer(wire::Essence { entity, name, protocol, title, ..Default::default() })
         };
         cx.send(self.to, number, body);
         cx.overlay.probe(self.to, RESEND);
@@ -143,9 +146,6 @@ impl Handovers {
         let all = || self.incoming.keys().map(|&(giver, _)| (giver, 1));
         let verdict = match judge(estate, Entity(offer.entity), name, protocol) {
             Ok(_) if estate.cx.overlay.is_banned(from) => Verdict::Unwanted,
-            Ok(_) if is_superseded(estate, from, Entity(offer.entity), offer.generation) => {
-                Verdict::Superseded
-            }
             Ok(_) if !estate.cx.vet.allows(Act::Handover { from, name, protocol }) => {
                 Verdict::Unwanted
             }
@@ -154,14 +154,55 @@ impl Handovers {
             {
                 Verdict::Full
             }
-            Ok(_) => {
-                let new = Incoming { verdict: None, settled: false, since: now };
-                self.incoming.entry((from, number)).or_insert(new);
-                Verdict::Accepted
+            Ok(_) if title::is_persistent(Entity(offer.entity)) => {
+                return self.inquire(estate.cx, (from, number), offer);
             }
+            Ok(_) => Verdict::Accepted,
             Err(refusal) => refusal,
         };
-        estate.cx.send(from, number, Body::OfferVerdict(verdict.into()));
+        self.answer_offer(estate.cx, (from, number), verdict);
+    }
+
+    pub(super) fn awaits(&self, ticket: Ticket) -> bool {
+        self.inquiries.contains_key(&ticket)
+    }
+
+    /// Takes the deed of an entity that is on offer.
+    pub(super) fn on_object(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        result: Result<Outcome, Error>,
+    ) {
+        if let Some((offer, tenure)) = self.inquiries.swap_remove(&ticket)
+            && let Ok(Outcome::Read { value, version, .. }) = result
+        {
+            let deed = value.and_then(|value| Essence::decode(&value).ok());
+            let rightful = deed.map_or(version == 0, |deed| deed.title.tenure() == tenure);
+            self.answer_offer(
+                cx,
+                offer,
+                if rightful { Verdict::Accepted } else { Verdict::Superseded },
+            );
+        }
+    }
+
+    /// Reads the deed first, since a giver that has been cut off may not know that it has lost it.
+    fn inquire(&mut self, cx: &mut Context, offer: (Id, u64), essence: &wire::Essence) {
+        let asked = self.inquiries.values().any(|(other, _)| *other == offer);
+        if !asked && self.inquiries.len() < MAX_OUTGOING {
+            let tenure = Title::from_wire(essence.title.clone()).map_or(0, |it| it.tenure());
+            let ticket = deeds::read(cx, Entity(essence.entity));
+            self.inquiries.extend(ticket.map(|ticket| (ticket, (offer, tenure))));
+        }
+    }
+
+    fn answer_offer(&mut self, cx: &mut Context, (from, number): (Id, u64), verdict: Verdict) {
+        if verdict == Verdict::Accepted {
+            let new = Incoming { verdict: None, settled: false, since: cx.now() };
+            self.incoming.entry((from, number)).or_insert(new);
+        }
+        cx.send(from, number, Body::OfferVerdict(verdict.into()));
     }
 
     pub(super) fn on_offer_verdict(
@@ -227,7 +268,7 @@ impl Handovers {
                 let (entity, name, protocol) = (gift.entity, &*gift.name, &*gift.protocol);
                 if !estate.cx.vet.allows(Act::Handover { from, name, protocol }) {
                     return Err(Verdict::Unwanted);
-                } else if is_superseded(estate, from, entity, gift.generation) {
+                } else if estate.entities.kind(entity) == Some(&Kind::Persistent) {
                     return Err(Verdict::Superseded);
                 } else if !estate.entities.admits_gift(now, from) {
                     return Err(Verdict::Full);
@@ -355,15 +396,6 @@ pub(super) fn judge(
         Err(Error::NameTaken) => Err(Verdict::NameTaken),
         Err(_) => Err(Verdict::Full),
     }
-}
-
-/// Whether a persistent entity has gone to another peer while its giver was cut off.
-fn is_superseded(estate: &Estate, giver: Id, entity: Entity, generation: u64) -> bool {
-    let is_rival = |known: &Sighting| {
-        known.kind == Kind::Persistent && known.owner.id() != giver && known.generation > generation
-    };
-    estate.entities.kind(entity) == Some(&Kind::Persistent)
-        || estate.view.sighting(entity).is_some_and(is_rival)
 }
 
 fn result(verdict: i32) -> Result<Outcome, Error> {

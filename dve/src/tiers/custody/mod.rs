@@ -79,7 +79,7 @@ impl Estate<'_, '_> {
 
 impl Custody {
     pub(super) fn awaits(&self, ticket: Ticket) -> bool {
-        self.deeds.awaits(ticket) || self.claims.awaits(ticket)
+        self.deeds.awaits(ticket) || self.claims.awaits(ticket) || self.handovers.awaits(ticket)
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -94,6 +94,8 @@ impl Custody {
     ) {
         if self.deeds.awaits(ticket) {
             self.deeds.on_object(estate, ticket, result);
+        } else if self.handovers.awaits(ticket) {
+            self.handovers.on_object(estate.cx, ticket, result);
         } else {
             self.claims.on_object((estate, &mut self.deeds), ticket, result);
         }

@@ -226,6 +226,8 @@ impl Steward {
             let last = estate.entities.generation(entity).unwrap_or(0).max(essence.generation);
             let generation =
                 if object.provisional { last + 1 } else { estate.cx.generation_after(last) };
+            let peer = estate.cx.overlay.id();
+            tracing::debug!(%peer, ?entity, generation, object.provisional, "listing as dormant");
             list(estate, Essence { generation, interest: None, ..essence });
         }
         Kept::Deed(entity)

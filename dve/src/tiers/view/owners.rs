@@ -25,10 +25,6 @@ impl View {
         (!known.sighting.kind.is_kept()).then(|| known.sighting.owner.id())
     }
 
-    pub(in crate::tiers) fn sighting(&self, entity: Entity) -> Option<&Sighting> {
-        self.catalogue.get(entity).map(|known| &known.sighting)
-    }
-
     pub(in crate::tiers) fn rules(&self, protocol: &str) -> Option<&Rules> {
         self.protocols.get(protocol)
     }
