@@ -6,16 +6,16 @@ use crate::process::{fails, figure, report};
 fn a_few_seeds_break_no_invariant() {
     let summary = report("chaos --seeds 12", &[]);
     assert_eq!(figure(&summary, "seeds"), 12.0);
-    for checked in ["faults", "deliveries", "writes", "conflicts"] {
+    for checked in ["faults", "deliveries", "writes", "provisional", "conflicts", "adoptions"] {
         assert!(figure(&summary, checked) > 0.0, "{summary}");
     }
 }
 
-/// A conflict in a restored group, a head behind a new member, islanders that judge each other, and
-/// a guest whose nearest member is still joining.
+/// Gifts from owners that were cut off, a spawn that meets a gift, a member's copy before a holder's,
+/// a root that returns with its branch, and one that owns what it should list.
 #[test]
 fn seeds_with_rare_turns_break_no_invariant() {
-    for seed in [134, 150, 243, 252, 43891] {
+    for seed in [15, 21, 287, 322, 731] {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);
     }
 }

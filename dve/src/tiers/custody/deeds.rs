@@ -15,7 +15,7 @@ use prost::Message;
 
 use super::Estate;
 use crate::{
-    Entity, Error, Event, Outcome, Ticket,
+    Entity, Error, Event, Object, Outcome, Ticket,
     protocol::Rules,
     reserved::Reserved,
     store::Request,
@@ -276,6 +276,16 @@ impl Deeds {
             deed.touch(cx.now());
             self.alarm.set(deed.due);
         }
+    }
+
+    /// Goes by a deed that this peer has as its root. Returns whether the entity is still its own.
+    pub(super) fn keeps(&mut self, estate: &mut Estate, entity: Entity, object: &Object) -> bool {
+        let Some(deed) = self.held.get_mut(&entity) else { return true };
+        if !deed.on_read(estate, entity, object.value.clone(), object.version) {
+            self.held.swap_remove(&entity);
+        }
+        self.touch(estate.cx, entity);
+        self.has(entity)
     }
 
     pub(in crate::tiers) fn touch_all(&mut self, cx: &Context) {

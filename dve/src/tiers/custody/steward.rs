@@ -219,9 +219,7 @@ impl Steward {
             self.owners.entry(author).or_default().insert(entity, (object.version, due));
             self.owner_of.insert(entity, author);
             self.alarm.set(now + GRAIN);
-        } else if kind == Some(Kind::Persistent) {
-            deeds.touch(estate.cx, entity);
-        } else {
+        } else if kind != Some(Kind::Persistent) || !deeds.keeps(estate, entity, object) {
             // Observers must not prefer a branch's word to an owner that has played on.
             let last = estate.entities.generation(entity).unwrap_or(0).max(essence.generation);
             let generation =

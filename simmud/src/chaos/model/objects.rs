@@ -302,7 +302,8 @@ impl Objects {
         self.trunks.extend(trunk);
         ensure!(self.trunks.len() <= 1 || terms.may_fork, "the trunk has forked without cause");
         let (Register { writes, floors, history, .. }, name) = (self.register(item), name(item));
-        let made = |write: &Write| write.value == *value && !write.refused;
+        // A root that is cut off may go on from an attempt whose retry the trunk refuses.
+        let made = |write: &Write| write.value == *value && !(write.refused && trunk.is_some());
         let real = if version == 0 { value.is_none() } else { writes.iter().any(made) };
         ensure!(real, "version {version} of {name} is {value:?}, which no write made");
         let Some(trunk) = trunk.filter(|_| version > 0) else { return Ok(()) };
