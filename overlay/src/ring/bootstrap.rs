@@ -13,6 +13,8 @@ use crate::{ConfigError, DialError, Id, Malformed, Notice, Overlay, Refusal, Tim
 const RETRY: Duration = Duration::from_secs(1);
 /// A member without a single leaf tries its bootstrap addresses again this often.
 const LONELY_RETRY: Duration = Duration::from_secs(10);
+/// So do the members of a small ring for this long after many deaths, since it may be a splinter.
+const AFTERMATH: Duration = Duration::from_secs(60);
 /// A join that takes longer than this is explained. By then a dial has failed, and says more.
 const SLOW: Duration = Duration::from_secs(6);
 /// The most addresses that a driver has come across, and how often in a row one may fail.
@@ -85,6 +87,8 @@ pub(super) struct Bootstrap {
     waiters: BTreeMap<Id, Time>,
     founder: bool,
     next_try: Time,
+    /// Until when a small ring looks for the other survivors.
+    shaken: Time,
     /// When a peer that has not joined next looks whether it has said why.
     next_account: Option<Time>,
 }
@@ -97,6 +101,7 @@ impl Bootstrap {
             waiters: BTreeMap::new(),
             founder: addresses.is_empty(),
             next_try: Time::ZERO,
+            shaken: Time::ZERO,
             next_account: None,
         }
     }
@@ -112,6 +117,12 @@ impl Bootstrap {
             (address.met, address.failures) = (false, address.failures.map(|_| 0));
         }
         self.next_try = Time::ZERO;
+    }
+
+    /// So many have died that the survivors may not know of each other.
+    pub(super) fn shake(&mut self, now: Time) {
+        self.addresses.iter_mut().for_each(|address| address.met = false);
+        self.shaken = now + AFTERMATH;
     }
 
     /// Stops looking for another ring at a peer's addresses.
@@ -169,6 +180,7 @@ impl Overlay {
         let interval = match self.ring.standing {
             Standing::Waiting if self.is_alone() => RETRY,
             Standing::Member if self.is_alone() || self.config.lan => LONELY_RETRY,
+            Standing::Member if now < self.ring.bootstrap.shaken && self.is_small() => LONELY_RETRY,
             _ => return,
         };
         if self.ring.bootstrap.next_try <= now {

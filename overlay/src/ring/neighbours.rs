@@ -171,6 +171,9 @@ impl Overlay {
             deaths.push((peer, now));
         }
         let deaths = deaths.len();
+        if deaths == OUTBREAK {
+            self.ring.bootstrap.shake(now);
+        }
         if adjacent || deaths == OUTBREAK {
             self.schedule_repair(true);
         }
