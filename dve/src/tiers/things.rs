@@ -176,7 +176,11 @@ impl Tiers {
                 let directory = self.directory.get_or_insert_default();
                 directory.on_errand(cx, &self.entities, (from, key), number, body)
             }
-            Some(body) if key == cx.overlay.id() => {
+            // A doubt may be for the root of a deed. One for an owner that is gone ends here.
+            Some(body)
+                if key == cx.overlay.id()
+                    || matches!(&body, Body::Doubt(doubt) if doubt.owner != Some(key.into())) =>
+            {
                 let (custody, mut estate) = self.custody(cx);
                 custody.on_errand(&mut estate, from, number, body)
             }

@@ -85,9 +85,13 @@ impl Claim {
         others.extend(cx.overlay.hosts());
         others.retain(|&peer| peer != self.owner);
         let witnesses: Vec<_> = others.sample(cx.overlay.random(), WITNESSES).copied().collect();
+        let doubt = Body::Doubt(Doubt { entity: entity.0, observer, owner });
         for peer in witnesses.into_iter().chain([self.owner]) {
-            cx.send(peer, self.number, Body::Doubt(Doubt { entity: entity.0, observer, owner }));
+            cx.send(peer, self.number, doubt.clone());
         }
+        // Whoever can read the deed can reach its root, which has a link to a living owner.
+        let (group, _) = deeds::address(&cx.overlay.config().world, entity);
+        cx.route_errand(group, self.number, doubt);
     }
 
     /// Takes the next step. Returns whether the claim goes on.
@@ -144,7 +148,7 @@ impl Claim {
             Aim::LayToRest(known) if known != version => return self.rest(cx),
             _ if deed.kind == Kind::Dormant => cx.now(),
             Aim::Adopt(known) if deed.generation > known => return self.rest(cx),
-            _ if cx.now() < doubted + 2 * HEARING => doubted + hearing,
+            _ if cx.now() < doubted + HEARING => (doubted + hearing).max(cx.now() + HEARING / 2),
             // This peer may have been cut off, and its doubt lost.
             _ => {
                 self.doubt(cx, deed.entity);
