@@ -11,6 +11,8 @@ mod skim;
 mod standing;
 mod stdio;
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use futures::{StreamExt, executor::block_on_stream};
 use palmier::{Event, Role, Time, World};
@@ -26,6 +28,9 @@ use crate::{
     report::Findings,
     web::{Alone, Call, Desk},
 };
+
+/// How long a peer that must not wait for ever has to join.
+pub(crate) const JOIN_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What the command line has said of a peer.
 pub(crate) struct Options {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Ending, Life,
+    Ending, JOIN_PATIENCE, Life,
     entities::Entities,
     events::Listeners,
     input::{Line, read_stdin},
@@ -20,7 +20,7 @@ use super::{
     request::{Failure, Request, marked},
     skim::RequestId,
 };
-use crate::{interrupt::Interrupt, run::JOIN_PATIENCE, web::Desk};
+use crate::{interrupt::Interrupt, web::Desk};
 
 /// With this many bytes unread, events stay in the world, whose own queue drops and counts them.
 const EVENT_BACKLOG: u64 = 4 << 20;

@@ -37,6 +37,7 @@ use crate::{
     game::{Meter, Player, Scenario},
     interrupt::Interrupt,
     measure::{Archive, Author, Gauge, Referee, SAMPLE_EVERY, count_role},
+    peer::JOIN_PATIENCE,
     random::{Random, Stream},
     report::Findings,
     web::Desk,
@@ -44,8 +45,6 @@ use crate::{
 
 /// How long what is in flight at the end of the play has to arrive.
 const DRAIN: Duration = Duration::from_secs(5);
-/// How long a run waits for the next peer to join.
-pub(crate) const JOIN_PATIENCE: Duration = Duration::from_secs(60);
 /// How long it waits for its peers to leave.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(30);
 /// How often it looks at signals, progress and recovery.
