@@ -81,6 +81,8 @@ pub struct Routed {
     pub personal: bool,
     /// The hops that it has taken.
     pub hops: u32,
+    /// Whether a hop went unacknowledged on its way, so that another peer may have got it too.
+    pub rerouted: bool,
     /// If it is [traced](Overlay::trace), the peers before this one by their own word, its origin
     /// first.
     pub path: Option<Vec<Id>>,

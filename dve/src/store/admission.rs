@@ -81,7 +81,13 @@ impl Admission {
         let (Entry { name, trunk, branch, .. }, mut any) = (&mut whole, false);
         for patch in trunk.iter_mut().chain(branch) {
             (patch.writes, patch.sessions) = Default::default();
-            patch.losses.retain(|loss| loss.object.len() <= MAX_NAME);
+            // It speaks only for itself, or it could have the root send notices without end.
+            patch.losses.retain_mut(|loss| {
+                let own = loss.authors.contains(&author.into());
+                loss.authors = vec![author.into()];
+                let (object, value) = (loss.object.clone(), loss.value.clone());
+                own && is_within_limits(&Operation { object, value, ..Operation::default() })
+            });
             patch.records.retain(|record| {
                 let Record { name: object, value, tag, .. } = record.clone();
                 let write = &Operation { object, value, tag, ..Operation::default() };

@@ -60,6 +60,7 @@ impl Envelope {
             origin: self.origin,
             personal: self.content.personal,
             hops: self.sealed.hops,
+            rerouted: self.sealed.rerouted,
             path: self.content.traced.then(path),
             protocol: self.content.protocol,
             payload: payload.clone(),

@@ -170,7 +170,8 @@ impl Overlay {
     }
 
     fn retry(&mut self, wanted: impl Fn(&Pending) -> bool) {
-        for pending in self.ring.forwarding.take(wanted) {
+        for mut pending in self.ring.forwarding.take(wanted) {
+            pending.message.sealed.rerouted |= pending.to.is_some();
             self.forward_since(pending.message, pending.since);
         }
     }

@@ -272,9 +272,10 @@ impl Layer {
     }
 }
 
+/// Between records of one layer, which are thus both final or both provisional.
 fn rank(record: &Record) -> impl Ord {
-    let Record { provisional, peers, yields, version, .. } = *record;
-    (!provisional, peers, std::cmp::Reverse(yields), version, order(dot_of(record)))
+    let Record { peers, yields, version, .. } = *record;
+    (peers, std::cmp::Reverse(yields), version, order(dot_of(record)))
 }
 
 /// What is due to the authors of those writes to an object that the winning side has not seen.

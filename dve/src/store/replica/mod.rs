@@ -135,8 +135,12 @@ impl Replica {
             Some(order::Kind::Accept(accept)) => {
                 let ranges = ranges::decode_all(accept.ranges, cx.now())?;
                 let keys: Vec<_> = ranges.iter().map(|range| range.keys.clone()).collect();
+                if !keys.is_sorted_by(|a, b| a.end() < b.start()) {
+                    return Err(Malformed("ranges overlap"));
+                }
                 let votes = keys.iter().flat_map(|keys| self.votes.within(keys));
-                if self.votes.is_crowded() || !votes.into_iter().all(|(_, vote)| obeys(vote)) {
+                let fits = from == cx.me() || self.votes.has_room_for(keys.len());
+                if !fits || !votes.into_iter().all(|(_, vote)| obeys(vote)) {
                     Some(answer::Kind::Refused(self.promised(&keys)))
                 } else {
                     for range in &ranges {
@@ -255,7 +259,7 @@ impl Replica {
         });
         drop(votes);
         let credible = is_credible(cx, epoch) && could_own(cx, from, keys);
-        if from != cx.me() && (self.votes.is_crowded() || !credible) {
+        if from != cx.me() && !(self.votes.has_room_for(keys.len()) && credible) {
             cx.emit(Output::Refused);
             return Some(answer::Kind::Refused(0));
         } else if outbid {

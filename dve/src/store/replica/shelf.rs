@@ -76,7 +76,12 @@ impl Shelf {
         self.bytes -= copy.bytes() as u64;
         copy.apply(entry);
         if self.is_durable() {
-            self.unsaved.entry(group).or_default().extend(layout::items(entry));
+            let unsaved = self.unsaved.entry(group).or_default();
+            unsaved.extend(layout::items(entry));
+            // A folder with records that have no head would not open.
+            if !copy.exists() {
+                unsaved.extend(layout::items(&copy.whole()));
+            }
         }
         self.put(group, copy);
     }

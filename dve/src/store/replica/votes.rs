@@ -7,7 +7,7 @@ use rangemap::RangeInclusiveMap;
 
 use crate::store::ranges::{ALL_KEYS, Configuration, Keys, Outage, Range, overlap};
 
-/// The most ranges that are told apart. Past it, fences are refused.
+/// The most ranges that are told apart. Past it, other peers' orders are refused.
 const MAX_RANGES: usize = 65_536;
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -48,8 +48,9 @@ impl Votes {
         saved.collect()
     }
 
-    pub(super) fn is_crowded(&self) -> bool {
-        self.0.len() >= MAX_RANGES
+    /// Each may split the two at its ends.
+    pub(super) fn has_room_for(&self, ranges: usize) -> bool {
+        self.0.len() + 2 * ranges <= MAX_RANGES
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Keys, &Vote)> {

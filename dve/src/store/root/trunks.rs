@@ -307,10 +307,7 @@ impl Lost<'_> {
         keepers.sort_unstable_by_key(|keeper| keeper.rank(key.into()));
         keepers.dedup();
         keepers.truncate(KEEPERS);
-        let none_can_return = match self.last {
-            Some(last) => last.named().all(|it| !it.durable || is_here(&id_of(it))),
-            None => keepers.iter().all(is_here),
-        };
+        let none_can_return = keepers.iter().all(is_here);
         let most_are_here = 2 * keepers.iter().filter(|it| is_here(it)).count() > keepers.len();
         // The original may be running too, so a copy of a folder goes on in a line of its own.
         let has_copies = |last: &Configuration| {

@@ -46,6 +46,23 @@ fn an_evening_without_the_last_player_is_provisional_and_the_next_has_both() {
 }
 
 #[test]
+fn a_branch_is_not_promoted_while_a_friend_with_a_folder_is_missing() {
+    let (folder, [bob, ann, cat]) = (Some(Folder::default()), [0, 1, 2]);
+    let mut town = Town::of(1, [None, folder, folder]);
+    town.put(ann, ("cave", "sword"), "on the floor", None).unwrap();
+    town.pass(seconds(5));
+    town.quit(&[cat]);
+    town.quit(&[ann]);
+    town.resume(cat);
+    assert_eq!(town.put(cat, ("cave", "sword"), "Cat's", Some(1)), Ok(true));
+    town.quit(&[bob]);
+    town.quit(&[cat]);
+    town.resume(ann);
+    town.pass(seconds(700));
+    assert_eq!(town.put(ann, ("cave", "sword"), "Ann's", Some(1)), Err(Error::NotFinal));
+}
+
+#[test]
 fn six_friends_lose_nothing_in_thirty_evenings() {
     for_seeds(3, |seed| {
         let (mut town, random) = (friends(seed, 6), &mut Random::seed_from_u64(seed));
