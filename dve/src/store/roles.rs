@@ -19,7 +19,7 @@ use super::{
     member::Member,
     ranges::{self, ALL_KEYS},
     replica::Replica,
-    root::{self, Asked, Inbox, Root},
+    root::{self, Asked, Inbox, Root, is_claim},
 };
 use crate::Object;
 
@@ -108,8 +108,8 @@ impl Roles {
             }
             // Too late.
             (Body::Restore(_), _) => {}
-            (body @ Body::Sync(_), Some(group)) => self.serve(cx, (from, group), body, true)?,
-            (body, Some(group)) if from == cx.me() => self.serve(cx, (from, group), body, true)?,
+            (body @ Body::Sync(_), Some(group)) => self.serve(cx, (from, group), body)?,
+            (body, Some(group)) if from == cx.me() => self.serve(cx, (from, group), body)?,
             _ => return Err(Malformed("a message about objects should have been routed")),
         }
         Ok(())
@@ -123,10 +123,15 @@ impl Roles {
         body: Body,
     ) -> Result<(), Malformed> {
         let from = routed.origin;
-        if !routed.personal {
+        // A branch that has seen every attempt at a claim must know that no other root has taken one.
+        if routed.rerouted
+            && matches!(&body, Body::Request(it) if it.operations.iter().any(is_claim))
+        {
+            return Ok(());
+        } else if !routed.personal {
             let group = group.filter(|&group| group == routed.key);
             let misrouted = Malformed("a message for a root is not routed to its group's key");
-            return self.serve(cx, (from, group.ok_or(misrouted)?), body, !routed.rerouted);
+            return self.serve(cx, (from, group.ok_or(misrouted)?), body);
         }
         match (body, group.filter(|&group| cx.could_be_root(from, group))) {
             (Body::Request(_) | Body::Sync(_) | Body::Offer(_) | Body::Told(_), _) => {
@@ -291,14 +296,12 @@ impl Roles {
         cx: &mut Context,
         (from, group): (Id, Id),
         body: Body,
-        straight: bool,
     ) -> Result<(), Malformed> {
         match body {
             Body::Offer(holder) => self.root.on_offer(cx, &own(from, &holder)?),
             Body::Request(_) | Body::Sync(_) | Body::Told(_) if !self.root.serves(group) => {}
             Body::Request(request) => {
-                let mut asked =
-                    Asked::new(own(from, &request.client)?, request, (cx.now(), straight))?;
+                let mut asked = Asked::new(own(from, &request.client)?, request, cx.now())?;
                 asked.judge(|name, write| {
                     let proposal = Proposal { author: from, group, name, write };
                     self.admission.refusal(cx, &self.replica.shelf, &proposal)

@@ -29,9 +29,8 @@ pub(in crate::store) struct Asked {
     pub(super) session: Id,
     pub(super) request: Request,
     arrived: Time,
-    /// Whether every attempt at it has come here and nowhere else, and whether this one has.
+    /// Whether every attempt at it has come here.
     pub(super) exclusive: bool,
-    straight: bool,
     /// For each write, why it must not be applied.
     refusals: Vec<Option<Status>>,
 }
@@ -40,7 +39,7 @@ impl Asked {
     pub(in crate::store) fn new(
         client: Contact,
         request: Request,
-        (arrived, straight): (Time, bool),
+        arrived: Time,
     ) -> Result<Self, Malformed> {
         let operations = &request.operations;
         if !(1..=MAX_BATCH).contains(&operations.len())
@@ -52,8 +51,8 @@ impl Asked {
         let [peer, session] = [client.id(), Id::required(request.session)?].map(u128::from);
         let hash = Id::hash(&[peer.to_be_bytes(), session.to_be_bytes()].concat());
         let session = Id::from(peer >> 64 << 64 | u128::from(hash) >> 64);
-        let exclusive = straight && request.attempt == 0;
-        Ok(Self { client, session, request, arrived, exclusive, straight, refusals: Vec::new() })
+        let exclusive = request.attempt == 0;
+        Ok(Self { client, session, request, arrived, exclusive, refusals: Vec::new() })
     }
 
     /// Has each write judged, with the name of the group.
@@ -112,9 +111,8 @@ impl Inbox {
         let later = match self.requests.get(&asked.session) {
             Some(known) => {
                 let (sequence, attempt) = number(known);
-                asked.exclusive |= known.exclusive
-                    && asked.straight
-                    && number(&asked) == (sequence, attempt.saturating_add(1));
+                asked.exclusive |=
+                    known.exclusive && number(&asked) == (sequence, attempt.saturating_add(1));
                 number(known) < number(&asked)
             }
             None => {

@@ -16,11 +16,14 @@ use palmier_overlay::{Alarm, Contact, Id, Malformed, Time, Watch};
 use palmier_proto::store::{Answer, outcome::Status};
 use rand::RngExt;
 
-pub(super) use self::inbox::{Asked, Inbox};
 use self::{
     group::Group,
     term::{Finding, Term},
     trunks::{Circumstances, Mode},
+};
+pub(super) use self::{
+    inbox::{Asked, Inbox},
+    round::is_claim,
 };
 use super::{
     Output,

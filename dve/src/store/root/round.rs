@@ -59,7 +59,7 @@ impl Round {
 }
 
 /// Whether a write must be final.
-pub(super) fn is_claim(write: &Operation) -> bool {
+pub(in crate::store) fn is_claim(write: &Operation) -> bool {
     write.expect.is_some() && !write.provisional
 }
 
