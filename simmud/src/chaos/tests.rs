@@ -231,8 +231,12 @@ fn a_peer_that_keeps_its_cells_badly_is_caught() {
     }
     assert_caught(false, Keeper(|cells| cells.extend(cells.clone())), "two roots");
     assert_caught(false, Keeper(Vec::clear), "has no parent");
-    let unlist = |cells: &mut Vec<CellStatus>| cells.iter_mut().for_each(|it| it.entities.clear());
-    // Of two peers, the first is the root of some cell with entities.
+    // The counts stay right. Of two peers, the first is the root of some cell with several.
+    let unlist = |cells: &mut Vec<CellStatus>| {
+        for cell in cells.iter_mut().filter(|cell| cell.entities.len() > 1) {
+            cell.entities[0] = cell.entities[1];
+        }
+    };
     assert_caught_in(&Plan { peers: 2, ..plan(false) }, Keeper(unlist), "not listed where it is");
     let kill = |cells: &mut Vec<CellStatus>| cells.iter_mut().for_each(|it| it.live = false);
     assert_caught(false, Keeper(kill), "about being live");
