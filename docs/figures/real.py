@@ -246,7 +246,7 @@ def versus(lab: Lab) -> str:
         return f"{cost}; {figure(run['latency_p99_ms'], 1, ' ms', most=most)}; {share(run['delivered'], 99.9 * ours)}"
 
     def cheapest(scenario: str) -> str:
-        others = [it for it in results.fields[scenario] if it != "palmier"]
+        others: list[str] = [it for it in results.fields[scenario] if it != "palmier"]
         working = [it for it in others if results[f"{scenario}.{it}.delivered"] >= 0.99]
         return min(working, key=lambda it: results[f"{scenario}.{it}.cpu_us_per_delivery"])
 
