@@ -1,10 +1,12 @@
 //! The data folder: a peer's identity, the peers that it knew, and its share of the store.
 //!
-//! The file `format` names the layout and carries the lock. All else is in one redb table.
+//! The file `format` names the layout and carries the lock, and `commits` shows when the database is
+//! older than it has been. All else is in one redb table.
 
 mod backup;
 mod error;
 mod image;
+mod stamp;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -98,7 +100,7 @@ impl Folder {
     pub(crate) fn save(&mut self, batch: Batch) -> Result<(), FolderError> {
         if !std::mem::replace(&mut self.stamped, true) {
             // Without a stamp, the next start takes the folder for a copy, which is safe.
-            let touched = write_format(&self.format).and_then(|()| stamp(&self.format));
+            let touched = write_format(&self.format).and_then(|()| stamp::of(&self.path));
             self.peer.stamp = touched.unwrap_or_default();
         }
         self.write(batch)
@@ -106,10 +108,12 @@ impl Folder {
 
     /// Writes all of a batch through to the disk, or none of it.
     pub(crate) fn write(&mut self, mut batch: Batch) -> Result<(), FolderError> {
+        self.peer.commits = self.peer.commits.saturating_add(1);
         batch.push((PEER_KEY.into(), Some(self.peer.encode_to_vec().into())));
         let saved = self.take_back().and_then(|()| self.commit(batch));
-        if saved.is_err() {
-            self.database = None;
+        match saved {
+            Ok(()) => stamp::note_commits(&self.path, self.peer.commits),
+            Err(_) => self.database = None,
         }
         saved.map_err(|error| FolderError::new(&self.path, error.into()))
     }
@@ -131,11 +135,15 @@ impl Folder {
         if number.is_none() {
             create(path, &format, &new_peer(world), Vec::new())?;
         }
-        let image::Image { peer, secret: held, known, saved, migration } = image::read(path)?;
+        let image::Image { mut peer, secret: held, known, saved, migration } = image::read(path)?;
         if peer.world != world {
             return Err(FolderProblem::OtherWorld { ours: world.into(), theirs: peer.world });
         } else if secret.zip(held).is_some_and(|(given, held)| given != held) {
             return Err(FolderProblem::OtherIdentity);
+        }
+        if peer.commits < stamp::commits(path) {
+            // The next commit hides that, and may come before the store has dealt with it.
+            peer.stamp.clear();
         }
         let downtime = Duration::from_micros(wall_clock().saturating_sub(peer.wall_clock));
         let contents = Contents {
@@ -143,7 +151,7 @@ impl Folder {
             port: u16::try_from(peer.port).ok().filter(|&port| port != 0),
             known,
             clock: (peer.clock > 0).then(|| Time::from_micros(peer.clock) + downtime),
-            copied: peer.stamp != stamp(&format)?,
+            copied: peer.stamp != stamp::of(path)?,
             saved,
         };
         let (old, peer) = (peer.format != FORMAT, SavedPeer { format: FORMAT, ..peer });
@@ -264,27 +272,6 @@ fn write_format(mut file: &File) -> io::Result<()> {
     file.write_all(line.as_bytes())?;
     file.set_len(line.len() as u64)?;
     file.sync_all()
-}
-
-/// The times of a file that a copy does not keep, even one that keeps the time of modification.
-fn stamp(file: &File) -> io::Result<String> {
-    let metadata = file.metadata()?;
-    let nanos = |time: io::Result<SystemTime>| {
-        time.ok()
-            .and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok())
-            .map(|it| it.as_nanos())
-    };
-    let stamp = format!(
-        "{} {}",
-        nanos(metadata.modified()).unwrap_or(0),
-        nanos(metadata.created()).unwrap_or(0)
-    );
-    #[cfg(unix)]
-    let stamp = {
-        use std::os::unix::fs::MetadataExt;
-        format!("{stamp} {}.{}", metadata.ctime(), metadata.ctime_nsec())
-    };
-    Ok(stamp)
 }
 
 /// In microseconds. Only the machine's own clock can tell for how long a peer was off.

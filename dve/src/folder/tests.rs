@@ -118,3 +118,21 @@ fn only_the_owner_can_read_the_key() {
     let mode = fs::metadata(path.path().join(DATABASE_FILE)).unwrap().permissions().mode();
     assert_eq!(mode & 0o077, 0);
 }
+
+#[test]
+fn a_database_that_is_put_back_alone_counts_as_a_copy_until_the_store_has_saved() {
+    let (path, mut folder) = used();
+    let is_copy = || Folder::open(path.path(), "meadow", None).unwrap().1.copied;
+    folder.save(Vec::new()).unwrap();
+    let backup = fs::read(path.path().join(DATABASE_FILE)).unwrap();
+    folder.save(Vec::new()).unwrap();
+    drop(folder);
+    assert!(!is_copy());
+
+    fs::write(path.path().join(DATABASE_FILE), backup).unwrap();
+    let open = || Folder::open(path.path(), "meadow", None).unwrap().0;
+    open().set_identity([7; 32], 4001).unwrap();
+    assert!(is_copy());
+    open().save(Vec::new()).unwrap();
+    assert!(!is_copy());
+}
