@@ -346,7 +346,7 @@ fn range_of(keys: &Keys, standing: &Standing) -> Range {
 }
 
 /// Whether enough of a configuration's peers have promised, each as `stand_in` finds it. One that has
-/// gone over to another line has forgotten how this one went on.
+/// since gone over to another line has forgotten how this one went on.
 fn is_viable<'a>(
     key: u128,
     configuration: &Configuration,
@@ -355,7 +355,9 @@ fn is_viable<'a>(
     let counts = |voter: &Voter| {
         stand_in(voter).is_some_and(|holder| {
             let known = holder.range(key).and_then(|range| range.configuration.as_ref());
-            known.is_none_or(|known| known.line == configuration.line)
+            known.is_none_or(|known| {
+                known.line == configuration.line || known.ballot() < configuration.ballot()
+            })
         })
     };
     configuration.is_quorum(counts) && configuration.replicas.iter().any(counts)
