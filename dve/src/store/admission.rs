@@ -6,7 +6,12 @@ use palmier_overlay::{Id, Map, Overlay, Time};
 use palmier_proto::store::{Entry, Operation, Record, outcome::Status};
 use palmier_scribe::Shares;
 
-use super::{Output, context::Context, copy::Copy, replica::Shelf};
+use super::{
+    Output,
+    context::Context,
+    copy::{Copy, Source},
+    replica::Shelf,
+};
 use crate::limits::{MAX_AUTHOR_BYTES, MAX_AUTHOR_GROUPS, MAX_DATA, MAX_NAME};
 
 /// What an object costs beside its name, value and tag.
@@ -77,8 +82,9 @@ impl Admission {
         shelf: &Shelf,
         (author, group): (Id, Id),
         mut whole: Entry,
-    ) -> Option<Copy> {
+    ) -> Option<(Copy, Source)> {
         let (Entry { name, trunk, branch, .. }, mut any) = (&mut whole, false);
+        let mut source = Source::Member;
         for patch in trunk.iter_mut().chain(branch) {
             (patch.writes, patch.sessions) = Default::default();
             // It speaks only for itself, or it could have the root send notices without end.
@@ -88,6 +94,7 @@ impl Admission {
                 let (object, value) = (loss.object.clone(), loss.value.clone());
                 own && is_within_limits(&Operation { object, value, ..Operation::default() })
             });
+            let offered = patch.records.len();
             patch.records.retain(|record| {
                 let Record { name: object, value, tag, .. } = record.clone();
                 let write = &Operation { object, value, tag, ..Operation::default() };
@@ -95,8 +102,11 @@ impl Admission {
                     && self.refusal(cx, shelf, &Proposal { author, group, name, write }).is_none()
             });
             any |= !patch.records.is_empty();
+            if patch.records.len() < offered {
+                source = Source::Sifted;
+            }
         }
-        (any && !name.is_empty()).then(|| Copy::from(&whole))
+        (any && !name.is_empty()).then(|| (Copy::from(&whole), source))
     }
 
     fn take(&mut self, now: Time, shelf: &Shelf, proposal: &Proposal) -> bool {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier::{Bytes, Delivery, Entity, Event, Id, Outcome, Profile, Protocol, Seen};
+use palmier::{Bytes, Delivery, Entity, Event, Id, Outcome, Profile, Protocol, Seen, sim::Folder};
 use palmier_overlay::{Class, Parcel};
 use palmier_proto::{interest, scribe, store, world};
 use prost::Message;
@@ -194,6 +194,59 @@ fn nobody_writes_in_anothers_name_or_orders_a_replica_from_afar() {
     let copies = town.worlds.iter().flat_map(|world| world.objects(GROUP));
     assert_eq!(Vec::from_iter(copies.map(|law| law.version)), [1; 5]);
     assert_eq!(town.count(1, |event| matches!(event, Event::Conflict { .. })), 0);
+}
+
+#[test]
+fn a_members_copy_tells_nobody_else_of_a_loss() {
+    let (mut town, _, liar) = scene();
+    let dot = Some(store::Dot { line: 7, epoch: 7, serial: 7 });
+    let authors = [1, liar].map(|peer| town.id(peer).into()).to_vec();
+    let (name, value) = (String::from("law"), Some(Bytes::from("unjust")));
+    let trunk = Some(store::Patch {
+        head: Some(store::Head { seen: Vec::from_iter(dot), ..<_>::default() }),
+        losses: vec![store::Loss { object: name.clone(), dot, authors, ..<_>::default() }],
+        records: vec![store::Record { name, value, version: 1, dot, ..<_>::default() }],
+        ..<_>::default()
+    });
+    let whole = store::Entry { name: GROUP.into(), trunk, ..<_>::default() };
+    let group = Some(town.worlds[0].group_key(GROUP).into());
+    let restore = store::Message { group, body: Some(store::message::Body::Restore(whole)) };
+    town.send_raw(liar, town.owner(GROUP), OBJECTS, &restore);
+    town.pass(Duration::from_secs(5));
+    let told = |peer| town.count(peer, |event| matches!(event, Event::Conflict { .. }));
+    assert_eq!([1, liar].map(told), [0, 1]);
+}
+
+#[test]
+fn a_roots_unsound_orders_leave_a_folder_that_opens() {
+    use store::order::Kind;
+    let mut town = Town::of(1, [Some(Folder::default()); 2]);
+    let (key, root) = (town.worlds[0].group_key(GROUP), town.owner(GROUP));
+    let holder = 1 - root;
+    let ticket = town.worlds[root].put("vault", "sword", "mine", None).unwrap();
+    town.finish(root, ticket).unwrap();
+
+    let range = store::Range { first: Some(key.into()), last: Some(key.into()), ..<_>::default() };
+    let ranges = |count| store::Ranges { ranges: vec![range.clone(); count] };
+    let record = store::Record { name: "law".into(), value: Some("".into()), ..<_>::default() };
+    let trunk = Some(store::Patch { records: vec![record], ..<_>::default() });
+    let headless = store::Entry { after: Some(<_>::default()), trunk, ..<_>::default() };
+    let orders = [
+        Kind::Fence(ranges(1)),
+        Kind::Append(store::Entries { entries: vec![headless] }),
+        Kind::Accept(ranges(2)),
+    ];
+    for (serial, kind) in (1..).zip(orders) {
+        let order = store::Order { epoch: 1 << 60, serial, kind: Some(kind) };
+        let body = Some(store::message::Body::Order(order));
+        town.send_raw(root, holder, OBJECTS, &store::Message { group: Some(key.into()), body });
+    }
+    town.pass(Duration::from_secs(2));
+    assert_eq!(town.worlds[holder].counters().malformed, 1);
+    (0..2).for_each(|peer| town.crash(peer));
+    town.resume(holder);
+    let ticket = town.worlds[holder].get("vault", "sword").unwrap();
+    assert!(matches!(town.finish(holder, ticket), Ok(Outcome::Read { value: Some(_), .. })));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier::{Act, Delivery, Error, Event, Outcome, Profile, Protocol};
+use palmier::{Act, Delivery, Error, Event, Outcome, Profile, Protocol, sim::Folder};
 
 use crate::town::{PROFILES, Town};
 
@@ -88,4 +88,38 @@ fn a_member_gives_up_what_the_root_will_not_restore() {
     peers[..5].iter().for_each(|&holder| town.crash(holder));
     town.until("it is given up", 60, |town| town.worlds[member].objects("laws").is_empty());
     decree(&mut town, "toll");
+}
+
+#[test]
+fn what_a_member_may_not_restore_comes_back_with_a_holder() {
+    let mut town = Town::of(1, [Some(Folder::default())].into_iter().chain([None; 11]));
+    let group = (0..).map(|n| format!("laws {n}")).find(|it| town.owner(it) == 0).unwrap();
+    let key = town.worlds[0].group_key(&group);
+    let mut peers = Vec::from_iter(0..12);
+    peers.sort_by_key(|&peer| town.id(peer).rank(key));
+    let (member, king) = (peers[11], peers[10]);
+    let crown = town.id(king);
+    for world in &town.worlds {
+        world.vet(
+            move |act| !matches!(*act, Act::Write { from, object: "tax", .. } if from != crown),
+        );
+    }
+    town.subscribe([member], &group);
+    for law in ["tax", "toll"] {
+        let ticket = town.worlds[king].put(&group, law, "high", None).unwrap();
+        town.finish(king, ticket).unwrap();
+    }
+    let has = |town: &Town, laws: &[&str]| {
+        town.worlds[member].objects(&group).iter().map(|it| it.name.as_str()).eq(laws.to_vec())
+    };
+    town.until("the member has both", 10, |town| has(town, &["tax", "toll"]));
+
+    let holds = |&peer: &usize| peer != member && !town.worlds[peer].objects(&group).is_empty();
+    Vec::from_iter((0..12).filter(holds)).into_iter().for_each(|holder| town.crash(holder));
+    town.until("it has restored one", 60, |town| has(town, &["toll"]));
+    town.worlds[king].promote();
+    town.pass(Duration::from_secs(5));
+    town.resume(0);
+    town.until("both are back", 60, |town| has(town, &["tax", "toll"]));
+    assert_eq!(town.count(king, |event| matches!(event, Event::Conflict { .. })), 0);
 }

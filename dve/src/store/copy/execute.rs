@@ -36,6 +36,8 @@ pub(in crate::store) struct Stamp {
     /// The shared time, and how many peers the root is in touch with.
     pub(in crate::store) time: Time,
     pub(in crate::store) peers: u32,
+    /// Whether the root has never heard of a peer with a folder.
+    pub(in crate::store) volatile: bool,
 }
 
 impl Stamp {
@@ -180,6 +182,7 @@ impl<'a> Batch<'a> {
             born: living.map(birth_of),
             base: trunk.record(&write.object).filter(|_| stamp.trunk.is_none()).map(dot_of),
             provisional: stamp.trunk.is_none(),
+            volatile: stamp.volatile,
             peers: stamp.peers,
             yields: write.yields,
             time: stamp.time.as_micros(),

@@ -17,8 +17,10 @@ use super::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::store) enum Source {
     Holder,
-    /// Its copy may lack objects that were refused, which thus proves no delete.
+    /// Nobody has vouched for its copy, which thus proves no delete.
     Member,
+    /// A member, some of whose records were refused. They must be news when a holder brings them.
+    Sifted,
 }
 
 impl Copy {
@@ -47,6 +49,10 @@ impl Copy {
 
         // First against the trunk, so that a doomed write cannot beat one that would be kept.
         let mut theirs = other.branch.clone();
+        merged.branch.recall_deletes(&self.trunk, &merged.trunk);
+        if source == Source::Holder {
+            theirs.recall_deletes(&other.trunk, &merged.trunk);
+        }
         let losses = [merged.branch.rebase(&merged.trunk), theirs.rebase(&merged.trunk)];
         let known = |dot| self.branch.covers(dot) || merged.trunk.covers(dot);
         merged.branch.join(&theirs, &known, source);
@@ -105,7 +111,7 @@ impl Layer {
         }
         let unknown = |line| line == 0 || !known(Dot { line, epoch: u64::MAX, serial: u64::MAX });
         self.take_sessions(other.sessions.values().filter(|session| unknown(session.trunk)));
-        for &dot in other.head.seen.iter().filter(|&&dot| !known(dot)) {
+        for &dot in other.head.seen.iter().filter(|&&dot| source != Source::Sifted && !known(dot)) {
             history::note(&mut self.head.seen, dot);
         }
         if other.head.floor > floor && source == Source::Holder {
@@ -125,7 +131,10 @@ impl Layer {
         let imported = ours.imported && theirs.imported;
         if imported && theirs.version > ours.version {
             return self.insert(theirs.clone());
-        } else if known(dot_of(theirs)) || imported && theirs.version < ours.version {
+        } else if known(dot_of(theirs))
+            || imported && theirs.version < ours.version
+            || marks_of(ours).any(|mark| mark.dot == theirs.dot)
+        {
             return;
         }
         let above = |version: u64| version.saturating_add(1);
@@ -173,6 +182,28 @@ impl Layer {
     fn forget(&mut self, record: &Record) {
         self.head.floor = self.head.floor.max(record.version);
         self.remove(&record.name);
+    }
+
+    /// A branch forgets the delete of an object that it made itself, which another of its holders may
+    /// have taken to the trunk meanwhile. `beneath` is the layer that the branch has lain on.
+    fn recall_deletes(&mut self, beneath: &Self, trunk: &Self) {
+        let Head { floor, floor_peers: peers, time, .. } = self.head;
+        for record in trunk.records.values().filter(|it| floor > 0 && it.value.is_some()) {
+            let (name, dot) = (&record.name, dot_of(record));
+            let is_held = [&*self, beneath].iter().any(|layer| layer.records.contains_key(name));
+            if self.covers(dot) && !beneath.covers(dot) && !is_held {
+                self.insert(Record {
+                    name: name.clone(),
+                    version: floor.max(record.version.saturating_add(1)),
+                    dot: self.last(),
+                    base: Some(dot),
+                    provisional: true,
+                    peers,
+                    time,
+                    ..Record::default()
+                });
+            }
+        }
     }
 
     /// Leaves in a branch only the writes that follow from the trunk's latest, and returns the rest
@@ -274,8 +305,8 @@ impl Layer {
 
 /// Between records of one layer, which are thus both final or both provisional.
 fn rank(record: &Record) -> impl Ord {
-    let Record { peers, yields, version, .. } = *record;
-    (peers, std::cmp::Reverse(yields), version, order(dot_of(record)))
+    let Record { volatile, peers, yields, version, .. } = *record;
+    (!volatile, peers, std::cmp::Reverse(yields), version, order(dot_of(record)))
 }
 
 /// What is due to the authors of those writes to an object that the winning side has not seen.

@@ -14,11 +14,7 @@ use super::{
     term::Term,
     trunks::Mode,
 };
-use crate::store::{
-    context::Context,
-    copy::{Copy, Source},
-    replica::Shelf,
-};
+use crate::store::{context::Context, copy::Copy, replica::Shelf};
 
 /// A round takes further requests until it has this many bytes.
 const ROUND_BYTES: usize = 1024 * 1024;
@@ -138,8 +134,8 @@ impl Group {
         term: &mut Term,
         group: Id,
     ) -> bool {
-        for copy in std::mem::take(&mut self.inbox.restores) {
-            term.merge((cx, shelf), group, &copy, Source::Member);
+        for (copy, source) in std::mem::take(&mut self.inbox.restores) {
+            term.merge((cx, shelf), group, &copy, source);
         }
         let (mode, none) = (term.trunks.mode(group), Copy::default());
         let mut round = Box::new(Round { trunk: mode.line(), ..Round::default() });

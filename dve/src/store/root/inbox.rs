@@ -10,7 +10,11 @@ use palmier_proto::store::{
 use crate::{
     limits::{MAX_GROUP_BYTES, MAX_NAME},
     store::{
-        MAX_BATCH, admission::is_within_limits, client::RETRY_LATE, context::Context, copy::Copy,
+        MAX_BATCH,
+        admission::is_within_limits,
+        client::RETRY_LATE,
+        context::Context,
+        copy::{Copy, Source},
     },
 };
 
@@ -94,7 +98,7 @@ pub(in crate::store) struct Inbox {
     pub(super) requests: Map<Id, Asked>,
     pub(super) syncs: Map<Id, (Contact, Sync)>,
     /// Members' copies.
-    pub(super) restores: Vec<Copy>,
+    pub(super) restores: Vec<(Copy, Source)>,
     pub(super) told: Vec<(Id, Told)>,
 }
 
@@ -132,10 +136,10 @@ impl Inbox {
     }
 
     /// Returns false if there is no room for it.
-    pub(in crate::store) fn add_restore(&mut self, copy: Copy) -> bool {
-        let waiting: usize = self.restores.iter().map(Copy::bytes).sum();
+    pub(in crate::store) fn add_restore(&mut self, restore: (Copy, Source)) -> bool {
+        let waiting: usize = self.restores.iter().map(|(copy, _)| copy.bytes()).sum();
         let room = waiting < 2 * MAX_GROUP_BYTES && self.restores.len() < MAX_WAITING;
-        self.restores.extend(room.then_some(copy));
+        self.restores.extend(room.then_some(restore));
         room
     }
 

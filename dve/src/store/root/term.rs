@@ -51,6 +51,8 @@ pub(super) struct Term {
     /// Until when groups are in use, and whether the keepers are needed for that or another reason.
     active: Time,
     needs_keepers: bool,
+    /// Whether any peer with a folder has been heard of, present or not.
+    knows_keepers: bool,
     /// The peers beyond the leaf set that the trunks name.
     named: Vec<Id>,
     /// When each client first asked a branch.
@@ -68,6 +70,7 @@ impl Term {
             restless: true,
             active: Time::ZERO,
             needs_keepers: false,
+            knows_keepers: false,
             named: Vec::new(),
             clients: Map::default(),
         }
@@ -110,6 +113,7 @@ impl Term {
             serial: self.holders.next_serial(),
             time: cx.overlay.clock(),
             peers: peers.try_into().unwrap_or(u32::MAX),
+            volatile: !self.knows_keepers,
         }
     }
 
@@ -187,6 +191,7 @@ impl Term {
         circumstances: &Circumstances,
     ) -> Result<(), NoQuorum> {
         self.restless = false;
+        self.knows_keepers = !(circumstances.keepers.is_empty() && self.holders.keepers.is_empty());
         self.holders.probe(cx);
         if !self.transfers.review(&self.holders) {
             return Err(NoQuorum);

@@ -114,3 +114,69 @@ fn six_friends_lose_nothing_in_thirty_evenings() {
         }
     });
 }
+
+#[test]
+fn a_delete_that_a_branch_has_forgotten_still_reaches_the_trunk() {
+    let (mut town, [cy, ada, bo]) = (Town::of(1, [Some(Folder::default()); 3]), [0, 1, 2]);
+    let sword = ("cave", "sword");
+    town.put(cy, ("cave", "door"), "open", None).unwrap();
+    [ada, bo, cy].iter().for_each(|&peer| town.quit(&[peer]));
+
+    [ada, bo].iter().for_each(|&peer| town.resume(peer));
+    town.pass(seconds(15));
+    assert_eq!(town.put(ada, sword, "on the floor", None), Ok(false));
+    town.quit(&[ada, bo]);
+
+    [cy, bo].iter().for_each(|&peer| town.resume(peer));
+    town.pass(seconds(15));
+    assert_eq!(town.get(cy, sword), is("on the floor", true));
+    [bo, cy].iter().for_each(|&peer| town.quit(&[peer]));
+
+    town.resume(ada);
+    for name in ["sword".into()].into_iter().chain((0..400).map(|n| format!("drop {n}"))) {
+        let ticket = town.worlds[ada].delete("cave", &name, None).unwrap();
+        town.finish(ada, ticket).unwrap();
+    }
+    town.resume(cy);
+    town.pass(seconds(30));
+    assert_eq!(town.get(cy, sword), (None, true));
+    assert_eq!(town.get(ada, ("cave", "door")), is("open", true));
+    assert_eq!([ada, cy].map(|peer| town.losses(peer)), [[], []]);
+}
+
+#[test]
+fn a_save_on_a_disk_beats_the_starter_kit_of_a_larger_world_without_one() {
+    let (mut town, save) = (Town::of(1, [None, Some(Folder::default())]), ("saves", "party"));
+    assert_eq!(town.put(1, save, "level 9", None), Ok(true));
+    [1, 0].iter().for_each(|&peer| town.quit(&[peer]));
+
+    let players = [(); 3].map(|()| town.welcome(None));
+    assert_eq!(town.put(players[0], save, "starter kit", Some(0)), Ok(true));
+    town.restart(1, players[0]);
+    town.until("the kit's author is told", 60, |town| !town.losses(players[0]).is_empty());
+    assert_eq!(town.get(players[1], save), is("level 9", true));
+    assert_eq!(town.losses(1), []);
+}
+
+#[test]
+fn a_write_that_has_become_final_merges_as_an_equal() {
+    let (mut town, sword) = (Town::of(1, [Some(Folder::default()); 4]), ("cave", "sword"));
+    town.put(0, sword, "on the floor", None).unwrap();
+    town.pass(seconds(3));
+    (0..4).for_each(|peer| town.crash(peer));
+
+    [0, 1].iter().for_each(|&peer| town.resume(peer));
+    town.pass(seconds(15));
+    assert_eq!(town.put(0, sword, "the pair's", None), Ok(false));
+    town.worlds[0].promote();
+    town.pass(seconds(3));
+    assert_eq!(town.get(0, sword), is("the pair's", true));
+    [1, 0].iter().for_each(|&peer| town.quit(&[peer]));
+
+    town.resume(2);
+    town.worlds[2].promote();
+    assert_eq!(town.put(2, sword, "the loner's", None), Ok(true));
+    town.resume(0);
+    town.until("the loner is told", 60, |town| !town.losses(2).is_empty());
+    assert_eq!(town.get(2, sword), is("the pair's", true));
+}
