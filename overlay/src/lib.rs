@@ -63,7 +63,6 @@ mod counters;
 mod dispatch;
 mod handle;
 mod id;
-mod id_map;
 mod island;
 mod keys;
 mod link;
@@ -78,6 +77,7 @@ mod sending;
 mod time;
 mod transport;
 mod twins;
+mod util;
 
 #[cfg(feature = "net")]
 pub mod net;
@@ -101,7 +101,7 @@ pub use time::Time;
 pub use transport::DialError;
 // Tools of the layers above.
 #[doc(hidden)]
-pub use {id_map::IdMap, quic_model::SEGMENT, time::Alarm};
+pub use {quic_model::SEGMENT, util::*};
 // Where the core meets a driver. Tests play that part too.
 #[doc(hidden)]
 pub use {
@@ -111,10 +111,6 @@ pub use {
     scope::Scope,
     transport::{ConnectionId, Lane, LinkEvent, Request, Target, Transport},
 };
-
-/// A hash map that iterates in the order of insertion, so that equal seeds give equal runs.
-#[doc(hidden)]
-pub type Map<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;
 
 /// The generator behind every random choice. Its output is the same on all platforms.
 pub type Random = rand::rngs::Xoshiro256PlusPlus;

@@ -49,35 +49,3 @@ impl Sub for Time {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
 }
-
-/// The earliest of many deadlines. When it rings, its owner looks at them all and sets it again,
-/// so a deadline that moves later costs nothing.
-#[derive(Debug, Clone, Copy)]
-pub struct Alarm(Time);
-
-impl Default for Alarm {
-    fn default() -> Self {
-        Self(Time::NEVER)
-    }
-}
-
-impl Alarm {
-    /// Rings at `time` or sooner.
-    pub fn set(&mut self, time: Time) {
-        self.0 = self.0.min(time);
-    }
-
-    /// When it rings.
-    pub fn time(self) -> Time {
-        self.0
-    }
-
-    /// Whether it is due, which clears it.
-    pub fn ring(&mut self, now: Time) -> bool {
-        let due = self.0 <= now;
-        if due {
-            self.0 = Time::NEVER;
-        }
-        due
-    }
-}

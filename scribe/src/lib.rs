@@ -45,7 +45,6 @@ mod scribe;
 mod seal;
 mod tree;
 mod updates;
-mod window;
 
 pub use bytes::Bytes;
 pub use config::Config;
@@ -53,10 +52,8 @@ pub use error::Error;
 pub use event::{Counters, Delivery, Event, Publication, Tree};
 pub use feeds::{FeedEvent, Item, Keep, Sieve, Source};
 #[doc(hidden)]
-pub use feeds::{Shares, could_own, rivals};
+pub use feeds::{could_own, rivals};
 pub use scribe::Scribe;
-#[doc(hidden)]
-pub use window::Window;
 
 /// The overlay protocol of groups. A layer above may use any but this and [`FEED_PROTOCOL`].
 pub const PROTOCOL: u32 = 0;

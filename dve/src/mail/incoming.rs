@@ -2,9 +2,8 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use palmier_overlay::{Alarm, Class, Id, Map, Overlay, Time};
+use palmier_overlay::{Alarm, Class, Id, Map, Overlay, Shares, Time, Window};
 use palmier_proto::world::{Acknowledgement, Challenge, Letter, message::Body};
-use palmier_scribe::{Shares, Window};
 
 use super::{MAX_RUNS, WINDOW, slot};
 use crate::wire;
@@ -66,7 +65,7 @@ impl Incoming {
         let (window, heard) = self.windows.entry(key).or_default();
         *heard = now;
         self.alarm.set(now + MEMORY);
-        Some(window.admit(letter.sequence, slot(letter, author)))
+        Some(window.admit(now, letter.sequence, slot(letter, author)))
     }
 
     /// Answers a reliable letter, and returns whether the game must now get it. `verdict` is an error

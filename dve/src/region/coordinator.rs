@@ -3,9 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Alarm, Class, Contact, Id, Malformed, Overlay, Watch};
+use palmier_overlay::{Alarm, Class, Contact, Id, Malformed, Overlay, Shares, Watch};
 use palmier_proto::world::{Avatar, Avatars, Visit, message::Body};
-use palmier_scribe::Shares;
 use prost::Message;
 use rand::RngExt;
 

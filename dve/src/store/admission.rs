@@ -2,9 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use palmier_overlay::{Id, Map, Overlay, Time};
+use palmier_overlay::{Id, Map, Overlay, Shares, Time};
 use palmier_proto::store::{Entry, Operation, Record, outcome::Status};
-use palmier_scribe::Shares;
 
 use super::{
     Output,

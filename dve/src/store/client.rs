@@ -6,16 +6,13 @@ use std::{
     time::Duration,
 };
 
-use palmier_overlay::{Id, Malformed, Map, Standing, Time};
+use palmier_overlay::{Id, Malformed, Map, Standing, Time, backoff};
 use palmier_proto::store::{
     self as wire, Conflict, Dot, Operation, Patience, Reply, Told, message::Body, outcome::Status,
 };
 use rand::RngExt;
 
-use super::{
-    MAX_BATCH, Output, Overruled, Request,
-    context::{Context, backoff},
-};
+use super::{MAX_BATCH, Output, Overruled, Request, context::Context};
 use crate::{Error, Object, Outcome, Ticket};
 
 /// The first and the longest wait for an answer.

@@ -2,15 +2,15 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use palmier_overlay::{Class, Contact, Id, Overlay, Parcel, Standing, Time};
+use palmier_overlay::{Class, Contact, Id, Overlay, Parcel, Standing, Time, Timers};
 use palmier_proto::store::{Message, message::Body};
 
-use super::{Output, PROTOCOL, schedule::Schedule};
+use super::{Output, PROTOCOL};
 
 pub(super) struct Context<'a> {
     pub(super) overlay: &'a mut Overlay,
     pub(super) outputs: &'a mut VecDeque<Output>,
-    pub(super) schedule: &'a mut Schedule,
+    pub(super) schedule: &'a mut Timers<Id>,
 }
 
 impl Context<'_> {
@@ -89,9 +89,4 @@ pub(super) fn parcel(group: Option<Id>, body: Body) -> Parcel {
 
 fn message(group: Option<Id>, body: Body) -> Message {
     Message { group: group.map(Into::into), body: Some(body) }
-}
-
-/// Waits that double, from `first` to `longest`.
-pub(super) fn backoff(first: Duration, tries: u32, longest: Duration) -> Duration {
-    first.saturating_mul(2u32.saturating_pow(tries)).min(longest)
 }

@@ -6,14 +6,14 @@ use std::{
     time::Duration,
 };
 
-use palmier_overlay::{Id, Standing, Time};
+use palmier_overlay::{Id, Standing, Time, backoff};
 use palmier_proto::store::{Changes, Entry, Snapshot, Sync, message::Body, snapshot::Kind};
 use prost::Message;
 use rand::RngExt;
 
 use super::{
     NO_OBJECTS, Output,
-    context::{Context, backoff},
+    context::Context,
     copy::{Copy, patches},
 };
 use crate::Object;

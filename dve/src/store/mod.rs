@@ -16,12 +16,11 @@ mod ranges;
 mod replica;
 mod roles;
 mod root;
-mod schedule;
 
 use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Notice, Overlay, Routed, Time, Watch};
+use palmier_overlay::{Id, Malformed, Notice, Overlay, Routed, Time, Timers, Watch};
 pub(crate) use palmier_proto::store::Patience;
 use palmier_proto::store::{Changes, Message, Operation};
 
@@ -29,7 +28,7 @@ pub(crate) use self::{
     admission::{Judge, Proposal},
     replica::{Batch, Saved},
 };
-use self::{context::Context, member::Member, roles::Roles, schedule::Schedule};
+use self::{context::Context, member::Member, roles::Roles};
 use crate::{Error, Object, Outcome, Ticket};
 
 /// The protocol number on the overlay.
@@ -134,7 +133,7 @@ pub(crate) struct Unsaved {
 pub(crate) struct Store {
     roles: Roles,
     outputs: VecDeque<Output>,
-    schedule: Schedule,
+    schedule: Timers<Id>,
     /// Kept at hand, because it is asked for after every packet.
     deadline: Time,
 }

@@ -14,7 +14,6 @@ mod claim;
 mod event;
 mod feed;
 mod seal;
-mod shares;
 mod sieve;
 mod table;
 
@@ -22,8 +21,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Alarm, Class, Contact, Id, Malformed, Map, Notice, Overlay, Parcel, Routed, Time, Verdict,
-    Watch,
+    Alarm, Class, Contact, Id, Malformed, Map, Notice, Overlay, Parcel, Routed, Shares, Time,
+    Verdict, Watch,
 };
 use palmier_proto::feeds::{Join, Message, Reason, message::Body};
 
@@ -31,7 +30,6 @@ use self::feed::Feed;
 pub use self::{
     claim::{could_own, rivals},
     event::{FeedEvent, Item, Keep, Source},
-    shares::Shares,
     sieve::Sieve,
 };
 use crate::{

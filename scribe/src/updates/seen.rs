@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Id, IdMap, Time};
+use palmier_overlay::{Id, IdMap, Time, Window};
 use palmier_proto::scribe::Update;
 
 use crate::{
-    Window,
     context::Context,
     limits::{Pace, Rate},
 };
@@ -78,7 +77,7 @@ impl Seen {
         known.pace.admit(Rate::RECEIVING, update.data.len(), now);
         known.latest.heard = now;
         let slot = u64::from(update.channel) << u32::BITS | u64::from(update.slot);
-        known.latest.window.admit(sequence, if update.slot == 0 { 0 } else { slot })
+        known.latest.window.admit(now, sequence, if update.slot == 0 { 0 } else { slot })
     }
 
     /// Forgets those that will have been idle for long at `time`.

@@ -1,10 +1,10 @@
 //! The cells whose keys this peer owns, and each other peer's share of them.
 
-use palmier_overlay::{Contact, Id, Malformed, Map, Time, Watch};
+use palmier_overlay::{Contact, Id, Malformed, Map, Shares, Time, Watch};
 use palmier_proto::events::{
     Answer, Assignment, Post, Raised as Text, Receipt, Report, Way, message::Body,
 };
-use palmier_scribe::{Shares, could_own};
+use palmier_scribe::could_own;
 
 use super::{
     cells::above,

@@ -10,9 +10,8 @@ mod record;
 mod requests;
 mod runner;
 
-use palmier_overlay::{Id, Malformed, Map};
+use palmier_overlay::{Id, Malformed, Map, Shares};
 use palmier_proto::events::Request;
-use palmier_scribe::Shares;
 
 use self::ledger::Ledger;
 pub(crate) use self::ledger::is_ledger;

@@ -2,9 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use palmier_overlay::{Id, Malformed, Map, Time};
+use palmier_overlay::{Id, Malformed, Map, Shares, Time};
 use palmier_proto::events::{self as wire, Edition};
-use palmier_scribe::Shares;
 
 use super::record::{Course, Record, occurrence};
 use crate::{

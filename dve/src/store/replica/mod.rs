@@ -8,14 +8,13 @@ mod votes;
 
 use std::time::Duration;
 
-use palmier_overlay::{Alarm, Id, Malformed, Overlay, Standing, Time};
+use palmier_overlay::{Alarm, Id, Malformed, Overlay, Shares, Standing, Time, backoff};
 use palmier_proto::{
     folder::SavedVotes,
     store::{
         self as wire, Answer, Entry, Order, Original, Promise, Voter, answer, message::Body, order,
     },
 };
-use palmier_scribe::Shares;
 use prost::Message;
 use rand::RngExt;
 
@@ -29,7 +28,7 @@ use self::{
 };
 use super::{
     Folder, Output,
-    context::{Context, backoff},
+    context::Context,
     copy::Copy,
     ranges::{self, ALL_KEYS, Keys, Range},
 };

@@ -6,13 +6,13 @@ use std::{
     time::Duration,
 };
 
-use palmier_overlay::{Alarm, Class, Contact, Id, Malformed, Parcel, Time};
+use palmier_overlay::{Alarm, Class, Contact, Id, Malformed, Parcel, Time, backoff};
 use palmier_proto::store::{
     Order, Original, Position, Promise, Ranges, Summary, Voter, message::Body, order,
 };
 
 use crate::store::{
-    context::{Context, backoff, parcel},
+    context::{Context, parcel},
     copy::position_of,
     keepers::KEEPERS,
     ranges::{self, Keys, Range, id_of},

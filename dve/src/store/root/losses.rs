@@ -2,13 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use palmier_overlay::{Id, Time};
+use palmier_overlay::{Id, Time, backoff};
 use palmier_proto::store::{Conflict, Loss, message::Body};
 
-use crate::store::{
-    context::{Context, backoff},
-    copy::Copy,
-};
+use crate::store::{context::Context, copy::Copy};
 
 /// The first and the longest wait between notices. An author may be away for long.
 const TELL_SOON: Duration = Duration::from_secs(1);

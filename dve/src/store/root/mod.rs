@@ -12,7 +12,7 @@ mod trunks;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use palmier_overlay::{Alarm, Contact, Id, Malformed, Time, Watch};
+use palmier_overlay::{Alarm, Contact, Id, Malformed, Time, Watch, backoff};
 use palmier_proto::store::{Answer, outcome::Status};
 use rand::RngExt;
 
@@ -27,7 +27,7 @@ pub(super) use self::{
 };
 use super::{
     Output,
-    context::{Context, backoff},
+    context::Context,
     keepers::Keepers,
     ranges::Keys,
     replica::{RANDOM_BITS, Replica},

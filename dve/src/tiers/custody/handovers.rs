@@ -7,9 +7,8 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Alarm, Id, Malformed, Map, Standing, Time};
+use palmier_overlay::{Alarm, Id, Malformed, Map, Shares, Standing, Time};
 use palmier_proto::interest::{self as wire, Verdict, errand::Body};
-use palmier_scribe::Shares;
 use rand::RngExt;
 
 use super::{Estate, deeds};

@@ -2,9 +2,8 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use palmier_overlay::{Alarm, Id, Malformed, Map, Notice, Time};
+use palmier_overlay::{Alarm, Id, Malformed, Map, Notice, Shares, Time};
 use palmier_proto::interest::{Lease, Owners, Postponement, errand::Body};
-use palmier_scribe::Shares;
 use smallvec::SmallVec;
 
 use super::{LEASE, LONGEST_WAIT, MAX_OWNERS, RENEWAL};

@@ -7,9 +7,8 @@ mod transfer;
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Alarm, Id, Map, Time};
+use palmier_overlay::{Alarm, Id, Map, Shares, Time};
 use palmier_proto::interest::{Listing, Stream};
-use palmier_scribe::Shares;
 use prost::Message;
 
 use self::transfer::{Former, MAX_GIFTS, check_count};

@@ -13,9 +13,9 @@ mod shape;
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Alarm, Id, Malformed, Map, Overlay};
+use palmier_overlay::{Alarm, Id, Malformed, Map, Overlay, Shares};
 use palmier_proto::interest::Post;
-use palmier_scribe::{FeedEvent, Scribe, Shares};
+use palmier_scribe::{FeedEvent, Scribe};
 use smallvec::SmallVec;
 
 use self::root::Root;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Map, Time};
+use palmier_overlay::{Id, Malformed, Map, Shares, Time};
 use palmier_proto::interest::Listing;
-use palmier_scribe::{Item, Keep, Shares};
+use palmier_scribe::{Item, Keep};
 
 use crate::{
     Entity,

@@ -4,9 +4,9 @@ use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use glam::DVec3;
-use palmier_overlay::{Id, Malformed, Map, Time};
+use palmier_overlay::{Id, Malformed, Map, Shares, Time};
 use palmier_proto::interest::Stream;
-use palmier_scribe::{FeedEvent, Shares};
+use palmier_scribe::FeedEvent;
 use rstar::{
     AABB, PointDistance, RTree,
     primitives::{GeomWithData, Rectangle},

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Id, Map, Time};
+use crate::{Id, Map, Time};
 
 /// The least and the most time between two counts of a crowded table.
 const SOON: Duration = Duration::from_secs(1);
