@@ -135,7 +135,7 @@ pub enum Event {
         writes: usize,
         /// The groups of objects that no other peer and no data folder has taken from it.
         groups: usize,
-        /// Whether it was the last peer that it knew of, so that the world may simply have ended.
+        /// Whether the world has simply ended with it: the others had left, and none had a folder.
         last: bool,
     },
     /// This peer has stopped. No event follows.

@@ -187,7 +187,7 @@ impl Core {
     fn stop(&mut self, overlay: &mut Overlay) {
         self.hand_back(overlay);
         self.settle(overlay);
-        let unsaved = self.unsaved(overlay).filter(|_| self.leaving);
+        let unsaved = self.leaving.then(|| self.unsaved(overlay)).flatten();
         self.lookups.expire(&mut self.inbox, Time::NEVER, &Error::Stopped);
         let subscriptions = std::mem::take(&mut self.subscriptions);
         let subscribing = subscriptions.values().flat_map(|group| group.tickets.clone());
@@ -344,13 +344,13 @@ impl Application for Core {
     fn is_busy(&self, overlay: &Overlay) -> bool {
         if overlay.standing() == Standing::Waiting {
             // Only a write is worth waiting for a world that may never come.
-            return self.store.unsaved(overlay).writes > 0 || self.tiers.has_unsaved();
+            return self.store.unsaved(overlay).writes > 0 || self.tiers.unsaved() > 0;
         }
         let leaving = overlay.standing() == Standing::Leaving;
         let raising = self.events().is_some_and(|events| events.is_busy(overlay.clock()));
         let asking = !leaving && (self.mail.is_busy() || self.lookups.is_busy() || raising);
         let tiers = !overlay.is_alone() && self.tiers.is_busy(leaving)
-            || !leaving && self.tiers.has_unsaved();
+            || !leaving && self.tiers.unsaved() > 0;
         asking || tiers || self.scribe.is_busy(overlay) || self.store.is_busy(overlay)
     }
 

@@ -40,8 +40,13 @@ impl Core {
 
     /// What a peer that stops now takes with it, if anything.
     pub(super) fn unsaved(&self, overlay: &Overlay) -> Option<Event> {
-        let Unsaved { writes, groups } = self.store.unsaved(overlay);
-        (writes + groups > 0).then(|| Event::Unsaved { writes, groups, last: overlay.is_alone() })
+        let Unsaved { writes, groups, last } = self.store.unsaved(overlay);
+        // A deed may be between two attempts.
+        let writes = writes.max(self.tiers.unsaved());
+        if self.inbox.is_closed() && writes + if last { 0 } else { groups } > 0 {
+            tracing::warn!(writes, groups, "a dropped world has not handed everything over");
+        }
+        (writes + groups > 0).then_some(Event::Unsaved { writes, groups, last })
     }
 
     #[cfg(feature = "net")]
@@ -141,7 +146,7 @@ fn allows(
     let placed = || Place::decode(write.tag.clone()).is_ok_and(|it| !it.deed && it.group == name);
     let (object, value) = (write.object.as_str(), write.value.as_deref());
     Core::key(overlay, name) == group
-        && write.yields == 0
+        && (write.yields, write.restates) == (0, false)
         && (write.tag.is_empty() || placed())
         && vet.allows(Act::Write { from: author, group: name, object, value })
 }

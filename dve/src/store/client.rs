@@ -75,6 +75,8 @@ pub(super) struct Client {
     versions: Map<(Id, String), (u64, Dot)>,
     /// Whether the peer is leaving, and cannot wait for a trunk.
     hurried: bool,
+    /// The writes that have ended in doubt since then.
+    doubtful: usize,
 }
 
 impl Client {
@@ -136,6 +138,8 @@ impl Client {
             if matches!(outcome.status(), Status::Done | Status::Stale) {
                 self.note(group, &request.operation.object, outcome.version, outcome.dot);
             }
+            let doubtful = matches!(outcome.status(), Status::InDoubt | Status::DiskFailed);
+            self.doubtful += usize::from(self.hurried && request.write && doubtful);
             cx.emit(Output::Done(ticket, result(request.write, outcome, reply.trunk)));
         }
         self.advance(cx, group);
@@ -184,9 +188,10 @@ impl Client {
         !self.queues.is_empty()
     }
 
-    /// How many writes are unanswered.
-    pub(super) fn writes(&self) -> usize {
-        self.queues.values().flat_map(|queue| &queue.pending).filter(|it| it.request.write).count()
+    /// How many writes are unanswered, or have ended in doubt while the peer was leaving.
+    pub(super) fn unconfirmed(&self) -> usize {
+        let pending = self.queues.values().flat_map(|queue| &queue.pending);
+        self.doubtful + pending.filter(|it| it.request.write).count()
     }
 
     /// Stops waiting for trunks, so that a branch can save what the peer would take with it.
@@ -214,6 +219,7 @@ impl Client {
             let old = queue.pending.iter().take_while(|it| it.since + PATIENCE <= now).count();
             for pending in queue.pending.drain(..old.max(flight.count)) {
                 self.bytes -= weight(&pending.request.operation);
+                self.doubtful += usize::from(self.hurried && pending.request.write);
                 cx.emit(Output::Done(pending.ticket, Err(unavailable(NO_ANSWER))));
             }
         }

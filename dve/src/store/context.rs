@@ -24,7 +24,7 @@ impl Context<'_> {
 
     /// Whether a peer is near enough to a key to be its root.
     pub(super) fn could_be_root(&self, peer: Id, key: Id) -> bool {
-        palmier_scribe::could_own(self.overlay, peer, key)
+        peer == self.me() || palmier_scribe::could_own(self.overlay, peer, key)
     }
 
     /// Whether there is a link to a peer, be it ever so slow.
@@ -66,7 +66,7 @@ impl Context<'_> {
 
     /// Routes a message to the owner of a key. Whoever routes also retries.
     pub(super) fn tell_root(&mut self, key: Id, body: Body) {
-        if self.is_last() {
+        if self.is_last() || is_stranded(self.overlay) {
             self.send(self.me(), Some(key), body);
         } else {
             _ = self.overlay.route(key, PROTOCOL, &message(Some(key), body), Class::Reliable);
@@ -81,6 +81,11 @@ impl Context<'_> {
 /// Whether this peer is leaving, and no member stays behind.
 pub(super) fn is_last(overlay: &Overlay) -> bool {
     overlay.standing() == Standing::Leaving && overlay.is_alone()
+}
+
+/// Whether this peer is a guest without a way to the ring. It is then its own root, on a branch.
+pub(super) fn is_stranded(overlay: &Overlay) -> bool {
+    overlay.standing() == Standing::Guest && !overlay.is_online()
 }
 
 pub(super) fn parcel(group: Option<Id>, body: Body) -> Parcel {

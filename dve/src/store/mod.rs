@@ -127,6 +127,8 @@ pub(crate) enum Output {
 pub(crate) struct Unsaved {
     pub(crate) writes: usize,
     pub(crate) groups: usize,
+    /// Whether the world may simply be ending, since no other peer or folder is known to hold it.
+    pub(crate) last: bool,
 }
 
 #[derive(Default)]

@@ -14,7 +14,7 @@ use super::{
     Folder, Proposal, Saved, Unsaved,
     admission::Admission,
     client::Client,
-    context::{Context, is_last},
+    context::{Context, is_last, is_stranded},
     keepers::Keepers,
     member::Member,
     ranges::{self, ALL_KEYS},
@@ -172,6 +172,10 @@ impl Roles {
                 self.client.hurry(cx);
                 self.root.on_leaving(cx.me());
             }
+            Notice::Offline | Notice::Online if cx.overlay.standing() == Standing::Guest => {
+                self.members.values_mut().for_each(|member| member.doubt(cx));
+                self.client.retry_all(cx);
+            }
             Notice::Suspected(_) => return self.root.stir(),
             Notice::Leaving(peer) => {
                 self.leavers.insert(peer);
@@ -192,6 +196,7 @@ impl Roles {
         let heir = self.heir(cx.overlay).filter(|_| self.is_executor(cx.overlay));
         let keys = match cx.overlay.standing() {
             Standing::Member if self.replica.has_past() => ranges::owned(cx.overlay),
+            _ if is_stranded(cx.overlay) => vec![ALL_KEYS],
             _ => Vec::from_iter(heir.map(|_| ALL_KEYS)),
         };
         self.root.set_keys(cx, keys, heir);
@@ -270,7 +275,8 @@ impl Roles {
             true => replica.unsaved(),
             false => replica.duties(overlay).sum(),
         };
-        Unsaved { writes: client.writes(), groups }
+        let others_hold = self.keepers.known().next().is_some() || replica.misses_a_trunk();
+        Unsaved { writes: client.unconfirmed(), groups, last: overlay.is_alone() && !others_hold }
     }
 
     /// Whether this is the one of the last peers that takes the trunks off the others: a peer with a

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use palmier_overlay::Malformed;
+use palmier_overlay::{Malformed, Time};
 use palmier_proto::interest as wire;
 
 use super::{
@@ -30,6 +30,8 @@ pub(super) struct Essence {
     pub(super) protocol: Arc<str>,
     pub(super) kind: Kind,
     pub(super) likeness: Likeness,
+    /// When it was so, on the shared clock.
+    pub(super) time: Time,
     pub(super) size: f64,
     pub(super) speed: f64,
     pub(super) attributes: u64,
@@ -65,6 +67,7 @@ impl Essence {
             name: wire.name.into(),
             protocol: wire.protocol.into(),
             likeness: Likeness { track, state: wire.state },
+            time: Time::from_micros(wire.time),
             size: wire.size,
             speed: wire.speed,
             attributes: wire.attributes,
@@ -89,6 +92,7 @@ impl Essence {
             jumps: track.jumps,
             oriented: track.oriented,
             values: track.values() as u32,
+            time: self.time.as_micros(),
             size: self.size,
             speed: self.speed,
             attributes: self.attributes,

@@ -99,9 +99,9 @@ impl Tiers {
         self.custody.iter().for_each(|custody| custody.steward.neighbours(list));
     }
 
-    /// Whether the deed of a persistent entity has yet to say what has become of it.
-    pub(crate) fn has_unsaved(&self) -> bool {
-        self.custody.as_ref().is_some_and(|custody| custody.deeds.is_busy())
+    /// How many deeds have yet to say what has become of their entities.
+    pub(crate) fn unsaved(&self) -> usize {
+        self.custody.as_ref().map_or(0, |custody| custody.deeds.unsaved())
     }
 
     /// Spawns a persistent entity, unless the world has or had one under this key.

@@ -181,6 +181,7 @@ impl<'a> Batch<'a> {
             dot: Some(stamp.dot()),
             born: living.map(birth_of),
             base: trunk.record(&write.object).filter(|_| stamp.trunk.is_none()).map(dot_of),
+            restates: old.filter(|_| write.restates).map(dot_of),
             provisional: stamp.trunk.is_none(),
             volatile: stamp.volatile,
             peers: stamp.peers,

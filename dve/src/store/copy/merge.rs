@@ -229,8 +229,9 @@ impl Layer {
     /// The trunk's latest is the write's base, or an earlier write of the branch itself.
     fn follows(&self, write: &Record, latest: &Record) -> bool {
         // The branch may have begun with a write that the trunk never confirmed.
-        let (base, dot) = (write.base.unwrap_or_default(), dot_of(latest));
-        base.line == dot.line && order(base) >= order(dot)
+        let base = write.base.unwrap_or_default();
+        let is_base = |dot: Dot| base.line == dot.line && order(base) >= order(dot);
+        latest.dot.into_iter().chain(latest.restates).any(is_base)
             || latest.provisional
                 && self.covers(dot_of(latest))
                 && marks_of(write).any(|mark| mark.author == latest.author)

@@ -110,6 +110,11 @@ impl Replica {
         self.votes.at(key).is_none_or(|vote| vote.outage.is_some() || vote.root.is_none())
     }
 
+    /// Whether any key was without its trunk when this peer last heard of it.
+    pub(super) fn misses_a_trunk(&self) -> bool {
+        self.votes.iter().any(|(_, vote)| vote.outage.is_some())
+    }
+
     pub(super) fn remember(&mut self, cx: &mut Context, keepers: Vec<Id>) {
         if self.keepers != keepers {
             (self.keepers, self.saving.votes_changed) = (keepers, true);

@@ -110,8 +110,9 @@ impl Claim {
             }
             Step::Hearing { version, provisional, deed: mut essence } => {
                 if let Some((sighting, fine)) = orphan {
-                    // An observer has heard from the owner later than the deed has.
-                    if let Some(fine) = fine.filter(|_| essence.kind == Kind::Persistent) {
+                    // An observer may have heard from the owner later than the deed has.
+                    let later = fine.filter(|&(_, heard)| essence.time < heard);
+                    if let Some((fine, _)) = later.filter(|_| essence.kind == Kind::Persistent) {
                         essence.likeness = fine.clone();
                         (essence.size, essence.attributes) = (sighting.size, sighting.attributes);
                     }
@@ -128,7 +129,7 @@ impl Claim {
                 }
                 let (peer, owner, adopts) = (cx.overlay.id(), self.owner, orphan.is_some());
                 tracing::debug!(%peer, ?entity, %owner, adopts, provisional, "claiming");
-                let ticket = deeds::write(cx, &essence, version, provisional);
+                let ticket = deeds::write(cx, &essence, version, (provisional, !adopts));
                 self.ask(cx, ticket, Step::Writing(essence));
             }
             _ => return false,

@@ -54,6 +54,9 @@ struct Deed {
     /// A generation that observers may know of, which the entity must pass.
     rival: u64,
     failing: bool,
+    /// Whether a trunk may know the entity, and whether only a branch knows of its end so far.
+    on_trunk: bool,
+    on_branch: bool,
 }
 
 /// An entity that is not spawned until its deed is written, and the game's request for it.
@@ -76,18 +79,20 @@ pub(super) fn read(cx: &mut Context, entity: Entity) -> Option<Ticket> {
     request(cx, entity, Request::get)
 }
 
-/// Writes a deed over a version. Between branches of one size, the older tenure wins.
+/// Writes a deed over a version. Between branches of one size, the older tenure wins. One that
+/// `restates` the last save gives way to what its owner has done on a branch.
 pub(super) fn write(
     cx: &mut Context,
     essence: &Essence,
     expect: u64,
-    provisional: bool,
+    (provisional, restates): (bool, bool),
 ) -> Option<Ticket> {
     let deed = wire::Essence { owner: Some(cx.overlay.id().into()), ..essence.to_wire() };
     let yields = if essence.kind == Kind::Dormant { u64::MAX } else { essence.title.tenure() };
     request(cx, essence.entity, |object| {
         let mut write = Request::write(object, Some(deed.encode_to_vec().into()), Some(expect));
         (write.operation.provisional, write.operation.yields) = (provisional, yields);
+        write.operation.restates = restates;
         write.tagged(tag())
     })
 }
@@ -142,13 +147,15 @@ fn request(
 
 impl Deed {
     fn new(fate: Fate, version: Option<u64>, now: Time) -> Self {
-        Self { fate, version, asked: None, last: Time::ZERO, due: now, rival: 0, failing: false }
+        let (asked, last, rival, failing, on_trunk, on_branch) = Default::default();
+        Self { fate, version, asked, last, due: now, rival, failing, on_trunk, on_branch }
     }
 
     /// Has it saved as soon as may be.
     fn touch(&mut self, now: Time) {
         self.asked.iter_mut().for_each(|(_, changed)| *changed = true);
-        let spacing = if matches!(self.fate, Fate::Owned) { SPACING } else { Duration::ZERO };
+        let routine = self.on_branch || matches!(self.fate, Fate::Owned);
+        let spacing = if routine { SPACING } else { Duration::ZERO };
         self.due = self.due.min(now.max(self.last + spacing));
     }
 
@@ -157,10 +164,10 @@ impl Deed {
         let ticket = match (&self.fate, self.version) {
             (Fate::Owned, _) if entities.kind(entity) != Some(&Kind::Persistent) => return false,
             (_, None) => read(cx, entity),
-            (Fate::Owned, Some(version)) => {
-                entities.essence(cx, entity).and_then(|essence| write(cx, &essence, version, true))
-            }
-            (Fate::Dormant(essence), Some(version)) => write(cx, essence, version, true),
+            (Fate::Owned, Some(version)) => entities
+                .essence(cx, entity)
+                .and_then(|essence| write(cx, &essence, version, (true, false))),
+            (Fate::Dormant(essence), Some(version)) => write(cx, essence, version, (true, false)),
             (Fate::Ended(_), Some(version)) => end(cx, entity, version),
         };
         (self.asked, self.last) = (ticket.map(|ticket| (ticket, false)), cx.now());
@@ -221,7 +228,7 @@ impl Deeds {
         let deed =
             self.held.entry(entity).or_insert_with(|| Deed::new(Fate::Owned, Some(0), cx.now()));
         // Until the deed names this peer, observers would ask a former owner.
-        (deed.fate, deed.last) = (Fate::Owned, Time::ZERO);
+        (deed.fate, deed.last, deed.on_branch) = (Fate::Owned, Time::ZERO, false);
         deed.touch(cx.now());
         self.alarm.set(deed.due);
     }
@@ -229,7 +236,8 @@ impl Deeds {
     /// Takes on a deed that this peer has just written.
     pub(super) fn hold_written(&mut self, cx: &Context, entity: Entity, version: u64) {
         let due = cx.now() + SAVING_APART;
-        let deed = Deed { last: cx.now(), ..Deed::new(Fate::Owned, Some(version), due) };
+        let deed =
+            Deed { last: cx.now(), on_trunk: true, ..Deed::new(Fate::Owned, Some(version), due) };
         self.held.insert(entity, deed);
         self.alarm.set(due);
     }
@@ -247,7 +255,7 @@ impl Deeds {
             let result = Ok(Outcome::Spawned { entity, new: false, provisional: false });
             cx.inbox.push(Event::Done { ticket, result });
         } else {
-            let asked = write(cx, &essence, 0, provisional).ok_or(Error::Busy)?;
+            let asked = write(cx, &essence, 0, (provisional, false)).ok_or(Error::Busy)?;
             self.unborn.insert(asked, Unborn { ticket, essence, rules });
         }
         Ok(())
@@ -265,9 +273,10 @@ impl Deeds {
         self.tickets.contains_key(&ticket) || self.unborn.contains_key(&ticket)
     }
 
-    /// Whether some deed has yet to say what has become of its entity.
-    pub(in crate::tiers) fn is_busy(&self) -> bool {
-        !self.unborn.is_empty() || self.held.values().any(|it| !matches!(it.fate, Fate::Owned))
+    /// How many deeds have yet to say what has become of their entities.
+    pub(in crate::tiers) fn unsaved(&self) -> usize {
+        let is_unsaved = |it: &&Deed| !matches!(it.fate, Fate::Owned) && !it.on_branch;
+        self.unborn.len() + self.held.values().filter(is_unsaved).count()
     }
 
     /// Saves an entity soon: because it has changed, or to learn whether it is still this peer's.
@@ -311,9 +320,9 @@ impl Deeds {
         self.decide(cx, essence.entity, Fate::Ended(essence.title.tenure()));
     }
 
-    /// Lays all entities to rest as they are, for their observers to adopt.
-    pub(super) fn bequeath(&mut self, estate: &mut Estate) {
-        for entity in self.held.keys().copied().collect::<Vec<_>>() {
+    /// Lays entities to rest as they are, for their observers to adopt.
+    pub(super) fn bequeath(&mut self, estate: &mut Estate, picks: impl Fn(Entity) -> bool) {
+        for entity in self.held.keys().copied().filter(|&it| picks(it)).collect::<Vec<_>>() {
             if let Some(essence) = estate.entities.essence(estate.cx, entity) {
                 estate.release(entity);
                 self.decide(estate.cx, entity, Fate::Dormant(dormant(essence).into()));
@@ -335,8 +344,12 @@ impl Deeds {
         let Some((_, changed)) = deed.asked.take_if(|(asked, _)| *asked == ticket) else { return };
         let now = estate.cx.now();
         let stays = match result {
+            Ok(Outcome::Read { provisional: true, .. }) if deed.on_branch => {
+                deed.due = now + SAVING;
+                true
+            }
             Ok(Outcome::Read { value, version, .. }) => {
-                deed.due = now;
+                (deed.due, deed.on_branch) = (now, false);
                 deed.on_read(estate, entity, value, version)
             }
             Ok(Outcome::Written { version, provisional, .. }) => {
@@ -348,7 +361,12 @@ impl Deeds {
                 if estate.entities.generation(entity).is_some_and(|own| own <= rival) {
                     estate.renew(entity, rival);
                 }
-                changed || matches!(deed.fate, Fate::Owned)
+                // The trunk's root may have laid it to rest meanwhile, and it would come back.
+                deed.on_trunk |= !provisional;
+                deed.on_branch =
+                    provisional && deed.on_trunk && matches!(deed.fate, Fate::Ended(_));
+                deed.version.take_if(|_| deed.on_branch);
+                changed || deed.on_branch || matches!(deed.fate, Fate::Owned)
             }
             Err(Error::Stale { .. }) => {
                 (deed.version, deed.due) = (None, now);

@@ -102,6 +102,10 @@ impl Handovers {
         self.outgoing.values().any(|outgoing| outgoing.ticket.is_some())
     }
 
+    pub(super) fn offers(&self, entity: Entity) -> bool {
+        self.outgoing.values().any(|it| it.essence.entity == entity && it.given.is_none())
+    }
+
     pub(in crate::tiers) fn start(
         &mut self,
         Estate { cx, entities, .. }: &mut Estate,

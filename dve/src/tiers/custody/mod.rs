@@ -8,7 +8,7 @@ mod deeds;
 mod handovers;
 mod steward;
 
-use palmier_overlay::{Id, Malformed, Time};
+use palmier_overlay::{Id, Malformed, Standing, Time};
 use palmier_proto::interest::errand::Body;
 
 #[cfg(feature = "net")]
@@ -85,7 +85,7 @@ impl Custody {
     }
 
     pub(super) fn is_busy(&self) -> bool {
-        self.handovers.is_busy() || self.deeds.is_busy()
+        self.handovers.is_busy() || self.deeds.unsaved() > 0
     }
 
     pub(super) fn on_object(
@@ -159,7 +159,9 @@ impl Custody {
 
     pub(super) fn bequeath(&mut self, estate: &mut Estate) {
         (self.claims, self.closed) = (Claims::default(), true);
-        self.deeds.bequeath(estate);
+        // A peer finishes its handovers before it resigns.
+        let resigned = estate.cx.overlay.standing() == Standing::Leaving;
+        self.deeds.bequeath(estate, |entity| resigned || !self.handovers.offers(entity));
     }
 
     pub(super) fn deadline(&self) -> Time {
@@ -168,10 +170,14 @@ impl Custody {
     }
 
     pub(super) fn on_deadline(&mut self, estate: &mut Estate, orphans: Vec<Entity>) {
-        orphans
-            .into_iter()
-            .filter(|_| !self.closed)
-            .for_each(|entity| self.claims.consider(estate, entity));
+        for entity in orphans.into_iter().filter(|_| !self.closed) {
+            // An owner that was taken for dead knows better than the deed, and saves that.
+            if self.deeds.has(entity) {
+                self.deeds.touch(estate.cx, entity);
+            } else {
+                self.claims.consider(estate, entity);
+            }
+        }
         self.handovers.on_deadline(estate);
         self.deeds.on_deadline(estate);
         self.steward.on_deadline(estate.cx, &mut self.claims);

@@ -188,6 +188,7 @@ impl Steward {
                 protocol: place.protocol.into(),
                 kind: Kind::Placed(place.group.into()),
                 likeness: Likeness { track, state },
+                time: clock,
                 size,
                 speed: 0.0,
                 attributes: place.attributes,

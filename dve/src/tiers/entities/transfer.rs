@@ -221,6 +221,7 @@ impl Own {
             protocol: nature.rules.name.clone(),
             kind: nature.kind.clone(),
             likeness: Likeness { track, state: nature.state.clone() },
+            time: cx.clock(),
             size: nature.size,
             speed: self.stated_speed,
             attributes: nature.attributes,

@@ -51,6 +51,8 @@ pub(super) struct Known {
     /// The feed that serves until the one that replaces it has answered.
     pub(super) former: Option<Id>,
     pub(super) fine: Option<Box<Likeness>>,
+    /// When that came, on the shared clock.
+    pub(super) refined: Time,
     /// Rise when its track and its state change, so that observers can tell.
     pub(super) moves: u32,
     pub(super) changes: u32,
@@ -76,6 +78,7 @@ impl Known {
             following: None,
             former: None,
             fine: None,
+            refined: Time::ZERO,
             moves: 0,
             changes: 0,
             indexed: None,
@@ -127,6 +130,7 @@ impl Known {
         }
         let same = self.fine.as_ref().map(|old| &old.state) == fine.as_ref().map(|new| &new.state);
         self.changes = self.changes.wrapping_add(u32::from(!same));
+        self.refined = clock;
         self.retrack(clock, |known| known.fine = fine.map(Box::new));
         true
     }

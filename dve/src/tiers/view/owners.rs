@@ -46,13 +46,13 @@ impl View {
         std::mem::take(&mut self.catalogue.orphans)
     }
 
-    /// The last that was heard of an entity, if it still seems to need an owner.
+    /// The last that was heard of an entity and when, if it still seems to need an owner.
     pub(in crate::tiers) fn orphan(
         &self,
         entity: Entity,
-    ) -> Option<(&Sighting, Option<&Likeness>)> {
+    ) -> Option<(&Sighting, Option<(&Likeness, Time)>)> {
         let known = self.catalogue.get(entity).filter(|known| known.is_orphan())?;
-        Some((&known.sighting, known.fine.as_deref()))
+        Some((&known.sighting, known.fine.as_deref().zip(Some(known.refined))))
     }
 
     /// How far an entity is from the nearest observer that `counts` and sees it in detail, as a

@@ -89,6 +89,17 @@ fn a_write_that_is_pending_at_a_leave_is_kept_or_the_leaver_says_so() {
 }
 
 #[test]
+fn a_peer_that_leaves_on_a_branch_is_not_the_last_of_its_world() {
+    for folder in [None, Some(Folder::default())] {
+        let mut town = Town::of(2, [folder, None]);
+        town.sim.partition(&[town.peers[1]]);
+        assert_eq!(town.put(1, ("saves", "ada"), "last", None), Ok(false));
+        town.quit(&[1]);
+        assert_eq!(unsaved(&town, 1), [(0, 1, false)]);
+    }
+}
+
+#[test]
 fn a_full_folder_refuses_writes_and_keeps_what_it_has() {
     let mut town = Town::of(3, [Some(Folder::default().quota(MIN_QUOTA)), None, None]);
     let (large, name) = (vec![7; MAX_DATA], |n: usize| n.to_string());

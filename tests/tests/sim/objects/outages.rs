@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use palmier::{Error, Event, Outcome, Protocol, limits::MAX_DATA, sim::Folder};
+use palmier::{
+    Error, Event, Outcome, Protocol,
+    limits::MAX_DATA,
+    sim::{Folder, Nat},
+};
 
 use super::{for_seeds, saves::is, seconds};
 use crate::town::Town;
@@ -52,6 +56,30 @@ fn a_starter_kit_from_an_offline_player_never_replaces_the_save() {
         town.sim.heal();
         town.until("he is told", 60, |town| !town.losses(cy).is_empty());
         assert_eq!(town.get(cy, save), is("level 60", true));
+    });
+}
+
+#[test]
+fn a_guest_that_is_cut_off_plays_on_and_its_writes_are_merged() {
+    for_seeds(4, |seed| {
+        let mut town = Town::of(seed, [None; 4]);
+        town.sim.set_folder(seed.is_multiple_of(2).then(Folder::default));
+        let guest = town.add();
+        town.sim.set_nat(town.peers[guest], Nat::Strict);
+        town.subscribe([guest], "cave");
+        assert_eq!(town.put(guest, SWORD, "on the floor", None), Ok(true));
+        town.pass(seconds(3));
+        town.sim.partition(&[town.peers[guest]]);
+        assert_eq!(town.get(guest, SWORD), is("on the floor", false));
+        assert_eq!(town.put(guest, ("cave", "door"), "open", Some(0)), Err(Error::NotFinal));
+        assert_eq!(town.put(guest, ("saves", "gus"), "level 2", None), Ok(false));
+        assert_eq!(town.put(guest, SWORD, "Gus's", None), Ok(false));
+        assert_eq!(town.put(1, SWORD, "Bo's", Some(1)), Ok(true));
+        town.sim.heal();
+        town.until("he is told", 60, |town| !town.losses(guest).is_empty());
+        town.pass(seconds(10));
+        assert_eq!(town.get(1, ("saves", "gus")), is("level 2", true));
+        assert_eq!(town.worlds[guest].objects("cave")[0].value, Some("Bo's".into()));
     });
 }
 

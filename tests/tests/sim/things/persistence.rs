@@ -325,3 +325,78 @@ fn the_largest_state_is_saved() {
     town.until("it wakes", 10, |town| town.owners(book) == [1]);
     assert_eq!(books.state(&town.adoptions(1)[0].0), Some(text));
 }
+
+/// Peer 1 is alone with its orc, which has 100 hit points.
+fn duel(seed: u64, folder: Option<Folder>) -> (Town, Entity) {
+    let mut town = Town::of(seed, [folder; 12]);
+    town.player(1, 0.0);
+    let orc = town.worlds[1].spawn(&monsters(), "orc", &100).persistent().at([1.0, 0.0]).unwrap();
+    town.pass(seconds(5));
+    town.sim.partition(&[town.peers[1]]);
+    (town, orc)
+}
+
+#[test]
+fn what_an_owner_does_offline_stands_if_nobody_has_taken_the_entity() {
+    let cases = [(true, Some(Folder::default())), (false, Some(Folder::default())), (false, None)];
+    for_cases(&cases, |seed, (quits, folder)| {
+        let (mut town, orc) = duel(seed, folder);
+        town.pass(seconds(15));
+        town.worlds[1].set_state(orc, &40).unwrap();
+        if quits {
+            town.leave(1);
+        } else {
+            town.worlds[1].despawn(orc).unwrap();
+        }
+        town.pass(seconds(50));
+        town.sim.heal();
+        if quits {
+            town.resume(1);
+        }
+        town.pass(seconds(60));
+        let player = town.player(2, 0.0);
+        town.pass(seconds(10));
+        assert_eq!(town.monster(2, player, "orc"), quits.then_some((2, 40)));
+    });
+}
+
+#[test]
+fn an_owner_that_returns_does_not_adopt_its_own_entity_as_it_was() {
+    for_cases(&[8, 10, 12, 17, 25], |seed, outage| {
+        let (mut town, orc) = duel(seed, None);
+        town.pass(seconds(outage));
+        town.worlds[1].set_state(orc, &40).unwrap();
+        town.sim.heal();
+        town.pass(seconds(30));
+        let player = town.player(2, 0.0);
+        town.pass(seconds(5));
+        assert_eq!((town.monster(2, player, "orc"), town.adoptions(1)), (Some((1, 40)), vec![]));
+    });
+}
+
+#[test]
+fn an_observer_that_has_lost_the_owner_adopts_what_was_saved_since() {
+    for_seeds(4, |seed| {
+        let mut town = town(16, seed);
+        let player = town.player(1, 0.0);
+        let orc = town.worlds[0].spawn(&monsters(), "orc", &100).persistent().at([1.0, 0.0]);
+        town.pass(seconds(5));
+        town.sim.cut(town.peers[0], town.peers[1]);
+        town.worlds[0].set_state(orc.unwrap(), &10).unwrap();
+        town.pass(seconds(2));
+        town.crash(0);
+        town.until("it is adopted", 30, |town| !town.adoptions(1).is_empty());
+        town.pass(seconds(1));
+        assert_eq!(town.monster(1, player, "orc"), Some((1, 10)));
+    });
+}
+
+#[test]
+fn an_owner_that_leaves_first_finishes_handing_it_over() {
+    let Scene { mut town, orc, .. } = Scene::new(1);
+    let ticket = town.worlds[0].hand_over(orc, town.id(3)).unwrap();
+    town.leave(0);
+    assert_eq!(town.finish(0, ticket), Ok(Outcome::HandedOver));
+    town.pass(seconds(20));
+    assert_eq!(town.owners(orc), [3]);
+}
