@@ -173,7 +173,8 @@ impl Custody {
         for entity in orphans.into_iter().filter(|_| !self.closed) {
             // An owner that was taken for dead knows better than the deed, and saves that.
             if self.deeds.has(entity) {
-                self.deeds.touch(estate.cx, entity);
+                let listed = estate.view.orphan(entity).map_or(0, |(it, _)| it.generation);
+                self.deeds.on_contested(estate.cx, entity, listed);
             } else {
                 self.claims.consider(estate, entity);
             }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use palmier_overlay::{Alarm, Id, Malformed, Map, Time, Watch};
-use palmier_proto::interest::Place;
+use palmier_proto::interest::{Place, errand::Body};
 
 use super::{
     Estate,
@@ -213,6 +213,11 @@ impl Steward {
         let kind = estate.entities.kind(entity).cloned();
         if essence.kind == Kind::Persistent {
             if kind == Some(Kind::Dormant) {
+                // It may have been listed anew while the claim was on its way.
+                let listed = estate.entities.generation(entity).unwrap_or(0);
+                if essence.generation <= listed {
+                    estate.cx.route_errand_to(author, listed, Body::Contested(entity.0));
+                }
                 estate.release(entity);
             }
             // An owner that has lately restarted has a link, but not the entity.
