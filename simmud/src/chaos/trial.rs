@@ -103,6 +103,7 @@ impl<'a, C: Conduct> Trial<'a, C> {
                 gentle: plan.theme == Theme::Gentle,
                 forgets: plan.litters,
                 cut_off: (plan.theme == Theme::Outages).then(Default::default),
+                brief: plan.theme == Theme::Outages,
                 ..Terms::default()
             }),
             nodes: BTreeMap::new(),

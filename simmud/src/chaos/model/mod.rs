@@ -50,6 +50,8 @@ pub(crate) struct Terms {
     pub(super) has_disk: bool,
     /// If nothing happens but that single peers are cut off: those that have been.
     pub(super) cut_off: Option<BTreeSet<usize>>,
+    /// Whether each of those cuts so far ends within the wait for the trunk.
+    pub(super) brief: bool,
 }
 
 impl Terms {

@@ -150,7 +150,8 @@ impl Objects {
             ensure!(version > floor, "a write took {name} back to version {version}");
         } else {
             ensure!(expect.is_none() || lenient, "a branch granted a claim on {name}");
-            ensure!(!terms.shelters(author), "a write to {name} was provisional without cause");
+            let waits = terms.brief || terms.shelters(author);
+            ensure!(!waits, "a write to {name} was provisional without cause");
         }
         let value = write.value.clone();
         self.observe(terms, item, (trunk, version), &value)
