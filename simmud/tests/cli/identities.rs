@@ -133,8 +133,9 @@ fn copies_that_played_apart_under_one_key_merge_and_its_holder_is_told() {
 fn a_folder_that_has_lost_its_database_is_refused() {
     let [folder, _] = twins();
     fs::remove_file(folder.path().join("peer.redb")).unwrap();
+    let files = fs::read_dir(&folder).unwrap().count();
     for words in ["peer --listen 127.0.0.1:0", "export"] {
         fails(words, &["--data-dir", path(&folder)], 1, "peer.redb is missing");
     }
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), files);
 }

@@ -183,8 +183,9 @@ fn a_peer_that_cannot_hand_over_says_what_is_left_and_fails() {
     guest.close_input();
     let undelivered = json!({ "event": "undelivered", "group": "g", "data": "hello" });
     assert_eq!(guest.event("undelivered"), undelivered);
-    assert_eq!(guest.reply(write)["code"], "unavailable");
-    assert!(guest.process.exits(1).contains("unsaved: the peer has left with 1 writes"));
+    assert_eq!(guest.reply(write)["provisional"], true);
+    let log = guest.process.exits(1);
+    assert!(log.contains("unsaved: the peer has left with") && log.contains(" 1 groups"), "{log}");
 }
 
 #[test]
