@@ -14,9 +14,6 @@ use super::{
     trial::{Trial, Turn},
 };
 
-/// After a shorter cut, a peer has found the trunk again before it stops waiting for that.
-const BRIEF: std::time::Duration = std::time::Duration::from_secs(20);
-
 impl<C: Conduct> Trial<'_, C> {
     pub(super) fn inject(&mut self, fault: &Fault) {
         let terms = &mut self.model.terms;
@@ -67,12 +64,6 @@ impl<C: Conduct> Trial<'_, C> {
             Fault::Weather(faults) => self.simulation.set_faults(faults),
             Fault::Cut { from, to } => self.simulation.cut(self.peers[from], self.peers[to]),
             Fault::Partition(ref side) => {
-                let mut later =
-                    self.plan.faults.iter().skip_while(|(_, it)| !std::ptr::eq(it, fault));
-                terms.brief &= later
-                    .next()
-                    .zip(later.next())
-                    .is_some_and(|(cut, heal)| heal.0 < cut.0 + BRIEF);
                 terms.cut_off.iter_mut().for_each(|cut_off| cut_off.extend(side));
                 let side: Vec<Peer> = side.iter().map(|&peer| self.peers[peer]).collect();
                 self.simulation.partition(&side);

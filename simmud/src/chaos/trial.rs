@@ -21,6 +21,8 @@ use crate::random::{Random, Stream};
 /// The time between the first peers' starts, and how long they play before the storm.
 const ARRIVAL: Duration = Duration::from_millis(100);
 const PRELUDE: Duration = Duration::from_secs(8);
+/// After a shorter cut, a peer has found the trunk again before it stops waiting for that.
+const BRIEF: Duration = Duration::from_secs(20);
 /// Whatever its size, a world acts about this often in a second.
 const ACTIONS: u64 = 30;
 /// One action in this many comes with one on an entity.
@@ -128,8 +130,12 @@ impl<'a, C: Conduct> Trial<'a, C> {
         }
         self.pass(self.simulation.now() + PRELUDE)?;
         self.playing = true;
-        for (at, fault) in &self.plan.faults {
+        for (index, (at, fault)) in self.plan.faults.iter().enumerate() {
             self.pass(self.storm_begins + *at)?;
+            if matches!(fault, Fault::Partition(_)) {
+                let heal = self.plan.faults.get(index + 1);
+                self.model.terms.brief &= heal.is_some_and(|(heal, _)| *heal < *at + BRIEF);
+            }
             self.inject(fault);
         }
         self.pass(self.storm_begins + self.plan.storm)?;

@@ -214,8 +214,16 @@ impl Deed {
                 estate.end(entity)
             }
             estate.cx.inbox.push(Event::Yielded { entity });
-            if let Some(owner) = owner.filter(|_| deed.is_some()) {
-                estate.cx.route_errand_to(owner, generation, Body::Contested(entity.0));
+            // Observers follow this peer's generation, which whoever lists the entity must pass.
+            match deed.zip(owner) {
+                Some((deed, _)) if deed.kind == Kind::Dormant => {
+                    let generation = generation.max(deed.generation);
+                    write(estate.cx, &Essence { generation, ..deed }, version, (true, true));
+                }
+                Some((_, owner)) => {
+                    estate.cx.route_errand_to(owner, generation, Body::Contested(entity.0))
+                }
+                None => {}
             }
         }
         is_own
