@@ -50,6 +50,14 @@ struct Write {
     perished: bool,
 }
 
+impl Write {
+    /// Whether it has surely not happened. A branch or another trunk may have granted an earlier
+    /// attempt, whose answer was lost.
+    fn is_void(&self, terms: &Terms) -> bool {
+        self.refused && (terms.gentle || !self.intent.lenient && !terms.may_fork)
+    }
+}
+
 #[derive(Default)]
 struct Register {
     writes: Vec<Write>,
@@ -157,7 +165,7 @@ impl Objects {
         self.observe(terms, item, (trunk, version), &value)
     }
 
-    /// A write has surely not happened. If it was stale on the trunk, the object was at `version`.
+    /// A write was refused. If it was stale on the trunk, the object was at `version`.
     pub(crate) fn refuse(
         &mut self,
         terms: &Terms,
@@ -165,16 +173,15 @@ impl Objects {
         version: Option<u64>,
     ) -> Result<()> {
         let (register, name) = (self.register(item), name(item));
-        let Write { intent, value, floors, .. } = &register.writes[number];
+        register.writes[number].refused = true;
+        let write @ Write { intent, value, floors, .. } = &register.writes[number];
         ensure!(intent.expect.is_some(), "a write to {name} was refused without cause");
         ensure!(
             version.is_some() || !terms.shelters(intent.author),
             "a claim on {name} found no trunk"
         );
-        // A branch may have granted an earlier attempt, whose answer was lost.
-        let surely = !intent.lenient || terms.gentle;
         let applied = value.is_some() && register.history.values().any(|seen| seen == value);
-        ensure!(!(applied && surely), "a write to {name} was both refused and applied");
+        ensure!(!(applied && write.is_void(terms)), "a write to {name} was both refused and applied");
         if let (Some(version), Some((&trunk, &floor)), false) =
             (version, floors.first_key_value(), terms.may_fork)
         {
@@ -183,7 +190,6 @@ impl Objects {
             let just = intent.expect != Some(version) || !terms.gentle;
             ensure!(just, "a write to {name} was refused without cause");
         }
-        register.writes[number].refused = surely;
         Ok(())
     }
 
@@ -257,7 +263,7 @@ impl Objects {
                 };
                 // A list shows its whole past. Any other value may have been written over.
                 let is_later = |(other, it): (usize, &Write)| {
-                    other != number && it.ended > number && !it.refused
+                    other != number && it.ended > number && !it.is_void(terms)
                 };
                 let kept = if item.1 == LIST {
                     contains(value, number)
@@ -304,7 +310,7 @@ impl Objects {
         ensure!(self.trunks.len() <= 1 || terms.may_fork, "the trunk has forked without cause");
         let (Register { writes, floors, history, .. }, name) = (self.register(item), name(item));
         // A root that is cut off may go on from an attempt whose retry the trunk refuses.
-        let made = |write: &Write| write.value == *value && !(write.refused && trunk.is_some());
+        let made = |write: &Write| write.value == *value && !(write.is_void(terms) && trunk.is_some());
         let real = if version == 0 { value.is_none() } else { writes.iter().any(made) };
         ensure!(real, "version {version} of {name} is {value:?}, which no write made");
         let Some(trunk) = trunk.filter(|_| version > 0) else { return Ok(()) };
@@ -328,7 +334,7 @@ impl Objects {
 impl Register {
     /// Whether a delete may have come at or after a version of a trunk, and have been forgotten.
     fn may_be_forgotten(&self, terms: &Terms, trunk: Trunk, floor: u64) -> bool {
-        let deletes = self.writes.iter().filter(|write| write.value.is_none() && !write.refused);
+        let deletes = self.writes.iter().filter(|write| write.value.is_none() && !write.is_void(terms));
         let is_earlier = |(on, version): (Trunk, u64)| on == trunk && version < floor;
         terms.forgets && deletes.into_iter().any(|write| !write.confirmed.is_some_and(is_earlier))
     }

@@ -42,10 +42,10 @@ pub(crate) fn check_ring(all: &Ring, leaf_set: usize) -> Result<()> {
         let count = ring.len() - 1;
         let near = |(place, _): &(usize, Id)| (*place).min(count - 1 - place) < leaf_set / 2;
         let expected: BTreeSet<Id> = others().enumerate().filter(near).map(|(_, id)| id).collect();
-        let status = node.world.status();
-        let right = status.leaf_set.len() == expected.len()
-            && expected.iter().all(|leaf| status.leaf_set.contains(leaf));
-        ensure!(right, "{} has the wrong leaves in the ring", node.life);
+        let mut leaves = node.world.status().leaf_set;
+        leaves.sort();
+        let right = leaves.iter().eq(&expected);
+        ensure!(right, "{} has the wrong leaves in the ring: {leaves:?}, not {expected:?}", node.life);
     }
     Ok(())
 }
