@@ -139,10 +139,16 @@ impl Links {
 
     fn reach_for(&mut self, contact: &Contact, effort: Effort) {
         let peer = contact.id();
-        if peer == self.me.id() || self.contact(peer).is_some() {
+        // A peer that has moved would never be found while its old address is tried again and again.
+        let link = self.links.get(&peer);
+        let outdated = link.is_some_and(|link| {
+            let is_last_try = link.connection.is_none() && link.effort == Effort::LastDial;
+            is_last_try && effort == Effort::Dial && link.contact.as_ref() != Some(contact)
+        });
+        if peer == self.me.id() || self.contact(peer).is_some() && !outdated {
             return;
         }
-        let dialled_by_it = self.links.get(&peer).is_some();
+        let dialled_by_it = link.is_some() && !outdated;
         // Only a dial relies on the addresses, and it costs far more than this check.
         let dials = !dialled_by_it && !contact.is_guest();
         let forged = dials && !contact.is_signed(&*self.keys);

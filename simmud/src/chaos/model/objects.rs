@@ -181,7 +181,10 @@ impl Objects {
             "a claim on {name} found no trunk"
         );
         let applied = value.is_some() && register.history.values().any(|seen| seen == value);
-        ensure!(!(applied && write.is_void(terms)), "a write to {name} was both refused and applied");
+        ensure!(
+            !(applied && write.is_void(terms)),
+            "a write to {name} was both refused and applied"
+        );
         if let (Some(version), Some((&trunk, &floor)), false) =
             (version, floors.first_key_value(), terms.may_fork)
         {
@@ -310,7 +313,8 @@ impl Objects {
         ensure!(self.trunks.len() <= 1 || terms.may_fork, "the trunk has forked without cause");
         let (Register { writes, floors, history, .. }, name) = (self.register(item), name(item));
         // A root that is cut off may go on from an attempt whose retry the trunk refuses.
-        let made = |write: &Write| write.value == *value && !(write.is_void(terms) && trunk.is_some());
+        let made =
+            |write: &Write| write.value == *value && !(write.is_void(terms) && trunk.is_some());
         let real = if version == 0 { value.is_none() } else { writes.iter().any(made) };
         ensure!(real, "version {version} of {name} is {value:?}, which no write made");
         let Some(trunk) = trunk.filter(|_| version > 0) else { return Ok(()) };
@@ -334,7 +338,8 @@ impl Objects {
 impl Register {
     /// Whether a delete may have come at or after a version of a trunk, and have been forgotten.
     fn may_be_forgotten(&self, terms: &Terms, trunk: Trunk, floor: u64) -> bool {
-        let deletes = self.writes.iter().filter(|write| write.value.is_none() && !write.is_void(terms));
+        let deletes =
+            self.writes.iter().filter(|write| write.value.is_none() && !write.is_void(terms));
         let is_earlier = |(on, version): (Trunk, u64)| on == trunk && version < floor;
         terms.forgets && deletes.into_iter().any(|write| !write.confirmed.is_some_and(is_earlier))
     }

@@ -45,7 +45,11 @@ pub(crate) fn check_ring(all: &Ring, leaf_set: usize) -> Result<()> {
         let mut leaves = node.world.status().leaf_set;
         leaves.sort();
         let right = leaves.iter().eq(&expected);
-        ensure!(right, "{} has the wrong leaves in the ring: {leaves:?}, not {expected:?}", node.life);
+        ensure!(
+            right,
+            "{} has the wrong leaves in the ring: {leaves:?}, not {expected:?}",
+            node.life
+        );
     }
     Ok(())
 }
