@@ -63,9 +63,7 @@ mod wire;
 mod world;
 
 #[cfg(feature = "net")]
-pub use builder::Builder;
-#[cfg(feature = "net")]
-pub use builder::StartError;
+pub use builder::{Builder, StartError};
 pub use bytes::Bytes;
 pub use entity::Spawn;
 pub use error::Error;
@@ -75,31 +73,13 @@ pub use events::{
     Raise, Topic, Value, Verdict, ZoneMember,
 };
 #[cfg(feature = "net")]
-pub use folder::Backup;
-#[cfg(feature = "net")]
-pub use folder::FolderError;
-#[cfg(feature = "net")]
-pub use folder::FolderProblem;
-#[cfg(feature = "net")]
-pub use folder::SavedObject;
-#[cfg(feature = "net")]
-pub use folder::SavedPlace;
-#[cfg(feature = "net")]
-pub use folder::UnfitObject;
+pub use folder::{Backup, FolderError, FolderProblem, SavedObject, SavedPlace, UnfitObject};
 pub use interest::Interest;
 pub use motion::Prediction;
 #[cfg(feature = "net")]
-pub use palmier_overlay::net::Address;
-#[cfg(feature = "net")]
-pub use palmier_overlay::net::AddressError;
-#[cfg(feature = "net")]
-pub use palmier_overlay::net::Identity;
-#[cfg(feature = "net")]
-pub use palmier_overlay::net::IdentityError;
-#[cfg(feature = "net")]
-pub use palmier_overlay::net::Secret;
-#[cfg(feature = "net")]
-pub use palmier_overlay::net::StartError as NetworkError;
+pub use palmier_overlay::net::{
+    Address, AddressError, Identity, IdentityError, Secret, StartError as NetworkError,
+};
 pub use palmier_overlay::{ConfigError as SettingError, Id, LinkStatus, Loss, ParseIdError, Time};
 pub use palmier_scribe::{Delivery, Tree};
 pub use protocol::{Detail, Glimpse, Protocol, Rate};

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use palmier_overlay::{Alarm, Class, Id, Map, Overlay, Shares, Time, Window};
+use palmier_overlay::{Alarm, Class, Duplicates, Id, Map, Overlay, Shares, Time};
 use palmier_proto::world::{Acknowledgement, Challenge, Letter, message::Body};
 
 use super::{MAX_RUNS, WINDOW, slot};
@@ -31,9 +31,9 @@ struct Run {
 pub(crate) struct Incoming {
     runs: Map<(Id, u64), Run>,
     run_shares: Shares<MAX_EACH>,
-    /// The ordinary letters of each sender's incarnation, and when the last came.
-    windows: Map<(Id, u32), (Window<MAX_HOLES>, Time)>,
-    window_shares: Shares<MAX_EACH>,
+    /// The ordinary letters of each sender's incarnation.
+    seen: Duplicates<(Id, u32), { MEMORY.as_secs() }, MAX_HOLES>,
+    seen_shares: Shares<MAX_EACH>,
     /// When this peer started. The first deadline is due at once, and tells.
     started: Option<Time>,
     alarm: Alarm,
@@ -49,23 +49,18 @@ impl Incoming {
         letter: &Letter,
     ) -> Option<bool> {
         // Only read, or a former owner could silence the author.
-        let direct = author.and_then(|it| self.windows.get(&(it, letter.author_incarnation)));
-        if direct
-            .is_some_and(|(it, _)| it.is_superseded(letter.author_sequence, slot(letter, None)))
-        {
+        let direct = author.and_then(|it| self.seen.window(&(it, letter.author_incarnation)));
+        if direct.is_some_and(|it| it.is_superseded(letter.author_sequence, slot(letter, None))) {
             return Some(false);
         }
         let key = (from, letter.incarnation);
-        let all = || self.windows.keys().map(|&(sender, _)| (sender, 1));
-        if !self.windows.contains_key(&key)
-            && (self.windows.len() >= MAX_SENDERS || !self.window_shares.take(now, from, 1, all))
-        {
+        let all = || self.seen.senders().map(|&(sender, _)| (sender, 1));
+        let full = self.seen.senders().len() >= MAX_SENDERS;
+        if self.seen.window(&key).is_none() && (full || !self.seen_shares.take(now, from, 1, all)) {
             return None;
         }
-        let (window, heard) = self.windows.entry(key).or_default();
-        *heard = now;
         self.alarm.set(now + MEMORY);
-        Some(window.admit(now, letter.sequence, slot(letter, author)))
+        Some(self.seen.admit(now, key, letter.sequence, slot(letter, author)))
     }
 
     /// Answers a reliable letter, and returns whether the game must now get it. `verdict` is an error
@@ -124,9 +119,11 @@ impl Incoming {
             return;
         }
         self.runs.retain(|_, run| now < run.heard + MEMORY);
-        self.windows.retain(|_, (_, heard)| now < *heard + MEMORY);
-        let heard = self.runs.values().map(|run| run.heard);
-        let oldest = heard.chain(self.windows.values().map(|&(_, heard)| heard)).min();
+        self.seen.sweep(now);
+        let oldest = self.runs.values().map(|run| run.heard).min();
         oldest.inspect(|&heard| self.alarm.set((heard + MEMORY).max(now + GRAIN)));
+        if self.seen.senders().len() > 0 {
+            self.alarm.set(now + MEMORY / 4);
+        }
     }
 }

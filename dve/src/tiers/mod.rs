@@ -21,9 +21,7 @@ use palmier_proto::interest::{Message, message::Body};
 use palmier_scribe::{FeedEvent, could_own};
 
 #[cfg(feature = "net")]
-pub(crate) use self::custody::deed_address;
-#[cfg(feature = "net")]
-pub(crate) use self::custody::deed_tag;
+pub(crate) use self::custody::{deed_address, deed_tag};
 pub(crate) use self::{
     config::Config,
     context::Context,

@@ -129,7 +129,8 @@ impl Claim {
                 }
                 let (peer, owner, adopts) = (cx.overlay.id(), self.owner, orphan.is_some());
                 tracing::debug!(%peer, ?entity, %owner, adopts, provisional, "claiming");
-                let ticket = deeds::write(cx, &essence, version, (provisional, !adopts));
+                let terms = deeds::Terms { provisional, restates: !adopts };
+                let ticket = deeds::write(cx, &essence, version, terms);
                 self.ask(cx, ticket, Step::Writing(essence));
             }
             _ => return false,

@@ -43,6 +43,17 @@ enum Fate {
     Ended(u64),
 }
 
+/// How a deed is written.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    /// Whether a branch may grant it.
+    pub(super) provisional: bool,
+    /// Whether it only restates the last save, and so gives way to what its owner has done on a branch.
+    pub(super) restates: bool,
+}
+
+const SAVE: Terms = Terms { provisional: true, restates: false };
+
 struct Deed {
     fate: Fate,
     /// `None` until it has been read again.
@@ -79,13 +90,12 @@ pub(super) fn read(cx: &mut Context, entity: Entity) -> Option<Ticket> {
     request(cx, entity, Request::get)
 }
 
-/// Writes a deed over a version. Between branches of one size, the older tenure wins. One that
-/// `restates` the last save gives way to what its owner has done on a branch.
+/// Writes a deed over a version. Between branches of one size, the older tenure wins.
 pub(super) fn write(
     cx: &mut Context,
     essence: &Essence,
     expect: u64,
-    (provisional, restates): (bool, bool),
+    Terms { provisional, restates }: Terms,
 ) -> Option<Ticket> {
     let deed = wire::Essence { owner: Some(cx.overlay.id().into()), ..essence.to_wire() };
     let yields = if essence.kind == Kind::Dormant { u64::MAX } else { essence.title.tenure() };
@@ -164,10 +174,10 @@ impl Deed {
         let ticket = match (&self.fate, self.version) {
             (Fate::Owned, _) if entities.kind(entity) != Some(&Kind::Persistent) => return false,
             (_, None) => read(cx, entity),
-            (Fate::Owned, Some(version)) => entities
-                .essence(cx, entity)
-                .and_then(|essence| write(cx, &essence, version, (true, false))),
-            (Fate::Dormant(essence), Some(version)) => write(cx, essence, version, (true, false)),
+            (Fate::Owned, Some(version)) => {
+                entities.essence(cx, entity).and_then(|essence| write(cx, &essence, version, SAVE))
+            }
+            (Fate::Dormant(essence), Some(version)) => write(cx, essence, version, SAVE),
             (Fate::Ended(_), Some(version)) => end(cx, entity, version),
         };
         (self.asked, self.last) = (ticket.map(|ticket| (ticket, false)), cx.now());
@@ -218,7 +228,8 @@ impl Deed {
             match deed.zip(owner) {
                 Some((deed, _)) if deed.kind == Kind::Dormant => {
                     let generation = generation.max(deed.generation);
-                    write(estate.cx, &Essence { generation, ..deed }, version, (true, true));
+                    let terms = Terms { restates: true, ..SAVE };
+                    write(estate.cx, &Essence { generation, ..deed }, version, terms);
                 }
                 Some((_, owner)) => {
                     estate.cx.route_errand_to(owner, generation, Body::Contested(entity.0))
@@ -263,7 +274,7 @@ impl Deeds {
             let result = Ok(Outcome::Spawned { entity, new: false, provisional: false });
             cx.inbox.push(Event::Done { ticket, result });
         } else {
-            let asked = write(cx, &essence, 0, (provisional, false)).ok_or(Error::Busy)?;
+            let asked = write(cx, &essence, 0, Terms { provisional, ..SAVE }).ok_or(Error::Busy)?;
             self.unborn.insert(asked, Unborn { ticket, essence, rules });
         }
         Ok(())

@@ -11,11 +11,9 @@ mod steward;
 use palmier_overlay::{Id, Malformed, Standing, Time};
 use palmier_proto::interest::errand::Body;
 
-#[cfg(feature = "net")]
-pub(crate) use self::deeds::address as deed_address;
 pub(crate) use self::deeds::is_deed;
 #[cfg(feature = "net")]
-pub(crate) use self::deeds::tag as deed_tag;
+pub(crate) use self::deeds::{address as deed_address, tag as deed_tag};
 use self::{claims::Claims, deeds::Deeds, handovers::Handovers, steward::Steward};
 use super::{
     Context,
