@@ -105,7 +105,7 @@ impl Client {
         Ok(())
     }
 
-    /// Notes the version of an object that the program is shown, with its write if that matters.
+    /// Notes the version of an object that the program is shown, with its write if that is known.
     pub(super) fn note(&mut self, group: Id, object: &str, version: u64, dot: Option<Dot>) {
         if self.versions.len() >= MAX_VERSIONS {
             self.versions.drain(..MAX_VERSIONS / 4);

@@ -63,7 +63,7 @@ impl Roles {
 
     pub(super) fn note_shown(&mut self, group: Id, object: &Object) {
         let record = self.members.get(&group).and_then(|it| it.copy().record(&object.name));
-        let record = record.filter(|it| object.provisional && it.version == object.version);
+        let record = record.filter(|it| it.version == object.version);
         self.client.note(group, &object.name, object.version, record.and_then(|it| it.dot));
     }
 

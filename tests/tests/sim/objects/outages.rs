@@ -97,6 +97,28 @@ fn the_word_that_the_others_are_gone_makes_results_final() {
 }
 
 #[test]
+fn a_claim_on_one_trunks_version_does_not_pass_for_one_on_anothers() {
+    for_seeds(4, |seed| {
+        let mut town = Town::of(seed, [None]);
+        let guest = town.add();
+        town.sim.set_nat(town.peers[guest], Nat::Strict);
+        town.subscribe([guest], "cave");
+        town.put(guest, SWORD, "on the floor", None).unwrap();
+        town.pass(seconds(3));
+        town.sim.partition(&[town.peers[guest]]);
+        town.pass(seconds(40));
+        town.worlds[guest].promote();
+        assert_eq!(town.put(0, SWORD, "Bo's", Some(1)), Ok(true));
+        assert_eq!(town.put(guest, SWORD, "Gus's", Some(1)), Ok(true));
+        town.sim.heal();
+        let is_online = |event: &Event| matches!(event, Event::Online);
+        town.until("he is back", 30, |town| town.count(guest, is_online) > 0);
+        let claim = town.put(guest, SWORD, "sharpened", Some(2));
+        assert!(matches!(claim, Err(Error::Stale { .. })), "{claim:?}");
+    });
+}
+
+#[test]
 fn a_merge_past_a_groups_limit_tells_the_author_of_all_that_it_leaves_out() {
     const EACH: usize = 15 * 1024 * 1024 / MAX_DATA;
     let (mut town, sides) = (Town::of(1, [None; 5]), [0, 3, 4]);
