@@ -119,7 +119,7 @@ def faults(lab: Lab) -> str:
 
 
 def chaos(lab: Lab) -> str:
-    first = 1000 * lab.seed
+    first = 10_000 * lab.seed
     blocks = [lab.simmud(f"chaos --seeds 100 --seed {first + it}", passes=1) for it in range(0, 3000, 100)]
     failed = [seed for block in blocks for seed in block.fields["violations"]]
     found = f"**violations** (aim: none) under the seeds {', '.join(failed)}" if failed else "no violation"

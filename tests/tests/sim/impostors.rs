@@ -229,19 +229,25 @@ fn a_roots_unsound_orders_leave_a_folder_that_opens() {
     let range = store::Range { first: Some(key.into()), last: Some(key.into()), ..<_>::default() };
     let ranges = |count| store::Ranges { ranges: vec![range.clone(); count] };
     let record = store::Record { name: "law".into(), value: Some("".into()), ..<_>::default() };
-    let trunk = Some(store::Patch { records: vec![record], ..<_>::default() });
-    let headless = store::Entry { after: Some(<_>::default()), trunk, ..<_>::default() };
+    let dot = Some(store::Dot { line: 1, epoch: 1, serial: 1 });
+    let append = |after, patch| {
+        let after = Some(store::Position { trunk: after, branch: None });
+        let entry = store::Entry { after, trunk: Some(patch), ..<_>::default() };
+        Kind::Append(store::Entries { entries: vec![entry] })
+    };
     let orders = [
         Kind::Fence(ranges(1)),
-        Kind::Append(store::Entries { entries: vec![headless] }),
+        append(None, store::Patch { dot, records: vec![record], ..<_>::default() }),
+        // It takes the head from a record that is on the disk.
+        append(dot, <_>::default()),
         Kind::Accept(ranges(2)),
     ];
     for (serial, kind) in (1..).zip(orders) {
         let order = store::Order { epoch: 1 << 60, serial, kind: Some(kind) };
         let body = Some(store::message::Body::Order(order));
         town.send_raw(root, holder, OBJECTS, &store::Message { group: Some(key.into()), body });
+        town.pass(Duration::from_millis(500));
     }
-    town.pass(Duration::from_secs(2));
     assert_eq!(town.worlds[holder].counters().malformed, 1);
     (0..2).for_each(|peer| town.crash(peer));
     town.resume(holder);

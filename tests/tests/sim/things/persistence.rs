@@ -400,3 +400,23 @@ fn an_owner_that_leaves_first_finishes_handing_it_over() {
     town.pass(seconds(20));
     assert_eq!(town.owners(orc), [3]);
 }
+
+#[test]
+fn a_resting_entity_pays_a_few_messages_a_second_for_being_persistent() {
+    const PEERS: usize = 100;
+    let [mortal, persistent] = [false, true].map(|persistent| {
+        let mut town = town(PEERS, 1);
+        for (peer, world) in town.worlds.iter().enumerate() {
+            let orc = world.spawn(&monsters(), &format!("orc {peer}"), &1);
+            let orc = if persistent { orc.persistent() } else { orc };
+            orc.at([200.0 * peer as f64, 0.0]).unwrap();
+        }
+        let total = |town: &Town| town.worlds.iter().map(|it| it.counters().messages).sum::<u64>();
+        town.pass(seconds(60));
+        let before = total(&town);
+        town.pass(seconds(60));
+        (total(&town) - before) as f64 / 60.0 / PEERS as f64
+    });
+    println!("being persistent costs {:.1} messages a second", persistent - mortal);
+    assert!((mortal..mortal + 4.0).contains(&persistent));
+}
