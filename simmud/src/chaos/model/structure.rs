@@ -34,8 +34,9 @@ pub(crate) fn owner(ring: &Ring, key: Id) -> Option<Id> {
 pub(crate) fn check_ring(all: &Ring, leaf_set: usize) -> Result<()> {
     let ring = &members(all);
     for (id, guest) in all.iter().filter(|(id, _)| !ring.contains_key(id)) {
-        let hosts = nearest(ring, *id).into_iter().take(2);
-        ensure!(hosts.eq(guest.world.status().hosts), "{} has the wrong hosts", guest.life);
+        let (due, hosts) = (nearest(ring, *id), guest.world.status().hosts);
+        let due = &due[..due.len().min(2)];
+        ensure!(hosts == due, "{} has the hosts {hosts:?}, not {due:?}", guest.life);
     }
     for (id, node) in ring {
         let others = || ring.range(id..).skip(1).chain(ring.range(..id)).map(|(id, _)| *id);
