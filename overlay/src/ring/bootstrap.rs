@@ -11,10 +11,8 @@ use super::Standing;
 use crate::{ConfigError, DialError, Id, Malformed, Notice, Overlay, Refusal, Time, link::Outcome};
 
 const RETRY: Duration = Duration::from_secs(1);
-/// A member without a single leaf tries its bootstrap addresses again this often.
+/// A small ring may be a splinter, so its members try the addresses that they have not met this often.
 const LONELY_RETRY: Duration = Duration::from_secs(10);
-/// So do the members of a small ring for this long after many deaths, since it may be a splinter.
-const AFTERMATH: Duration = Duration::from_secs(60);
 /// A join that takes longer than this is explained. By then a dial has failed, and says more.
 const SLOW: Duration = Duration::from_secs(6);
 /// The most addresses that a driver has come across, and how often in a row one may fail.
@@ -87,8 +85,6 @@ pub(super) struct Bootstrap {
     waiters: BTreeMap<Id, Time>,
     founder: bool,
     next_try: Time,
-    /// Until when a small ring looks for the other survivors.
-    shaken: Time,
     /// When a peer that has not joined next looks whether it has said why.
     next_account: Option<Time>,
 }
@@ -101,7 +97,6 @@ impl Bootstrap {
             waiters: BTreeMap::new(),
             founder: addresses.is_empty(),
             next_try: Time::ZERO,
-            shaken: Time::ZERO,
             next_account: None,
         }
     }
@@ -120,9 +115,8 @@ impl Bootstrap {
     }
 
     /// So many have died that the survivors may not know of each other.
-    pub(super) fn shake(&mut self, now: Time) {
+    pub(super) fn shake(&mut self) {
         self.addresses.iter_mut().for_each(|address| address.met = false);
-        self.shaken = now + AFTERMATH;
     }
 
     /// Stops looking for another ring at a peer's addresses.
@@ -179,8 +173,7 @@ impl Overlay {
         let now = self.now();
         let interval = match self.ring.standing {
             Standing::Waiting if self.is_alone() => RETRY,
-            Standing::Member if self.is_alone() || self.config.lan => LONELY_RETRY,
-            Standing::Member if now < self.ring.bootstrap.shaken && self.is_small() => LONELY_RETRY,
+            Standing::Member if self.is_small() || self.config.lan => LONELY_RETRY,
             _ => return,
         };
         if self.ring.bootstrap.next_try <= now {

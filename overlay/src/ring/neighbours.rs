@@ -172,7 +172,7 @@ impl Overlay {
         }
         let deaths = deaths.len();
         if deaths == OUTBREAK {
-            self.ring.bootstrap.shake(now);
+            self.ring.bootstrap.shake();
         }
         if adjacent || deaths == OUTBREAK {
             self.schedule_repair(true);

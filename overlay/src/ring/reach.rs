@@ -116,7 +116,7 @@ impl Overlay {
         if reach.step(judge) != Some(Step::Judging) || self.ring.standing == Standing::Leaving {
             return;
         }
-        tracing::debug!(%judge, reachable, "was judged");
+        tracing::debug!(peer = %self.links.me.id(), %judge, reachable, "was judged");
         let newcomer = self.ring.standing == Standing::Waiting;
         reach.end(judge);
         reach.strikes = if reachable { 0 } else { reach.strikes.saturating_add(1) };
