@@ -22,6 +22,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(32);
 /// A guest that could found a world does so after this long without a host.
 const ORPHANED: Duration = Duration::from_secs(10);
+/// After this long it asks all that it knows of, so that the dead do not hide a living one until then.
+const ASK_ALL: Duration = ORPHANED.saturating_sub(PATIENCE);
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -174,6 +176,7 @@ impl Overlay {
             return;
         }
         let (now, homeless) = (self.now(), self.ring.lodging.hosts().next().is_none());
+        let ask_all = homeless && self.ring.lodging.orphaned.is_some_and(|it| it + ASK_ALL <= now);
         let (mut wanted, mut hosts, mut nearer) = (0, 0, false);
         for member in &mut self.ring.lodging.members {
             let peer = member.contact.id();
@@ -190,7 +193,7 @@ impl Overlay {
                     self.links.signal(peer, Signal::Vacate);
                 }
                 State::Hosting => (wanted, hosts) = (wanted + 1, hosts + 1),
-                State::Idle(_) if wanted >= HOSTS => {}
+                State::Idle(_) if wanted >= HOSTS && !ask_all => {}
                 State::Idle(from) if now < from => self.ring.alarm.set(from),
                 State::Idle(_) | State::Asked(_) => {
                     if matches!(member.state, State::Idle(_)) {
