@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier_overlay::Id;
+use palmier_overlay::{Id, Time};
 use palmier_proto::store::{Dot, Entry, Patience, Position, outcome::Status};
 use prost::Message;
 
@@ -208,9 +208,13 @@ impl Group {
 
 /// Whether a request waits for the trunk. A claim also waits for a promotion that is sure to come.
 fn waits(cx: &Context, term: &mut Term, asked: &Asked, mode: Mode) -> bool {
-    let Mode::Branch(outage) = mode else { return false };
+    let patient = asked.request.patience() == Patience::Trunk;
+    let Mode::Branch(outage) = mode else {
+        let alone = asked.client.id() == cx.me() && term.wary == Time::NEVER;
+        return patient && cx.now() < term.wary && !alone;
+    };
     let known = term.knows(cx, asked.client.id());
     let promoting = term.holders.promised().any(|(_, it)| it.keeps_all && !it.leaving);
     let claims = promoting && asked.writes().any(|(write, _)| is_claim(write));
-    asked.request.patience() == Patience::Trunk && (!outage.branched || !known || claims)
+    patient && (!outage.branched || !known || claims)
 }

@@ -18,7 +18,7 @@ use rand::RngExt;
 
 use self::{
     group::Group,
-    term::{Finding, Term},
+    term::{Finding, INTRODUCTION, Term},
     trunks::{Circumstances, Mode},
 };
 pub(super) use self::{
@@ -64,6 +64,8 @@ pub(super) struct Root {
     pub(super) resumed: Option<Time>,
     /// Until when every trunk that is found missing is given up.
     promoting: Time,
+    /// Until when a trunk that it began alone may be about to meet the old one.
+    wary: Time,
 }
 
 impl Root {
@@ -209,6 +211,7 @@ impl Root {
             } else if self.review(cx, roles).is_err() {
                 self.rest(cx);
             } else {
+                self.beware(cx);
                 self.tend_groups(cx, roles.replica);
             }
         }
@@ -235,6 +238,21 @@ impl Root {
             self.groups.iter_mut().for_each(|(&id, it)| it.refuse(cx, id, Status::DiskFailed));
         }
         Ok(())
+    }
+
+    /// Holds back a trunk that this peer began alone, for the first moments of company.
+    fn beware(&mut self, cx: &Context) {
+        let Some(term) = &mut self.term else { return };
+        let forked = std::mem::take(&mut term.trunks.forked);
+        if !cx.overlay.is_alone() || cx.overlay.guests() > 0 {
+            self.wary = self.wary.min(cx.now() + INTRODUCTION);
+        } else if forked {
+            self.wary = Time::NEVER;
+        }
+        term.wary = self.wary;
+        if cx.now() < self.wary {
+            term.holders.alarm.set(self.wary);
+        }
     }
 
     fn tend_groups(&mut self, cx: &mut Context, Replica { shelf, .. }: &mut Replica) {

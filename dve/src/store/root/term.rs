@@ -23,7 +23,8 @@ const LEAST_COPIES: usize = 3;
 /// In a large ring, links to far keepers stay open for this long after their last use.
 const LINGER: Duration = Duration::from_secs(30);
 /// How long a branch lets a new client wait. It may be the first sign of a side that has the trunk.
-const INTRODUCTION: Duration = Duration::from_millis(2500);
+/// So may the first company of a root that has promoted its branch alone.
+pub(super) const INTRODUCTION: Duration = Duration::from_millis(2500);
 /// The most clients that a branch remembers.
 const MAX_CLIENTS: usize = 65_536;
 
@@ -57,6 +58,8 @@ pub(super) struct Term {
     named: Vec<Id>,
     /// When each client first asked a branch.
     clients: Map<Id, Time>,
+    /// Until when even a trunk lets clients wait.
+    pub(super) wary: Time,
 }
 
 impl Term {
@@ -73,6 +76,7 @@ impl Term {
             knows_keepers: false,
             named: Vec::new(),
             clients: Map::default(),
+            wary: Time::ZERO,
         }
     }
 

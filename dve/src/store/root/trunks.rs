@@ -85,6 +85,8 @@ pub(super) struct Trunks {
     pub(super) found: Vec<(Keys, Option<Id>)>,
     /// Whether the way in which some key is served has changed.
     pub(super) changed: bool,
+    /// Whether a branch has just been promoted unasked, so that the old trunk may live on elsewhere.
+    pub(super) forked: bool,
 }
 
 impl Trunks {
@@ -189,6 +191,7 @@ impl Trunks {
                     if lost.is_given_up(cx, holders, circumstances) {
                         tracing::debug!(?keys, "promoting a branch");
                         self.found.push((keys.clone(), None));
+                        self.forked |= last.is_some() && !circumstances.promoted;
                         first_of(holders, line, step).unwrap_or(old.clone())
                     } else {
                         Standing::Lost { outage: lost.wait(cx, holders, circumstances), last }

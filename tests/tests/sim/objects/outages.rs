@@ -213,3 +213,44 @@ fn the_connected_side_never_loses_a_write_or_a_monster() {
         race_and_fight(seed + seed / 4 + seed / 12, size, outage);
     });
 }
+
+#[test]
+fn a_host_that_returns_with_a_trunk_of_its_own_shows_it_to_nobody() {
+    for_seeds(12, |seed| {
+        let mut folders = vec![Some(Folder::default()); [4, 8, 30][seed as usize % 3]];
+        folders[0] = Some(Folder::default().keep_all());
+        let mut town = Town::of(seed, folders);
+        town.pass(seconds(3));
+        let group = (0..).map(|n| format!("cave {n}")).find(|it| town.owner(it) == 0).unwrap();
+        let sword = (&*group, "sword");
+        town.put(1, sword, "on the floor", None).unwrap();
+        town.sim.partition(&[town.peers[0]]);
+        town.pass(seconds(45));
+        assert_eq!(town.put(0, sword, "the host's", Some(1)), Ok(true));
+        assert_eq!(town.put(1, sword, "Bo's", Some(1)), Ok(true));
+
+        town.sim.heal();
+        let mut reads = Vec::new();
+        while town.losses(0).is_empty() {
+            assert!(reads.len() < 20_000, "the host is not told");
+            reads.extend((1..4).map(|it| (it, town.worlds[it].get(sword.0, sword.1).unwrap())));
+            town.pass(seconds(1) / 50);
+        }
+        for (peer, ticket) in reads {
+            let read = town.finish(peer, ticket);
+            assert!(matches!(&read, Ok(Outcome::Read { value: Some(it), .. }) if it == "Bo's"));
+        }
+    });
+}
+
+#[test]
+fn a_host_that_has_gone_on_alone_serves_its_next_guest() {
+    let mut town = Town::of(1, [Some(Folder::default().keep_all()), None, None, None]);
+    town.put(1, SWORD, "on the floor", None).unwrap();
+    (1..4).for_each(|peer| town.crash(peer));
+    town.pass(seconds(45));
+    town.sim.set_folder(None);
+    let guest = town.add();
+    town.sim.set_nat(town.peers[guest], Nat::Strict);
+    assert_eq!(town.put(guest, SWORD, "Gus's", Some(1)), Ok(true));
+}
