@@ -22,6 +22,8 @@ use super::{
 const PATIENCE: Duration = Duration::from_secs(210);
 /// How long the answers to one round of requests may take.
 const ROUND: Duration = Duration::from_secs(4);
+/// How often an owner saves an entity that does not change.
+const SAVING: Duration = Duration::from_secs(10);
 /// The most that two shared clocks differ.
 const CLOCK_ERROR: Duration = Duration::from_millis(10);
 
@@ -63,6 +65,11 @@ impl<C: Conduct> Trial<'_, C> {
 
     /// Despawns everything, which must leave no cell and no feed behind.
     pub(super) fn disperse(&mut self) -> Result<()> {
+        if self.plan.monsters && self.model.terms.may_fork {
+            // An owner on a trunk that has lost yields at its next save, and its despawn is undone.
+            self.pass(self.simulation.now() + SAVING)?;
+            self.converge()?;
+        }
         let start = self.simulation.now();
         for node in self.nodes.values_mut() {
             node.herd.despawn_all(&node.world, &mut self.model.views)?;
