@@ -102,6 +102,15 @@ impl Outage {
     pub(super) fn age(self, now: Time) -> Duration {
         self.age.saturating_add(now - self.at)
     }
+
+    /// The same, known to have lasted until now.
+    pub(super) fn as_of(self, now: Time) -> Self {
+        Self { age: self.age(now), at: now, ..self }
+    }
+
+    pub(super) fn last_known(self) -> Time {
+        self.at
+    }
 }
 
 /// What one peer tells another of some keys.

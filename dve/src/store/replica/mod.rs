@@ -246,7 +246,11 @@ impl Replica {
     }
 
     fn orphan(&mut self, cx: &Context, picks: impl Fn(&Vote) -> bool) {
-        self.votes.change(&ALL_KEYS, |vote| vote.root = vote.root.filter(|_| !picks(vote)));
+        self.votes.change(&ALL_KEYS, |vote| {
+            if picks(vote) {
+                vote.lose_root(cx.now());
+            }
+        });
         self.offer_soon(cx);
     }
 
@@ -278,6 +282,7 @@ impl Replica {
             ..Promise::default()
         };
         for keys in keys {
+            self.votes.change(keys, |vote| vote.forget_lapsed_outage(cx.now()));
             let ranges = self.votes.within(keys).map(|(keys, vote)| vote.range(keys));
             promise.ranges.extend(ranges.map(|range| Range::encode(&range, cx.now())));
             let copies = self.shelf.within(keys).filter_map(|group| self.shelf.summary(group));

@@ -1,6 +1,8 @@
 //! What a peer has promised and accepted for each key. None of it is forgotten, so that an old
 //! configuration always leads on to the next.
 
+use std::time::Duration;
+
 use palmier_overlay::{Id, Malformed, Time};
 use palmier_proto::store as wire;
 use rangemap::RangeInclusiveMap;
@@ -9,6 +11,8 @@ use crate::store::ranges::{ALL_KEYS, Configuration, Keys, Outage, Range, overlap
 
 /// The most ranges that are told apart. Past it, other peers' orders are refused.
 const MAX_RANGES: usize = 65_536;
+/// An outage that no root has spoken of for this long has ended out of this peer's hearing.
+const LAPSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Vote {
@@ -82,6 +86,17 @@ impl Votes {
 impl Vote {
     pub(super) fn range(&self, keys: Keys) -> Range {
         Range { keys, configuration: self.configuration.clone(), outage: self.outage }
+    }
+
+    pub(super) fn lose_root(&mut self, now: Time) {
+        if self.root.take().is_some() {
+            self.outage = self.outage.map(|outage| outage.as_of(now));
+        }
+    }
+
+    /// Or the next outage would count from the start of this one, and skip the wait for the trunk.
+    pub(super) fn forget_lapsed_outage(&mut self, now: Time) {
+        self.outage.take_if(|outage| self.root.is_none() && outage.last_known() + LAPSE <= now);
     }
 
     /// A proposal replaces anything. What a root without the trunk passes on may only bring the

@@ -254,3 +254,23 @@ fn a_host_that_has_gone_on_alone_serves_its_next_guest() {
     town.sim.set_nat(town.peers[guest], Nat::Strict);
     assert_eq!(town.put(guest, SWORD, "Gus's", Some(1)), Ok(true));
 }
+
+#[test]
+fn each_brief_outage_is_waited_out_however_long_ago_the_last_one_began() {
+    for_seeds(2, |seed| {
+        let mut town = Town::of(seed, [None; 24]);
+        let groups: Vec<_> = (0..20).map(|n| format!("cave {n}")).collect();
+        for (version, rest) in [(0, 40), (1, 660), (2, 0)] {
+            town.sim.partition(&[town.peers[4]]);
+            let claim = |group: &String| town.worlds[4].put(group, "sword", "mine", Some(version));
+            let claims: Vec<_> = groups.iter().map(claim).collect();
+            town.pass(seconds(15));
+            town.sim.heal();
+            for ticket in claims {
+                let result = town.finish(4, ticket.unwrap());
+                assert!(matches!(result, Ok(Outcome::Written { provisional: false, .. })));
+            }
+            town.pass(seconds(rest));
+        }
+    });
+}
