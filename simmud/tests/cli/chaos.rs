@@ -15,11 +15,12 @@ fn a_few_seeds_break_no_invariant() {
 /// a root that returns with its branch, one that owns what it should list, a doubt that was lost,
 /// a splinter of survivors, a claim that reached two roots, a voter that missed a new line, an
 /// adoption that crossed a new listing, owners that yield to a dormant entity's deed, two lost leaves
-/// that have both moved, a founder that nobody remembers, and a guest that knows many dead members.
+/// that have both moved, a founder that nobody remembers, a guest that knows many dead members,
+/// and the retry of a write that its trunk has dropped.
 #[test]
 fn seeds_with_rare_turns_break_no_invariant() {
     let seeds = [15, 21, 287, 322, 731, 1038, 1194, 1562, 2577];
-    for seed in seeds.into_iter().chain([41024, 43250, 44306, 44581, 411760, 412044]) {
+    for seed in seeds.into_iter().chain([41024, 43250, 44306, 44581, 411760, 412044, 430085]) {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);
     }
 }

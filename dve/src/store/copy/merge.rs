@@ -109,8 +109,7 @@ impl Layer {
                 self.set_loss(Loss::clone(loss));
             }
         }
-        let unknown = |line| line == 0 || !known(Dot { line, epoch: u64::MAX, serial: u64::MAX });
-        self.take_sessions(other.sessions.values().filter(|session| unknown(session.trunk)));
+        self.join_sessions(other, known, source);
         for &dot in other.head.seen.iter().filter(|&&dot| source != Source::Sifted && !known(dot)) {
             history::note(&mut self.head.seen, dot);
         }
@@ -118,6 +117,22 @@ impl Layer {
             self.head.floor = other.head.floor;
             self.head.floor_peers = self.head.floor_peers.max(other.head.floor_peers);
         }
+    }
+
+    /// A trunk drops what an earlier epoch left unconfirmed, and a retry must not be told that it was
+    /// done. So the side that has followed a trunk further has the say over its sessions.
+    fn join_sessions(&mut self, other: &Self, known: &dyn Fn(Dot) -> bool, source: Source) {
+        let last = |layer: &Self, line| layer.head.seen.iter().copied().find(|it| it.line == line);
+        if source == Source::Holder {
+            self.sessions.retain(|_, ours| last(other, ours.trunk).is_none_or(known));
+        }
+        let is_news = |line| {
+            !known(Dot { line, epoch: u64::MAX, serial: u64::MAX })
+                && last(self, line).is_none_or(|dot| other.covers(dot))
+        };
+        let news: Vec<_> =
+            other.sessions.values().filter(|it| it.trunk == 0 || is_news(it.trunk)).collect();
+        self.take_sessions(news.into_iter());
     }
 
     /// Both sides have the object.
