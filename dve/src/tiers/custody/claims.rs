@@ -34,11 +34,13 @@ const REST: Duration = Duration::from_secs(3);
 const MAX_CLAIMS: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Aim {
+pub(super) enum Aim {
     /// With the generation that the observer knows of.
     Adopt(u64),
     /// With the version of the deed that its root knows of.
     LayToRest(u64),
+    /// The same by its giver, with the generation in which it was sent to a peer that is lost.
+    GiveUp(u64),
 }
 
 enum Step {
@@ -148,6 +150,7 @@ impl Claim {
         let hearing = if matches!(self.aim, Aim::Adopt(_)) { HEARING } else { ROOTS_HEARING };
         self.due = match self.aim {
             Aim::LayToRest(known) if known != version => return self.rest(cx),
+            Aim::GiveUp(sent) if deed.generation > sent => return self.rest(cx),
             _ if deed.kind == Kind::Dormant => cx.now(),
             Aim::Adopt(known) if deed.generation > known => return self.rest(cx),
             _ if cx.now() < doubted + HEARING => (doubted + hearing).max(cx.now() + HEARING / 2),
@@ -184,10 +187,10 @@ impl Claims {
         self.begin(estate.cx, entity, (aim, owner), DEFERENCE.mul_f64(remoteness));
     }
 
-    /// Lays an entity to rest, unless its owner answers or its deed goes past this version.
-    pub(super) fn question(&mut self, cx: &mut Context, entity: Entity, owner: Id, version: u64) {
+    /// Lays an entity to rest, unless its owner answers or its deed has gone past what the aim knows.
+    pub(super) fn question(&mut self, cx: &mut Context, entity: Entity, owner: Id, aim: Aim) {
         if self.open.len() < MAX_CLAIMS && !self.open.contains_key(&entity) {
-            self.begin(cx, entity, (Aim::LayToRest(version), owner), Duration::ZERO);
+            self.begin(cx, entity, (aim, owner), Duration::ZERO);
         }
     }
 

@@ -102,6 +102,12 @@ impl Handovers {
         self.outgoing.values().any(|outgoing| outgoing.ticket.is_some())
     }
 
+    /// What has been sent to a peer that has not said yet whether it came.
+    pub(super) fn persistent_gifts(&self, to: Id) -> impl Iterator<Item = &Essence> {
+        let gifts = self.outgoing.values().filter(move |it| it.to == to && it.given.is_some());
+        gifts.map(|gift| &gift.essence).filter(|essence| essence.kind == Kind::Persistent)
+    }
+
     pub(super) fn offers(&self, entity: Entity) -> bool {
         self.outgoing.values().any(|it| it.essence.entity == entity && it.given.is_none())
     }

@@ -14,10 +14,15 @@ use palmier_proto::interest::errand::Body;
 pub(crate) use self::deeds::is_deed;
 #[cfg(feature = "net")]
 pub(crate) use self::deeds::{address as deed_address, tag as deed_tag};
-use self::{claims::Claims, deeds::Deeds, handovers::Handovers, steward::Steward};
+use self::{
+    claims::{Aim, Claims},
+    deeds::Deeds,
+    handovers::Handovers,
+    steward::Steward,
+};
 use super::{
     Context,
-    entities::Entities,
+    entities::{Entities, Home},
     essence::{Essence, MAX_GENERATION},
     view::View,
 };
@@ -127,10 +132,7 @@ impl Custody {
                     estate.cx.send(owner, number, body)
                 }
                 owner if owner != me => {}
-                // One that has just been handed over is not in its deed's new hands yet.
-                _ if estate.entities.home(Entity(doubt.entity)).is_some()
-                    || self.deeds.has(Entity(doubt.entity)) =>
-                {
+                _ if self.vouches_for(estate, Entity(doubt.entity)) => {
                     estate.cx.send(from, number, Body::Alive(doubt))
                 }
                 _ => {}
@@ -150,9 +152,22 @@ impl Custody {
         Ok(())
     }
 
-    pub(super) fn on_lost(&mut self, cx: &Context, peer: Id) {
+    /// Whether this peer tells those who doubt it that an entity still has an owner.
+    fn vouches_for(&self, Estate { cx, entities, .. }: &Estate, entity: Entity) -> bool {
+        match entities.home(entity) {
+            Some(Home::Here) => true,
+            // The deed may not be in its new hands yet.
+            Some(Home::HandedTo(heir)) => cx.overlay.is_linked(heir),
+            None => self.deeds.has(entity),
+        }
+    }
+
+    pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
         self.deeds.on_lost(cx);
         self.steward.on_lost(peer);
+        for gift in self.handovers.persistent_gifts(peer) {
+            self.claims.question(cx, gift.entity, peer, Aim::GiveUp(gift.generation));
+        }
     }
 
     pub(super) fn bequeath(&mut self, estate: &mut Estate) {

@@ -8,7 +8,7 @@ use palmier_proto::interest::{Place, errand::Body};
 
 use super::{
     Estate,
-    claims::Claims,
+    claims::{Aim, Claims},
     deeds::{self, Deeds},
 };
 use crate::{
@@ -131,7 +131,7 @@ impl Steward {
             for (&entity, (version, due)) in
                 deeds.iter_mut().filter(|(_, it)| !heard || it.1 <= now)
             {
-                claims.question(cx, entity, owner, *version);
+                claims.question(cx, entity, owner, Aim::LayToRest(*version));
                 *due = now + deeds::SAVING / 2;
             }
             self.alarm.set(now + GRAIN);

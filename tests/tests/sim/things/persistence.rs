@@ -313,6 +313,24 @@ fn it_stays_persistent_when_it_is_handed_over() {
 }
 
 #[test]
+fn it_is_soon_adopted_if_its_new_owner_crashes_before_it_arrives() {
+    for_seeds(4, |seed| {
+        let mut scene = Scene::new(seed);
+        let (town, orc) = (&mut scene.town, scene.orc);
+        town.worlds[5].add_protocol(&monsters()).unwrap();
+        town.worlds[0].hand_over(orc, town.id(5)).unwrap();
+        let sent = (0..2000).any(|_| {
+            town.pass(FRAME / 50);
+            town.owners(orc).is_empty()
+        });
+        assert!(sent);
+        town.crash(5);
+        let adopter = scene.await_adopter(15);
+        scene.agree(Some((adopter, 2)), 5);
+    });
+}
+
+#[test]
 fn the_largest_state_is_saved() {
     let mut town = town(8, 5);
     let (books, text) = (Protocol::new("book"), "x".repeat(MAX_DATA - 3));
