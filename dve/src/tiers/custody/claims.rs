@@ -145,16 +145,20 @@ impl Claim {
         cx: &mut Context,
         doubted: Time,
         (version, provisional): (u64, bool),
-        deed: Essence,
+        (deed, owner): (Essence, Option<Id>),
     ) {
+        // An owner may die between saving a new generation and showing it.
+        let unseen = matches!(self.aim, Aim::Adopt(known) if deed.generation > known);
         let hearing = if matches!(self.aim, Aim::Adopt(_)) { HEARING } else { ROOTS_HEARING };
         self.due = match self.aim {
             Aim::LayToRest(known) if known != version => return self.rest(cx),
             Aim::GiveUp(sent) if deed.generation > sent => return self.rest(cx),
             _ if deed.kind == Kind::Dormant => cx.now(),
-            Aim::Adopt(known) if deed.generation > known => return self.rest(cx),
-            _ if cx.now() < doubted + HEARING => (doubted + hearing).max(cx.now() + HEARING / 2),
-            // This peer may have been cut off, and its doubt lost.
+            _ if unseen && owner != Some(self.owner) => return self.rest(cx),
+            _ if !unseen && cx.now() < doubted + HEARING => {
+                (doubted + hearing).max(cx.now() + HEARING / 2)
+            }
+            // This peer may have been cut off, and its doubt lost or out of date.
             _ => {
                 self.doubt(cx, deed.entity);
                 cx.now() + hearing
@@ -222,7 +226,7 @@ impl Claims {
                 Step::Reading { doubted },
                 Ok(Outcome::Read { value: Some(value), version, provisional, .. }),
             ) => {
-                if let Some(deed) = Essence::decode(&value).ok().filter(|it| it.entity == entity) {
+                if let Some(deed) = deeds::decode(value).filter(|(it, _)| it.entity == entity) {
                     claim.on_read(estate.cx, doubted, (version, provisional), deed);
                 }
             }

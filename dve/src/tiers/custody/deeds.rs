@@ -90,6 +90,13 @@ pub(super) fn read(cx: &mut Context, entity: Entity) -> Option<Ticket> {
     request(cx, entity, Request::get)
 }
 
+/// What a deed holds, and the peer that wrote it.
+pub(super) fn decode(value: Bytes) -> Option<(Essence, Option<Id>)> {
+    let deed = wire::Essence::decode(value).ok()?;
+    let owner = deed.owner.map(Id::from);
+    Some((Essence::from_wire(deed).ok()?, owner))
+}
+
 /// Writes a deed over a version. Between branches of one size, the older tenure wins.
 pub(super) fn write(
     cx: &mut Context,
@@ -203,9 +210,8 @@ impl Deed {
             (_, Some(own)) => (own.title.tenure(), own.generation),
             _ => return false,
         };
-        let wire = value.and_then(|value| wire::Essence::decode(value).ok());
-        let owner = wire.as_ref().and_then(|deed| deed.owner).map(Id::from);
-        let deed = wire.and_then(|deed| Essence::from_wire(deed).ok());
+        let (deed, owner) = value.and_then(decode).unzip();
+        let owner = owner.flatten();
         let is_own = deed.as_ref().map_or(version == 0, |deed| {
             deed.title.tenure() == tenure
                 && (deed.kind == Kind::Dormant || deed.generation <= generation)
