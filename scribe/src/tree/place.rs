@@ -120,6 +120,10 @@ impl Group {
                 place.parent.take_if(|parent| known(parent));
                 cx.send(from, Body::Leave(adopt.attempt));
             }
+            // A second adoption may cross the leave, and must not be taken.
+            if sought {
+                self.new_attempt(cx, Vec::new());
+            }
             return Ok(());
         }
         let since = place.parent.filter(|parent| known(parent) && !sought).map(|old| old.time);

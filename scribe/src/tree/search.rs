@@ -93,7 +93,7 @@ impl Group {
         }
     }
 
-    fn new_attempt(&mut self, cx: &mut Context, knocked: Vec<Id>) -> u64 {
+    pub(super) fn new_attempt(&mut self, cx: &mut Context, knocked: Vec<Id>) -> u64 {
         let serial = cx.next_serial();
         let attempt = serial << SECRET_BITS | cx.secret(serial) >> (u64::BITS - SECRET_BITS);
         self.place.search = Some(Search { attempt, retry: cx.now() + RETRY, knocked });
