@@ -45,7 +45,7 @@ pub(super) enum Aim {
 
 enum Step {
     Deferring,
-    Reading { doubted: Time },
+    Reading { doubted: Option<Time> },
     Hearing { version: u64, provisional: bool, deed: Box<Essence> },
     Writing(Box<Essence>),
     Resting,
@@ -80,15 +80,15 @@ impl Claim {
         }
     }
 
-    /// Asks whether the owner lives, through others too, since the direct way may have failed.
-    fn doubt(&self, cx: &mut Context, entity: Entity) {
-        let (observer, owner) = (Some(cx.overlay.id().into()), Some(self.owner.into()));
+    /// Asks whether an owner lives, through others too, since the direct way may have failed.
+    fn doubt(&self, cx: &mut Context, entity: Entity, owner: Id) {
+        let observer = Some(cx.overlay.id().into());
         let mut others = cx.overlay.leaf_set().to_vec();
         others.extend(cx.overlay.hosts());
-        others.retain(|&peer| peer != self.owner);
+        others.retain(|&peer| peer != owner);
         let witnesses: Vec<_> = others.sample(cx.overlay.random(), WITNESSES).copied().collect();
-        let doubt = Body::Doubt(Doubt { entity: entity.0, observer, owner });
-        for peer in witnesses.into_iter().chain([self.owner]) {
+        let doubt = Body::Doubt(Doubt { entity: entity.0, observer, owner: Some(owner.into()) });
+        for peer in witnesses.into_iter().chain([owner]) {
             cx.send(peer, self.number, doubt.clone());
         }
         // Whoever can read the deed can reach its root, which has a link to a living owner.
@@ -104,11 +104,12 @@ impl Claim {
         }
         match std::mem::replace(&mut self.step, Step::Resting) {
             Step::Deferring => {
-                if orphan.is_none_or(|(sighting, _)| sighting.kind == Kind::Persistent) {
-                    self.doubt(cx, entity);
+                let owned = orphan.is_none_or(|(sighting, _)| sighting.kind == Kind::Persistent);
+                if owned {
+                    self.doubt(cx, entity, self.owner);
                 }
                 let ticket = deeds::read(cx, entity);
-                self.ask(cx, ticket, Step::Reading { doubted: cx.now() });
+                self.ask(cx, ticket, Step::Reading { doubted: owned.then_some(cx.now()) });
             }
             Step::Hearing { version, provisional, deed: mut essence } => {
                 if let Some((sighting, fine)) = orphan {
@@ -143,24 +144,29 @@ impl Claim {
     fn on_read(
         &mut self,
         cx: &mut Context,
-        doubted: Time,
+        doubted: Option<Time>,
         (version, provisional): (u64, bool),
         (deed, owner): (Essence, Option<Id>),
     ) {
         // An owner may die between saving a new generation and showing it.
         let unseen = matches!(self.aim, Aim::Adopt(known) if deed.generation > known);
         let hearing = if matches!(self.aim, Aim::Adopt(_)) { HEARING } else { ROOTS_HEARING };
-        self.due = match self.aim {
-            Aim::LayToRest(known) if known != version => return self.rest(cx),
-            Aim::GiveUp(sent) if deed.generation > sent => return self.rest(cx),
+        let other = owner.filter(|&it| it != self.owner && it != cx.overlay.id());
+        self.due = match (self.aim, doubted.filter(|&it| cx.now() < it + HEARING), other) {
+            (Aim::LayToRest(known), ..) if known != version => return self.rest(cx),
+            (Aim::GiveUp(sent), ..) if deed.generation > sent => return self.rest(cx),
             _ if deed.kind == Kind::Dormant => cx.now(),
             _ if unseen && owner != Some(self.owner) => return self.rest(cx),
-            _ if !unseen && cx.now() < doubted + HEARING => {
-                (doubted + hearing).max(cx.now() + HEARING / 2)
+            // What this peer has seen may be a branch's, while the deed's owner has played on.
+            (Aim::Adopt(known), _, Some(other)) => {
+                cx.route_errand_to(other, known, Body::Contested(deed.entity.0));
+                [self.owner, other].into_iter().for_each(|it| self.doubt(cx, deed.entity, it));
+                cx.now() + hearing
             }
+            (_, Some(doubted), _) if !unseen => (doubted + hearing).max(cx.now() + HEARING / 2),
             // This peer may have been cut off, and its doubt lost or out of date.
             _ => {
-                self.doubt(cx, deed.entity);
+                self.doubt(cx, deed.entity, self.owner);
                 cx.now() + hearing
             }
         };
