@@ -126,6 +126,32 @@ fn an_entity_obeys_only_its_owner_and_that_owners_heir() {
 }
 
 #[test]
+fn a_persistent_entity_outlasts_another_peers_word_of_its_end() {
+    let (mut town, eye, liar) = scene();
+    let monsters = Protocol::new("monster");
+    town.worlds[0].add_protocol(&monsters).unwrap();
+    let orc = town.worlds[1].spawn(&monsters, "orc", &()).persistent().at([1.0, 0.0]).unwrap();
+    town.pass(Duration::from_secs(20));
+    let owner = town.orc(eye).unwrap().owner;
+    let item: u64 = format!("{orc:?}").trim_matches(|it: char| !it.is_numeric()).parse().unwrap();
+    let sighting = interest::Sighting {
+        generation: 1 << 43,
+        owner: town.contact(liar),
+        name: "orc".into(),
+        protocol: "monster".into(),
+        kind: interest::Kind::Persistent.into(),
+        gone: true,
+        ..Default::default()
+    };
+    let sighting = Bytes::from(sighting.encode_to_vec());
+    let signature = town.sign(liar, "sighting", &[&item.to_be_bytes(), &sighting]);
+    let value = interest::Signed { sighting, signature }.encode_to_vec().into();
+    town.list(liar, eye, &interest::Listing { item, value, withdrawn: true });
+    assert_eq!(town.orc(eye), None);
+    town.until("it is back", 50, |town| town.orc(eye).is_some_and(|it| it.owner == owner));
+}
+
+#[test]
 fn a_ball_can_be_passed_for_ever() {
     let (mut town, eye, _) = scene();
     let balls = Protocol::new("ball");

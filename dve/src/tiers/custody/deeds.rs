@@ -242,6 +242,9 @@ impl Deed {
                 }
                 None => {}
             }
+        } else if let Some(owner) = owner {
+            // Observers may have seen this peer end it.
+            estate.cx.route_errand_to(owner, generation, Body::Contested(entity.0));
         }
         is_own
     }

@@ -186,7 +186,7 @@ impl Custody {
         for entity in orphans.into_iter().filter(|_| !self.closed) {
             // An owner that was taken for dead knows better than the deed, and saves that.
             if self.deeds.has(entity) {
-                let listed = estate.view.orphan(entity).map_or(0, |(it, _)| it.generation);
+                let listed = estate.view.foreign_generation(entity).unwrap_or(0);
                 self.deeds.on_contested(estate.cx, entity, listed);
             } else {
                 self.claims.consider(estate, entity);

@@ -46,7 +46,7 @@ pub(super) struct Catalogue {
     feeds: Map<Id, Entity>,
     /// Entities that were this peer's, and still show its last word on them.
     departed: Vec<Entity>,
-    /// Entities that observers want and that seem to have no owner.
+    /// Entities that seem to have no owner: observers want them, or another peer has ended them.
     pub(super) orphans: Vec<Entity>,
 }
 
@@ -105,6 +105,8 @@ impl Catalogue {
         known.disputed |= heard.is_err();
         known.cells.retain(|other| *other != cell);
         known.cells.extend((stays && !silent).then_some(cell));
+        // The end may have been a branch's. If so, a cell still lists it when it is forgotten.
+        known.disputed |= known.ended && !std::mem::take(&mut known.cells).is_empty();
         known.believed = match known.cells.len() {
             0 if silent => cx.now(),
             0 if value.is_none() => known.believed.min(cx.now() + GRACE),
@@ -267,6 +269,9 @@ impl Catalogue {
                     self.departed.push(entity);
                 }
                 let old = (known.sighting.owner.id(), known.sighting.name.clone());
+                if gone && !own && sighting.kind == Kind::Persistent {
+                    self.orphans.push(entity);
+                }
                 known.resight(sighting, cx.clock());
                 if old == name {
                     return;

@@ -36,8 +36,8 @@ pub(super) struct Known {
     pub(super) unchecked: Option<Bytes>,
     /// Whether an observer has had a use for it, so that every sighting is checked at once.
     pub(super) watched: bool,
-    /// Whether a cell has listed a sighting that was refused. It may be believed once this one is
-    /// forgotten, since too many handovers may lie between the two.
+    /// Whether a cell has listed a sighting that was refused or outranked by an end. It may be
+    /// believed once this one is forgotten: too many handovers may lie between the two.
     pub(super) disputed: bool,
     pub(super) own: bool,
     /// The feeds of the cells that list it.

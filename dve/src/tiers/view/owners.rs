@@ -46,6 +46,11 @@ impl View {
         std::mem::take(&mut self.catalogue.orphans)
     }
 
+    /// The generation in which an entity is known, unless that is this peer's own word.
+    pub(in crate::tiers) fn foreign_generation(&self, entity: Entity) -> Option<u64> {
+        self.catalogue.get(entity).filter(|known| !known.own).map(|it| it.sighting.generation)
+    }
+
     /// The last that was heard of an entity and when, if it still seems to need an owner.
     pub(in crate::tiers) fn orphan(
         &self,

@@ -1,4 +1,8 @@
-use palmier::{Entity, Event, Outcome, Protocol, limits::MAX_DATA, sim::Folder};
+use palmier::{
+    Entity, Event, Outcome, Protocol,
+    limits::MAX_DATA,
+    sim::{Folder, Nat},
+};
 
 use super::{FRAME, for_cases, for_seeds, monsters, seconds, town};
 use crate::town::Town;
@@ -192,6 +196,45 @@ fn an_owner_that_is_cut_off_cannot_despawn_what_the_others_still_fight() {
         scene.town.pass(seconds(60));
         scene.agree(Some((adopter, 2)), 0);
         assert_eq!(scene.yields(adopter), 0);
+    });
+}
+
+#[test]
+fn a_despawn_on_a_branch_neither_hides_nor_takes_what_its_owner_has_kept() {
+    let cases = [
+        (false, false, false, 5),
+        (false, true, true, 5),
+        (false, true, false, 40),
+        (true, false, false, 10),
+    ];
+    // A witness with a folder lays the orc to rest, on a branch of its own.
+    for_cases(&cases, |seed, (witness_keeps, crashes, owner_looks, limit)| {
+        let mut town = Town::of(seed, [Some(Folder::default())]);
+        let [guest, witness] = [true, witness_keeps].map(|keeps| {
+            town.sim.set_folder(keeps.then(Folder::default));
+            let peer = town.add();
+            town.sim.set_nat(town.peers[peer], Nat::Strict);
+            peer
+        });
+        let orc = town.worlds[0].spawn(&monsters(), "orc", &2).persistent().at([0.0, 0.0]).unwrap();
+        let [_, eye] = [guest, witness].map(|peer| town.player(peer, 3.0));
+        let owners_eye = owner_looks.then(|| town.player(0, 5.0));
+        // A namesake keeps the witness from adopting it.
+        town.worlds[witness].spawn(&monsters(), "orc", &0).at([900.0, 0.0]).unwrap();
+        town.pass(seconds(20));
+        town.sim.partition(&town.peers[..1]);
+        town.until("the guest adopts it", 90, |town| !town.adoptions(guest).is_empty());
+        town.worlds[guest].despawn(orc).unwrap();
+        town.sim.heal();
+        town.until("the guest is back", 30, |town| town.worlds[guest].status().online);
+        town.pass(FRAME * 5);
+        if crashes {
+            town.crash(guest);
+        }
+        town.until("the witness is back", 30, |town| town.worlds[witness].status().online);
+        town.pass(seconds(limit));
+        assert_eq!(town.monster(witness, eye, "orc"), Some((0, 2)));
+        assert!(owners_eye.is_none_or(|eye| town.monster(0, eye, "orc") == Some((0, 2))));
     });
 }
 
