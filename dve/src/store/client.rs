@@ -77,6 +77,8 @@ pub(super) struct Client {
     hurried: bool,
     /// The writes that have ended in doubt since then.
     doubtful: usize,
+    /// Whether the peer has a data folder.
+    pub(super) durable: bool,
 }
 
 impl Client {
@@ -254,6 +256,7 @@ impl Client {
             patience: patience.into(),
             attempt: flight.tries,
             age_ms: (now - flight.began).as_millis() as u32,
+            durable: self.durable,
         };
         flight.tries += 1;
         cx.tell_root(group, Body::Request(request));

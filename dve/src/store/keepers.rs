@@ -77,6 +77,20 @@ impl Keepers {
         }
     }
 
+    /// Takes a writer's word that it has a folder, if no keeper is present. Its write may be faster
+    /// than the gossip, and would reach no disk. Returns whether that is news.
+    pub(super) fn on_writer(&mut self, cx: &mut Context, writer: Id) -> bool {
+        let news = writer != cx.me() && self.present().next().is_none();
+        if news {
+            let old = self.known.get(&writer).copied().unwrap_or_default();
+            self.known.insert(writer, Keeper { id: Some(writer.into()), present: true, ..old });
+            // So the owner of its id hears of it, and has the last word.
+            self.has_news = true;
+            self.review(cx);
+        }
+        news
+    }
+
     pub(super) fn on_gone(&mut self, cx: &mut Context, peer: Id) {
         self.told.retain(|&other| other != peer);
         if self.guests.remove(&peer).is_some() || self.known.contains_key(&peer) {

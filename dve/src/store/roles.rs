@@ -53,7 +53,9 @@ impl Roles {
     pub(super) fn on_disk(saved: Saved, folder: Folder) -> Self {
         let replica = Replica::on_disk(saved, folder);
         let keepers = Keepers::on_disk(folder.keep_all, &replica.keepers);
-        Self { resumes: replica.has_past(), replica, keepers, ..Self::default() }
+        let mut roles = Self { resumes: replica.has_past(), replica, keepers, ..Self::default() };
+        roles.client.durable = true;
+        roles
     }
 
     pub(super) fn knows_of_objects(&self, group: Id) -> bool {
@@ -307,6 +309,10 @@ impl Roles {
             Body::Offer(holder) => self.root.on_offer(cx, &own(from, &holder)?),
             Body::Request(_) | Body::Sync(_) | Body::Told(_) if !self.root.serves(group) => {}
             Body::Request(request) => {
+                let keeps = request.write && request.durable && !self.leavers.contains(&from);
+                if keeps && self.keepers.on_writer(cx, from) {
+                    self.root.stir();
+                }
                 let mut asked = Asked::new(own(from, &request.client)?, request, cx.now())?;
                 asked.judge(|name, write| {
                     let proposal = Proposal { author: from, group, name, write };

@@ -149,3 +149,20 @@ fn a_copied_folder_plays_on_with_final_results_under_either_identity() {
         assert_eq!(town.put(copy, ("vault", "sword"), "still mine", Some(1)), Ok(true));
     }
 }
+
+#[test]
+fn a_newcomers_first_write_is_in_her_folder_if_there_is_no_other() {
+    for_seeds(8, |seed| {
+        let mut town = Town::of(seed, [None; 12]);
+        town.pass(seconds(5));
+        town.sim.set_folder(Some(Folder::default()));
+        let ada = town.add();
+        if seed % 2 == 0 {
+            town.sim.set_nat(town.peers[ada], Nat::Strict);
+        }
+        assert_eq!(town.put(ada, ("saves", "ada"), "level 1", None), Ok(true));
+        (0..=ada).for_each(|peer| town.crash(peer));
+        town.resume(ada);
+        assert_eq!(town.get(ada, ("saves", "ada")).0, Some("level 1".into()));
+    });
+}
