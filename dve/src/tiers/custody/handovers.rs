@@ -29,6 +29,9 @@ const OFFERS: u32 = 10;
 const GIFTS: u32 = 30;
 /// After that a mortal entity's handover is overdue, and the receiver is only reminded of it.
 const REMIND: Duration = Duration::from_secs(5);
+/// A gift that comes this long after the deed was read waits for another read. Its giver may have
+/// been cut off, and the entity adopted.
+const FRESH: Duration = Duration::from_secs(2);
 /// The receiver remembers a handover for this long after it is settled, to know late copies.
 const MEMORY: Duration = Duration::from_secs(180);
 /// The most handovers that a peer has under way, and the most that it remembers. One
@@ -56,7 +59,7 @@ struct Incoming {
     /// The verdict on its gift.
     verdict: Option<Verdict>,
     settled: bool,
-    /// When it was accepted, or else settled.
+    /// When it was last accepted, or else settled.
     since: Time,
 }
 
@@ -164,7 +167,8 @@ impl Handovers {
                 Verdict::Full
             }
             Ok(_) if title::is_persistent(Entity(offer.entity)) => {
-                return self.inquire(estate.cx, (from, number), offer);
+                let tenure = Title::from_wire(offer.title.clone()).map_or(0, |it| it.tenure());
+                return self.inquire(estate.cx, (from, number), Entity(offer.entity), tenure);
             }
             Ok(_) => Verdict::Accepted,
             Err(refusal) => refusal,
@@ -188,20 +192,19 @@ impl Handovers {
         {
             let deed = value.and_then(|value| Essence::decode(&value).ok());
             let rightful = deed.map_or(version == 0, |deed| deed.title.tenure() == tenure);
-            self.answer_offer(
-                cx,
-                offer,
-                if rightful { Verdict::Accepted } else { Verdict::Superseded },
-            );
+            let refusal = (!rightful).then_some(Verdict::Superseded);
+            if let Some(open) = self.incoming.get_mut(&offer).filter(|it| it.verdict.is_none()) {
+                (open.verdict, open.since) = (refusal, cx.now());
+            }
+            self.answer_offer(cx, offer, refusal.unwrap_or(Verdict::Accepted));
         }
     }
 
     /// Reads the deed first, since a giver that has been cut off may not know that it has lost it.
-    fn inquire(&mut self, cx: &mut Context, offer: (Id, u64), essence: &wire::Essence) {
+    fn inquire(&mut self, cx: &mut Context, offer: (Id, u64), entity: Entity, tenure: u64) {
         let asked = self.inquiries.values().any(|(other, _)| *other == offer);
         if !asked && self.inquiries.len() < MAX_OUTGOING {
-            let tenure = Title::from_wire(essence.title.clone()).map_or(0, |it| it.tenure());
-            let ticket = deeds::read(cx, Entity(essence.entity));
+            let ticket = deeds::read(cx, entity);
             self.inquiries.extend(ticket.map(|ticket| (ticket, (offer, tenure))));
         }
     }
@@ -260,7 +263,7 @@ impl Handovers {
         gift: Essence,
     ) -> Result<(), Malformed> {
         // Without a record of the offer, this peer cannot tell what it has said before.
-        let Some(Incoming { verdict, .. }) = self.incoming.get_mut(&(from, number)) else {
+        let Some(Incoming { verdict, since, .. }) = self.incoming.get_mut(&(from, number)) else {
             self.on_reminder(estate.cx, from, number);
             return Ok(());
         };
@@ -271,6 +274,10 @@ impl Handovers {
                 return Err(Malformed("a gift is not its sender's to give"));
             }
             gift.title.check(estate.cx.overlay, gift.entity, me)?;
+            if title::is_persistent(gift.entity) && *since + FRESH <= now {
+                self.inquire(estate.cx, (from, number), gift.entity, gift.title.tenure());
+                return Ok(());
+            }
         }
         let verdict = *verdict.get_or_insert_with(|| {
             let taken = judge(estate, gift.entity, &gift.name, &gift.protocol).and_then(|rules| {
