@@ -84,6 +84,7 @@ impl Essence {
             title: self.title.to_wire(),
             generation: self.generation,
             owner: None,
+            heir: None,
             name: self.name.to_string(),
             protocol: self.protocol.to_string(),
             kind: self.kind.to_wire().0.into(),

@@ -53,7 +53,7 @@ impl Tiers {
         to: Id,
     ) -> Result<(), Error> {
         let (custody, mut estate) = self.custody(cx);
-        custody.handovers.start(&mut estate, ticket, entity, to)
+        custody.handovers.start((&mut estate, &mut custody.deeds), ticket, entity, to)
     }
 
     /// Takes the answer to a request about an object that was not the game's.

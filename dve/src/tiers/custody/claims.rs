@@ -12,7 +12,7 @@ use rand::{RngExt, seq::IndexedRandom};
 
 use super::{
     Estate,
-    deeds::{self, Deeds},
+    deeds::{self, Deeds, Owners},
     handovers::judge,
 };
 use crate::{
@@ -132,7 +132,7 @@ impl Claim {
                 }
                 let (peer, owner, adopts) = (cx.overlay.id(), self.owner, orphan.is_some());
                 tracing::debug!(%peer, ?entity, %owner, adopts, provisional, "claiming");
-                let terms = deeds::Terms { provisional, restates: !adopts };
+                let terms = deeds::Terms { provisional, restates: !adopts, heir: None };
                 let ticket = deeds::write(cx, &essence, version, terms);
                 self.ask(cx, ticket, Step::Writing(essence));
             }
@@ -146,30 +146,32 @@ impl Claim {
         cx: &mut Context,
         doubted: Option<Time>,
         (version, provisional): (u64, bool),
-        (deed, owner): (Essence, Option<Id>),
+        (deed, Owners { writer, heir }): (Essence, Owners),
     ) {
         // An owner may die between saving a new generation and showing it.
         let unseen = matches!(self.aim, Aim::Adopt(known) if deed.generation > known);
         let hearing = if matches!(self.aim, Aim::Adopt(_)) { HEARING } else { ROOTS_HEARING };
-        let other = owner.filter(|&it| it != self.owner && it != cx.overlay.id());
-        self.due = match (self.aim, doubted.filter(|&it| cx.now() < it + HEARING), other) {
-            (Aim::LayToRest(known), ..) if known != version => return self.rest(cx),
-            (Aim::GiveUp(sent), ..) if deed.generation > sent => return self.rest(cx),
-            _ if deed.kind == Kind::Dormant => cx.now(),
-            _ if unseen && owner != Some(self.owner) => return self.rest(cx),
-            // What this peer has seen may be a branch's, while the deed's owner has played on.
-            (Aim::Adopt(known), _, Some(other)) => {
-                cx.route_errand_to(other, known, Body::Contested(deed.entity.0));
-                [self.owner, other].into_iter().for_each(|it| self.doubt(cx, deed.entity, it));
-                cx.now() + hearing
+        match self.aim {
+            Aim::LayToRest(known) if known != version => return self.rest(cx),
+            Aim::GiveUp(sent) if deed.generation > sent => return self.rest(cx),
+            _ if deed.kind == Kind::Dormant => self.due = cx.now(),
+            _ if unseen && writer != Some(self.owner) => return self.rest(cx),
+            aim => {
+                // This peer may have been cut off, and its doubt lost or out of date.
+                let doubted = doubted.filter(|&it| cx.now() < it + HEARING && !unseen);
+                let mut suspects = Vec::from_iter(heir.filter(|&heir| heir != self.owner));
+                suspects.extend(doubted.is_none().then_some(self.owner));
+                // What this peer has seen may be a branch's, while the deed's owner has played on.
+                let other = writer.filter(|&it| it != self.owner && it != cx.overlay.id());
+                if let (Aim::Adopt(known), Some(other)) = (aim, other) {
+                    cx.route_errand_to(other, known, Body::Contested(deed.entity.0));
+                    suspects.push(other);
+                }
+                suspects.iter().for_each(|&suspect| self.doubt(cx, deed.entity, suspect));
+                let since = doubted.filter(|_| suspects.is_empty()).unwrap_or(cx.now());
+                self.due = (since + hearing).max(cx.now() + HEARING / 2);
             }
-            (_, Some(doubted), _) if !unseen => (doubted + hearing).max(cx.now() + HEARING / 2),
-            // This peer may have been cut off, and its doubt lost or out of date.
-            _ => {
-                self.doubt(cx, deed.entity, self.owner);
-                cx.now() + hearing
-            }
-        };
+        }
         self.step = Step::Hearing { version, provisional, deed: deed.into() };
     }
 }

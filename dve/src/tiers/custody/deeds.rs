@@ -2,6 +2,7 @@
 //!
 //! A deed names a *tenure*, which begins with a spawn or an adoption and lasts through handovers. An
 //! owner saves by compare-and-set, and when that fails it reads whether the tenure is still its own.
+//! It names its *heir* before it gives the entity away, so the deed always leads to the owner.
 
 use std::time::Duration;
 
@@ -50,9 +51,25 @@ pub(super) struct Terms {
     pub(super) provisional: bool,
     /// Whether it only restates the last save, and so gives way to what its owner has done on a branch.
     pub(super) restates: bool,
+    pub(super) heir: Option<Id>,
 }
 
-const SAVE: Terms = Terms { provisional: true, restates: false };
+const SAVE: Terms = Terms { provisional: true, restates: false, heir: None };
+
+/// The peers that may own an entity, by its deed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Owners {
+    pub(super) writer: Option<Id>,
+    pub(super) heir: Option<Id>,
+}
+
+/// How far an heir's name has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Naming {
+    Due,
+    Sent,
+    Saved,
+}
 
 struct Deed {
     fate: Fate,
@@ -68,6 +85,7 @@ struct Deed {
     /// Whether a trunk may know the entity, and whether only a branch knows of its end so far.
     on_trunk: bool,
     on_branch: bool,
+    heir: Option<(Id, Naming)>,
 }
 
 /// An entity that is not spawned until its deed is written, and the game's request for it.
@@ -90,11 +108,10 @@ pub(super) fn read(cx: &mut Context, entity: Entity) -> Option<Ticket> {
     request(cx, entity, Request::get)
 }
 
-/// What a deed holds, and the peer that wrote it.
-pub(super) fn decode(value: Bytes) -> Option<(Essence, Option<Id>)> {
+pub(super) fn decode(value: Bytes) -> Option<(Essence, Owners)> {
     let deed = wire::Essence::decode(value).ok()?;
-    let owner = deed.owner.map(Id::from);
-    Some((Essence::from_wire(deed).ok()?, owner))
+    let owners = Owners { writer: deed.owner.map(Id::from), heir: deed.heir.map(Id::from) };
+    Some((Essence::from_wire(deed).ok()?, owners))
 }
 
 /// Writes a deed over a version. Between branches of one size, the older tenure wins.
@@ -102,9 +119,10 @@ pub(super) fn write(
     cx: &mut Context,
     essence: &Essence,
     expect: u64,
-    Terms { provisional, restates }: Terms,
+    Terms { provisional, restates, heir }: Terms,
 ) -> Option<Ticket> {
-    let deed = wire::Essence { owner: Some(cx.overlay.id().into()), ..essence.to_wire() };
+    let (owner, heir) = (Some(cx.overlay.id().into()), heir.map(Id::into));
+    let deed = wire::Essence { owner, heir, ..essence.to_wire() };
     let yields = if essence.kind == Kind::Dormant { u64::MAX } else { essence.title.tenure() };
     request(cx, essence.entity, |object| {
         let mut write = Request::write(object, Some(deed.encode_to_vec().into()), Some(expect));
@@ -164,8 +182,8 @@ fn request(
 
 impl Deed {
     fn new(fate: Fate, version: Option<u64>, now: Time) -> Self {
-        let (asked, last, rival, failing, on_trunk, on_branch) = Default::default();
-        Self { fate, version, asked, last, due: now, rival, failing, on_trunk, on_branch }
+        let (asked, last, rival, failing, on_trunk, on_branch, heir) = Default::default();
+        Self { fate, version, asked, last, due: now, rival, failing, on_trunk, on_branch, heir }
     }
 
     /// Has it saved as soon as may be.
@@ -176,13 +194,22 @@ impl Deed {
         self.due = self.due.min(now.max(self.last + spacing));
     }
 
+    /// Returns the heir, if its name has made this step.
+    fn advance_naming(&mut self, from: Naming, to: Naming) -> Option<Id> {
+        let (heir, naming) = self.heir.as_mut().filter(|(_, naming)| *naming == from)?;
+        *naming = to;
+        Some(*heir)
+    }
+
     /// Makes the next request. Returns false if the entity is no longer this peer's concern.
     fn ask(&mut self, Estate { cx, entities, .. }: &mut Estate, entity: Entity) -> bool {
         let ticket = match (&self.fate, self.version) {
             (Fate::Owned, _) if entities.kind(entity) != Some(&Kind::Persistent) => return false,
             (_, None) => read(cx, entity),
             (Fate::Owned, Some(version)) => {
-                entities.essence(cx, entity).and_then(|essence| write(cx, &essence, version, SAVE))
+                self.advance_naming(Naming::Due, Naming::Sent);
+                let terms = Terms { heir: self.heir.map(|(heir, _)| heir), ..SAVE };
+                entities.essence(cx, entity).and_then(|essence| write(cx, &essence, version, terms))
             }
             (Fate::Dormant(essence), Some(version)) => write(cx, essence, version, SAVE),
             (Fate::Ended(_), Some(version)) => end(cx, entity, version),
@@ -210,8 +237,8 @@ impl Deed {
             (_, Some(own)) => (own.title.tenure(), own.generation),
             _ => return false,
         };
-        let (deed, owner) = value.and_then(decode).unzip();
-        let owner = owner.flatten();
+        let (deed, owners) = value.and_then(decode).unzip();
+        let owner = owners.and_then(|owners| owners.writer);
         let is_own = deed.as_ref().map_or(version == 0, |deed| {
             deed.title.tenure() == tenure
                 && (deed.kind == Kind::Dormant || deed.generation <= generation)
@@ -255,10 +282,24 @@ impl Deeds {
     pub(in crate::tiers) fn hold(&mut self, cx: &Context, entity: Entity) {
         let deed =
             self.held.entry(entity).or_insert_with(|| Deed::new(Fate::Owned, Some(0), cx.now()));
-        // Until the deed names this peer, observers would ask a former owner.
+        // Until it has written the deed, the deed's root watches a former owner.
         (deed.fate, deed.last, deed.on_branch) = (Fate::Owned, Time::ZERO, false);
         deed.touch(cx.now());
         self.alarm.set(deed.due);
+    }
+
+    /// Saves the name of the peer that is to be given an entity.
+    pub(super) fn name_heir(&mut self, cx: &Context, entity: Entity, heir: Id) {
+        if self.held.get(&entity).and_then(|deed| deed.heir).is_none_or(|(old, _)| old != heir) {
+            self.hold(cx, entity);
+            self.held[&entity].heir = Some((heir, Naming::Due));
+        }
+    }
+
+    /// Returns whether the deed names this heir. If so, the entity must be given at once.
+    pub(super) fn take_heir(&mut self, entity: Entity, heir: Id) -> bool {
+        let deed = self.held.get_mut(&entity);
+        deed.and_then(|deed| deed.heir.take_if(|it| *it == (heir, Naming::Saved))).is_some()
     }
 
     /// Takes on a deed that this peer has just written.
@@ -358,19 +399,21 @@ impl Deeds {
         }
     }
 
+    /// Returns the entity and its heir, if that has now been named.
     pub(super) fn on_object(
         &mut self,
         estate: &mut Estate,
         ticket: Ticket,
         result: Result<Outcome, Error>,
-    ) {
+    ) -> Option<(Entity, Id)> {
         if let Some(unborn) = self.unborn.swap_remove(&ticket) {
-            return self.on_born(estate, unborn, result);
+            self.on_born(estate, unborn, result);
+            return None;
         }
-        let Some(entity) = self.tickets.swap_remove(&ticket) else { return };
-        let Some(deed) = self.held.get_mut(&entity) else { return };
-        let Some((_, changed)) = deed.asked.take_if(|(asked, _)| *asked == ticket) else { return };
-        let now = estate.cx.now();
+        let entity = self.tickets.swap_remove(&ticket)?;
+        let deed = self.held.get_mut(&entity)?;
+        let (_, changed) = deed.asked.take_if(|(asked, _)| *asked == ticket)?;
+        let (now, mut named) = (estate.cx.now(), None);
         let stays = match result {
             Ok(Outcome::Read { provisional: true, .. }) if deed.on_branch => {
                 deed.due = now + SAVING;
@@ -382,6 +425,7 @@ impl Deeds {
             }
             Ok(Outcome::Written { version, provisional, .. }) => {
                 (deed.version, deed.failing) = (Some(version), false);
+                named = deed.advance_naming(Naming::Sent, Naming::Saved);
                 if !changed {
                     deed.due = deed.last + if provisional { SAVING_APART } else { SAVING };
                 }
@@ -413,6 +457,7 @@ impl Deeds {
         if !stays {
             self.held.swap_remove(&entity);
         }
+        named.map(|heir| (entity, heir))
     }
 
     pub(super) fn deadline(&self) -> Time {

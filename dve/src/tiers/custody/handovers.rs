@@ -1,9 +1,10 @@
 //! Giving an entity to another peer.
 //!
-//! The owner first makes an offer, so that nothing is at stake until the other peer has been heard.
-//! Then it gives the entity up and sends it. It takes it back only on a refusal, and the receiver
-//! never changes its verdict, so there are never two owners. Neither forgets the handover until the
-//! giver has the verdict, so there is one owner again however long they were apart.
+//! The owner first makes an offer, so that nothing is at stake until the other peer has been heard,
+//! and names that peer in the deed if there is one. Then it gives the entity up and sends it. It
+//! takes it back only on a refusal, and the receiver never changes its verdict, so there are never
+//! two owners. Neither forgets the handover until the giver has the verdict, so there is one owner
+//! again however long they were apart.
 
 use std::time::Duration;
 
@@ -11,7 +12,10 @@ use palmier_overlay::{Alarm, Id, Malformed, Map, Shares, Standing, Time};
 use palmier_proto::interest::{self as wire, Verdict, errand::Body};
 use rand::RngExt;
 
-use super::{Estate, deeds};
+use super::{
+    Estate,
+    deeds::{self, Deeds},
+};
 use crate::{
     Act, Entity, Error, Event, Outcome, Ticket,
     protocol::Rules,
@@ -38,6 +42,7 @@ const MEMORY: Duration = Duration::from_secs(180);
 /// giver may have a quarter of those.
 const MAX_OUTGOING: usize = 4096;
 const MAX_INCOMING: usize = 65_536;
+const UNSAVED: &str = "the entity could not be saved first";
 const WORN: &str =
     "the entity has had too many different owners: spawn it anew, or make it persistent";
 
@@ -48,6 +53,8 @@ struct Outgoing {
     essence: Essence,
     /// To take it back by.
     rules: Rules,
+    /// Whether the offer is accepted. A persistent entity may still wait for its deed.
+    accepted: bool,
     /// The receiver's title, once the entity is given.
     given: Option<Title>,
     tries: u32,
@@ -112,12 +119,18 @@ impl Handovers {
     }
 
     pub(super) fn offers(&self, entity: Entity) -> bool {
-        self.outgoing.values().any(|it| it.essence.entity == entity && it.given.is_none())
+        self.offers_of(entity).next().is_some()
+    }
+
+    fn offers_of(&self, entity: Entity) -> impl Iterator<Item = (&u64, &Outgoing)> {
+        self.outgoing
+            .iter()
+            .filter(move |(_, it)| it.essence.entity == entity && it.given.is_none())
     }
 
     pub(in crate::tiers) fn start(
         &mut self,
-        Estate { cx, entities, .. }: &mut Estate,
+        (Estate { cx, entities, .. }, deeds): (&mut Estate, &mut Deeds),
         ticket: Ticket,
         entity: Entity,
         to: Id,
@@ -133,11 +146,22 @@ impl Handovers {
             self.outgoing.shift_remove_index(oldest.ok_or(Error::Busy)?);
         }
         let (number, resend, ticket) = (cx.overlay.random().random(), cx.now(), Some(ticket));
-        let mut outgoing = Outgoing { ticket, to, essence, rules, given: None, tries: 0, resend };
+        let (accepted, given, tries) = Default::default();
+        let mut outgoing = Outgoing { ticket, to, essence, rules, accepted, given, tries, resend };
         outgoing.send(cx, number);
         self.alarm.set(outgoing.resend);
         self.outgoing.insert(number, outgoing);
+        self.name_heir(cx, deeds, entity);
         Ok(())
+    }
+
+    /// A deed has one heir: the first that has accepted, or else the first that was asked.
+    fn name_heir(&self, cx: &Context, deeds: &mut Deeds, entity: Entity) {
+        if title::is_persistent(entity)
+            && let Some((_, offer)) = self.offers_of(entity).min_by_key(|(_, it)| !it.accepted)
+        {
+            deeds.name_heir(cx, entity, offer.to);
+        }
     }
 
     pub(super) fn on_offer(
@@ -217,9 +241,20 @@ impl Handovers {
         cx.send(from, number, Body::OfferVerdict(verdict.into()));
     }
 
+    pub(super) fn on_named(
+        &mut self,
+        giver: (&mut Estate, &mut Deeds),
+        (entity, heir): (Entity, Id),
+    ) {
+        let waiting = self.offers_of(entity).find(|(_, it)| it.accepted && it.to == heir);
+        if let Some((&number, _)) = waiting {
+            self.on_offer_verdict(giver, heir, number, Verdict::Accepted.into());
+        }
+    }
+
     pub(super) fn on_offer_verdict(
         &mut self,
-        estate: &mut Estate,
+        (estate, deeds): (&mut Estate, &mut Deeds),
         from: Id,
         number: u64,
         verdict: i32,
@@ -243,6 +278,13 @@ impl Handovers {
             Ok((title.ok_or(Error::Declined { reason: WORN })?, essence))
         };
         match result(verdict).and(present).and_then(grant) {
+            // If this peer died now, nobody would know to ask the receiver.
+            Ok((_, Essence { entity, kind: Kind::Persistent, .. }))
+                if !deeds.take_heir(entity, from) =>
+            {
+                outgoing.accepted = true;
+                self.name_heir(cx, deeds, entity);
+            }
             Ok((title, essence)) => {
                 entities.release(cx, view, essence.entity, Some(from));
                 (outgoing.essence, outgoing.given, outgoing.tries) = (essence, Some(title), 0);
@@ -365,7 +407,8 @@ impl Handovers {
                     outgoing.resend = now + REMIND;
                 }
                 (false, OFFERS) => {
-                    outgoing.finish(cx, Err(Error::Declined { reason: "it does not answer" }));
+                    let reason = if outgoing.accepted { UNSAVED } else { "it does not answer" };
+                    outgoing.finish(cx, Err(Error::Declined { reason }));
                     cx.send(outgoing.to, number, Body::Settled(true));
                     return false;
                 }

@@ -98,7 +98,9 @@ impl Custody {
         result: Result<Outcome, Error>,
     ) {
         if self.deeds.awaits(ticket) {
-            self.deeds.on_object(estate, ticket, result);
+            if let Some(named) = self.deeds.on_object(estate, ticket, result) {
+                self.handovers.on_named((estate, &mut self.deeds), named);
+            }
         } else if self.handovers.awaits(ticket) {
             self.handovers.on_object(estate.cx, ticket, result);
         } else {
@@ -120,7 +122,7 @@ impl Custody {
                 return self.handovers.on_gift(estate, from, number, Essence::from_wire(gift)?);
             }
             Body::OfferVerdict(verdict) => {
-                self.handovers.on_offer_verdict(estate, from, number, verdict)
+                self.handovers.on_offer_verdict((estate, &mut self.deeds), from, number, verdict)
             }
             Body::GiftVerdict(verdict) => {
                 self.handovers.on_gift_verdict(estate, from, number, verdict)
@@ -156,7 +158,7 @@ impl Custody {
     fn vouches_for(&self, Estate { cx, entities, .. }: &Estate, entity: Entity) -> bool {
         match entities.home(entity) {
             Some(Home::Here) => true,
-            // The deed may not be in its new hands yet.
+            // It may not be in its new hands yet.
             Some(Home::HandedTo(heir)) => cx.overlay.is_linked(heir),
             None => self.deeds.has(entity),
         }

@@ -106,7 +106,10 @@ impl Catalogue {
         known.cells.retain(|other| *other != cell);
         known.cells.extend((stays && !silent).then_some(cell));
         // The end may have been a branch's. If so, a cell still lists it when it is forgotten.
-        known.disputed |= known.ended && !std::mem::take(&mut known.cells).is_empty();
+        if known.ended && !known.cells.is_empty() {
+            known.disputed = true;
+            known.cells.clear();
+        }
         known.believed = match known.cells.len() {
             0 if silent => cx.now(),
             0 if value.is_none() => known.believed.min(cx.now() + GRACE),

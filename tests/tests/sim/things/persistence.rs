@@ -356,6 +356,36 @@ fn it_stays_persistent_when_it_is_handed_over() {
 }
 
 #[test]
+fn it_stays_with_its_receiver_if_the_giver_crashes_at_once() {
+    for_seeds(4, |seed| {
+        let mut scene = Scene::new(seed);
+        let (town, orc) = (&mut scene.town, scene.orc);
+        town.worlds[9].add_protocol(&monsters()).unwrap();
+        town.worlds[0].hand_over(orc, town.id(9)).unwrap();
+        assert!((0..2000).any(|_| {
+            town.pass(FRAME / 50);
+            town.owners(orc) == [9]
+        }));
+        town.crash(0);
+        town.pass(seconds(40));
+        assert_eq!((scene.adopters(), scene.yields(9)), (vec![9], 0));
+        scene.agree(Some((9, 2)), 0);
+    });
+}
+
+#[test]
+fn of_two_that_are_offered_it_at_once_one_gets_it() {
+    for_seeds(4, |seed| {
+        let Scene { mut town, orc, .. } = Scene::new(seed);
+        town.crash(9);
+        let tickets = [9, 1, 2].map(|to| town.worlds[0].hand_over(orc, town.id(to)).unwrap());
+        let [dead, first, second] = tickets.map(|ticket| town.finish(0, ticket).is_ok());
+        assert!(!dead && first != second);
+        assert_eq!(town.owners(orc), [if first { 1 } else { 2 }]);
+    });
+}
+
+#[test]
 fn it_is_soon_adopted_if_its_new_owner_crashes_before_it_arrives() {
     for_seeds(4, |seed| {
         let mut scene = Scene::new(seed);
