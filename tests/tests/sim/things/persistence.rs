@@ -357,7 +357,7 @@ fn it_stays_persistent_when_it_is_handed_over() {
 
 #[test]
 fn it_stays_with_its_receiver_if_the_giver_crashes_at_once() {
-    for_seeds(4, |seed| {
+    for_seeds(10, |seed| {
         let mut scene = Scene::new(seed);
         let (town, orc) = (&mut scene.town, scene.orc);
         town.worlds[9].add_protocol(&monsters()).unwrap();
@@ -367,6 +367,10 @@ fn it_stays_with_its_receiver_if_the_giver_crashes_at_once() {
             town.owners(orc) == [9]
         }));
         town.crash(0);
+        // This holds up the receiver's first save, while a doubt has many ways.
+        (4..8).for_each(|peer| town.sim.cut(town.peers[9], town.peers[peer]));
+        town.pass(seconds(8));
+        town.sim.heal();
         town.pass(seconds(40));
         assert_eq!((scene.adopters(), scene.yields(9)), (vec![9], 0));
         scene.agree(Some((9, 2)), 0);
