@@ -4,23 +4,24 @@
 //! owner saves by compare-and-set, and when that fails it reads whether the tenure is still its own.
 //! It names its *heir* before it gives the entity away, so the deed always leads to the owner.
 
+mod record;
+
 use std::time::Duration;
 
 use bytes::Bytes;
 use palmier_overlay::{Alarm, Id, Map, Time};
-use palmier_proto::{
-    interest::{self as wire, Place, errand::Body},
-    store::Operation,
-};
-use prost::Message;
+use palmier_proto::interest::errand::Body;
 
+#[cfg(feature = "net")]
+pub(crate) use self::record::tag;
+pub(super) use self::record::{Owners, Terms, decode, dormant, read, write};
+use self::record::{SAVE, end};
+pub(crate) use self::record::{address, is_deed};
 use super::Estate;
 use crate::{
     Entity, Error, Event, Object, Outcome, Ticket,
     protocol::Rules,
-    reserved::Reserved,
-    store::Request,
-    tiers::{Context, essence::Essence, sighting::Kind, title},
+    tiers::{Context, essence::Essence, sighting::Kind},
 };
 
 /// How often an owner saves an entity that only moves, which also shows that it lives. On a branch
@@ -33,8 +34,6 @@ const SPACING: Duration = Duration::from_millis(400);
 const GRAIN: Duration = Duration::from_millis(50);
 /// How long after losing a peer an owner begins new generations. That is before a branch opens.
 const PRECAUTION: Duration = Duration::from_secs(20);
-/// The deeds of a world share this many groups, since a group's floor is kept for ever.
-const GROUPS: u64 = 4096;
 
 /// What a deed is to say.
 enum Fate {
@@ -42,25 +41,6 @@ enum Fate {
     Dormant(Box<Essence>),
     /// With the tenure in which it was despawned.
     Ended(u64),
-}
-
-/// How a deed is written.
-#[derive(Clone, Copy)]
-pub(super) struct Terms {
-    /// Whether a branch may grant it.
-    pub(super) provisional: bool,
-    /// Whether it only restates the last save, and so gives way to what its owner has done on a branch.
-    pub(super) restates: bool,
-    pub(super) heir: Option<Id>,
-}
-
-const SAVE: Terms = Terms { provisional: true, restates: false, heir: None };
-
-/// The peers that may own an entity, by its deed.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Owners {
-    pub(super) writer: Option<Id>,
-    pub(super) heir: Option<Id>,
 }
 
 /// How far an heir's name has come.
@@ -102,82 +82,6 @@ pub(in crate::tiers) struct Deeds {
     tickets: Map<Ticket, Entity>,
     precaution: Alarm,
     alarm: Alarm,
-}
-
-pub(super) fn read(cx: &mut Context, entity: Entity) -> Option<Ticket> {
-    request(cx, entity, Request::get)
-}
-
-pub(super) fn decode(value: Bytes) -> Option<(Essence, Owners)> {
-    let deed = wire::Essence::decode(value).ok()?;
-    let owners = Owners { writer: deed.owner.map(Id::from), heir: deed.heir.map(Id::from) };
-    Some((Essence::from_wire(deed).ok()?, owners))
-}
-
-/// Writes a deed over a version. Between branches of one size, the older tenure wins.
-pub(super) fn write(
-    cx: &mut Context,
-    essence: &Essence,
-    expect: u64,
-    Terms { provisional, restates, heir }: Terms,
-) -> Option<Ticket> {
-    let (owner, heir) = (Some(cx.overlay.id().into()), heir.map(Id::into));
-    let deed = wire::Essence { owner, heir, ..essence.to_wire() };
-    let yields = if essence.kind == Kind::Dormant { u64::MAX } else { essence.title.tenure() };
-    request(cx, essence.entity, |object| {
-        let mut write = Request::write(object, Some(deed.encode_to_vec().into()), Some(expect));
-        (write.operation.provisional, write.operation.yields) = (provisional, yields);
-        write.operation.restates = restates;
-        write.tagged(tag())
-    })
-}
-
-/// The deed of an entity with a key stays, empty, so that it is not spawned again.
-fn end(cx: &mut Context, entity: Entity, expect: u64) -> Option<Ticket> {
-    request(cx, entity, |object| {
-        let value = title::is_keyed(entity).then(Bytes::new);
-        let mut write = Request::write(object, value, Some(expect));
-        write.operation.provisional = true;
-        write
-    })
-}
-
-pub(crate) fn tag() -> Bytes {
-    Place { deed: true, ..Place::default() }.encode_to_vec().into()
-}
-
-/// An entity as it lies without an owner: at rest.
-pub(super) fn dormant(mut essence: Essence) -> Essence {
-    essence.likeness.track = essence.likeness.track.halted();
-    Essence { generation: essence.generation + 1, kind: Kind::Dormant, ..essence }
-}
-
-/// Whether a write saves or ends a persistent entity, in the place of its deed.
-pub(crate) fn is_deed(world: &str, group: Id, write: &Operation) -> bool {
-    let Ok(entity) = u64::from_str_radix(&write.object, 16).map(Entity) else { return false };
-    let saves = |value: &Bytes| {
-        Essence::decode(value)
-            .is_ok_and(|it| it.entity == entity && it.kind.awake() == Kind::Persistent)
-            && write.tag == tag()
-    };
-    let ends = write.tag.is_empty() && write.value.as_ref().is_none_or(Bytes::is_empty);
-    title::is_persistent(entity)
-        && address(world, entity) == (group, write.object.clone())
-        && (ends || write.value.as_ref().is_some_and(saves))
-}
-
-/// The group and the object that hold a deed.
-pub(crate) fn address(world: &str, entity: Entity) -> (Id, String) {
-    (Reserved::Deeds(entity.0 % GROUPS).key_in(world), format!("{:x}", entity.0))
-}
-
-fn request(
-    cx: &mut Context,
-    entity: Entity,
-    request: impl FnOnce(String) -> Request,
-) -> Option<Ticket> {
-    let (group, object) = address(&cx.overlay.config().world, entity);
-    cx.request(group, request(object))
 }
 
 impl Deed {
@@ -282,7 +186,7 @@ impl Deeds {
     pub(in crate::tiers) fn hold(&mut self, cx: &Context, entity: Entity) {
         let deed =
             self.held.entry(entity).or_insert_with(|| Deed::new(Fate::Owned, Some(0), cx.now()));
-        // Until it has written the deed, the deed's root watches a former owner.
+        // The deed's root watches a former owner until this peer has saved.
         (deed.fate, deed.last, deed.on_branch) = (Fate::Owned, Time::ZERO, false);
         deed.touch(cx.now());
         self.alarm.set(deed.due);
