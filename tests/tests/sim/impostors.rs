@@ -47,6 +47,12 @@ impl Town {
         self.worlds[peer].with_overlay(|overlay| overlay.sign(purpose, text)).to_vec().into()
     }
 
+    fn signed_sighting(&self, signer: usize, item: u64, sighting: &interest::Sighting) -> Bytes {
+        let sighting = Bytes::from(sighting.encode_to_vec());
+        let signature = self.sign(signer, "sighting", &[&item.to_be_bytes(), &sighting]);
+        interest::Signed { sighting, signature }.encode_to_vec().into()
+    }
+
     /// Posts a sighting to the cell that lists the eye.
     fn list(&mut self, peer: usize, eye: Entity, listing: &interest::Listing) {
         let cells = self.worlds.iter().flat_map(|world| world.cells());
@@ -91,9 +97,7 @@ fn an_entity_obeys_only_its_owner_and_that_owners_heir() {
             title: Some(interest::Title { salt, grants }),
             ..Default::default()
         };
-        let sighting = Bytes::from(sighting.encode_to_vec());
-        let signature = town.sign(signer, "sighting", &[&item.to_be_bytes(), &sighting]);
-        let value = interest::Signed { sighting, signature }.encode_to_vec().into();
+        let value = town.signed_sighting(signer, item, &sighting);
         interest::Listing { item, value, withdrawn: false }
     };
     let state = |town: &Town| town.orc(eye).map(|orc| (town.index(orc.owner), orc.attributes));
@@ -143,9 +147,7 @@ fn a_persistent_entity_outlasts_another_peers_word_of_its_end() {
         gone: true,
         ..Default::default()
     };
-    let sighting = Bytes::from(sighting.encode_to_vec());
-    let signature = town.sign(liar, "sighting", &[&item.to_be_bytes(), &sighting]);
-    let value = interest::Signed { sighting, signature }.encode_to_vec().into();
+    let value = town.signed_sighting(liar, item, &sighting);
     town.list(liar, eye, &interest::Listing { item, value, withdrawn: true });
     assert_eq!(town.orc(eye), None);
     town.until("it is back", 50, |town| town.orc(eye).is_some_and(|it| it.owner == owner));

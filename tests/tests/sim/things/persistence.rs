@@ -40,6 +40,18 @@ impl Scene {
         });
     }
 
+    /// Begins to hand the orc to a peer, and stops as soon as it has these owners.
+    #[track_caller]
+    fn give_until(&mut self, to: usize, owners: &[usize]) {
+        let Self { town, orc, .. } = self;
+        town.worlds[to].add_protocol(&monsters()).unwrap();
+        town.worlds[0].hand_over(*orc, town.id(to)).unwrap();
+        assert!((0..2000).any(|_| {
+            town.pass(FRAME / 50);
+            town.owners(*orc) == owners
+        }));
+    }
+
     fn adopters(&self) -> Vec<usize> {
         let all = 0..self.town.peers.len();
         all.flat_map(|peer| vec![peer; self.town.adoptions(peer).len()]).collect()
@@ -359,13 +371,8 @@ fn it_stays_persistent_when_it_is_handed_over() {
 fn it_stays_with_its_receiver_if_the_giver_crashes_at_once() {
     for_seeds(10, |seed| {
         let mut scene = Scene::new(seed);
-        let (town, orc) = (&mut scene.town, scene.orc);
-        town.worlds[9].add_protocol(&monsters()).unwrap();
-        town.worlds[0].hand_over(orc, town.id(9)).unwrap();
-        assert!((0..2000).any(|_| {
-            town.pass(FRAME / 50);
-            town.owners(orc) == [9]
-        }));
+        scene.give_until(9, &[9]);
+        let town = &mut scene.town;
         town.crash(0);
         // This holds up the receiver's first save, while a doubt has many ways.
         (4..8).for_each(|peer| town.sim.cut(town.peers[9], town.peers[peer]));
@@ -393,15 +400,8 @@ fn of_two_that_are_offered_it_at_once_one_gets_it() {
 fn it_is_soon_adopted_if_its_new_owner_crashes_before_it_arrives() {
     for_seeds(4, |seed| {
         let mut scene = Scene::new(seed);
-        let (town, orc) = (&mut scene.town, scene.orc);
-        town.worlds[5].add_protocol(&monsters()).unwrap();
-        town.worlds[0].hand_over(orc, town.id(5)).unwrap();
-        let sent = (0..2000).any(|_| {
-            town.pass(FRAME / 50);
-            town.owners(orc).is_empty()
-        });
-        assert!(sent);
-        town.crash(5);
+        scene.give_until(5, &[]);
+        scene.town.crash(5);
         let adopter = scene.await_adopter(15);
         scene.agree(Some((adopter, 2)), 5);
     });
