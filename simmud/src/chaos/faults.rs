@@ -7,24 +7,24 @@ use palmier::{
 use rand::{RngExt, seq::IteratorRandom};
 
 use super::{
-    herd::Herd,
+    entities::OwnEntities,
     model::GROUPS,
-    node::{Conduct, Node},
+    node::{Behaviour, Node},
     plan::{Fault, Site},
     trial::{Trial, Turn},
 };
 
-impl<C: Conduct> Trial<'_, C> {
+impl<C: Behaviour> Trial<'_, C> {
     pub(super) fn inject(&mut self, fault: &Fault) {
-        let terms = &mut self.model.terms;
+        let assumed = &mut self.model.assumed;
         self.disturbed |= fault.disturbs();
         match *fault {
             Fault::Join => self.join(None),
             Fault::Copy(peer) => {
-                terms.may_fork |= !terms.gentle && self.sites[peer].folder;
+                assumed.may_fork |= !assumed.gentle && self.sites[peer].folder;
                 self.join(Some(self.peers[peer]).filter(|_| self.sites[peer].folder))
             }
-            Fault::Crash(peer) => self.bury(peer),
+            Fault::Crash(peer) => self.stop(peer),
             Fault::Leave(peer) => {
                 if let Some(node) = self.nodes.get_mut(&peer) {
                     node.leaving = true;
@@ -32,19 +32,19 @@ impl<C: Conduct> Trial<'_, C> {
                 }
             }
             Fault::Restart(peer) => {
-                self.bury(peer);
+                self.stop(peer);
                 let bootstrap = if peer == 0 { Vec::new() } else { self.bootstrap() };
                 self.restart(peer, &bootstrap);
             }
             Fault::Swap(peer) => self.swap(peer),
-            Fault::Massacre => {
+            Fault::CrashDiskless => {
                 let victims = (1..self.peers.len()).filter(|&peer| !self.sites[peer].folder);
-                victims.collect::<Vec<_>>().into_iter().for_each(|peer| self.bury(peer));
+                victims.collect::<Vec<_>>().into_iter().for_each(|peer| self.stop(peer));
             }
             Fault::Blackout => {
-                terms.may_fork |= !self.sites[0].folder;
+                assumed.may_fork |= !self.sites[0].folder;
                 let living: Vec<usize> = self.nodes.keys().copied().collect();
-                living.iter().for_each(|&peer| self.bury(peer));
+                living.iter().for_each(|&peer| self.stop(peer));
                 let founder = [self.peers[0]];
                 for peer in living {
                     self.restart(peer, if peer == 0 { &[] } else { &founder });
@@ -52,19 +52,19 @@ impl<C: Conduct> Trial<'_, C> {
             }
             Fault::Evening(ref players) => {
                 for &peer in players {
-                    self.bury(peer);
+                    self.stop(peer);
                     self.restart(peer, &[]);
                 }
             }
             Fault::Promote(peer) => {
-                terms.may_fork = true;
+                assumed.may_fork = true;
                 self.nodes.get(&peer).inspect(|node| node.world.promote());
             }
             Fault::Pause(peer, span) => self.simulation.pause(self.peers[peer], span),
-            Fault::Weather(faults) => self.simulation.set_faults(faults),
+            Fault::Network(faults) => self.simulation.set_faults(faults),
             Fault::Cut { from, to } => self.simulation.cut(self.peers[from], self.peers[to]),
             Fault::Partition(ref side) => {
-                terms.cut_off.iter_mut().for_each(|cut_off| cut_off.extend(side));
+                assumed.cut_off.iter_mut().for_each(|cut_off| cut_off.extend(side));
                 let side: Vec<Peer> = side.iter().map(|&peer| self.peers[peer]).collect();
                 self.simulation.partition(&side);
             }
@@ -74,13 +74,13 @@ impl<C: Conduct> Trial<'_, C> {
                 self.simulation.set_nat(self.peers[peer], nat);
                 self.sites[peer].nat = nat;
             }
-            Fault::Deafen(peer) => self.simulation.set_deaf(self.peers[peer], true),
+            Fault::BlockMulticast(peer) => self.simulation.set_deaf(self.peers[peer], true),
         }
-        self.review_terms();
+        self.update_assumptions();
     }
 
     /// Restarts the peers whose folders may hold the only copy of something.
-    pub(super) fn recall(&mut self) {
+    pub(super) fn restart_folders(&mut self) {
         while let Some((_, spare)) = self.spares.pop_first() {
             self.join(Some(spare));
         }
@@ -91,17 +91,19 @@ impl<C: Conduct> Trial<'_, C> {
         }
     }
 
-    pub(super) fn bury(&mut self, peer: usize) {
+    pub(super) fn stop(&mut self, peer: usize) {
         let Some(node) = self.nodes.remove(&peer) else { return };
         self.simulation.crash(self.peers[peer]);
-        let forgetful = !self.sites[peer].folder;
-        self.model.updates.end(node.life);
-        self.model.views.end(node.life);
-        self.model.monsters.end(node.life, forgetful);
-        self.amnesia |= forgetful;
-        if forgetful {
+        let diskless = !self.sites[peer].folder;
+        self.model.updates.end(node.run);
+        self.model.views.end(node.run);
+        self.model.monsters.end(node.run, diskless);
+        self.lost_state |= diskless;
+        if diskless {
             let worlds = || self.nodes.values().map(|node| &node.world);
-            self.model.objects.bereave(|group| worlds().flat_map(|it| it.objects(group)).collect());
+            self.model
+                .objects
+                .note_lost_copies(|group| worlds().flat_map(|it| it.objects(group)).collect());
         }
     }
 
@@ -127,13 +129,13 @@ impl<C: Conduct> Trial<'_, C> {
         self.sites.push(site);
         self.peers.push(peer);
         self.turns.push(Turn::default());
-        self.seat(self.peers.len() - 1, world);
+        self.add_node(self.peers.len() - 1, world);
     }
 
     fn swap(&mut self, peer: usize) {
         let Site { nat, lan: None, folder: true } = self.sites[peer] else { return };
-        self.model.terms.may_fork = true;
-        self.bury(peer);
+        self.model.assumed.may_fork = true;
+        self.stop(peer);
         let (old, bootstrap) = (self.peers[peer], self.bootstrap());
         if let Some(spare) = self.spares.insert(peer, old) {
             self.peers[peer] = spare;
@@ -142,7 +144,7 @@ impl<C: Conduct> Trial<'_, C> {
             let world;
             (self.peers[peer], world) =
                 self.simulation.start_copy(old, &self.plan.settings, &bootstrap, false);
-            self.seat(peer, world);
+            self.add_node(peer, world);
         }
         self.simulation.set_nat(self.peers[peer], nat);
     }
@@ -157,13 +159,14 @@ impl<C: Conduct> Trial<'_, C> {
 
     fn restart(&mut self, peer: usize, bootstrap: &[Peer]) {
         let world = self.simulation.restart(self.peers[peer], &self.plan.settings, bootstrap);
-        self.seat(peer, world);
+        self.add_node(peer, world);
     }
 
-    fn seat(&mut self, peer: usize, world: World) {
-        let life = self.model.updates.start(world.id(), peer);
-        let herd = Herd::new(life, self.plan.land, self.plan.entities.div_ceil(self.plan.peers));
-        let mut node = Node::new(world, life, herd, self.simulation.now());
+    fn add_node(&mut self, peer: usize, world: World) {
+        let run = self.model.updates.start(world.id(), peer);
+        let entities =
+            OwnEntities::new(run, self.plan.terrain, self.plan.entities.div_ceil(self.plan.peers));
+        let mut node = Node::new(world, run, entities, self.simulation.now());
         for group in (0..GROUPS.len()).filter(|_| self.random.random()) {
             node.toggle(&mut self.model, group);
         }

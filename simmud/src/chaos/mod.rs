@@ -1,15 +1,15 @@
 //! `simmud chaos`: seeded fault schedules, judged by a model that shares no code with the peers.
 //!
-//! A seed makes a `plan`. A `trial` plays it: first a storm, in which the `model` checks every
-//! event, and then a calm, in which the world must converge.
+//! A seed makes a `plan`. A `trial` plays it: first a fault phase, in which the `model` checks
+//! every event, and then a recovery, in which the world must converge.
 
-mod calm;
-mod den;
+mod entities;
 mod faults;
-mod herd;
 mod model;
+mod monsters;
 mod node;
 mod plan;
+mod recovery;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -31,8 +31,8 @@ use serde::Serialize;
 
 pub(crate) use self::plan::{Overrides, Plan};
 use self::{
-    node::Sound,
-    trial::{Evidence, Trial},
+    node::Honest,
+    trial::{Coverage, Trial},
 };
 use crate::{
     console::{Progress, note},
@@ -48,16 +48,16 @@ pub(crate) struct Summary {
     pub(crate) seeds: u64,
     /// What was checked in the seeds that passed.
     #[serde(flatten)]
-    pub(crate) evidence: Evidence,
+    pub(crate) coverage: Coverage,
     /// The first violation in each seed that failed.
     pub(crate) violations: BTreeMap<u64, String>,
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Evidence { faults, deliveries, gaps, writes, conflicts, .. } = self.evidence;
-        let Evidence { provisional, forks, adoptions, .. } = self.evidence;
-        let Evidence { entries, cells, convergence_s, .. } = self.evidence;
+        let Coverage { faults, deliveries, gaps, writes, conflicts, .. } = self.coverage;
+        let Coverage { provisional, forks, adoptions, .. } = self.coverage;
+        let Coverage { entries, cells, convergence_s, .. } = self.coverage;
         let rows = [
             ("seeds", self.seeds),
             ("faults", faults),
@@ -98,7 +98,7 @@ pub(crate) fn run(first: u64, count: u64, overrides: &Overrides, stop: &Interrup
         for (seed, result) in results {
             summary.seeds += 1;
             match result {
-                Ok(evidence) => summary.evidence.add(&evidence),
+                Ok(coverage) => summary.coverage.add(&coverage),
                 Err(violation) => {
                     note(format!("seed {seed}: {violation:#}"));
                     summary.violations.insert(seed, format!("{violation:#}"));
@@ -113,7 +113,7 @@ pub(crate) fn run(first: u64, count: u64, overrides: &Overrides, stop: &Interrup
     summary
 }
 
-fn attempt(seed: u64, overrides: &Overrides) -> Result<Evidence> {
-    let trial = || Trial::new(&Plan::new(seed, overrides)?, Sound).run();
+fn attempt(seed: u64, overrides: &Overrides) -> Result<Coverage> {
+    let trial = || Trial::new(&Plan::new(seed, overrides)?, Honest).run();
     catch_unwind(AssertUnwindSafe(trial)).unwrap_or_else(|_| Err(anyhow!("the run panicked")))
 }

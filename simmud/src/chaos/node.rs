@@ -7,19 +7,19 @@ use palmier::{CellStatus, Delivery, Entity, Error, Event, Id, Outcome, Seen, Tic
 use rand::RngExt;
 
 use super::{
-    den::Den,
-    herd::Herd,
-    model::{GROUPS, Intent, Item, LIST, Life, Model, OBJECTS, Reading, Value, group_index},
+    entities::OwnEntities,
+    model::{GROUPS, Incarnation, Intent, Item, LIST, Model, OBJECTS, Reading, Value, group_index},
+    monsters::OwnMonsters,
     plan::pick,
 };
 use crate::random::Random;
 
 /// The objects that are dropped and picked up at once, to have earlier deletes forgotten.
-const LITTER: &str = "litter";
-const LITTERING: usize = 150;
+const SCRATCH: &str = "litter";
+const TOMBSTONES: usize = 150;
 
 /// Stands between the model and the first peer, so that tests can break that peer.
-pub(super) trait Conduct {
+pub(super) trait Behaviour {
     /// What the model hears of an event.
     fn report(&mut self, _: &World, event: Event) -> Vec<Event> {
         vec![event]
@@ -44,9 +44,9 @@ pub(super) trait Conduct {
 }
 
 /// A peer as it ships.
-pub(super) struct Sound;
+pub(super) struct Honest;
 
-impl Conduct for Sound {}
+impl Behaviour for Honest {}
 
 enum Request {
     /// The group, and the number of the subscription.
@@ -54,40 +54,45 @@ enum Request {
     Route(Id),
     Read(Reading),
     Write(Item, usize, Value),
-    Litter,
+    Tombstone,
 }
 
 pub(crate) struct Node {
     pub(super) world: World,
-    pub(super) life: Life,
+    pub(super) run: Incarnation,
     pub(super) joined: bool,
     pub(super) leaving: bool,
     pub(super) started: Time,
-    pub(super) herd: Herd,
-    pub(super) den: Option<Den>,
+    pub(super) entities: OwnEntities,
+    pub(super) monsters: Option<OwnMonsters>,
     /// The shared time when it was last looked at.
     clock: Time,
     requests: BTreeMap<Ticket, Request>,
     /// The version and the value that it last saw of each object.
     seen: BTreeMap<Item, (u64, Value)>,
     subscriptions: [u32; GROUPS.len()],
-    /// The answers since the present round of the calm began.
+    /// The answers since the present round of the recovery began.
     pub(super) owners: Vec<(Id, Id)>,
     pub(super) reads: usize,
 }
 
 impl Node {
-    pub(super) fn new(world: World, life: Life, herd: Herd, started: Time) -> Self {
+    pub(super) fn new(
+        world: World,
+        run: Incarnation,
+        entities: OwnEntities,
+        started: Time,
+    ) -> Self {
         let (requests, seen, subscriptions, owners) = Default::default();
         let (joined, leaving, clock) = (false, false, Time::ZERO);
         Self {
             world,
-            life,
+            run,
             joined,
             leaving,
             started,
-            herd,
-            den: None,
+            entities,
+            monsters: None,
             clock,
             requests,
             seen,
@@ -101,45 +106,52 @@ impl Node {
         self.requests.is_empty()
     }
 
-    pub(super) fn check_clock(&mut self, conduct: &dyn Conduct) -> Result<()> {
-        let last = std::mem::replace(&mut self.clock, conduct.clock(&self.world));
+    pub(super) fn check_clock(&mut self, behaviour: &dyn Behaviour) -> Result<()> {
+        let last = std::mem::replace(&mut self.clock, behaviour.clock(&self.world));
         ensure!(last <= self.clock, "its shared clock ran backwards by {:?}", last - self.clock);
         Ok(())
     }
 
     /// Does one random thing.
-    pub(super) fn act(&mut self, model: &mut Model, random: &mut Random, conduct: &dyn Conduct) {
+    pub(super) fn act(
+        &mut self,
+        model: &mut Model,
+        random: &mut Random,
+        behaviour: &dyn Behaviour,
+    ) {
         let group = random.random_range(0..GROUPS.len());
         let item = (group, pick(random, OBJECTS));
         match random.random_range(0..40) {
             0 | 1 => self.toggle(model, group),
             2..6 => self.route(random),
             6..10 => self.read(model, item),
-            10..16 => self.write(model, item, random, conduct),
+            10..16 => self.write(model, item, random, behaviour),
             16..26 => self.publish(model, group, Delivery::Ordinary),
             26..36 => self.publish(model, group, Delivery::Reliable),
             36 => (0..10).for_each(|_| self.publish(model, group, Delivery::Reliable)),
-            37 if model.terms.forgets && random.random_ratio(1, 6) => self.litter(group, random),
+            37 if model.assumed.forgets && random.random_ratio(1, 6) => {
+                self.delete_many(group, random)
+            }
             _ => {}
         }
     }
 
-    /// Enters a group, with its life as its avatar, or leaves it.
+    /// Enters a group, with its incarnation as its avatar, or leaves it.
     pub(super) fn toggle(&mut self, model: &mut Model, group: usize) {
         self.subscriptions[group] += 1;
-        if model.updates.is_member(self.life, group) {
-            model.updates.unsubscribe(self.life, group);
+        if model.updates.is_member(self.run, group) {
+            model.updates.unsubscribe(self.run, group);
             return self.world.unsubscribe(GROUPS[group]);
         }
-        if let Ok(ticket) = self.world.enter_region(GROUPS[group], self.life.to_string()) {
-            model.updates.subscribe(self.life, group);
+        if let Ok(ticket) = self.world.enter_region(GROUPS[group], self.run.to_string()) {
+            model.updates.subscribe(self.run, group);
             self.requests.insert(ticket, Request::Subscribe(group, self.subscriptions[group]));
         }
     }
 
     pub(super) fn publish(&self, model: &mut Model, group: usize, delivery: Delivery) {
         let send = |data| self.world.publish(GROUPS[group], data, delivery).is_ok();
-        model.updates.publish(self.life, group, delivery == Delivery::Reliable, send);
+        model.updates.publish(self.run, group, delivery == Delivery::Reliable, send);
     }
 
     pub(super) fn route(&mut self, random: &mut Random) {
@@ -153,20 +165,26 @@ impl Node {
             .extend(self.world.get(GROUPS[item.0], item.1).map(|ticket| (ticket, request)));
     }
 
-    fn write(&mut self, model: &mut Model, item: Item, random: &mut Random, conduct: &dyn Conduct) {
+    fn write(
+        &mut self,
+        model: &mut Model,
+        item: Item,
+        random: &mut Random,
+        behaviour: &dyn Behaviour,
+    ) {
         let (version, value) = self.seen.get(&item).cloned().unwrap_or_default();
         let (appends, lenient) = (item.1 == LIST, random.random());
         let expect = (appends || random.random()).then_some(version);
         let (deletes, after) = (!appends && random.random_ratio(1, 6), value.filter(|_| appends));
         let intent = Intent {
-            author: self.life.peer,
+            author: self.run.peer,
             deletes,
             expect,
             lenient,
             after: after.unwrap_or_default(),
         };
-        let (write, value) = model.objects.begin_write(&model.terms, item, intent);
-        let (object, expect) = (item.1, conduct.expect(expect));
+        let (write, value) = model.objects.begin_write(&model.assumed, item, intent);
+        let (object, expect) = (item.1, behaviour.expect(expect));
         self.world.accept_provisional_claims(lenient);
         let ticket = match value.clone() {
             Some(value) => self.world.put(GROUPS[item.0], object, value, expect),
@@ -175,53 +193,53 @@ impl Node {
         self.requests.extend(ticket.map(|ticket| (ticket, Request::Write(item, write, value))));
     }
 
-    fn litter(&mut self, group: usize, random: &mut Random) {
-        for _ in 0..LITTERING {
+    fn delete_many(&mut self, group: usize, random: &mut Random) {
+        for _ in 0..TOMBSTONES {
             let ticket = self.world.delete(
                 GROUPS[group],
-                &format!("{LITTER} {}", random.random::<u32>()),
+                &format!("{SCRATCH} {}", random.random::<u32>()),
                 None,
             );
-            self.requests.extend(ticket.map(|ticket| (ticket, Request::Litter)));
+            self.requests.extend(ticket.map(|ticket| (ticket, Request::Tombstone)));
         }
     }
 
     pub(super) fn on_event(&mut self, model: &mut Model, event: Event) -> Result<()> {
-        let event = match &mut self.den {
-            Some(den) => den.on_event(model, event)?,
+        let event = match &mut self.monsters {
+            Some(monsters) => monsters.on_event(model, event)?,
             None => Some(event),
         };
         let Some(event) = event else { return Ok(()) };
         match event {
             Event::Joined => self.joined = true,
             Event::Object { object, .. } | Event::Conflict { object, .. }
-                if object.name.starts_with(LITTER) => {}
+                if object.name.starts_with(SCRATCH) => {}
             Event::Done { ticket, result, .. } => {
                 let request = self.requests.remove(&ticket).context("a request ended twice")?;
                 self.on_done(model, request, result)?;
             }
             Event::Message { group, from, data, .. } => {
-                model.updates.receive(self.life, group_index(&group)?, from, &data)?;
+                model.updates.receive(self.run, group_index(&group)?, from, &data)?;
             }
             Event::Gap { group, from, .. } => {
-                model.updates.gap(self.life, group_index(&group)?, from)?;
+                model.updates.gap(self.run, group_index(&group)?, from)?;
             }
             Event::Object { group, object, .. } => {
                 let item = model.objects.item(&group, &object.name)?;
-                model.objects.show(&model.terms, item, &object)?;
+                model.objects.show(&model.assumed, item, &object)?;
                 self.seen.insert(item, (object.version, object.value));
             }
             Event::Conflict { group, object, lost, .. } => {
                 let item = model.objects.item(&group, &object.name)?;
-                model.objects.conflict(&model.terms, item, self.life.peer, &lost)?;
+                model.objects.conflict(&model.assumed, item, self.run.peer, &lost)?;
             }
             Event::Entered { observer, seen, .. } => {
-                model.views.enter(self.life, observer, *seen)?
+                model.views.enter(self.run, observer, *seen)?
             }
             Event::Moved { observer, seen, .. } | Event::Changed { observer, seen, .. } => {
-                model.views.update(self.life, observer, *seen)?;
+                model.views.update(self.run, observer, *seen)?;
             }
-            Event::Left { observer, seen, .. } => model.views.leave(self.life, observer, &seen)?,
+            Event::Left { observer, seen, .. } => model.views.leave(self.run, observer, &seen)?,
             Event::Stopped => {
                 ensure!(self.leaving, "it stopped unasked");
                 ensure!(self.is_idle(), "it stopped with requests unanswered");
@@ -239,7 +257,7 @@ impl Node {
     ) -> Result<()> {
         match (request, result) {
             (Request::Subscribe(group, number), Ok(_)) if number == self.subscriptions[group] => {
-                model.updates.confirm(self.life, group);
+                model.updates.confirm(self.run, group);
             }
             (Request::Route(key), Ok(Outcome::Routed { owner, .. })) => {
                 self.owners.push((key, owner));
@@ -251,7 +269,7 @@ impl Node {
                 self.seen.insert(reading.item, (version, value.clone()));
                 self.reads += 1;
                 let trunk = (!provisional).then_some(trunk);
-                model.objects.end_read(&model.terms, reading, (trunk, version), value)?;
+                model.objects.end_read(&model.assumed, reading, (trunk, version), value)?;
             }
             (
                 Request::Write(item, write, value),
@@ -259,20 +277,20 @@ impl Node {
             ) => {
                 self.seen.insert(item, (version, value));
                 let trunk = (!provisional).then_some(trunk);
-                model.objects.confirm(&model.terms, (item, write), (trunk, version))?;
+                model.objects.confirm(&model.assumed, (item, write), (trunk, version))?;
             }
             (Request::Write(item, write, _), Err(Error::Stale { version, provisional, .. })) => {
                 // It no longer knows which value goes with which version.
                 self.seen.remove(&item);
                 if !provisional {
-                    model.objects.refuse(&model.terms, (item, write), Some(version))?;
+                    model.objects.refuse(&model.assumed, (item, write), Some(version))?;
                 }
                 if !self.leaving {
                     self.read(model, item);
                 }
             }
             (Request::Write(item, write, _), Err(Error::NotFinal)) => {
-                model.objects.refuse(&model.terms, (item, write), None)?;
+                model.objects.refuse(&model.assumed, (item, write), None)?;
             }
             _ => {}
         }

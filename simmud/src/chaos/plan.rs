@@ -50,7 +50,7 @@ pub(super) enum Fault {
     Swap(usize),
     Crash(usize),
     /// All but the founder crash, unless they have a folder.
-    Massacre,
+    CrashDiskless,
     /// These resume from their folders, with no address to go by.
     Evening(Vec<usize>),
     /// It says that the missing peers are gone for good.
@@ -61,7 +61,7 @@ pub(super) enum Fault {
     /// Every living peer crashes and resumes from its folder.
     Blackout,
     Pause(usize, Duration),
-    Weather(Faults),
+    Network(Faults),
     Cut {
         from: usize,
         to: usize,
@@ -73,18 +73,18 @@ pub(super) enum Fault {
     /// It gets another router, or none.
     Router(usize, Nat),
     /// Its LAN's multicast stops reaching it.
-    Deafen(usize),
+    BlockMulticast(usize),
 }
 
 impl Fault {
     /// Whether it may keep packets from a peer that lives.
     pub(super) fn disturbs(&self) -> bool {
         use Fault::*;
-        !matches!(self, Join | Copy(_) | Crash(_) | Leave(_) | Restart(_) | Massacre | Heal)
+        !matches!(self, Join | Copy(_) | Crash(_) | Leave(_) | Restart(_) | CrashDiskless | Heal)
     }
 }
 
-/// Where a peer is on the network, and whether it has a data folder. If so, it returns in the calm.
+/// Where a peer is on the network, and whether it has a data folder. If so, it returns after the faults.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Site {
     pub(super) nat: Nat,
@@ -94,13 +94,13 @@ pub(super) struct Site {
 
 /// Where entities live.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Land {
+pub(super) struct Terrain {
     pub(super) centre: DVec3,
     /// How far it reaches on each axis. Half of all places are far nearer to the centre.
     pub(super) reach: DVec3,
 }
 
-impl Land {
+impl Terrain {
     fn new(random: &mut Random) -> Self {
         // The origin, where the largest cells meet, and a corner of the world.
         let centre = DVec3::splat(pick(random, [0.0, 0.0, 0.0, -699_050.0, MAX_COORDINATE]));
@@ -127,18 +127,18 @@ pub(crate) struct Plan {
     /// Whether the founder keeps all.
     pub(super) host: bool,
     /// Whether peers delete enough to have deletes forgotten.
-    pub(super) litters: bool,
+    pub(super) mass_deletes: bool,
     /// Whether they play with persistent entities, in place of others.
     pub(super) monsters: bool,
     /// Whether the peers' own clocks differ and drift.
     pub(super) skew: bool,
-    pub(super) land: Land,
+    pub(super) terrain: Terrain,
     pub(super) entities: usize,
     /// By peer. Any beyond the end can be dialled, and has no folder.
     pub(super) sites: Vec<Site>,
-    /// In order, timed from the start of the storm.
+    /// In order, timed from the start of the fault phase.
     pub(super) faults: Vec<(Duration, Fault)>,
-    pub(super) storm: Duration,
+    pub(super) fault_phase: Duration,
 }
 
 impl Plan {
@@ -161,14 +161,14 @@ impl Plan {
             settings: settings(random, overrides)?,
             theme,
             host: false,
-            litters: random.random_ratio(1, 8),
+            mass_deletes: random.random_ratio(1, 8),
             monsters: false,
             skew: random.random(),
-            land: Land::new(random),
+            terrain: Terrain::new(random),
             entities: 0,
             sites: Vec::new(),
             faults: Vec::new(),
-            storm: span(random, 30_000..90_000),
+            fault_phase: span(random, 30_000..90_000),
         };
         let folders =
             if theme == Theme::Evenings { 1.0 } else { pick(random, [0.0, 0.2, 0.6, 1.0, 1.0]) };
@@ -210,7 +210,7 @@ impl Plan {
         kinds.truncate(random.random_range(2..=kinds.len()));
         let (mut peers, pace) = (self.peers, pick(random, [1500, 5000, 15_000]));
         let (mut at, mut next_exit) = (span(random, 0..pace), Duration::ZERO);
-        while at < self.storm {
+        while at < self.fault_phase {
             let (anyone, joiner) = (random.random_range(0..peers), random.random_range(1..peers));
             let fault = match kinds[random.random_range(0..kinds.len())] {
                 0..=2 if gentle && at < next_exit => Fault::Join,
@@ -223,7 +223,7 @@ impl Plan {
                     let longest = if gentle { 1000 } else { pick(random, [3000, 40_000]) };
                     Fault::Pause(anyone, span(random, 1..longest))
                 }
-                5 => Fault::Weather(Faults {
+                5 => Fault::Network(Faults {
                     loss: pick(random, [0.0, 0.02, 0.05, if gentle { 0.1 } else { 0.3 }]),
                     duplication: pick(random, [0.0, 0.2]),
                     reordering: Duration::from_millis(pick(random, [0, 30, 300])),
@@ -238,7 +238,7 @@ impl Plan {
                         Fault::Promote(anyone)
                     }
                 }
-                10 => Fault::Massacre,
+                10 => Fault::CrashDiskless,
                 _ => {
                     let share = pick(random, [0.0, 0.5]);
                     let side =
@@ -260,34 +260,36 @@ impl Plan {
 
     /// Now and then an outage lasts until its branch is promoted.
     fn schedule_outages(&mut self, random: &mut Random) {
-        self.storm = span(random, 0..10_000);
+        self.fault_phase = span(random, 0..10_000);
         for _ in 0..2 {
-            self.faults
-                .push((self.storm, Fault::Partition(vec![random.random_range(0..self.peers)])));
+            self.faults.push((
+                self.fault_phase,
+                Fault::Partition(vec![random.random_range(0..self.peers)]),
+            ));
             let long = self.peers <= 8 && random.random_ratio(1, 10);
-            self.storm += span(random, if long { 610_000..650_000 } else { 5000..70_000 });
-            self.faults.push((self.storm, Fault::Heal));
-            self.storm += span(random, 40_000..50_000);
+            self.fault_phase += span(random, if long { 610_000..650_000 } else { 5000..70_000 });
+            self.faults.push((self.fault_phase, Fault::Heal));
+            self.fault_phase += span(random, 40_000..50_000);
         }
     }
 
     fn schedule_evenings(&mut self, random: &mut Random) {
         let mut players: Vec<_> = (0..self.peers).collect();
-        self.storm = span(random, 0..10_000);
+        self.fault_phase = span(random, 0..10_000);
         for _ in 0..5 {
             let (crashes, spread) =
                 (pick(random, [0.0, 0.0, 0.3, 1.0]), pick(random, [1, 300, 3000]));
             for &peer in &players {
                 let exit = if random.random_bool(crashes) { Fault::Crash } else { Fault::Leave };
-                self.storm += span(random, 0..spread);
-                self.faults.push((self.storm, exit(peer)));
+                self.fault_phase += span(random, 0..spread);
+                self.faults.push((self.fault_phase, exit(peer)));
             }
             players = (0..self.peers).collect();
             players.shuffle(random);
             players.truncate(random.random_range(1..=3));
-            self.storm += Duration::from_secs(30);
-            self.faults.push((self.storm, Fault::Evening(players.clone())));
-            self.storm += span(random, 8000..20_000);
+            self.fault_phase += Duration::from_secs(30);
+            self.faults.push((self.fault_phase, Fault::Evening(players.clone())));
+            self.fault_phase += span(random, 8000..20_000);
         }
     }
 
@@ -304,11 +306,11 @@ impl Plan {
         for _ in 0..if gentle { 0 } else { random.random_range(0..4) } {
             let peer = random.random_range(1..self.peers);
             let fault = match self.sites[peer].lan {
-                Some(_) => Fault::Deafen(peer),
+                Some(_) => Fault::BlockMulticast(peer),
                 None if random.random() => Fault::Move(peer),
                 None => Fault::Router(peer, pick(random, [Nat::None, Nat::Strict])),
             };
-            self.faults.push((self.storm.mul_f64(random.random()), fault));
+            self.faults.push((self.fault_phase.mul_f64(random.random()), fault));
         }
         self.faults.sort_by_key(|(at, _)| *at);
     }
@@ -316,13 +318,22 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, peers, theme, host, litters, monsters, skew, land, entities, .. } = self;
+        let Self {
+            seed, peers, theme, host, mass_deletes, monsters, skew, terrain, entities, ..
+        } = self;
         let profile = self.settings.profile();
         writeln!(f, "seed {seed}: {peers} peers, {profile}, {theme:?}")?;
         let folders = (0..self.sites.len()).filter(|&peer| self.sites[peer].folder);
         let folders: Vec<_> = folders.collect();
-        writeln!(f, "folders={folders:?} host={host} litters={litters} monsters={monsters}")?;
-        writeln!(f, "skew={skew}, {entities} entities within {} of {}", land.reach, land.centre)?;
+        writeln!(
+            f,
+            "folders={folders:?} host={host} mass_deletes={mass_deletes} monsters={monsters}"
+        )?;
+        writeln!(
+            f,
+            "skew={skew}, {entities} entities within {} of {}",
+            terrain.reach, terrain.centre
+        )?;
         let entries = self.settings.entries().into_iter();
         let entries: Vec<_> = entries.map(|(name, value)| format!("{name}={value}")).collect();
         writeln!(f, "{}", entries.join(" "))?;
@@ -334,7 +345,7 @@ impl fmt::Display for Plan {
         for (at, fault) in &self.faults {
             writeln!(f, "{:7.3} s  {fault:?}", at.as_secs_f64())?;
         }
-        write!(f, "{:7.3} s  Calm", self.storm.as_secs_f64())
+        write!(f, "{:7.3} s  Recovery", self.fault_phase.as_secs_f64())
     }
 }
 

@@ -8,47 +8,47 @@ use palmier::{CellStatus, Entity, Event, Interest, Outcome, Seen, Time, World};
 use super::{
     Overrides, Plan,
     model::GROUPS,
-    node::{Conduct, Sound},
-    plan::{ENTITIES, Fault, Land, Theme},
+    node::{Behaviour, Honest},
+    plan::{ENTITIES, Fault, Terrain, Theme},
     trial::Trial,
 };
 
 /// A small world with no faults, so that the broken peer is the only thing wrong with it.
 fn plan(gentle: bool) -> Plan {
-    let storm = Duration::from_secs(30);
+    let fault_phase = Duration::from_secs(30);
     let plan = Plan::new(1, &Overrides::default()).unwrap();
-    // A tight land, so that the first peer has much to see.
-    let land = Land { centre: DVec3::ZERO, reach: DVec3::new(20.0, 20.0, 0.0) };
+    // A tight terrain, so that the first peer has much to see.
+    let terrain = Terrain { centre: DVec3::ZERO, reach: DVec3::new(20.0, 20.0, 0.0) };
     Plan {
         peers: 6,
-        land,
+        terrain,
         entities: ENTITIES,
         theme: if gentle { Theme::Gentle } else { Theme::Mixed },
         host: false,
-        litters: false,
+        mass_deletes: false,
         monsters: false,
         faults: Vec::new(),
         sites: Vec::new(),
-        storm,
+        fault_phase,
         ..plan
     }
 }
 
 #[track_caller]
-fn assert_caught(gentle: bool, conduct: impl Conduct, violation: &str) {
-    assert_caught_in(&plan(gentle), conduct, violation);
+fn assert_caught(gentle: bool, behaviour: impl Behaviour, violation: &str) {
+    assert_caught_in(&plan(gentle), behaviour, violation);
 }
 
 #[track_caller]
-fn assert_caught_in(plan: &Plan, conduct: impl Conduct, violation: &str) {
-    let found = format!("{:#}", Trial::new(plan, conduct).run().unwrap_err());
+fn assert_caught_in(plan: &Plan, behaviour: impl Behaviour, violation: &str) {
+    let found = format!("{:#}", Trial::new(plan, behaviour).run().unwrap_err());
     assert!(found.contains(violation), "{found}");
 }
 
 /// A peer that tampers with its events.
 struct Liar<F>(F);
 
-impl<F: FnMut(&World, Event) -> Vec<Event>> Conduct for Liar<F> {
+impl<F: FnMut(&World, Event) -> Vec<Event>> Behaviour for Liar<F> {
     fn report(&mut self, world: &World, event: Event) -> Vec<Event> {
         self.0(world, event)
     }
@@ -59,12 +59,12 @@ fn is_message(event: &Event) -> bool {
 }
 
 #[test]
-fn sound_peers_pass_and_a_seed_replays_exactly() {
-    let run = || Trial::new(&plan(true), Sound).run().unwrap();
-    let evidence = run();
-    assert!(evidence.deliveries > 500 && evidence.writes > 50, "{evidence:?}");
-    assert!(evidence.entries > 20 && evidence.cells > 13, "{evidence:?}");
-    assert_eq!(evidence, run());
+fn honest_peers_pass_and_a_seed_replays_exactly() {
+    let run = || Trial::new(&plan(true), Honest).run().unwrap();
+    let coverage = run();
+    assert!(coverage.deliveries > 500 && coverage.writes > 50, "{coverage:?}");
+    assert!(coverage.entries > 20 && coverage.cells > 13, "{coverage:?}");
+    assert_eq!(coverage, run());
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn a_peer_that_reads_old_state_is_caught() {
 #[test]
 fn a_peer_that_ignores_the_expected_version_is_caught() {
     struct Blind;
-    impl Conduct for Blind {
+    impl Behaviour for Blind {
         fn expect(&self, _: Option<u64>) -> Option<u64> {
             None
         }
@@ -145,15 +145,15 @@ fn a_peer_that_ignores_the_expected_version_is_caught() {
 /// The first peer is cut off for long enough to play on a branch.
 fn outage() -> Plan {
     let faults = vec![(Duration::from_secs(5), Fault::Partition(vec![0]))];
-    let storm = Duration::from_secs(70);
-    Plan { theme: Theme::Outages, entities: 0, monsters: true, faults, storm, ..plan(false) }
+    let fault_phase = Duration::from_secs(70);
+    Plan { theme: Theme::Outages, entities: 0, monsters: true, faults, fault_phase, ..plan(false) }
 }
 
 #[test]
-fn a_sound_peer_that_is_cut_off_loses_writes_and_is_told() {
-    let evidence = Trial::new(&outage(), Sound).run().unwrap();
-    assert!(evidence.provisional > 5 && evidence.conflicts > 0, "{evidence:?}");
-    assert!(evidence.adoptions > 0 && evidence.forks == 0, "{evidence:?}");
+fn an_honest_peer_that_is_cut_off_loses_writes_and_is_told() {
+    let coverage = Trial::new(&outage(), Honest).run().unwrap();
+    assert!(coverage.provisional > 5 && coverage.conflicts > 0, "{coverage:?}");
+    assert!(coverage.adoptions > 0 && coverage.forks == 0, "{coverage:?}");
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn a_peer_whose_views_do_not_alternate_is_caught() {
 #[test]
 fn a_peer_that_draws_the_wrong_things_is_caught() {
     struct Painter(fn(&mut Vec<Seen>));
-    impl Conduct for Painter {
+    impl Behaviour for Painter {
         fn visible(&self, world: &World, observer: Entity) -> Vec<Seen> {
             let mut view = world.visible(observer);
             self.0(&mut view);
@@ -222,7 +222,7 @@ fn a_peer_that_draws_the_wrong_things_is_caught() {
 #[test]
 fn a_peer_that_keeps_its_cells_badly_is_caught() {
     struct Keeper(fn(&mut Vec<CellStatus>));
-    impl Conduct for Keeper {
+    impl Behaviour for Keeper {
         fn cells(&self, world: &World) -> Vec<CellStatus> {
             let mut cells = world.cells();
             self.0(&mut cells);
@@ -256,7 +256,7 @@ fn a_peer_that_leaves_cells_behind_is_caught() {
 #[test]
 fn a_peer_with_a_bad_clock_is_caught() {
     struct Clock(fn(u64) -> u64);
-    impl Conduct for Clock {
+    impl Behaviour for Clock {
         fn clock(&self, world: &World) -> Time {
             Time::from_micros(self.0(world.clock().as_micros()))
         }

@@ -11,16 +11,16 @@ use rand::{RngExt, seq::IteratorRandom};
 use serde::Serialize;
 
 use super::{
-    den::Den,
-    model::{Model, Terms},
-    node::{Conduct, Node, Sound},
+    model::{Assumptions, Model},
+    monsters::OwnMonsters,
+    node::{Behaviour, Honest, Node},
     plan::{Fault, Plan, Site, Theme, span},
 };
 use crate::random::{Random, Stream};
 
-/// The time between the first peers' starts, and how long they play before the storm.
+/// The time between the first peers' starts, and how long they play before the fault phase.
 const ARRIVAL: Duration = Duration::from_millis(100);
-const PRELUDE: Duration = Duration::from_secs(8);
+const WARMUP: Duration = Duration::from_secs(8);
 /// After a shorter cut, a peer has found the trunk again before it stops waiting for that.
 const BRIEF: Duration = Duration::from_secs(20);
 /// Whatever its size, a world acts about this often in a second.
@@ -34,7 +34,7 @@ const INTRODUCTION: Duration = Duration::from_secs(12);
 
 /// What a trial did and checked, to show that it was not idle.
 #[derive(Debug, Default, PartialEq, Serialize)]
-pub(crate) struct Evidence {
+pub(crate) struct Coverage {
     pub(crate) faults: u64,
     pub(crate) deliveries: u64,
     pub(crate) gaps: u64,
@@ -50,7 +50,7 @@ pub(crate) struct Evidence {
     pub(crate) convergence_s: u64,
 }
 
-impl Evidence {
+impl Coverage {
     pub(super) fn add(&mut self, other: &Self) {
         self.faults += other.faults;
         self.deliveries += other.deliveries;
@@ -88,65 +88,65 @@ pub(super) struct Trial<'a, C> {
     pub(super) spares: BTreeMap<usize, Peer>,
     /// Whether a fault has got in the way of packets, and whether a peer has lost its memory.
     pub(super) disturbed: bool,
-    pub(super) amnesia: bool,
+    pub(super) lost_state: bool,
     playing: bool,
-    storm_begins: Time,
-    pub(super) conduct: C,
+    faults_begin: Time,
+    pub(super) behaviour: C,
 }
 
-impl<'a, C: Conduct> Trial<'a, C> {
-    pub(super) fn new(plan: &'a Plan, conduct: C) -> Self {
+impl<'a, C: Behaviour> Trial<'a, C> {
+    pub(super) fn new(plan: &'a Plan, behaviour: C) -> Self {
         let simulation = Simulation::new(plan.seed, Delays::uniform());
         let simulation = if plan.skew { simulation.with_skew() } else { simulation };
         Self {
             plan,
             simulation,
-            model: Model::new(Terms {
+            model: Model::new(Assumptions {
                 gentle: plan.theme == Theme::Gentle,
-                forgets: plan.litters,
+                forgets: plan.mass_deletes,
                 cut_off: (plan.theme == Theme::Outages).then(Default::default),
                 brief: plan.theme == Theme::Outages,
-                ..Terms::default()
+                ..Assumptions::default()
             }),
             nodes: BTreeMap::new(),
             random: Stream::Script.of(plan.seed, 0),
             sites: Vec::new(),
             spares: BTreeMap::new(),
             disturbed: false,
-            amnesia: false,
+            lost_state: false,
             peers: Vec::new(),
             turns: Vec::new(),
             playing: false,
-            storm_begins: Time::ZERO + ARRIVAL * plan.peers as u32 + 2 * PRELUDE,
-            conduct,
+            faults_begin: Time::ZERO + ARRIVAL * plan.peers as u32 + 2 * WARMUP,
+            behaviour,
         }
     }
 
     /// Fails with the first violation.
-    pub(super) fn run(mut self) -> Result<Evidence> {
+    pub(super) fn run(mut self) -> Result<Coverage> {
         for _ in 0..self.plan.peers {
             self.inject(&Fault::Join);
             self.pass(self.simulation.now() + ARRIVAL)?;
         }
-        self.pass(self.simulation.now() + PRELUDE)?;
+        self.pass(self.simulation.now() + WARMUP)?;
         self.playing = true;
         for (index, (at, fault)) in self.plan.faults.iter().enumerate() {
-            self.pass(self.storm_begins + *at)?;
+            self.pass(self.faults_begin + *at)?;
             if matches!(fault, Fault::Partition(_)) {
                 let heal = self.plan.faults.get(index + 1);
-                self.model.terms.brief &= heal.is_some_and(|(heal, _)| *heal < *at + BRIEF);
+                self.model.assumed.brief &= heal.is_some_and(|(heal, _)| *heal < *at + BRIEF);
             }
             self.inject(fault);
         }
-        self.pass(self.storm_begins + self.plan.storm)?;
+        self.pass(self.faults_begin + self.plan.fault_phase)?;
         self.playing = false;
         self.inject(&Fault::Heal);
-        self.inject(&Fault::Weather(Faults::default()));
+        self.inject(&Fault::Network(Faults::default()));
         let convergence = self.converge()?;
         let cells = self.cells().len() as u64;
-        self.disperse()?;
+        self.tear_down()?;
         let Model { updates, objects, monsters, views, .. } = self.model;
-        Ok(Evidence {
+        Ok(Coverage {
             faults: self.plan.faults.len() as u64,
             deliveries: updates.deliveries,
             gaps: updates.gaps,
@@ -165,71 +165,74 @@ impl<'a, C: Conduct> Trial<'a, C> {
     pub(super) fn pass(&mut self, until: Time) -> Result<()> {
         while let Some(peer) = self.simulation.step(until) {
             let Some(index) = self.peers.iter().position(|&known| known == peer) else { continue };
-            let Some(life) = self.nodes.get(&index).map(|node| node.life) else { continue };
+            let Some(run) = self.nodes.get(&index).map(|node| node.run) else { continue };
             let seconds = self.simulation.now().as_micros() as f64 / 1e6
-                - self.storm_begins.as_micros() as f64 / 1e6;
-            self.review_terms();
-            self.attend(index).with_context(|| format!("at {seconds:.3} s, {life}"))?;
+                - self.faults_begin.as_micros() as f64 / 1e6;
+            self.update_assumptions();
+            self.poll_peer(index).with_context(|| format!("at {seconds:.3} s, {run}"))?;
         }
         Ok(())
     }
 
-    pub(super) fn review_terms(&mut self) {
-        let (now, plan, terms) = (self.simulation.now(), self.plan, &mut self.model.terms);
-        let first = plan.faults.first().map_or(Time::NEVER, |(at, _)| self.storm_begins + *at);
-        terms.may_fork |= !terms.gentle && first + PROMOTIONS[usize::from(!plan.host)] <= now;
+    pub(super) fn update_assumptions(&mut self) {
+        let (now, plan, assumed) = (self.simulation.now(), self.plan, &mut self.model.assumed);
+        let first = plan.faults.first().map_or(Time::NEVER, |(at, _)| self.faults_begin + *at);
+        assumed.may_fork |= !assumed.gentle && first + PROMOTIONS[usize::from(!plan.host)] <= now;
         let keeps =
-            |node: &Node| self.sites[node.life.peer].folder && node.started + INTRODUCTION <= now;
-        terms.has_disk = !self.disturbed && self.nodes.values().any(|it| keeps(it) && !it.leaving);
+            |node: &Node| self.sites[node.run.peer].folder && node.started + INTRODUCTION <= now;
+        assumed.has_disk =
+            !self.disturbed && self.nodes.values().any(|it| keeps(it) && !it.leaving);
     }
 
-    fn attend(&mut self, index: usize) -> Result<()> {
+    fn poll_peer(&mut self, index: usize) -> Result<()> {
         let (peer, now) = (self.peers[index], self.simulation.now());
         let other =
             self.plan.monsters.then(|| self.nodes.keys().choose(&mut self.random)).flatten();
         let other = other.map(|&other| self.simulation.id(self.peers[other]));
         let Some(node) = self.nodes.get_mut(&index) else { return Ok(()) };
-        let conduct: &mut dyn Conduct = if index == 0 { &mut self.conduct } else { &mut Sound };
+        let behaviour: &mut dyn Behaviour =
+            if index == 0 { &mut self.behaviour } else { &mut Honest };
         if !std::mem::replace(&mut self.turns[index].begun, true) {
-            node.herd
+            node.entities
                 .begin(&node.world, &mut self.model.views, &mut self.random)
                 .or_else(excuse)?;
-            let den = other.map(|_| Den::new(&node.world, node.life, &mut self.random));
-            node.den = den.transpose().or_else(excuse)?;
+            let monsters = other.map(|_| OwnMonsters::new(&node.world, node.run, &mut self.random));
+            node.monsters = monsters.transpose().or_else(excuse)?;
         }
-        node.check_clock(conduct)?;
+        node.check_clock(behaviour)?;
         while let Some(event) = node.world.poll() {
-            tracing::debug!(at = ?(now - self.storm_begins), peer = index, ?event);
-            let events = conduct.report(&node.world, event);
+            tracing::debug!(at = ?(now - self.faults_begin), peer = index, ?event);
+            let events = behaviour.report(&node.world, event);
             let stopped = events.contains(&Event::Stopped);
             for event in events {
                 node.on_event(&mut self.model, event)?;
             }
             if stopped {
-                self.bury(index);
+                self.stop(index);
                 return Ok(());
             }
         }
         if self.turns[index].next <= now {
             if self.playing && node.joined && !node.leaving {
-                node.act(&mut self.model, &mut self.random, conduct);
-                if let Some((den, other)) = node.den.as_mut().zip(other) {
-                    den.act((&node.world, &mut self.model), &mut self.random, (now, other));
+                node.act(&mut self.model, &mut self.random, behaviour);
+                if let Some((monsters, other)) = node.monsters.as_mut().zip(other) {
+                    monsters.act((&node.world, &mut self.model), &mut self.random, (now, other));
                 }
                 if self.random.random_ratio(1, ENTITY_ACTIONS) {
                     let views = &mut self.model.views;
-                    node.herd.act(&node.world, views, &mut self.random).or_else(excuse)?;
+                    node.entities.act(&node.world, views, &mut self.random).or_else(excuse)?;
                 }
             }
-            // A long storm has no more actions than two of the usual length.
-            let slowness = self.plan.storm.as_secs().div_ceil(180).max(1);
+            // A long fault phase has no more actions than two of the usual length.
+            let slowness = self.plan.fault_phase.as_secs().div_ceil(180).max(1);
             let pause =
                 span(&mut self.random, 1..2000 * slowness * self.plan.peers as u64 / ACTIONS);
             self.turns[index].next = now + pause;
             self.simulation.alarm(peer, now + pause);
         }
         if self.playing && !node.leaving {
-            let frame = node.herd.walk(&node.world, &mut self.model.views, now).or_else(excuse)?;
+            let frame =
+                node.entities.walk(&node.world, &mut self.model.views, now).or_else(excuse)?;
             frame.into_iter().for_each(|frame| self.simulation.alarm(peer, frame));
         }
         Ok(())

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use self::{monsters::Monsters, objects::Objects, updates::Updates};
 pub(crate) use self::{
     objects::{Intent, Item, Reading, Value},
-    views::{Sight, Thing, Views},
+    views::{EntitySpec, InterestSpec, Views},
 };
 
 /// Few groups and objects, so that peers contend for them.
@@ -25,13 +25,13 @@ pub(crate) const LIST: &str = "list";
 
 /// One run of a peer, from its start to its exit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Life {
+pub(crate) struct Incarnation {
     pub(crate) peer: usize,
     /// Counted over all peers.
     pub(crate) serial: usize,
 }
 
-impl fmt::Display for Life {
+impl fmt::Display for Incarnation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "peer {} (run {})", self.peer, self.serial)
     }
@@ -39,7 +39,7 @@ impl fmt::Display for Life {
 
 /// What the faults so far can excuse.
 #[derive(Default)]
-pub(crate) struct Terms {
+pub(crate) struct Assumptions {
     /// Whether they always leave a majority in touch.
     pub(super) gentle: bool,
     /// Whether there has been cause for a second trunk: a promotion, a copied folder or a new founding.
@@ -54,15 +54,15 @@ pub(crate) struct Terms {
     pub(super) brief: bool,
 }
 
-impl Terms {
+impl Assumptions {
     /// Whether a peer has always been on the side that holds the trunks.
-    fn shelters(&self, peer: usize) -> bool {
+    fn kept_majority(&self, peer: usize) -> bool {
         self.gentle || self.cut_off.as_ref().is_some_and(|cut_off| !cut_off.contains(&peer))
     }
 }
 
 pub(crate) struct Model {
-    pub(super) terms: Terms,
+    pub(super) assumed: Assumptions,
     pub(super) updates: Updates,
     pub(super) objects: Objects,
     pub(super) monsters: Monsters,
@@ -70,10 +70,10 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(super) fn new(terms: Terms) -> Self {
+    pub(super) fn new(assumed: Assumptions) -> Self {
         let (updates, (objects, monsters, views)) =
-            (Updates::new(terms.gentle), Default::default());
-        Self { terms, updates, objects, monsters, views }
+            (Updates::new(assumed.gentle), Default::default());
+        Self { assumed, updates, objects, monsters, views }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Persistent entities. Each is spawned once, has one owner when all is calm, and is never taken
+//! Persistent entities. Each is spawned once, has one owner after the recovery, and is never taken
 //! from a peer that has played on.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use palmier::{Entity, Id, Seen, Time};
 
-use super::{Life, Terms};
-use crate::chaos::den::MONSTERS;
+use super::{Assumptions, Incarnation};
+use crate::chaos::monsters::MONSTERS;
 
 /// A state is saved within this many microseconds, with room for a root that is being replaced.
 const SAVED_WITHIN: u64 = 8_000_000;
@@ -18,7 +18,7 @@ struct Monster {
     births: usize,
     /// Each state that it was given, and when. Later ones are higher.
     states: Vec<(u32, Time)>,
-    owners: BTreeSet<Life>,
+    owners: BTreeSet<Incarnation>,
     despawned: bool,
     /// Whether a peer without a folder has gone since it was spawned.
     endangered: bool,
@@ -34,15 +34,15 @@ pub(crate) struct Monsters {
 impl Monsters {
     pub(crate) fn spawn(
         &mut self,
-        terms: &Terms,
-        life: Life,
+        assumed: &Assumptions,
+        run: Incarnation,
         entity: Entity,
         provisional: bool,
     ) -> Result<()> {
         let monster = self.all.entry(entity).or_default();
         monster.births += usize::from(!provisional);
-        monster.owners.insert(life);
-        ensure!(monster.births <= 1 || terms.may_fork, "{entity:?} was spawned twice");
+        monster.owners.insert(run);
+        ensure!(monster.births <= 1 || assumed.may_fork, "{entity:?} was spawned twice");
         Ok(())
     }
 
@@ -55,8 +55,8 @@ impl Monsters {
 
     pub(crate) fn adopt(
         &mut self,
-        terms: &Terms,
-        life: Life,
+        assumed: &Assumptions,
+        run: Incarnation,
         entity: Entity,
         state: u32,
     ) -> Result<()> {
@@ -68,54 +68,62 @@ impl Monsters {
         let last = monster.states.last().map_or(0, |(_, time)| time.as_micros());
         let mut saved =
             monster.states.iter().filter(|(_, time)| time.as_micros() + SAVED_WITHIN < last);
-        let fresh = !terms.gentle || saved.next_back().is_none_or(|&(saved, _)| saved <= state);
+        let fresh = !assumed.gentle || saved.next_back().is_none_or(|&(saved, _)| saved <= state);
         ensure!(fresh, "it adopted {entity:?} in the old state {state}");
-        monster.owners.insert(life);
+        monster.owners.insert(run);
         Ok(())
     }
 
-    pub(crate) fn give_up(&mut self, life: Life, entity: Entity) {
-        self.all.entry(entity).or_default().owners.remove(&life);
+    pub(crate) fn give_up(&mut self, run: Incarnation, entity: Entity) {
+        self.all.entry(entity).or_default().owners.remove(&run);
     }
 
-    pub(crate) fn yielded(&mut self, terms: &Terms, life: Life, entity: Entity) -> Result<()> {
-        self.give_up(life, entity);
-        ensure!(!terms.shelters(life.peer), "{entity:?} was taken from it, though it played on");
+    pub(crate) fn yielded(
+        &mut self,
+        assumed: &Assumptions,
+        run: Incarnation,
+        entity: Entity,
+    ) -> Result<()> {
+        self.give_up(run, entity);
+        ensure!(
+            !assumed.kept_majority(run.peer),
+            "{entity:?} was taken from it, though it played on"
+        );
         Ok(())
     }
 
-    pub(crate) fn despawn(&mut self, life: Life, entity: Entity) {
-        self.give_up(life, entity);
+    pub(crate) fn despawn(&mut self, run: Incarnation, entity: Entity) {
+        self.give_up(run, entity);
         self.all.entry(entity).or_default().despawned = true;
     }
 
-    pub(crate) fn end(&mut self, life: Life, forgetful: bool) {
+    pub(crate) fn end(&mut self, run: Incarnation, diskless: bool) {
         for monster in self.all.values_mut() {
-            monster.owners.remove(&life);
-            monster.endangered |= forgetful;
+            monster.owners.remove(&run);
+            monster.endangered |= diskless;
         }
     }
 
     /// `owns` tells whether a peer can still change an entity, and `views` what each peer sees.
     pub(crate) fn check(
         &self,
-        terms: &Terms,
-        owner: impl Fn(Life, Entity) -> Option<Id>,
-        views: &[(Life, Vec<Seen>)],
+        assumed: &Assumptions,
+        owner: impl Fn(Incarnation, Entity) -> Option<Id>,
+        views: &[(Incarnation, Vec<Seen>)],
     ) -> Result<()> {
         for (&entity, monster) in &self.all {
             let owners: Vec<_> =
-                monster.owners.iter().filter_map(|&life| owner(life, entity)).collect();
+                monster.owners.iter().filter_map(|&run| owner(run, entity)).collect();
             ensure!(owners.len() <= 1, "{entity:?} has the owners {owners:?}");
-            let may_be_gone = monster.despawned || monster.endangered && !terms.gentle;
+            let may_be_gone = monster.despawned || monster.endangered && !assumed.gentle;
             ensure!(owners.len() == 1 || may_be_gone, "{entity:?} has no owner");
             let mut states = BTreeSet::new();
-            for (life, view) in views {
+            for (run, view) in views {
                 let seen = view.iter().find(|seen| seen.entity == entity);
                 let shown = seen.map(|seen| seen.owner);
                 ensure!(
                     shown == owners.first().copied(),
-                    "{life} sees {entity:?} with the wrong owner"
+                    "{run} sees {entity:?} with the wrong owner"
                 );
                 states.extend(seen.map(|seen| MONSTERS.state(seen)));
             }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use palmier::{Bytes, Object};
 
-use super::{GROUPS, LIST, OBJECTS, Terms, group_index};
+use super::{Assumptions, GROUPS, LIST, OBJECTS, group_index};
 
 /// A group, by its index, and an object in it.
 pub(crate) type Item = (usize, &'static str);
@@ -53,8 +53,8 @@ struct Write {
 impl Write {
     /// Whether it has surely not happened. A branch or another trunk may have granted an earlier
     /// attempt, whose answer was lost.
-    fn is_void(&self, terms: &Terms) -> bool {
-        self.refused && (terms.gentle || !self.intent.lenient && !terms.may_fork)
+    fn is_void(&self, assumed: &Assumptions) -> bool {
+        self.refused && (assumed.gentle || !self.intent.lenient && !assumed.may_fork)
     }
 }
 
@@ -97,16 +97,16 @@ impl Objects {
 
     pub(crate) fn end_read(
         &mut self,
-        terms: &Terms,
+        assumed: &Assumptions,
         Reading { item, floors }: Reading,
         (trunk, version): (Trunk, u64),
         value: Value,
     ) -> Result<()> {
-        self.observe(terms, item, (trunk, version), &value)?;
+        self.observe(assumed, item, (trunk, version), &value)?;
         let floor = trunk.and_then(|trunk| floors.get(&trunk)).map_or(0, |floor| *floor);
         let register = self.register(item);
         let fresh =
-            version >= floor || version == 0 && register.may_be_forgotten(terms, trunk, floor);
+            version >= floor || version == 0 && register.may_be_forgotten(assumed, trunk, floor);
         ensure!(fresh, "a read of {} went back from version {floor} to {version}", name(item));
         register.reads.push((trunk, version, value));
         Ok(())
@@ -115,7 +115,7 @@ impl Objects {
     /// Returns the number of the write, and the value to write.
     pub(crate) fn begin_write(
         &mut self,
-        terms: &Terms,
+        assumed: &Assumptions,
         item: Item,
         intent: Intent,
     ) -> (usize, Value) {
@@ -130,7 +130,7 @@ impl Objects {
             confirmed: None,
             refused: false,
             told: false,
-            saved: terms.has_disk,
+            saved: assumed.has_disk,
             perished: false,
         });
         (number, value)
@@ -138,7 +138,7 @@ impl Objects {
 
     pub(crate) fn confirm(
         &mut self,
-        terms: &Terms,
+        assumed: &Assumptions,
         (item, number): (Item, usize),
         (trunk, version): (Trunk, u64),
     ) -> Result<()> {
@@ -148,9 +148,9 @@ impl Objects {
         let taken = writes.iter().any(|other| other.confirmed == Some((trunk, version)));
         let (count, write) = (writes.len(), &mut writes[number]);
         (write.confirmed, write.ended) = (Some((trunk, version)), count);
-        write.saved &= terms.has_disk && trunk.is_some();
+        write.saved &= assumed.has_disk && trunk.is_some();
         let Intent { author, expect, lenient, .. } = write.intent;
-        let expected = expect.is_none_or(|it| version == it + 1 || it == 0 && terms.forgets);
+        let expected = expect.is_none_or(|it| version == it + 1 || it == 0 && assumed.forgets);
         ensure!(expected, "a write to {name} that expected {expect:?} made {version}");
         if let Some(trunk) = trunk {
             let floor = write.floors.get(&trunk).map_or(0, |floor| *floor);
@@ -158,17 +158,17 @@ impl Objects {
             ensure!(version > floor, "a write took {name} back to version {version}");
         } else {
             ensure!(expect.is_none() || lenient, "a branch granted a claim on {name}");
-            let waits = terms.brief || terms.shelters(author);
+            let waits = assumed.brief || assumed.kept_majority(author);
             ensure!(!waits, "a write to {name} was provisional without cause");
         }
         let value = write.value.clone();
-        self.observe(terms, item, (trunk, version), &value)
+        self.observe(assumed, item, (trunk, version), &value)
     }
 
     /// A write was refused. If it was stale on the trunk, the object was at `version`.
     pub(crate) fn refuse(
         &mut self,
-        terms: &Terms,
+        assumed: &Assumptions,
         (item, number): (Item, usize),
         version: Option<u64>,
     ) -> Result<()> {
@@ -177,34 +177,40 @@ impl Objects {
         let write @ Write { intent, value, floors, .. } = &register.writes[number];
         ensure!(intent.expect.is_some(), "a write to {name} was refused without cause");
         ensure!(
-            version.is_some() || !terms.shelters(intent.author),
+            version.is_some() || !assumed.kept_majority(intent.author),
             "a claim on {name} found no trunk"
         );
         let applied = value.is_some() && register.history.values().any(|seen| seen == value);
         ensure!(
-            !(applied && write.is_void(terms)),
+            !(applied && write.is_void(assumed)),
             "a write to {name} was both refused and applied"
         );
         if let (Some(version), Some((&trunk, &floor)), false) =
-            (version, floors.first_key_value(), terms.may_fork)
+            (version, floors.first_key_value(), assumed.may_fork)
         {
-            let forgotten = version == 0 && register.may_be_forgotten(terms, Some(trunk), floor);
+            let forgotten = version == 0 && register.may_be_forgotten(assumed, Some(trunk), floor);
             ensure!(version >= floor || forgotten, "a write to {name} was refused on an old state");
-            let just = intent.expect != Some(version) || !terms.gentle;
+            let just = intent.expect != Some(version) || !assumed.gentle;
             ensure!(just, "a write to {name} was refused without cause");
         }
         Ok(())
     }
 
     /// Notes that a member has been shown an object.
-    pub(crate) fn show(&mut self, terms: &Terms, item: Item, object: &Object) -> Result<()> {
-        let only = self.trunks.first().copied().filter(|_| !terms.may_fork && !object.provisional);
-        self.observe(terms, item, (only, object.version), &object.value)
+    pub(crate) fn show(
+        &mut self,
+        assumed: &Assumptions,
+        item: Item,
+        object: &Object,
+    ) -> Result<()> {
+        let only =
+            self.trunks.first().copied().filter(|_| !assumed.may_fork && !object.provisional);
+        self.observe(assumed, item, (only, object.version), &object.value)
     }
 
     pub(crate) fn conflict(
         &mut self,
-        terms: &Terms,
+        assumed: &Assumptions,
         item: Item,
         author: usize,
         lost: &Value,
@@ -212,7 +218,7 @@ impl Objects {
         self.conflicts += 1;
         let (writes, name) = (&mut self.register(item).writes, name(item));
         ensure!(
-            !terms.shelters(author),
+            !assumed.kept_majority(author),
             "a write to {name} was overruled, though it was never cut off"
         );
         let mut losers = writes.iter().filter(|write| write.value == *lost).peekable();
@@ -224,7 +230,7 @@ impl Objects {
         // Its first attempt may have reached a branch.
         let sure =
             losers.all(|it| is_final(it) && it.intent.expect.is_some() && !it.intent.lenient);
-        ensure!(!sure || terms.may_fork, "a final claim on {name} was overruled without a fork");
+        ensure!(!sure || assumed.may_fork, "a final claim on {name} was overruled without a fork");
         let told = writes.iter_mut().filter(|write| write.intent.author == author);
         let told = told.map(|write| write.told = true).count();
         ensure!(told > 0, "it was told of a conflict on {name}, which it never wrote");
@@ -232,7 +238,7 @@ impl Objects {
     }
 
     /// A peer without a folder has gone. `copies` lists what the others hold of a group.
-    pub(crate) fn bereave(&mut self, copies: impl Fn(&str) -> Vec<Object>) {
+    pub(crate) fn note_lost_copies(&mut self, copies: impl Fn(&str) -> Vec<Object>) {
         let copies = GROUPS.map(copies);
         for (&(group, object), register) in &mut self.registers {
             let copies = || copies[group].iter().filter(|copy| copy.name == object);
@@ -253,7 +259,11 @@ impl Objects {
     }
 
     /// The latest reads must be final, agree, and account for every confirmed write of a living author.
-    pub(crate) fn check_settled(&self, terms: &Terms, lives: impl Fn(usize) -> bool) -> Result<()> {
+    pub(crate) fn check_settled(
+        &self,
+        assumed: &Assumptions,
+        lives: impl Fn(usize) -> bool,
+    ) -> Result<()> {
         for (&item, Register { writes, reads, .. }) in &self.registers {
             let name = name(item);
             let (trunk, version, value) =
@@ -266,16 +276,16 @@ impl Objects {
                 };
                 // A list shows its whole past. Any other value may have been written over.
                 let is_later = |(other, it): (usize, &Write)| {
-                    other != number && it.ended > number && !it.is_void(terms)
+                    other != number && it.ended > number && !it.is_void(assumed)
                 };
                 let kept = if item.1 == LIST {
                     contains(value, number)
                 } else {
                     *value == write.value || writes.iter().enumerate().any(is_later)
                 };
-                let safe = on.is_some() && !terms.may_fork;
+                let safe = on.is_some() && !assumed.may_fork;
                 let excused =
-                    write.perished && !terms.gentle || !safe && (write.told || !lives(author));
+                    write.perished && !assumed.gentle || !safe && (write.told || !lives(author));
                 ensure!(
                     kept || excused,
                     "peer {author}'s version {confirmed} of {name} is lost: {version} remains"
@@ -304,17 +314,17 @@ impl Objects {
     /// Notes that a peer has seen a confirmed state.
     fn observe(
         &mut self,
-        terms: &Terms,
+        assumed: &Assumptions,
         item: Item,
         (trunk, version): (Trunk, u64),
         value: &Value,
     ) -> Result<()> {
         self.trunks.extend(trunk);
-        ensure!(self.trunks.len() <= 1 || terms.may_fork, "the trunk has forked without cause");
+        ensure!(self.trunks.len() <= 1 || assumed.may_fork, "the trunk has forked without cause");
         let (Register { writes, floors, history, .. }, name) = (self.register(item), name(item));
         // A root that is cut off may go on from an attempt whose retry the trunk refuses.
         let made =
-            |write: &Write| write.value == *value && !(write.is_void(terms) && trunk.is_some());
+            |write: &Write| write.value == *value && !(write.is_void(assumed) && trunk.is_some());
         let real = if version == 0 { value.is_none() } else { writes.iter().any(made) };
         ensure!(real, "version {version} of {name} is {value:?}, which no write made");
         let Some(trunk) = trunk.filter(|_| version > 0) else { return Ok(()) };
@@ -323,7 +333,7 @@ impl Objects {
         let other = history.insert((trunk, version), value.clone()).filter(|other| other != value);
         ensure!(other.is_none(), "version {version} of {name} has two values");
         // A merge of two trunks may give the winner a new version, and so may a retry on a branch.
-        let once = !terms.may_fork && terms.gentle;
+        let once = !assumed.may_fork && assumed.gentle;
         let again =
             once && value.is_some() && history.values().filter(|it| *it == value).count() > 1;
         ensure!(!again, "the write of {value:?} was applied twice");
@@ -337,11 +347,11 @@ impl Objects {
 
 impl Register {
     /// Whether a delete may have come at or after a version of a trunk, and have been forgotten.
-    fn may_be_forgotten(&self, terms: &Terms, trunk: Trunk, floor: u64) -> bool {
+    fn may_be_forgotten(&self, assumed: &Assumptions, trunk: Trunk, floor: u64) -> bool {
         let deletes =
-            self.writes.iter().filter(|write| write.value.is_none() && !write.is_void(terms));
+            self.writes.iter().filter(|write| write.value.is_none() && !write.is_void(assumed));
         let is_earlier = |(on, version): (Trunk, u64)| on == trunk && version < floor;
-        terms.forgets && deletes.into_iter().any(|write| !write.confirmed.is_some_and(is_earlier))
+        assumed.forgets && deletes.into_iter().any(|write| !write.confirmed.is_some_and(is_earlier))
     }
 }
 

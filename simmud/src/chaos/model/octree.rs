@@ -7,7 +7,7 @@ use glam::DVec3;
 use palmier::{CellStatus, Entity, Id};
 
 use super::{
-    Thing,
+    EntitySpec,
     structure::{Ring, owner},
     views::EXACT,
 };
@@ -44,7 +44,7 @@ impl Cell {
     }
 
     /// Whether a thing is surely counted here, and surely fits a child.
-    fn could_pass_down(&self, thing: &Thing) -> bool {
+    fn could_pass_down(&self, thing: &EntitySpec) -> bool {
         let fits = thing.smallest_cell(HEADROOM * thing.stated_speed) <= self.status.side / 2.0;
         fits && self.status.side > SMALLEST && self.gap(thing.position) < -EXACT
     }
@@ -59,7 +59,7 @@ impl fmt::Display for Cell {
 pub(crate) fn check(
     ring: &Ring,
     cells: &[Cell],
-    things: &BTreeMap<Entity, Thing>,
+    things: &BTreeMap<Entity, EntitySpec>,
     crowd: usize,
 ) -> Result<()> {
     for cell in cells {
@@ -91,7 +91,7 @@ fn check_shape(cell: &Cell, cells: &[Cell]) -> Result<()> {
 fn check_listings(
     cell: &Cell,
     cells: &[Cell],
-    things: &BTreeMap<Entity, Thing>,
+    things: &BTreeMap<Entity, EntitySpec>,
     crowd: usize,
 ) -> Result<()> {
     let CellStatus { side, live, split, ref entities, .. } = cell.status;

@@ -36,7 +36,7 @@ pub(crate) fn check_ring(all: &Ring, leaf_set: usize) -> Result<()> {
     for (id, guest) in all.iter().filter(|(id, _)| !ring.contains_key(id)) {
         let (due, hosts) = (nearest(ring, *id), guest.world.status().hosts);
         let due = &due[..due.len().min(2)];
-        ensure!(hosts == due, "{} has the hosts {hosts:?}, not {due:?}", guest.life);
+        ensure!(hosts == due, "{} has the hosts {hosts:?}, not {due:?}", guest.run);
     }
     for (id, node) in ring {
         let others = || ring.range(id..).skip(1).chain(ring.range(..id)).map(|(id, _)| *id);
@@ -49,7 +49,7 @@ pub(crate) fn check_ring(all: &Ring, leaf_set: usize) -> Result<()> {
         ensure!(
             right,
             "{} has the wrong leaves in the ring: {leaves:?}, not {expected:?}",
-            node.life
+            node.run
         );
     }
     Ok(())
@@ -58,27 +58,27 @@ pub(crate) fn check_ring(all: &Ring, leaf_set: usize) -> Result<()> {
 /// Every member must hang from the owner of its group's key, and see exactly the other members.
 pub(crate) fn check_groups(ring: &Ring, model: &Model) -> Result<()> {
     for (index, group) in GROUPS.into_iter().enumerate() {
-        let members = || ring.iter().filter(|(_, node)| model.updates.is_member(node.life, index));
+        let members = || ring.iter().filter(|(_, node)| model.updates.is_member(node.run, index));
         let tree = |(id, node): (&Id, &&Node)| Some((*id, node.world.tree(group)?));
         let trees: BTreeMap<Id, Tree> = ring.iter().filter_map(tree).collect();
         for (id, node) in ring {
-            let (life, member) = (node.life, model.updates.is_member(node.life, index));
+            let (run, member) = (node.run, model.updates.is_member(node.run, index));
             let believed = trees.get(id).is_some_and(|tree| tree.member);
-            ensure!(believed == member, "{life} is wrong about being in the tree of {group}");
+            ensure!(believed == member, "{run} is wrong about being in the tree of {group}");
         }
         for (id, node) in members() {
-            let life = node.life;
-            let root = climb(&trees, *id).with_context(|| format!("{life} in {group}"))?;
+            let run = node.run;
+            let root = climb(&trees, *id).with_context(|| format!("{run} in {group}"))?;
             let owner = owner(ring, node.world.group_key(group)).unwrap_or(root);
-            let [top, due] = [root, owner].map(|peer| ring[&peer].life);
-            ensure!(root == owner, "{life} hangs from {top} in {group}, whose root is {due}");
+            let [top, due] = [root, owner].map(|peer| ring[&peer].run);
+            ensure!(root == owner, "{run} hangs from {top} in {group}, whose root is {due}");
             let others = members().filter(|(other, _)| *other != id);
             let expected: BTreeSet<_> =
-                others.map(|(id, other)| (*id, other.life.to_string().into())).collect();
+                others.map(|(id, other)| (*id, other.run.to_string().into())).collect();
             let seen: BTreeSet<_> = node.world.avatars(group).into_iter().collect();
             if let Some(wrong) = seen.symmetric_difference(&expected).next() {
                 let flaw = if seen.contains(wrong) { "still sees" } else { "does not see" };
-                bail!("{life} {flaw} {} in {group}", wrong.1.escape_ascii());
+                bail!("{run} {flaw} {} in {group}", wrong.1.escape_ascii());
             }
         }
     }

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use palmier::{Bytes, Id};
 
-use super::{GROUPS, Life};
+use super::{GROUPS, Incarnation};
 
 /// What one run of a peer publishes to one group with one kind of delivery.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Series {
-    author: Life,
+    author: Incarnation,
     group: usize,
     reliable: bool,
 }
@@ -32,13 +32,13 @@ struct Membership {
 #[derive(Default)]
 pub(crate) struct Updates {
     gentle: bool,
-    ids: BTreeMap<Life, Id>,
+    ids: BTreeMap<Incarnation, Id>,
     ended: BTreeSet<Id>,
     lengths: BTreeMap<Series, usize>,
     /// Every message and its place in its series. Its data is its index here.
     messages: Vec<(Series, usize)>,
-    members: BTreeMap<(Life, usize), Membership>,
-    receptions: BTreeMap<(Life, Series), Reception>,
+    members: BTreeMap<(Incarnation, usize), Membership>,
+    receptions: BTreeMap<(Incarnation, Series), Reception>,
     pub(crate) deliveries: u64,
     pub(crate) gaps: u64,
 }
@@ -48,37 +48,37 @@ impl Updates {
         Self { gentle, ..Self::default() }
     }
 
-    pub(crate) fn start(&mut self, id: Id, peer: usize) -> Life {
-        let life = Life { peer, serial: self.ids.len() };
-        self.ids.insert(life, id);
-        life
+    pub(crate) fn start(&mut self, id: Id, peer: usize) -> Incarnation {
+        let run = Incarnation { peer, serial: self.ids.len() };
+        self.ids.insert(run, id);
+        run
     }
 
-    pub(crate) fn end(&mut self, life: Life) {
-        self.ended.extend(self.ids.get(&life));
-        self.members.retain(|(member, _), _| *member != life);
+    pub(crate) fn end(&mut self, run: Incarnation) {
+        self.ended.extend(self.ids.get(&run));
+        self.members.retain(|(member, _), _| *member != run);
     }
 
-    pub(crate) fn is_member(&self, life: Life, group: usize) -> bool {
-        self.members.contains_key(&(life, group))
+    pub(crate) fn is_member(&self, run: Incarnation, group: usize) -> bool {
+        self.members.contains_key(&(run, group))
     }
 
-    pub(crate) fn subscribe(&mut self, life: Life, group: usize) {
-        self.members.insert((life, group), Membership::default());
+    pub(crate) fn subscribe(&mut self, run: Incarnation, group: usize) {
+        self.members.insert((run, group), Membership::default());
     }
 
-    pub(crate) fn confirm(&mut self, life: Life, group: usize) {
-        self.members.insert((life, group), Membership { confirmed: Some(self.lengths.clone()) });
+    pub(crate) fn confirm(&mut self, run: Incarnation, group: usize) {
+        self.members.insert((run, group), Membership { confirmed: Some(self.lengths.clone()) });
     }
 
-    pub(crate) fn unsubscribe(&mut self, life: Life, group: usize) {
-        self.members.remove(&(life, group));
+    pub(crate) fn unsubscribe(&mut self, run: Incarnation, group: usize) {
+        self.members.remove(&(run, group));
     }
 
     /// Makes a message, which counts if `send` accepts it.
     pub(crate) fn publish(
         &mut self,
-        author: Life,
+        author: Incarnation,
         group: usize,
         reliable: bool,
         send: impl FnOnce(Bytes) -> bool,
@@ -93,7 +93,7 @@ impl Updates {
 
     pub(crate) fn receive(
         &mut self,
-        life: Life,
+        run: Incarnation,
         group: usize,
         from: Id,
         data: &[u8],
@@ -105,10 +105,10 @@ impl Updates {
             .context("it received a message that was not published")?;
         let kind = if series.reliable { "key update" } else { "update" };
         let what = || format!("{kind} {place} of {} in {}", series.author, GROUPS[group]);
-        ensure!(self.is_member(life, group), "it received {} without a subscription", what());
-        ensure!(series.author != life, "it received its own {}", what());
-        let owed = self.next_owed(life, series);
-        let reception = self.receptions.entry((life, series)).or_default();
+        ensure!(self.is_member(run, group), "it received {} without a subscription", what());
+        ensure!(series.author != run, "it received its own {}", what());
+        let owed = self.next_owed(run, series);
+        let reception = self.receptions.entry((run, series)).or_default();
         let last = reception.received.last().copied();
         ensure!(reception.received.insert(place), "it received {} twice", what());
         if series.reliable {
@@ -121,31 +121,31 @@ impl Updates {
         Ok(())
     }
 
-    pub(crate) fn gap(&mut self, life: Life, group: usize, from: Id) -> Result<()> {
+    pub(crate) fn gap(&mut self, run: Incarnation, group: usize, from: Id) -> Result<()> {
         self.gaps += 1;
         for (&author, _) in self.ids.iter().filter(|(_, id)| **id == from) {
             let excused = !self.gentle || self.ended.contains(&from);
             ensure!(excused, "it gave up on key updates of {author} in {}", GROUPS[group]);
             let series = Series { author, group, reliable: true };
-            self.receptions.entry((life, series)).or_default().gap = true;
+            self.receptions.entry((run, series)).or_default().gap = true;
         }
         Ok(())
     }
 
     /// Every member must have the last message of each series of these authors. A reported gap
     /// will do for a key update if `lenient`, and then ordinary updates are not looked at.
-    pub(crate) fn check_complete(&self, authors: &[Life], lenient: bool) -> Result<()> {
-        for (&(life, group), membership) in &self.members {
+    pub(crate) fn check_complete(&self, authors: &[Incarnation], lenient: bool) -> Result<()> {
+        for (&(run, group), membership) in &self.members {
             let name = GROUPS[group];
-            ensure!(membership.confirmed.is_some(), "{life} is not confirmed in {name}");
+            ensure!(membership.confirmed.is_some(), "{run} is not confirmed in {name}");
             for (&series, &length) in &self.lengths {
                 let Series { author, reliable, .. } = series;
-                let due = series.group == group && author != life && authors.contains(&author);
-                let gap = || self.receptions.get(&(life, series)).is_some_and(|it| it.gap);
+                let due = series.group == group && author != run && authors.contains(&author);
+                let gap = || self.receptions.get(&(run, series)).is_some_and(|it| it.gap);
                 if due && !(lenient && (!reliable || gap())) {
                     let kind = if reliable { "key update" } else { "update" };
-                    let complete = self.next_owed(life, series) == Some(length);
-                    ensure!(complete, "{life} lacks {kind} {} of {author} in {name}", length - 1);
+                    let complete = self.next_owed(run, series) == Some(length);
+                    ensure!(complete, "{run} lacks {kind} {} of {author} in {name}", length - 1);
                 }
             }
         }
@@ -153,9 +153,9 @@ impl Updates {
     }
 
     /// The place of the first message that a confirmed member is still owed.
-    fn next_owed(&self, life: Life, series: Series) -> Option<usize> {
-        let before = self.members.get(&(life, series.group))?.confirmed.as_ref()?;
-        let last = self.receptions.get(&(life, series)).and_then(|it| it.received.last());
+    fn next_owed(&self, run: Incarnation, series: Series) -> Option<usize> {
+        let before = self.members.get(&(run, series.group))?.confirmed.as_ref()?;
+        let last = self.receptions.get(&(run, series)).and_then(|it| it.received.last());
         Some(last.map_or(0, |last| last + 1).max(before.get(&series).copied().unwrap_or(0)))
     }
 }

@@ -7,7 +7,7 @@ use palmier::{Entity, Event, Id, Interest, Outcome, Protocol, Ticket, Time, Worl
 use rand::{RngExt, seq::IteratorRandom};
 
 use super::{
-    model::{Life, Model},
+    model::{Incarnation, Model},
     plan::pick,
 };
 use crate::random::Random;
@@ -16,19 +16,20 @@ const KEYS: [&str; 5] = ["orc", "elf", "imp", "ogre", "troll"];
 
 pub(super) static MONSTERS: LazyLock<Protocol<u32>> = LazyLock::new(|| Protocol::new("monster"));
 
-pub(super) struct Den {
-    life: Life,
+pub(super) struct OwnMonsters {
+    run: Incarnation,
     /// Absent once all is despawned.
-    pub(super) eye: Option<Entity>,
+    pub(super) observer: Option<Entity>,
     owned: BTreeSet<Entity>,
     tickets: BTreeSet<Ticket>,
 }
 
-impl Den {
-    pub(super) fn new(world: &World, life: Life, random: &mut Random) -> Result<Self> {
+impl OwnMonsters {
+    pub(super) fn new(world: &World, run: Incarnation, random: &mut Random) -> Result<Self> {
         world.add_protocol(&MONSTERS)?;
-        let eye = world.watch(Interest::sphere(100.0), [random.random_range(-50.0..50.0), 0.0])?;
-        Ok(Self { life, eye: Some(eye), owned: BTreeSet::new(), tickets: BTreeSet::new() })
+        let observer =
+            world.watch(Interest::sphere(100.0), [random.random_range(-50.0..50.0), 0.0])?;
+        Ok(Self { run, observer: Some(observer), owned: BTreeSet::new(), tickets: BTreeSet::new() })
     }
 
     pub(super) fn owns(&self, world: &World, entity: Entity) -> bool {
@@ -50,7 +51,7 @@ impl Den {
         match random.random_range(0..200) {
             0 if world.despawn(entity).is_ok() => {
                 self.owned.remove(&entity);
-                model.monsters.despawn(self.life, entity);
+                model.monsters.despawn(self.run, entity);
             }
             1..12 => self.tickets.extend(world.hand_over(entity, other)),
             _ if self.owns(world, entity) => {
@@ -62,23 +63,23 @@ impl Den {
 
     /// Returns the event unless it has dealt with it.
     pub(super) fn on_event(&mut self, model: &mut Model, event: Event) -> Result<Option<Event>> {
-        let (Model { monsters, terms, .. }, life) = (model, self.life);
+        let (Model { monsters, assumed, .. }, run) = (model, self.run);
         match event {
             Event::Done { ticket, result, .. } if self.tickets.remove(&ticket) => {
                 if let Ok(Outcome::Spawned { entity, new: true, provisional, .. }) = result {
                     self.owned.insert(entity);
-                    monsters.spawn(terms, life, entity, provisional)?;
+                    monsters.spawn(assumed, run, entity, provisional)?;
                 }
             }
             Event::Adopted { seen, .. } => {
                 self.owned.insert(seen.entity);
                 let state =
                     MONSTERS.state(&seen).with_context(|| format!("it adopted {seen:?}"))?;
-                monsters.adopt(terms, life, seen.entity, state)?;
+                monsters.adopt(assumed, run, seen.entity, state)?;
             }
             Event::Yielded { entity, .. } => {
                 self.owned.remove(&entity);
-                monsters.yielded(terms, life, entity)?;
+                monsters.yielded(assumed, run, entity)?;
             }
             Event::Entered { .. }
             | Event::Moved { .. }
@@ -90,9 +91,9 @@ impl Den {
     }
 
     pub(super) fn despawn_all(&mut self, world: &World, model: &mut Model) {
-        for entity in std::mem::take(&mut self.owned).into_iter().chain(self.eye.take()) {
+        for entity in std::mem::take(&mut self.owned).into_iter().chain(self.observer.take()) {
             if world.despawn(entity).is_ok() {
-                model.monsters.give_up(self.life, entity);
+                model.monsters.give_up(self.run, entity);
             }
         }
     }

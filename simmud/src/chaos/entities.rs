@@ -8,8 +8,8 @@ use palmier::{Detail, Entity, Interest, Prediction, Protocol, Time, World};
 use rand::{RngExt, seq::IteratorRandom};
 
 use super::{
-    model::{Life, Sight, Thing, Views},
-    plan::{Land, pick},
+    model::{EntitySpec, Incarnation, InterestSpec, Views},
+    plan::{Terrain, pick},
 };
 use crate::random::Random;
 
@@ -28,9 +28,9 @@ struct Walk {
     steps: u32,
 }
 
-pub(super) struct Herd {
-    life: Life,
-    land: Land,
+pub(super) struct OwnEntities {
+    run: Incarnation,
+    terrain: Terrain,
     /// The most that it owns.
     limit: usize,
     owned: Vec<Entity>,
@@ -38,10 +38,10 @@ pub(super) struct Herd {
     next_frame: Time,
 }
 
-impl Herd {
-    pub(super) fn new(life: Life, land: Land, limit: usize) -> Self {
+impl OwnEntities {
+    pub(super) fn new(run: Incarnation, terrain: Terrain, limit: usize) -> Self {
         let (owned, walks, next_frame) = Default::default();
-        Self { life, land, limit: limit.min(NAMES.len()), owned, walks, next_frame }
+        Self { run, terrain, limit: limit.min(NAMES.len()), owned, walks, next_frame }
     }
 
     /// Takes its protocols and spawns some, before the peer has joined.
@@ -69,7 +69,7 @@ impl Herd {
         match random.random_range(0..12) {
             0 | 1 => self.despawn(world, views, entity)?,
             2 | 3 => {
-                thing.position = self.land.place(random);
+                thing.position = self.terrain.place(random);
                 world.teleport(entity, thing.position.to_array())?;
             }
             4 | 5 => {
@@ -90,7 +90,7 @@ impl Herd {
             }
             _ => {
                 let speed = thing.stated_speed * pick(random, [0.5, 1.0, 1.0, 3.0]);
-                let way = self.land.place(random) - thing.position;
+                let way = self.terrain.place(random) - thing.position;
                 let step = way.normalize_or_zero() * speed * FRAME.as_secs_f64();
                 self.walks.insert(entity, Walk { step, steps: random.random_range(1..30) });
             }
@@ -111,7 +111,7 @@ impl Herd {
         for (&entity, walk) in &mut self.walks {
             let thing = views.living.get_mut(&entity).context("the model lacks an entity")?;
             (thing.position, walk.steps) =
-                (Land::within(thing.position + walk.step), walk.steps.saturating_sub(1));
+                (Terrain::within(thing.position + walk.step), walk.steps.saturating_sub(1));
             world.move_to(entity, thing.position.to_array())?;
         }
         self.walks.retain(|_, walk| walk.steps > 0);
@@ -138,11 +138,11 @@ impl Herd {
         let free = NAMES[..self.limit].iter().filter(|name| !taken(name));
         let name = free.choose(random).filter(|_| random.random_ratio(7, 8));
         let speed = pick(random, [0.2, 0.5, 2.0, 2.0, 10.0, 40.0]);
-        let thing = Thing {
-            life: self.life,
+        let thing = EntitySpec {
+            run: self.run,
             owner: world.id(),
             name: name.map(|&name| name.into()),
-            position: self.land.place(random),
+            position: self.terrain.place(random),
             size: size(random),
             stated_speed: speed,
             attributes: random.random_range(0..4),
@@ -168,9 +168,9 @@ fn size(random: &mut Random) -> f64 {
     pick(random, [0.0, 0.0, 0.0, 0.0, 0.5, 0.5, 4.0, 30.0, 400.0])
 }
 
-fn sight(random: &mut Random) -> Sight {
+fn sight(random: &mut Random) -> InterestSpec {
     let (reach, round) = (pick(random, [5.0, 20.0, 20.0, 60.0, 250.0, 3000.0]), random.random());
-    Sight {
+    InterestSpec {
         reach: reach * if round { DVec3::ONE } else { DVec3::new(1.0, 0.5, 0.25) },
         round,
         smallest: pick(random, [0.0, 0.0, 0.0, 0.0, 0.5, 4.0]),
@@ -181,8 +181,8 @@ fn sight(random: &mut Random) -> Sight {
     }
 }
 
-fn interest(sight: Sight) -> Interest {
-    let Sight { reach, smallest, with, without, nearest, .. } = sight;
+fn interest(sight: InterestSpec) -> Interest {
+    let InterestSpec { reach, smallest, with, without, nearest, .. } = sight;
     let area =
         if sight.round { Interest::sphere(reach.x) } else { Interest::cuboid(reach.to_array()) };
     let interest = area.smallest(smallest).with(with).without(without).nearest(nearest);
