@@ -18,6 +18,8 @@ pub(crate) enum Stream {
     Layout,
     /// Who sets off an action, and on which lane. The index is the action's number.
     Actions,
+    /// What a chaos seed does with events and names.
+    Events,
 }
 
 impl Stream {
