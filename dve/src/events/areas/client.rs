@@ -106,6 +106,11 @@ impl Client {
         })
     }
 
+    /// Whether it listens here now, and does not only wait for late events.
+    pub(super) fn is_present(&self) -> bool {
+        self.ears.iter().any(Ear::is_current)
+    }
+
     /// Whether something in an area may concern it.
     pub(in crate::events) fn is_touched(
         &self,

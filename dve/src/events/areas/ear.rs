@@ -29,18 +29,33 @@ pub(in crate::events) struct Ear {
     radius: f64,
     velocity: DVec3,
     at: Time,
+    /// The times of the events that it stands for.
+    from: Time,
+    until: Time,
 }
 
 impl Ear {
     pub(super) fn fixed(core: Bounds) -> Self {
-        Self { core, radius: 0.0, velocity: DVec3::ZERO, at: Time::ZERO }
+        let (at, from, until) = (Time::ZERO, Time::ZERO, Time::NEVER);
+        Self { core, radius: 0.0, velocity: DVec3::ZERO, at, from, until }
     }
 
     /// That of an entity at this moment, if it has an interest.
     pub(super) fn of(cx: &Context, entity: Entity) -> Option<Self> {
         let (own, at) = (cx.tiers.own(entity)?, cx.clock());
         let ((half, radius), velocity) = (own.interest?.hull(), own.velocity(at));
-        Some(Self { core: Bounds::point(own.mover.position()).widened(half), radius, velocity, at })
+        let core = Bounds::point(own.mover.position()).widened(half);
+        Some(Self { core, radius, velocity, at, from: at - HINDSIGHT, until: Time::NEVER })
+    }
+
+    /// Whether its listener is still there.
+    pub(super) fn is_current(&self) -> bool {
+        self.until == Time::NEVER
+    }
+
+    /// Whether its listener was there by a time, and could hear into a box.
+    pub(super) fn has_met(&self, bounds: Bounds, by: Time) -> bool {
+        self.from <= by && self.bounds(Duration::ZERO).distance_to(bounds) == 0.0
     }
 
     pub(super) fn reach(&self) -> f64 {
@@ -59,33 +74,42 @@ impl Ear {
         off + grown <= self.tolerance()
     }
 
-    /// Whether it may meet an area at some time. Long before the report it may have gone any way.
     pub(super) fn may_meet(&self, area: &[Shape], time: Time) -> bool {
-        let unknown = (self.at - (time + HINDSIGHT)).as_secs_f64();
-        let (core, radius) = (self.core_at(time), self.radius + 2.0 * self.speed() * unknown);
-        area.iter().any(|shape| shape.is_within(radius, core))
+        (self.from..=self.until).contains(&time)
+            && area.iter().any(|shape| shape.is_within(self.radius, self.core_at(time)))
     }
 
     pub(super) fn decode(ear: &wire::Ear, at: Time) -> Result<Self, Malformed> {
-        let (&wire::Ear { ref numbers, radius }, flaw) = (ear, Malformed("it is not an ear"));
+        let (&wire::Ear { ref numbers, radius, from, until }, flaw) =
+            (ear, Malformed("it is not an ear"));
         let finite = numbers.iter().chain([&radius]).all(|number| number.is_finite());
         let (([min, max, velocity], []), true) = (numbers.as_chunks(), finite) else {
             return Err(flaw);
         };
         let core = Bounds::between((*min).into(), (*max).into());
-        Ok(Self { core, radius, velocity: (*velocity).into(), at })
+        let (from, until) = (Time::from_micros(from), until.map_or(Time::NEVER, Time::from_micros));
+        Ok(Self { core, radius, velocity: (*velocity).into(), at, from, until })
     }
 
     /// With the tolerance, so that the cell need not know it.
     pub(super) fn encode(&self) -> wire::Ear {
         let numbers =
             [self.core.min, self.core.max, self.velocity].map(|it| it.to_array()).concat();
-        wire::Ear { numbers, radius: self.radius + self.tolerance() }
+        let (from, until) = (self.from.as_micros(), self.until.as_micros());
+        let until = (!self.is_current()).then_some(until);
+        wire::Ear { numbers, radius: self.radius + self.tolerance(), from, until }
     }
 
     fn core_at(&self, time: Time) -> Bounds {
         let way = self.velocity * seconds(self.at, time);
         Bounds { min: self.core.min + way, max: self.core.max + way }
+    }
+
+    /// Whether the listener has walked from an earlier ear to this one, and not jumped.
+    fn follows(&self, earlier: &Self) -> bool {
+        let way = self.speed().max(earlier.speed()) * HINDSIGHT.as_secs_f64() + self.tolerance();
+        self.reach() <= earlier.reach() + self.tolerance()
+            && self.core.min.distance(earlier.core.min) <= way
     }
 
     fn speed(&self) -> f64 {
@@ -110,12 +134,38 @@ impl Trail {
         let (now, ear) = (cx.clock(), Ear::of(cx, entity));
         let look = |ear: &Ear| (ear.core, ear.radius, ear.velocity);
         match self.0.back_mut() {
-            Some((_, last)) if last.as_ref().map(look) == ear.as_ref().map(look) => *last = ear,
+            Some((_, last)) if last.as_ref().map(look) == ear.as_ref().map(look) => {
+                last.iter_mut().for_each(|last| last.at = now);
+            }
             _ => self.0.push_back((now, ear)),
         }
         while self.0.get(1).is_some_and(|(next, _)| *next + MEMORY < now) {
             self.0.pop_front();
         }
+    }
+
+    /// Where it was before the latest ear, for events that come late: one box for each walk or rest.
+    pub(super) fn past(&self) -> Vec<Ear> {
+        let (mut past, mut walks) = (Vec::<Ear>::new(), false);
+        // A report makes good its last moments, which must not be matched against a whole walk.
+        let resting = self.latest().filter(|latest| latest.speed() == 0.0);
+        let is_recent = |end| resting.is_some_and(|latest| latest.from - HINDSIGHT < end);
+        for ((_, ear), (end, next)) in self.0.iter().zip(self.0.range(self.0.len().min(1)..)) {
+            let Some(ear) = ear else { continue };
+            let new = Ear { velocity: DVec3::ZERO, until: *end, ..*ear };
+            match past.last_mut().filter(|last| walks && is_recent(last.until) == is_recent(*end)) {
+                Some(last) => {
+                    (last.core, last.until) = (last.core.union(new.core), *end);
+                    last.radius = last.radius.max(new.radius);
+                }
+                None => past.push(new),
+            }
+            walks = next.is_some_and(|next| next.follows(ear));
+        }
+        // The latest of a walk reaches back by itself, and more exactly.
+        let walker = self.latest().filter(|latest| walks && latest.speed() > 0.0);
+        walker.zip(past.last_mut()).into_iter().for_each(|(latest, last)| last.until = latest.from);
+        past
     }
 
     /// Whether the entity met an event's area just before it, or just after.

@@ -108,7 +108,7 @@ impl Areas {
     }
 
     pub(super) fn tend(&mut self, cx: &mut Context, zones: &Zones) {
-        self.reporter.take_broken().for_each(|(cell, since)| self.outbox.repeat(cell, since));
+        self.reporter.take_broken().for_each(|cell| self.outbox.repeat(cell, cx.clock()));
         self.outbox.tend(cx, (zones, &self.reporter));
         self.stations.tend(cx);
     }

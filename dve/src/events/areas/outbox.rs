@@ -5,7 +5,11 @@ use std::{collections::VecDeque, sync::Arc};
 use palmier_overlay::{Map, Time};
 use palmier_proto::events::{Post, Way, message::Body};
 
-use super::{cells::covering, reporter::Reporter, uplink::RETRY};
+use super::{
+    cells::covering,
+    reporter::Reporter,
+    uplink::{REPEATED, RETRY},
+};
 use crate::{
     Shape,
     events::{Context, memory::MEMORY, raised::Raised, zones::Zones},
@@ -65,8 +69,9 @@ impl Outbox {
         self.post(cx, ways, raised, cells);
     }
 
-    /// A cell's root is gone, and may have taken with it what was raised since a time.
-    pub(super) fn repeat(&mut self, cell: Cell, since: Time) {
+    /// A cell's root is gone, and may have taken with it what was raised.
+    pub(super) fn repeat(&mut self, cell: Cell, now: Time) {
+        let since = now - REPEATED;
         let lost =
             self.sent.iter().filter(|it| since <= it.event.time && cells(it).contains(&cell));
         self.waiting.extend(lost.map(|raised| (raised.clone(), vec![cell])));

@@ -1,6 +1,6 @@
 //! A peer as a listener in space: it reports its ears to the cells that they meet.
 
-use std::time::Duration;
+use std::{cell::LazyCell, time::Duration};
 
 use palmier_overlay::{Id, Map, Time};
 use palmier_proto::events::{Answer, Report};
@@ -21,10 +21,10 @@ use crate::{
 
 /// An ear is also reported where it will be this much later.
 const AHEAD: Duration = Duration::from_secs(1);
-/// A report is withdrawn after it has not been needed for this long.
+/// A cell is told that its last ear has gone after this long.
 const LATE: Duration = Duration::from_secs(2);
-/// A peer with more ears in a cell listens to the whole of it.
-pub(super) const MAX_EARS: usize = 64;
+/// A peer with more ears in a cell, past ones included, listens to the whole of it.
+pub(super) const MAX_EARS: usize = 128;
 /// The most cells that a peer reports to, and that one ear descends into.
 const MAX_CELLS: usize = 16_384;
 const MAX_DESCENT: usize = 64;
@@ -33,9 +33,32 @@ type Ears = Vec<(Entity, Ear)>;
 
 struct Reported {
     uplink: Uplink,
-    /// As they were reported. `None` stands for the whole cell.
+    /// The current ones, as they were reported. `None` stands for the whole cell.
     ears: Option<Ears>,
+    /// When it last had any.
     needed: Time,
+}
+
+impl Reported {
+    fn foretells(&self, ears: &Ears) -> bool {
+        let has = |old: &Ears, (entity, ear): &(Entity, Ear)| {
+            old.iter().any(|(other, old)| other == entity && old.foretells(ear))
+        };
+        self.ears.as_ref().is_none_or(|old| ears.iter().all(|ear| has(old, ear)))
+    }
+
+    /// Adds the past ears that have met the cell. Returns false if that leaves none.
+    fn send(&mut self, cx: &mut Context, current: Ears, past: &[Ear], report: Report) -> bool {
+        let bounds = self.uplink.cell.bounds();
+        let past = past.iter().filter(|ear| ear.has_met(bounds, self.needed));
+        let mut ears: Vec<_> = current.iter().map(|(_, ear)| *ear).chain(past.copied()).collect();
+        self.ears = Some(current).filter(|_| ears.len() <= MAX_EARS);
+        if self.ears.is_none() {
+            ears = vec![Ear::fixed(bounds)];
+        }
+        self.uplink.report(cx, Report { ears: ears.iter().map(Ear::encode).collect(), ..report });
+        !ears.is_empty()
+    }
 }
 
 #[derive(Default)]
@@ -63,9 +86,10 @@ impl Reporter {
         self.cells.get(&cell)?.uplink.root
     }
 
-    /// The cells that have lost a root, each with the time since which that may have failed.
-    pub(super) fn take_broken(&mut self) -> impl Iterator<Item = (Cell, Time)> {
-        self.cells.iter_mut().filter_map(|(&cell, it)| Some((cell, it.uplink.broken.take()?)))
+    /// The cells that have lost a root.
+    pub(super) fn take_broken(&mut self) -> impl Iterator<Item = Cell> {
+        let cells = self.cells.values_mut().map(|reported| &mut reported.uplink);
+        cells.filter_map(|uplink| std::mem::take(&mut uplink.broken).then_some(uplink.cell))
     }
 
     pub(super) fn on_lost(&mut self, peer: Id) {
@@ -108,21 +132,35 @@ impl Reporter {
     ) {
         let now = cx.clock();
         self.split.retain(|_, heard| now < *heard + LEASE);
-        if let Some((demand, since)) = wanted {
-            let changed = *demand != self.demand || self.weak != self.was_weak;
-            if changed {
-                (self.demand, self.was_weak) = (demand.clone(), self.weak);
+        let Some((demand, since)) = wanted else { return self.withdraw(cx, now - LATE) };
+        let (weak, changed) = (self.weak, *demand != self.demand || self.weak != self.was_weak);
+        if changed {
+            (self.demand, self.was_weak) = (demand.clone(), weak);
+        }
+        let past =
+            LazyCell::new(|| listeners.trails().flat_map(|(_, it)| it.past()).collect::<Vec<_>>());
+        let report = || {
+            let (demand, since, copies) = (demand.encode(), since.as_micros(), runner.editions());
+            Report { demand, since, copies, weak, ..Report::default() }
+        };
+        for (cell, ears) in self.sort(listeners) {
+            if !cx.admits(self.cells.len() < MAX_CELLS || self.cells.contains_key(&cell)) {
+                continue;
             }
-            for (cell, ears) in self.sort(listeners) {
-                self.report(cx, cell, ears, changed, |uplink| Report {
-                    demand: demand.encode(),
-                    since: uplink.since().max(*since).as_micros(),
-                    copies: runner.editions(),
-                    ..Report::default()
-                });
+            let new = || Reported { uplink: Uplink::new(cx, cell), ears: None, needed: now };
+            let reported = self.cells.entry(cell).or_insert_with(new);
+            reported.needed = now;
+            if changed || !reported.foretells(&ears) || reported.uplink.is_due(now) {
+                reported.send(cx, ears, &past, report());
             }
         }
-        self.withdraw(cx, now - LATE);
+        // A cell that a listener has left may still get an event from when it was there.
+        self.withdraw(cx, now - MEMORY);
+        self.cells.retain(|_, reported| {
+            let told = reported.ears.as_ref().is_some_and(Vec::is_empty);
+            let due = reported.needed + LATE < now && (!told || reported.uplink.is_due(now));
+            !due || reported.send(cx, Vec::new(), &past, report())
+        });
     }
 
     /// Withdraws from the cells that have not been needed since a time.
@@ -150,36 +188,5 @@ impl Reporter {
             }
         }
         sorted
-    }
-
-    fn report(
-        &mut self,
-        cx: &mut Context,
-        cell: Cell,
-        ears: Ears,
-        changed: bool,
-        report: impl FnOnce(&Uplink) -> Report,
-    ) {
-        if !cx.admits(self.cells.len() < MAX_CELLS || self.cells.contains_key(&cell)) {
-            return;
-        }
-        let new = || Reported { uplink: Uplink::new(cx, cell), ears: None, needed: Time::ZERO };
-        let reported = self.cells.entry(cell).or_insert_with(new);
-        reported.needed = cx.clock();
-        let foretold = reported.ears.as_ref().is_none_or(|old| {
-            let has = |(entity, ear): &(Entity, Ear)| {
-                old.iter().any(|(other, old)| other == entity && old.foretells(ear))
-            };
-            ears.iter().all(has)
-        });
-        if changed || !foretold || reported.uplink.is_due(cx.clock()) {
-            reported.ears = Some(ears).filter(|ears| ears.len() <= MAX_EARS);
-            let ears = match &reported.ears {
-                Some(ears) => ears.iter().map(|(_, ear)| ear.encode()).collect(),
-                None => vec![Ear::fixed(cell.bounds()).encode()],
-            };
-            let report = Report { ears, weak: self.weak, ..report(&reported.uplink) };
-            reported.uplink.report(cx, report);
-        }
     }
 }

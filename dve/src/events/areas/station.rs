@@ -12,7 +12,7 @@ use super::{
     cells::{above, fits_below},
     client::{Client, Clients, Who},
     ear::HINDSIGHT,
-    uplink::{LEASE, Uplink},
+    uplink::{LEASE, REPEATED, Uplink},
 };
 use crate::{
     events::{
@@ -135,8 +135,13 @@ impl Station {
         listens || !self.recent.is_empty() || !self.courses.is_empty()
     }
 
-    /// Sends everybody to the key's new owner, and gives that the continuous events.
+    /// Sends everybody to the key's new owner, and gives that the continuous events and the recent
+    /// ones, whose raisers may have had a receipt.
     pub(super) fn hand_over(mut self, cx: &mut Context) {
+        for held in self.recent.since(cx.clock() - REPEATED, cx.clock()) {
+            let (raised, way) = (Some(held.raised.signed.clone()), held.way.into());
+            cx.route(self.key, Body::Post(Post { cell: self.cell.path(), raised, way }));
+        }
         self.courses.values_mut().for_each(|managed| managed.bequeath(cx));
         for (&who, client) in self.clients.iter().filter(|(who, _)| who.is_beyond(Way::Down)) {
             cx.send(client.peer, Body::Answer(Answer { moved: true, ..self.address(who) }));
@@ -151,16 +156,16 @@ impl Station {
         let since = match (old, who) {
             (Some(_), Who::Peer(_)) => client.since.max(client.pending - HINDSIGHT),
             (Some(_), Who::Cell(..)) if !changed => Time::NEVER,
-            _ => client.since,
+            (_, Who::Cell(..)) => client.since.max(cx.clock() - REPEATED),
+            (None, Who::Peer(_)) => client.since,
         };
         client.mark = old.map_or(client.mark, |old| old.mark);
-        let stranger = old.is_none();
         for held in self.recent.since(since, cx.clock()) {
             let event = held.raised.event.clone();
             offer(cx, held, (who, &client), &Fields::of(&event.data), &mut None);
         }
         for managed in self.courses.values_mut() {
-            managed.on_client(cx, (who, &client), since, stranger);
+            managed.on_client(cx, (who, &client), since, old);
         }
         self.clients.insert(who, client);
         self.changed |= changed;
@@ -173,8 +178,9 @@ impl Station {
     /// Splits or merges, and tells the cells above and below what has changed.
     fn take_stock(&mut self, cx: &mut Context) {
         let (now, most) = (cx.clock(), cx.crowd + 1);
-        let fits =
-            |client: &Client| client.ears.iter().any(|ear| fits_below(ear.reach(), self.cell));
+        let fits = |client: &Client| {
+            client.ears.iter().any(|ear| ear.is_current() && fits_below(ear.reach(), self.cell))
+        };
         let small = self.crowd(most, |_, client| fits(client)).len();
         let below =
             self.crowd(most, |who, client| matches!(who, Who::Cell(..)) && fits(client)).len();
@@ -203,7 +209,7 @@ impl Station {
 
     /// Up to `most` of the peers that some clients stand for. One may listen in several cells below.
     fn crowd(&self, most: usize, counts: impl Fn(Who, &Client) -> bool) -> BTreeSet<u32> {
-        let clients = self.clients.iter().filter(|(who, client)| counts(**who, client));
+        let clients = self.clients.iter().filter(|(who, it)| it.is_present() && counts(**who, it));
         let (mut peers, mut crowd) =
             (clients.flat_map(|(_, client)| &client.crowd), BTreeSet::new());
         while crowd.len() < most

@@ -56,7 +56,11 @@ impl Stations {
         self.all.iter().map(|(cell, station)| EventCellStatus {
             corner: cell.bounds().min.into(),
             side: cell.side(),
-            listeners: station.clients.keys().filter(|who| matches!(who, Who::Peer(_))).count(),
+            listeners: station
+                .clients
+                .iter()
+                .filter(|(who, it)| matches!(who, Who::Peer(_)) && it.is_present())
+                .count(),
             manages: station.courses.values().filter_map(|it| it.managed()).collect(),
         })
     }

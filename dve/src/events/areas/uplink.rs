@@ -12,8 +12,8 @@ use crate::{events::Context, space::Cell};
 pub(in crate::events) const RENEWAL: Duration = Duration::from_secs(4);
 pub(in crate::events) const LEASE: Duration = Duration::from_secs(12);
 pub(super) const RETRY: Duration = Duration::from_millis(1500);
-/// A root that is new is asked for what happened from this long before the last one was heard.
-const OVERLAP: Duration = Duration::from_secs(1);
+/// What a cell's new root is given of the past. Older events would come too late.
+pub(super) const REPEATED: Duration = Duration::from_secs(9);
 
 pub(super) struct Uplink {
     pub(super) cell: Cell,
@@ -24,19 +24,14 @@ pub(super) struct Uplink {
     pub(super) served: Time,
     /// The time of the first that has had no answer since.
     pending: Option<Time>,
-    /// After a root has gone: from when on it may have failed.
-    pub(super) broken: Option<Time>,
+    /// Whether its root has changed. The last may have been one of two, whatever it has answered.
+    pub(super) broken: bool,
 }
 
 impl Uplink {
     pub(super) fn new(cx: &Context, cell: Cell) -> Self {
         let (key, sent) = (cx.cell_key(cell), Time::ZERO);
-        Self { cell, key, root: None, sent, served: cx.clock(), pending: None, broken: None }
-    }
-
-    /// From when on a root may have failed to serve it.
-    pub(super) fn since(&self) -> Time {
-        self.served - OVERLAP
+        Self { cell, key, root: None, sent, served: cx.clock(), pending: None, broken: false }
     }
 
     pub(super) fn is_due(&self, now: Time) -> bool {
@@ -64,9 +59,7 @@ impl Uplink {
         if answer.moved {
             self.on_lost(from);
         } else if self.root == Some(from) || could_own(cx.overlay, from, self.key) {
-            if self.root.replace(from).is_some_and(|former| former != from) {
-                self.broken.get_or_insert(self.since());
-            }
+            self.broken |= self.root.replace(from).is_some_and(|former| former != from);
             self.served = self.served.max(time);
             self.pending = self.pending.filter(|_| time < self.sent).map(|first| first.max(time));
         }
@@ -75,8 +68,7 @@ impl Uplink {
 
     pub(super) fn on_lost(&mut self, peer: Id) {
         if self.root.take_if(|root| *root == peer).is_some() {
-            self.sent = Time::ZERO;
-            self.broken.get_or_insert(self.since());
+            (self.sent, self.broken) = (Time::ZERO, true);
         }
     }
 }

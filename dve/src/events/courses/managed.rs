@@ -122,7 +122,7 @@ impl Managed {
             (self.steps, self.next) = (VecDeque::new(), 0);
             self.compute(cx);
             for (&who, client) in clients {
-                self.on_client(cx, (who, client), client.since, false);
+                self.on_client(cx, (who, client), client.since, Some(client));
             }
             let stale = self.served.iter().filter(|(_, served)| served.version < version);
             for who in stale.map(|(&who, _)| who).collect::<Vec<_>>() {
@@ -135,16 +135,25 @@ impl Managed {
         self.hand_on(cx, if news { Time::ZERO } else { now });
     }
 
-    /// Takes a client's word on what it has, and serves it for the steps from `since` on. A
-    /// `stranger` has just come, and lacks whatever it does not name.
+    /// Takes a client's word on what it has, and serves it for the steps from `since` on. One
+    /// without a `former` report has just come, and lacks whatever it does not name.
     pub(in crate::events) fn on_client(
         &mut self,
         cx: &mut Context,
         (who, client): (Who, &Client),
         mut since: Time,
-        stranger: bool,
+        former: Option<&Client>,
     ) {
-        let now = cx.clock();
+        let (now, stranger) = (cx.clock(), former.is_none());
+        if let (Who::Peer(peer), true) = (who, client.weak)
+            && let Some(&next) = self.stepped.get(&peer)
+        {
+            // Those that have been run were matched against where it was thought to be.
+            let run =
+                self.steps_since(since).take_while(|it| it.time < self.record.course.time_of(next));
+            let lacks = |step: &&Occurrence| former.is_none_or(|it| !touches(step, step.time, it));
+            self.send_steps(cx, client, run.filter(lacks));
+        }
         match (who, client.copies.get(&self.record.course.id), self.served.get(&who)) {
             (Who::Cell(..), ..) if !stranger => {}
             (_, _, Some(served)) if !stranger && client.time < served.sent + TRANSIT => {}
@@ -241,13 +250,21 @@ impl Managed {
 
     /// Sends a weak peer the steps that are due and touch it.
     fn run_for(&mut self, cx: &mut Context, who: Who, client: &Client) {
-        let (Who::Peer(peer), Record { course, author, topic, .. }) = (who, &*self.record) else {
-            return;
-        };
+        let (Who::Peer(peer), course) = (who, self.record.course) else { return };
         let (now, first) = (cx.clock(), course.step_at(client.since));
         let next = self.stepped.insert(peer, course.step_at(now)).unwrap_or(first);
         let due = self.steps_since(course.time_of(next)).take_while(|step| step.time < now);
-        for step in due.filter(|step| touches(step, step.time, client)) {
+        self.send_steps(cx, client, due);
+    }
+
+    fn send_steps<'a>(
+        &self,
+        cx: &mut Context,
+        client: &Client,
+        steps: impl Iterator<Item = &'a Occurrence>,
+    ) {
+        let Record { course, author, topic, .. } = &*self.record;
+        for step in steps.filter(|step| touches(step, step.time, client)) {
             let step = Step {
                 course: course.encode(),
                 author: Some((*author).into()),
@@ -256,7 +273,7 @@ impl Managed {
                 area: step.area.iter().map(Shape::encode).collect(),
                 data: step.data.clone(),
             };
-            cx.send(peer, Body::Step(step));
+            cx.send(client.peer, Body::Step(step));
         }
     }
 

@@ -2,7 +2,8 @@
 
 use palmier::{Shape, sim::Nat};
 
-use super::{BORDER, SECOND, STEP, bells, crowded_town, town};
+use super::{BORDER, Cloud, SECOND, STEP, bells, crowded_town, town};
+use crate::objects::for_seeds;
 
 #[test]
 fn a_walker_hears_what_meets_it_on_its_way_over_a_border() {
@@ -91,10 +92,71 @@ fn guests_raise_and_hear() {
 fn a_peer_with_many_ears_hears_with_each() {
     let mut town = town(4, 1);
     let ears: Vec<_> =
-        (0..100).map(|index| town.ear(1, [f64::from(index) * 3.0, 0.0], 1.0)).collect();
-    for number in 0..100 {
-        town.worlds[2].raise(&bells(), &number).area(Shape::point([number * 3, 0])).send().unwrap();
+        (0..150).map(|index| town.ear(1, [f64::from(index) * 2.0, 0.0], 1.0)).collect();
+    for number in 0..150 {
+        town.worlds[2].raise(&bells(), &number).area(Shape::point([number * 2, 0])).send().unwrap();
     }
     town.pass(3 * SECOND);
     (0..).zip(ears).for_each(|(number, ear)| assert_eq!(town.bells(ear), [number]));
+}
+
+#[test]
+fn an_event_that_is_held_up_finds_listeners_that_have_moved_on() {
+    for_seeds(4, |seed| {
+        let mut town = town(10, seed);
+        let [near, far, walker] = [1, 2, 3].map(|peer| town.ear(peer, [0.0, 0.0], 5.0));
+        town.pass(5 * SECOND);
+        let root = town.event_cells().into_iter().find(|(_, cell)| cell.listeners == 3).unwrap().0;
+        let raiser = if root == 4 { 5 } else { 4 };
+        town.sim.partition(&[town.peers[raiser]]);
+        town.worlds[raiser].raise(&bells(), &0).area(Shape::point([0, 0])).send().unwrap();
+        town.pass(3 * STEP);
+        town.worlds[1].teleport(near.entity, [100.0, 0.0]).unwrap();
+        town.worlds[2].teleport(far.entity, [50_000.0, 0.0]).unwrap();
+        for tick in 1..30 {
+            town.worlds[3].move_to(walker.entity, [f64::from(tick.min(20)), 0.0]).unwrap();
+            town.pass(STEP);
+        }
+        town.sim.heal();
+        town.pass(8 * SECOND);
+        assert_eq!([near, far, walker].map(|ear| town.bells(ear)), [[0]; 3]);
+    });
+}
+
+#[test]
+fn a_short_partition_that_gives_a_cell_two_roots_loses_nothing() {
+    for_seeds(6, |seed| {
+        let mut town = town(8, seed);
+        let ears: Vec<_> = (0..6).map(|peer| town.ear(peer, [0.0, 0.0], 5.0)).collect();
+        town.pass(5 * SECOND);
+        town.sim.partition(&[0, 1, 2, 6].map(|peer| town.peers[peer]));
+        town.pass(3 * SECOND);
+        for peer in 0..8 {
+            let raise = town.worlds[peer].raise(&bells(), &(peer as u32));
+            raise.area(Shape::point([0, 0])).send().unwrap();
+        }
+        town.pass(4 * SECOND);
+        town.sim.heal();
+        town.pass(20 * SECOND);
+        ears.iter().for_each(|&ear| assert_eq!(town.bells(ear), Vec::from_iter(0..8)));
+    });
+}
+
+#[test]
+fn a_peer_that_delegates_gets_the_steps_from_its_teleport_on() {
+    let mut town = town(6, 1);
+    let course = town.launch(0, Cloud::STILL, |it| it);
+    town.pass(SECOND);
+    let peer = (town.managers(course)[0].0 + 1) % 6;
+    town.worlds[peer].delegate_steps(true);
+    let ear = town.ear(peer, [100.0, 0.0], 1.0);
+    town.pass(3 * SECOND);
+    town.sim.partition(&[town.peers[peer]]);
+    town.worlds[peer].teleport(ear.entity, [0.0, 0.0]).unwrap();
+    let first = course.step_at(town.worlds[peer].clock());
+    town.pass(SECOND);
+    town.sim.heal();
+    town.pass(5 * SECOND);
+    let steps = town.steps(ear);
+    assert!((first..first + 40).all(|step| steps.contains(&step)), "{first}: {steps:?}");
 }

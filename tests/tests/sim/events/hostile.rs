@@ -125,6 +125,8 @@ fn garbled_messages_harm_nobody() {
         let ears = vec![wire::Ear {
             numbers: [a, b, c].map(|it| f64::from_bits(it >> 1)).repeat(3),
             radius: a as f64,
+            from: b,
+            until: (c != 0).then_some(c),
         }];
         let body = match round % 5 {
             0 => Body::Report(wire::Report {
