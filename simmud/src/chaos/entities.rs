@@ -18,6 +18,11 @@ const FRAME: Duration = Duration::from_millis(100);
 /// Few names, so that a peer uses them again, also after a restart.
 const NAMES: [&str; 8] = ["ant", "bee", "cat", "doe", "eel", "fox", "gnu", "hen"];
 
+/// Several peers give this name to an entity that listens.
+const SHARED_NAME: &str = "owl";
+/// No entity has this attribute.
+const UNSEEN: u64 = 4;
+
 pub(super) static PROTOCOLS: LazyLock<[Protocol<u32>; 2]> = LazyLock::new(|| {
     let by_distance = Protocol::new("bird").prediction(Prediction::Fitted);
     [Protocol::new("beast"), by_distance.filter(|it| Detail::Rate((it.distance > 30.0).into()))]
@@ -33,15 +38,40 @@ pub(super) struct OwnEntities {
     terrain: Terrain,
     /// The most that it owns.
     limit: usize,
+    names: Vec<String>,
+    /// Whether they are there to hear events. Nearly all then have an interest, which sees nothing.
+    listening: bool,
     owned: Vec<Entity>,
     walks: BTreeMap<Entity, Walk>,
     next_frame: Time,
 }
 
 impl OwnEntities {
+    /// The fastest walk, as a multiple of the stated speed.
+    pub(super) const SPRINT: f64 = 3.0;
+
     pub(super) fn new(run: Incarnation, terrain: Terrain, limit: usize) -> Self {
-        let (owned, walks, next_frame) = Default::default();
-        Self { run, terrain, limit: limit.min(NAMES.len()), owned, walks, next_frame }
+        let (listening, owned, walks, next_frame) = Default::default();
+        let names: Vec<_> = NAMES.into_iter().take(limit).map(String::from).collect();
+        Self { run, terrain, limit: names.len(), names, listening, owned, walks, next_frame }
+    }
+
+    pub(super) fn listening(run: Incarnation, terrain: Terrain, limit: usize) -> Self {
+        let names = vec![Self::own_name(run.peer), SHARED_NAME.into()];
+        Self { limit, names, listening: true, ..Self::new(run, terrain, 0) }
+    }
+
+    /// A name that only one peer uses.
+    pub(super) fn own_name(peer: usize) -> String {
+        format!("hero {peer}")
+    }
+
+    pub(super) fn may_own(&self) -> bool {
+        self.limit > 0
+    }
+
+    pub(super) fn owned(&self) -> &[Entity] {
+        &self.owned
     }
 
     /// Takes its protocols and spawns some, before the peer has joined.
@@ -52,7 +82,8 @@ impl OwnEntities {
         random: &mut Random,
     ) -> Result<()> {
         PROTOCOLS.iter().try_for_each(|protocol| world.add_protocol(protocol))?;
-        (0..random.random_range(0..=self.limit)).try_for_each(|_| self.spawn(world, views, random))
+        let count = if self.listening { self.limit } else { random.random_range(0..=self.limit) };
+        (0..count).try_for_each(|_| self.spawn(world, views, random))
     }
 
     /// Does one random thing.
@@ -77,7 +108,7 @@ impl OwnEntities {
                 world.set_state(entity, &thing.state)?;
             }
             6 => {
-                thing.sight = random.random_ratio(3, 4).then(|| sight(random));
+                thing.sight = random.random_ratio(3, 4).then(|| self.sight(random));
                 world.set_interest(entity, thing.sight.map(interest))?;
             }
             7 if random.random() => {
@@ -89,7 +120,7 @@ impl OwnEntities {
                 world.set_attributes(entity, thing.attributes)?;
             }
             _ => {
-                let speed = thing.stated_speed * pick(random, [0.5, 1.0, 1.0, 3.0]);
+                let speed = thing.stated_speed * pick(random, [0.5, 1.0, 1.0, Self::SPRINT]);
                 let way = self.terrain.place(random) - thing.position;
                 let step = way.normalize_or_zero() * speed * FRAME.as_secs_f64();
                 self.walks.insert(entity, Walk { step, steps: random.random_range(1..30) });
@@ -135,19 +166,20 @@ impl OwnEntities {
             let mut owned = self.owned.iter().filter_map(|entity| views.living.get(entity));
             owned.any(|thing| thing.name.as_deref() == Some(name))
         };
-        let free = NAMES[..self.limit].iter().filter(|name| !taken(name));
+        let free = self.names.iter().filter(|name| !taken(name));
         let name = free.choose(random).filter(|_| random.random_ratio(7, 8));
         let speed = pick(random, [0.2, 0.5, 2.0, 2.0, 10.0, 40.0]);
         let thing = EntitySpec {
             run: self.run,
             owner: world.id(),
-            name: name.map(|&name| name.into()),
+            name: name.cloned(),
             position: self.terrain.place(random),
             size: size(random),
             stated_speed: speed,
             attributes: random.random_range(0..4),
             state: random.random_range(0..1000),
-            sight: (name.is_none() || random.random_ratio(1, 3)).then(|| sight(random)),
+            sight: (self.listening || name.is_none() || random.random_ratio(1, 3))
+                .then(|| self.sight(random)),
         };
         let (position, interest) = (thing.position.to_array(), thing.sight.map(interest));
         let entity = match name {
@@ -161,6 +193,11 @@ impl OwnEntities {
         self.owned.push(entity);
         views.living.insert(entity, thing);
         Ok(())
+    }
+
+    fn sight(&self, random: &mut Random) -> InterestSpec {
+        let sight = sight(random);
+        if self.listening { InterestSpec { with: UNSEEN, coarse: true, ..sight } } else { sight }
     }
 }
 

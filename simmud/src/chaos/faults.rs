@@ -2,19 +2,31 @@
 
 use palmier::{
     World,
-    sim::{Folder, Peer},
+    sim::{Faults, Folder, Peer},
 };
 use rand::{RngExt, seq::IteratorRandom};
 
 use super::{
     entities::OwnEntities,
+    events::{EventPlayer, Stage},
     model::GROUPS,
     node::{Behaviour, Node},
-    plan::{Fault, Site},
+    plan::{Fault, Site, Theme},
     trial::{Trial, Turn},
 };
 
 impl<C: Behaviour> Trial<'_, C> {
+    /// Injects one of the plan's own faults, and notes how long it may get in the way of events.
+    pub(super) fn inject_planned(&mut self, fault: &Fault) {
+        let (now, timeline) = (self.simulation.now(), &mut self.model.timeline);
+        match fault {
+            Fault::Network(faults) => timeline.set_lossy(now, *faults != Faults::default()),
+            _ => timeline.fault(now),
+        }
+        timeline.split |= self.plan.theme != Theme::Outages && fault.disturbs();
+        self.inject(fault);
+    }
+
     pub(super) fn inject(&mut self, fault: &Fault) {
         let assumed = &mut self.model.assumed;
         self.disturbed |= fault.disturbs();
@@ -29,6 +41,7 @@ impl<C: Behaviour> Trial<'_, C> {
                 if let Some(node) = self.nodes.get_mut(&peer) {
                     node.leaving = true;
                     node.world.leave();
+                    self.model.timeline.leave(node.run, self.simulation.now());
                 }
             }
             Fault::Restart(peer) => {
@@ -93,6 +106,11 @@ impl<C: Behaviour> Trial<'_, C> {
 
     pub(super) fn stop(&mut self, peer: usize) {
         let Some(node) = self.nodes.remove(&peer) else { return };
+        let now = self.simulation.now();
+        node.events.inspect(|it| it.end(&mut Stage::new(&node.world, &mut self.model, now)));
+        if !node.stopped {
+            self.model.timeline.crash(node.run, now);
+        }
         self.simulation.crash(self.peers[peer]);
         let diskless = !self.sites[peer].folder;
         self.model.updates.end(node.run);
@@ -167,6 +185,7 @@ impl<C: Behaviour> Trial<'_, C> {
         let entities =
             OwnEntities::new(run, self.plan.terrain, self.plan.entities.div_ceil(self.plan.peers));
         let mut node = Node::new(world, run, entities, self.simulation.now());
+        node.events = self.plan.events.then(|| EventPlayer::new(self.plan, run));
         for group in (0..GROUPS.len()).filter(|_| self.random.random()) {
             node.toggle(&mut self.model, group);
         }

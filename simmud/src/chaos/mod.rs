@@ -4,6 +4,7 @@
 //! every event, and then a recovery, in which the world must converge.
 
 mod entities;
+mod events;
 mod faults;
 mod model;
 mod monsters;
@@ -58,6 +59,8 @@ impl fmt::Display for Summary {
         let Coverage { faults, deliveries, gaps, writes, conflicts, .. } = self.coverage;
         let Coverage { provisional, forks, adoptions, .. } = self.coverage;
         let Coverage { entries, cells, convergence_s, .. } = self.coverage;
+        let Coverage { heard, reported_losses, steps, amendments, .. } = self.coverage;
+        let Coverage { zone_members, searches, split_event_cells, .. } = self.coverage;
         let rows = [
             ("seeds", self.seeds),
             ("faults", faults),
@@ -70,6 +73,13 @@ impl fmt::Display for Summary {
             ("changes of owner", adoptions),
             ("entries into views", entries),
             ("cells checked", cells),
+            ("events heard", heard),
+            ("events reported lost", reported_losses),
+            ("steps heard", steps),
+            ("confirmed amendments", amendments),
+            ("zone members listed", zone_members),
+            ("searches by name", searches),
+            ("split event cells", split_event_cells),
             ("slowest convergence, s", convergence_s),
             ("violations", self.violations.len() as u64),
         ];

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::random::Random;
 
-const KEYS: [&str; 5] = ["orc", "elf", "imp", "ogre", "troll"];
+pub(super) const KEYS: [&str; 5] = ["orc", "elf", "imp", "ogre", "troll"];
 
 pub(super) static MONSTERS: LazyLock<Protocol<u32>> = LazyLock::new(|| Protocol::new("monster"));
 

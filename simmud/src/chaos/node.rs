@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use palmier::{CellStatus, Delivery, Entity, Error, Event, Id, Outcome, Seen, Ticket, Time, World};
+use palmier::{
+    CellStatus, Delivery, Entity, Error, Event, EventCellStatus, Id, Outcome, Seen, Ticket, Time,
+    World,
+};
 use rand::RngExt;
 
 use super::{
     entities::OwnEntities,
+    events::{EventPlayer, Stage},
     model::{GROUPS, Incarnation, Intent, Item, LIST, Model, OBJECTS, Reading, Value, group_index},
     monsters::OwnMonsters,
     plan::pick,
@@ -41,6 +45,10 @@ pub(super) trait Behaviour {
     fn cells(&self, world: &World) -> Vec<CellStatus> {
         world.cells()
     }
+
+    fn event_cells(&self, world: &World) -> Vec<EventCellStatus> {
+        world.event_cells()
+    }
 }
 
 /// A peer as it ships.
@@ -62,9 +70,12 @@ pub(crate) struct Node {
     pub(super) run: Incarnation,
     pub(super) joined: bool,
     pub(super) leaving: bool,
+    /// Whether it has left in good order.
+    pub(super) stopped: bool,
     pub(super) started: Time,
     pub(super) entities: OwnEntities,
     pub(super) monsters: Option<OwnMonsters>,
+    pub(super) events: Option<EventPlayer>,
     /// The shared time when it was last looked at.
     clock: Time,
     requests: BTreeMap<Ticket, Request>,
@@ -90,9 +101,11 @@ impl Node {
             run,
             joined,
             leaving,
+            stopped: false,
             started,
             entities,
             monsters: None,
+            events: None,
             clock,
             requests,
             seen,
@@ -204,7 +217,22 @@ impl Node {
         }
     }
 
-    pub(super) fn on_event(&mut self, model: &mut Model, event: Event) -> Result<()> {
+    /// Has its player of events do something, if it has one.
+    pub(super) fn with_events<T: Default>(
+        &mut self,
+        (model, now): (&mut Model, Time),
+        action: impl FnOnce(&mut EventPlayer, &mut Stage) -> Result<T>,
+    ) -> Result<T> {
+        let Some(player) = &mut self.events else { return Ok(T::default()) };
+        action(player, &mut Stage::new(&self.world, model, now))
+    }
+
+    pub(super) fn on_event(&mut self, model: &mut Model, now: Time, event: Event) -> Result<()> {
+        let event = match &mut self.events {
+            Some(player) => player.on_event(&mut Stage::new(&self.world, model, now), event)?,
+            None => Some(event),
+        };
+        let Some(event) = event else { return Ok(()) };
         let event = match &mut self.monsters {
             Some(monsters) => monsters.on_event(model, event)?,
             None => Some(event),
@@ -241,6 +269,7 @@ impl Node {
             }
             Event::Left { observer, seen, .. } => model.views.leave(self.run, observer, &seen)?,
             Event::Stopped => {
+                self.stopped = true;
                 ensure!(self.leaving, "it stopped unasked");
                 ensure!(self.is_idle(), "it stopped with requests unanswered");
             }

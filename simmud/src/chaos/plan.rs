@@ -130,6 +130,8 @@ pub(crate) struct Plan {
     pub(super) mass_deletes: bool,
     /// Whether they play with persistent entities, in place of others.
     pub(super) monsters: bool,
+    /// Whether they also play with events, zones and names.
+    pub(super) events: bool,
     /// Whether the peers' own clocks differ and drift.
     pub(super) skew: bool,
     pub(super) terrain: Terrain,
@@ -144,6 +146,7 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn new(seed: u64, overrides: &Overrides) -> Result<Self, SettingError> {
         let random = &mut Stream::Faults.of(seed, 0);
+        let for_events = &mut Stream::Events.of(seed, 0);
         let (gentle, mixed) = (Theme::Gentle, Theme::Mixed);
         let theme = pick(
             random,
@@ -158,11 +161,12 @@ impl Plan {
                 Theme::Outages => 4..=most.min(30),
                 Theme::Evenings => 2..=7,
             }),
-            settings: settings(random, overrides)?,
+            settings: settings(random, pick(for_events, ["4", "4", "6"]), overrides)?,
             theme,
             host: false,
             mass_deletes: random.random_ratio(1, 8),
             monsters: false,
+            events: false,
             skew: random.random(),
             terrain: Terrain::new(random),
             entities: 0,
@@ -190,6 +194,7 @@ impl Plan {
             plan.monsters = random.random();
             plan.entities = if plan.monsters { 0 } else { ENTITIES };
         }
+        plan.events = for_events.random_bool(if plan.peers <= 16 { 0.7 } else { 0.3 });
         if matches!(theme, Theme::Gentle | Theme::Mixed) && random.random_ratio(1, 3) {
             plan.add_routers(random);
         }
@@ -334,6 +339,7 @@ impl fmt::Display for Plan {
             "skew={skew}, {entities} entities within {} of {}",
             terrain.reach, terrain.centre
         )?;
+        writeln!(f, "events={}", self.events)?;
         let entries = self.settings.entries().into_iter();
         let entries: Vec<_> = entries.map(|(name, value)| format!("{name}={value}")).collect();
         writeln!(f, "{}", entries.join(" "))?;
@@ -349,12 +355,17 @@ impl fmt::Display for Plan {
     }
 }
 
-fn settings(random: &mut Random, overrides: &Overrides) -> Result<Settings, SettingError> {
+fn settings(
+    random: &mut Random,
+    cell_listeners: &str,
+    overrides: &Overrides,
+) -> Result<Settings, SettingError> {
     let profile = pick(random, [Profile::Paper, Profile::Fast, Profile::Lean]);
     let mut settings = Settings::new(overrides.profile.unwrap_or(profile));
     settings.set("digit-bits", pick(random, ["1", "2", "4", "4"]))?;
     settings.set("leaf-set", pick(random, ["8", "16", "32"]))?;
     settings.set("cell-crowd", pick(random, ["4", "6", "9"]))?;
+    settings.set("cell-listeners", cell_listeners)?;
     // Small limits make small groups take the shapes of large ones.
     if random.random() {
         settings.set("mesh", pick(random, ["1", "3", "6"]))?;

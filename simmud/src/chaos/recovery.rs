@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use palmier::{Delivery, Role, sim::Nat};
+use palmier::{Delivery, EventCellStatus, Role, sim::Nat};
+use rand::seq::IteratorRandom;
 
 use super::{
     entities::PROTOCOLS,
+    events::{EventPlayer, Stage},
     model::{
-        GROUPS, Incarnation, OBJECTS,
+        GROUPS, Incarnation, Model, Moment, OBJECTS, event_cells,
         octree::{self, Cell},
         structure::{self, Ring},
     },
+    monsters::KEYS,
     node::{Behaviour, Honest, Node},
     plan::Fault,
     trial::Trial,
@@ -63,23 +66,118 @@ impl<C: Behaviour> Trial<'_, C> {
         }
     }
 
-    /// Despawns everything, which must leave no cell and no feed behind.
+    /// Plays rounds of events and searches until one has no flaw. Returns how many hearings were
+    /// lost and reported, and how many cells were in use because another had split.
+    pub(super) fn probe_events(&mut self) -> Result<(u64, u64)> {
+        if !self.plan.events {
+            return Ok((0, 0));
+        }
+        let start = self.simulation.now();
+        loop {
+            self.play_events()?;
+            let verdict = self.check_events();
+            if verdict.is_ok() || self.simulation.now() - start >= TIMEOUT {
+                self.model.timeline.round = None;
+                return verdict.with_context(|| format!("{TIMEOUT:?} after the world was whole"));
+            }
+            verdict.inspect_err(|flaw| tracing::debug!("a round has a flaw: {flaw:#}")).ok();
+        }
+    }
+
+    /// All raise, list and search. One launches a continuous event, and others amend and end it.
+    fn play_events(&mut self) -> Result<()> {
+        let real = self.simulation.now();
+        let shared = self.nodes.values().next().context("no peer lives")?.world.clock();
+        self.model.timeline.round = Some(Moment { real, shared });
+        for node in self.nodes.values_mut() {
+            let view = node.monsters.as_ref().and_then(|it| Some(node.world.visible(it.observer?)));
+            let monsters = view.into_iter().flatten().filter(|it| KEYS.contains(&&*it.name));
+            let monster = monsters.choose(&mut self.random);
+            node.with_events((&mut self.model, real), |player, stage| {
+                player.probe(stage, monster)
+            })?;
+        }
+        let course = self.on_any_peer(|player, stage| player.launch(stage, None).map(Some))?;
+        let course = course.context("nobody launched")?;
+        for (seconds, ends) in [(1, false), (3, true)] {
+            self.pass(real + Duration::from_secs(seconds))?;
+            self.on_any_peer(|player, stage| player.amend(stage, course, None, ends))?;
+        }
+        self.pass(real + 2 * ROUND)
+    }
+
+    fn on_any_peer<T: Default>(
+        &mut self,
+        action: impl FnOnce(&mut EventPlayer, &mut Stage) -> Result<T>,
+    ) -> Result<T> {
+        let node = self.nodes.values_mut().choose(&mut self.random).context("no peer lives")?;
+        node.with_events((&mut self.model, self.simulation.now()), action)
+    }
+
+    fn check_events(&mut self) -> Result<(u64, u64)> {
+        let (Model { listeners, timeline, events, courses, .. }, now) =
+            (&self.model, self.simulation.now());
+        let reported = events.check(listeners, timeline, now)?;
+        courses.check(listeners, timeline, now)?;
+        for node in self.nodes.values_mut() {
+            node.events.iter_mut().try_for_each(EventPlayer::check_round).context(node.run)?;
+        }
+        Ok((reported, self.check_event_cells()?))
+    }
+
+    fn event_cells(&self) -> Vec<EventCellStatus> {
+        self.nodes
+            .values()
+            .flat_map(|it| self.behaviour_of(it.run).event_cells(&it.world))
+            .collect()
+    }
+
+    fn check_event_cells(&self) -> Result<u64> {
+        let listening = self.model.listeners.listening().into_iter();
+        let listening: Vec<_> =
+            listening.filter_map(|it| self.model.views.living.get(&it)).collect();
+        event_cells::check(&self.event_cells(), &listening, self.plan.number("cell-listeners")?)
+    }
+
+    /// Despawns everything, which must leave no cell and no feed behind. One peer listens on at
+    /// first, for which the cells must merge.
     pub(super) fn tear_down(&mut self) -> Result<()> {
         if self.plan.monsters && self.model.assumed.may_fork {
             // An owner on a trunk that has lost yields at its next save, and its despawn is undone.
             self.pass(self.simulation.now() + SAVING)?;
             self.converge()?;
         }
-        let start = self.simulation.now();
         for node in self.nodes.values_mut() {
             node.entities.despawn_all(&node.world, &mut self.model.views)?;
             node.monsters
                 .iter_mut()
                 .for_each(|monsters| monsters.despawn_all(&node.world, &mut self.model));
         }
+        if self.plan.events {
+            self.stop_listening(1)?;
+            self.wait_for(|trial| trial.check_event_cells().map(drop))?;
+            self.stop_listening(0)?;
+        }
+        self.wait_for(Self::check_empty)
+    }
+
+    /// Spares the first few peers.
+    fn stop_listening(&mut self, spared: usize) -> Result<()> {
+        let now = self.simulation.now();
+        let mut nodes = self.nodes.values_mut().skip(spared);
+        nodes
+            .try_for_each(|node| node.with_events((&mut self.model, now), EventPlayer::despawn_all))
+    }
+
+    /// Meanwhile it ends every continuous event that a cell manages.
+    fn wait_for(&mut self, check: impl Fn(&Self) -> Result<()>) -> Result<()> {
+        let start = self.simulation.now();
         loop {
+            for course in self.event_cells().into_iter().flat_map(|cell| cell.manages) {
+                self.on_any_peer(|player, stage| player.amend(stage, course, None, true))?;
+            }
             self.pass(self.simulation.now() + ROUND)?;
-            let verdict = self.check_empty();
+            let verdict = check(self);
             if verdict.is_ok() || self.simulation.now() - start >= TIMEOUT {
                 return verdict.with_context(|| format!("{TIMEOUT:?} after the last despawn"));
             }
@@ -159,10 +257,13 @@ impl<C: Behaviour> Trial<'_, C> {
         if let Some(cell) = self.cells().first() {
             bail!("{cell} is still there, with {:?}", cell.status.entities);
         }
+        if let Some(cell) = self.event_cells().first() {
+            bail!("an event cell is still there: {cell:?}");
+        }
         for node in self.nodes.values() {
             let trees = GROUPS.iter().filter_map(|group| node.world.tree(group)).count();
             let feeds = node.world.status().groups.saturating_sub(trees);
-            ensure!(feeds == 0, "{} is still in {feeds} feeds", node.run);
+            ensure!(feeds == 0, "{} is still in {feeds} feeds or zones", node.run);
         }
         self.check_views()
     }

@@ -1,9 +1,9 @@
 //! The checks must be able to fail: each test breaks one peer, and expects it to be caught.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use glam::DVec3;
-use palmier::{CellStatus, Entity, Event, Interest, Outcome, Seen, Time, World};
+use palmier::{CellStatus, Entity, Event, EventCellStatus, Interest, Outcome, Seen, Time, World};
 
 use super::{
     Overrides, Plan,
@@ -27,6 +27,7 @@ fn plan(gentle: bool) -> Plan {
         host: false,
         mass_deletes: false,
         monsters: false,
+        events: false,
         faults: Vec::new(),
         sites: Vec::new(),
         fault_phase,
@@ -263,4 +264,126 @@ fn a_peer_with_a_bad_clock_is_caught() {
     }
     assert_caught(false, Clock(|micros| micros % 20_000_000), "ran backwards");
     assert_caught(false, Clock(|micros| micros + 20_000), "clocks differ");
+}
+
+/// Enough peers listen to split a cell.
+fn eventful() -> Plan {
+    Plan { peers: 10, entities: 0, events: true, ..plan(true) }
+}
+
+#[track_caller]
+fn assert_caught_with_events(lie: impl FnMut(&World, Event) -> Vec<Event>, violation: &str) {
+    assert_caught_in(&eventful(), Liar(lie), violation);
+}
+
+/// Whether it is a step, if it is something heard.
+fn is_step(event: &Event) -> Option<bool> {
+    if let Event::Heard { occurrence, .. } = event { Some(occurrence.step.is_some()) } else { None }
+}
+
+#[test]
+fn honest_peers_hear_their_events_and_a_seed_replays_exactly() {
+    let run = || Trial::new(&eventful(), Honest).run().unwrap();
+    let coverage = run();
+    assert!(coverage.heard > 100 && coverage.reported_losses == 0, "{coverage:?}");
+    assert!(coverage.steps > 100 && coverage.amendments > 2, "{coverage:?}");
+    assert!(coverage.zone_members > 10 && coverage.searches > 10, "{coverage:?}");
+    assert!(coverage.split_event_cells > 0, "{coverage:?}");
+    assert_eq!(coverage, run());
+}
+
+#[test]
+fn a_peer_that_repeats_or_drops_events_or_steps_is_caught() {
+    for steps in [false, true] {
+        let times = |times| {
+            move |_: &World, event: Event| {
+                vec![event.clone(); if is_step(&event) == Some(steps) { times } else { 1 }]
+            }
+        };
+        assert_caught_with_events(times(2), "twice");
+        assert_caught_with_events(times(0), "did not hear");
+    }
+}
+
+#[test]
+fn a_peer_that_makes_events_up_is_caught() {
+    for (steps, violation) in [(false, "was not raised"), (true, "which no version gives")] {
+        let backdate = |_: &World, mut event: Event| {
+            if let (true, Event::Heard { occurrence, .. }) =
+                (is_step(&event) == Some(steps), &mut event)
+            {
+                Arc::make_mut(occurrence).time = Time::ZERO;
+            }
+            vec![event]
+        };
+        assert_caught_with_events(backdate, violation);
+    }
+}
+
+/// A peer that tampers with the outcomes of its requests.
+fn forger(forge: impl Fn(&mut Outcome)) -> impl FnMut(&World, Event) -> Vec<Event> {
+    move |_, mut event| {
+        if let Event::Done { result: Ok(outcome), .. } = &mut event {
+            forge(outcome);
+        }
+        vec![event]
+    }
+}
+
+#[test]
+fn a_peer_that_is_told_another_step_than_listeners_follow_is_caught() {
+    let delay = |outcome: &mut Outcome| {
+        if let Outcome::Amended { step, .. } = outcome {
+            *step += 2;
+        }
+    };
+    let plan = Plan { peers: 2, ..eventful() };
+    assert_caught_in(&plan, Liar(forger(delay)), "step");
+}
+
+#[test]
+fn a_peer_that_lists_zones_badly_is_caught() {
+    let forge = |change: fn(&mut Vec<palmier::ZoneMember>)| {
+        forger(move |outcome| {
+            if let Outcome::ZoneMembers { members, .. } = outcome {
+                change(members);
+            }
+        })
+    };
+    let plan = Plan { peers: 3, ..eventful() };
+    assert_caught_in(&plan, Liar(forge(Vec::clear)), "lacks");
+    let misplace = forge(|members| members.iter_mut().for_each(|it| it.zone = "moon".into()));
+    assert_caught_in(&plan, Liar(misplace), "which is not in moon");
+}
+
+#[test]
+fn a_peer_that_finds_the_wrong_things_is_caught() {
+    let forge = |change: fn(&mut Option<Box<Seen>>)| {
+        forger(move |outcome| {
+            if let Outcome::Found { seen, .. } = outcome {
+                change(seen);
+            }
+        })
+    };
+    assert_caught_with_events(forge(|seen| *seen = None), "did not find");
+    let disown = forge(|seen| seen.iter_mut().for_each(|seen| seen.owner = 1.into()));
+    assert_caught_with_events(disown, "the wrong owner");
+}
+
+#[test]
+fn a_peer_that_keeps_its_event_cells_badly_is_caught() {
+    struct Broker(fn(&mut Vec<EventCellStatus>));
+    impl Behaviour for Broker {
+        fn event_cells(&self, world: &World) -> Vec<EventCellStatus> {
+            let mut cells = world.event_cells();
+            self.0(&mut cells);
+            cells
+        }
+    }
+    let plan = Plan { peers: 1, ..eventful() };
+    assert_caught_in(&plan, Broker(|cells| cells.extend(cells.clone())), "two roots");
+    assert_caught_in(&plan, Broker(Vec::clear), "no event cell serves");
+    let inflate =
+        |cells: &mut Vec<EventCellStatus>| cells.iter_mut().for_each(|it| it.listeners += 9);
+    assert_caught_in(&plan, Broker(inflate), "listen there");
 }

@@ -11,6 +11,7 @@ use rand::{RngExt, seq::IteratorRandom};
 use serde::Serialize;
 
 use super::{
+    events::EventPlayer,
     model::{Assumptions, Model},
     monsters::OwnMonsters,
     node::{Behaviour, Honest, Node},
@@ -46,6 +47,16 @@ pub(crate) struct Coverage {
     /// Entities that entered a view, and cells that were checked at rest.
     pub(crate) entries: u64,
     pub(crate) cells: u64,
+    /// Single events that a listener heard, and those that one did not hear while somebody was told.
+    pub(crate) heard: u64,
+    pub(crate) reported_losses: u64,
+    /// Steps of continuous events that a listener heard, and amendments and ends that were confirmed.
+    pub(crate) steps: u64,
+    pub(crate) amendments: u64,
+    pub(crate) zone_members: u64,
+    pub(crate) searches: u64,
+    /// Cells of the listeners' octree that were in use at rest because another had split.
+    pub(crate) split_event_cells: u64,
     /// The longest time from the end of the faults until everything was right.
     pub(crate) convergence_s: u64,
 }
@@ -62,6 +73,13 @@ impl Coverage {
         self.adoptions += other.adoptions;
         self.entries += other.entries;
         self.cells += other.cells;
+        self.heard += other.heard;
+        self.reported_losses += other.reported_losses;
+        self.steps += other.steps;
+        self.amendments += other.amendments;
+        self.zone_members += other.zone_members;
+        self.searches += other.searches;
+        self.split_event_cells += other.split_event_cells;
         self.convergence_s = self.convergence_s.max(other.convergence_s);
     }
 }
@@ -136,16 +154,19 @@ impl<'a, C: Behaviour> Trial<'a, C> {
                 let heal = self.plan.faults.get(index + 1);
                 self.model.assumed.brief &= heal.is_some_and(|(heal, _)| *heal < *at + BRIEF);
             }
-            self.inject(fault);
+            self.inject_planned(fault);
         }
         self.pass(self.faults_begin + self.plan.fault_phase)?;
         self.playing = false;
         self.inject(&Fault::Heal);
-        self.inject(&Fault::Network(Faults::default()));
+        self.inject_planned(&Fault::Network(Faults::default()));
         let convergence = self.converge()?;
+        let (reported_losses, split_event_cells) = self.probe_events()?;
         let cells = self.cells().len() as u64;
         self.tear_down()?;
-        let Model { updates, objects, monsters, views, .. } = self.model;
+        let Model {
+            updates, objects, monsters, views, listeners, events, courses, searches, ..
+        } = self.model;
         Ok(Coverage {
             faults: self.plan.faults.len() as u64,
             deliveries: updates.deliveries,
@@ -157,6 +178,13 @@ impl<'a, C: Behaviour> Trial<'a, C> {
             adoptions: monsters.adoptions,
             entries: views.entries,
             cells,
+            heard: events.heard,
+            reported_losses,
+            steps: courses.steps,
+            amendments: courses.amendments,
+            zone_members: listeners.members,
+            searches,
+            split_event_cells,
             convergence_s: convergence.as_secs(),
         })
     }
@@ -198,6 +226,7 @@ impl<'a, C: Behaviour> Trial<'a, C> {
                 .or_else(excuse)?;
             let monsters = other.map(|_| OwnMonsters::new(&node.world, node.run, &mut self.random));
             node.monsters = monsters.transpose().or_else(excuse)?;
+            node.with_events((&mut self.model, now), EventPlayer::begin).or_else(excuse)?;
         }
         node.check_clock(behaviour)?;
         while let Some(event) = node.world.poll() {
@@ -205,7 +234,7 @@ impl<'a, C: Behaviour> Trial<'a, C> {
             let events = behaviour.report(&node.world, event);
             let stopped = events.contains(&Event::Stopped);
             for event in events {
-                node.on_event(&mut self.model, event)?;
+                node.on_event(&mut self.model, now, event)?;
             }
             if stopped {
                 self.stop(index);
@@ -222,6 +251,7 @@ impl<'a, C: Behaviour> Trial<'a, C> {
                     let views = &mut self.model.views;
                     node.entities.act(&node.world, views, &mut self.random).or_else(excuse)?;
                 }
+                node.with_events((&mut self.model, now), EventPlayer::act).or_else(excuse)?;
             }
             // A long fault phase has no more actions than two of the usual length.
             let slowness = self.plan.fault_phase.as_secs().div_ceil(180).max(1);
@@ -233,7 +263,9 @@ impl<'a, C: Behaviour> Trial<'a, C> {
         if self.playing && !node.leaving {
             let frame =
                 node.entities.walk(&node.world, &mut self.model.views, now).or_else(excuse)?;
-            frame.into_iter().for_each(|frame| self.simulation.alarm(peer, frame));
+            let other =
+                node.with_events((&mut self.model, now), EventPlayer::walk).or_else(excuse)?;
+            frame.into_iter().chain(other).for_each(|frame| self.simulation.alarm(peer, frame));
         }
         Ok(())
     }

@@ -6,7 +6,9 @@ use crate::process::{fails, figure, report};
 fn a_few_seeds_break_no_invariant() {
     let summary = report("chaos --seeds 12", &[]);
     assert_eq!(figure(&summary, "seeds"), 12.0);
-    for checked in ["faults", "deliveries", "writes", "provisional", "conflicts", "adoptions"] {
+    let objects = ["faults", "deliveries", "writes", "provisional", "conflicts", "adoptions"];
+    let events = ["heard", "steps", "amendments", "zone_members", "searches", "split_event_cells"];
+    for checked in objects.into_iter().chain(events) {
         assert!(figure(&summary, checked) > 0.0, "{summary}");
     }
 }

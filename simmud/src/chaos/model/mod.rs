@@ -1,9 +1,16 @@
 //! What must be true, worked out from nothing but the requests made and the faults injected.
 
+mod courses;
+pub(crate) mod event_cells;
+mod events;
+mod listeners;
 mod monsters;
+mod names;
 mod objects;
 pub(crate) mod octree;
+mod scope;
 pub(crate) mod structure;
+mod timeline;
 mod updates;
 mod views;
 
@@ -11,9 +18,21 @@ use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, Result};
 
-use self::{monsters::Monsters, objects::Objects, updates::Updates};
+use self::{
+    courses::Courses,
+    events::Events,
+    listeners::{ListenerId, Listeners},
+    monsters::Monsters,
+    objects::Objects,
+    timeline::Timeline,
+    updates::Updates,
+};
 pub(crate) use self::{
+    courses::Sweep,
+    names::Search,
     objects::{Intent, Item, Reading, Value},
+    scope::{Filter, Payload, Scope, TOPICS},
+    timeline::Moment,
     views::{EntitySpec, InterestSpec, Views},
 };
 
@@ -56,7 +75,7 @@ pub(crate) struct Assumptions {
 
 impl Assumptions {
     /// Whether a peer has always been on the side that holds the trunks.
-    fn kept_majority(&self, peer: usize) -> bool {
+    pub(super) fn kept_majority(&self, peer: usize) -> bool {
         self.gentle || self.cut_off.as_ref().is_some_and(|cut_off| !cut_off.contains(&peer))
     }
 }
@@ -67,13 +86,32 @@ pub(crate) struct Model {
     pub(super) objects: Objects,
     pub(super) monsters: Monsters,
     pub(super) views: Views,
+    pub(super) timeline: Timeline,
+    pub(super) listeners: Listeners,
+    pub(super) events: Events,
+    pub(super) courses: Courses,
+    /// The answers of the directory that were checked.
+    pub(super) searches: u64,
 }
 
 impl Model {
     pub(super) fn new(assumed: Assumptions) -> Self {
         let (updates, (objects, monsters, views)) =
             (Updates::new(assumed.gentle), Default::default());
-        Self { assumed, updates, objects, monsters, views }
+        let (timeline, (listeners, events, courses, searches)) =
+            (Timeline::new(&assumed), Default::default());
+        Self {
+            assumed,
+            updates,
+            objects,
+            monsters,
+            views,
+            timeline,
+            listeners,
+            events,
+            courses,
+            searches,
+        }
     }
 }
 

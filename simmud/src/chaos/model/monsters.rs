@@ -19,6 +19,7 @@ struct Monster {
     /// Each state that it was given, and when. Later ones are higher.
     states: Vec<(u32, Time)>,
     owners: BTreeSet<Incarnation>,
+    past_owners: BTreeSet<Incarnation>,
     despawned: bool,
     /// Whether a peer without a folder has gone since it was spawned.
     endangered: bool,
@@ -42,6 +43,7 @@ impl Monsters {
         let monster = self.all.entry(entity).or_default();
         monster.births += usize::from(!provisional);
         monster.owners.insert(run);
+        monster.past_owners.insert(run);
         ensure!(monster.births <= 1 || assumed.may_fork, "{entity:?} was spawned twice");
         Ok(())
     }
@@ -71,7 +73,13 @@ impl Monsters {
         let fresh = !assumed.gentle || saved.next_back().is_none_or(|&(saved, _)| saved <= state);
         ensure!(fresh, "it adopted {entity:?} in the old state {state}");
         monster.owners.insert(run);
+        monster.past_owners.insert(run);
         Ok(())
+    }
+
+    /// All that have ever owned an entity, if it is a monster.
+    pub(super) fn past_owners(&self, entity: Entity) -> Option<impl Iterator<Item = Incarnation>> {
+        Some(self.all.get(&entity)?.past_owners.iter().copied())
     }
 
     pub(crate) fn give_up(&mut self, run: Incarnation, entity: Entity) {

@@ -14,8 +14,8 @@ use super::{
 
 /// The sides of the top cell, of the widest that can merge, and of the smallest, in metres.
 const TOP: f64 = 4_194_304.0;
-const DISTRICT: f64 = 1024.0;
-const SMALLEST: f64 = 8.0;
+pub(super) const DISTRICT: f64 = 1024.0;
+pub(super) const SMALLEST: f64 = 8.0;
 /// An entity stays in a cell until it is this far outside.
 const SLACK: f64 = 1.0;
 /// An entity that has slowed down may be taken to be this much faster than it states.

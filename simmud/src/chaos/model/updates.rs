@@ -54,6 +54,10 @@ impl Updates {
         run
     }
 
+    pub(super) fn id(&self, run: Incarnation) -> Id {
+        self.ids[&run]
+    }
+
     pub(crate) fn end(&mut self, run: Incarnation) {
         self.ended.extend(self.ids.get(&run));
         self.members.retain(|(member, _), _| *member != run);

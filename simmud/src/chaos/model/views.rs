@@ -14,7 +14,7 @@ pub(super) const EXACT: f64 = 0.002;
 const INCUMBENT: f64 = 0.9;
 
 /// An interest, in terms that the model can read.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct InterestSpec {
     pub(crate) reach: DVec3,
     /// A sphere has the same reach on all axes.
@@ -74,7 +74,7 @@ impl InterestSpec {
 #[derive(Default)]
 pub(crate) struct Views {
     pub(crate) living: BTreeMap<Entity, EntitySpec>,
-    ended: BTreeMap<Entity, EntitySpec>,
+    pub(crate) ended: BTreeMap<Entity, EntitySpec>,
     /// For each observer, the last event's word on each entity that has entered and not left.
     told: BTreeMap<Entity, BTreeMap<Entity, Seen>>,
     pub(crate) entries: u64,
@@ -172,7 +172,7 @@ impl Views {
         Ok(())
     }
 
-    fn thing(&self, entity: Entity) -> Result<&EntitySpec> {
+    pub(super) fn thing(&self, entity: Entity) -> Result<&EntitySpec> {
         let thing = self.living.get(&entity).or(self.ended.get(&entity));
         thing.context("it heard of an entity that nobody spawned")
     }
