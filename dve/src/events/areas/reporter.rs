@@ -37,6 +37,8 @@ struct Reported {
     ears: Option<Ears>,
     /// When it last had any.
     needed: Time,
+    /// Whether what is wanted has changed since the last report.
+    outdated: bool,
 }
 
 impl Reported {
@@ -53,6 +55,7 @@ impl Reported {
         let past = past.iter().filter(|ear| ear.has_met(bounds, self.needed));
         let mut ears: Vec<_> = current.iter().map(|(_, ear)| *ear).chain(past.copied()).collect();
         self.ears = Some(current).filter(|_| ears.len() <= MAX_EARS);
+        self.outdated = false;
         if self.ears.is_none() {
             ears = vec![Ear::fixed(bounds)];
         }
@@ -136,6 +139,7 @@ impl Reporter {
         let (weak, changed) = (self.weak, *demand != self.demand || self.weak != self.was_weak);
         if changed {
             (self.demand, self.was_weak) = (demand.clone(), weak);
+            self.cells.values_mut().for_each(|reported| reported.outdated = true);
         }
         let past =
             LazyCell::new(|| listeners.trails().flat_map(|(_, it)| it.past()).collect::<Vec<_>>());
@@ -147,10 +151,15 @@ impl Reporter {
             if !cx.admits(self.cells.len() < MAX_CELLS || self.cells.contains_key(&cell)) {
                 continue;
             }
-            let new = || Reported { uplink: Uplink::new(cx, cell), ears: None, needed: now };
+            let new = || Reported {
+                uplink: Uplink::new(cx, cell),
+                ears: None,
+                needed: now,
+                outdated: true,
+            };
             let reported = self.cells.entry(cell).or_insert_with(new);
             reported.needed = now;
-            if changed || !reported.foretells(&ears) || reported.uplink.is_due(now) {
+            if reported.outdated || !reported.foretells(&ears) || reported.uplink.is_due(now) {
                 reported.send(cx, ears, &past, report());
             }
         }

@@ -1,8 +1,8 @@
 //! Areas of effect, for listeners that move.
 
-use palmier::{Shape, sim::Nat};
+use palmier::{Shape, Topic, sim::Nat};
 
-use super::{BORDER, Cloud, SECOND, STEP, bells, crowded_town, town};
+use super::{BORDER, Cloud, Ear, SECOND, STEP, bells, crowded_town, town};
 use crate::objects::for_seeds;
 
 #[test]
@@ -159,4 +159,20 @@ fn a_peer_that_delegates_gets_the_steps_from_its_teleport_on() {
     town.pass(5 * SECOND);
     let steps = town.steps(ear);
     assert!((first..first + 40).all(|step| steps.contains(&step)), "{first}: {steps:?}");
+}
+
+#[test]
+fn a_cell_learns_of_a_listener_that_began_during_a_short_absence() {
+    let mut town = town(6, 1);
+    let entity = town.observer(1, [0.0, 0.0], 5.0);
+    town.worlds[1].listen(entity, &Topic::<u32>::new("horn")).start().unwrap();
+    town.pass(5 * SECOND);
+    town.worlds[1].teleport(entity, [50_000.0, 0.0]).unwrap();
+    town.pass(2 * STEP);
+    let listener = town.worlds[1].listen(entity, &bells()).start().unwrap();
+    town.pass(2 * STEP);
+    town.worlds[1].teleport(entity, [0.0, 0.0]).unwrap();
+    town.worlds[2].raise(&bells(), &0).area(Shape::point([0, 0])).send().unwrap();
+    town.pass(6 * SECOND);
+    assert_eq!(town.bells(Ear { peer: 1, entity, listener }), [0]);
 }
