@@ -1,61 +1,89 @@
 //! A set of sequence numbers.
 
+use rangemap::RangeInclusiveSet;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 /// The first and last number of each unbroken range, in rising order.
+type Saved = Vec<(u32, u32)>;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(into = "Vec<(u32, u32)>", try_from = "Vec<(u32, u32)>")]
-pub(crate) struct Ranges(SmallVec<[(u32, u32); 2]>);
+#[serde(into = "Saved", try_from = "Saved")]
+pub(crate) struct Ranges {
+    /// The first and last of the highest numbers. Nearly every delivery extends them, and a tree
+    /// for each pair of players would slow a simulation down.
+    top: Option<(u32, u32)>,
+    lower: RangeInclusiveSet<u32>,
+}
 
 impl Ranges {
     /// Adds `number`, and says whether it is new.
     pub(crate) fn insert(&mut self, number: u32) -> bool {
-        let ranges = &mut self.0;
-        let next = ranges.partition_point(|&(_, last)| last < number);
-        if ranges.get(next).is_some_and(|&(first, _)| first <= number) {
-            return false;
-        }
-        let follows = next > 0 && ranges[next - 1].1 + 1 == number;
-        let precedes = ranges.get(next).is_some_and(|&(first, _)| first - 1 == number);
-        match (follows, precedes) {
-            (true, true) => ranges[next - 1].1 = ranges.remove(next).1,
-            (true, false) => ranges[next - 1].1 = number,
-            (false, true) => ranges[next].0 = number,
-            (false, false) => ranges.insert(next, (number, number)),
+        match &mut self.top {
+            Some((_, last)) if last.checked_add(1) == Some(number) => *last = number,
+            Some((first, last)) if number <= *last => {
+                if number >= *first || self.lower.contains(&number) {
+                    return false;
+                }
+                self.lower.insert(number..=number);
+            }
+            top => self.lower.extend(top.replace((number, number)).map(|(a, b)| a..=b)),
         }
         true
     }
 
-    /// Drops the ranges that hold no number above `number`.
+    /// Lets go of the numbers up to `number`. Some of them may stay.
     pub(crate) fn drop_up_to(&mut self, number: u32) {
-        self.0.retain(|&mut (_, last)| last > number);
+        self.lower.remove(0..=number);
+        self.top.take_if(|&mut (_, last)| last <= number);
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.top.is_none()
     }
 
     /// How many of the numbers from `low` to `high`, both included, are in the set.
     pub(crate) fn count(&self, low: u32, high: u32) -> u64 {
-        let start = self.0.partition_point(|&(_, last)| last < low);
-        let touched = self.0[start..].iter().take_while(|&&(first, _)| first <= high);
-        touched.map(|&(first, last)| u64::from(last.min(high) - first.max(low)) + 1).sum()
+        let lower = self.lower.overlapping(low..=high).map(|range| (*range.start(), *range.end()));
+        let inside = |(first, last): (u32, u32)| last.min(high).checked_sub(first.max(low));
+        lower.chain(self.top).filter_map(inside).map(|steps| u64::from(steps) + 1).sum()
     }
 }
 
-impl From<Ranges> for Vec<(u32, u32)> {
-    fn from(ranges: Ranges) -> Self {
-        ranges.0.into_vec()
+impl From<Ranges> for Saved {
+    fn from(Ranges { top, lower: mut all }: Ranges) -> Self {
+        all.extend(top.map(|(first, last)| first..=last));
+        all.into_iter().map(|range| range.into_inner()).collect()
     }
 }
 
-impl TryFrom<Vec<(u32, u32)>> for Ranges {
+impl TryFrom<Saved> for Ranges {
     type Error = &'static str;
 
-    fn try_from(ranges: Vec<(u32, u32)>) -> Result<Self, Self::Error> {
+    fn try_from(mut ranges: Saved) -> Result<Self, Self::Error> {
         let ordered = ranges.iter().all(|(first, last)| first <= last)
             && ranges.windows(2).all(|pair| pair[0].1 < pair[1].0);
-        ordered.then(|| Self(ranges.into())).ok_or("ranges of sequence numbers are out of order")
+        if !ordered {
+            return Err("ranges of sequence numbers are out of order");
+        }
+        let top = ranges.pop();
+        Ok(Self { top, lower: ranges.into_iter().map(|(first, last)| first..=last).collect() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn late_numbers_close_the_gaps_up_to_the_ends_of_the_type() {
+        let mut ranges = Ranges::default();
+        let new = [1, 2, 5, 4, 2, 5, 4, 3, u32::MAX, 0, u32::MAX - 1].map(|it| ranges.insert(it));
+        assert_eq!(new, [true, true, true, true, false, false, false, true, true, true, true]);
+        assert_eq!([(0, u32::MAX), (2, 4), (6, 9)].map(|(a, b)| ranges.count(a, b)), [8, 3, 0]);
+        assert_eq!(Saved::from(ranges.clone()), [(0, 5), (u32::MAX - 1, u32::MAX)]);
+        ranges.drop_up_to(u32::MAX - 1);
+        assert_eq!(ranges.count(0, u32::MAX), 1);
+        ranges.drop_up_to(u32::MAX);
+        assert!(ranges.is_empty());
     }
 }

@@ -2,10 +2,10 @@
 
 use std::{net::IpAddr, str::FromStr};
 
-use hyper::{
+use axum::http::{
     Method, Request,
     header::{HOST, ORIGIN},
-    http::uri::Authority,
+    uri::Authority,
 };
 
 /// `HOST:PORT`, or a bare port on loopback.
@@ -36,6 +36,7 @@ fn host_of(authority: &Authority) -> Option<&str> {
 }
 
 /// Keeps other sites from using a server through the browser of someone who can reach it.
+#[derive(Clone)]
 pub(super) struct Guard {
     /// The name that the user gave the server, or `None` if it goes by any.
     pub(super) name: Option<String>,

@@ -1,5 +1,7 @@
 //! The files of the live view, which are part of the binary.
 
+use axum::{Router, http::header::CONTENT_TYPE, routing::get};
+
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 macro_rules! files {
@@ -23,8 +25,10 @@ const FILES: &[(&str, &str, &str)] = files! {
     "world.js": SCRIPT,
 };
 
-/// The media type and the text of the file at a path.
-pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
-    let wanted = if path == "/" { "index.html" } else { path.strip_prefix('/')? };
-    FILES.iter().find(|(name, ..)| *name == wanted).map(|&(_, kind, text)| (kind, text))
+pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    FILES.iter().fold(Router::new(), |router, &(name, kind, text)| {
+        let file = get(move || async move { ([(CONTENT_TYPE, kind)], text) });
+        let router = if name == "index.html" { router.route("/", file.clone()) } else { router };
+        router.route(&format!("/{name}"), file)
+    })
 }

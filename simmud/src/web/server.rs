@@ -1,22 +1,25 @@
 //! HTTP, for the live view or for the metrics.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{
-    Method, Request, Response, StatusCode,
-    body::{Bytes, Incoming},
-    header::{self, HeaderValue},
-    server::conn::http1,
-    service::service_fn,
+use axum::{
+    Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, Request, State},
+    http::{StatusCode, header::CONTENT_TYPE},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::{get, post},
 };
+use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, mpsc, oneshot},
     time::{sleep, timeout},
 };
+use tower_service::Service;
 
 use super::{
     desk::{Ask, Call},
@@ -33,7 +36,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// The pause after a failure to accept, such as for want of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-const TEXT: &str = "text/plain; charset=utf-8";
+const JSON: &str = "application/json";
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 const HEADERS: [(&str, &str); 5] = [
     (
@@ -48,8 +51,15 @@ const HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
-/// A media type and a body, or a refusal and its cause.
-type Answer = Result<(&'static str, Bytes), (StatusCode, &'static str)>;
+/// A status, and its cause in words.
+type Refusal = (StatusCode, &'static str);
+
+const MISSING: Refusal = (StatusCode::NOT_FOUND, "There is no such page.");
+const MALFORMED: Refusal = (StatusCode::BAD_REQUEST, "That is no request of the view.");
+const LATE: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "There was no answer in time.");
+const STOPPED: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "The peers have stopped.");
+
+type Calls = mpsc::Sender<Call>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Site {
@@ -57,94 +67,69 @@ pub(super) enum Site {
     Metrics,
 }
 
-struct Server {
-    site: Site,
-    guard: Guard,
-    desk: mpsc::Sender<Call>,
-}
-
 /// Serves on the present tokio runtime until that ends.
-pub(super) fn start(site: Site, place: &Place, desk: mpsc::Sender<Call>) -> Result<SocketAddr> {
+pub(super) fn start(site: Site, place: &Place, calls: Calls) -> Result<SocketAddr> {
     let listener = std::net::TcpListener::bind((place.host.as_str(), place.port))?;
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     // A scraper on another machine knows this one by a name that nobody has told it.
     let named = site == Site::View || address.ip().is_loopback();
     let guard = Guard { name: named.then(|| place.host.clone()) };
-    tokio::spawn(accept(TcpListener::from_std(listener)?, Arc::new(Server { site, guard, desk })));
+    let routes = match site {
+        Site::View => page::routes().route("/api", post(api)),
+        Site::Metrics => Router::new().route("/", get(metrics)).route("/metrics", get(metrics)),
+    };
+    let router = routes
+        .fallback(MISSING)
+        .method_not_allowed_fallback(MISSING)
+        .layer(DefaultBodyLimit::max(MAX_BODY))
+        .layer(middleware::from_fn_with_state(guard, protect))
+        .with_state(calls);
+    tokio::spawn(accept(TcpListener::from_std(listener)?, router));
     Ok(address)
 }
 
-async fn accept(listener: TcpListener, server: Arc<Server>) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(seat) = room.clone().acquire_owned().await {
+/// `axum::serve` has no setting for the number of connections, their idle time or a head's size.
+async fn accept(listener: TcpListener, router: Router) {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_RETRY).await;
             continue;
         };
-        let server = server.clone();
+        let router = router.clone();
         tokio::spawn(async move {
             // Without this the view is only slower.
             let _ = stream.set_nodelay(true);
-            let service = service_fn(|request| server.respond(request));
+            let service = service_fn(move |request| router.clone().call(request));
             let mut http = http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD);
+            http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_header_size(MAX_HEAD);
             // A connection that fails concerns only its client.
             let _ = http.serve_connection(TokioIo::new(stream), service).await;
-            drop(seat);
+            drop(permit);
         });
     }
 }
 
-impl Server {
-    async fn respond(
-        &self,
-        request: Request<Incoming>,
-    ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let late = Err((StatusCode::SERVICE_UNAVAILABLE, "There was no answer in time."));
-        let (status, (kind, body)) =
-            match timeout(PATIENCE, self.route(request)).await.unwrap_or(late) {
-                Ok(content) => (StatusCode::OK, content),
-                Err((status, cause)) => (status, (TEXT, format!("{cause}\n").into())),
-            };
-        let mut response = Response::new(Full::new(body));
-        *response.status_mut() = status;
-        let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
-        for (name, value) in HEADERS {
-            headers.insert(name, HeaderValue::from_static(value));
-        }
-        Ok(response)
-    }
+/// Puts every request under the guard and the deadline, and gives every response the `HEADERS`.
+async fn protect(State(guard): State<Guard>, request: Request, next: Next) -> Response {
+    let response = match guard.check(&request) {
+        Ok(()) => timeout(PATIENCE, next.run(request)).await.map_err(|_| LATE),
+        Err(cause) => Err((StatusCode::FORBIDDEN, cause)),
+    };
+    (HEADERS, response).into_response()
+}
 
-    async fn route(&self, request: Request<Incoming>) -> Answer {
-        self.guard.check(&request).map_err(|cause| (StatusCode::FORBIDDEN, cause))?;
-        let missing = (StatusCode::NOT_FOUND, "There is no such page.");
-        match (self.site, request.method(), request.uri().path()) {
-            (Site::Metrics, &Method::GET | &Method::HEAD, "/" | "/metrics") => {
-                Ok((PROMETHEUS, self.ask(Ask::Metrics).await?))
-            }
-            (Site::View, &Method::GET | &Method::HEAD, path) => {
-                page::file(path).map(|(kind, text)| (kind, text.into())).ok_or(missing)
-            }
-            (Site::View, &Method::POST, "/api") => {
-                let body = Limited::new(request.into_body(), MAX_BODY).collect().await.ok();
-                let body =
-                    body.ok_or((StatusCode::PAYLOAD_TOO_LARGE, "The request is too long."))?;
-                let ask = serde_json::from_slice(&body.to_bytes()).ok();
-                let ask =
-                    ask.ok_or((StatusCode::BAD_REQUEST, "That is no request of the view."))?;
-                Ok(("application/json", self.ask(ask).await?))
-            }
-            _ => Err(missing),
-        }
-    }
+async fn api(State(calls): State<Calls>, body: Bytes) -> Result<Response, Refusal> {
+    forward(serde_json::from_slice(&body).map_err(|_| MALFORMED)?, JSON, calls).await
+}
 
-    async fn ask(&self, ask: Ask) -> Result<Bytes, (StatusCode, &'static str)> {
-        let (reply, answer) = oneshot::channel();
-        // If the desk has closed, the reply is dropped with the call.
-        let _ = self.desk.send(Call { ask, reply }).await;
-        let answer = answer.await.map(Bytes::from);
-        answer.map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "The peers have stopped."))
-    }
+async fn metrics(State(calls): State<Calls>) -> Result<Response, Refusal> {
+    forward(Ask::Metrics, PROMETHEUS, calls).await
+}
+
+async fn forward(ask: Ask, kind: &'static str, calls: Calls) -> Result<Response, Refusal> {
+    let (reply, answer) = oneshot::channel();
+    calls.send(Call { ask, reply }).await.map_err(|_| STOPPED)?;
+    Ok(([(CONTENT_TYPE, kind)], answer.await.map_err(|_| STOPPED)?).into_response())
 }

@@ -3,6 +3,7 @@
 use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
+    time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
@@ -116,10 +117,37 @@ fn the_page_comes_under_a_strict_policy_and_bad_requests_do_no_harm() {
     for body in ["", "[", r#"{"op":"metrics"}"#, r#"{"op":"kill","peer":"é"}"#] {
         assert_eq!(site.post(body).status, 400, "{body}");
     }
+    for refusal in [site.get("/api"), site.get("/none"), site.send("GET /", "", ""), site.post("")]
+    {
+        assert!(refusal.head.contains("x-content-type-options: nosniff"), "{}", refusal.head);
+    }
+    assert_eq!(site.send("PUT /none", &format!("Host: {}\r\n", site.0), "").status, 403);
     assert_eq!(site.post(&" ".repeat(9000)).status, 413);
+    assert_eq!(site.get(&format!("/{}", "x".repeat(33 << 10))).status, 431);
     assert!(site.ask(json!({ "op": "kill", "peer": peer.id }))["error"].is_string());
     let frame = site.ask(json!({ "op": "frame", "group": "g".repeat(5000) }));
     assert_eq!(frame["focus"]["id"], peer.id);
+    peer.leave();
+}
+
+#[test]
+fn idle_connections_are_closed_and_make_room_for_one_that_waits() {
+    let peer = Peer::join(None, &["--web", "0"]);
+    let site = Site::of(&peer.process, "live view");
+    let connect = || {
+        let stream = TcpStream::connect(&site.0).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream
+    };
+    let waited = Instant::now();
+    let idle: Vec<_> = (0..64).map(|_| connect()).collect();
+    let (mut waiting, mut text) = (connect(), String::new());
+    waiting.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+    waiting.read_to_string(&mut text).unwrap();
+    assert!(text.starts_with("HTTP/1.1 200") && waited.elapsed() >= Duration::from_secs(10));
+    for mut stream in idle {
+        stream.read_to_end(&mut Vec::new()).unwrap();
+    }
     peer.leave();
 }
 
