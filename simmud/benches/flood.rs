@@ -1,7 +1,7 @@
 //! A simulated world under attack, and the memory of the process that holds all its peers.
 //!
-//! One rogue sends a hundred a second each of updates, key updates, events, lookups, writes and new
-//! groups. Another sends forged messages, and random ones of up to 100 KB.
+//! One rogue sends a hundred a second each of updates, reliable messages, events, lookups, writes
+//! and new groups. Another sends forged messages, and random ones of up to 100 KB.
 
 use std::{fs, time::Duration};
 

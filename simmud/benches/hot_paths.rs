@@ -71,7 +71,7 @@ fn updates(criterion: &mut Criterion) {
     for (name, members, delivery) in [
         ("update through a mesh of 10", 10, Delivery::Ordinary),
         ("update through a tree of 100", 100, Delivery::Ordinary),
-        ("key update to a group of 10", 10, Delivery::Reliable),
+        ("reliable message to a group of 10", 10, Delivery::Reliable),
     ] {
         let mut town = Town::new(members);
         criterion.bench_function(name, |bencher| {

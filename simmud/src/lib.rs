@@ -4,8 +4,8 @@
 //! here is the command: its flags, JSON fields, CSV columns, metrics and `--stdio`.
 //!
 //! Everything here stands on the public API of [`palmier`]. A *script* (`game`) says what a player
-//! does. A *run* (`run`) puts players on a *stage*, simulated or real, and injects faults. Players
-//! keep *ledgers* (`measure`), from which a *report* (`report`) is worked out.
+//! does. A *run* (`run`) puts players on a *testbed*, simulated or real, and injects faults.
+//! Players keep *ledgers* (`measure`), from which a *report* (`report`) is worked out.
 
 mod advice;
 mod backup;

@@ -94,15 +94,19 @@ impl Peer {
         let mut setup = Setup::new("peer", &settings);
         setup.extend([("world", self.network.access.world.clone())]);
         let shared = self.network.access.describe(&settings)?;
-        let desk = self.watching.open("peer", &self.network.access.world)?;
+        let monitor = self.watching.open("peer", &self.network.access.world)?;
         let has_folder = self.network.data_dir.is_some();
         let keep_all = self.keep_all || has_folder && !self.stdio && !self.no_keep_all;
         let world = self.network.start(if keep_all { shared.keep_all() } else { shared })?;
-        let life =
-            peer::Life::new(&world, desk, peer::Options { has_folder, promote: self.promote });
+        let lifecycle = peer::Lifecycle::new(
+            &world,
+            monitor,
+            peer::Options { has_folder, promote: self.promote },
+        );
         if self.stdio {
-            let (findings, saved) = runtime.block_on(peer::serve_stdio(world, life, interrupt))?;
-            return self.output.save(Report::new(setup, findings)).and(saved);
+            let (measurements, saved) =
+                runtime.block_on(peer::serve_stdio(world, lifecycle, interrupt))?;
+            return self.output.save(Report::new(setup, measurements)).and(saved);
         }
         for address in world.addresses() {
             let line = format!("Join with: --bootstrap {address}");
@@ -113,8 +117,8 @@ impl Peer {
                 printed.context("cannot print the address")?;
             }
         }
-        let (findings, saved) = runtime.block_on(peer::idle(world, life, interrupt))?;
-        self.output.publish(Report::new(setup, findings)).and(saved)
+        let (measurements, saved) = runtime.block_on(peer::idle(world, lifecycle, interrupt))?;
+        self.output.publish(Report::new(setup, measurements)).and(saved)
     }
 }
 

@@ -12,7 +12,7 @@ use palmier::{Address, Builder, Profile, Secret, Settings, World};
 use super::{identity, misuse, values};
 use crate::{
     files,
-    web::{Desk, Place},
+    web::{ListenAddress, Monitor},
 };
 
 /// The most peers in one run, and the most regions.
@@ -65,15 +65,15 @@ impl Protocol {
 pub(super) struct Watching {
     /// Serve a live view for a browser; a bare port is on loopback
     #[arg(long, value_name = "HOST:PORT")]
-    web: Option<Place>,
+    web: Option<ListenAddress>,
     /// Serve metrics in the Prometheus text format; a bare port is on loopback
     #[arg(long, value_name = "HOST:PORT")]
-    metrics: Option<Place>,
+    metrics: Option<ListenAddress>,
 }
 
 impl Watching {
-    pub(super) fn open(&self, command: &'static str, world: &str) -> Result<Option<Desk>> {
-        Desk::open((command, world), self.web.as_ref(), self.metrics.as_ref())
+    pub(super) fn open(&self, command: &'static str, world: &str) -> Result<Option<Monitor>> {
+        Monitor::open((command, world), self.web.as_ref(), self.metrics.as_ref())
     }
 }
 

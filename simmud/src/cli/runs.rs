@@ -21,8 +21,8 @@ use crate::{
     interrupt::Interrupt,
     random::unrepeatable,
     report::{Report, Setup},
-    run::{Crash, Faults, Partition, Plan, Real, Simulated, Stage, run},
-    web::Desk,
+    run::{Crash, Faults, Partition, Plan, Real, Simulated, Testbed, run},
+    web::Monitor,
 };
 
 /// The longest file of round trips: a matrix of about 5,000 hosts.
@@ -213,14 +213,14 @@ impl Swarm {
         let plan = self.whole.plan(self.whole.seed, peers, self.duration, &settings)?;
         let setup = Setup::new("swarm", &settings);
         let loopback: Address = "127.0.0.1:0".parse()?;
-        let stage = Real::new(false, move |index, bootstrap| {
+        let testbed = Real::new(false, move |index, bootstrap| {
             let peer =
                 World::named(DEFAULT_WORLD).settings(settings.clone()).listen(loopback.clone());
             let peer = bootstrap.into_iter().fold(peer, |peer, address| peer.bootstrap(address));
             peer.share_runtime().start().with_context(|| format!("cannot start peer {index}"))
         });
-        let desk = self.watching.open("swarm", DEFAULT_WORLD)?;
-        Ready::new(plan, stage, setup, desk).publish(&self.whole.output, interrupt)
+        let monitor = self.watching.open("swarm", DEFAULT_WORLD)?;
+        Ready::new(plan, testbed, setup, monitor).publish(&self.whole.output, interrupt)
     }
 }
 
@@ -285,29 +285,29 @@ impl Bot {
         let mut setup = Setup::new("bot", &settings);
         setup.extend([("world", network.access.world.clone())]);
         let shared = network.access.describe(&settings)?;
-        let desk = self.watching.open("bot", &network.access.world)?;
-        let stage = Real::new(true, move |index, siblings| {
+        let monitor = self.watching.open("bot", &network.access.world)?;
+        let testbed = Real::new(true, move |index, siblings| {
             let mut own = if count.is_some() { network.numbered(index)? } else { network.clone() };
             if own.access.bootstrap.is_empty() {
                 own.access.bootstrap = siblings;
             }
             own.start(shared.clone())
         });
-        Ready::new(plan, stage, setup, desk).publish(&self.output, interrupt)
+        Ready::new(plan, testbed, setup, monitor).publish(&self.output, interrupt)
     }
 }
 
 /// A run whose options are all checked.
 pub(super) struct Ready<S> {
     plan: Plan,
-    stage: S,
+    testbed: S,
     pub(super) setup: Setup,
-    desk: Option<Desk>,
+    monitor: Option<Monitor>,
 }
 
-impl<S: Stage> Ready<S> {
+impl<S: Testbed> Ready<S> {
     /// Adds the plan to the set-up.
-    fn new(plan: Plan, stage: S, mut setup: Setup, desk: Option<Desk>) -> Self {
+    fn new(plan: Plan, testbed: S, mut setup: Setup, monitor: Option<Monitor>) -> Self {
         (setup.scenario, setup.seed) = (Some(plan.scenario.name().into()), Some(plan.seed));
         setup.extend(plan.scenario.entries());
         setup.extend(plan.faults.entries());
@@ -317,7 +317,7 @@ impl<S: Stage> Ready<S> {
             ("warmup", format_duration(plan.warmup).to_string()),
             ("reliable", plan.reliable.to_string()),
         ]);
-        Self { plan, stage, setup, desk }
+        Self { plan, testbed, setup, monitor }
     }
 
     pub(super) fn publish(self, output: &Output, interrupt: &Interrupt) -> Result<()> {
@@ -326,8 +326,8 @@ impl<S: Stage> Ready<S> {
     }
 
     pub(super) fn perform(self, interrupt: &Interrupt) -> Result<Report> {
-        let Self { plan, stage, setup, desk } = self;
-        Ok(Report::new(setup, run(&plan, stage, desk, interrupt)?))
+        let Self { plan, testbed, setup, monitor } = self;
+        Ok(Report::new(setup, run(&plan, testbed, monitor, interrupt)?))
     }
 }
 

@@ -43,7 +43,7 @@ pub(super) struct Play {
     /// What players do [default: all]
     #[arg(long)]
     activities: Option<Activities>,
-    /// Send every update as a key update
+    /// Send every update as a reliable message
     #[arg(long)]
     pub(super) reliable: bool,
 }
@@ -136,7 +136,7 @@ impl Workload {
         };
         if self.play.reliable && !scenario.publishes() {
             return Err(misuse(
-                "--reliable does not go with --filter tiers, which picks its own key updates",
+                "--reliable does not go with --filter tiers, which decides itself what to send reliably",
             ));
         }
         Ok((scenario, count))

@@ -19,7 +19,7 @@ impl Script for Part {
     }
 
     fn tick(&mut self, player: &mut Player, meter: &mut Meter) {
-        player.stay_in(0, None, meter);
+        player.switch_to(0, None, meter);
         if self.speaks {
             player.publish(&[], UPDATE_BYTES, SPEAKING_PERIOD, meter);
         }

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use palmier::{Delivery, Id, Time};
 
-use crate::measure::{Clock, Group, Sightings, Tally, Writes};
+use crate::measure::{Clock, Group, LeastDelays, Tally, Writes};
 
-/// The time, and the books that are kept once for all players.
+/// The time, and the measurements that all players add to.
 pub(crate) struct Meter {
     pub(crate) now: Time,
     pub(crate) clock: Clock,
@@ -17,7 +17,7 @@ pub(crate) struct Meter {
     /// How updates are sent.
     pub(crate) delivery: Delivery,
     pub(crate) tally: Tally,
-    pub(crate) sightings: Sightings,
+    pub(crate) least_delays: LeastDelays,
     pub(crate) writes: Writes,
     /// The key of each group that was written to.
     pub(crate) keys: BTreeMap<Group, Id>,
@@ -32,7 +32,7 @@ impl Meter {
             began: Time::NEVER,
             delivery: if reliable { Delivery::Reliable } else { Delivery::Latest(0) },
             tally: Tally::default(),
-            sightings: Sightings::default(),
+            least_delays: LeastDelays::default(),
             writes: Writes::default(),
             keys: BTreeMap::new(),
         }

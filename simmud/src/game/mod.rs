@@ -13,7 +13,7 @@ mod trace;
 
 use std::{ops::Range, time::Duration};
 
-pub(crate) use events::{Action, Area, Happening, STEP, STEPS, Sending, Square, USER_SIGHT};
+pub(crate) use events::{Action, ActionEvent, Area, STEP, STEPS, Sending, Square, USER_SIGHT};
 pub(crate) use filter::{Filter, FilterName};
 pub(crate) use fish::Sea;
 pub(crate) use map::Map;
@@ -29,7 +29,7 @@ use crate::{
     random::Stream,
 };
 
-/// One player's part in a scenario. It acts through its [`Player`], which keeps the books.
+/// One player's part in a scenario. It acts through its [`Player`], which records what it does.
 pub(crate) trait Script {
     /// The time between its ticks.
     fn period(&self) -> Duration;
@@ -56,7 +56,7 @@ pub(crate) trait Script {
         None
     }
 
-    /// Gives a person the helm for a moment, if it can be steered. `heading` has any length.
+    /// Lets a person steer it for a moment, if it can be steered. `heading` has any length.
     fn steer(&mut self, _heading: [f32; 2], _now: Time) -> bool {
         false
     }

@@ -20,7 +20,7 @@ pub(super) fn group_number(name: &str) -> Option<Group> {
 }
 
 /// A group that a player is in, or has asked to be in.
-struct Stay {
+struct Subscription {
     group: Group,
     name: String,
     asked: Time,
@@ -29,7 +29,7 @@ struct Stay {
     confirmed: Option<Time>,
 }
 
-impl Stay {
+impl Subscription {
     fn counts_from(&self) -> Time {
         self.confirmed.unwrap_or(Time::NEVER).min(self.asked + GRACE)
     }
@@ -49,7 +49,7 @@ enum Request {
 pub(crate) struct Player {
     world: World,
     ledger: Ledger,
-    stays: Vec<Stay>,
+    subscriptions: Vec<Subscription>,
     pending: Vec<(Ticket, Request)>,
     writes: u64,
 }
@@ -59,7 +59,7 @@ impl Player {
         // Food that is eaten twice does less harm than a game that stands still.
         world.accept_provisional_claims(true);
         let ledger = Ledger::new(author, meter.clock);
-        Self { world, ledger, stays: Vec::new(), pending: Vec::new(), writes: 0 }
+        Self { world, ledger, subscriptions: Vec::new(), pending: Vec::new(), writes: 0 }
     }
 
     pub(crate) fn author(&self) -> Author {
@@ -76,50 +76,56 @@ impl Player {
 
     /// The names of the groups that it is in, or has asked to be in.
     pub(crate) fn groups(&self) -> impl Iterator<Item = &str> {
-        self.stays.iter().map(|stay| stay.name.as_str())
+        self.subscriptions.iter().map(|subscription| subscription.name.as_str())
     }
 
     /// The names of the groups in which it counts as a member.
     pub(crate) fn member_of(&self, now: Time) -> impl Iterator<Item = &str> {
-        self.stays
+        self.subscriptions
             .iter()
-            .filter(move |stay| stay.counts_from() <= now)
-            .map(|stay| stay.name.as_str())
+            .filter(move |subscription| subscription.counts_from() <= now)
+            .map(|subscription| subscription.name.as_str())
     }
 
     /// Makes `group` its only one.
-    pub(super) fn stay_in(&mut self, group: Group, avatar: Option<&[u8]>, meter: &mut Meter) {
-        while let Some(other) = self.stays.iter().find(|stay| stay.group != group) {
-            self.part(other.group, meter);
+    pub(super) fn switch_to(&mut self, group: Group, avatar: Option<&[u8]>, meter: &mut Meter) {
+        while let Some(other) =
+            self.subscriptions.iter().find(|subscription| subscription.group != group)
+        {
+            self.leave(other.group, meter);
         }
         self.join(group, avatar, meter);
     }
 
     /// Subscribes to `group` unless it has, and asks again if that has failed.
     pub(super) fn join(&mut self, group: Group, avatar: Option<&[u8]>, meter: &Meter) {
-        let index =
-            self.stays.binary_search_by_key(&group, |stay| stay.group).unwrap_or_else(|index| {
+        let index = self
+            .subscriptions
+            .binary_search_by_key(&group, |subscription| subscription.group)
+            .unwrap_or_else(|index| {
                 let (name, asked, measured) = (group_name(group), meter.now, meter.measuring);
-                self.stays.insert(
+                self.subscriptions.insert(
                     index,
-                    Stay { group, name, asked, measured, ticket: None, confirmed: None },
+                    Subscription { group, name, asked, measured, ticket: None, confirmed: None },
                 );
                 index
             });
-        let stay = &mut self.stays[index];
-        if stay.ticket.is_none() {
-            stay.ticket = match avatar {
-                Some(avatar) => self.world.enter_region(&stay.name, avatar.to_vec()).ok(),
-                None => self.world.subscribe(&stay.name).ok(),
+        let subscription = &mut self.subscriptions[index];
+        if subscription.ticket.is_none() {
+            subscription.ticket = match avatar {
+                Some(avatar) => self.world.enter_region(&subscription.name, avatar.to_vec()).ok(),
+                None => self.world.subscribe(&subscription.name).ok(),
             };
         }
     }
 
-    pub(super) fn part(&mut self, group: Group, meter: &mut Meter) {
-        if let Ok(index) = self.stays.binary_search_by_key(&group, |stay| stay.group) {
-            let stay = self.stays.remove(index);
-            self.world.unsubscribe(&stay.name);
-            self.end_stay(stay, meter);
+    pub(super) fn leave(&mut self, group: Group, meter: &mut Meter) {
+        if let Ok(index) =
+            self.subscriptions.binary_search_by_key(&group, |subscription| subscription.group)
+        {
+            let subscription = self.subscriptions.remove(index);
+            self.world.unsubscribe(&subscription.name);
+            self.end_subscription(subscription, meter);
         }
     }
 
@@ -131,9 +137,9 @@ impl Player {
         period: Duration,
         meter: &mut Meter,
     ) {
-        if let Some(stay) = self.stays.first() {
+        if let Some(subscription) = self.subscriptions.first() {
             self.send(
-                stay.group,
+                subscription.group,
                 self.stamp(meter).write(body, size),
                 meter.delivery,
                 period,
@@ -187,7 +193,7 @@ impl Player {
         meter.tally.spreads[Metric::TreeHops].record(hops.into());
         let delay = meter.now.as_micros().wrapping_sub(stamp.sent).cast_signed();
         if stamp.clock != meter.clock {
-            meter.sightings.record(stamp.clock, meter.clock, delay);
+            meter.least_delays.record(stamp.clock, meter.clock, delay);
         } else if let Ok(delay) = u64::try_from(delay) {
             meter.tally.spreads[Metric::Latency].record(delay);
         }
@@ -222,13 +228,18 @@ impl Player {
     }
 
     pub(crate) fn account(&mut self) -> Account<'_> {
-        let stays = self.stays.iter().map(|stay| (stay.group, stay.counts_from().as_micros()));
-        (&mut self.ledger, stays.collect())
+        let subscriptions = self
+            .subscriptions
+            .iter()
+            .map(|subscription| (subscription.group, subscription.counts_from().as_micros()));
+        (&mut self.ledger, subscriptions.collect())
     }
 
-    /// Closes its books.
+    /// Ends its subscriptions, and hands over all that it has recorded.
     pub(crate) fn take_ledger(&mut self, meter: &mut Meter) -> Ledger {
-        std::mem::take(&mut self.stays).into_iter().for_each(|stay| self.end_stay(stay, meter));
+        std::mem::take(&mut self.subscriptions)
+            .into_iter()
+            .for_each(|subscription| self.end_subscription(subscription, meter));
         std::mem::take(&mut self.ledger)
     }
 
@@ -253,16 +264,16 @@ impl Player {
         Stamp { author, number, sent: meter.now.as_micros(), clock }
     }
 
-    fn end_stay(&mut self, stay: Stay, meter: &mut Meter) {
-        if meter.now <= stay.counts_from() {
+    fn end_subscription(&mut self, subscription: Subscription, meter: &mut Meter) {
+        if meter.now <= subscription.counts_from() {
             return;
         }
         // A confirmation that never came must not be missing from the spread.
-        if stay.confirmed.is_none() {
-            stay.record_wait(meter);
+        if subscription.confirmed.is_none() {
+            subscription.record_wait(meter);
         }
-        let (from, until) = (stay.counts_from().as_micros(), meter.now.as_micros());
-        self.ledger.memberships.push(Membership { group: stay.group, from, until });
+        let (from, until) = (subscription.counts_from().as_micros(), meter.now.as_micros());
+        self.ledger.memberships.push(Membership { group: subscription.group, from, until });
     }
 
     fn finish(
@@ -272,12 +283,14 @@ impl Player {
         script: &mut dyn Script,
         meter: &mut Meter,
     ) {
-        if let Some(stay) = self.stays.iter_mut().find(|stay| stay.ticket == Some(ticket)) {
+        if let Some(subscription) =
+            self.subscriptions.iter_mut().find(|subscription| subscription.ticket == Some(ticket))
+        {
             if result.is_ok() {
-                stay.confirmed = Some(meter.now);
-                stay.record_wait(meter);
+                subscription.confirmed = Some(meter.now);
+                subscription.record_wait(meter);
             } else {
-                stay.ticket = None;
+                subscription.ticket = None;
             }
             return;
         }

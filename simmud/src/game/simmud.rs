@@ -117,7 +117,7 @@ pub(super) struct Bot {
     eaten: BTreeMap<Item, Regrowth>,
     filter: Option<Box<dyn Filter>>,
     /// The heading that a person has set, and until when.
-    helm: Option<(Vec2, Time)>,
+    steering: Option<(Vec2, Time)>,
 }
 
 impl Bot {
@@ -125,7 +125,7 @@ impl Bot {
         let region = random.random_range(0..rules.regions);
         let position = [(); 2].map(|()| random.random_range(0.0..SIDE));
         let filter = rules.tiers.then(|| FilterName::Tiers.start(rules.setting()));
-        Self { rules, random, region, position, eaten: BTreeMap::new(), filter, helm: None }
+        Self { rules, random, region, position, eaten: BTreeMap::new(), filter, steering: None }
     }
 
     fn avatar(&self) -> Body {
@@ -221,7 +221,7 @@ impl Script for Bot {
 
     fn tick(&mut self, player: &mut Player, meter: &mut Meter) {
         let mut jumped = false;
-        if let Some((heading, _)) = self.helm.filter(|&(_, until)| meter.now < until) {
+        if let Some((heading, _)) = self.steering.filter(|&(_, until)| meter.now < until) {
             self.run(heading);
         } else {
             let before = self.region;
@@ -231,7 +231,7 @@ impl Script for Bot {
             self.walk();
             jumped = self.region != before;
         }
-        player.stay_in(self.region, Some(b"bot"), meter);
+        player.switch_to(self.region, Some(b"bot"), meter);
         let (position, avatar) = (self.position.map(f32::to_le_bytes), self.avatar());
         match &mut self.filter {
             Some(filter) => filter.place(0, avatar, jumped, player, meter),
@@ -257,7 +257,7 @@ impl Script for Bot {
     }
 
     fn steer(&mut self, heading: [f32; 2], now: Time) -> bool {
-        self.helm = Some((Vec2::from(heading).normalize_or_zero(), now + STEERED_FOR));
+        self.steering = Some((Vec2::from(heading).normalize_or_zero(), now + STEERED_FOR));
         true
     }
 

@@ -23,10 +23,11 @@ impl Archive {
     /// player of the world, on one clock, and `time` must lie more than [`GRACE`] back.
     pub(crate) fn settle<'a>(&mut self, living: impl Iterator<Item = Account<'a>>, time: u64) {
         let mut all: Vec<&mut Ledger> = self.ledgers.iter_mut().collect();
-        for (ledger, stays) in living {
+        for (ledger, subscriptions) in living {
             // Just long enough for these updates, so that it is dropped with them.
             let until = time + micros(GRACE) - 1;
-            let so_far = stays.into_iter().map(|(group, from)| Membership { group, from, until });
+            let so_far =
+                subscriptions.into_iter().map(|(group, from)| Membership { group, from, until });
             ledger.memberships.extend(so_far);
             all.push(ledger);
         }
@@ -60,7 +61,7 @@ mod tests {
     const PLAYERS: usize = 6;
 
     /// Players come, go and change groups, and updates are lost or late. Returns what was expected
-    /// and delivered, and the bytes that the books take at the end.
+    /// and delivered, and the bytes that the ledgers take at the end.
     fn play(seed: u64, ticks: u64, settles: bool) -> ([u64; 2], usize) {
         let (mut random, mut archive) = (Stream::Script.of(seed, 0), Archive::default());
         let mut authors = 0..;
@@ -102,7 +103,7 @@ mod tests {
     }
 
     #[test]
-    fn settling_changes_no_count_and_keeps_the_books_short() {
+    fn settling_changes_no_count_and_keeps_the_ledgers_short() {
         for seed in 0..20 {
             let ((whole, long), (settled, short)) =
                 (play(seed, 2000, false), play(seed, 2000, true));

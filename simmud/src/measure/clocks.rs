@@ -13,9 +13,9 @@ pub(crate) type Clock = u32;
 /// For each receiving clock and each sending clock, the least that an update seemed to take, in
 /// microseconds. That is the least true delay plus the receiver's lead.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Sightings(BTreeMap<Clock, BTreeMap<Clock, i64>>);
+pub(crate) struct LeastDelays(BTreeMap<Clock, BTreeMap<Clock, i64>>);
 
-impl Sightings {
+impl LeastDelays {
     pub(crate) fn record(&mut self, sender: Clock, receiver: Clock, delay: i64) {
         let senders = self.0.entry(receiver).or_default();
         if senders.len() < MAX_CLOCKS || senders.contains_key(&sender) {

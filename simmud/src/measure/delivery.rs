@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
 
-use super::{Clock, Count, Group, Ledger, Sightings, Tally, ledger::Series};
+use super::{Clock, Count, Group, LeastDelays, Ledger, Tally, ledger::Series};
 
 /// A member must stay this long after an update for it to be expected there. It also counts as a
 /// member this long after it asked, confirmed or not.
@@ -35,8 +35,8 @@ impl AddAssign for Deliveries {
 
 impl Deliveries {
     /// Of all updates, between players on any clocks.
-    pub(crate) fn of(ledgers: &[Ledger], sightings: &Sightings) -> Self {
-        Self::judge(ledgers, &sightings.leads(), i128::MAX)
+    pub(crate) fn of(ledgers: &[Ledger], least_delays: &LeastDelays) -> Self {
+        Self::judge(ledgers, &least_delays.leads(), i128::MAX)
     }
 
     /// Of the updates from before `time`, between players on one clock.
@@ -139,7 +139,7 @@ mod tests {
             let leads: Vec<u64> = (0..players).map(|_| random.random_range(0..1 << 32)).collect();
             let mut ledgers: Vec<_> = (0..players).map(|n| Ledger::new(n.into(), n)).collect();
             let (mut updates, mut stays) = (Vec::new(), Vec::new());
-            let mut sightings = Sightings::default();
+            let mut least_delays = LeastDelays::default();
             for (player, ledger) in ledgers.iter_mut().enumerate() {
                 let (lead, mut now) = (leads[player], 0);
                 let period = STEP * random.random_range(1..4);
@@ -161,7 +161,7 @@ mod tests {
                 for other in (0..leads.len()).filter(|other| other.abs_diff(player) == 1) {
                     for delay in [90_000, 40_000, 70_000] {
                         let seeming = delay + lead as i64 - leads[other] as i64;
-                        sightings.record(other as u32, player as u32, seeming);
+                        least_delays.record(other as u32, player as u32, seeming);
                     }
                 }
             }
@@ -187,7 +187,7 @@ mod tests {
             }
             let saved = serde_json::to_string(&ledgers).unwrap();
             let loaded: Vec<Ledger> = serde_json::from_str(&saved).unwrap();
-            assert_eq!(Deliveries::of(&loaded, &sightings), model, "seed {seed}");
+            assert_eq!(Deliveries::of(&loaded, &least_delays), model, "seed {seed}");
             all += model;
         }
         assert!(10_000 < all.delivered && all.delivered < all.expected, "{all:?}");

@@ -59,12 +59,12 @@ fn age(streak: Option<Streak>, sample: u64) -> Option<u64> {
 
 /// Remembers, from sample to sample, who matched whom.
 #[derive(Default)]
-pub(crate) struct Referee {
+pub(crate) struct InterestOracle {
     sample: u64,
     observers: Map<Tag, Map<Tag, Pair>>,
 }
 
-impl Referee {
+impl InterestOracle {
     /// Takes the next sample of all living entities, given what each `shows`.
     pub(crate) fn sample(
         &mut self,
@@ -129,12 +129,12 @@ mod tests {
         at: fn(u64) -> Option<f64>,
         shown: fn(u64) -> bool,
     ) -> Vec<u64> {
-        let mut referee = Referee::default();
+        let mut oracle = InterestOracle::default();
         let counted = |&sample: &u64| {
             let mut world = vec![(OBSERVER, Body { species: 0, position: DVec3::ZERO })];
             world.extend(at(sample).map(|y| (OTHER, Body { species, position: DVec3::Y * y })));
             let shows = |tag| Vec::from_iter((tag == OBSERVER && shown(sample)).then_some(OTHER));
-            referee.sample(&world, 10.0, shows).iter().any(|&(of, total)| of == count && total > 0)
+            oracle.sample(&world, 10.0, shows).iter().any(|&(of, total)| of == count && total > 0)
         };
         (0..40).filter(counted).collect()
     }

@@ -15,11 +15,11 @@ mod tally;
 mod writes;
 
 pub(crate) use archive::{Account, Archive};
-pub(crate) use clocks::{Clock, Sightings};
+pub(crate) use clocks::{Clock, LeastDelays};
 pub(crate) use delivery::{Deliveries, GRACE};
 pub(crate) use gauge::{Gauge, count_role};
 pub(crate) use histogram::Histogram;
-pub(crate) use interest::{Body, Referee, SAMPLE_EVERY, Tag};
+pub(crate) use interest::{Body, InterestOracle, SAMPLE_EVERY, Tag};
 pub(crate) use ledger::{Author, Group, Ledger, Membership};
 pub(crate) use metric::{Metric, Spreads};
 pub(crate) use steps::Steps;

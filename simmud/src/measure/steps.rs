@@ -11,7 +11,7 @@ struct Marks {
     heard: u128,
 }
 
-/// The books of one action, of up to 128 steps. A step may have several events, numbered from 0.
+/// The record of one action, of up to 128 steps. A step may have several events, numbered from 0.
 #[derive(Default)]
 pub(crate) struct Steps(BTreeMap<(usize, u8), Marks>);
 

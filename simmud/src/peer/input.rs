@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::{
     request::{Failure, Request},
-    skim::{MAX_LINE, RequestId, Skim},
+    scanner::{MAX_LINE, RequestId, Scanner},
 };
 use crate::console::note;
 
@@ -39,18 +39,18 @@ pub(super) fn read_stdin() -> io::Result<mpsc::Receiver<Line>> {
 fn read(mut input: impl BufRead, lines: &mpsc::Sender<Line>) -> io::Result<()> {
     let mut bytes = Vec::new();
     loop {
-        let (mut skim, mut pieces) = (Skim::default(), 0);
+        let (mut scanner, mut pieces) = (Scanner::default(), 0);
         // An overlong line is read to its end too, since its `id` may come last.
         loop {
             bytes.clear();
             input.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut bytes)?;
-            skim.read(&bytes);
+            scanner.read(&bytes);
             pieces += 1;
             if bytes.len() <= MAX_LINE || bytes.ends_with(b"\n") {
                 break;
             }
         }
-        let skim = skim.finish();
+        let scanner = scanner.finish();
         // Some shells begin what they pipe with a byte order mark.
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         let request = match text {
@@ -59,16 +59,16 @@ fn read(mut input: impl BufRead, lines: &mpsc::Sender<Line>) -> io::Result<()> {
             }
             [] if bytes.is_empty() => return Ok(()),
             [] => continue,
-            _ => parse(text, &skim),
+            _ => parse(text, &scanner),
         };
-        let id = skim.id.unwrap_or_else(RequestId::unknown);
+        let id = scanner.id.unwrap_or_else(RequestId::unknown);
         if lines.blocking_send(Line { id, request }).is_err() {
             return Ok(());
         }
     }
 }
 
-fn parse(text: &[u8], skim: &Skim) -> Result<Request, Failure> {
+fn parse(text: &[u8], scanner: &Scanner) -> Result<Request, Failure> {
     let mut fields: Map<String, Value> = serde_json::from_slice(text)
         .map_err(|error| Failure::bad_request(format!("not a JSON object: {error}")))?;
     let id = fields.remove("id").ok_or_else(|| Failure::bad_request("missing field `id`"))?;
@@ -76,7 +76,7 @@ fn parse(text: &[u8], skim: &Skim) -> Result<Request, Failure> {
         return Err(Failure::too_large(format!("an `id` is at most {MAX_ID} bytes")));
     }
     check_types(&fields)?;
-    if skim.has_wide_integer {
+    if scanner.has_wide_integer {
         return Err(Failure::bad_request(
             "an integer must be from -2^63 to 2^64 - 1; write a larger one as a string, or with a \
              decimal point if it may be rounded",

@@ -7,8 +7,8 @@ mod events;
 mod input;
 mod output;
 mod request;
-mod skim;
-mod standing;
+mod scanner;
+mod status;
 mod stdio;
 
 use std::time::Duration;
@@ -18,15 +18,15 @@ use futures::{StreamExt, executor::block_on_stream};
 use palmier::{Event, Role, Time, World};
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
-use self::standing::{Standing, show_conflict};
-pub(crate) use self::{standing::check_saved, stdio::serve_stdio};
+use self::status::{StatusLog, show_conflict};
+pub(crate) use self::{status::check_saved, stdio::serve_stdio};
 use crate::{
     advice,
     console::{LINE_EVERY, note},
     interrupt::Interrupt,
     measure::{Gauge, count_role},
-    report::Findings,
-    web::{Alone, Call, Desk},
+    report::Measurements,
+    web::{Alone, Call, Monitor},
 };
 
 /// How long a peer that must not wait for ever has to join.
@@ -39,12 +39,12 @@ pub(crate) struct Options {
 }
 
 /// What a peer has measured, and whether it has handed everything over.
-type Ending = (Findings, Result<()>);
+type Ending = (Measurements, Result<()>);
 
 /// Follows a peer from joining to leaving: tells stderr how it fares, and measures its traffic.
-pub(crate) struct Life {
+pub(crate) struct Lifecycle {
     options: Options,
-    standing: Standing,
+    status: StatusLog,
     saved: Result<()>,
     joined: Option<(Time, Gauge)>,
     recent: Gauge,
@@ -53,33 +53,33 @@ pub(crate) struct Life {
     /// The role that stderr last told of.
     role: Role,
     /// Present once it has begun to leave.
-    findings: Option<Findings>,
+    measurements: Option<Measurements>,
     /// There is one with a live view or metrics.
-    desk: Option<Desk>,
+    monitor: Option<Monitor>,
 }
 
-impl Life {
-    pub(crate) fn new(world: &World, desk: Option<Desk>, options: Options) -> Self {
+impl Lifecycle {
+    pub(crate) fn new(world: &World, monitor: Option<Monitor>, options: Options) -> Self {
         let mut lines = interval(LINE_EVERY);
         lines.set_missed_tick_behavior(MissedTickBehavior::Delay);
         lines.reset();
         Self {
             options,
-            standing: Standing::default(),
+            status: StatusLog::default(),
             saved: Ok(()),
             joined: None,
             recent: Gauge::start(world),
             lines,
             refusal: None,
             role: Role::Member,
-            findings: None,
-            desk,
+            measurements: None,
+            monitor,
         }
     }
 
     fn observe(&mut self, event: &Event, world: &World) {
-        self.desk.iter_mut().for_each(|desk| desk.observe(world, event, None));
-        self.standing.observe(event);
+        self.monitor.iter_mut().for_each(|monitor| monitor.observe(world, event, None));
+        self.status.observe(event);
         match event {
             Event::Joined if self.joined.is_none() => {
                 note(format!("joined as {}", world.id()));
@@ -97,8 +97,8 @@ impl Life {
     }
 
     fn answer(&mut self, call: Call, world: &World) {
-        if let Some(desk) = &mut self.desk {
-            desk.answer(call, &mut Alone(world));
+        if let Some(monitor) = &mut self.monitor {
+            monitor.answer(call, &mut Alone(world));
         }
     }
 
@@ -117,31 +117,31 @@ impl Life {
 
     fn show_rates(&mut self, world: &World) {
         self.show_role(world);
-        self.standing.look(world);
+        self.status.look(world);
         note(Gauge::line([(&mut self.recent, world)].into_iter()));
     }
 
     fn is_leaving(&self) -> bool {
-        self.findings.is_some()
+        self.measurements.is_some()
     }
 
     fn leave(&mut self, world: &World) {
         if self.is_leaving() {
             return;
         }
-        let findings = self.findings.insert(Findings::default());
+        let measurements = self.measurements.insert(Measurements::default());
         if let Some((since, gauge)) = &self.joined {
-            (findings.peers, findings.played) = (1, world.now() - *since);
-            gauge.read(world, &mut findings.tally);
-            count_role(world, &mut findings.tally);
+            (measurements.peers, measurements.played) = (1, world.now() - *since);
+            gauge.read(world, &mut measurements.tally);
+            count_role(world, &mut measurements.tally);
         }
         world.leave();
     }
 
     fn end(self) -> Result<Ending> {
-        match (self.refusal, self.findings) {
+        match (self.refusal, self.measurements) {
             (Some(reason), _) => bail!("refused: {reason}"),
-            (None, Some(findings)) => Ok((findings, self.saved)),
+            (None, Some(measurements)) => Ok((measurements, self.saved)),
             (None, None) => bail!("the peer stopped by itself"),
         }
     }
@@ -156,7 +156,7 @@ pub(crate) fn quit(world: &World) {
 /// Holds its part of the world until a signal.
 pub(crate) async fn idle(
     mut world: World,
-    mut life: Life,
+    mut lifecycle: Lifecycle,
     mut interrupt: Interrupt,
 ) -> Result<Ending> {
     loop {
@@ -164,13 +164,13 @@ pub(crate) async fn idle(
             event = world.next() => match event {
                 Some(event) => {
                     show_conflict(&event);
-                    life.observe(&event, &world);
+                    lifecycle.observe(&event, &world);
                 }
-                None => return life.end(),
+                None => return lifecycle.end(),
             },
-            _ = life.lines.tick() => life.show_rates(&world),
-            Some(call) = Desk::next(&mut life.desk) => life.answer(call, &world),
-            () = interrupt.raised(), if !life.is_leaving() => life.leave(&world),
+            _ = lifecycle.lines.tick() => lifecycle.show_rates(&world),
+            Some(call) = Monitor::next(&mut lifecycle.monitor) => lifecycle.answer(call, &world),
+            () = interrupt.raised(), if !lifecycle.is_leaving() => lifecycle.leave(&world),
         }
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Output {
     queued: u64,
     written: watch::Receiver<u64>,
     /// The lines that must not be lost, each with what has been `written` once it is out.
-    precious: VecDeque<(u64, String)>,
+    undroppable: VecDeque<(u64, String)>,
 }
 
 fn cost(line: &str) -> u64 {
@@ -42,7 +42,7 @@ impl Output {
                 progress.send_modify(|written| *written += cost(&line));
             }
         })?;
-        Ok(Self { lines, queued: 0, written, precious: VecDeque::new() })
+        Ok(Self { lines, queued: 0, written, undroppable: VecDeque::new() })
     }
 
     /// Never waits. The caller keeps the [`backlog`](Self::backlog) within its bounds.
@@ -55,15 +55,15 @@ impl Output {
 
     /// Prints what exists nowhere else. It is waited for without limit, and goes to stderr if stdout
     /// is closed.
-    pub(super) fn print_precious(&mut self, object: &impl Display) {
+    pub(super) fn print_undroppable(&mut self, object: &impl Display) {
         self.print(object);
-        self.precious.push_back((self.queued, object.to_string()));
+        self.undroppable.push_back((self.queued, object.to_string()));
         self.forget_written();
     }
 
     fn forget_written(&mut self) {
         let written = *self.written.borrow();
-        while self.precious.pop_front_if(|(end, _)| *end <= written).is_some() {}
+        while self.undroppable.pop_front_if(|(end, _)| *end <= written).is_some() {}
     }
 
     /// The bytes that wait for the reader.
@@ -88,13 +88,13 @@ impl Output {
             match progress {
                 Ok(true) => {}
                 Ok(false) => break,
-                Err(_) if self.precious.is_empty() => {
+                Err(_) if self.undroppable.is_empty() => {
                     return note("nobody reads stdout, so the last lines were not printed");
                 }
                 Err(_) => note("waiting for the reader of stdout, which has conflicts to take"),
             }
         }
         self.forget_written();
-        self.precious.iter().for_each(|(_, line)| note(format!("not printed: {line}")));
+        self.undroppable.iter().for_each(|(_, line)| note(format!("not printed: {line}")));
     }
 }

@@ -11,16 +11,16 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Ending, JOIN_PATIENCE, Life,
+    Ending, JOIN_PATIENCE, Lifecycle,
     entities::Entities,
     events::Listeners,
     input::{Line, read_stdin},
     output::Output,
     quit,
     request::{Failure, Request, marked},
-    skim::RequestId,
+    scanner::RequestId,
 };
-use crate::{interrupt::Interrupt, web::Desk};
+use crate::{interrupt::Interrupt, web::Monitor};
 
 /// With this many bytes unread, events stay in the world, whose own queue drops and counts them.
 const EVENT_BACKLOG: u64 = 4 << 20;
@@ -42,7 +42,7 @@ enum Started {
 
 struct Session {
     world: World,
-    life: Life,
+    lifecycle: Lifecycle,
     output: Output,
     entities: Entities,
     listeners: Listeners,
@@ -61,20 +61,20 @@ struct Session {
 /// Serves requests until the input ends or a signal comes, and then leaves gracefully.
 pub(crate) async fn serve_stdio(
     world: World,
-    life: Life,
+    lifecycle: Lifecycle,
     mut interrupt: Interrupt,
 ) -> Result<Ending> {
     let pipes = read_stdin().and_then(|lines| Ok((lines, Output::stdout()?)));
     let (mut lines, output) = pipes.inspect_err(|_| quit(&world))?;
-    let mut session = Session::new(world, life, output);
+    let mut session = Session::new(world, lifecycle, output);
     let join_by = Instant::now() + JOIN_PATIENCE;
     let mut retry = Instant::now();
     let mut gave_up = false;
     loop {
-        let Session { world, life, output, held, pending, progressed, input_ended, .. } =
+        let Session { world, lifecycle, output, held, pending, progressed, input_ended, .. } =
             &mut session;
         let (backlog, leaving, joined) =
-            (output.backlog(), life.is_leaving(), life.joined.is_some());
+            (output.backlog(), lifecycle.is_leaving(), lifecycle.joined.is_some());
         let takes_events = backlog < EVENT_BACKLOG || *input_ended || leaving;
         let has_room = held.is_none() && pending.len() < MAX_PENDING && backlog < REPLY_BACKLOG;
         let lingers = *input_ended && held.is_none() && pending.values().all(|&(_, it)| it);
@@ -89,24 +89,24 @@ pub(crate) async fn serve_stdio(
                 None => *input_ended = true,
             },
             () = sleep_until(retry), if held.is_some() && joined && !leaving => {}
-            () = sleep_until(*progressed + LINGER), if lingers && !leaving => life.leave(world),
+            () = sleep_until(*progressed + LINGER), if lingers && !leaving => lifecycle.leave(world),
             _ = output.progress(), if backlog >= EVENT_BACKLOG && !output.is_closed() => {}
-            _ = life.lines.tick() => {
-                life.show_rates(world);
+            _ = lifecycle.lines.tick() => {
+                lifecycle.show_rates(world);
                 if !joined && !leaving && lines.is_closed() && Instant::now() > join_by {
                     gave_up = true;
-                    life.leave(world);
+                    lifecycle.leave(world);
                 }
             }
-            Some(call) = Desk::next(&mut life.desk) => life.answer(call, world),
-            () = interrupt.raised(), if !leaving => life.leave(world),
+            Some(call) = Monitor::next(&mut lifecycle.monitor) => lifecycle.answer(call, world),
+            () = interrupt.raised(), if !leaving => lifecycle.leave(world),
         }
         if session.held.is_some() && Instant::now() >= retry && !session.start_held() {
             retry = Instant::now() + RETRY;
         }
         let finished = session.input_ended && session.held.is_none() && session.pending.is_empty();
         if finished || session.output.is_closed() {
-            session.life.leave(&session.world);
+            session.lifecycle.leave(&session.world);
         }
     }
 
@@ -120,11 +120,11 @@ pub(crate) async fn serve_stdio(
     if gave_up {
         bail!("the input has ended, and the peer could not join in {} s", JOIN_PATIENCE.as_secs());
     }
-    session.life.end()
+    session.lifecycle.end()
 }
 
 impl Session {
-    fn new(world: World, life: Life, mut output: Output) -> Self {
+    fn new(world: World, lifecycle: Lifecycle, mut output: Output) -> Self {
         output.print(&json!({
             "event": "ready",
             "node_id": world.id().to_string(),
@@ -133,7 +133,7 @@ impl Session {
         }));
         Self {
             world,
-            life,
+            lifecycle,
             output,
             entities: Entities::new(),
             listeners: Listeners::default(),
@@ -148,7 +148,7 @@ impl Session {
 
     /// Starts the held request, and says whether it could.
     fn start_held(&mut self) -> bool {
-        let ready = self.life.joined.is_some() && !self.life.is_leaving();
+        let ready = self.lifecycle.joined.is_some() && !self.lifecycle.is_leaving();
         let Some((id, request)) = self.held.take_if(|_| ready) else { return false };
         match self.start(&request) {
             Ok(Started::Done(fields)) => self.reply(id, Ok(fields)),
@@ -246,7 +246,7 @@ impl Session {
     }
 
     fn handle(&mut self, event: Event) {
-        self.life.observe(&event, &self.world);
+        self.lifecycle.observe(&event, &self.world);
         if let Event::Done { ticket, result, .. } = event {
             if let Some((id, _)) = self.pending.remove(&ticket) {
                 self.progressed = Instant::now();
@@ -259,7 +259,7 @@ impl Session {
                 line["truncated"] = true.into();
             }
             // Taking it from the world has acknowledged it, so it will not come again.
-            self.output.print_precious(&line);
+            self.output.print_undroppable(&line);
         } else if self.output.backlog() >= REPLY_BACKLOG {
             self.dropped += 1;
         } else if let Some(line) = (self.entities.describe(&event))

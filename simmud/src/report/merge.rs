@@ -23,7 +23,7 @@ impl Report {
         raw.runs.extend(other.runs);
         raw.tally.merge(&other.tally);
         raw.ledgers.extend(other.ledgers);
-        raw.sightings.merge(&other.sightings);
+        raw.least_delays.merge(&other.least_delays);
         if other.recovery > raw.recovery {
             raw.recovery = other.recovery;
         }

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{csv::Rows, merge::merge, saved::Saved, study::Study};
 use crate::{
-    measure::{Count, Deliveries, Histogram, Ledger, Metric, Sightings, Tally},
+    measure::{Count, Deliveries, Histogram, LeastDelays, Ledger, Metric, Tally},
     random::unrepeatable,
 };
 
@@ -40,15 +40,15 @@ pub(crate) enum Recovery {
 
 /// What a run or a lone peer measured.
 #[derive(Default)]
-pub(crate) struct Findings {
+pub(crate) struct Measurements {
     pub(crate) peers: usize,
     pub(crate) players: usize,
     pub(crate) played: Duration,
     pub(crate) recovery: Option<Recovery>,
     pub(crate) tally: Tally,
-    /// The books of players whose fellows are in other processes.
+    /// Kept only if other players are in other processes.
     pub(crate) ledgers: Vec<Ledger>,
-    pub(crate) sightings: Sightings,
+    pub(crate) least_delays: LeastDelays,
 }
 
 /// How a run was set up: all that is needed to repeat it.
@@ -98,7 +98,8 @@ struct Raw {
     tally: Tally,
     recovery: Option<Recovery>,
     ledgers: Vec<Ledger>,
-    sightings: Sightings,
+    #[serde(rename = "sightings")]
+    least_delays: LeastDelays,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -112,8 +113,9 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub(crate) fn new(setup: Setup, findings: Findings) -> Self {
-        let Findings { peers, players, played, recovery, tally, ledgers, sightings } = findings;
+    pub(crate) fn new(setup: Setup, measurements: Measurements) -> Self {
+        let Measurements { peers, players, played, recovery, tally, ledgers, least_delays } =
+            measurements;
         // Two simulations with one set-up are the same run.
         let salt = if setup.is_simulated() { 0 } else { unrepeatable() };
         let run = rustc_hash::FxBuildHasher.hash_one((&setup, salt));
@@ -123,7 +125,7 @@ impl Report {
             peers: peers as u64,
             players: players as u64,
             seconds: played.as_millis() as f64 / 1000.0,
-            raw: Raw { runs, tally, recovery, ledgers, sightings },
+            raw: Raw { runs, tally, recovery, ledgers, least_delays },
         }
     }
 
@@ -140,10 +142,10 @@ impl Report {
 
     /// The tally, with the deliveries between all the ledgers that are in the report.
     fn figures(&self) -> Tally {
-        let Raw { tally, ledgers, sightings, .. } = &self.raw;
+        let Raw { tally, ledgers, least_delays, .. } = &self.raw;
         let mut tally = tally.clone();
         if !ledgers.is_empty() {
-            Deliveries::of(ledgers, sightings).add_to(&mut tally);
+            Deliveries::of(ledgers, least_delays).add_to(&mut tally);
         }
         // It is there to be compared, which only holds over the same deliveries.
         if tally.spreads[Metric::DirectLatency].count() != tally.spreads[Metric::Latency].count() {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use palmier::{Bytes, Error, Id, Outcome, Ticket};
 
-use super::{Phase, Run, SLICE, Stage};
+use super::{Phase, Run, SLICE, Testbed};
 use crate::{
     console::note,
     game::group_name,
@@ -44,17 +44,17 @@ impl Audit {
     }
 }
 
-impl<S: Stage> Run<'_, S> {
+impl<S: Testbed> Run<'_, S> {
     /// Reads every object that was written, and counts the lost writes unless a signal comes first.
     pub(super) fn audit_objects(&mut self, tally: &mut Tally) -> Result<()> {
         self.enter(Phase::Audit);
-        self.stage.lose(0.0);
+        self.testbed.lose(0.0);
         // A write that is confirmed from here on may be newer than what is read.
         let writes = std::mem::take(&mut self.meter.writes);
         self.audit.unread = writes.items().collect();
         let readers: Vec<usize> = self.cast.ring.values().copied().collect();
         let mut readers = readers.into_iter().cycle();
-        while self.audit.open() > 0 && self.stage.now() < self.since + PATIENCE {
+        while self.audit.open() > 0 && self.testbed.now() < self.since + PATIENCE {
             if self.interrupt.is_raised() {
                 return Ok(());
             }
@@ -68,7 +68,7 @@ impl<S: Stage> Run<'_, S> {
                     None => self.audit.unread.push(item),
                 }
             }
-            self.pass(self.stage.now() + SLICE)?;
+            self.pass(self.testbed.now() + SLICE)?;
         }
         if self.audit.open() > 0 {
             let unread = self.audit.open();

@@ -4,28 +4,28 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Run, Stage};
+use super::{Run, Testbed};
 use crate::{
     measure::{Count, Histogram, Metric, micros},
-    report::Findings,
+    report::Measurements,
 };
 
 /// An update has at least this long to arrive.
 const OPEN_FOR: Duration = Duration::from_secs(300);
 const SETTLE_EVERY: Duration = Duration::from_secs(60);
 
-impl<S: Stage> Run<'_, S> {
+impl<S: Testbed> Run<'_, S> {
     /// Keeps the ledgers from growing with the run, where it has all of them.
     pub(super) fn settle_books(&mut self) {
-        let now = self.stage.now();
-        if self.is_playing() && !self.stage.is_shared() && now - self.settled >= SETTLE_EVERY {
+        let now = self.testbed.now();
+        if self.is_playing() && !self.testbed.is_shared() && now - self.settled >= SETTLE_EVERY {
             self.settled = now;
             let living = self.cast.living().map(|seat| seat.player.account());
             self.archive.settle(living, now.as_micros().saturating_sub(micros(OPEN_FOR)));
         }
     }
 
-    pub(super) fn close_books(&mut self, played: Duration) -> Result<Findings> {
+    pub(super) fn close_books(&mut self, played: Duration) -> Result<Measurements> {
         let complete = !self.interrupt.is_raised();
         if let Some(director) = self.director.take() {
             director.finish(&self.cast, &mut self.meter, complete);
@@ -39,7 +39,7 @@ impl<S: Stage> Run<'_, S> {
 
         // What comes after this is too late to count.
         let mut tally = self.meter.tally.clone();
-        let (recovery, sightings) = (self.schedule.recovery(), self.meter.sightings.clone());
+        let (recovery, least_delays) = (self.schedule.recovery(), self.meter.least_delays.clone());
         let publishes = self.plan.scenario.publishes();
         [Count::Lookups, Count::LookupsLost].into_iter().for_each(|count| tally.add(count, 0));
         if publishes {
@@ -54,7 +54,7 @@ impl<S: Stage> Run<'_, S> {
         }
         // Only a run that sees the whole world can judge it, and needs no ledgers afterwards.
         let (archive, mut ledgers) = (std::mem::take(&mut self.archive), Vec::new());
-        if self.stage.is_shared() {
+        if self.testbed.is_shared() {
             ledgers = archive.into_ledgers();
         } else {
             if publishes {
@@ -66,6 +66,6 @@ impl<S: Stage> Run<'_, S> {
             }
         }
         let peers = self.parts;
-        Ok(Findings { peers, players: peers, played, recovery, tally, ledgers, sightings })
+        Ok(Measurements { peers, players: peers, played, recovery, tally, ledgers, least_delays })
     }
 }

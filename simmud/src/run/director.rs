@@ -11,7 +11,7 @@ use rand::RngExt;
 
 use super::{Plan, cast::Cast};
 use crate::{
-    game::{Action, Area, Happening, Meter, STEP, STEPS, Scenario, Sending, Square, USER_SIGHT},
+    game::{Action, ActionEvent, Area, Meter, STEP, STEPS, Scenario, Sending, Square, USER_SIGHT},
     measure::{Count, GRACE, Steps, Tally},
     random::Stream,
 };
@@ -39,7 +39,7 @@ pub(super) struct Director {
     square: Square,
     seed: u64,
     parts: usize,
-    topic: Topic<Happening>,
+    topic: Topic<ActionEvent>,
     formula: Formula<Action>,
     /// When the next step is due, its number in the play, and the play's end.
     due: Time,
@@ -60,7 +60,7 @@ impl Director {
             square,
             seed: plan.seed,
             parts: plan.peers,
-            topic: Happening::topic(),
+            topic: ActionEvent::topic(),
             formula: Action::formula(),
             due: now,
             beat: 0,
@@ -95,7 +95,7 @@ impl Director {
             for (number, spot) in (0..).zip(performance.action.spots(step)) {
                 if singly {
                     let Some(seat) = actor else { break };
-                    let data = Happening(performance.action.number, step, number);
+                    let data = ActionEvent(performance.action.number, step, number);
                     let raise = seat.player.world().raise(&self.topic, &data).area(spot.shape());
                     if raise.send().is_err() {
                         meter.tally.add(Count::EventsRefused, 1);
@@ -123,7 +123,7 @@ impl Director {
     }
 
     fn hear(&mut self, index: usize, event: &Occurrence, tally: &mut Tally) {
-        if let Some(Happening(action, step, number)) = self.topic.read(event)
+        if let Some(ActionEvent(action, step, number)) = self.topic.read(event)
             && let Ok(place) = self.open.binary_search_by_key(&action, |it| it.action.number)
             && !self.open[place].books.hear(index, step, number)
         {

@@ -7,7 +7,7 @@ use humantime::format_duration;
 use palmier::{Time, sim::Nat};
 use rand::{RngExt, seq::SliceRandom};
 
-use super::{NEWCOMER_BOOTSTRAPS, Plan, Run, Stage, seat::Seat};
+use super::{NEWCOMER_BOOTSTRAPS, Plan, Run, Testbed, seat::Seat};
 use crate::{
     random::{Random, Stream},
     report::Recovery,
@@ -141,10 +141,10 @@ impl Schedule {
     }
 }
 
-impl<S: Stage> Run<'_, S> {
+impl<S: Testbed> Run<'_, S> {
     pub(super) fn start_faults(&mut self) {
         let Faults { loss, churn, crash, partition, .. } = self.plan.faults;
-        self.stage.lose(loss.unwrap_or(0.0));
+        self.testbed.lose(loss.unwrap_or(0.0));
         self.schedule.add_turnover(self.since, churn);
         if let Some(Crash { percent, at }) = crash {
             self.schedule.add(self.since + at, Fault::Crash(percent / 100.0));
@@ -207,7 +207,7 @@ impl<S: Stage> Run<'_, S> {
     }
 
     pub(super) fn check_recovery(&mut self) {
-        let now = self.stage.now();
+        let now = self.testbed.now();
         if let Some((since, took @ None)) = &mut self.schedule.recovery
             && self.cast.is_whole(self.plan.leaf_set, now)
         {
@@ -282,7 +282,7 @@ impl<S: Stage> Run<'_, S> {
 
     fn kill(&mut self, index: usize) {
         if let Some(seat) = self.unseat(index) {
-            self.stage.crash(index, seat.player.world());
+            self.testbed.crash(index, seat.player.world());
         }
     }
 
@@ -301,6 +301,6 @@ impl<S: Stage> Run<'_, S> {
     fn apply_sides(&mut self) {
         let is_far = |&index: &usize| self.cast.get(index).is_some_and(|seat| seat.far);
         let side: Vec<usize> = (0..self.cast.seats.len()).filter(is_far).collect();
-        self.stage.partition(&side);
+        self.testbed.partition(&side);
     }
 }

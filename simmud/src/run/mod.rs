@@ -11,7 +11,7 @@ mod sample;
 mod seat;
 mod serve;
 mod simulated;
-mod stage;
+mod testbed;
 mod watched;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -22,7 +22,7 @@ use palmier::{Id, Time, sim::Nat};
 use rand::RngExt;
 pub(crate) use real::Real;
 pub(crate) use simulated::Simulated;
-pub(crate) use stage::Stage;
+pub(crate) use testbed::Testbed;
 
 use self::{
     audit::Audit,
@@ -36,11 +36,11 @@ use crate::{
     console::Progress,
     game::{Meter, Player, Scenario},
     interrupt::Interrupt,
-    measure::{Archive, Author, Gauge, Referee, SAMPLE_EVERY, count_role},
+    measure::{Archive, Author, Gauge, InterestOracle, SAMPLE_EVERY, count_role},
     peer::JOIN_PATIENCE,
     random::{Random, Stream},
-    report::Findings,
-    web::Desk,
+    report::Measurements,
+    web::Monitor,
 };
 
 /// How long what is in flight at the end of the play has to arrive.
@@ -96,7 +96,7 @@ enum Phase {
 
 struct Run<'a, S> {
     plan: &'a Plan,
-    stage: S,
+    testbed: S,
     interrupt: &'a Interrupt,
     phase: Phase,
     /// When the phase began.
@@ -105,7 +105,7 @@ struct Run<'a, S> {
     meter: Meter,
     schedule: Schedule,
     audit: Audit,
-    referee: Referee,
+    oracle: InterestOracle,
     next_sample: Time,
     /// There is one from the start of the play, in a scenario with actions.
     director: Option<Director>,
@@ -121,48 +121,48 @@ struct Run<'a, S> {
     progress: Progress,
     rates: (Time, Vec<Gauge>),
     /// There is one with a live view or metrics.
-    desk: Option<Desk>,
+    monitor: Option<Monitor>,
     watched: Watched,
 }
 
-/// Runs `plan` on `stage`. A signal ends it early, with what was measured until then.
+/// Runs `plan` on `testbed`. A signal ends it early, with what was measured until then.
 pub(crate) fn run(
     plan: &Plan,
-    stage: impl Stage,
-    desk: Option<Desk>,
+    testbed: impl Testbed,
+    monitor: Option<Monitor>,
     interrupt: &Interrupt,
-) -> Result<Findings> {
+) -> Result<Measurements> {
     let mut run = Run {
         plan,
         interrupt,
         phase: Phase::Joining,
-        since: stage.now(),
+        since: testbed.now(),
         cast: Cast::default(),
-        meter: Meter::new(stage.now(), stage.clock(), plan.reliable),
+        meter: Meter::new(testbed.now(), testbed.clock(), plan.reliable),
         schedule: Schedule::new(plan),
         audit: Audit::default(),
-        referee: Referee::default(),
+        oracle: InterestOracle::default(),
         next_sample: Time::NEVER,
         director: None,
         parts: 0,
         archive: Archive::default(),
-        settled: stage.now(),
+        settled: testbed.now(),
         misdelivered: BTreeSet::new(),
         bootstraps: Stream::Bootstraps.of(plan.seed, 0),
         waiting: None,
         progress: Progress::new(!plan.quiet),
-        rates: (stage.now(), Vec::new()),
-        desk,
+        rates: (testbed.now(), Vec::new()),
+        monitor,
         watched: Watched::default(),
-        stage,
+        testbed,
     };
-    let findings = run.perform();
-    let left = if run.stage.is_shared() { run.leave() } else { Ok(()) };
-    findings.and_then(|findings| left.map(|()| findings))
+    let measurements = run.perform();
+    let left = if run.testbed.is_shared() { run.leave() } else { Ok(()) };
+    measurements.and_then(|measurements| left.map(|()| measurements))
 }
 
-impl<S: Stage> Run<'_, S> {
-    fn perform(&mut self) -> Result<Findings> {
+impl<S: Testbed> Run<'_, S> {
+    fn perform(&mut self) -> Result<Measurements> {
         self.gather()?;
         self.parts = self.cast.ring.len();
         self.warm_up()?;
@@ -175,11 +175,11 @@ impl<S: Stage> Run<'_, S> {
 
     /// Lets the peers join, each through a random one of those before it.
     fn gather(&mut self) -> Result<()> {
-        let patient = self.stage.is_shared() && self.plan.duration.is_none();
-        let (founders, mut last_join) = (self.plan.founders(), (0, self.stage.now()));
+        let patient = self.testbed.is_shared() && self.plan.duration.is_none();
+        let (founders, mut last_join) = (self.plan.founders(), (0, self.testbed.now()));
         while self.cast.ring.len() < founders && !self.interrupt.is_raised() {
             let (spawned, joined, now) =
-                (self.cast.seats.len(), self.cast.ring.len(), self.stage.now());
+                (self.cast.seats.len(), self.cast.ring.len(), self.testbed.now());
             if joined > last_join.0 {
                 last_join = (joined, now);
             } else if !patient && now - last_join.1 > JOIN_PATIENCE {
@@ -187,7 +187,7 @@ impl<S: Stage> Run<'_, S> {
                 bail!("only {joined} of {founders} peers could join: {reason}");
             }
             let wanted = spawned < founders && (spawned == 0 || joined > 0);
-            match self.stage.pace(spawned, spawned - joined).filter(|_| wanted) {
+            match self.testbed.pace(spawned, spawned - joined).filter(|_| wanted) {
                 Some(pause) => {
                     self.spawn(spawned, 1, false)?;
                     self.pass(now + pause)?;
@@ -202,7 +202,7 @@ impl<S: Stage> Run<'_, S> {
         self.enter(Phase::Warmup);
         for (index, seat) in self.cast.seats.iter_mut().enumerate() {
             if let Some(seat) = seat.as_mut().filter(|seat| seat.joined) {
-                self.stage.alarm(index, seat.begin(self.since));
+                self.testbed.alarm(index, seat.begin(self.since));
             }
         }
         // One sample falls on the start of the play.
@@ -232,7 +232,7 @@ impl<S: Stage> Run<'_, S> {
             seat.read_gauge(&mut self.meter);
             count_role(seat.player.world(), &mut self.meter.tally);
         }
-        Ok(self.stage.now().min(end) - self.since)
+        Ok(self.testbed.now().min(end) - self.since)
     }
 
     fn leave(&mut self) -> Result<()> {
@@ -241,7 +241,7 @@ impl<S: Stage> Run<'_, S> {
         // A run that ended in an error has left events unread, and those wake nobody.
         (0..self.cast.seats.len()).try_for_each(|index| self.serve(index))?;
         while self.cast.living().next().is_some()
-            && let Some(index) = self.stage.step(self.since + LEAVE_PATIENCE)
+            && let Some(index) = self.testbed.step(self.since + LEAVE_PATIENCE)
         {
             self.serve(index)?;
         }
@@ -249,7 +249,7 @@ impl<S: Stage> Run<'_, S> {
     }
 
     fn enter(&mut self, phase: Phase) {
-        (self.phase, self.since) = (phase, self.stage.now());
+        (self.phase, self.since) = (phase, self.testbed.now());
         self.meter.measuring = phase == Phase::Play;
     }
 
@@ -259,28 +259,29 @@ impl<S: Stage> Run<'_, S> {
 
     /// Serves the peers until `until`, or until a signal.
     fn pass(&mut self, until: Time) -> Result<()> {
-        while self.stage.now() < until && !self.interrupt.is_raised() {
+        while self.testbed.now() < until && !self.interrupt.is_raised() {
             let director = self.director.as_ref().filter(|_| self.phase == Phase::Play);
             let next_step = director.map_or(Time::NEVER, Director::due);
-            let slice = until.min(self.stage.now() + SLICE).min(self.next_sample).min(next_step);
-            while let Some(index) = self.stage.step(slice) {
+            let slice = until.min(self.testbed.now() + SLICE).min(self.next_sample).min(next_step);
+            while let Some(index) = self.testbed.step(slice) {
                 self.serve(index)?;
             }
-            if let Some(director) = self.director.as_mut().filter(|_| next_step <= self.stage.now())
+            if let Some(director) =
+                self.director.as_mut().filter(|_| next_step <= self.testbed.now())
             {
-                self.meter.now = self.stage.now();
+                self.meter.now = self.testbed.now();
                 director.step(&self.cast, &mut self.meter);
             }
-            if self.next_sample <= self.stage.now() {
+            if self.next_sample <= self.testbed.now() {
                 self.sample();
-                self.next_sample = next_beat(self.next_sample, SAMPLE_EVERY, self.stage.now());
+                self.next_sample = next_beat(self.next_sample, SAMPLE_EVERY, self.testbed.now());
             }
             self.settle_books();
             self.check_recovery();
             self.show_progress();
             self.attend();
         }
-        self.meter.now = self.stage.now();
+        self.meter.now = self.testbed.now();
         Ok(())
     }
 
@@ -302,9 +303,9 @@ impl<S: Stage> Run<'_, S> {
             // Those who come to an empty world at once must not each found their own.
             bootstrap.extend((0..index).find(|&other| self.cast.get(other).is_some_and(stays)));
         }
-        let world = self.stage.spawn(&bootstrap)?;
+        let world = self.testbed.spawn(&bootstrap)?;
         let nat = if bootstrap.is_empty() { Nat::None } else { self.plan.faults.nat(index) };
-        self.stage.set_nat(index, nat);
+        self.testbed.set_nat(index, nat);
         let player = Player::new(world, self.plan.first_author + index as Author, &self.meter);
         let (script, lookups) =
             (scenario.script(part, index, seed), Stream::Lookups.of(seed, index));

@@ -4,23 +4,23 @@ use std::time::Duration;
 
 use palmier::Time;
 
-use super::{DRAIN, Phase, Run, Stage};
+use super::{DRAIN, Phase, Run, Testbed};
 use crate::{
     console::{LINE_EVERY, note},
     measure::Gauge,
 };
 
-impl<S: Stage> Run<'_, S> {
+impl<S: Testbed> Run<'_, S> {
     pub(super) fn show_progress(&mut self) {
-        let now = self.stage.now();
-        if self.stage.is_shared() {
+        let now = self.testbed.now();
+        if self.testbed.is_shared() {
             return self.show_rates(now);
         }
         self.progress.show(self.phase_in_words());
     }
 
     pub(super) fn phase_in_words(&self) -> String {
-        let seconds = (self.stage.now() - self.since).as_secs();
+        let seconds = (self.testbed.now() - self.since).as_secs();
         let of = |total: Duration| format!("{seconds} of {} s", total.as_secs());
         match self.phase {
             Phase::Joining => {

@@ -1,4 +1,4 @@
-//! Real peers as a stage. They run on tokio, and one thread plays them all.
+//! Real peers as a testbed. They run on tokio, and one thread plays them all.
 
 use std::{
     cmp::Reverse,
@@ -13,7 +13,7 @@ use anyhow::{Context as _, Result};
 use futures::StreamExt;
 use palmier::{Address, Event, Time, World};
 
-use super::Stage;
+use super::Testbed;
 use crate::measure::{Clock, micros};
 
 /// Handshakes cost real time, so only this many peers join at once.
@@ -35,12 +35,12 @@ pub(crate) struct Real {
     woken: mpsc::Receiver<usize>,
 }
 
-struct Bell {
+struct PeerWaker {
     peer: usize,
     wake: mpsc::Sender<usize>,
 }
 
-impl Wake for Bell {
+impl Wake for PeerWaker {
     fn wake(self: Arc<Self>) {
         // Nobody listens once the run is over.
         let _ = self.wake.send(self.peer);
@@ -62,7 +62,7 @@ impl Real {
     }
 }
 
-impl Stage for Real {
+impl Testbed for Real {
     fn now(&self) -> Time {
         self.epoch.0 + self.epoch.1.elapsed()
     }
@@ -80,7 +80,7 @@ impl Stage for Real {
         let bootstrap = bootstrap.iter().filter_map(|other| Some(self.peers.get(other)?.0.clone()));
         let world = (self.start)(peer, bootstrap.collect())?;
         let address = world.addresses().first().context("a peer has no address")?.parse()?;
-        let waker = Waker::from(Arc::new(Bell { peer, wake: self.wake.clone() }));
+        let waker = Waker::from(Arc::new(PeerWaker { peer, wake: self.wake.clone() }));
         waker.wake_by_ref();
         self.peers.insert(peer, (address, waker));
         self.spawned += 1;

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{Run, Stage};
+use super::{Run, Testbed};
 use crate::measure::{Metric, Tag};
 
 /// Pairs of peers of which one sees the other, by their indices.
 type Acquaintances = Vec<(usize, usize)>;
 
-impl<S: Stage> Run<'_, S> {
+impl<S: Testbed> Run<'_, S> {
     pub(super) fn sample(&mut self) {
-        self.meter.now = self.stage.now();
+        self.meter.now = self.testbed.now();
         let pairs = match self.plan.scenario.sight() {
             Some(sight) => self.sample_views(sight),
             None if self.plan.faults.skew => self.fellow_members(),
@@ -23,7 +23,7 @@ impl<S: Stage> Run<'_, S> {
 
     /// A sample outside the measured play only tells later ones how long entities have matched.
     fn sample_views(&mut self, sight: f64) -> Acquaintances {
-        let Self { cast, meter, stage, referee, .. } = self;
+        let Self { cast, meter, testbed, oracle, .. } = self;
         let mut world = Vec::new();
         for seat in cast.iter() {
             let author = seat.player.author();
@@ -31,13 +31,13 @@ impl<S: Stage> Run<'_, S> {
             world.extend((0..).map_while(body));
         }
         let (measuring, mut pairs) = (meter.measuring, Acquaintances::new());
-        let counts = referee.sample(&world, sight, |observer| {
+        let counts = oracle.sample(&world, sight, |observer| {
             // In a run that is the whole world, a player's name is its index.
             let index = observer.author as usize;
             let Some(own) = cast.get(index) else { return Vec::new() };
             let Some(filter) = own.script.filter() else { return Vec::new() };
             // Real time goes on during a sample.
-            meter.now = stage.now();
+            meter.now = testbed.now();
             let shown = filter.visible(observer.slot, own.player.world(), meter.now);
             for shown in shown.iter().filter(|_| measuring) {
                 let (owner, slot) = (shown.tag.author as usize, shown.tag.slot);
@@ -78,7 +78,7 @@ impl<S: Stage> Run<'_, S> {
         pairs.dedup();
         let lead = |index| {
             let clock = self.cast.get(index)?.player.world().clock();
-            Some(i128::from(clock.as_micros()) - i128::from(self.stage.now().as_micros()))
+            Some(i128::from(clock.as_micros()) - i128::from(self.testbed.now().as_micros()))
         };
         let leads: Vec<_> = (0..self.cast.seats.len()).map(lead).collect();
         for (a, b) in pairs.into_iter().filter_map(|(a, b)| leads[a].zip(leads[b])) {

@@ -3,27 +3,27 @@
 use anyhow::{Result, bail};
 use palmier::{Event, Id, Time};
 
-use super::{Phase, Run, Stage};
+use super::{Phase, Run, Testbed};
 use crate::{
     console::note,
     game::Stamp,
     measure::{Count, Metric, micros},
 };
 
-impl<S: Stage> Run<'_, S> {
+impl<S: Testbed> Run<'_, S> {
     pub(super) fn serve(&mut self, index: usize) -> Result<()> {
         let playing = self.is_playing();
         while let Some(seat) = &mut self.cast.seats[index] {
-            let event = self.stage.poll(index, seat.player.world_mut());
+            let event = self.testbed.poll(index, seat.player.world_mut());
             if let Some(event) = &event {
                 self.overhear(index, event);
             }
             let Some(seat) = &mut self.cast.seats[index] else { break };
             let meter = &mut self.meter;
-            meter.now = self.stage.now();
+            meter.now = self.testbed.now();
             let Some(event) = event else {
                 if playing && let Some(next) = seat.act(meter) {
-                    self.stage.alarm(index, next);
+                    self.testbed.alarm(index, next);
                 }
                 break;
             };
@@ -36,7 +36,7 @@ impl<S: Stage> Run<'_, S> {
                         filter.hear(&data, meter.now);
                     }
                     let stamp = seat.player.receive(&data, hops, meter);
-                    let direct = stamp.and_then(|s| self.stage.delay(s.author as usize, index));
+                    let direct = stamp.and_then(|s| self.testbed.delay(s.author as usize, index));
                     if let Some(direct) = direct {
                         meter.tally.spreads[Metric::DirectLatency].record(micros(direct));
                     }
@@ -53,14 +53,14 @@ impl<S: Stage> Run<'_, S> {
                     seat.joined = true;
                     self.cast.ring.insert(seat.id, index);
                     if playing {
-                        self.stage.alarm(index, seat.begin(meter.now));
+                        self.testbed.alarm(index, seat.begin(meter.now));
                     }
                     if meter.measuring {
                         seat.start_gauge(meter.now);
                     }
                 }
                 Event::Waiting { reason, .. } => {
-                    if self.stage.is_shared() && self.waiting.as_ref() != Some(&reason) {
+                    if self.testbed.is_shared() && self.waiting.as_ref() != Some(&reason) {
                         note(format!("waiting to join: {reason}"));
                     }
                     self.waiting = Some(reason);
@@ -68,7 +68,7 @@ impl<S: Stage> Run<'_, S> {
                 Event::Refused { reason, .. } if self.phase != Phase::Leaving => {
                     bail!("refused: {reason}");
                 }
-                event @ Event::Unsaved { .. } if self.stage.is_shared() => {
+                event @ Event::Unsaved { .. } if self.testbed.is_shared() => {
                     crate::peer::check_saved(&event, false).unwrap_or_else(note);
                 }
                 Event::Stopped => {
@@ -81,7 +81,7 @@ impl<S: Stage> Run<'_, S> {
             }
         }
         while let Some(player) = self.cast.leaving.get_mut(&index)
-            && let Some(event) = self.stage.poll(index, player.world_mut())
+            && let Some(event) = self.testbed.poll(index, player.world_mut())
         {
             if event == Event::Stopped {
                 self.cast.leaving.remove(&index);
@@ -91,7 +91,7 @@ impl<S: Stage> Run<'_, S> {
     }
 
     fn judge_lookup(&mut self, key: Id, stamp: Stamp, receiver: usize) {
-        if self.stage.is_shared() {
+        if self.testbed.is_shared() {
             return;
         }
         // The receiver itself may be a step ahead of its own word that it has joined.
@@ -102,7 +102,7 @@ impl<S: Stage> Run<'_, S> {
             self.misdelivered.insert(key);
         }
         let asker = stamp.author as usize;
-        if let Some(direct) = self.stage.delay(asker, receiver).filter(|_| asker != receiver) {
+        if let Some(direct) = self.testbed.delay(asker, receiver).filter(|_| asker != receiver) {
             let taken = self.meter.now - Time::from_micros(stamp.sent);
             self.meter.tally.add(Count::LookupDelay, micros(taken));
             self.meter.tally.add(Count::LookupDirectDelay, micros(direct));

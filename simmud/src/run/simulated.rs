@@ -1,4 +1,4 @@
-//! The simulator as a stage.
+//! The simulator as a testbed.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use palmier::{
     sim::{Delays, Faults, Nat, Peer, Simulation},
 };
 
-use super::Stage;
+use super::Testbed;
 use crate::measure::Clock;
 
 /// The share by which the world grows in a second while peers join.
@@ -34,7 +34,7 @@ impl Simulated {
     }
 }
 
-impl Stage for Simulated {
+impl Testbed for Simulated {
     fn now(&self) -> Time {
         self.simulation.now()
     }

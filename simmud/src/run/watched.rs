@@ -5,22 +5,22 @@ use std::{collections::BTreeMap, time::Duration};
 use glam::DVec3;
 use palmier::{Event, Id, Time, World};
 
-use super::{Run, Stage, seat::Seat};
+use super::{Run, Testbed, seat::Seat};
 use crate::{
     game::{Map, Scenario, Stamp},
-    web::{Desk, Figure, Repair, Scene, Subject},
+    web::{Figure, Monitor, Repair, Scene, Subject},
 };
 
 /// The most positions that are remembered for the view, over all players.
 const MAX_HEARD: usize = 1 << 16;
 /// One is shown for this long, or for three ticks.
 const HEARD_FOR: Duration = Duration::from_millis(600);
-/// No player acts while the desk is attended to, which on a busy machine takes long. So the desk
+/// No player acts while the monitor is attended to, which on a busy machine takes long. So the monitor
 /// then rests for this many times as long.
 const REST: u32 = 4;
 const MAX_REST: Duration = Duration::from_secs(2);
 
-/// What a run keeps only while it has a desk.
+/// What a run keeps only while it has a monitor.
 #[derive(Default)]
 pub(super) struct Watched {
     next_turn: Time,
@@ -30,29 +30,31 @@ pub(super) struct Watched {
     repair: Option<(Time, Repair)>,
 }
 
-impl<S: Stage> Run<'_, S> {
+impl<S: Testbed> Run<'_, S> {
     /// Serves the live view and the metrics.
     pub(super) fn attend(&mut self) {
-        let is_due = |_: &mut Desk| self.watched.next_turn <= self.stage.now();
-        let Some(mut desk) = self.desk.take_if(is_due) else { return };
-        let now = self.stage.now();
+        let is_due = |_: &mut Monitor| self.watched.next_turn <= self.testbed.now();
+        let Some(mut monitor) = self.monitor.take_if(is_due) else { return };
+        let now = self.testbed.now();
         self.meter.now = now;
         self.watched.heard.retain(|_, (_, stale)| now < *stale);
         if let Some((since, repair @ Repair { done: false, .. })) = &mut self.watched.repair {
             repair.seconds = (now - *since).as_secs_f64();
             repair.done = self.cast.is_whole(self.plan.leaf_set, now);
         }
-        desk.attend(self);
-        self.desk = Some(desk);
-        let done = self.stage.now();
+        monitor.attend(self);
+        self.monitor = Some(monitor);
+        let done = self.testbed.now();
         self.watched.next_turn = done + (REST * (done - now)).min(MAX_REST);
     }
 
     /// Shows the live view an event that a player is about to get.
     pub(super) fn overhear(&mut self, index: usize, event: &Event) {
-        let Some(desk) = self.desk.as_mut().filter(|desk| desk.has_view()) else { return };
+        let Some(monitor) = self.monitor.as_mut().filter(|monitor| monitor.has_view()) else {
+            return;
+        };
         let Some(seat) = self.cast.get(index) else { return };
-        let (now, heard, mut age) = (self.stage.now(), &mut self.watched.heard, None);
+        let (now, heard, mut age) = (self.testbed.now(), &mut self.watched.heard, None);
         if let Event::Message { group, from, data, .. } = event
             && let Some((stamp, body)) = Stamp::split(data)
         {
@@ -64,7 +66,7 @@ impl<S: Stage> Run<'_, S> {
                 heard.insert((index, *from), (position, now + HEARD_FOR.max(3 * rules.tick)));
             }
         }
-        desk.observe(seat.player.world(), event, age);
+        monitor.observe(seat.player.world(), event, age);
     }
 
     fn find(&self, peer: Id) -> Result<usize, &'static str> {
@@ -83,7 +85,7 @@ impl<S: Stage> Run<'_, S> {
         }
         let heard = self.watched.heard.iter().map(|(&(_, peer), &(at, _))| (peer, map.project(at)));
         let is_foreign =
-            |(peer, _): &(Id, _)| self.stage.is_shared() && !self.cast.ring.contains_key(peer);
+            |(peer, _): &(Id, _)| self.testbed.is_shared() && !self.cast.ring.contains_key(peer);
         let foreign: BTreeMap<_, _> = heard.filter(is_foreign).collect();
         figures.extend(foreign.into_iter().map(|(peer, position)| Figure {
             peer,
@@ -104,14 +106,14 @@ impl<S: Stage> Run<'_, S> {
     }
 }
 
-impl<S: Stage> Subject for Run<'_, S> {
+impl<S: Testbed> Subject for Run<'_, S> {
     fn worlds(&self) -> Vec<&World> {
         self.cast.iter().map(|seat| seat.player.world()).collect()
     }
 
     fn scene(&self, focus: &World, group: Option<&str>) -> Scene {
         let (now, whole_world, map) =
-            (self.meter.now, !self.stage.is_shared(), self.plan.scenario.map());
+            (self.meter.now, !self.testbed.is_shared(), self.plan.scenario.map());
         let own = self.cast.ring.get(&focus.id()).and_then(|&it| Some((it, self.cast.get(it)?)));
         let group = group.or_else(|| own?.1.player.groups().next());
         let seats = self.cast.iter();
@@ -138,7 +140,7 @@ impl<S: Stage> Subject for Run<'_, S> {
     }
 
     fn kill(&mut self, peer: Id) -> Result<(), &'static str> {
-        if self.stage.is_shared() {
+        if self.testbed.is_shared() {
             return Err("Only the peers of a swarm can be killed.");
         }
         let index = self.find(peer)?;
@@ -146,7 +148,7 @@ impl<S: Stage> Subject for Run<'_, S> {
             return Err("The scenario cannot do without that peer.");
         }
         let repair = Repair { victim: peer.to_string(), seconds: 0.0, done: false };
-        self.watched.repair = Some((self.stage.now(), repair));
+        self.watched.repair = Some((self.testbed.now(), repair));
         Ok(())
     }
 }

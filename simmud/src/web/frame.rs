@@ -6,7 +6,7 @@ use palmier::{Id, Role, World};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Figure, Subject, desk::Hex};
+use super::{Figure, Subject, monitor::Hex};
 
 /// The most entities and the most cells that are drawn.
 const MAX_SHOWN: usize = 5000;
@@ -18,7 +18,7 @@ const MAX_NAME: usize = 48;
 
 /// What one page is looking at.
 #[derive(Deserialize)]
-pub(super) struct Interest {
+pub(super) struct Selection {
     /// The first peer stands in for one that is not here.
     focus: Option<Hex>,
     group: Option<String>,
@@ -31,11 +31,11 @@ pub(super) fn names<'a>(ids: impl IntoIterator<Item = &'a Id>) -> Vec<String> {
     ids.into_iter().map(Id::to_string).collect()
 }
 
-pub(super) fn draw(subject: &dyn Subject, interest: &Interest) -> Result<Value, &'static str> {
+pub(super) fn draw(subject: &dyn Subject, selection: &Selection) -> Result<Value, &'static str> {
     let worlds = subject.worlds();
-    let chosen = worlds.iter().find(|world| interest.focus.is_some_and(|it| it.0 == world.id()));
+    let chosen = worlds.iter().find(|world| selection.focus.is_some_and(|it| it.0 == world.id()));
     let focus = *chosen.or(worlds.first()).ok_or("No peer runs at the moment.")?;
-    let scene = subject.scene(focus, interest.group.as_deref());
+    let scene = subject.scene(focus, selection.group.as_deref());
     let linked: Vec<Id> = focus.links().iter().map(|link| link.peer).collect();
     let axes = scene.map.as_ref().map_or([0, 1], |map| map.axes);
     let figure = |&Figure { peer, slot, position }: &Figure| json!({ "peer": peer.to_string(), "slot": slot, "at": centimetres(position) });

@@ -10,22 +10,22 @@ use axum::http::{
 
 /// `HOST:PORT`, or a bare port on loopback.
 #[derive(Debug, Clone)]
-pub(crate) struct Place {
+pub(crate) struct ListenAddress {
     pub(super) host: String,
     pub(super) port: u16,
 }
 
-impl FromStr for Place {
+impl FromStr for ListenAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if let Ok(port) = text.parse() {
             return Ok(Self { host: "127.0.0.1".into(), port });
         }
-        let place = text.parse::<Authority>().ok().and_then(|authority| {
+        let address = text.parse::<Authority>().ok().and_then(|authority| {
             Some(Self { host: host_of(&authority)?.into(), port: authority.port_u16()? })
         });
-        place.ok_or("write a port, or a host and a port, as in 8080 or 0.0.0.0:8080")
+        address.ok_or("write a port, or a host and a port, as in 8080 or 0.0.0.0:8080")
     }
 }
 

@@ -17,10 +17,10 @@ const FILES: &[(&str, &str, &str)] = files! {
     "api.js": SCRIPT,
     "canvas.js": SCRIPT,
     "charts.js": SCRIPT,
-    "helm.js": SCRIPT,
     "labels.js": SCRIPT,
     "main.js": SCRIPT,
     "ring.js": SCRIPT,
+    "steering.js": SCRIPT,
     "tree.js": SCRIPT,
     "world.js": SCRIPT,
 };

@@ -22,8 +22,8 @@ use tokio::{
 use tower_service::Service;
 
 use super::{
-    desk::{Ask, Call},
-    guard::{Guard, Place},
+    guard::{Guard, ListenAddress},
+    monitor::{Call, Operation},
     page,
 };
 
@@ -68,13 +68,13 @@ pub(super) enum Site {
 }
 
 /// Serves on the present tokio runtime until that ends.
-pub(super) fn start(site: Site, place: &Place, calls: Calls) -> Result<SocketAddr> {
-    let listener = std::net::TcpListener::bind((place.host.as_str(), place.port))?;
+pub(super) fn start(site: Site, listen: &ListenAddress, calls: Calls) -> Result<SocketAddr> {
+    let listener = std::net::TcpListener::bind((listen.host.as_str(), listen.port))?;
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     // A scraper on another machine knows this one by a name that nobody has told it.
     let named = site == Site::View || address.ip().is_loopback();
-    let guard = Guard { name: named.then(|| place.host.clone()) };
+    let guard = Guard { name: named.then(|| listen.host.clone()) };
     let routes = match site {
         Site::View => page::routes().route("/api", post(api)),
         Site::Metrics => Router::new().route("/", get(metrics)).route("/metrics", get(metrics)),
@@ -125,11 +125,15 @@ async fn api(State(calls): State<Calls>, body: Bytes) -> Result<Response, Refusa
 }
 
 async fn metrics(State(calls): State<Calls>) -> Result<Response, Refusal> {
-    forward(Ask::Metrics, PROMETHEUS, calls).await
+    forward(Operation::Metrics, PROMETHEUS, calls).await
 }
 
-async fn forward(ask: Ask, kind: &'static str, calls: Calls) -> Result<Response, Refusal> {
+async fn forward(
+    operation: Operation,
+    kind: &'static str,
+    calls: Calls,
+) -> Result<Response, Refusal> {
     let (reply, answer) = oneshot::channel();
-    calls.send(Call { ask, reply }).await.map_err(|_| STOPPED)?;
+    calls.send(Call { operation, reply }).await.map_err(|_| STOPPED)?;
     Ok(([(CONTENT_TYPE, kind)], answer.await.map_err(|_| STOPPED)?).into_response())
 }

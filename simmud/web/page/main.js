@@ -4,9 +4,9 @@
 import * as api from "./api.js";
 import { counted, element, short } from "./canvas.js";
 import { Charts } from "./charts.js";
-import { Helm } from "./helm.js";
 import { label, say, tellRepair } from "./labels.js";
 import { Ring } from "./ring.js";
+import { Steering } from "./steering.js";
 import { Tree, rootOf } from "./tree.js";
 import { World } from "./world.js";
 
@@ -30,7 +30,7 @@ const chooser = element("focus", HTMLSelectElement);
 const ring = new Ring("ring", pick);
 const panes = [new World("world", pick), ring, new Tree("tree", pick)];
 const charts = new Charts();
-const helm = new Helm(complain);
+const steering = new Steering(complain);
 
 /** @param {unknown} error */
 function complain(error) {
@@ -74,8 +74,8 @@ function show(latest) {
   // A person may have picked another since it was asked for.
   if (!frame.peers.some(({ id }) => id === focus)) focus = frame.focus.id;
   charts.add(frame.samples);
-  helm.offer(frame.can_steer ? focus : null);
-  label(frame, helm.held);
+  steering.offer(frame.can_steer ? focus : null);
+  label(frame, steering.held);
   if (performance.now() > complainedAt + COMPLAINT_MS) tellRepair(frame);
   if (!answering) {
     answering = true;
@@ -90,7 +90,7 @@ function fail(error) {
   answering = false;
   // Whatever answers next may be another run, whose samples count from 1.
   charts.forget();
-  helm.offer(null);
+  steering.offer(null);
   document.body.classList.add("stopped");
   say("phase", "no answer: the run may have ended", "bad");
 }

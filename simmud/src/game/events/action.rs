@@ -18,9 +18,9 @@ const EFFECT_RADIUS: f64 = 10.0;
 
 /// The data of an event: its action's number, the step, and which of the step's events it is.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Happening(pub(crate) u64, pub(crate) u8, pub(crate) u8);
+pub(crate) struct ActionEvent(pub(crate) u64, pub(crate) u8, pub(crate) u8);
 
-impl Happening {
+impl ActionEvent {
     pub(crate) fn topic() -> Topic<Self> {
         Topic::new("action")
     }
@@ -54,9 +54,9 @@ impl Action {
     }
 
     pub(crate) fn formula() -> Formula<Self> {
-        Formula::new("crossing", &Happening::topic(), |action: &Self, step| {
+        Formula::new("crossing", &ActionEvent::topic(), |action: &Self, step| {
             let step = u8::try_from(step).unwrap_or(u8::MAX);
-            (action.spots(step).map(Spot::shape).collect(), Happening(action.number, step, 0))
+            (action.spots(step).map(Spot::shape).collect(), ActionEvent(action.number, step, 0))
         })
     }
 

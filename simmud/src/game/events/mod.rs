@@ -5,7 +5,7 @@ mod walker;
 
 use std::time::Duration;
 
-pub(crate) use action::{Action, Happening, STEPS};
+pub(crate) use action::{Action, ActionEvent, STEPS};
 use clap::ValueEnum;
 pub(super) use walker::Walker;
 

@@ -6,7 +6,7 @@ use glam::DVec3;
 use palmier::{Entity, Error, Protocol, Time, World};
 use rand::RngExt;
 
-use super::{Action, Happening, SIDE, STEP, USER_SIGHT};
+use super::{Action, ActionEvent, SIDE, STEP, USER_SIGHT};
 use crate::{
     game::{Meter, Player, Script},
     measure::{Body, Count},
@@ -58,7 +58,7 @@ impl Walker {
         let spawn = world.spawn(&Protocol::new("user"), &name, &()).speed(SPEED).sees(USER_SIGHT);
         let entity = spawn.at(self.walk.from.to_array())?;
         (self.entity, self.walk.since) = (Some(entity), now);
-        world.listen(entity, &Happening::topic()).start().map(drop)
+        world.listen(entity, &ActionEvent::topic()).start().map(drop)
     }
 }
 

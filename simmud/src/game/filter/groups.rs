@@ -122,7 +122,7 @@ impl Filter for Groups {
             }
         }
         for (group, _) in self.wanted.extract_if(.., |_, wanted| now - *wanted > LINGER) {
-            player.part(group, meter);
+            player.leave(group, meter);
         }
         self.wanted.keys().for_each(|&group| player.join(group, None, meter));
         if self.next_sweep <= now {

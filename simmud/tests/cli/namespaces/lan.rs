@@ -18,7 +18,7 @@ use crate::{
 
 /// Multicast, without mDNS.
 const DATA: &str = "udp and ip multicast and not port 5353";
-/// How long key updates have to be repaired.
+/// How long reliable messages have to be repaired.
 const REPAIR: Duration = Duration::from_secs(30);
 
 /// Starts a peer on each host at once, and returns when they are one world.

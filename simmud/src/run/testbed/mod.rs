@@ -8,7 +8,7 @@ use palmier::{Event, Time, World, sim::Nat};
 use crate::measure::Clock;
 
 /// A network and a clock. Peers are numbered from 0 in the order of their spawning.
-pub(crate) trait Stage {
+pub(crate) trait Testbed {
     fn now(&self) -> Time;
 
     fn clock(&self) -> Clock;

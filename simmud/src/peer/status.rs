@@ -6,14 +6,14 @@ use palmier::{Bytes, Error, Event, Outcome, World};
 use crate::console::note;
 
 #[derive(Default)]
-pub(crate) struct Standing {
+pub(crate) struct StatusLog {
     /// Whether some of its own keys were on a branch when it last looked.
     branched: bool,
     /// Whether stderr has last said that results are provisional.
     warned: bool,
 }
 
-impl Standing {
+impl StatusLog {
     pub(crate) fn observe(&mut self, event: &Event) {
         match event {
             Event::Offline => note("offline: this peer has lost all others, and looks for them"),

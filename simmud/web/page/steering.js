@@ -18,8 +18,8 @@ const KEYS = {
   KeyS: [0, 1],
 };
 
-export class Helm {
-  /** Whether a person has taken it. */
+export class Steering {
+  /** Whether a person has taken over from the bot. */
   held = false;
   /** @type {string | null} */
   #peer = null;

@@ -30,7 +30,7 @@ impl RequestId {
 
 /// Splits a line into the members of its object by quotes and brackets alone, in bounded memory.
 #[derive(Default)]
-pub(super) struct Skim {
+pub(super) struct Scanner {
     pub(super) id: Option<RequestId>,
     /// An integer outside the `id` has over 64 bits. A JSON parser would round it.
     pub(super) has_wide_integer: bool,
@@ -44,7 +44,7 @@ pub(super) struct Skim {
     word: usize,
 }
 
-impl Skim {
+impl Scanner {
     pub(super) fn read(&mut self, bytes: &[u8]) {
         for &byte in bytes {
             if self.quoted {

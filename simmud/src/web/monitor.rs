@@ -9,15 +9,15 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Place, Subject,
+    ListenAddress, Subject,
     charts::Charts,
-    frame::{self, Interest, names},
+    frame::{self, Selection, names},
     metrics,
     server::{self, Site},
 };
 use crate::console::note;
 
-/// The most requests that wait for the desk, and that it answers in one go.
+/// The most requests that wait for the monitor, and that it answers in one go.
 const MAX_CALLS: usize = 16;
 /// The most traces under way, and how long each may take.
 const MAX_TRACES: usize = 16;
@@ -37,8 +37,8 @@ impl<'de> Deserialize<'de> for Hex {
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
-pub(super) enum Ask {
-    Frame(Interest),
+pub(super) enum Operation {
+    Frame(Selection),
     Steer {
         peer: Hex,
         heading: [i8; 2],
@@ -55,7 +55,7 @@ pub(super) enum Ask {
 }
 
 pub(crate) struct Call {
-    pub(super) ask: Ask,
+    pub(super) operation: Operation,
     pub(super) reply: oneshot::Sender<String>,
 }
 
@@ -67,7 +67,7 @@ struct Trace {
     reply: oneshot::Sender<String>,
 }
 
-pub(crate) struct Desk {
+pub(crate) struct Monitor {
     calls: mpsc::Receiver<Call>,
     command: &'static str,
     world: String,
@@ -76,28 +76,28 @@ pub(crate) struct Desk {
     traces: Vec<Trace>,
 }
 
-impl Desk {
-    /// Starts the servers that are asked for, and says where. There is no desk without one.
+impl Monitor {
+    /// Starts the servers that are asked for, and says where. There is no monitor without one.
     pub(crate) fn open(
         (command, world): (&'static str, &str),
-        view: Option<&Place>,
-        metrics: Option<&Place>,
+        view: Option<&ListenAddress>,
+        metrics: Option<&ListenAddress>,
     ) -> Result<Option<Self>> {
         let (sender, calls) = mpsc::channel(MAX_CALLS);
-        let start = |site, option: &str, place: &Place| -> Result<SocketAddr> {
-            server::start(site, place, sender.clone()).with_context(|| {
-                format!("cannot serve {option} on port {} of {}", place.port, place.host)
+        let start = |site, option: &str, listen: &ListenAddress| -> Result<SocketAddr> {
+            server::start(site, listen, sender.clone()).with_context(|| {
+                format!("cannot serve {option} on port {} of {}", listen.port, listen.host)
             })
         };
-        if let Some(place) = view {
-            let address = start(Site::View, "--web", place)?;
+        if let Some(listen) = view {
+            let address = start(Site::View, "--web", listen)?;
             note(format!("live view: http://{address}/"));
             if !address.ip().is_loopback() {
                 note("the live view has no password: whoever can reach it can use it");
             }
         }
-        if let Some(place) = metrics {
-            note(format!("metrics: http://{}/metrics", start(Site::Metrics, "--metrics", place)?));
+        if let Some(listen) = metrics {
+            note(format!("metrics: http://{}/metrics", start(Site::Metrics, "--metrics", listen)?));
         }
         let (world, charts) = (world.into(), view.map(|_| Charts::default()));
         Ok(view.or(metrics).map(|_| Self { calls, command, world, charts, traces: Vec::new() }))
@@ -107,9 +107,9 @@ impl Desk {
         self.charts.is_some()
     }
 
-    /// Waits for a request, which is for [`Desk::answer`].
-    pub(crate) async fn next(desk: &mut Option<Self>) -> Option<Call> {
-        desk.as_mut()?.calls.recv().await
+    /// Waits for a request, which is for [`Monitor::answer`].
+    pub(crate) async fn next(monitor: &mut Option<Self>) -> Option<Call> {
+        monitor.as_mut()?.calls.recv().await
     }
 
     /// Answers the requests that wait.
@@ -121,23 +121,25 @@ impl Desk {
         }
     }
 
-    pub(crate) fn answer(&mut self, Call { ask, reply }: Call, subject: &mut dyn Subject) {
+    pub(crate) fn answer(&mut self, Call { operation, reply }: Call, subject: &mut dyn Subject) {
         self.tend(subject);
         let done = |()| json!({});
-        let result = match ask {
-            Ask::Metrics => {
+        let result = match operation {
+            Operation::Metrics => {
                 // Whoever asked may have gone.
                 return drop(reply.send(metrics::render(&self.world, &subject.worlds())));
             }
-            Ask::Frame(interest) => frame::draw(subject, &interest).map(|mut frame| {
+            Operation::Frame(selection) => frame::draw(subject, &selection).map(|mut frame| {
                 frame["command"] = self.command.into();
                 frame["name"] = self.world.as_str().into();
-                frame["samples"] = json!(self.charts.as_ref().map(|it| it.after(interest.after)));
+                frame["samples"] = json!(self.charts.as_ref().map(|it| it.after(selection.after)));
                 frame
             }),
-            Ask::Steer { peer, heading } => subject.steer(peer.0, heading.map(f32::from)).map(done),
-            Ask::Kill { peer } => subject.kill(peer.0).map(done),
-            Ask::Trace { peer, key } => match self.trace(subject, peer.0, key.0) {
+            Operation::Steer { peer, heading } => {
+                subject.steer(peer.0, heading.map(f32::from)).map(done)
+            }
+            Operation::Kill { peer } => subject.kill(peer.0).map(done),
+            Operation::Trace { peer, key } => match self.trace(subject, peer.0, key.0) {
                 Ok((ticket, since)) => {
                     return self.traces.push(Trace { peer: peer.0, ticket, since, reply });
                 }
