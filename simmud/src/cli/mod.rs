@@ -32,7 +32,7 @@ use crate::{
     console::note,
     interrupt::Interrupt,
     peer,
-    report::{self, Report, Saved, Setup, Study},
+    report::{Report, Saved, Setup, Study},
 };
 
 /// SimMud on Palmier: a multiplayer world without a server
@@ -138,7 +138,7 @@ impl Merge {
         if studied || self.output.html.is_some() && study.is_comparison() {
             self.output.publish_study(&study)
         } else {
-            self.output.publish_with(&report::merge(runs)?, &study)
+            self.output.publish_with(&Report::merge(runs)?, &study)
         }
     }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     console,
-    report::{Report, Rows, Study},
+    report::{Report, Rows, Study, Table, to_csv, to_html},
 };
 
 #[derive(clap::Args)]
@@ -52,17 +52,18 @@ impl Output {
     /// The same for a report that was merged from the runs of a study.
     pub(super) fn publish_with(&self, report: &Report, study: &Study) -> Result<()> {
         let saved = write(&self.out, || report.to_json()).and(self.draw(study));
-        print(&if self.json { report.to_json()? } else { report.to_string() }).and(saved)
+        print(&if self.json { report.to_json()? } else { Table::new(report).to_string() })
+            .and(saved)
     }
 
     pub(super) fn publish_study(&self, study: &Study) -> Result<()> {
         let saved = write(&self.out, || study.to_json()).and(self.draw(study));
-        print(&if self.json { study.to_json()? } else { study.to_table()? }).and(saved)
+        print(&if self.json { study.to_json()? } else { study.to_table() }).and(saved)
     }
 
     fn draw(&self, study: &Study) -> Result<()> {
         let rows = self.rows.unwrap_or_default();
-        write(&self.html, || study.to_html()).and(write(&self.csv, || study.to_csv(rows)))
+        write(&self.html, || to_html(study)).and(write(&self.csv, || to_csv(study, rows)))
     }
 }
 

@@ -308,7 +308,7 @@ pub(super) struct Ready<S> {
 impl<S: Testbed> Ready<S> {
     /// Adds the plan to the set-up.
     fn new(plan: Plan, testbed: S, mut setup: Setup, monitor: Option<Monitor>) -> Self {
-        (setup.scenario, setup.seed) = (Some(plan.scenario.name().into()), Some(plan.seed));
+        setup.set_scenario(plan.scenario.name(), plan.seed);
         setup.extend(plan.scenario.entries());
         setup.extend(plan.faults.entries());
         setup.extend(plan.duration.map(|span| ("duration", format_duration(span).to_string())));

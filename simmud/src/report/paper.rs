@@ -49,29 +49,27 @@ pub(super) fn most_messages(peers: f64) -> f64 {
     (DENSITY + 1) as f64 / TICK * hops(peers)
 }
 
-impl Report {
-    /// Whether it was set up as their runs were, at any size with at least two regions.
-    pub(super) fn is_the_papers(&self) -> bool {
-        let setup = &self.setup;
-        let game = [
-            ("regions", (self.peers / DENSITY).max(2).to_string()),
-            ("tick", "150ms".into()),
-            ("reliable", "false".into()),
-            ("filter", "regions".into()),
-        ];
-        let mut required = Settings::new(Profile::Paper).entries().into_iter().chain(game);
-        let foreign = ["latency", "loss", "churn", "crash", "partition", "skew", "guests"];
-        setup.is_simulated()
-            && self.peers >= 2 * DENSITY
-            && required.all(|(name, value)| setup.get(name) == Some(&value))
-            && foreign.iter().all(|name| setup.get(name).is_none())
-    }
+/// Whether a run was set up as theirs were, at any size with at least two regions.
+pub(super) fn applies_to(report: &Report) -> bool {
+    let setup = report.setup();
+    let game = [
+        ("regions", (report.peers() / DENSITY).max(2).to_string()),
+        ("tick", "150ms".into()),
+        ("reliable", "false".into()),
+        ("filter", "regions".into()),
+    ];
+    let mut required = Settings::new(Profile::Paper).entries().into_iter().chain(game);
+    let foreign = ["latency", "loss", "churn", "crash", "partition", "skew", "guests"];
+    setup.is_simulated()
+        && report.peers() >= 2 * DENSITY
+        && required.all(|(name, value)| setup.get(name) == Some(&value))
+        && foreign.iter().all(|name| setup.get(name).is_none())
+}
 
-    /// Their figure for this very set-up.
-    pub(super) fn paper(&self, metric: Metric) -> Option<f64> {
-        let mean = means(metric).find(|&(peers, _)| peers == self.peers && self.is_the_papers());
-        mean.map(|(_, mean)| mean)
-    }
+/// Their mean for the very set-up of a run.
+pub(super) fn mean_for(report: &Report, metric: Metric) -> Option<f64> {
+    let mean = means(metric).find(|&(peers, _)| peers == report.peers() && applies_to(report));
+    mean.map(|(_, mean)| mean)
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ impl Saved {
             let Self { runs, studied } = read_text(path, MAX_REPORT_BYTES)
                 .and_then(|text| Self::parse(&text))
                 .with_context(|| format!("cannot read {}", path.display()))?;
-            for run in runs.iter().flat_map(|report| &report.raw.runs) {
+            for run in runs.iter().flat_map(Report::run_ids) {
                 if let Some(other) = sources.insert(run.clone(), path) {
                     let (other, path) = (other.display(), path.display());
                     bail!("{other} and {path} hold the same run, which would be counted twice");

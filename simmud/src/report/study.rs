@@ -10,8 +10,8 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{FORMAT, Report, merge};
-use crate::{console::printable, measure::Tally};
+use super::{FORMAT, Report, figures::Figures};
+use crate::console::printable;
 
 /// The figures that a table of groups shows, where the runs have them.
 const HEADLINE: &[(&str, &str)] = &[
@@ -74,27 +74,23 @@ impl Display for Estimate {
 pub(super) struct Group<'a> {
     pub(super) runs: Vec<&'a Report>,
     pub(super) settings: BTreeMap<String, String>,
-    pub(super) tallies: Vec<Tally>,
+    /// The figures of each run.
+    pub(super) of_runs: Vec<Figures>,
     /// Those that all of its runs have.
     pub(super) figures: BTreeMap<String, Estimate>,
 }
 
 impl<'a> Group<'a> {
-    fn new(settings: BTreeMap<String, String>, runs: Vec<&'a Report>) -> Result<Self> {
+    fn new(settings: BTreeMap<String, String>, runs: Vec<&'a Report>) -> Self {
         let mut values = BTreeMap::<_, Vec<_>>::new();
         for run in &runs {
-            for (field, value) in run.numbers()? {
+            for (field, value) in run.numbers() {
                 values.entry(field).or_default().push(value);
             }
         }
         values.retain(|_, values| values.len() == runs.len());
         let figures = values.into_iter().map(|(field, all)| (field, Estimate::of(&all))).collect();
-        Ok(Self {
-            tallies: runs.iter().map(|run| run.figures()).collect(),
-            runs,
-            settings,
-            figures,
-        })
+        Self { of_runs: runs.iter().map(|run| run.figures()).collect(), runs, settings, figures }
     }
 
     pub(super) fn setting(&self, name: &str) -> &str {
@@ -110,7 +106,7 @@ impl<'a> Group<'a> {
 }
 
 pub(crate) struct Study {
-    pub(super) runs: Vec<Report>,
+    runs: Vec<Report>,
 }
 
 impl Study {
@@ -118,18 +114,25 @@ impl Study {
     pub(crate) fn new(reports: Vec<Report>) -> Result<Self> {
         let (mut runs, mut parts) = (Vec::new(), IndexMap::<_, Vec<_>>::new());
         for report in reports {
-            match report.setup.get("command") {
+            match report.setup().get("command") {
                 Some("sim" | "swarm") => runs.push(report),
                 _ => {
-                    let world = report.setup.get("world").map(String::from);
-                    parts.entry((world, report.setup.profile.clone())).or_default().push(report);
+                    let world = report.setup().get("world").map(String::from);
+                    parts
+                        .entry((world, report.setup().profile().to_owned()))
+                        .or_default()
+                        .push(report);
                 }
             }
         }
         for parts in parts.into_values() {
-            runs.push(merge(parts)?);
+            runs.push(Report::merge(parts)?);
         }
         Ok(Self { runs })
+    }
+
+    pub(super) fn runs(&self) -> &[Report] {
+        &self.runs
     }
 
     /// Whether its runs differ in more than their seeds.
@@ -137,24 +140,24 @@ impl Study {
         self.runs.windows(2).any(|pair| pair[0].conditions() != pair[1].conditions())
     }
 
-    pub(super) fn groups(&self) -> Result<Groups<'_>> {
+    pub(super) fn groups(&self) -> Groups<'_> {
         let mut groups = IndexMap::<_, Vec<_>>::new();
         self.runs.iter().for_each(|run| groups.entry(run.conditions()).or_default().push(run));
         let groups = groups.into_iter().map(|(settings, runs)| Group::new(settings, runs));
-        groups.collect::<Result<_>>().map(Groups)
+        Groups(groups.collect())
     }
 
     /// One line.
     pub(crate) fn to_json(&self) -> Result<String> {
         let group = |Group { settings, runs, figures, .. }: &Group| json!({ "settings": settings, "runs": runs.len(), "figures": figures });
-        let groups: Vec<_> = self.groups()?.0.iter().map(group).collect();
+        let groups: Vec<_> = self.groups().0.iter().map(group).collect();
         let runs = self.runs.iter().map(Report::to_value).collect::<Result<Vec<Value>>>()?;
         Ok(format!("{}\n", json!({ "format": FORMAT, "groups": groups, "runs": runs })))
     }
 
-    pub(crate) fn to_table(&self) -> Result<String> {
+    pub(crate) fn to_table(&self) -> String {
         let rows: Vec<Vec<_>> =
-            self.groups()?.rows().iter().map(|row| row.iter().map(printable).collect()).collect();
+            self.groups().rows().iter().map(|row| row.iter().map(printable).collect()).collect();
         let width =
             |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
         let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
@@ -164,7 +167,7 @@ impl Study {
             cells.join("  ") + "\n"
         };
         let table: String = rows.iter().map(line).collect();
-        Ok(if table.contains('±') { format!("{table}\n{MARGINS}\n") } else { table })
+        if table.contains('±') { format!("{table}\n{MARGINS}\n") } else { table }
     }
 }
 

@@ -4,7 +4,11 @@ use std::fmt::{self, Display, Formatter};
 
 use palmier::Profile;
 
-use super::{Recovery, Report, relayed_links, route_stretch, spread};
+use super::{
+    Report,
+    figures::{Figures, Recovery},
+    paper,
+};
 use crate::{
     console::printable,
     measure::{Count, Histogram, Metric, Tally},
@@ -14,28 +18,37 @@ use crate::{
 const ROWS: u64 = 12;
 const BAR: u64 = 40;
 
-impl Display for Report {
+pub(crate) struct Table<'a> {
+    report: &'a Report,
+    figures: Figures,
+}
+
+impl Display for Table<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let tally = self.figures();
         self.heading(f)?;
-        self.spreads(&tally, f)?;
-        self.counts(&tally, f)?;
+        self.spreads(f)?;
+        self.counts(f)?;
         for metric in [Metric::RouteHops, Metric::TreeHops, Metric::Messages] {
-            draw(metric, &tally.spreads[metric], f)?;
+            draw(metric, &self.figures.tally().spreads[metric], f)?;
         }
-        self.footnote(&tally, f)
+        self.footnote(f)
     }
 }
 
-impl Report {
+impl<'a> Table<'a> {
+    pub(crate) fn new(report: &'a Report) -> Self {
+        Self { report, figures: report.figures() }
+    }
+
     fn heading(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { setup, peers, players, seconds, .. } = self;
+        let (setup, seconds) = (self.report.setup(), self.report.seconds());
+        let (peers, players) = (self.report.peers(), self.report.players());
         let kind = if setup.is_simulated() { "simulated " } else { "" };
-        let mut parts = vec![format!("{peers} {kind}peer{}", if *peers == 1 { "" } else { "s" })];
+        let mut parts = vec![format!("{peers} {kind}peer{}", if peers == 1 { "" } else { "s" })];
         parts.extend((players != peers).then(|| format!("{players} playing")));
-        parts.extend(setup.scenario.as_ref().map(|name| format!("scenario {name}")));
-        parts.extend([format!("profile {}", setup.profile), format!("{seconds} s")]);
-        parts.extend(setup.seed.map(|seed| format!("seed {seed}")));
+        parts.extend(setup.scenario().map(|name| format!("scenario {name}")));
+        parts.extend([format!("profile {}", setup.profile()), format!("{seconds} s")]);
+        parts.extend(setup.seed().map(|seed| format!("seed {seed}")));
         let faults = ["loss", "churn", "crash", "partition", "guests"];
         for name in ["filter", "action", "send", "area"].into_iter().chain(faults) {
             parts.extend(setup.get(name).map(|value| format!("{name} {value}")));
@@ -44,17 +57,17 @@ impl Report {
         writeln!(f, "{}\n", printable(parts.join(", ")))
     }
 
-    fn spreads(&self, tally: &Tally, f: &mut Formatter<'_>) -> fmt::Result {
+    fn spreads(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{:30}{:>11}{:>11}{:>11}{:>11}", "", "mean", "p50", "p99", "max")?;
-        let compared = self.paper(Metric::RouteHops).is_some();
+        let compared = paper::mean_for(self.report, Metric::RouteHops).is_some();
         writeln!(f, "{}", if compared { "  Chen et al." } else { "" })?;
-        for (metric, histogram) in tally.spreads.iter() {
+        for (metric, spread) in self.figures.spreads() {
             write!(f, "{:30}", metric.label())?;
-            for (column, value) in spread(metric, histogram).into_iter().enumerate() {
+            for (column, value) in spread.into_iter().enumerate() {
                 let whole = value >= 1000.0 || (column > 0 && metric.scale() == 1);
                 write!(f, "{value:>11.0$}", if whole { 0 } else { 2 })?;
             }
-            match self.paper(metric) {
+            match paper::mean_for(self.report, metric) {
                 Some(figure) => writeln!(f, "{figure:>13}")?,
                 None => writeln!(f)?,
             }
@@ -62,7 +75,8 @@ impl Report {
         writeln!(f)
     }
 
-    fn counts(&self, tally: &Tally, f: &mut Formatter<'_>) -> fmt::Result {
+    fn counts(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let tally = self.figures.tally();
         let list = |counts: &[(Count, &str)]| {
             let known = counts.iter().filter_map(|&(count, what)| Some((tally.get(count)?, what)));
             known.map(|(total, what)| format!("{total} {what}")).collect::<Vec<_>>()
@@ -85,7 +99,8 @@ impl Report {
             (Count::LookupsLost, "lost"),
             (Count::Misdelivered, "misdelivered"),
         ]);
-        lookups.extend(route_stretch(tally).map(|s| format!("{s:.2} times the direct delay")));
+        lookups
+            .extend(self.figures.route_stretch().map(|s| format!("{s:.2} times the direct delay")));
         let writes = list(&[
             (Count::Acknowledged, "confirmed"),
             (Count::Provisional, "provisional"),
@@ -110,8 +125,8 @@ impl Report {
             (Count::Malformed, "malformed"),
         ]);
         let mut network = list(&[(Count::Members, "members"), (Count::Guests, "guests")]);
-        network.extend(relayed_links(tally).map(|links| format!("{links} relayed links")));
-        let recovery = self.raw.recovery.map(|recovery| match recovery {
+        network.extend(self.figures.relayed_links().map(|links| format!("{links} relayed links")));
+        let recovery = self.figures.recovery().map(|recovery| match recovery {
             Recovery::After(seconds) => format!("{seconds:.1} s"),
             Recovery::Never => "not before the run was over".into(),
         });
@@ -134,9 +149,10 @@ impl Report {
     }
 
     /// Keeps the hops of a tuned profile from being taken for Scribe's.
-    fn footnote(&self, tally: &Tally, f: &mut Formatter<'_>) -> fmt::Result {
-        let hops = &tally.spreads[Metric::TreeHops];
-        if self.setup.profile == Profile::Paper.to_string() || hops.count() == 0 {
+    fn footnote(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (profile, hops) =
+            (self.report.setup().profile(), &self.figures.tally().spreads[Metric::TreeHops]);
+        if profile == Profile::Paper.to_string() || hops.count() == 0 {
             return Ok(());
         }
         let direct = hops.buckets().filter(|&(hops, _)| hops <= 1).map(|(_, n)| n as f64);
@@ -144,7 +160,7 @@ impl Report {
             f,
             "\nUnder the profile {}, {:.1}% of updates took at most one hop: it shortens their way\n\
              past the Scribe tree. To check the figures of Chen et al., run `simmud sim --profile paper`.",
-            printable(&self.setup.profile),
+            printable(profile),
             direct.fold(0.0, |sum, count| sum + count) * 100.0 / hops.count() as f64,
         )
     }

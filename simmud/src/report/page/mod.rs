@@ -17,23 +17,21 @@ use super::{
 
 const HEAD: &str = include_str!("head.html");
 
-impl Study {
-    pub(crate) fn to_html(&self) -> Result<String> {
-        let (groups, mut page) = (self.groups()?, String::from(HEAD));
-        summary(&mut page, &groups)?;
-        for (title, charts) in [
-            ("Beside Chen et al.", plots::chen(&groups)),
-            ("Trends", plots::trends(&groups)),
-            ("Distributions", plots::distributions(&groups)),
-        ] {
-            if !charts.is_empty() {
-                writeln!(page, "<h2>{title}</h2>\n<section>")?;
-                charts.iter().try_for_each(|chart| figure(&mut page, chart))?;
-                writeln!(page, "</section>")?;
-            }
+pub(crate) fn to_html(study: &Study) -> Result<String> {
+    let (groups, mut page) = (study.groups(), String::from(HEAD));
+    summary(&mut page, &groups)?;
+    for (title, charts) in [
+        ("Beside Chen et al.", plots::chen(&groups)),
+        ("Trends", plots::trends(&groups)),
+        ("Distributions", plots::distributions(&groups)),
+    ] {
+        if !charts.is_empty() {
+            writeln!(page, "<h2>{title}</h2>\n<section>")?;
+            charts.iter().try_for_each(|chart| figure(&mut page, chart))?;
+            writeln!(page, "</section>")?;
         }
-        Ok(page)
     }
+    Ok(page)
 }
 
 fn summary(page: &mut String, groups: &Groups) -> Result<()> {

@@ -6,6 +6,7 @@ use super::chart::{Chart, Series, Stroke};
 use crate::{
     measure::{Metric, Tally},
     report::{
+        figures::Figures,
         paper,
         study::{Estimate, Group, Groups},
     },
@@ -27,7 +28,7 @@ pub(super) fn distributions(groups: &Groups) -> Vec<Chart> {
     let names = groups.varying();
     let chart = |metric: Metric| {
         let scale = metric.scale() as f64;
-        let tallies = groups.0.iter().flat_map(|group| &group.tallies);
+        let tallies = groups.0.iter().flat_map(|group| &group.of_runs).map(Figures::tally);
         let top = tallies.map(|it| it.spreads[metric].quantile(SHOWN)).max()? as f64 / scale;
         let mut widths =
             (-3..16).flat_map(|power| [1.0, 2.0, 5.0].map(|it| it * 10_f64.powi(power)));
@@ -61,7 +62,8 @@ fn distribution(
         }
         (histogram.count() > 0).then_some(shares)
     };
-    let runs: Vec<_> = group.tallies.iter().map(shares).collect::<Option<_>>()?;
+    let runs: Vec<_> =
+        group.of_runs.iter().map(Figures::tally).map(shares).collect::<Option<_>>()?;
     let bin = |bin: usize| {
         (bin as f64 * width, Estimate::of(&runs.iter().map(|run| run[bin]).collect::<Vec<_>>()))
     };
@@ -119,14 +121,14 @@ fn number(group: &Group, name: &str) -> Option<f64> {
 
 /// Figures 6.1, 6.9 and 6.11, as far as there are runs that were set up as theirs.
 pub(super) fn chen(groups: &Groups) -> Vec<Chart> {
-    let theirs: Vec<_> = groups.0.iter().filter(|group| group.runs[0].is_the_papers()).collect();
+    let theirs: Vec<_> = groups.0.iter().filter(|group| paper::applies_to(group.runs[0])).collect();
     let (still, playing): (Vec<&Group>, Vec<_>) =
         theirs.iter().partition(|it| it.setting("activities") == "positions");
     let mut charts = Vec::new();
-    if let Some(group) = still.iter().min_by_key(|group| group.runs[0].peers.abs_diff(1000)) {
+    if let Some(group) = still.iter().min_by_key(|group| group.runs[0].peers().abs_diff(1000)) {
         charts.extend(own_region(group));
     }
-    let sizes = || playing.iter().map(|group| group.runs[0].peers as f64).chain([1000.0, 4000.0]);
+    let sizes = || playing.iter().map(|group| group.runs[0].peers() as f64).chain([1000.0, 4000.0]);
     let span = [sizes().fold(f64::MAX, f64::min), sizes().fold(0.0, f64::max)];
     let scaling = |title: &str, metrics: &[Metric], theory: (&str, fn(f64) -> f64), axis: &str| {
         let mut series = Vec::new();
@@ -168,7 +170,7 @@ pub(super) fn chen(groups: &Groups) -> Vec<Chart> {
 }
 
 fn own_region(group: &Group) -> Option<Chart> {
-    let (peers, metric) = (group.runs[0].peers, Metric::SubscriberPositions);
+    let (peers, metric) = (group.runs[0].peers(), Metric::SubscriberPositions);
     let theory: Vec<_> =
         paper::own_region(peers).map(|(rate, chance)| (rate, 100.0 * chance)).collect();
     let mean = group.figures.get(&format!("{}.mean", metric.field()))?;
@@ -182,7 +184,7 @@ fn own_region(group: &Group) -> Option<Chart> {
             [(rate, share)],
         )
     };
-    series.extend(group.runs[0].paper(metric).map(cited));
+    series.extend(paper::mean_for(group.runs[0], metric).map(cited));
     series.push(Series::exact("Theory: binomial", Stroke::Theory, theory));
     let title = format!("Figure 6.1: positions of a peer's own region, among {peers} peers");
     Some(Chart { title, axes: [metric.label().into(), "Peers, %".into()], log: false, series })
