@@ -76,6 +76,7 @@ impl Whole {
             reliable: self.workload.play.reliable,
             faults: Faults { churn: self.churn, crash: self.crash, ..Faults::default() },
             leaf_set: leaf_set(settings)?,
+            shared: false,
             first_author: 0,
             quiet: false,
         })
@@ -213,7 +214,7 @@ impl Swarm {
         let plan = self.whole.plan(self.whole.seed, peers, self.duration, &settings)?;
         let setup = Setup::new("swarm", &settings);
         let loopback: Address = "127.0.0.1:0".parse()?;
-        let testbed = Real::new(false, move |index, bootstrap| {
+        let testbed = Real::new(move |index, bootstrap| {
             let peer =
                 World::named(DEFAULT_WORLD).settings(settings.clone()).listen(loopback.clone());
             let peer = bootstrap.into_iter().fold(peer, |peer, address| peer.bootstrap(address));
@@ -276,6 +277,7 @@ impl Bot {
             reliable: play.reliable,
             faults: Faults::default(),
             leaf_set: leaf_set(&settings)?,
+            shared: true,
             // Room for every player of a process, within what JSON readers hold exactly.
             first_author: u64::from(unrepeatable()) << 20,
             quiet: false,
@@ -286,7 +288,7 @@ impl Bot {
         setup.extend([("world", network.access.world.clone())]);
         let shared = network.access.describe(&settings)?;
         let monitor = self.watching.open("bot", &network.access.world)?;
-        let testbed = Real::new(true, move |index, siblings| {
+        let testbed = Real::new(move |index, siblings| {
             let mut own = if count.is_some() { network.numbered(index)? } else { network.clone() };
             if own.access.bootstrap.is_empty() {
                 own.access.bootstrap = siblings;
@@ -322,10 +324,10 @@ impl<S: Testbed> Ready<S> {
 
     pub(super) fn publish(self, output: &Output, interrupt: &Interrupt) -> Result<()> {
         output.check()?;
-        output.publish(self.perform(interrupt)?)
+        output.publish(self.run(interrupt)?)
     }
 
-    pub(super) fn perform(self, interrupt: &Interrupt) -> Result<Report> {
+    pub(super) fn run(self, interrupt: &Interrupt) -> Result<Report> {
         let Self { plan, testbed, setup, monitor } = self;
         Ok(Report::new(setup, run(&plan, testbed, monitor, interrupt)?))
     }

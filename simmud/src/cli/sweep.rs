@@ -129,7 +129,7 @@ fn in_parallel(
                 for (index, &(sim, seed)) in
                     turns.map_while(|index| Some((index, jobs.get(index)?)))
                 {
-                    let report = sim.prepare(seed, true).and_then(|ready| ready.perform(interrupt));
+                    let report = sim.prepare(seed, true).and_then(|ready| ready.run(interrupt));
                     if interrupt.is_raised() || sender.send((index, report)).is_err() {
                         break;
                     }

@@ -14,7 +14,7 @@ mod trace;
 use std::{ops::Range, time::Duration};
 
 pub(crate) use events::{Action, ActionEvent, Area, STEP, STEPS, Sending, Square, USER_SIGHT};
-pub(crate) use filter::{Filter, FilterName};
+pub(crate) use filter::{Filter, FilterName, Shown};
 pub(crate) use fish::Sea;
 pub(crate) use map::Map;
 pub(crate) use meter::Meter;

@@ -61,7 +61,7 @@ impl Charts {
 
     /// Takes a sample if one is due.
     #[allow(clippy::disallowed_methods, reason = "charts are drawn for people, by the real clock")]
-    pub(super) fn tend(&mut self, worlds: &[&World]) {
+    pub(super) fn sample(&mut self, worlds: &[&World]) {
         let span = self.since.get_or_insert_with(Instant::now).elapsed();
         if span < PERIOD {
             return;

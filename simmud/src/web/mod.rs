@@ -1,7 +1,7 @@
 //! What a process serves over HTTP: the live view and the metrics.
 //!
 //! The `server` runs on tokio and never touches a peer. It passes each request to the [`Monitor`],
-//! which the thread that plays attends to between its turns.
+//! which the thread that plays serves between its turns.
 
 mod charts;
 mod frame;

@@ -112,17 +112,21 @@ impl Monitor {
         monitor.as_mut()?.calls.recv().await
     }
 
-    /// Answers the requests that wait.
-    pub(crate) fn attend(&mut self, subject: &mut dyn Subject) {
-        self.tend(subject);
+    /// Answers the requests that wait. It stops after a kill, which the next answer must show.
+    pub(crate) fn serve(&mut self, subject: &mut dyn Subject) {
+        self.update(subject);
         for _ in 0..MAX_CALLS {
             let Ok(call) = self.calls.try_recv() else { return };
+            let kills = matches!(call.operation, Operation::Kill { .. });
             self.answer(call, subject);
+            if kills {
+                return;
+            }
         }
     }
 
     pub(crate) fn answer(&mut self, Call { operation, reply }: Call, subject: &mut dyn Subject) {
-        self.tend(subject);
+        self.update(subject);
         let done = |()| json!({});
         let result = match operation {
             Operation::Metrics => {
@@ -177,10 +181,10 @@ impl Monitor {
         Ok((ticket.ok_or("The peer is too busy for a lookup.")?, since))
     }
 
-    fn tend(&mut self, subject: &dyn Subject) {
+    fn update(&mut self, subject: &dyn Subject) {
         let Some(charts) = &mut self.charts else { return };
         let worlds = subject.worlds();
-        charts.tend(&worlds);
+        charts.sample(&worlds);
         let is_over = |trace: &mut Trace| {
             let asker = worlds.iter().find(|world| world.id() == trace.peer);
             asker.is_none_or(|world| world.now() - trace.since > TRACE_PATIENCE)

@@ -22,6 +22,7 @@ pub(crate) trait Subject {
         Err("This peer has no player.")
     }
 
+    /// Has a peer crash before the next request is answered.
     fn kill(&mut self, _peer: Id) -> Result<(), &'static str> {
         Err("Only the peers of a swarm can be killed.")
     }

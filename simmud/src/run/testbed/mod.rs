@@ -1,10 +1,14 @@
-//! Where a run takes place.
+//! What a run takes place on: the simulator, or real peers.
+
+mod real;
+mod simulated;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use palmier::{Event, Time, World, sim::Nat};
 
+pub(crate) use self::{real::Real, simulated::Simulated};
 use crate::measure::Clock;
 
 /// A network and a clock. Peers are numbered from 0 in the order of their spawning.
@@ -29,11 +33,6 @@ pub(crate) trait Testbed {
     fn alarm(&mut self, peer: usize, at: Time);
 
     fn crash(&mut self, peer: usize, world: &World);
-
-    /// Whether peers should leave when the run is over, because others may play on.
-    fn is_shared(&self) -> bool {
-        false
-    }
 
     /// The one-way delay of the direct link between two peers, where it is known.
     fn delay(&self, _from: usize, _to: usize) -> Option<Duration> {

@@ -24,7 +24,6 @@ type Start = Box<dyn FnMut(usize, Vec<Address>) -> Result<World>>;
 
 pub(crate) struct Real {
     start: Start,
-    shared: bool,
     /// The wall clock is read once, so that setting it cannot disturb a run.
     epoch: (Time, Instant),
     spawned: usize,
@@ -48,17 +47,13 @@ impl Wake for PeerWaker {
 }
 
 impl Real {
-    /// A `shared` world has peers in other processes too.
     #[allow(clippy::disallowed_methods, reason = "real peers play by the real clock")]
-    pub(crate) fn new(
-        shared: bool,
-        start: impl FnMut(usize, Vec<Address>) -> Result<World> + 'static,
-    ) -> Self {
+    pub(crate) fn new(start: impl FnMut(usize, Vec<Address>) -> Result<World> + 'static) -> Self {
         let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let epoch = (Time::from_micros(micros(wall)), Instant::now());
         let (wake, woken) = mpsc::channel();
         let (peers, alarms) = Default::default();
-        Self { start: Box::new(start), shared, epoch, spawned: 0, peers, alarms, wake, woken }
+        Self { start: Box::new(start), epoch, spawned: 0, peers, alarms, wake, woken }
     }
 }
 
@@ -117,9 +112,5 @@ impl Testbed for Real {
     fn crash(&mut self, peer: usize, world: &World) {
         self.peers.remove(&peer);
         world.halt();
-    }
-
-    fn is_shared(&self) -> bool {
-        self.shared
     }
 }

@@ -9,7 +9,7 @@ use glam::DVec3;
 use palmier::{Event, Formula, Occurrence, Ticket, Time, Topic, World};
 use rand::RngExt;
 
-use super::{Plan, cast::Cast};
+use super::{participant::Participant, plan::Plan, roster::Roster};
 use crate::{
     game::{Action, ActionEvent, Area, Meter, STEP, STEPS, Scenario, Sending, Square, USER_SIGHT},
     measure::{Count, GRACE, Steps, Tally},
@@ -18,24 +18,24 @@ use crate::{
 
 /// The steps from one action to the next.
 const STEPS_APART: u64 = 10;
-/// The books of an action are closed after this long, which bounds the memory of a long run.
+/// An action is judged after this long, which bounds the memory of a long run.
 const OPEN_FOR: Duration = Duration::from_secs(60);
 
 /// The library's counts of deliveries, messages and bytes.
 type Traffic = [u64; 3];
 
-struct Performance {
+struct OpenAction {
     action: Action,
-    /// The index of its user.
-    actor: usize,
+    /// The index of the peer that has set it off.
+    user: usize,
     began: Time,
     next: u8,
     /// Its launch, until that is confirmed or has failed.
     ticket: Option<Ticket>,
-    books: Steps,
+    steps: Steps,
 }
 
-pub(super) struct Director {
+pub(super) struct Actions {
     square: Square,
     seed: u64,
     parts: usize,
@@ -43,19 +43,18 @@ pub(super) struct Director {
     formula: Formula<Action>,
     /// When the next step is due, its number in the play, and the play's end.
     due: Time,
-    beat: u64,
+    step_number: u64,
     end: Time,
     /// In the order of their numbers.
-    open: VecDeque<Performance>,
+    open: VecDeque<OpenAction>,
     /// What each peer had counted before the play.
     before: BTreeMap<usize, Traffic>,
 }
 
-impl Director {
+impl Actions {
     /// Starts with the measured play, if the scenario has actions.
-    pub(super) fn start(plan: &Plan, cast: &Cast, now: Time) -> Option<Self> {
+    pub(super) fn start(plan: &Plan, roster: &Roster, now: Time) -> Option<Self> {
         let Scenario::Events(square) = plan.scenario else { return None };
-        let counted = |index| Some((index, traffic(cast.get(index)?.player.world())));
         Some(Self {
             square,
             seed: plan.seed,
@@ -63,10 +62,10 @@ impl Director {
             topic: ActionEvent::topic(),
             formula: Action::formula(),
             due: now,
-            beat: 0,
+            step_number: 0,
             end: now + plan.length(),
             open: VecDeque::new(),
-            before: (0..cast.seats.len()).filter_map(counted).collect(),
+            before: roster.iter().map(|peer| (peer.index(), traffic(peer.world()))).collect(),
         })
     }
 
@@ -75,28 +74,28 @@ impl Director {
     }
 
     /// Takes the step that is due of every action under way.
-    pub(super) fn step(&mut self, cast: &Cast, meter: &mut Meter) {
+    pub(super) fn step(&mut self, roster: &Roster, meter: &mut Meter) {
         while let Some(old) = self.open.pop_front_if(|it| it.began + OPEN_FOR <= self.due) {
-            old.books.add_to(&mut meter.tally);
+            old.steps.add_to(&mut meter.tally);
         }
-        if self.beat.is_multiple_of(STEPS_APART) {
-            self.begin_action(cast, meter);
+        if self.step_number.is_multiple_of(STEPS_APART) {
+            self.begin_action(roster, meter);
         }
         // On real peers this may be late. So is a single event then, but a continuous one is not.
         let (now, singly) = (meter.now, self.square.send == Sending::Single);
         meter.now = if singly { now } else { self.due };
-        let user = |index| Some((index, cast.get(index)?.script.body(0, meter)?.position));
-        let users: Vec<_> = cast.ring.values().copied().filter_map(user).collect();
+        let place = |peer: &Participant| Some((peer.index(), peer.body(0, meter)?.position));
+        let users: Vec<_> = roster.joined().filter_map(place).collect();
         meter.now = now;
 
-        for performance in self.open.iter_mut().filter(|it| it.next < STEPS) {
-            let (step, actor) = (performance.next, cast.get(performance.actor));
-            performance.next += 1;
-            for (number, spot) in (0..).zip(performance.action.spots(step)) {
+        for open in self.open.iter_mut().filter(|it| it.next < STEPS) {
+            let (step, user) = (open.next, roster.get(open.user));
+            open.next += 1;
+            for (number, spot) in (0..).zip(open.action.spots(step)) {
                 if singly {
-                    let Some(seat) = actor else { break };
-                    let data = ActionEvent(performance.action.number, step, number);
-                    let raise = seat.player.world().raise(&self.topic, &data).area(spot.shape());
+                    let Some(peer) = user else { break };
+                    let data = ActionEvent(open.action.number, step, number);
+                    let raise = peer.world().raise(&self.topic, &data).area(spot.shape());
                     if raise.send().is_err() {
                         meter.tally.add(Count::EventsRefused, 1);
                         continue;
@@ -105,11 +104,11 @@ impl Director {
                 let reach = USER_SIGHT + spot.radius;
                 let near = |(_, at): &&(usize, DVec3)| at.distance(spot.centre) <= reach;
                 for &(index, _) in users.iter().filter(near) {
-                    performance.books.touch(index, step, if singly { number } else { 0 });
+                    open.steps.touch(index, step, if singly { number } else { 0 });
                 }
             }
         }
-        (self.due, self.beat) = (self.due + STEP, self.beat + 1);
+        (self.due, self.step_number) = (self.due + STEP, self.step_number + 1);
     }
 
     pub(super) fn observe(&mut self, index: usize, event: &Event, tally: &mut Tally) {
@@ -125,7 +124,7 @@ impl Director {
     fn hear(&mut self, index: usize, event: &Occurrence, tally: &mut Tally) {
         if let Some(ActionEvent(action, step, number)) = self.topic.read(event)
             && let Ok(place) = self.open.binary_search_by_key(&action, |it| it.action.number)
-            && !self.open[place].books.hear(index, step, number)
+            && !self.open[place].steps.hear(index, step, number)
         {
             tally.add(Count::StepsRepeated, 1);
         }
@@ -133,58 +132,56 @@ impl Director {
 
     /// Takes the end of any request. The steps of a launch that has failed are still owed.
     fn answer(&mut self, index: usize, ticket: Ticket, ok: bool, tally: &mut Tally) {
-        let awaits = |it: &&mut Performance| (it.actor, it.ticket) == (index, Some(ticket));
-        if let Some(performance) = self.open.iter_mut().find(awaits) {
-            performance.ticket = None;
+        let awaits = |it: &&mut OpenAction| (it.user, it.ticket) == (index, Some(ticket));
+        if let Some(open) = self.open.iter_mut().find(awaits) {
+            open.ticket = None;
             if !ok {
                 tally.add(Count::EventsRefused, 1);
             }
         }
     }
 
-    /// Closes the books of a peer that is about to crash.
-    pub(super) fn lose(&mut self, index: usize, world: &World, meter: &mut Meter) {
-        self.count_traffic(index, world, &mut meter.tally);
+    /// Takes the counts of a peer that is about to crash, and excuses it from later steps.
+    pub(super) fn retire(&mut self, peer: &Participant, meter: &mut Meter) {
+        let index = peer.index();
+        self.count_traffic(peer, &mut meter.tally);
         // Nobody was promised an action whose launch was never confirmed.
-        self.open.retain(|it| it.actor != index || it.ticket.is_none());
-        for Performance { began, books, .. } in &mut self.open {
+        self.open.retain(|it| it.user != index || it.ticket.is_none());
+        for OpenAction { began, steps, .. } in &mut self.open {
             let lived = (meter.now - *began).checked_sub(GRACE);
             let owed = lived.map_or(0, |span| span.as_micros() / STEP.as_micros() + 1);
-            books.excuse(index, u8::try_from(owed).unwrap_or(u8::MAX));
+            steps.excuse(index, u8::try_from(owed).unwrap_or(u8::MAX));
         }
     }
 
-    /// Closes all books. A run that a signal cut short has not waited for its last steps.
-    pub(super) fn finish(mut self, cast: &Cast, meter: &mut Meter, complete: bool) {
-        for (index, seat) in cast.seats.iter().enumerate() {
-            match seat {
-                Some(seat) if complete => {
-                    self.count_traffic(index, seat.player.world(), &mut meter.tally);
-                }
-                Some(seat) => self.lose(index, seat.player.world(), meter),
-                None => {}
+    /// Judges all open actions. A run that a signal cut short has not waited for its last steps.
+    pub(super) fn finish(mut self, roster: &Roster, meter: &mut Meter, complete: bool) {
+        for peer in roster.iter() {
+            if complete {
+                self.count_traffic(peer, &mut meter.tally);
+            } else {
+                self.retire(peer, meter);
             }
         }
         for count in [Count::Steps, Count::StepsMissed, Count::StepsRepeated] {
             meter.tally.add(count, 0);
         }
-        self.open.iter().for_each(|performance| performance.books.add_to(&mut meter.tally));
+        self.open.iter().for_each(|open| open.steps.add_to(&mut meter.tally));
     }
 
-    fn begin_action(&mut self, cast: &Cast, meter: &mut Meter) {
+    fn begin_action(&mut self, roster: &Roster, meter: &mut Meter) {
         // Each action has a stream of its own, so that drawing again changes no later one.
-        let number = self.beat / STEPS_APART;
+        let number = self.step_number / STEPS_APART;
         let mut random = Stream::Actions.of(self.seed, number as usize);
         let action = Action::draw(number, self.square.action, &mut random);
-        let seated = |&index: &usize| cast.get(index).map(|seat| (seat.part, (index, seat)));
-        let joined: BTreeMap<_, _> = cast.ring.values().filter_map(seated).collect();
+        let joined: BTreeMap<_, _> = roster.joined().map(|peer| (peer.part(), peer)).collect();
         let draws = std::iter::repeat_with(|| random.random_range(0..self.parts));
         let drawn = draws.take_while(|_| !joined.is_empty()).find_map(|part| joined.get(&part));
-        let Some(&(actor, seat)) = drawn else { return };
+        let Some(peer) = drawn else { return };
 
         let mut ticket = None;
         if self.square.send == Sending::Continuous {
-            let world = seat.player.world();
+            let world = peer.world();
             let start = world.clock() - (meter.now - self.due);
             let launch = world.launch(&self.formula, &action).starting(start).steps(STEPS.into());
             let launch =
@@ -194,14 +191,14 @@ impl Director {
                 meter.tally.add(Count::EventsRefused, 1);
             }
         }
-        let (began, books) = (self.due, Steps::default());
-        self.open.push_back(Performance { action, actor, began, next: 0, ticket, books });
+        let (user, began, steps) = (peer.index(), self.due, Steps::default());
+        self.open.push_back(OpenAction { action, user, began, next: 0, ticket, steps });
     }
 
-    fn count_traffic(&mut self, index: usize, world: &World, tally: &mut Tally) {
+    fn count_traffic(&mut self, peer: &Participant, tally: &mut Tally) {
         let counts = [Count::EventDeliveries, Count::EventMessages, Count::EventBytes];
-        let before = self.before.remove(&index).unwrap_or_default();
-        for ((count, now), before) in counts.into_iter().zip(traffic(world)).zip(before) {
+        let before = self.before.remove(&peer.index()).unwrap_or_default();
+        for ((count, now), before) in counts.into_iter().zip(traffic(peer.world())).zip(before) {
             tally.add(count, now.saturating_sub(before));
         }
     }
