@@ -36,11 +36,11 @@ impl Doctor {
         let mut settings = protocol.settings()?;
         // A member would take over keys, only to leave with them.
         settings.set("guest", "true")?;
-        let visitor = access.describe(&settings)?;
-        let patient = access.place(visitor.clone());
+        let prober = access.describe(&settings)?;
+        let listener = access.place(prober.clone());
         let diagnosis = runtime.block_on(async {
             tokio::select! {
-                diagnosis = doctor::examine(&access.bootstrap, visitor, patient) => diagnosis,
+                diagnosis = doctor::examine(&access.bootstrap, prober, listener) => diagnosis,
                 () = interrupt.raised() => bail!("stopped before the examination was over"),
             }
         })?;

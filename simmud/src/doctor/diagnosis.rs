@@ -10,12 +10,12 @@ use crate::{advice, console::printable};
 /// Beyond this round trip, play feels slow.
 const SLOW: Duration = Duration::from_millis(250);
 
-/// What came of a visit over one route.
+/// What came of a probe over one route.
 #[derive(PartialEq)]
 pub(super) enum Answer {
     Admits,
     Refuses(String),
-    /// The peer answers, but no world has taken the visitor in.
+    /// The peer answers, but no world has admitted the probe.
     Idle,
     Silent(String),
 }
@@ -114,7 +114,7 @@ impl Diagnosis {
         let answers = |(other, answer): &(Route, Answer)| other.socket == socket && answer.came();
         Some(match answer {
             Answer::Admits => return None,
-            // The visitors may have taken the last places from one another.
+            // The probes may have taken the last places from one another.
             Answer::Refuses(reason) if self.can_take_part() && reason.contains("is full") => {
                 ("the world is nearly full".into(), "Join soon")
             }

@@ -1,4 +1,4 @@
-//! Finds out whether and how this machine can take part in a world, by visiting it as a guest.
+//! Finds out whether and how this machine can take part in a world, by joining it as a guest.
 
 mod diagnosis;
 mod routes;
@@ -19,19 +19,19 @@ use self::{
 };
 
 pub(crate) const MAX_BOOTSTRAPS: usize = 4;
-/// How long the whole examination may take, and a visit over one route.
+/// How long the whole examination may take, and a probe over one route.
 const PATIENCE: Duration = Duration::from_secs(14);
-const VISIT: Duration = Duration::from_secs(6);
-/// How long a peer has to say goodbye.
-const FAREWELL: Duration = Duration::from_secs(1);
-const GLANCE: Duration = Duration::from_millis(50);
+const PROBE_PATIENCE: Duration = Duration::from_secs(6);
+/// How long a peer has to leave.
+const LEAVE_PATIENCE: Duration = Duration::from_secs(1);
+const POLL_EVERY: Duration = Duration::from_millis(50);
 
-/// Tries each route with a `visitor` of its own. If one gets in, the `patient`, which listens
+/// Tries each route with a `prober` of its own. If one gets in, the `listener`, which listens
 /// where the user's peer would, follows and waits to be dialled.
 pub(crate) async fn examine(
     bootstraps: &[Address],
-    visitor: Builder,
-    patient: Builder,
+    prober: Builder,
+    listener: Builder,
 ) -> Result<Diagnosis> {
     let end = Instant::now() + PATIENCE;
     let (mut diagnosis, mut routes) = (Diagnosis::default(), Vec::new());
@@ -41,13 +41,13 @@ pub(crate) async fn examine(
             Err(error) => diagnosis.unresolved.push(format!("{error:#}")),
         }
     }
-    let visits = routes.into_iter().map(|route| visit(route, visitor.clone()));
-    diagnosis.routes = try_join_all(visits).await?;
+    let probes = routes.into_iter().map(|route| probe(route, prober.clone()));
+    diagnosis.routes = try_join_all(probes).await?;
     let Some(route) = diagnosis.way_in() else { return Ok(diagnosis) };
 
-    let world = patient.bootstrap(route.address.clone()).start()?;
+    let world = listener.bootstrap(route.address.clone()).start()?;
     while world.status().reachable.is_none() && Instant::now() < end {
-        sleep(GLANCE).await;
+        sleep(POLL_EVERY).await;
     }
     let status = world.status();
     diagnosis.reachable = status.reachable;
@@ -57,9 +57,9 @@ pub(crate) async fn examine(
     Ok(diagnosis)
 }
 
-async fn visit(route: Route, visitor: Builder) -> Result<(Route, Answer)> {
-    let mut world = visitor.bootstrap(route.address.clone()).start()?;
-    let answer = match timeout_at(Instant::now() + VISIT, answer(&mut world)).await {
+async fn probe(route: Route, prober: Builder) -> Result<(Route, Answer)> {
+    let mut world = prober.bootstrap(route.address.clone()).start()?;
+    let answer = match timeout_at(Instant::now() + PROBE_PATIENCE, answer(&mut world)).await {
         Ok(Some(answer)) => answer,
         _ if world.status().connections > 0 => Answer::Idle,
         _ => Answer::Silent("no answer".into()),
@@ -90,5 +90,5 @@ async fn answer(world: &mut World) -> Option<Answer> {
 /// Gives its place back, which matters in a world that is nearly full.
 async fn leave(world: World) {
     world.leave();
-    let _ = timeout(FAREWELL, world.count()).await;
+    let _ = timeout(LEAVE_PATIENCE, world.count()).await;
 }
