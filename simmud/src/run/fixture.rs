@@ -25,7 +25,7 @@ pub(super) fn plan(peers: usize, faults: Faults) -> Plan {
         duration: Some(seconds(60)),
         reliable: false,
         faults,
-        leaf_set: 4,
+        leaf_set: 8,
         shared: false,
         first_author: 0,
         quiet: true,

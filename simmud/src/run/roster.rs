@@ -166,7 +166,7 @@ mod tests {
 
     #[test]
     fn the_world_is_not_whole_from_a_crash_until_the_leaf_sets_are_mended() {
-        let plan = plan(8, Faults::default());
+        let plan = plan(12, Faults::default());
         let (mut testbed, mut roster, _) = world(&plan);
         assert!(roster.is_whole(plan.leaf_set, testbed.now()));
         testbed.crash(3, roster.remove(3).unwrap().world());
