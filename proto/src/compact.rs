@@ -9,7 +9,7 @@ use prost::{
 
 use crate::{
     overlay::Id,
-    scribe::{Seal, Update},
+    scribe::{Proof, Update},
 };
 
 /// No `Message` begins with this bit, because its field numbers are below 16.
@@ -26,11 +26,11 @@ const SIGNATURE: usize = 64;
 const HASH: usize = 16;
 /// The hops share a number with the length of the path, which stays below this.
 const PATHS: u64 = 8;
-/// The flags, the tag and four varints, and what a seal adds to them beside its path.
+/// The flags, the tag and four varints, and what a proof adds to them beside its path.
 const MAX_HEADER: usize = 1 + 8 + 10 + 3 * 5;
-const MAX_SEAL: usize = KEY + 4 + 3 * 5 + SIGNATURE;
+const MAX_PROOF: usize = KEY + 4 + 3 * 5 + SIGNATURE;
 
-/// How an update names its group and its author. One without a seal is always `Whole`.
+/// How an update names its group and its author. One without a proof is always `Whole`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     /// It can be read by itself.
@@ -60,29 +60,29 @@ pub fn encode(tag: u64, update: &Update) -> Vec<u8> {
 
 /// Encodes such an update in any form. Its stamp must not lie before the form's `base`.
 pub fn encode_as(form: Form, update: &Update) -> Vec<u8> {
-    let seal = update.seal.as_ref();
-    let extra = seal.map_or(0, |seal| MAX_SEAL + seal.path.len());
+    let proof = update.proof.as_ref();
+    let extra = proof.map_or(0, |proof| MAX_PROOF + proof.path.len());
     let mut bytes = Vec::with_capacity(MAX_HEADER + extra + update.data.len());
     bytes.put_u8(MARK | update.way() as u8);
     let (tag, alias, base) = match form {
-        Form::Whole { tag } => (Some(tag), 0, seal.map_or(0, |seal| seal.stamp)),
+        Form::Whole { tag } => (Some(tag), 0, proof.map_or(0, |proof| proof.stamp)),
         Form::Introducing { tag, alias, base } => (Some(tag), alias, base),
         Form::Aliased { alias, base } => (None, alias, base),
     };
     tag.into_iter().for_each(|tag| bytes.put_u64_le(tag));
-    if let Some(seal) = seal {
+    if let Some(proof) = proof {
         bytes[0] |= if tag.is_some() { KEYED } else { ALIASED };
         if tag.is_some() {
-            bytes.put_slice(&seal.key);
+            bytes.put_slice(&proof.key);
             bytes.put_u32_le(update.incarnation);
             encode_varint(base.into(), &mut bytes);
         }
         encode_varint(alias.into(), &mut bytes);
-        encode_varint(seal.stamp.saturating_sub(base).into(), &mut bytes);
+        encode_varint(proof.stamp.saturating_sub(base).into(), &mut bytes);
     }
     encode_varint(update.sequence, &mut bytes);
     let hops =
-        u64::from(update.hops) * PATHS + seal.map_or(0, |seal| seal.path.len() / HASH) as u64;
+        u64::from(update.hops) * PATHS + proof.map_or(0, |proof| proof.path.len() / HASH) as u64;
     let numbers =
         [(CHANNEL, update.channel.into(), 0), (SLOT, update.slot.into(), 0), (HOPS, hops, PATHS)];
     for (flag, number, usual) in numbers {
@@ -91,15 +91,15 @@ pub fn encode_as(form: Form, update: &Update) -> Vec<u8> {
             encode_varint(number, &mut bytes);
         }
     }
-    if let Some(seal) = seal {
-        bytes.put_slice(&seal.signature);
-        bytes.put_slice(&seal.path);
+    if let Some(proof) = proof {
+        bytes.put_slice(&proof.signature);
+        bytes.put_slice(&proof.path);
     }
     bytes.put_slice(&update.data);
     bytes
 }
 
-/// Returns the form and the update, unless the bytes are malformed. Where there is no seal, the
+/// Returns the form and the update, unless the bytes are malformed. Where there is no proof, the
 /// sender is the author, and the caller must fill in its incarnation.
 pub fn decode(mut bytes: Bytes) -> Option<(Form, Update)> {
     let flags = bytes.try_get_u8().ok().filter(|flags| flags & MARK != 0)?;
@@ -111,12 +111,12 @@ pub fn decode(mut bytes: Bytes) -> Option<(Form, Update)> {
             update.incarnation = bytes.try_get_u32_le().ok()?;
             let (base, alias) = (small(&mut bytes)?, small(&mut bytes)?);
             let stamp = base.checked_add(small(&mut bytes)?)?;
-            update.seal = Some(Seal { key, stamp, ..Seal::default() });
+            update.proof = Some(Proof { key, stamp, ..Proof::default() });
             if alias == 0 { Form::Whole { tag } } else { Form::Introducing { tag, alias, base } }
         }
         ALIASED => {
             let (alias, stamp) = (small(&mut bytes)?, small(&mut bytes)?);
-            update.seal = Some(Seal { stamp, ..Seal::default() });
+            update.proof = Some(Proof { stamp, ..Proof::default() });
             Form::Aliased { alias, base: 0 }
         }
         _ => return None,
@@ -126,9 +126,9 @@ pub fn decode(mut bytes: Bytes) -> Option<(Form, Update)> {
     (update.channel, update.slot) = (number(CHANNEL)?, number(SLOT)?);
     let hops = if flags & HOPS == 0 { PATHS } else { decode_varint(&mut bytes).ok()? };
     update.hops = u32::try_from(hops / PATHS).ok()?;
-    if let Some(seal) = &mut update.seal {
-        seal.signature = take(&mut bytes, SIGNATURE)?;
-        seal.path = take(&mut bytes, (hops % PATHS) as usize * HASH)?;
+    if let Some(proof) = &mut update.proof {
+        proof.signature = take(&mut bytes, SIGNATURE)?;
+        proof.path = take(&mut bytes, (hops % PATHS) as usize * HASH)?;
     }
     update.data = bytes;
     Some((form, update))

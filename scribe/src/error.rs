@@ -19,8 +19,8 @@ pub enum Error {
     #[error("too much is under way already")]
     Busy,
     /// This peer holds [`MAX_GROUPS`] groups, or as many feeds. Leave some, and try again once they
-    /// are forgotten. For a group that takes 75 s, or 10 minutes after a key update to it.
-    /// A feed also gets it while another one's key has the same low 64 bits.
+    /// are forgotten. For a group that takes 75 s, or 10 minutes after a reliable message to
+    /// it. A feed also gets it while another one's key has the same low 64 bits.
     #[error("this peer holds {MAX_GROUPS} groups, or as many feeds")]
     TooManyGroups,
     /// The feed's table would exceed 32 MiB. Remove some items, or use another feed.

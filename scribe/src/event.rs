@@ -1,9 +1,9 @@
-//! What goes into groups and what comes out.
+//! What is promised of messages and items, and what the program is told.
+
+use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Class, Id};
-
-use crate::FeedEvent;
+use palmier_overlay::Id;
 
 /// What is promised of a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,24 +14,8 @@ pub enum Delivery {
     /// The same, and a newer message with this slot replaces it wherever it still waits. It never
     /// arrives after such a one.
     Latest(u32),
-    /// A key update: it arrives once and in its sender's order, or its loss is reported.
+    /// It arrives once and in its sender's order, or its loss is reported.
     Reliable,
-}
-
-impl Delivery {
-    /// The slot as the wire carries it: 0 for none.
-    pub(crate) fn slot(self) -> u32 {
-        match self {
-            Self::Latest(slot) => slot.saturating_add(1),
-            Self::Ordinary | Self::Reliable => 0,
-        }
-    }
-}
-
-/// How a link carries an ordinary update. Slots with different `scope` never replace each other.
-pub(crate) fn ordinary(scope: Id, slot: u32) -> Class {
-    let scoped = (u128::from(scope) as u64).wrapping_add(slot.into()).max(1);
-    Class::Ordinary { slot: if slot == 0 { 0 } else { scoped } }
 }
 
 /// Another peer's message, for the [vet](crate::Scribe::set_vet) to judge.
@@ -89,10 +73,10 @@ pub enum Event {
         data: Bytes,
         /// The hops from the root, or from the publisher if it did not pass the root.
         hops: u32,
-        /// Whether it is a key update.
+        /// Whether it was published as [`Delivery::Reliable`].
         reliable: bool,
     },
-    /// Key updates are missing at this point, and beyond repair.
+    /// Reliable messages are missing at this point, and beyond repair.
     #[non_exhaustive]
     Gap {
         /// The group.
@@ -100,7 +84,7 @@ pub enum Event {
         /// Their publisher.
         from: Id,
     },
-    /// One of this peer's key updates is given up, and may have reached no other peer.
+    /// One of this peer's reliable messages is given up, and may have reached no other peer.
     #[non_exhaustive]
     Undelivered {
         /// The group.
@@ -122,6 +106,58 @@ pub enum Event {
     /// often. [`Scribe::tree`](crate::Scribe::tree) and [`Scribe::items`](crate::Scribe::items)
     /// still tell the present state.
     Lagged,
+}
+
+/// How long a feed keeps a value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Keep {
+    /// Until the item changes again.
+    Always,
+    /// The same, but every peer drops it after this long, which costs no message.
+    For(Duration),
+    /// Until the item changes again. It travels as an ordinary update, so it may be lost.
+    Latest,
+    /// Not at all: the item is removed, and present followers get the value as its last word.
+    Not,
+}
+
+/// Something that has happened in a feed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FeedEvent {
+    /// A follower has made this peer the root. Fill the table, or close the feed. It stays open
+    /// until it is [closed](crate::Scribe::close_feed) or its key moves, even without followers.
+    #[non_exhaustive]
+    Wanted {
+        /// The name that the follower gave. Nothing has checked it.
+        name: Bytes,
+        /// Whether this peer was asked as the owner of the key, and not by its own name.
+        keyed: bool,
+    },
+    /// This peer no longer owns the key, and has stopped being the root.
+    Moved,
+    /// An item has changed, or is new to this peer.
+    Changed {
+        /// Which.
+        item: u64,
+        /// Its value.
+        value: Bytes,
+        /// How long it is kept from now.
+        keep: Keep,
+    },
+    /// An item is gone without a last word: its time is up, or a new root lacks it.
+    Lapsed {
+        /// Which.
+        item: u64,
+    },
+    /// This peer has a parent, and the items are up to date.
+    Attached,
+    /// The link to the root has broken. The peer keeps the items and joins again.
+    Broken,
+    /// The owner has closed the feed, or knows nothing of it. Nothing more will come, so
+    /// [unfollow](crate::Scribe::unfollow) it.
+    Closed,
 }
 
 /// This peer's place in the tree of a group or a feed.

@@ -30,29 +30,25 @@
 //! Make `Scribe` a field of your own `Application`, and pass it every call of that trait. It
 //! ignores the messages of all protocols but [`PROTOCOL`] and [`FEED_PROTOCOL`].
 
-mod arrivals;
-mod backlog;
-mod company;
 mod config;
 mod context;
 mod error;
 mod event;
 mod feeds;
-mod group;
-mod keys;
-mod limits;
+mod groups;
+mod meter;
+mod ownership;
 mod scribe;
-mod seal;
-mod tree;
-mod updates;
+#[cfg(test)]
+mod tests;
 
 pub use bytes::Bytes;
 pub use config::Config;
 pub use error::Error;
-pub use event::{Counters, Delivery, Event, Publication, Tree};
-pub use feeds::{FeedEvent, Item, Keep, Sieve, Source};
+pub use event::{Counters, Delivery, Event, FeedEvent, Keep, Publication, Tree};
+pub use feeds::{Item, Sieve, Source};
 #[doc(hidden)]
-pub use feeds::{could_own, rivals};
+pub use ownership::{could_own, rivals};
 pub use scribe::Scribe;
 
 /// The overlay protocol of groups. A layer above may use any but this and [`FEED_PROTOCOL`].

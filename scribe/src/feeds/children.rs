@@ -7,12 +7,15 @@ use palmier_overlay::{Class, Contact, Id};
 use palmier_proto::feeds::{Adopt, Change, Dismiss, Join, Reason, message::Body};
 
 use super::{
-    Keep, Sieve,
-    feed::{Feed, Place},
-    parcel, seal,
-    table::{Table, keep},
+    Sieve,
+    feed::{Feed, Place, is_genuine},
+    parcel,
+    table::{Table, keep, sign_change, unsigned},
 };
-use crate::{context::Context, event::ordinary};
+use crate::{
+    Keep,
+    context::{Context, ordinary},
+};
 
 /// A peer this deep adopts nobody who merely passes by, which keeps the tree shallow.
 const INTERCEPT_DEPTH: u32 = 3;
@@ -24,12 +27,12 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub(super) struct Child {
     contact: Contact,
     attempt: u64,
-    sieve: Sieve,
+    filter: Sieve,
     /// Whether it has been sent the table.
     told: bool,
     retired: bool,
     /// Whether it is sent the root's signatures, which it needs to check items or to pass them on.
-    sealed: bool,
+    signed: bool,
     /// How many joiners it has been given.
     passed: usize,
 }
@@ -41,11 +44,11 @@ impl Child {
 
     /// The items that it should hold.
     fn items(&self, table: &Table, cx: &Context) -> Vec<Change> {
-        let items = table.snapshot(cx.now()).filter(|item| self.sieve.admits(item.marks));
-        if self.sealed {
+        let items = table.snapshot(cx.now()).filter(|item| self.filter.admits(item.marks));
+        if self.signed {
             items.filter(|item| item.stamp != 0).collect()
         } else {
-            items.map(|item| seal::bare(&item)).collect()
+            items.map(|item| unsigned(&item)).collect()
         }
     }
 
@@ -60,10 +63,10 @@ impl Child {
 impl Feed {
     /// `fresh` says that the feed was opened for this join, so that its table is yet to be filled.
     pub(super) fn on_join(&mut self, cx: &mut Context, joiner: Contact, join: Join, fresh: bool) {
-        let (mut sieve, Some((depth, own))) = (Sieve::decode(join.sieve), self.reach()) else {
+        let (mut filter, Some((depth, own))) = (Sieve::decode(join.filter), self.reach()) else {
             return;
         };
-        if joiner.id() == cx.me() || depth >= MAX_DEPTH || !own.covers(sieve) {
+        if joiner.id() == cx.me() || depth >= MAX_DEPTH || !own.covers(filter) {
             return;
         }
         let known = self.children.iter().any(|child| child.id() == joiner.id());
@@ -72,11 +75,11 @@ impl Feed {
                 return;
             }
             // One child too many, which gets everything and so can take whoever comes next.
-            sieve = own;
+            filter = own;
         }
-        self.adopt(cx, joiner, join.attempt, sieve);
+        self.adopt(cx, joiner, join.attempt, filter);
         if !fresh {
-            self.welcome(cx);
+            self.send_tables(cx);
         }
     }
 
@@ -102,19 +105,19 @@ impl Feed {
                 }
             }
         }
-        if seal::is_asked_for(cx, &joiner, &join) {
+        if is_genuine(cx, &joiner, &join) {
             self.on_join(cx, joiner, join, false);
         }
     }
 
     /// Returns whether it has adopted a joiner that was on its way to the root.
     pub(super) fn intercept(&mut self, cx: &mut Context, joiner: Contact, join: &Join) -> bool {
-        let Place::Child { parent, depth, sieve } = self.place else { return false };
+        let Place::Child { parent, depth, filter } = self.place else { return false };
         let adopts = self.follows > 0
             && self.signer.is_some()
             && depth < INTERCEPT_DEPTH
             && parent != joiner.id()
-            && sieve.covers(Sieve::decode(join.sieve))
+            && filter.covers(Sieve::decode(join.filter))
             && self.children.len() < self.capacity(cx);
         if adopts {
             self.on_join(cx, joiner, join.clone(), false);
@@ -127,7 +130,7 @@ impl Feed {
         self.children.retain(|child| child.id() != from || child.attempt != attempt);
     }
 
-    pub(super) fn disown(&mut self, peer: Id) {
+    pub(super) fn remove_child(&mut self, peer: Id) {
         self.children.retain(|child| child.id() != peer);
     }
 
@@ -143,29 +146,29 @@ impl Feed {
         let class = if change.serial == 0 { Class::Reliable } else { ordinary(cx.key, slot) };
         let (mut encoded, last) = ([None, None], keep(&change) == Keep::Not);
         for child in self.children.iter().filter(|child| child.told) {
-            let held = old.is_some_and(|marks| child.sieve.admits(marks));
-            let wanted = child.sieve.admits(change.marks);
-            let copy = || if child.sealed { change.clone() } else { seal::bare(&change) };
+            let held = old.is_some_and(|marks| child.filter.admits(marks));
+            let wanted = child.filter.admits(change.marks);
+            let copy = || if child.signed { change.clone() } else { unsigned(&change) };
             if wanted && (held || !last || old.is_none()) {
                 let new = || parcel(cx.key, Body::Change(copy()));
-                let encoded = encoded[usize::from(child.sealed)].get_or_insert_with(new);
+                let encoded = encoded[usize::from(child.signed)].get_or_insert_with(new);
                 cx.overlay.send(child.id(), encoded, class);
             } else if held {
-                let last = Body::Change(Change { sifted: true, ..copy() });
+                let last = Body::Change(Change { filtered: true, ..copy() });
                 cx.overlay.send(child.id(), &parcel(cx.key, last), Class::Reliable);
             }
         }
     }
 
     /// Sends the table to the children that lack it.
-    pub(super) fn welcome(&mut self, cx: &mut Context) {
+    pub(super) fn send_tables(&mut self, cx: &mut Context) {
         let depth = self.reach().map_or(1, |(depth, _)| depth.saturating_add(1));
         for child in self.children.iter_mut().filter(|child| !child.told) {
             child.told = true;
-            let (attempt, sieve) = (child.attempt, child.sieve.encode());
+            let (attempt, filter) = (child.attempt, child.filter.encode());
             let root = self.signer.as_ref().map(|root| root.encode()).unwrap_or_default();
             let items = child.items(&self.table, cx);
-            let adopt = Body::Adopt(Adopt { attempt, depth, items, sieve, root });
+            let adopt = Body::Adopt(Adopt { attempt, depth, items, filter, root });
             cx.overlay.send_to(&child.contact, &parcel(cx.key, adopt), Class::Reliable);
         }
     }
@@ -177,14 +180,14 @@ impl Feed {
     /// Passes on the owner's word that the feed is closed.
     pub(super) fn close_all(&mut self, cx: &mut Context, signature: &Bytes) {
         for child in self.children.drain(..) {
-            let signature = if child.sealed { signature.clone() } else { Bytes::new() };
+            let signature = if child.signed { signature.clone() } else { Bytes::new() };
             child.dismiss(cx, Reason::Closed, signature);
         }
     }
 
     /// Whether some child needs the root's signatures.
-    pub(super) fn is_sealed(&self) -> bool {
-        self.children.iter().any(|child| child.sealed)
+    pub(super) fn needs_signatures(&self) -> bool {
+        self.children.iter().any(|child| child.signed)
     }
 
     /// Sends away the children that the upload budget has no room for, those without any first.
@@ -202,7 +205,7 @@ impl Feed {
     fn reach(&self) -> Option<(u32, Sieve)> {
         match self.place {
             Place::Root { .. } => Some((0, Sieve::default())),
-            Place::Child { depth, sieve, .. } if self.signer.is_some() => Some((depth, sieve)),
+            Place::Child { depth, filter, .. } if self.signer.is_some() => Some((depth, filter)),
             _ => None,
         }
     }
@@ -213,18 +216,18 @@ impl Feed {
         most.min(self.meter.copies(cx)).max(2)
     }
 
-    fn adopt(&mut self, cx: &mut Context, contact: Contact, attempt: u64, sieve: Sieve) {
+    fn adopt(&mut self, cx: &mut Context, contact: Contact, attempt: u64, filter: Sieve) {
         let same = |child: &Child| child.contact == contact && child.attempt >= attempt;
         if !self.children.iter().any(same) && cx.link(&contact) {
-            self.disown(contact.id());
-            let sealed = !self.is_root();
+            self.remove_child(contact.id());
+            let signed = !self.is_root();
             self.children.push(Child {
                 contact,
                 attempt,
-                sieve,
+                filter,
                 told: false,
                 retired: false,
-                sealed,
+                signed,
                 passed: 0,
             });
         }
@@ -234,8 +237,8 @@ impl Feed {
     /// youngest first, so that few must stay on to forward after their own interest has ended.
     fn pass_down(&mut self, cx: &mut Context, joiner: &Contact, join: &Join) -> bool {
         let batch = cx.config().fan_out.min(self.capacity(cx));
-        let sieve = Sieve::decode(join.sieve);
-        let able = |child: &&mut Child| child.told && !child.retired && child.sieve.covers(sieve);
+        let filter = Sieve::decode(join.filter);
+        let able = |child: &&mut Child| child.told && !child.retired && child.filter.covers(filter);
         let children = self.children.iter_mut().rev().filter(able);
         let rank = |child: &&mut Child| {
             let unready = !cx.overlay.is_linked(child.id());
@@ -244,8 +247,8 @@ impl Feed {
         let Some(child) = children.min_by_key(rank) else { return false };
         child.passed += 1;
         let mut items = Vec::new();
-        if !std::mem::replace(&mut child.sealed, true) {
-            self.table.seal(cx.now(), |item| seal::seal_change(cx, item, &mut self.stamp));
+        if !std::mem::replace(&mut child.signed, true) {
+            self.table.sign(cx.now(), |item| sign_change(cx, item, &mut self.stamp));
             items = child.items(&self.table, cx);
         }
         let join = Join { contact: joiner.encode(), passed: true, items, ..join.clone() };

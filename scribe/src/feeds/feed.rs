@@ -2,18 +2,28 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use palmier_overlay::{Class, Contact, Id, Malformed, PublicKey, Standing, Time, Watch};
+use palmier_overlay::{Class, Contact, Id, PublicKey, Standing, Time, Watch};
 use palmier_proto::feeds::{Adopt, Change, Dismiss, Join, Reason, message::Body};
+use prost::Message;
 
 use super::{
-    FeedEvent, Sieve, Source,
+    Item, Sieve, Source,
     children::Child,
-    could_own, emit, message, parcel, seal,
-    table::{Table, keep},
+    emit, message, parcel,
+    table::{Table, keep, sign_change, verify_change},
 };
-use crate::{FEED_PROTOCOL, Tree, context::Context, updates::Meter};
+use crate::{
+    Error, FEED_PROTOCOL, FeedEvent, Keep, Tree,
+    context::{Context, Handled},
+    could_own,
+    meter::Meter,
+};
 
+/// The purposes of signatures.
+const CLOSING: &str = "feed closing";
+const JOIN: &str = "feed join";
+/// A join that is older than this is not passed down. Its author has long asked again.
+const JOIN_LIFETIME: Duration = Duration::from_secs(10);
 /// How long a join waits for its answer.
 const RETRY: Duration = Duration::from_millis(1500);
 /// How long a peer that has stopped following goes on forwarding. Its children have mostly left by
@@ -22,9 +32,10 @@ const LINGER: Duration = Duration::from_secs(20);
 /// How often the traffic is measured against the upload budget.
 const METERING: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Default, Clone, Copy, PartialEq)]
 pub(super) enum Place {
     /// Outside the tree, and not looking for a way in.
+    #[default]
     None,
     Searching {
         retry: Time,
@@ -32,23 +43,24 @@ pub(super) enum Place {
     Child {
         parent: Id,
         depth: u32,
-        sieve: Sieve,
+        filter: Sieve,
     },
     Root {
         keyed: bool,
     },
 }
 
-pub(super) struct Feed {
+#[derive(Default)]
+pub(crate) struct Feed {
     pub(super) key: Id,
     pub(super) place: Place,
-    pub(super) table: Table,
+    pub(crate) table: Table,
     pub(super) children: Vec<Child>,
     pub(super) meter: Meter,
     /// How many calls of the layer above follow it.
     pub(super) follows: u32,
     /// The peer whose join has made this one the root.
-    pub(super) opener: Option<Id>,
+    pub(crate) opener: Option<Id>,
     /// The root's key, if this peer is a child whose items are signed. Only then can it pass them on.
     pub(super) signer: Option<Box<PublicKey>>,
     /// The last stamp that this peer has given out as the root.
@@ -59,34 +71,32 @@ pub(super) struct Feed {
     next_metering: Time,
 }
 
+fn join_text(join: &Join) -> Vec<u8> {
+    let Join { attempt, filter, time_ms, .. } = *join;
+    Join { attempt, filter, time_ms, ..Join::default() }.encode_to_vec()
+}
+
+/// Whether a join that was passed down is the joiner's own, and recent.
+pub(super) fn is_genuine(cx: &mut Context, joiner: &Contact, join: &Join) -> bool {
+    cx.overlay.age(Time::ZERO + Duration::from_millis(join.time_ms)) <= JOIN_LIFETIME
+        && cx.signer().verify(&joiner.key(), JOIN, &join_text(join), &join.signature).is_ok()
+}
+
 impl Feed {
     pub(super) fn new(key: Id, now: Time) -> Self {
-        Self {
-            key,
-            place: Place::None,
-            table: Table::default(),
-            children: Vec::new(),
-            meter: Meter::new(now),
-            follows: 0,
-            opener: None,
-            signer: None,
-            stamp: 0,
-            source: None,
-            attempt: 0,
-            unfollowed: now,
-            next_metering: now + METERING,
-        }
+        let (meter, next_metering) = (Meter::new(now), now + METERING);
+        Self { key, meter, next_metering, unfollowed: now, ..Self::default() }
     }
 
     pub(super) fn is_root(&self) -> bool {
         matches!(self.place, Place::Root { .. })
     }
 
-    pub(super) fn is_followed(&self) -> bool {
+    pub(crate) fn is_followed(&self) -> bool {
         self.follows > 0 || !self.children.is_empty()
     }
 
-    pub(super) fn tree(&self, me: Id) -> Tree {
+    pub(crate) fn tree(&self, me: Id) -> Tree {
         let owner = self.source.as_ref().and_then(|source| source.owner.as_ref());
         let root = match self.place {
             Place::Root { .. } => Some(me),
@@ -105,15 +115,15 @@ impl Feed {
         list.extend(self.children.iter().map(|child| (child.id(), Watch::Hold)));
     }
 
-    pub(super) fn follow(&mut self, cx: &mut Context, source: Source) {
+    pub(crate) fn follow(&mut self, cx: &mut Context, source: Source) {
         self.follows += 1;
-        let old = self.source.as_ref().map_or(source.sieve, |old| old.sieve);
-        let sieve = old.or(source.sieve);
-        self.source = Some(source.through(sieve));
+        let old = self.source.as_ref().map_or(source.filter, |old| old.filter);
+        let filter = old.or(source.filter);
+        self.source = Some(source.through(filter));
         let served = match self.place {
             Place::None => false,
-            Place::Searching { .. } => old == sieve,
-            Place::Child { sieve: granted, .. } => granted.covers(sieve),
+            Place::Searching { .. } => old == filter,
+            Place::Child { filter: granted, .. } => granted.covers(filter),
             Place::Root { .. } => true,
         };
         if !served {
@@ -122,7 +132,7 @@ impl Feed {
         }
     }
 
-    pub(super) fn unfollow(&mut self, cx: &mut Context) {
+    pub(crate) fn unfollow(&mut self, cx: &mut Context) {
         self.follows = self.follows.saturating_sub(1);
         self.unfollowed = cx.now();
         if self.follows == 0 && !self.children.is_empty() {
@@ -130,7 +140,7 @@ impl Feed {
         }
     }
 
-    pub(super) fn root(&mut self, cx: &mut Context, keyed: bool) {
+    pub(crate) fn root(&mut self, cx: &mut Context, keyed: bool) {
         if !self.is_root() {
             self.tell_parent(cx, Body::Leave(self.attempt));
             self.dismiss_all(cx, Reason::Move);
@@ -139,17 +149,31 @@ impl Feed {
         }
     }
 
-    pub(super) fn close(&mut self, cx: &mut Context) {
+    pub(crate) fn close(&mut self, cx: &mut Context) {
         match self.place {
             Place::Root { keyed: true } => self.detach(cx, Reason::Move),
             Place::Root { keyed: false } => {
-                let signature =
-                    if self.is_sealed() { seal::seal_closing(cx) } else { Bytes::new() };
-                self.close_all(cx, &signature);
+                let signature = self.needs_signatures().then(|| cx.signer().sign(CLOSING, &[]));
+                self.close_all(cx, &signature.unwrap_or_default());
                 self.detach(cx, Reason::Closed);
             }
             _ => {}
         }
+    }
+
+    pub(crate) fn set_item(&mut self, cx: &mut Context, item: Item) -> Result<(), Error> {
+        let Item { number: item, value, keep, marks } = item;
+        let lifetime_ms = match keep {
+            Keep::For(span) => span.as_millis().clamp(1, u32::MAX.into()) as u32,
+            _ => 0,
+        };
+        let serial = if keep == Keep::Latest { self.table.next_serial() } else { 0 };
+        let last = keep == Keep::Not;
+        let mut change = Change { item, value, lifetime_ms, last, serial, marks, ..<_>::default() };
+        if self.is_root() && self.needs_signatures() {
+            sign_change(cx, &mut change, &mut self.stamp);
+        }
+        if !self.is_root() || self.apply(cx, change) { Ok(()) } else { Err(Error::TableFull) }
     }
 
     pub(super) fn check_root(&mut self, cx: &mut Context) {
@@ -159,12 +183,7 @@ impl Feed {
         }
     }
 
-    pub(super) fn on_message(
-        &mut self,
-        cx: &mut Context,
-        from: Id,
-        body: Body,
-    ) -> Result<(), Malformed> {
+    pub(super) fn on_message(&mut self, cx: &mut Context, from: Id, body: Body) -> Handled {
         match body {
             Body::Change(change) if self.parent() == Some(from) => self.on_change(cx, change),
             Body::Adopt(adopt) => return self.on_adopt(cx, from, adopt),
@@ -177,7 +196,7 @@ impl Feed {
     }
 
     pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
-        self.disown(peer);
+        self.remove_child(peer);
         match self.place {
             Place::Child { parent, depth, .. } if parent == peer => {
                 self.detach(cx, if depth == 1 { Reason::Broken } else { Reason::Move });
@@ -188,7 +207,7 @@ impl Feed {
     }
 
     /// Takes a change into the table and passes it on. Returns whether it was taken.
-    pub(super) fn apply(&mut self, cx: &mut Context, change: Change) -> bool {
+    fn apply(&mut self, cx: &mut Context, change: Change) -> bool {
         let old = self.table.marks(change.item);
         if !self.table.apply(&change, cx.now()) {
             return false;
@@ -199,7 +218,7 @@ impl Feed {
         true
     }
 
-    pub(super) fn tend(&mut self, cx: &mut Context) {
+    pub(super) fn on_deadline(&mut self, cx: &mut Context) {
         let (now, followed) = (cx.now(), self.follows > 0);
         self.table.lapse(now, |item| _ = followed.then(|| emit(cx, FeedEvent::Lapsed { item })));
         if self.next_metering <= now {
@@ -213,7 +232,7 @@ impl Feed {
             Place::Child { .. } if !followed && self.unfollowed + LINGER <= now => {
                 self.dismiss_all(cx, Reason::Move);
             }
-            _ => self.welcome(cx),
+            _ => self.send_tables(cx),
         }
     }
 
@@ -263,19 +282,20 @@ impl Feed {
     }
 
     fn search(&mut self, cx: &mut Context) {
-        self.attempt = seal::next_attempt(cx);
+        self.attempt = cx.next_attempt();
         self.join(cx);
     }
 
     fn join(&mut self, cx: &mut Context) {
         self.place = Place::Searching { retry: cx.now() + RETRY };
         let leaving = cx.overlay.standing() == Standing::Leaving;
-        let Some(Source { name, owner, sieve }) = self.source.as_ref().filter(|_| !leaving) else {
+        let Some(Source { name, owner, filter }) = self.source.as_ref().filter(|_| !leaving) else {
             return;
         };
         let (key, name, attempt) = (Some(cx.key.into()), name.clone(), self.attempt);
-        let mut join = Join { key, name, attempt, sieve: sieve.encode(), ..Join::default() };
-        seal::seal_join(cx, &mut join);
+        let mut join = Join { key, name, attempt, filter: filter.encode(), ..Join::default() };
+        join.time_ms = cx.overlay.clock().as_micros() / 1000;
+        join.signature = cx.signer().sign(JOIN, &join_text(&join));
         if let Some(owner) = owner {
             cx.overlay.send_to(owner, &parcel(cx.key, Body::Join(join)), Class::Upkeep);
             // A link that has been idle may lead to a dead peer.
@@ -293,12 +313,12 @@ impl Feed {
         match self.signer.as_deref().filter(|_| !direct) {
             Some(_) if self.table.has_had(&change) => {}
             // It may be a late one under an earlier root, so the parent is not blamed.
-            Some(root) if seal::check_change(cx, root, &change).is_err() => {}
+            Some(root) if verify_change(cx, root, &change).is_err() => {}
             _ => _ = self.apply(cx, change),
         }
     }
 
-    fn on_adopt(&mut self, cx: &mut Context, from: Id, adopt: Adopt) -> Result<(), Malformed> {
+    fn on_adopt(&mut self, cx: &mut Context, from: Id, adopt: Adopt) -> Handled {
         let awaited =
             matches!(self.place, Place::Searching { .. }) && adopt.attempt == self.attempt;
         let signer =
@@ -308,10 +328,10 @@ impl Feed {
             || self.owner().map_or_else(|| could_own(cx.overlay, root, cx.key), |it| it == root);
         if awaited && rightful() {
             if let Some(signer) = &signer {
-                adopt.items.iter().try_for_each(|item| seal::check_change(cx, signer, item))?;
+                adopt.items.iter().try_for_each(|item| verify_change(cx, signer, item))?;
             }
             let depth = if signer.is_some() { adopt.depth.max(2) } else { 1 };
-            self.place = Place::Child { parent: from, depth, sieve: Sieve::decode(adopt.sieve) };
+            self.place = Place::Child { parent: from, depth, filter: Sieve::decode(adopt.filter) };
             self.signer = signer.map(Box::new);
             self.replace_table(cx, adopt.items);
             emit(cx, FeedEvent::Attached);
@@ -332,8 +352,10 @@ impl Feed {
         }
         // Only an owner can close a feed for good.
         let owner = self.source.as_ref().and_then(|source| source.owner.as_ref());
-        let mut closes =
-            |it: &Contact| it.id() == from || seal::is_closed(cx, &it.key(), &dismiss.signature);
+        let mut closes = |it: &Contact| {
+            it.id() == from
+                || cx.signer().verify(&it.key(), CLOSING, &[], &dismiss.signature).is_ok()
+        };
         match dismiss.reason() {
             Reason::Closed if owner.is_some_and(&mut closes) => {
                 self.close_all(cx, &dismiss.signature);

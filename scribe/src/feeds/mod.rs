@@ -8,39 +8,30 @@
 //! The root signs its changes only while it has a child that it has passed joiners to, so a feed
 //! whose followers all fit under the root pays nothing for that.
 
-mod api;
 mod children;
-mod claim;
-mod event;
 mod feed;
-mod seal;
-mod sieve;
+mod inputs;
 mod table;
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Alarm, Class, Contact, Id, Malformed, Map, Notice, Overlay, Parcel, Routed, Shares, Time,
-    Verdict, Watch,
+    Alarm, Class, Contact, Id, Malformed, Map, Notice, Parcel, Routed, Shares, Time, Watch,
 };
 use palmier_proto::feeds::{Join, Message, Reason, message::Body};
 
-use self::feed::Feed;
-pub use self::{
-    claim::{could_own, rivals},
-    event::{FeedEvent, Item, Keep, Source},
-    sieve::Sieve,
-};
+pub(crate) use self::feed::Feed;
+pub use self::inputs::{Item, Sieve, Source};
 use crate::{
-    Event, FEED_PROTOCOL, MAX_GROUPS,
-    context::{Context, Shared},
+    Error, Event, FEED_PROTOCOL, FeedEvent, MAX_GROUPS,
+    context::{Context, Env, Handled, Interception},
 };
 
 /// How often feeds retry joins and drop lapsed items.
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
 /// The longest name of a feed, in bytes.
-const MAX_NAME: usize = 256;
+pub(crate) const MAX_NAME: usize = 256;
 /// The most feeds that one other peer's joins keep open here.
 const MAX_OPENED: usize = MAX_GROUPS / 4;
 
@@ -82,31 +73,25 @@ impl Feeds {
         self.by_tag.values().for_each(|feed| feed.watches(list));
     }
 
-    pub(crate) fn on_direct(
-        &mut self,
-        overlay: &mut Overlay,
-        shared: &mut Shared,
-        from: Id,
-        payload: Bytes,
-    ) -> Result<(), Malformed> {
+    pub(crate) fn on_direct(&mut self, env: &mut Env, from: Id, payload: Bytes) -> Handled {
         let Message { tag, body } = Message::decode(payload)?;
-        shared.counters.upkeep_messages += u64::from(!matches!(body, Some(Body::Change(_))));
+        env.shared.counters.upkeep_messages += u64::from(!matches!(body, Some(Body::Change(_))));
         match body {
             Some(Body::Join(join)) if join.passed => {
                 let joiner = Contact::decode(&join.contact)?;
-                self.with(overlay, shared, tag, |feed, cx| feed.on_passed(cx, from, joiner, join));
+                self.with(env, tag, |feed, cx| feed.on_passed(cx, from, joiner, join));
             }
             Some(Body::Join(join)) => {
-                let Some(joiner) = overlay.contact_of(from).cloned() else { return Ok(()) };
-                return self.on_join(overlay, shared, joiner, join, false);
+                let Some(joiner) = env.overlay.contact_of(from).cloned() else { return Ok(()) };
+                return self.on_join(env, joiner, join, false);
             }
             Some(Body::Adopt(adopt)) if !self.by_tag.contains_key(&tag) => {
                 let leave = Message { tag, body: Some(Body::Leave(adopt.attempt)) };
-                overlay.send(from, &Parcel::new(FEED_PROTOCOL, &leave), Class::Upkeep);
+                env.overlay.send(from, &Parcel::new(FEED_PROTOCOL, &leave), Class::Upkeep);
             }
             Some(body) => {
                 let handle = |feed: &mut Feed, cx: &mut Context| feed.on_message(cx, from, body);
-                return self.with(overlay, shared, tag, handle).unwrap_or(Ok(()));
+                return self.with(env, tag, handle).unwrap_or(Ok(()));
             }
             None => {}
         }
@@ -114,37 +99,24 @@ impl Feeds {
     }
 
     /// A follower with room that a join passes on its way adopts the joiner, and spares the root.
-    pub(crate) fn on_forward(
-        &mut self,
-        overlay: &mut Overlay,
-        shared: &mut Shared,
-        routed: &Routed,
-    ) -> Result<Verdict, Malformed> {
-        let Some((joiner, join)) = routed_join(routed)? else { return Ok(Verdict::Forward) };
-        shared.counters.upkeep_messages += 1;
+    pub(crate) fn on_forward(&mut self, env: &mut Env, routed: &Routed) -> Handled<Interception> {
+        let Some((joiner, join)) = routed_join(routed)? else {
+            return Ok(ControlFlow::Continue(()));
+        };
+        env.shared.counters.upkeep_messages += 1;
         let intercept = |feed: &mut Feed, cx: &mut Context| feed.intercept(cx, joiner, &join);
-        let adopted = self.with_key(overlay, shared, routed.key, intercept) == Some(true);
-        Ok(if adopted { Verdict::Stop } else { Verdict::Forward })
+        let adopted = self.with_key(env, routed.key, intercept) == Some(true);
+        Ok(if adopted { ControlFlow::Break(None) } else { ControlFlow::Continue(()) })
     }
 
-    pub(crate) fn on_deliver(
-        &mut self,
-        overlay: &mut Overlay,
-        shared: &mut Shared,
-        routed: &Routed,
-    ) -> Result<(), Malformed> {
+    pub(crate) fn on_deliver(&mut self, env: &mut Env, routed: &Routed) -> Handled {
         let Some((joiner, join)) = routed_join(routed)? else { return Ok(()) };
-        shared.counters.upkeep_messages += u64::from(routed.hops > 0);
-        self.on_join(overlay, shared, joiner, join, true)
+        env.shared.counters.upkeep_messages += u64::from(routed.hops > 0);
+        self.on_join(env, joiner, join, true)
     }
 
-    pub(crate) fn on_notice(
-        &mut self,
-        overlay: &mut Overlay,
-        shared: &mut Shared,
-        notice: &Notice,
-    ) {
-        self.with_all(overlay, shared, |feed, cx| match *notice {
+    pub(crate) fn on_notice(&mut self, env: &mut Env, notice: &Notice) {
+        self.with_all(env, |feed, cx| match *notice {
             Notice::RingChanged => feed.check_root(cx),
             Notice::Resigned => feed.dismiss_all(cx, Reason::Move),
             Notice::Lost(peer) => feed.on_lost(cx, peer),
@@ -152,24 +124,17 @@ impl Feeds {
         });
     }
 
-    pub(crate) fn on_deadline(&mut self, overlay: &mut Overlay, shared: &mut Shared) {
+    pub(crate) fn on_deadline(&mut self, env: &mut Env) {
         for tag in std::mem::take(&mut self.fresh) {
-            self.with(overlay, shared, tag, Feed::welcome);
+            self.with(env, tag, Feed::send_tables);
         }
-        if self.alarm.ring(overlay.now()) {
-            self.with_all(overlay, shared, Feed::tend);
+        if self.alarm.ring(env.overlay.now()) {
+            self.with_all(env, Feed::on_deadline);
         }
     }
 
     /// `keyed` says that the join was routed here, and not sent to this peer as the owner.
-    fn on_join(
-        &mut self,
-        overlay: &mut Overlay,
-        shared: &mut Shared,
-        joiner: Contact,
-        join: Join,
-        keyed: bool,
-    ) -> Result<(), Malformed> {
+    fn on_join(&mut self, env: &mut Env, joiner: Contact, join: Join, keyed: bool) -> Handled {
         let key = Id::required(join.key)?;
         if join.name.len() > MAX_NAME {
             return Err(Malformed("a feed's name is too long"));
@@ -179,10 +144,10 @@ impl Feeds {
             return Ok(());
         }
         let opens = known.is_none_or(|feed| keyed && !feed.is_root());
-        let opener = Some(joiner.id()).filter(|&joiner| opens && joiner != overlay.id());
+        let opener = Some(joiner.id()).filter(|&joiner| opens && joiner != env.overlay.id());
         let all = || self.by_tag.values().filter_map(|feed| Some((feed.opener?, 1)));
-        if opener.is_some_and(|opener| !self.opened.take(overlay.now(), opener, 1, all)) {
-            shared.counters.refused += 1;
+        if opener.is_some_and(|opener| !self.opened.take(env.overlay.now(), opener, 1, all)) {
+            env.shared.counters.refused += 1;
             return Ok(());
         }
         let handle = |feed: &mut Feed, cx: &mut Context| {
@@ -194,40 +159,38 @@ impl Feeds {
             feed.on_join(cx, joiner, join, opens);
         };
         if opens {
-            self.open(overlay, shared, key, handle);
+            _ = self.open(env, key, handle);
             self.fresh.push(tag(key));
         } else {
-            self.with(overlay, shared, tag(key), handle);
+            self.with(env, tag(key), handle);
         }
         Ok(())
     }
 
     /// Keys that others choose may share a tag.
-    fn get(&self, key: Id) -> Option<&Feed> {
+    pub(crate) fn get(&self, key: Id) -> Option<&Feed> {
         self.by_tag.get(&tag(key)).map(Box::as_ref).filter(|feed| feed.key == key)
     }
 
-    fn with_key<R>(
+    pub(crate) fn with_key<R>(
         &mut self,
-        overlay: &mut Overlay,
-        shared: &mut Shared,
+        env: &mut Env,
         key: Id,
         action: impl FnOnce(&mut Feed, &mut Context) -> R,
     ) -> Option<R> {
         self.get(key)?;
-        self.with(overlay, shared, tag(key), action)
+        self.with(env, tag(key), action)
     }
 
     /// Acts on a feed that exists, and forgets it once it has no use.
     fn with<R>(
         &mut self,
-        overlay: &mut Overlay,
-        shared: &mut Shared,
+        env: &mut Env,
         tag: u64,
         action: impl FnOnce(&mut Feed, &mut Context) -> R,
     ) -> Option<R> {
         let feed = self.by_tag.get_mut(&tag)?;
-        let cx = &mut Context { key: feed.key, overlay, shared };
+        let cx = &mut env.context(feed.key);
         let result = action(feed, cx);
         if feed.retire_if_spent(cx) {
             self.by_tag.swap_remove(&tag);
@@ -235,42 +198,36 @@ impl Feeds {
         Some(result)
     }
 
-    fn with_all(
-        &mut self,
-        overlay: &mut Overlay,
-        shared: &mut Shared,
-        action: impl Fn(&mut Feed, &mut Context),
-    ) {
+    fn with_all(&mut self, env: &mut Env, action: impl Fn(&mut Feed, &mut Context)) {
         self.by_tag.retain(|_, feed| {
-            let cx = &mut Context { key: feed.key, overlay, shared };
+            let cx = &mut env.context(feed.key);
             action(feed, cx);
             !feed.retire_if_spent(cx)
         });
         if !self.by_tag.is_empty() {
-            self.alarm.set(overlay.now() + HOUSEKEEPING);
+            self.alarm.set(env.overlay.now() + HOUSEKEEPING);
         }
     }
 
     /// Acts on a feed, which is made if need be, unless there are too many or its tag is taken.
-    fn open<R>(
+    pub(crate) fn open(
         &mut self,
-        overlay: &mut Overlay,
-        shared: &mut Shared,
+        env: &mut Env,
         key: Id,
-        action: impl FnOnce(&mut Feed, &mut Context) -> R,
-    ) -> Option<R> {
+        action: impl FnOnce(&mut Feed, &mut Context),
+    ) -> Result<(), Error> {
         let holder = self.by_tag.get(&tag(key));
         if holder.map_or(self.by_tag.len() >= MAX_GROUPS, |feed| feed.key != key) {
-            shared.counters.refused += 1;
-            return None;
+            env.shared.counters.refused += 1;
+            return Err(Error::TooManyGroups);
         }
-        self.by_tag.entry(tag(key)).or_insert_with(|| Box::new(Feed::new(key, overlay.now())));
-        self.alarm.set(overlay.now() + HOUSEKEEPING);
-        self.with(overlay, shared, tag(key), action)
+        self.by_tag.entry(tag(key)).or_insert_with(|| Box::new(Feed::new(key, env.overlay.now())));
+        self.alarm.set(env.overlay.now() + HOUSEKEEPING);
+        self.with(env, tag(key), action).ok_or(Error::TooManyGroups)
     }
 }
 
-fn routed_join(routed: &Routed) -> Result<Option<(Contact, Join)>, Malformed> {
+fn routed_join(routed: &Routed) -> Handled<Option<(Contact, Join)>> {
     match Message::decode(routed.payload.clone())?.body {
         Some(Body::Join(join)) if join.key == Some(routed.key.into()) && !routed.personal => {
             let own = Some(Contact::decode(&join.contact)?).filter(|it| it.id() == routed.origin);

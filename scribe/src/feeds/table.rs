@@ -3,11 +3,17 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Map, Signature, Time};
+use palmier_overlay::{Map, PublicKey, Signature, Time};
 use palmier_proto::feeds::Change;
+use prost::Message;
 
-use super::Keep;
+use crate::{
+    Keep,
+    context::{Context, Handled},
+};
 
+/// The purpose of a change's signature.
+const CHANGE: &str = "feed change";
 /// The most bytes in a table, which must fit one message.
 const MAX_BYTES: usize = 32 * 1024 * 1024;
 /// What an item costs beside its value.
@@ -20,11 +26,11 @@ struct Entry {
     serial: u64,
     marks: Option<u64>,
     /// The root's stamp and signature. Most feeds never need them.
-    seal: Option<Box<(u64, Bytes)>>,
+    signature: Option<Box<(u64, Bytes)>>,
 }
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(crate) struct Table {
     items: Map<u64, Entry>,
     bytes: usize,
     /// No item lapses before this.
@@ -36,7 +42,7 @@ pub(super) struct Table {
 
 pub(super) fn keep(change: &Change) -> Keep {
     match change {
-        Change { last: true, .. } | Change { sifted: true, .. } => Keep::Not,
+        Change { last: true, .. } | Change { filtered: true, .. } => Keep::Not,
         Change { serial: 1.., .. } => Keep::Latest,
         Change { lifetime_ms: 0, .. } => Keep::Always,
         Change { lifetime_ms, age_ms, .. } => {
@@ -45,7 +51,27 @@ pub(super) fn keep(change: &Change) -> Keep {
     }
 }
 
-fn seal_of(change: &Change) -> Option<Box<(u64, Bytes)>> {
+/// A change as it goes to a child that passes nothing on.
+pub(super) fn unsigned(change: &Change) -> Change {
+    Change { stamp: 0, signature: Bytes::new(), ..change.clone() }
+}
+
+fn text(change: &Change) -> Vec<u8> {
+    Change { signature: Bytes::new(), age_ms: 0, filtered: false, ..change.clone() }.encode_to_vec()
+}
+
+/// Signs a change as the root. `stamp` is the last that the feed has given out.
+pub(super) fn sign_change(cx: &mut Context, change: &mut Change, stamp: &mut u64) {
+    *stamp = cx.overlay.clock().as_micros().max(stamp.saturating_add(1));
+    change.stamp = *stamp;
+    change.signature = cx.signer().sign(CHANGE, &text(change));
+}
+
+pub(super) fn verify_change(cx: &mut Context, root: &PublicKey, it: &Change) -> Handled {
+    cx.signer().verify(root, CHANGE, &text(it), &it.signature)
+}
+
+fn signature_of(change: &Change) -> Option<Box<(u64, Bytes)>> {
     let signature = change.signature.get(..size_of::<Signature>())?;
     Some(Box::new((change.stamp, Bytes::copy_from_slice(signature))))
 }
@@ -54,7 +80,7 @@ impl Entry {
     fn change(&self, item: u64, now: Time) -> Change {
         let Self { lifetime_ms, serial, marks, .. } = *self;
         let left = (self.until - now).as_millis().min(lifetime_ms.into()) as u32;
-        let (stamp, signature) = self.seal.as_deref().cloned().unwrap_or_default();
+        let (stamp, signature) = self.signature.as_deref().cloned().unwrap_or_default();
         let (value, age_ms) = (self.value.clone(), lifetime_ms - left);
         Change {
             item,
@@ -70,7 +96,7 @@ impl Entry {
     }
 
     fn overtakes(&self, change: &Change) -> bool {
-        match self.seal.as_deref() {
+        match self.signature.as_deref() {
             Some(&(stamp, _)) if change.stamp != 0 => stamp >= change.stamp,
             // The same change may come again with its signature.
             _ if change.stamp != 0 => change.serial != 0 && self.serial > change.serial,
@@ -85,7 +111,7 @@ impl Table {
         self.serial
     }
 
-    pub(super) fn get(&self, item: u64) -> Option<&Bytes> {
+    pub(crate) fn get(&self, item: u64) -> Option<&Bytes> {
         self.items.get(&item).map(|item| &item.value)
     }
 
@@ -98,7 +124,7 @@ impl Table {
         self.items.keys().copied()
     }
 
-    pub(super) fn items(&self, now: Time) -> impl Iterator<Item = (u64, Bytes, Keep)> {
+    pub(crate) fn items(&self, now: Time) -> impl Iterator<Item = (u64, Bytes, Keep)> {
         self.snapshot(now).map(|change| (change.item, change.value.clone(), keep(&change)))
     }
 
@@ -108,11 +134,11 @@ impl Table {
     }
 
     /// Has the items signed that are not yet.
-    pub(super) fn seal(&mut self, now: Time, mut sign: impl FnMut(&mut Change)) {
-        for (&item, entry) in self.items.iter_mut().filter(|(_, entry)| entry.seal.is_none()) {
+    pub(super) fn sign(&mut self, now: Time, mut sign: impl FnMut(&mut Change)) {
+        for (&item, entry) in self.items.iter_mut().filter(|(_, entry)| entry.signature.is_none()) {
             let mut change = entry.change(item, now);
             sign(&mut change);
-            entry.seal = seal_of(&change);
+            entry.signature = signature_of(&change);
         }
     }
 
@@ -147,7 +173,8 @@ impl Table {
         self.bytes = others + value.len() + ENTRY;
         self.next_lapse = self.next_lapse.min(until);
         let Change { item, lifetime_ms, serial, marks, .. } = *change;
-        let entry = Entry { value, until, lifetime_ms, serial, marks, seal: seal_of(change) };
+        let entry =
+            Entry { value, until, lifetime_ms, serial, marks, signature: signature_of(change) };
         self.items.insert(item, entry);
         true
     }

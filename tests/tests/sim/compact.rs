@@ -4,7 +4,7 @@ use bytes::Bytes;
 use palmier_proto::{
     compact::{self, Form},
     overlay::Id,
-    scribe::{Seal, Update},
+    scribe::{Proof, Update},
 };
 use proptest::{collection::vec, option, prelude::*};
 
@@ -13,20 +13,20 @@ use crate::routing::seeded;
 fn any_update() -> impl Strategy<Value = Update> {
     let number = || prop_oneof![0u32..3, any::<u32>()];
     let bytes = |length| vec(any::<u8>(), length).prop_map(Bytes::from);
-    let seal = (bytes(32..33), number(), bytes(64..65), bytes(64..65), 0..5usize).prop_map(
-        |(key, stamp, signature, path, depth)| Seal {
+    let proof = (bytes(32..33), number(), bytes(64..65), bytes(64..65), 0..5usize).prop_map(
+        |(key, stamp, signature, path, depth)| Proof {
             key,
             stamp,
             signature,
             path: path.slice(..16 * depth),
         },
     );
-    let author = option::of((seal, any::<u32>()));
+    let author = option::of((proof, any::<u32>()));
     (author, any::<u64>(), [number(), number(), number()], 0..4, bytes(0..40)).prop_map(
         |(author, sequence, [channel, slot, hops], way, data)| {
-            let (seal, incarnation) = author.unzip();
+            let (proof, incarnation) = author.unzip();
             let (incarnation, rest) = (incarnation.unwrap_or(0), Update::default());
-            Update { seal, incarnation, sequence, channel, slot, hops, way, data, ..rest }
+            Update { proof, incarnation, sequence, channel, slot, hops, way, data, ..rest }
         },
     )
 }
@@ -50,12 +50,12 @@ proptest! {
     ) {
         let whole = Form::Whole { tag };
         assert_eq!(reads_back(whole, &update), Some((whole, update.clone())));
-        if let Some(seal) = update.seal.clone() {
-            let base = seal.stamp / 3;
+        if let Some(proof) = update.proof.clone() {
+            let base = proof.stamp / 3;
             let introducing = Form::Introducing { tag, alias, base };
             assert_eq!(reads_back(introducing, &update), Some((introducing, update.clone())));
-            let seal = Some(Seal { key: Bytes::new(), stamp: seal.stamp - base, ..seal });
-            let bare = Update { seal, incarnation: 0, ..update.clone() };
+            let proof = Some(Proof { key: Bytes::new(), stamp: proof.stamp - base, ..proof });
+            let bare = Update { proof, incarnation: 0, ..update.clone() };
             let read = reads_back(Form::Aliased { alias, base }, &update);
             assert_eq!(read, Some((Form::Aliased { alias, base: 0 }, bare)));
         }
@@ -69,8 +69,8 @@ fn a_position_has_the_documented_layout() {
     let encoded = compact::encode(compact::tag(Id { high: 0x0103, low: 1 }), &update);
     assert_eq!(encoded, [0x90, 2, 1, 0, 0, 0, 0, 0, 0, 0xac, 2, 5, b'x', b'y']);
 
-    let seal = Some(Seal { stamp: 1009, signature: vec![7; 64].into(), ..Seal::default() });
-    let update = Update { seal, hops: 2, way: 1, ..update };
+    let proof = Some(Proof { stamp: 1009, signature: vec![7; 64].into(), ..Proof::default() });
+    let update = Update { proof, hops: 2, way: 1, ..update };
     let mut encoded = compact::encode_as(Form::Aliased { alias: 3, base: 1000 }, &update);
     assert_eq!(encoded, [&[0xf1, 3, 9, 0xac, 2, 5, 16][..], &[7; 64], b"xy"].concat());
     encoded[0] |= 0x04;

@@ -5,7 +5,7 @@ use palmier_overlay::{Application, Id, Random, sim::Faults};
 use palmier_proto::{
     compact::{self, Form},
     scribe::{
-        Head, Heads, Join, Message, Receipt, Report, Run, Seal, Update, Want, Way, message::Body,
+        Ack, Head, Heads, Join, Message, Nack, Proof, Report, Run, Update, Way, message::Body,
     },
 };
 use palmier_scribe::{Delivery, Event, MAX_DATA};
@@ -20,16 +20,16 @@ fn forged_and_altered_updates_are_refused_and_spoil_nothing() {
         let mut party = Party::new(shape);
         party.speak([0, 1]);
         for real in party.overheard() {
-            let (seal, sequence) = (real.seal.clone().unwrap(), real.sequence + 1);
+            let (proof, sequence) = (real.proof.clone().unwrap(), real.sequence + 1);
             let author = Some(party.id(AUTHOR).into());
             let next = Update { author, sequence, data: "fake".into(), ..real.clone() };
-            let own = party.sealed(next.clone()).seal.unwrap();
+            let own = party.signed(next.clone()).proof.unwrap();
             for forged in [
                 Update { sequence, ..real.clone() },
                 Update { incarnation: real.incarnation ^ 1, ..real.clone() },
                 Update { run: real.run + 1, ..real },
-                Update { seal: None, ..next.clone() },
-                Update { seal: Some(Seal { key: seal.key, ..own }), ..next.clone() },
+                Update { proof: None, ..next.clone() },
+                Update { proof: Some(Proof { key: proof.key, ..own }), ..next.clone() },
                 next,
             ] {
                 party.push_every_way(&forged);
@@ -46,13 +46,13 @@ fn a_signature_covers_the_content_and_the_group() {
     let mut party = Party::new(Shape::Tree);
     let [first, second] = [1u32, 2].map(|number| {
         let data = number.to_be_bytes().to_vec().into();
-        party.sealed(Update { sequence: number.into(), data, ..Update::default() })
+        party.signed(Update { sequence: number.into(), data, ..Update::default() })
     });
-    let seal = first.seal.clone().map(|seal| Seal { stamp: seal.stamp + 1, ..seal });
+    let proof = first.proof.clone().map(|proof| Proof { stamp: proof.stamp + 1, ..proof });
     party.push_every_way(&Update { data: "fake".into(), ..first.clone() });
     party.push_every_way(&Update { channel: 1, ..first.clone() });
     party.push_every_way(&Update { slot: 1, ..first.clone() });
-    party.push_every_way(&Update { seal, ..first.clone() });
+    party.push_every_way(&Update { proof, ..first.clone() });
     party.assert_heard(ROGUE, []);
     party.push_every_way(&first);
     party.assert_heard(ROGUE, [1]);
@@ -89,13 +89,14 @@ fn forged_heads_cause_neither_gaps_nor_skips() {
         let [_, real] = party.overheard();
         let author = Some(party.id(AUTHOR).into());
         let run = Some(Run { author, incarnation: real.incarnation, number: real.run });
-        let own = party.sealed(Update { sequence: 50, ..real.clone() }).seal;
+        let own = party.signed(Update { sequence: 50, ..real.clone() }).proof;
         let stamp = own.as_ref().unwrap().stamp.to_be_bytes();
         let digest = Id::hash(&[&stamp[..], &50u64.to_be_bytes(), &[0; 8], &real.data].concat());
-        for (seal, age_seconds) in [None, real.seal, own].iter().flat_map(|it| [(it, 0), (it, 500)])
+        for (proof, age_seconds) in
+            [None, real.proof, own].iter().flat_map(|it| [(it, 0), (it, 500)])
         {
-            let (seal, digest) = (seal.clone(), Some(digest.into()));
-            let heads = vec![Head { run, sequence: 50, age_seconds, seal, digest }];
+            let (proof, digest) = (proof.clone(), Some(digest.into()));
+            let heads = vec![Head { run, sequence: 50, age_seconds, proof, digest }];
             party.tell_all(Body::Heads(Heads { heads }));
         }
         party.pass(20_000);
@@ -107,21 +108,21 @@ fn forged_heads_cause_neither_gaps_nor_skips() {
 #[test]
 fn the_highest_stamp_does_no_harm() {
     let mut party = Party::new(Shape::Tree);
-    let update = party.sealed_at(u32::MAX, Update { run: 1, sequence: 1, ..Update::default() });
+    let update = party.signed_at(u32::MAX, Update { run: 1, sequence: 1, ..Update::default() });
     party.push_every_way(&update);
     let run = Some(Run { author: Some(party.id(ROGUE).into()), incarnation: 0, number: 1 });
-    let heads = vec![Head { run, sequence: 1, seal: update.seal, ..Head::default() }];
+    let heads = vec![Head { run, sequence: 1, proof: update.proof, ..Head::default() }];
     party.tell_all(Body::Heads(Heads { heads }));
     party.speak([0, 1]);
     party.assert_heard(AUTHOR, 0..2);
 }
 
 #[test]
-fn a_false_receipt_does_not_draw_a_publisher_away() {
+fn a_false_ack_does_not_draw_a_publisher_away() {
     let mut party = Party::new(Shape::Tree);
     party.publish(OUTSIDER, 0, Delivery::Ordinary);
     party.pass(2000);
-    party.tell_all(Body::Receipt(Receipt { root: true, ..Receipt::default() }));
+    party.tell_all(Body::Ack(Ack { root: true, ..Ack::default() }));
     party.pass(2000);
     party.peers[ROGUE].1.take(|player| player.scribe.set_vet(|_| false));
     party.with(ROGUE, |scribe, overlay| scribe.unsubscribe(overlay, party.group));
@@ -146,8 +147,8 @@ fn nobody_joins_or_asks_in_the_name_of_another() {
         let author = party.id(AUTHOR);
         let run =
             Run { author: Some(author.into()), incarnation: real.incarnation, number: real.run };
-        let want = Want { run: Some(run), ranges: vec![1, 1], contact };
-        party.route(author, &party.message(Body::Want(want)));
+        let nack = Nack { run: Some(run), ranges: vec![1, 1], contact };
+        party.route(author, &party.message(Body::Nack(nack)));
         party.pass(3000);
         assert_eq!(
             party.peers[OUTSIDER].1.read(|player, _| player.overheard.len()),
@@ -191,8 +192,8 @@ fn a_burst_shares_signatures_and_a_publisher_is_held_to_what_others_take() {
     party.pass(3000);
     party.assert_heard(AUTHOR, 0..count);
     let overheard = party.peers[ROGUE].1.read(|player, _| player.overheard.clone());
-    let seals = overheard.into_iter().filter_map(|payload| compact::decode(payload)?.1.seal);
-    let signatures = std::collections::BTreeSet::from_iter(seals.map(|seal| seal.signature));
+    let proofs = overheard.into_iter().filter_map(|payload| compact::decode(payload)?.1.proof);
+    let signatures = std::collections::BTreeSet::from_iter(proofs.map(|proof| proof.signature));
     assert_eq!(signatures.len() as u32, count.div_ceil(16));
 }
 
@@ -217,7 +218,7 @@ fn a_flood_is_cut_down_and_crowds_out_nobody() {
             for _ in 0..limit / 12 {
                 sequence += 1;
                 let update = Update { run, sequence, way: Way::Enter.into(), ..Update::default() };
-                let message = party.message(Body::Update(party.sealed(update)));
+                let message = party.message(Body::Update(party.signed(update)));
                 party.send_bytes(ROOT, &message.encode_to_vec());
             }
             party.publish(AUTHOR, number, BOTH[number as usize % 2]);
@@ -235,7 +236,7 @@ fn one_peer_cannot_use_up_the_runs_or_the_groups_of_another() {
     for number in 1..=5000 {
         let update =
             Update { run: number, sequence: 1, way: Way::Enter.into(), ..Update::default() };
-        let message = party.message(Body::Update(party.sealed(update)));
+        let message = party.message(Body::Update(party.signed(update)));
         party.send_bytes(ROOT, &message.encode_to_vec());
         let group = Some(Id::from(u128::from(number)).into());
         let report = Message { group, body: Some(Body::Report(Report::default())) };
@@ -264,7 +265,7 @@ fn an_authors_flood_in_one_group_leaves_room_for_its_updates_in_another() {
         party.pass(25);
     };
     (0..300).for_each(|_| publish(&mut party, busy, MAX_DATA));
-    // Its receipt would never come if it was dropped as soon as it was stored.
+    // Its acknowledgement would never come if it was dropped as soon as it was stored.
     publish(&mut party, quiet, MAX_DATA);
     party.pass(3000);
     assert!(!party.with(AUTHOR, |scribe, overlay| scribe.is_busy(overlay)));
@@ -276,12 +277,14 @@ fn oversized_and_random_messages_are_refused() {
         let mut party = Party::new(shape);
         party.speak([0, 1]);
         let data = vec![0; MAX_DATA + 1].into();
-        party.push_every_way(&party.sealed(Update { sequence: 1, data, ..Update::default() }));
+        party.push_every_way(&party.signed(Update { sequence: 1, data, ..Update::default() }));
         party.assert_heard(ROGUE, []);
-        let [ordinary, key] = party.overheard();
+        let [ordinary, reliable] = party.overheard();
         let form = Form::Introducing { tag: compact::tag(party.group.into()), alias: 900, base: 0 };
-        let samples =
-            [compact::encode_as(form, &ordinary), party.message(Body::Update(key)).encode_to_vec()];
+        let samples = [
+            compact::encode_as(form, &ordinary),
+            party.message(Body::Update(reliable)).encode_to_vec(),
+        ];
         let mut random = Random::seed_from_u64(1);
         for round in 0..2000 {
             let mut bytes = samples[round % 2].clone();

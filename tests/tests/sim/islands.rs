@@ -140,15 +140,15 @@ fn an_update_crosses_the_uplink_once_each_way() {
 }
 
 #[test]
-fn the_death_of_the_hybrid_node_loses_no_key_update() {
+fn the_death_of_the_gateway_loses_no_reliable_message() {
     for (profile, seed) in PROFILES.into_iter().cycle().zip(0..12) {
         let (mut town, island) = archipelago(profile, 2, seed);
         let loss = if seed < 6 { 0.0 } else { 0.03 };
         town.sim.set_faults(Faults { loss, ..Faults::default() });
-        let hybrid = town.gateways(&island)[0];
-        let inside = *island.iter().find(|&&peer| peer != hybrid).unwrap();
+        let gateway = town.gateways(&island)[0];
+        let inside = *island.iter().find(|&&peer| peer != gateway).unwrap();
         town.play(&[1, inside], 0..20, Delivery::Reliable);
-        town.crash(hybrid);
+        town.crash(gateway);
         town.play(&[1, inside], 20..80, Delivery::Reliable);
         town.pass(5 * SECOND);
         let everyone = Vec::from_iter(0..7);

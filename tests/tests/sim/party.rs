@@ -10,7 +10,7 @@ use palmier_overlay::{
 };
 use palmier_proto::{
     compact,
-    scribe::{Message, Seal, Update, Way, message::Body},
+    scribe::{Message, Proof, Update, Way, message::Body},
 };
 use palmier_scribe::{Counters, Delivery, Error, Event, PROTOCOL, Scribe};
 use prost::Message as _;
@@ -178,7 +178,7 @@ impl Party {
         (0..self.peers.len()).map(at).sum()
     }
 
-    /// The first ordinary update and the first key update that the rogue was sent, with their key.
+    /// The first ordinary update and the first reliable message that the rogue was sent, with their key.
     pub(crate) fn overheard(&self) -> [Update; 2] {
         let key = self.with(AUTHOR, |_, overlay| overlay.key().encode());
         let read = |payload: &Bytes| match compact::decode(payload.clone()) {
@@ -191,17 +191,20 @@ impl Party {
         let all = self.peers[ROGUE].1.read(|player, _| player.overheard.clone());
         [false, true].map(|reliable| {
             let update = all.iter().filter_map(read).find(|it| (it.run != 0) == reliable).unwrap();
-            Update { seal: update.seal.map(|seal| Seal { key: key.clone(), ..seal }), ..update }
+            Update {
+                proof: update.proof.map(|proof| Proof { key: key.clone(), ..proof }),
+                ..update
+            }
         })
     }
 
     /// Signs as `scribe.proto` says, with the rogue's key.
-    pub(crate) fn sealed(&self, update: Update) -> Update {
+    pub(crate) fn signed(&self, update: Update) -> Update {
         let seconds = self.with(ROGUE, |_, overlay| overlay.clock().as_micros() / 1_000_000);
-        self.sealed_at(seconds as u32, update)
+        self.signed_at(seconds as u32, update)
     }
 
-    pub(crate) fn sealed_at(&self, stamp: u32, update: Update) -> Update {
+    pub(crate) fn signed_at(&self, stamp: u32, update: Update) -> Update {
         self.with(ROGUE, |_, overlay| {
             let (time, sequence) = (stamp.to_be_bytes(), update.sequence.to_be_bytes());
             let digest = Id::hash(&[&time[..], &sequence, &[0; 8], &update.data].concat());
@@ -210,7 +213,7 @@ impl Party {
             let signature =
                 overlay.sign("update", &[&group, &life, &run, &sequence, &time, &digest]);
             let (key, signature) = (overlay.key().encode(), signature.to_vec().into());
-            Update { seal: Some(Seal { key, stamp, signature, path: Bytes::new() }), ..update }
+            Update { proof: Some(Proof { key, stamp, signature, path: Bytes::new() }), ..update }
         })
     }
 
@@ -244,7 +247,7 @@ impl Party {
         self.pass(1000);
     }
 
-    /// The author publishes an ordinary update and a key update.
+    /// The author publishes an ordinary update and a reliable message.
     pub(crate) fn speak(&mut self, numbers: [u32; 2]) {
         numbers.into_iter().zip(BOTH).for_each(|(number, how)| self.publish(AUTHOR, number, how));
         self.pass(2000);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use palmier_overlay::{Class, Id, Parcel};
-use palmier_proto::scribe::{Message, Seal};
+use palmier_proto::scribe::{Message, Proof};
 use palmier_scribe::{Bytes, Config, Delivery, Error, Event, Item, Keep, MAX_DATA, Scribe, Source};
 use prost::Message as _;
 
@@ -12,7 +12,7 @@ use crate::party::{AUTHOR, Party, ROGUE, ROOT, Shape};
 #[test]
 fn other_protocols_and_messages_of_a_later_release_are_ignored() {
     let mut party = Party::new(Shape::Tree);
-    let alien = Seal { key: "no message of Scribe's".into(), ..Seal::default() };
+    let alien = Proof { key: "no message of Scribe's".into(), ..Proof::default() };
     let root = party.with(ROOT, |_, overlay| overlay.contact().clone());
     party.with(ROGUE, |_, overlay| {
         overlay.send_to(&root, &Parcel::new(9, &alien), Class::Reliable);

@@ -1,0 +1,428 @@
+//! The multicast tree, as one peer sees it.
+//!
+//! | The paper's rule | Is in |
+//! |---|---|
+//! | A forwarder adopts whoever's join passes it, and joins in turn | [`Tree::intercept`] |
+//! | A peer without a subscription or children leaves its parent | [`Upstream::settle`] |
+//! | A publisher caches the rendezvous point, which is the root | [`Upstream::enter`] |
+//! | A multicast is disseminated along the tree | [`Tree::disseminate`] |
+//! | A peer whose parent fails joins again | [`Tree::repair`] |
+//! | The bottleneck remover offloads children | [`Children::offload`] |
+
+mod children;
+mod lan;
+mod mesh;
+mod place;
+mod shaper;
+mod upstream;
+
+use std::ops::ControlFlow;
+
+use palmier_overlay::{Contact, Id, Malformed, Notice, Standing, Time, Watch};
+use palmier_proto::scribe::{
+    Ack, Adopt, Head, Join, Redirect, Report, Shape, Update, Way, message::Body, presence::Role,
+};
+use prost::Message;
+
+use self::{
+    children::Children,
+    lan::Lan,
+    mesh::Mesh,
+    place::{Membership, Place},
+    shaper::{Shaped, Shaper},
+    upstream::Upstream,
+};
+use crate::{
+    Event,
+    config::MAX_MESH,
+    context::{Context, Handled, Interception},
+    meter::Meter,
+};
+
+/// A change of the tree that the rest of the group must act on.
+pub(super) enum TreeEvent {
+    /// This peer has subscribed, and has just got its place.
+    Placed,
+    NewRoot,
+    NewParent(Id),
+    /// This peer is no longer the root, and has no other part in the tree.
+    Deposed,
+}
+
+#[derive(Default)]
+pub(crate) struct Tree {
+    place: Place,
+    upstream: Upstream,
+    children: Children,
+    lan: Lan,
+    shaper: Shaper,
+    mesh: Mesh,
+    meter: Meter,
+    events: Vec<TreeEvent>,
+}
+
+impl Tree {
+    /// Whether this peer belongs in the tree.
+    pub(crate) fn is_needed(&self) -> bool {
+        self.is_member() || self.children().next().is_some()
+    }
+
+    pub(crate) fn note(&self) -> u32 {
+        self.place.note
+    }
+
+    pub(crate) fn describe(&self) -> Option<crate::Tree> {
+        let (member, root, parent) = (self.is_member(), self.root(), self.upstream.parent());
+        let children = self.children().collect();
+        self.is_needed().then_some(crate::Tree { member, root, parent, children })
+    }
+
+    pub(super) fn is_member(&self) -> bool {
+        self.place.is_member()
+    }
+
+    pub(super) fn is_placed(&self) -> bool {
+        self.place.membership >= Membership::Placed
+    }
+
+    pub(super) fn is_root(&self) -> bool {
+        self.place.is_root
+    }
+
+    pub(super) fn is_attached(&self) -> bool {
+        self.is_root() || self.upstream.parent().is_some()
+    }
+
+    pub(super) fn is_mesh(&self) -> bool {
+        self.place.shape == Shape::Mesh
+    }
+
+    pub(super) fn is_child(&self, peer: Id) -> bool {
+        self.children().any(|child| child == peer)
+    }
+
+    pub(super) fn root(&self) -> Option<Id> {
+        self.place.root.as_ref().map(Contact::id)
+    }
+
+    pub(super) fn children(&self) -> impl Iterator<Item = Id> {
+        self.children.iter().map(|child| child.id)
+    }
+
+    pub(super) fn neighbours(&self) -> impl Iterator<Item = Id> {
+        self.upstream.parents().chain(self.children())
+    }
+
+    pub(super) fn upstream(&self) -> &Upstream {
+        &self.upstream
+    }
+
+    pub(super) fn mesh(&mut self) -> &mut Mesh {
+        &mut self.mesh
+    }
+
+    pub(super) fn meter(&mut self) -> &mut Meter {
+        &mut self.meter
+    }
+
+    pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
+        list.extend(self.upstream.parents().map(|parent| (parent, Watch::Close)));
+        list.extend(self.children().map(|child| (child, Watch::Loose)));
+        self.mesh.watches(list);
+    }
+
+    /// Closes a period of measuring, and lets the mesh forget what is idle.
+    pub(super) fn housekeep(&mut self, cx: &mut Context) {
+        self.meter.read(cx, self.children.iter().len().max(self.mesh.size()));
+        self.mesh.forget_idle(cx.now());
+    }
+
+    pub(super) fn take_events(&mut self) -> Vec<TreeEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    pub(super) fn set_member(&mut self, member: bool) {
+        self.place.membership = if member { Membership::Asked } else { Membership::None };
+    }
+
+    pub(super) fn set_note(&mut self, cx: &mut Context, note: u32) {
+        self.place.set_note(cx, note);
+    }
+
+    /// Passes an update to every neighbour but the one that it came from.
+    pub(super) fn disseminate(&mut self, cx: &mut Context, from: Option<Id>, mut update: Update) {
+        self.meter.add_update(&update);
+        let pruned = self.upstream.parent().filter(|_| self.place.pruned && update.run == 0);
+        let others = self.neighbours().filter(|&peer| Some(peer) != from && Some(peer) != pruned);
+        let mut others = Vec::from_iter(others);
+        update.hops = if self.is_root() { 1 } else { update.hops.saturating_add(1) };
+        update.set_way(Way::Tree);
+        self.lan.multicast(cx, &self.children, &mut others, &update);
+        cx.send_update(&others, update);
+    }
+
+    /// Whether an update from `from` enters the tree at this peer.
+    pub(super) fn is_entry(&self, cx: &Context, from: Id, update: &Update) -> bool {
+        self.is_root() || upstream::enters_at_parent(cx, update) && self.is_child(from)
+    }
+
+    /// Returns whether the acknowledgement is to be believed.
+    pub(super) fn on_ack(&mut self, cx: &mut Context, from: Id, ack: Ack) -> bool {
+        self.upstream.on_ack(cx, from, ack)
+    }
+
+    /// Handles the messages that concern nothing but the tree.
+    pub(super) fn on_message(&mut self, cx: &mut Context, from: Id, body: Body) -> Handled {
+        match body {
+            Body::Join(join) => self.on_join(cx, from, &join)?,
+            Body::Leave(attempt) => self.children.remove(from, attempt),
+            Body::Report(report) => self.children.on_report(cx, from, report, self.place.version),
+            Body::Redirect(it) => self.upstream.on_redirect(cx, from, &it)?,
+            Body::Probe(it) if self.may_adopt(cx, from) => cx.send(from, Body::ProbeReply(it)),
+            Body::ProbeReply(it) => self.upstream.on_probe_reply(cx.now(), from, it),
+            Body::Presence(it) if self.lan.on_presence(cx, from, it) => {
+                cx.send(from, lan::presence(self.role(), false));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Decides on a join that is passing through on its way to the key.
+    pub(super) fn intercept(
+        &mut self,
+        cx: &mut Context,
+        from: Id,
+        join: &Join,
+    ) -> Handled<Interception> {
+        let joiner = Contact::decode(&join.contact)?;
+        if joiner.id() != from {
+            return Err(Malformed("a join is not its origin's"));
+        }
+        if cx.overlay.standing() != Standing::Member || self.place.is_below(cx, from) {
+            return Ok(ControlFlow::Continue(()));
+        }
+        if !cx.config().forwarders {
+            // Members on the way spare the root, and the way leads past near peers first.
+            if !self.is_open(cx) || self.children.is_gateway() || self.place.is_deep() {
+                return Ok(ControlFlow::Continue(()));
+            }
+            return self.on_join(cx, from, join).map(|()| ControlFlow::Break(None));
+        }
+        self.children.adopt(cx, joiner, join, &self.place);
+        if self.is_attached() || self.upstream.is_searching() {
+            return Ok(ControlFlow::Break(None));
+        }
+        self.upstream.search(cx, None);
+        let own = self.upstream.next_join(cx, self.report(cx));
+        Ok(ControlFlow::Break(own.map(|(own, _)| cx.message(own).encode_to_vec().into())))
+    }
+
+    /// Returns whether the sender is this peer's parent now.
+    pub(super) fn on_adopt(&mut self, cx: &mut Context, from: Id, adopt: &Adopt) -> Handled<bool> {
+        if adopt.roster.len().max(adopt.contacts.len()) > MAX_MESH {
+            return Err(Malformed("a roster is too long"));
+        }
+        if adopt.version > u64::MAX / 2 {
+            return Err(Malformed("a version is too high"));
+        }
+        let root = Contact::decode(&adopt.root)?;
+        let new: Vec<_> = adopt.contacts.iter().map(Contact::decode).collect::<Result<_, _>>()?;
+        let looped = place::is_loop(cx, adopt);
+        let Some(sought) = self.upstream.on_adopt(cx, from, adopt.attempt, looped) else {
+            return Ok(false);
+        };
+        self.place.take(cx, adopt);
+        let contact = |peer| new.iter().find(|new| new.id() == peer).or(self.mesh.contact(peer));
+        let roster = adopt.roster.iter().filter_map(|&it| contact(it.into())).cloned().collect();
+        let new_root = self.set_root(cx, root);
+        self.mesh.set_roster(cx, roster, adopt.hub.map(Id::from), new_root);
+        self.events.extend(sought.then_some(TreeEvent::NewParent(from)));
+        Ok(true)
+    }
+
+    /// A peer has turned out to be on this one's LAN.
+    pub(super) fn greet(&self, cx: &mut Context, peer: Id) {
+        if self.is_member() {
+            cx.send(peer, lan::presence(self.role(), true));
+        }
+    }
+
+    /// Does without a peer that is suspected, leaving or lost.
+    pub(super) fn repair(&mut self, cx: &mut Context, peer: Id, notice: &Notice) {
+        self.upstream.doubt(cx, peer);
+        if *notice != Notice::Suspected(peer) {
+            self.lan.remove(peer);
+        }
+        if *notice == Notice::Lost(peer) {
+            self.children.remove(peer, u64::MAX);
+            self.upstream.forget(peer);
+        }
+    }
+
+    pub(super) fn become_root(&mut self, cx: &mut Context) {
+        self.upstream.detach(cx.now() + upstream::OVERLAP);
+        self.place.become_root(cx);
+        if !cx.config().forwarders {
+            self.shape(cx, Shaper::start);
+        }
+        self.set_root(cx, cx.overlay.contact().clone());
+        cx.emit(Event::Rooted { group: cx.key });
+    }
+
+    /// Takes up or lays down the root's part, if the key has moved.
+    pub(super) fn check_root(&mut self, cx: &mut Context) {
+        if self.is_root() {
+            self.place.is_root = cx.overlay.owns(cx.key);
+            let deposed = !self.is_root() && !self.is_needed();
+            self.events.extend(deposed.then_some(TreeEvent::Deposed));
+        } else if self.is_needed() && cx.overlay.owns(cx.key) {
+            self.become_root(cx);
+        }
+    }
+
+    /// Brings each part into line with the others. A new child is told the `heads`.
+    pub(super) fn settle(&mut self, cx: &mut Context, heads: impl Fn() -> Vec<Head>) {
+        self.lan.send_heads(cx, &self.children, &heads);
+        let gateway = self.lan.settle(cx, self.role(), self.upstream.parent());
+        self.children.mark_local(|child| self.lan.has(child));
+        let (needed, textbook) = (self.is_needed(), cx.config().forwarders);
+        if gateway.is_some()
+            || needed && !self.upstream.is_searching() && cx.is_due(self.time_to_move())
+        {
+            self.upstream.search(cx, gateway);
+        }
+        self.upstream.settle(cx, needed, self.report(cx));
+        match self.is_root() {
+            true if textbook => self.place.confirmed = true,
+            true => self.shape(cx, Shaper::settle),
+            false if needed => {}
+            false => {
+                self.place.clear();
+                self.mesh.clear();
+            }
+        }
+        if self.is_attached() {
+            if !textbook && self.place.shape == Shape::Tree {
+                self.children.offload(cx, self.capacity(cx));
+            }
+            let prune =
+                self.is_root() && !self.is_member() && !textbook && self.children().count() == 1;
+            self.children.inform(cx, &self.place, prune, |children, told, adopt| {
+                if self.place.is_root {
+                    self.shaper.write_roster(&self.mesh, children, told, adopt);
+                }
+                adopt.heads = if told.is_none() { heads() } else { Vec::new() };
+            });
+        }
+        if self.place.membership == Membership::Asked && self.is_attached() {
+            self.place.membership = Membership::Placed;
+            self.events.push(TreeEvent::Placed);
+        }
+        if self.place.membership == Membership::Placed && self.place.confirmed {
+            self.place.membership = Membership::Confirmed;
+            cx.emit(Event::Subscribed { group: cx.key });
+        }
+    }
+
+    fn shape(&mut self, cx: &mut Context, step: fn(&mut Shaper, &mut Context, &mut Shaped)) {
+        let Self { shaper, place, children, mesh, meter, .. } = self;
+        let copies = meter.copies(cx);
+        step(shaper, cx, &mut Shaped { place, children, mesh, copies });
+    }
+
+    fn on_join(&mut self, cx: &mut Context, from: Id, join: &Join) -> Handled {
+        let joiner = Contact::decode(&join.contact)?;
+        let (id, direct) = (joiner.id(), joiner.id() == from);
+        // Only a parent passes a join down.
+        if id == cx.me() || !cx.is_entitled(direct || self.upstream.is_parent(from)) {
+            return Ok(());
+        }
+        let local = direct && self.lan.has(id) && !self.place.is_below(cx, id);
+        let room = local || self.children.has_room_for(cx, id, self.place.shape, self.capacity(cx));
+        // A join that may go further down is checked too, or the blame would fall on this peer.
+        if !direct || !room {
+            upstream::verify_join(cx, &joiner, join)?;
+        }
+        if !local && !self.may_adopt(cx, id) {
+            let redirect = Redirect { attempt: join.attempt, candidates: Vec::new() };
+            cx.send_to(&joiner, Body::Redirect(redirect));
+        } else if room {
+            self.children.adopt(cx, joiner, join, &self.place);
+        } else if self.place.shape == Shape::Tree {
+            // A full star is about to become a tree, and its joiners will ask again.
+            self.children.push_down(cx, &joiner, join);
+        }
+        Ok(())
+    }
+
+    /// Whether this peer takes children as a member of a tree of members.
+    fn is_open(&self, cx: &Context) -> bool {
+        let open = self.is_member() && !self.is_behind_gateway() && !cx.config().forwarders;
+        open && self.place.shape == Shape::Tree
+    }
+
+    fn may_adopt(&self, cx: &Context, joiner: Id) -> bool {
+        (self.is_root() || self.is_open(cx)) && !self.place.is_below(cx, joiner)
+    }
+
+    /// The most children that this peer keeps in a tree of members.
+    fn capacity(&self, cx: &Context) -> usize {
+        match (self.is_member(), self.is_root()) {
+            _ if self.is_behind_gateway() => 0,
+            (true, _) => cx.config().fan_out.min(self.meter.copies(cx)).max(2),
+            // With one child, a root that is no member is out of the data's way.
+            (false, true) => 1,
+            (false, false) => 0,
+        }
+    }
+
+    fn is_behind_gateway(&self) -> bool {
+        self.upstream.parent().is_some_and(|parent| self.lan.has(parent))
+    }
+
+    fn role(&self) -> Role {
+        match self.upstream.parent() {
+            _ if !self.is_member() => Role::None,
+            _ if self.is_root() => Role::Root,
+            Some(parent) if !self.lan.has(parent) => Role::Gateway,
+            _ => Role::Member,
+        }
+    }
+
+    /// When this peer should look for a parent, or for a better one.
+    fn time_to_move(&self) -> Time {
+        match self.upstream.adopted_at() {
+            None if !self.is_root() => self.lan.listening(),
+            Some(time) if !self.is_behind_gateway() => {
+                self.place.time_to_rise(time, self.children().next().is_none())
+            }
+            _ => Time::NEVER,
+        }
+    }
+
+    /// What the parent should know of this peer.
+    fn report(&self, cx: &Context) -> Report {
+        // Only the root of a small group has a use for versions, and only under `gather` for distance.
+        let distance = (!cx.config().gather.is_zero()).then(|| cx.overlay.mean_round_trip());
+        Report {
+            member: self.is_member(),
+            size: if cx.config().forwarders { 1 } else { self.children.size().saturating_add(1) },
+            version: self.place.version,
+            gateway: self.children.is_gateway(),
+            distance_micros: distance.map_or(0, |distance| distance.as_micros() as u32),
+        }
+    }
+
+    /// Returns whether it is another root than before.
+    fn set_root(&mut self, cx: &mut Context, root: Contact) -> bool {
+        if self.place.root.as_ref() == Some(&root) {
+            return false;
+        }
+        self.upstream.cache_root(root.clone());
+        self.place.root = Some(root);
+        self.events.push(TreeEvent::NewRoot);
+        self.place.announce(cx, Event::RootChanged { group: cx.key });
+        true
+    }
+}
