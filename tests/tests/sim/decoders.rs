@@ -287,8 +287,8 @@ fn no_kind_of_list_is_decoded_past_the_cap_on_memory() {
         // Of bytes, of strings, of packed numbers and of single ones.
         wire::Neighbours::decode(flood(&empty(3))).err(),
         events::Raised::decode(flood(&empty(5))).err(),
-        scribe::Want::decode(&field(2, &vec![0; HUGE])[..]).err(),
-        scribe::Want::decode(flood(&[2 << 3, 0, 15 << 3, 0])).err(),
+        scribe::Nack::decode(&field(2, &vec![0; HUGE])[..]).err(),
+        scribe::Nack::decode(flood(&[2 << 3, 0, 15 << 3, 0])).err(),
         // Two lists in turns, many short ones, and a long one deep inside.
         wire::Neighbours::decode(flood(&[empty(2), empty(4)].concat())).err(),
         events::Condition::decode(flood(&field(2, &field(2, &empty(2))))).err(),
