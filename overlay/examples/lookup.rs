@@ -3,16 +3,16 @@
 use std::{error::Error, time::Duration};
 
 use palmier_overlay::{
-    Application, Class, Config, Id, Malformed, Overlay, Routed, Verdict,
+    Application, Class, Config, Forwarding, Id, Malformed, Overlay, Routed,
     sim::{Delays, Simulator},
 };
 
 struct Witness;
 
 impl Application for Witness {
-    fn on_forward(&mut self, overlay: &mut Overlay, _: &Routed) -> Result<Verdict, Malformed> {
+    fn on_forward(&mut self, overlay: &mut Overlay, _: &Routed) -> Result<Forwarding, Malformed> {
         println!("passes  {}", overlay.id());
-        Ok(Verdict::Forward)
+        Ok(Forwarding::Forward)
     }
 
     fn on_deliver(&mut self, overlay: &mut Overlay, message: Routed) -> Result<(), Malformed> {

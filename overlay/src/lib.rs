@@ -9,6 +9,7 @@
 //! | `sim` | `sim::Simulator` | Among thousands in one thread, from a seed. It compiles no networking |
 //! | `net` | `net::start` | On its own sockets, with libp2p and tokio |
 //! | `net` | `net::swarm::Behaviour` | In a libp2p swarm of yours |
+//! | | [`driver`] | Over any transport, in a loop of yours |
 //!
 //! ```
 //! # #[cfg(feature = "sim")] {
@@ -55,62 +56,40 @@
 //!
 //! What these pages do not show is there for those crates, and may change in any release.
 
-mod application;
+// The layers, from the bottom. Each names only those before it.
+mod basics;
+
 mod clock;
-mod config;
-mod contact;
-mod counters;
-mod dispatch;
-mod handle;
-mod id;
-mod island;
-mod keys;
-mod link;
-mod node;
-mod overlay;
-mod parcel;
-mod presence;
-mod quic_model;
-mod ring;
-mod scope;
-mod sending;
-mod time;
-mod transport;
-mod twins;
 mod util;
+
+mod link;
+
+mod ring;
+
+mod application;
+mod overlay;
+
+pub mod driver;
 
 #[cfg(feature = "net")]
 pub mod net;
 #[cfg(feature = "sim")]
 pub mod sim;
 
-pub use application::{Application, Notice, Routed, Verdict, Watch};
-pub use config::{Config, ConfigError, Mismatch};
-pub use contact::{Contact, Malformed};
-pub use counters::{Counters, LinkStatus, Loss, Traffic};
-pub use handle::Handle;
-pub use id::{Id, ParseIdError};
-pub use island::MAX_MULTICAST;
-pub use keys::{PublicKey, Signature};
-pub use link::{MAX_BANNED, Refusal};
-pub use overlay::Overlay;
-pub use parcel::{Class, MAX_DIRECT, MAX_ROUTED, Parcel};
-pub use ring::{Obstacle, Standing};
-pub use sending::RouteError;
-pub use time::Time;
-pub use transport::DialError;
+pub use application::Application;
 // Tools of the layers above.
 #[doc(hidden)]
-pub use {quic_model::SEGMENT, util::*};
-// Where the core meets a driver. Tests play that part too.
+pub use basics::Map;
 #[doc(hidden)]
-pub use {
-    keys::Keys,
-    node::{Node, Origin},
-    parcel::MAX_PACKET,
-    scope::Scope,
-    transport::{ConnectionId, Lane, LinkEvent, Request, Target, Transport},
+pub use basics::quic_model::SEGMENT;
+pub use basics::{
+    Class, Config, ConfigError, Contact, Counters, DialError, Id, LinkStatus, Loss, MAX_DIRECT,
+    MAX_MULTICAST, MAX_ROUTED, Malformed, Parcel, ParseIdError, PublicKey, Random, Signature, Time,
+    Traffic,
 };
-
-/// The generator behind every random choice. Its output is the same on all platforms.
-pub type Random = rand::rngs::Xoshiro256PlusPlus;
+pub use driver::handle::Handle;
+pub use link::{MAX_BANNED, Mismatch, Refusal, Watch};
+pub use overlay::Overlay;
+pub use ring::{Forwarding, Notice, Obstacle, RouteError, Routed, Standing};
+#[doc(hidden)]
+pub use util::*;

@@ -1,185 +1,310 @@
-//! What the layer above can ask of the overlay. `sending` has what it can send, and the `ring`
-//! modules hold the protocols.
+//! What the layer above can ask of the overlay, and what it can send.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
+
+use palmier_proto::overlay::{Content, Frame, content, frame::Body};
+use prost::Message;
 
 use crate::{
-    Config, Contact, Counters, Id, Random, Standing, Time, dispatch::Upcall, island::Island,
-    link::Links, presence::Presence, ring::Ring, twins::Twins,
+    Class, Config, Contact, Counters, Id, Malformed, Parcel, PublicKey, Random, RouteError,
+    Signature, Standing, Time,
+    ring::{Ring, Upcall},
 };
 
 /// One peer's view of the ring, and its links. An [`Application`](crate::Application) is lent it in
 /// each call, and the program through a [`Handle`](crate::Handle).
 pub struct Overlay {
-    pub(crate) config: Config,
-    pub(crate) links: Links,
     pub(crate) ring: Ring,
-    pub(crate) island: Option<Box<Island>>,
-    pub(crate) presence: Presence,
-    pub(crate) twins: Twins,
-    /// Whether a graceful leave has begun.
-    pub(crate) leaving: bool,
-    pub(crate) random: Random,
-    pub(crate) upcalls: VecDeque<Upcall>,
 }
 
 impl Overlay {
     /// This peer's node id.
     pub fn id(&self) -> Id {
-        self.links.me.id()
+        self.ring.cx.links.me.id()
     }
 
     /// This peer's contact.
     pub fn contact(&self) -> &Contact {
-        &self.links.me
+        &self.ring.cx.links.me
     }
 
     /// The time of whatever is being handled, on this peer's own clock.
     pub fn now(&self) -> Time {
-        self.links.now
+        self.ring.cx.links.now
     }
 
     /// The peer's seeded generator.
     pub fn random(&mut self) -> &mut Random {
-        &mut self.random
+        &mut self.ring.cx.random
     }
 
     /// The settings.
     pub fn config(&self) -> &Config {
-        &self.config
+        &self.ring.cx.config
     }
 
     /// What has been counted so far.
     pub fn counters(&self) -> Counters {
-        self.links.counters
+        self.ring.cx.links.counters
     }
 
     /// Whether this peer is in the ring.
     pub fn standing(&self) -> Standing {
-        match self.ring.standing {
-            Standing::Waiting | Standing::Joining if self.ring.lodging.is_guest() => {
-                Standing::Guest
-            }
-            standing => standing,
-        }
+        self.ring.cx.standing()
     }
 
     /// Whether it plays, as a member or as a guest.
     pub fn has_joined(&self) -> bool {
-        matches!(self.standing(), Standing::Member | Standing::Guest)
+        self.ring.cx.has_joined()
     }
 
     /// The members through which this peer plays, if it is a guest.
     pub fn hosts(&self) -> impl Iterator<Item = Id> {
-        self.ring.lodging.hosts()
+        self.ring.hosts.ids()
     }
 
-    /// The last verdict on whether others can dial this peer.
+    /// Whether others can dial this peer, as the last dial back has shown.
     pub fn is_reachable(&self) -> Option<bool> {
-        self.ring.reach.verdict
+        self.ring.reachability.result
     }
 
-    /// How many guests stay with this peer.
+    /// How many guests this peer hosts.
     pub fn guests(&self) -> usize {
-        self.ring.guests.len()
+        self.ring.guests.ids().len()
     }
 
     /// Whether it knows of no other member.
     pub fn is_alone(&self) -> bool {
-        self.leaf_set().is_empty() && self.hosts().next().is_none()
+        self.ring.is_alone()
     }
 
     /// Whether the ring is no larger than a leaf set.
     #[doc(hidden)]
     pub fn is_small(&self) -> bool {
-        let lodging = &self.ring.lodging;
-        if lodging.is_guest() { lodging.is_small() } else { !self.ring.leaves.is_full() }
+        self.ring.hosts.is_ring_small(&self.ring.cx)
     }
 
     /// The peers in the leaf set, clockwise from this one.
     pub fn leaf_set(&self) -> &[Id] {
-        self.ring.leaves.ids()
+        self.ring.cx.leaves.ids()
     }
 
     /// The peers in the routing table.
     pub fn table(&self) -> impl Iterator<Item = Id> {
-        self.ring.table.ids()
+        self.ring.cx.table.ids()
     }
 
     /// The peers worth trying after a restart. [`Contact::encode`] makes them fit to be saved.
     pub fn known_peers(&self) -> Vec<Contact> {
-        let leaves = self.leaf_set().iter().filter_map(|&leaf| self.contact_of(leaf));
-        leaves
-            .chain(self.ring.lodging.contacts())
-            .chain(self.ring.graves.contacts())
-            .filter(|contact| self.links.is_dialable(contact))
-            .cloned()
-            .collect()
+        self.ring.known_peers()
     }
 
     /// Whether this peer owns `key`, as far as it knows.
     pub fn owns(&self, key: Id) -> bool {
-        self.standing() == Standing::Member && self.nearest(key, 1) == [self.id()]
+        self.ring.cx.owns(key)
     }
 
     /// The `count` ring members nearest to `key` among this peer and its leaf set, the owner first.
     pub fn nearest(&self, key: Id, count: usize) -> Vec<Id> {
-        let me =
-            (!matches!(self.standing(), Standing::Leaving | Standing::Guest)).then(|| self.id());
-        self.ring.leaves.nearest(key, count, me)
+        self.ring.cx.nearest(key, count)
     }
 
     /// How many connections are open.
     pub fn connections(&self) -> usize {
-        self.links.connections()
+        self.ring.cx.links.connections()
     }
 
     /// How many links go through a relay.
     pub fn relayed_links(&self) -> usize {
-        self.links.relayed()
+        self.ring.cx.links.relayed()
     }
 
     /// Bans a peer: it cannot enter the world through this one, and leaves once all have banned it.
     /// Until then it keeps its link and its keys, and the application should drop what it says for
     /// itself. Returns false at [`MAX_BANNED`](crate::MAX_BANNED).
     pub fn ban(&mut self, peer: Id) -> bool {
-        peer == self.id() || self.links.ban(peer)
+        peer == self.id() || self.ring.cx.links.ban(peer)
     }
 
     /// Lifts a ban.
     pub fn pardon(&mut self, peer: Id) {
-        self.links.pardon(peer);
+        self.ring.cx.links.pardon(peer);
     }
 
     /// Whether a peer is banned, so that its own content should be dropped.
     pub fn is_banned(&self, peer: Id) -> bool {
-        self.links.is_banned(peer)
+        self.ring.cx.links.bans.contains(peer)
     }
 
     /// The contact of this peer or of one that it has a link to.
     pub fn contact_of(&self, peer: Id) -> Option<&Contact> {
-        if peer == self.id() { Some(self.contact()) } else { self.links.contact(peer) }
+        self.ring.cx.links.contact(peer)
     }
 
     /// Whether a message to `peer` would leave at once, on a link that seems to work.
     pub fn is_linked(&self, peer: Id) -> bool {
-        self.links.is_healthy(peer)
+        self.ring.cx.links.is_healthy(peer)
     }
 
     /// Whether reliable messages to `peer` still wait here, so that repeating them cannot help.
     pub fn is_backed_up(&self, peer: Id) -> bool {
-        self.links.is_backed_up(peer)
+        self.ring.cx.links.is_backed_up(peer)
     }
 
     /// The round trip to a linked peer, as its greeting and pings have measured it. A busy link is
     /// pinged only while the program asks [`Handle::round_trip`](crate::Handle::round_trip).
     pub fn round_trip(&self, peer: Id) -> Option<Duration> {
-        self.links.round_trip(peer)
+        self.ring.cx.links.round_trip(peer)
     }
 
     /// The mean round trip over all links: low for a peer that is well placed.
     #[doc(hidden)]
     pub fn mean_round_trip(&self) -> Duration {
-        self.links.mean_round_trip()
+        self.ring.cx.links.mean_round_trip()
     }
+
+    /// Whether this peer has joined, and is not between [`Offline`](crate::Notice::Offline) and
+    /// [`Online`](crate::Notice::Online). So a founder that has had no company yet is online.
+    pub fn is_online(&self) -> bool {
+        self.ring.presence.is_online(&self.ring.cx)
+    }
+
+    /// The time that all peers of the world share. It never runs backwards, but it may step
+    /// forwards. It stands at zero until [`Joined`](crate::Notice::Joined).
+    pub fn clock(&self) -> Time {
+        self.ring.cx.links.clock.at(self.now())
+    }
+
+    /// Goes on from a time that was saved, on joining. An older world's clock stays as it is, since
+    /// its peers would not follow a single witness.
+    #[doc(hidden)]
+    pub fn resume_clock(&mut self, saved: Time) {
+        self.ring.resume_clock(saved);
+    }
+
+    /// How long ago the [shared clock](Overlay::clock) showed `stamp`. It is zero if this peer
+    /// cannot tell, because its clock has not started or is ahead of all others.
+    #[doc(hidden)]
+    pub fn age(&self, stamp: Time) -> Duration {
+        if self.ring.cx.links.clock.is_ahead() { Duration::ZERO } else { self.clock() - stamp }
+    }
+
+    /// This peer's key.
+    pub fn key(&self) -> PublicKey {
+        self.contact().key()
+    }
+
+    /// Signs a text for one purpose in this world, which costs as much as sending a small packet.
+    /// The parts are concatenated, so all but the last should have a fixed length.
+    pub fn sign(&self, purpose: &str, text: &[&[u8]]) -> Signature {
+        self.ring.cx.links.sign(purpose, text)
+    }
+
+    /// Checks what [`Overlay::sign`] has made, which costs three times as much. A failure is
+    /// counted in [`Counters::forged`](crate::Counters::forged).
+    pub fn verify(
+        &mut self,
+        key: &PublicKey,
+        purpose: &str,
+        text: &[&[u8]],
+        signature: &[u8],
+    ) -> Result<(), Malformed> {
+        self.ring.cx.links.verify(key, purpose, text, signature)
+    }
+
+    /// The peers on this one's LAN, to each of which it has a link. There are none without
+    /// [`Config::lan`](crate::Config::lan).
+    pub fn islanders(&self) -> impl Iterator<Item = Id> {
+        self.ring.island.ids()
+    }
+
+    /// Whether a peer is one of them.
+    pub fn is_islander(&self, peer: Id) -> bool {
+        self.ring.island.contains(peer)
+    }
+
+    /// Whether what this peer multicasts has lately reached an islander.
+    pub fn is_heard_by(&self, peer: Id) -> bool {
+        self.ring.island.is_heard_by(peer, self.now())
+    }
+
+    /// Sends a message to the whole LAN at most once. Returns false if it is too large for a packet
+    /// or the lane is too busy.
+    pub fn multicast(&mut self, parcel: &Parcel) -> bool {
+        self.ring.island.multicast(&self.ring.cx, parcel)
+    }
+
+    /// Opens a link unless there is one. It closes after 8 s without use, unless one side lists the
+    /// other among its [neighbours](crate::Application::neighbours).
+    pub fn connect(&mut self, peer: &Contact) {
+        self.ring.cx.links.connect(peer);
+    }
+
+    /// Checks that a peer is alive, unless it was heard within `patience`. If it is not,
+    /// [`Suspected`](crate::Notice::Suspected) and [`Lost`](crate::Notice::Lost) follow.
+    pub fn probe(&mut self, peer: Id, patience: Duration) {
+        self.ring.cx.links.probe(peer, patience);
+    }
+
+    /// Sends a direct message to this peer itself, or on a link that is open or being opened.
+    /// Returns false if there is no such link, or the parcel exceeds
+    /// [`MAX_DIRECT`](crate::MAX_DIRECT).
+    pub fn send(&mut self, to: Id, parcel: &Parcel, class: Class) -> bool {
+        if to != self.id() {
+            return self.ring.cx.links.send(to, parcel, class);
+        }
+        let frame = Frame::decode_length_delimited(parcel.0.clone());
+        if let Ok(Frame { protocol, body: Some(Body::Direct(payload)), .. }) = frame {
+            self.ring.cx.upcalls.push_back(Upcall::Direct(protocol, payload));
+        }
+        true
+    }
+
+    /// Sends a direct message, and dials first if need be.
+    pub fn send_to(&mut self, to: &Contact, parcel: &Parcel, class: Class) {
+        self.connect(to);
+        self.send(to.id(), parcel, class);
+    }
+
+    /// Routes a message to the owner of `key`, acknowledged hop by hop. Upkeep goes ahead of
+    /// other traffic; the other two classes travel alike. Before this peer has joined, the message
+    /// waits up to 20 s. Nothing tells the sender whether it has arrived.
+    pub fn route(
+        &mut self,
+        key: Id,
+        protocol: u32,
+        message: &impl Message,
+        class: Class,
+    ) -> Result<(), RouteError> {
+        self.ring.route(content(key, protocol, message, class))
+    }
+
+    /// Routes a message like [`Overlay::route`], and has it note its [path](crate::Routed::path).
+    pub fn trace(
+        &mut self,
+        key: Id,
+        protocol: u32,
+        message: &impl Message,
+        class: Class,
+    ) -> Result<(), RouteError> {
+        self.ring.route(Content { traced: true, ..content(key, protocol, message, class) })
+    }
+
+    /// Routes a message to a peer, whether member or guest. If that peer is gone, a member near its
+    /// id gets the message, and can tell by the key.
+    pub fn route_to(
+        &mut self,
+        peer: Id,
+        protocol: u32,
+        message: &impl Message,
+        class: Class,
+    ) -> Result<(), RouteError> {
+        self.ring.route(Content { personal: true, ..content(peer, protocol, message, class) })
+    }
+}
+
+fn content(key: Id, protocol: u32, message: &impl Message, class: Class) -> Content {
+    let (key, upkeep) = (Some(key.into()), class == Class::Upkeep);
+    let body = Some(content::Body::Payload(message.encode_to_vec().into()));
+    Content { key, protocol, upkeep, body, ..Content::default() }
 }

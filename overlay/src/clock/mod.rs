@@ -4,7 +4,6 @@
 //! are averaged away by running a little faster or slower. A large one is closed by a step of
 //! whoever is behind. So the clock never runs backwards.
 
-mod age;
 mod offset;
 mod readings;
 
@@ -12,20 +11,26 @@ use std::time::Duration;
 
 pub(crate) use self::readings::Reading;
 use self::{offset::Offset, readings::Readings};
-use crate::{Id, Notice, Overlay, Time};
+use crate::Time;
 
 /// A clock that differs by more microseconds than this keeps another time altogether.
 const STEP: i64 = 250_000;
-/// How often a peer far away in the ring is asked for the time. Ring neighbours alone would mix too slowly.
-const SAMPLE: Duration = Duration::from_secs(14);
 /// A world this young may have been founded in ignorance of an older one. Its last survivor has
-/// no second witness, and needs this long at most to call at a grave.
+/// no second witness, and needs this long at most to dial a lost peer.
 const YOUTH: Time = Time::from_micros(40_000_000);
 /// How long a peer that is ahead of everybody waits for them to follow, before it slows down.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For this long after a step, what others tell unasked may be its echo. If each added a guess at
 /// the way to that, and guessed too much, they would overtake each other in turn without end.
 const ECHO: Duration = Duration::from_secs(10);
+
+/// What a reading calls for.
+pub(crate) enum Reaction {
+    /// This clock has stepped forwards, of which all links must hear.
+    Stepped,
+    /// The reading's peer is far behind, and must be told the time.
+    Behind,
+}
 
 #[derive(Default)]
 pub(crate) struct Clock {
@@ -34,8 +39,6 @@ pub(crate) struct Clock {
     readings: Readings,
     ahead_since: Option<Time>,
     echoes_until: Time,
-    next_sample: Time,
-    samples: u32,
 }
 
 impl Clock {
@@ -56,11 +59,33 @@ impl Clock {
     }
 
     /// Takes the time of the world, or starts from zero if nobody has told it.
-    fn start(&mut self, now: Time) {
+    pub(crate) fn start(&mut self, now: Time) {
         self.readings.expire(now);
         let told = self.readings.at_least(2).or(self.readings.at_least(1));
         self.offset = Some(Offset::new(now, told.unwrap_or(-micros(now))));
-        self.next_sample = now + SAMPLE;
+    }
+
+    /// Steps to a saved time, and returns whether it has. The clock of an older world with several
+    /// `others` stays as it is, since they would not follow a single witness.
+    pub(crate) fn resume(&mut self, now: Time, saved: Time, others: usize) -> bool {
+        let clock = self.at(now);
+        let steps = (clock < YOUTH || others <= 1) && micros(saved) > micros(clock) + STEP;
+        if steps {
+            self.offset = Some(Offset::new(now, micros(saved) - micros(now)));
+        }
+        steps
+    }
+
+    /// Takes a reading, at a peer that keeps time with so many `others`.
+    pub(crate) fn read(&mut self, now: Time, reading: Reading, others: usize) -> Option<Reaction> {
+        let reading = if now < self.echoes_until { reading.without_guess() } else { reading };
+        let own = self.offset.as_ref().map(|offset| offset.at(now));
+        self.readings.expire(now);
+        self.readings.add(reading, own).then_some(())?;
+        if self.steer(now, others.clamp(1, 2)) {
+            return Some(Reaction::Stepped);
+        }
+        reading.is_below(own? - STEP).then_some(Reaction::Behind)
     }
 
     /// Moves towards what `quorum` peers bear out. Returns whether that took a step.
@@ -87,70 +112,6 @@ impl Clock {
         };
         offset.aim(now, aim);
         false
-    }
-}
-
-impl Overlay {
-    /// The time that all peers of the world share. It never runs backwards, but it may step
-    /// forwards. It stands at zero until [`Notice::Joined`].
-    pub fn clock(&self) -> Time {
-        self.links.clock.at(self.now())
-    }
-
-    /// Goes on from a time that was saved, on joining. An older world's clock stays as it is, since
-    /// its peers would not follow a single witness.
-    #[doc(hidden)]
-    pub fn resume_clock(&mut self, saved: Time) {
-        let (now, clock) = (self.now(), self.clock());
-        let followed = clock < YOUTH || self.companions() <= 1;
-        if followed && micros(saved) > micros(clock) + STEP {
-            self.links.clock.offset = Some(Offset::new(now, micros(saved) - micros(now)));
-            for peer in self.links.open_peers() {
-                self.links.send_dated(peer, None);
-            }
-        }
-    }
-
-    pub(crate) fn start_clock(&mut self) {
-        self.links.clock.start(self.links.now);
-    }
-
-    pub(crate) fn on_reading(&mut self, reading: Reading) {
-        let (now, quorum) = (self.now(), self.companions().clamp(1, 2));
-        let clock = &mut self.links.clock;
-        let reading = if now < clock.echoes_until { reading.without_guess() } else { reading };
-        let own = clock.offset.as_ref().map(|offset| offset.at(now));
-        clock.readings.expire(now);
-        if !clock.readings.add(reading, own) {
-            return;
-        }
-        if clock.steer(now, quorum) {
-            tracing::debug!(clock = ?self.clock(), "stepped the shared clock");
-            for peer in self.links.open_peers() {
-                self.links.send_dated(peer, None);
-            }
-            self.notify(Notice::ClockStepped);
-        } else if own.is_some_and(|own| reading.is_below(own - STEP)) {
-            self.links.send_dated(reading.peer, None);
-        }
-    }
-
-    /// Asks others for the time, in turn, since nothing else pings a busy link.
-    pub(crate) fn tend_clock(&mut self) {
-        let (now, clock) = (self.now(), &mut self.links.clock);
-        if clock.next_sample <= now {
-            (clock.next_sample, clock.samples) = (now + SAMPLE, clock.samples.wrapping_add(1));
-            let (turn, witnesses) = (clock.samples as usize, self.witnesses());
-            let asked = witnesses.get(turn % witnesses.len().max(1));
-            asked.into_iter().for_each(|&peer| self.links.ask_time(peer));
-        }
-        self.ring.alarm.set(self.links.clock.next_sample);
-    }
-
-    /// A member's table or a guest's hosts. It takes two to move a clock, so failing that, anyone.
-    fn witnesses(&self) -> Vec<Id> {
-        let usual: Vec<_> = self.ring.table.ids().chain(self.hosts()).collect();
-        if usual.len() >= 2 { usual } else { self.links.open_peers() }
     }
 }
 

@@ -19,7 +19,7 @@ const MAX_TIME: u64 = 1 << 56;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reading {
-    pub(super) peer: Id,
+    pub(crate) peer: Id,
     taken: Time,
     least: i64,
     /// `i64::MAX` for a time that came unasked, and may have been any time on its way.

@@ -1,62 +1,69 @@
-//! Peers that the program has banned.
+//! Peers that the program has banned, and those that are refused for a while.
 //!
 //! A banned peer keeps its link, since it may own keys, or pass on what others say. The layers above
 //! drop what it says itself. It cannot enter the world here, and it goes once all have banned it.
 
-use palmier_proto::overlay::Signal;
+use std::time::Duration;
 
-use super::Links;
-use crate::{Contact, Id};
+use crate::{Id, Map, Time};
 
 /// The most peers that are banned.
 pub const MAX_BANNED: usize = 65_536;
-/// A member goes only if it leaves this many behind. One alone could not carry on the ring's
-/// majorities, and guests could not carry on at all.
-const HEIRS: usize = 2;
+/// How long a peer is shunned, and the most that are at one time.
+const SHUNNING: Duration = Duration::from_secs(60);
+const MAX_SHUNNED: usize = 65_536;
 
-impl Links {
-    /// Returns false at the limit.
-    pub(crate) fn ban(&mut self, peer: Id) -> bool {
-        if self.banned.len() < MAX_BANNED && self.banned.insert(peer, ()).is_none() {
-            self.tell_of_ban(peer);
-        }
-        self.is_banned(peer)
-    }
+#[derive(Default)]
+pub(crate) struct Bans {
+    banned: Map<Id, ()>,
+    /// Peers that get no connection, and until when.
+    shunned: Map<Id, Time>,
+}
 
-    pub(crate) fn pardon(&mut self, peer: Id) {
-        self.shunned.swap_remove(&peer);
-        if self.banned.swap_remove(&peer).is_some() {
-            self.signal(peer, Signal::Pardon);
-        }
-    }
-
-    pub(crate) fn is_banned(&self, peer: Id) -> bool {
+impl Bans {
+    pub(crate) fn contains(&self, peer: Id) -> bool {
         self.banned.contains_key(&peer)
     }
 
-    pub(super) fn tell_of_ban(&mut self, peer: Id) {
-        if self.is_banned(peer) && self.open(peer).is_some() {
-            self.signal(peer, Signal::Ban);
+    /// Returns whether the ban is new and within the limit.
+    pub(super) fn ban(&mut self, peer: Id) -> bool {
+        self.banned.len() < MAX_BANNED && self.banned.insert(peer, ()).is_none()
+    }
+
+    /// Returns whether the peer was banned.
+    pub(super) fn pardon(&mut self, peer: Id) -> bool {
+        self.shunned.swap_remove(&peer);
+        self.banned.swap_remove(&peer).is_some()
+    }
+
+    pub(super) fn is_shunned(&self, peer: Id) -> bool {
+        self.shunned.contains_key(&peer)
+    }
+
+    pub(super) fn shun(&mut self, peer: Id, now: Time) {
+        if self.shunned.len() < MAX_SHUNNED {
+            self.shunned.insert(peer, now + SHUNNING);
         }
     }
 
-    /// A peer has banned this one, or pardoned it.
-    pub(crate) fn on_ban(&mut self, by: Id, banned: bool) {
-        self.links.get_mut(&by).into_iter().for_each(|link| link.bans_us = banned);
-        self.heed_bans();
+    pub(super) fn sweep(&mut self, now: Time) {
+        self.shunned.retain(|_, until| now < *until);
     }
+}
 
-    /// Parts from all linked peers, if each has banned this one.
-    pub(super) fn heed_bans(&mut self) {
-        let open = || self.links.values().filter(|link| link.connection.is_some());
-        if !open().all(|link| link.bans_us) {
-            return;
-        }
-        let contacts = open().filter_map(|link| link.contact.as_ref());
-        let members = contacts.filter(|contact| !Contact::is_guest(contact)).count();
-        if self.me.is_guest() || members >= HEIRS {
-            // For a while, or their own dials would bring it back before they have all noticed.
-            self.open_peers().into_iter().for_each(|peer| self.exclude(peer));
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shunning_ends_by_itself_and_a_ban_only_with_a_pardon() {
+        let (mut bans, peer) = (Bans::default(), Id::from(1));
+        assert_eq!([bans.ban(peer), bans.ban(peer)], [true, false]);
+        bans.shun(peer, Time::ZERO);
+        bans.sweep(Time::ZERO + SHUNNING / 2);
+        assert!(bans.is_shunned(peer));
+        bans.sweep(Time::ZERO + SHUNNING);
+        assert!(!bans.is_shunned(peer) && bans.contains(peer));
+        assert!(bans.pardon(peer) && !bans.contains(peer));
     }
 }

@@ -3,10 +3,13 @@
 //! Each side ends its stream on the relayed connection with `SWITCH`, and holds its reliable frames
 //! until `SWITCHED` says that all before has arrived. So the move loses and reorders nothing.
 
-use palmier_proto::overlay::{Signal, frame::Body};
+use palmier_proto::overlay::Signal;
 
-use super::{Link, Links, connection::Stage};
-use crate::{ConnectionId, Contact, Id, Parcel, Target, Watch};
+use super::{
+    connections::{Connections, Stage},
+    state::Link,
+};
+use crate::{Contact, Id, IdMap, basics::ConnectionId};
 
 struct Circuit {
     connection: ConnectionId,
@@ -44,6 +47,21 @@ impl Circuits {
         self.open.extract_if(.., |it| it.connection == connection).any(|it| it.is_spent())
     }
 
+    pub(super) fn contains(&self, connection: ConnectionId) -> bool {
+        self.open.iter().any(|circuit| circuit.connection == connection)
+    }
+
+    pub(super) fn relays(&self) -> impl Iterator<Item = Id> {
+        self.open.iter().map(|circuit| circuit.relay)
+    }
+
+    /// Those of the links that still send through a relay.
+    pub(super) fn relayed<'a>(&self, links: &'a IdMap<Link>) -> impl Iterator<Item = &'a Link> {
+        self.open.iter().filter_map(|circuit| {
+            links.get(&circuit.peer).filter(|link| link.connection == Some(circuit.connection))
+        })
+    }
+
     pub(super) fn await_relay(&mut self, relay: Id, peer: Contact) {
         self.waiting.retain(|(via, other)| (*via, other.id()) != (relay, peer.id()));
         self.waiting.push((relay, peer));
@@ -53,103 +71,54 @@ impl Circuits {
         self.waiting.iter().filter(|(_, other)| other.id() == peer).count()
     }
 
-    pub(super) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
-        list.extend(self.open.iter().map(|circuit| (circuit.relay, Watch::Hold)));
+    /// Takes the peers that are to be dialled through a relay.
+    pub(super) fn take_waiting(&mut self, relay: Id) -> Vec<Contact> {
+        self.waiting.extract_if(.., |(via, _)| *via == relay).map(|(_, peer)| peer).collect()
     }
 
-    fn contains(&self, connection: ConnectionId) -> bool {
-        self.open.iter().any(|circuit| circuit.connection == connection)
-    }
-}
-
-impl Links {
-    /// How many links go through a relay.
-    pub(crate) fn relayed(&self) -> usize {
-        self.relayed_links().count()
+    /// A peer's link is gone. Returns a connection that went through it, while there is one.
+    pub(super) fn lose_relay(&mut self, relay: Id) -> Option<ConnectionId> {
+        self.waiting.retain(|(via, peer)| *via != relay && peer.id() != relay);
+        self.open.iter().find(|it| it.relay == relay).map(|circuit| circuit.connection)
     }
 
-    /// Whether the link to a peer is open and goes through no relay.
-    pub(crate) fn is_direct(&self, peer: Id) -> bool {
-        let connection = self.links.get(&peer).and_then(|link| link.connection);
-        connection.is_some_and(|connection| !self.circuits.contains(connection))
-    }
-
-    pub(super) fn dial_through(&mut self, relay: Id) {
-        if self.open(relay).is_some() {
-            let waiting = self.circuits.waiting.extract_if(.., |(other, _)| *other == relay);
-            self.dials.extend(waiting.filter_map(|(relay, peer)| {
-                let session = self.links.get(&peer.id())?.session;
-                Some(Target::Relayed { peer, relay, session })
-            }));
-        }
-    }
-
-    /// Acts on a connection that has just been greeted.
-    pub(super) fn tend_circuits(&mut self, peer: Id, new: ConnectionId) {
-        self.dial_through(peer);
-        let Some(link) = self.links.get_mut(&peer) else { return };
-        if link.connection.is_some_and(|used| self.circuits.contains(used)) {
-            if self.circuits.contains(new) {
+    /// Moves a link to the connection that has just been greeted, if that is its first direct one.
+    pub(super) fn on_greeted(&mut self, new: ConnectionId, link: &mut Link, all: &mut Connections) {
+        if link.connection.is_some_and(|used| self.contains(used)) {
+            if self.contains(new) {
                 return;
             }
             (link.connection, link.datagram_size, link.switching) = (Some(new), 0, true);
             link.liveness.forget_path();
         }
-        for circuit in self.circuits.open.iter_mut().filter(|it| it.peer == peer && !it.ended) {
-            let connection = self.connections[circuit.connection.0 as usize].as_ref();
-            if connection.is_some_and(|connection| connection.stage == Stage::Open) {
+        let peer = all.get(new).map(|connection| connection.peer);
+        for circuit in self.open.iter_mut().filter(|it| Some(it.peer) == peer && !it.ended) {
+            if all.get(circuit.connection).is_some_and(|it| it.stage == Stage::Open) {
                 circuit.ended = true;
-                self.unqueued.push((circuit.connection, signal(Signal::Switch)));
+                all.signal(circuit.connection, Signal::Switch);
             }
         }
     }
 
-    pub(super) fn on_switch(&mut self, connection: ConnectionId, answer: bool) {
-        let circuits = &mut self.circuits.open;
-        let Some(circuit) = circuits.iter_mut().find(|it| it.connection == connection) else {
-            return;
-        };
-        if answer {
+    /// Takes the other side's `SWITCH`.
+    pub(super) fn on_switch(&mut self, id: ConnectionId, all: &mut Connections) {
+        for circuit in self.open.iter_mut().filter(|it| it.connection == id && !it.drained) {
+            circuit.drained = true;
+            all.signal(id, Signal::Switched);
+        }
+    }
+
+    /// Takes its `SWITCHED`, which may free the stream of the link to `peer`.
+    pub(super) fn on_switched(&mut self, id: ConnectionId, peer: Id, link: &mut Link) {
+        for circuit in self.open.iter_mut().filter(|it| it.connection == id) {
             circuit.answered = circuit.ended;
-        } else if !std::mem::replace(&mut circuit.drained, true) {
-            self.unqueued.push((connection, signal(Signal::Switched)));
         }
-        let peer = circuit.peer;
-        if let Some(link) = self.links.get_mut(&peer) {
-            link.switching &= circuits.iter().any(|it| it.peer == peer && it.ended && !it.answered);
-        }
+        link.switching &= self.open.iter().any(|it| it.peer == peer && it.ended && !it.answered);
     }
 
-    /// Ends the connections that went through a peer whose link is gone.
-    pub(super) fn lose_relay(&mut self, relay: Id) {
-        self.circuits.waiting.retain(|(other, peer)| *other != relay && peer.id() != relay);
-        while let Some(circuit) = self.circuits.open.iter().find(|it| it.relay == relay) {
-            let connection = circuit.connection;
-            self.on_down(connection);
-            self.closes.push(connection);
-        }
+    /// Returns the connections that have served their purpose.
+    pub(super) fn sweep(&mut self) -> Vec<ConnectionId> {
+        self.open.iter_mut().for_each(|circuit| circuit.sweeps += u8::from(circuit.is_spent()));
+        self.open.iter().filter(|it| it.sweeps > 1).map(|circuit| circuit.connection).collect()
     }
-
-    pub(super) fn sweep_circuits(&mut self) {
-        let mut spent = Vec::new();
-        for circuit in self.circuits.open.iter_mut().filter(|circuit| circuit.is_spent()) {
-            circuit.sweeps += 1;
-            spent.extend((circuit.sweeps > 1).then_some(circuit.connection));
-        }
-        spent.into_iter().for_each(|connection| self.close(connection));
-        // A guest that has become a member can be dialled, and can host only on a direct link.
-        let contacts = self.relayed_links().filter_map(|link| link.contact.as_ref());
-        let members: Vec<Contact> = contacts.filter(|it| !it.is_guest()).cloned().collect();
-        members.iter().for_each(|member| self.dial(member));
-    }
-
-    fn relayed_links(&self) -> impl Iterator<Item = &Link> {
-        self.circuits.open.iter().filter_map(|circuit| {
-            self.links.get(&circuit.peer).filter(|link| link.connection == Some(circuit.connection))
-        })
-    }
-}
-
-fn signal(signal: Signal) -> Parcel {
-    Parcel::frame(Body::Signal(signal.into()))
 }

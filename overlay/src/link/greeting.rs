@@ -1,12 +1,14 @@
-//! The greetings that open a connection, and the reasons to refuse one.
+//! What a greeting must agree on, and the reasons to refuse one.
 
-use palmier_proto::overlay::{self as wire, Hello, frame::Body};
+use palmier_proto::overlay::{self as wire, Hello};
 
-use super::{
-    Links, News, Outcome,
-    connection::{Connection, Stage},
+use crate::{
+    Config, Id,
+    basics::{Keys, MAX_CAP, MAX_WORLD_NAME},
 };
-use crate::{ConnectionId, Contact, Id, Malformed, Mismatch, Parcel, Request};
+
+/// The version of the wire protocol. Peers with different versions refuse each other.
+const VERSION: u32 = 2;
 
 /// Why a peer will have nothing to do with this one.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -35,139 +37,102 @@ pub enum Refusal {
     Unknown,
 }
 
-impl Links {
-    /// Sends this side's greeting. In a private world the side that was dialled says nothing until
-    /// it has seen the other's pass, and to a banned peer until it knows that it lets that in.
-    pub(super) fn greet(&mut self, id: ConnectionId) {
-        let alone = self.is_alone();
-        let Some(Some(connection)) = self.connections.get_mut(id.0 as usize) else { return };
-        let pass = self.keys.pass(connection.peer);
-        let wary = pass.is_some() || self.banned.contains_key(&connection.peer);
-        if wary && connection.stage == Stage::Called {
-            return;
+/// Two peers cannot play together, because they differ in something that they must agree on.
+/// Give both the same value.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{field} is {ours:?} here and {theirs:?} there")]
+#[non_exhaustive]
+pub struct Mismatch {
+    /// What differs.
+    pub field: String,
+    /// The value on this peer.
+    pub ours: String,
+    /// The value on the other.
+    pub theirs: String,
+}
+
+/// The part of a greeting that is the same on every connection.
+pub(crate) struct Terms(Hello);
+
+impl Terms {
+    pub(super) fn new(config: &Config) -> Self {
+        let own = [("digit-bits", config.digit_bits as usize), ("leaf-set", config.leaf_set)];
+        let own = own.map(|(name, value)| (name.to_owned(), value.to_string()));
+        let settings = config.agreed.iter().cloned().chain(own);
+        Self(Hello {
+            version: VERSION,
+            world: config.world.clone(),
+            settings: settings.map(|(name, value)| wire::Setting { name, value }).collect(),
+            capacity: config.max_players.unwrap_or(0),
+            ..Default::default()
+        })
+    }
+
+    pub(super) fn hello(&self) -> &Hello {
+        &self.0
+    }
+
+    /// The most players in this peer's world, or 0.
+    pub(crate) fn capacity(&self) -> u32 {
+        self.0.capacity
+    }
+
+    pub(crate) fn adopt_capacity(&mut self, capacity: u32) {
+        if self.0.capacity == 0 {
+            self.0.capacity = capacity.min(MAX_CAP);
         }
-        connection.stage = connection.stage.max(Stage::Greeting);
-        let measured = self.links.get(&connection.peer).and_then(|link| link.liveness.round_trip());
-        let hello = Hello {
-            contact: self.me.encode(),
-            session: connection.session,
-            // Opening the stream would inflate a sample, so the transport's own is preferred.
-            ping: if measured.is_some() { 0 } else { self.now.as_micros() },
-            // Whoever is at a bootstrap address may be of another ring.
-            member: self.member && connection.bootstrap.is_none(),
-            alone,
-            pass: pass.unwrap_or_default(),
-            ..self.hello.clone()
+    }
+
+    pub(super) fn check(&self, peer: Id, theirs: &Hello) -> Result<(), Refusal> {
+        let Some(mismatch) = Mismatch::between(&self.0, theirs) else { return Ok(()) };
+        tracing::info!(%peer, %mismatch, "refused a peer");
+        Err(Refusal::Mismatch(mismatch))
+    }
+}
+
+/// Fails if a greeting is a refusal, or its sender and this peer do not have the same secret.
+pub(super) fn check_secret(keys: &dyn Keys, peer: Id, hello: &Hello) -> Result<(), Refusal> {
+    let private = keys.prove_secret(peer).is_some();
+    let wrong = if private { Refusal::WrongSecret } else { Refusal::NoSecret };
+    match wire::Refusal::try_from(hello.refusal).map_err(|_| Refusal::Unknown)? {
+        wire::Refusal::Banned => Err(Refusal::Banned),
+        wire::Refusal::None if hello.secret_proof.is_empty() && !private => Ok(()),
+        wire::Refusal::None if hello.secret_proof.is_empty() => Err(Refusal::NotPrivate),
+        wire::Refusal::None if keys.check_secret(peer, &hello.secret_proof) => Ok(()),
+        wire::Refusal::None | wire::Refusal::Secret => Err(wrong),
+    }
+}
+
+impl Mismatch {
+    /// The first thing in which two greetings differ.
+    fn between(ours: &Hello, theirs: &Hello) -> Option<Self> {
+        let shown = |text: &str| text.chars().take(MAX_WORLD_NAME).collect::<String>();
+        let differ = |field: &str, ours: &str, theirs: &str| {
+            (ours != theirs).then(|| Self {
+                field: shown(field).escape_debug().to_string(),
+                ours: ours.into(),
+                theirs: shown(theirs),
+            })
         };
-        self.unqueued.push((id, Parcel::frame(Body::Hello(hello))));
+        if ours.version != theirs.version {
+            let (ours, theirs) = (ours.version.to_string(), theirs.version.to_string());
+            return differ("the protocol version", &ours, &theirs);
+        }
+        let caps = [ours, theirs].map(|hello| hello.capacity.to_string());
+        let capped = ours.capacity != 0 && theirs.capacity != 0;
+        let cap = || differ("max-players", &caps[0], &caps[1]).filter(|_| capped);
+        differ("the world name", &ours.world, &theirs.world).or_else(cap).or_else(|| {
+            // Both lists count, or only one side would know why there is no link.
+            let mut own = ours.settings.iter();
+            own.find_map(|it| differ(&it.name, &it.value, value(theirs, &it.name))).or_else(|| {
+                let extra = theirs.settings.iter().find(|it| value(ours, &it.name) != it.value)?;
+                differ(&extra.name, value(ours, &extra.name), &extra.value)
+            })
+        })
     }
+}
 
-    /// The connection stays open until the sweep, so that the other side learns why.
-    fn refuse(&mut self, id: ConnectionId, refusal: wire::Refusal) {
-        let Some(Some(connection)) = self.connections.get_mut(id.0 as usize) else { return };
-        tracing::info!(peer = %connection.peer, ?refusal, "refused a peer");
-        connection.stage = Stage::Refused;
-        let version = self.hello.version;
-        let hello = Hello { version, refusal: refusal.into(), ..Hello::default() };
-        self.unqueued.push((id, Parcel::frame(Body::Hello(hello))));
-    }
-
-    pub(super) fn on_hello(&mut self, id: ConnectionId, hello: Hello) -> Result<(), Malformed> {
-        let index = id.0 as usize;
-        let Some(connection) = &mut self.connections[index] else { return Ok(()) };
-        let (peer, bootstrap) = (connection.peer, connection.bootstrap);
-        let report = |outcome| bootstrap.map(|index| News::Bootstrap(index.into(), outcome));
-        let (called, refusal) =
-            (connection.stage == Stage::Called, self.check_pass(id, peer, &hello));
-        // A peer that is alone itself may need the banned one to get back in.
-        let barred = hello.alone && self.is_banned(peer) && (called || !self.is_alone());
-        match refusal {
-            Ok(()) if barred && called => {
-                self.refuse(id, wire::Refusal::Banned);
-                return Ok(());
-            }
-            Ok(()) if barred => {
-                self.close(id);
-                return Ok(());
-            }
-            Ok(()) if called => {
-                self.connections[index].iter_mut().for_each(|it| it.stage = Stage::Greeting);
-                self.greet(id);
-            }
-            _ => {}
-        }
-        let refusal = refusal.err().or_else(|| {
-            let mismatch = Mismatch::between(&self.hello, &hello)?;
-            tracing::info!(%peer, %mismatch, "refused a peer");
-            Some(Refusal::Mismatch(mismatch))
-        });
-        if let Some(refusal) = refusal {
-            self.settle(id, Stage::Refused);
-            self.news.extend(report(Outcome::Refused(refusal)));
-            return Ok(());
-        }
-        let contact = Contact::decode(&hello.contact).ok().filter(|contact| contact.id() == peer);
-        let contact = contact.ok_or(Malformed("a greeting does not describe its sender"))?;
-        if peer == self.me.id() || self.is_contested(&contact) {
-            self.hold(id, &hello, contact);
-        } else {
-            self.admit(id, &hello, contact);
-        }
-        Ok(())
-    }
-
-    /// Adds a greeted connection to its peer's link, or starts a new link with it.
-    pub(super) fn admit(&mut self, id: ConnectionId, hello: &Hello, contact: Contact) {
-        let Some(Connection { peer, session, bootstrap, scope, .. }) =
-            self.connections[id.0 as usize]
-        else {
-            return;
-        };
-        if self.open(peer).is_some_and(|link| link.their_session != hello.session) {
-            self.lose(peer, false);
-        }
-        let now = self.now;
-        let Some(link) = self.entry(peer) else { return self.close(id) };
-        let member = hello.member && !contact.is_guest() && bootstrap.is_none();
-        link.contact = Some(contact.clone());
-        link.liveness.hear(now, false);
-        if link.connection.is_none() {
-            (link.connection, link.last_sent, link.scope) = (Some(id), now, scope);
-            (link.session, link.their_session) = (session, hello.session);
-            self.news.push_back(News::Opened { peer, member, capacity: hello.capacity });
-            self.locate(&contact, scope);
-            self.tell_of_ban(peer);
-        }
-        self.heard = now;
-        self.settle(id, Stage::Open);
-        self.requests.push(Request::Admit(id));
-        self.pong(peer, hello.ping);
-        self.tend_circuits(peer, id);
-        let reached = Outcome::Reached { peer, capacity: hello.capacity };
-        self.news.extend(bootstrap.map(|index| News::Bootstrap(index.into(), reached)));
-    }
-
-    fn check_pass(&mut self, id: ConnectionId, peer: Id, hello: &Hello) -> Result<(), Refusal> {
-        let private = self.keys.pass(peer).is_some();
-        let wrong = if private { Refusal::WrongSecret } else { Refusal::NoSecret };
-        match wire::Refusal::try_from(hello.refusal).map_err(|_| Refusal::Unknown)? {
-            wire::Refusal::Secret => return Err(wrong),
-            wire::Refusal::Banned => return Err(Refusal::Banned),
-            wire::Refusal::None if !private && hello.pass.is_empty() => return Ok(()),
-            wire::Refusal::None if !private => return Err(Refusal::NoSecret),
-            wire::Refusal::None => {}
-        }
-        if !self.keys.accepts(peer, &hello.pass) {
-            self.refuse(id, wire::Refusal::Secret);
-            return Err(if hello.pass.is_empty() { Refusal::NotPrivate } else { wrong });
-        }
-        Ok(())
-    }
-
-    /// Ends the greeting. From now on the end of the connection is no news of a bootstrap address.
-    fn settle(&mut self, id: ConnectionId, stage: Stage) {
-        if let Some(connection) = &mut self.connections[id.0 as usize] {
-            (connection.stage, connection.bootstrap) = (stage, None);
-        }
-    }
+fn value<'a>(hello: &'a Hello, name: &str) -> &'a str {
+    let setting = hello.settings.iter().find(|setting| setting.name == name);
+    setting.map_or("unset", |setting| &setting.value)
 }

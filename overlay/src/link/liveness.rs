@@ -10,7 +10,7 @@ const FIRST_TIMEOUT: Duration = Duration::from_millis(600);
 const SLACK: Duration = Duration::from_millis(40);
 /// The least time between pings, once the first has gone unanswered.
 const PING_SPACING: Duration = Duration::from_millis(125);
-/// Verdicts count pings as well as time, so a peer that was itself paused condemns nobody.
+/// Findings count pings as well as time, so a peer that was itself paused condemns nobody.
 const PINGS_TO_SUSPECT: u8 = 2;
 const PINGS_TO_CONDEMN: u8 = 9;
 /// How much longer a suspect has to answer.
@@ -34,6 +34,7 @@ pub(super) enum Finding {
     Dead,
 }
 
+#[derive(Default)]
 pub(super) struct Liveness {
     pub(super) last_heard: Time,
     /// The smoothed round trip and its variation in microseconds, as in RFC 6298. 0 is unknown.
@@ -53,14 +54,10 @@ impl Liveness {
     pub(super) fn new(now: Time) -> Self {
         Self {
             last_heard: now,
-            smoothed: 0,
-            variation: 0,
             quickest: u16::MAX,
             gap: IDLE_GAP,
-            pings: 0,
-            suspect: false,
             first_ping: now,
-            next_ping: now,
+            ..Self::default()
         }
     }
 
@@ -156,5 +153,19 @@ impl Liveness {
         } else {
             Finding::Late
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_pause_of_this_peer_condemns_nobody() {
+        let mut liveness = Liveness::new(Time::ZERO);
+        let hours = (0..10).map(|hour| Time::ZERO + Duration::from_secs(3600 * hour));
+        let findings = Vec::from_iter(hours.map(|now| liveness.ping(now)));
+        let first = |finding| findings.iter().position(|it| *it == finding);
+        assert_eq!((first(Finding::Suspect), first(Finding::Dead)), (Some(2), Some(9)));
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 
-use crate::{Class, Counters, Lane, MAX_DIRECT, Parcel, Time};
+use crate::{Class, Counters, MAX_DIRECT, Parcel, Time, basics::Lane};
 
 /// Past this many reliable bytes the peer is too far behind, and the link is closed.
 const MAX_RELIABLE: usize = MAX_DIRECT + 8 * 1024 * 1024;

@@ -1,11 +1,16 @@
-//! Probing the links that someone depends on, and closing those that nobody does.
+//! Probing the links that someone depends on, and closing those that are dead, idle or unwelcome.
 
 use std::time::Duration;
 
-use palmier_proto::overlay::{Signal, frame::Body};
+use palmier_proto::overlay::Signal;
 
-use super::{Links, News, Use, connection::Stage, liveness::Finding};
-use crate::{Id, Parcel, Time, Watch};
+use super::{
+    Links, News, Outcome, Request,
+    connections::{Connection, Stage},
+    liveness::Finding,
+    state::{Link, Use},
+};
+use crate::{Alarm, Contact, DialError, Id, IdMap, Time, basics::ConnectionId};
 
 /// How long a connection may go without a greeting.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(8);
@@ -16,10 +21,104 @@ const RECENT: Duration = Duration::from_secs(3);
 const SWEEP: Duration = Duration::from_secs(4);
 /// The higher id waits this much longer for a heartbeat, so that only one side pings.
 const STAGGER: Duration = Duration::from_millis(400);
+/// A member that all have banned goes only if it leaves this many behind. One alone could not
+/// carry on the ring's majorities, and guests could not carry on at all.
+const MIN_REMAINING: usize = 2;
+
+/// How soon the death of a neighbour must be noticed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Watch {
+    /// As soon as its traffic stops, or within a heartbeat if it sends none.
+    Close,
+    /// Within a heartbeat, however its traffic comes and goes.
+    Steady,
+    /// Within four heartbeats.
+    Loose,
+    /// Whenever the transport does. The link is only kept open.
+    Hold,
+}
+
+/// Which links are to be looked at, and when.
+#[derive(Default)]
+pub(super) struct Watchlist {
+    heartbeat: Duration,
+    /// The peers that someone depends on, in order.
+    watched: Vec<(Id, Watch)>,
+    /// Links that are being opened or probed.
+    doubted: Vec<Id>,
+    alarm: Alarm,
+    next_sweep: Time,
+    /// When this peer last lost an address.
+    moved: Option<Time>,
+}
+
+impl Watchlist {
+    pub(super) fn new(heartbeat: Duration) -> Self {
+        Self { heartbeat, ..Self::default() }
+    }
+
+    pub(super) fn doubt(&mut self, peer: Id, until: Time) {
+        if !self.doubted.contains(&peer) {
+            self.doubted.push(peer);
+        }
+        self.alarm.set(until);
+    }
+
+    fn contains(&self, peer: Id) -> bool {
+        self.watched.binary_search_by_key(&peer, |(watched, _)| *watched).is_ok()
+    }
+
+    /// The peers under these kinds of watch that have been silent for too long.
+    fn overdue(&mut self, kinds: &[Watch], links: &IdMap<Link>, me: Id, now: Time) -> Vec<Id> {
+        let mut overdue = Vec::new();
+        for &(peer, watch) in self.watched.iter().filter(|(_, watch)| kinds.contains(watch)) {
+            let Some(link) = links.get(&peer).filter(|link| link.is_open()) else { continue };
+            let stagger = if peer < me { STAGGER } else { Duration::ZERO };
+            let patience = match watch {
+                Watch::Close => link.liveness.patience(self.heartbeat + stagger),
+                Watch::Steady => self.heartbeat + stagger,
+                _ => 4 * self.heartbeat,
+            };
+            let due = link.liveness.last_heard + patience;
+            if due <= now {
+                overdue.push(peer);
+            } else if watch == Watch::Close {
+                self.alarm.set(due);
+            }
+        }
+        overdue
+    }
+}
 
 impl Links {
     pub(crate) fn deadline(&self) -> Time {
-        self.alarm.time().min(self.retry.time())
+        let hold = self.holds.next().map_or(Time::NEVER, |hold| hold.due);
+        hold.min(self.twins.stop.time())
+            .min(self.watchlist.alarm.time())
+            .min(self.uplink.retry.time())
+    }
+
+    pub(crate) fn on_deadline(&mut self) {
+        self.news.extend(self.twins.stop.ring(self.now).then_some(News::Outlasted));
+        // The flush that follows is the retry.
+        self.uplink.retry.ring(self.now);
+        self.tend_holds();
+        if !self.watchlist.alarm.ring(self.now) {
+            return;
+        }
+        for peer in std::mem::take(&mut self.watchlist.doubted) {
+            let Some(link) = self.links.get(&peer) else { continue };
+            match link.liveness.next_ping() {
+                _ if !link.is_open() => self.tend_opening(peer),
+                Some(due) if self.now < due => self.watchlist.doubt(peer, due),
+                Some(_) => self.ping(peer),
+                // If the other side's close was lost, its transport repeats it for a ping.
+                None if link.usage == Use::Releasing => self.ping(peer),
+                None => {}
+            }
+        }
+        self.watch(&[Watch::Close]);
     }
 
     /// Starts to ping `peer` unless it was heard within `patience`.
@@ -35,29 +134,8 @@ impl Links {
     /// Most connections do not survive the loss of an address. The sooner that shows the better,
     /// and it says nothing of their peers.
     pub(crate) fn note_move(&mut self) {
-        self.moved = Some(self.now);
+        self.watchlist.moved = Some(self.now);
         self.open_peers().into_iter().for_each(|peer| self.probe(peer, Duration::ZERO));
-    }
-
-    pub(crate) fn on_deadline(&mut self) {
-        // The flush that follows is the retry.
-        self.retry.ring(self.now);
-        if !self.alarm.ring(self.now) {
-            return;
-        }
-        self.tend_holds();
-        for peer in std::mem::take(&mut self.doubted) {
-            let Some(link) = self.links.get(&peer) else { continue };
-            match link.liveness.next_ping() {
-                _ if link.connection.is_none() => self.tend_opening(peer),
-                Some(due) if self.now < due => self.doubt(peer, due),
-                Some(_) => self.ping(peer),
-                // If the other side's close was lost, its transport repeats it for a ping.
-                None if link.usage == Use::Releasing => self.ping(peer),
-                None => {}
-            }
-        }
-        self.watch(&[Watch::Close]);
     }
 
     /// Takes the peers that must be watched, and a test for the others that must stay linked.
@@ -66,21 +144,22 @@ impl Links {
         neighbours: impl FnOnce(&mut Vec<(Id, Watch)>),
         in_ring: impl Fn(Id) -> bool,
     ) {
-        self.watched.clear();
-        neighbours(&mut self.watched);
-        self.circuits.watches(&mut self.watched);
-        self.watched.sort_unstable();
-        self.watched.dedup_by_key(|(peer, _)| *peer);
+        let watched = &mut self.watchlist.watched;
+        watched.clear();
+        neighbours(watched);
+        watched.extend(self.circuits.relays().map(|relay| (relay, Watch::Hold)));
+        watched.sort_unstable();
+        watched.dedup_by_key(|(peer, _)| *peer);
         self.watch(&[Watch::Close, Watch::Steady]);
-        if self.next_sweep <= self.now {
-            self.next_sweep = self.now + SWEEP;
+        if self.watchlist.next_sweep <= self.now {
+            self.watchlist.next_sweep = self.now + SWEEP;
             self.watch(&[Watch::Loose]);
             self.sweep(in_ring);
         }
     }
 
     pub(crate) fn on_release(&mut self, peer: Id, in_ring: bool) {
-        let needed = in_ring || self.is_watched(peer);
+        let needed = in_ring || self.watchlist.contains(peer);
         let Some(link) = self.links.get_mut(&peer) else { return };
         let used = link.usage != Use::Releasing && self.now < link.last_sent + RECENT;
         if needed || used || !link.queue.is_empty() {
@@ -91,47 +170,62 @@ impl Links {
         }
     }
 
-    pub(super) fn on_keep(&mut self, peer: Id) {
-        if let Some(link) = self.links.get_mut(&peer).filter(|link| link.usage == Use::Releasing) {
-            link.usage = Use::Kept;
+    pub(super) fn on_down(&mut self, id: ConnectionId) {
+        let needed = !self.circuits.remove(id);
+        let gone = self.forget(id).filter(|gone| gone.stage == Stage::Open && needed);
+        let Some(Connection { peer, .. }) = gone else { return };
+        if self.links.get(&peer).is_none_or(|link| link.usage != Use::Releasing) {
+            return self.lose(peer, false);
+        }
+        // The close that we asked for. What has been queued since goes on a new link.
+        let Some(old) = self.remove(peer) else { return };
+        if let Some(contact) = old.contact.filter(|_| !old.queue.is_empty()) {
+            self.connect(&contact);
+            if let Some(link) = self.links.get_mut(&peer) {
+                link.queue = old.queue;
+            }
         }
     }
 
-    pub(super) fn doubt(&mut self, peer: Id, until: Time) {
-        if !self.doubted.contains(&peer) {
-            self.doubted.push(peer);
-        }
-        self.alarm.set(until);
+    pub(super) fn close(&mut self, id: ConnectionId) {
+        self.forget(id);
+        self.connections.request(id, Request::Close);
     }
 
-    fn is_watched(&self, peer: Id) -> bool {
-        self.watched.binary_search_by_key(&peer, |(watched, _)| *watched).is_ok()
+    /// Drops a link, and tells the layers above.
+    pub(super) fn lose(&mut self, peer: Id, silent: bool) {
+        if let Some(link) = self.remove(peer) {
+            tracing::debug!(%peer, silent, "lost a link");
+            self.news.push_back(News::Lost { peer, contact: link.contact, silent });
+        }
+    }
+
+    /// Drops a peer's link, and refuses it a new one for a while.
+    pub(super) fn exclude(&mut self, peer: Id) {
+        self.bans.shun(peer, self.now);
+        self.lose(peer, true);
+        self.close_where(|connection| connection.peer == peer);
+    }
+
+    /// Parts from all linked peers, if each has banned this one.
+    pub(super) fn heed_bans(&mut self) {
+        let open = || self.links.values().filter(|link| link.is_open());
+        let members = || open().flat_map(|link| &link.contact).filter(|it| !it.is_guest()).count();
+        if open().all(|link| link.bans_us) && (self.me.is_guest() || members() >= MIN_REMAINING) {
+            // For a while, or their own dials would bring it back before they have all noticed.
+            self.open_peers().into_iter().for_each(|peer| self.exclude(peer));
+        }
     }
 
     fn watch(&mut self, kinds: &[Watch]) {
-        for index in 0..self.watched.len() {
-            let (peer, watch) = self.watched[index];
-            let Some(link) = kinds.contains(&watch).then(|| self.open(peer)).flatten() else {
-                continue;
-            };
-            let stagger = if peer < self.me.id() { STAGGER } else { Duration::ZERO };
-            let patience = match watch {
-                Watch::Close => link.liveness.patience(self.heartbeat + stagger),
-                Watch::Steady => self.heartbeat + stagger,
-                _ => 4 * self.heartbeat,
-            };
-            let due = link.liveness.last_heard + patience;
-            if due <= self.now {
-                self.probe(peer, patience);
-            } else if watch == Watch::Close {
-                self.alarm.set(due);
-            }
+        for peer in self.watchlist.overdue(kinds, &self.links, self.me.id(), self.now) {
+            self.probe(peer, Duration::ZERO);
         }
     }
 
     fn ping(&mut self, peer: Id) {
         let Some(link) = self.links.get_mut(&peer) else { return };
-        let outdated = self.moved.is_some_and(|moved| link.liveness.last_heard <= moved);
+        let outdated = self.watchlist.moved.is_some_and(|moved| link.liveness.last_heard <= moved);
         let finding = link.liveness.ping(self.now);
         let next = link.liveness.next_ping().unwrap_or(self.now);
         match finding {
@@ -145,38 +239,70 @@ impl Links {
             Finding::Late => {}
         }
         self.ask_time(peer);
-        self.doubt(peer, next);
+        self.watchlist.doubt(peer, next);
     }
 
     fn sweep(&mut self, in_ring: impl Fn(Id) -> bool) {
         let now = self.now;
         self.news.shrink_to_fit();
         self.close_where(|new| new.stage != Stage::Open && new.since + GREETING_TIMEOUT <= now);
-        self.sweep_circuits();
-        self.sweep_shunned();
+        self.circuits.sweep().into_iter().for_each(|spent| self.close(spent));
+        // A guest that has become a member can be dialled, and can host only on a direct link.
+        let relayed = self.circuits.relayed(&self.links).flat_map(|link| &link.contact);
+        let members: Vec<Contact> = relayed.filter(|it| !it.is_guest()).cloned().collect();
+        members.iter().for_each(|member| self.dial(member));
+        self.bans.sweep(now);
         self.heed_bans();
-        let mut idle = Vec::new();
-        for (&peer, link) in self.links.iter() {
+        let idle = self.links.iter().filter(|&(&peer, link)| {
             let unused = link.last_sent + IDLE <= now && link.queue.is_empty();
-            if unused && link.usage != Use::Kept && link.connection.is_some() && !in_ring(peer) {
-                idle.push((peer, link.usage));
-            }
-        }
-        for (peer, usage) in idle {
-            if usage == Use::Releasing {
-                self.lose(peer, true);
-            } else if !self.is_watched(peer) {
-                self.release(peer);
-            }
+            unused && link.usage != Use::Kept && link.is_open() && !in_ring(peer)
+        });
+        for peer in Vec::from_iter(idle.map(|(&peer, _)| peer)) {
+            self.release(peer);
         }
     }
 
+    /// Asks the other side to close an idle link, or drops it if that has had no answer.
     fn release(&mut self, peer: Id) {
         let Some(link) = self.links.get_mut(&peer) else { return };
-        (link.usage, link.last_sent) = (Use::Releasing, self.now);
-        // It goes past the queue, which is closed from now on.
-        let frame = Parcel::frame(Body::Signal(Signal::Release.into()));
-        self.unqueued.extend(link.connection.map(|connection| (connection, frame)));
-        self.doubt(peer, self.now + self.timeout(peer));
+        if link.usage == Use::Releasing {
+            self.lose(peer, true);
+        } else if let Some(id) = link.connection.filter(|_| !self.watchlist.contains(peer)) {
+            (link.usage, link.last_sent) = (Use::Releasing, self.now);
+            // It goes past the queue, which is closed from now on.
+            self.connections.signal(id, Signal::Release);
+            self.watchlist.doubt(peer, self.now + link.liveness.timeout());
+        }
+    }
+
+    /// Forgets a link, and closes its greeted connections and those that went through its peer.
+    fn remove(&mut self, peer: Id) -> Option<Link> {
+        let link = self.links.remove(&peer)?;
+        self.reassembly.take(peer);
+        if link.is_open() {
+            self.close_where(|it| it.peer == peer && it.stage == Stage::Open);
+        }
+        while let Some(circuit) = self.circuits.lose_relay(peer) {
+            self.on_down(circuit);
+            self.connections.request(circuit, Request::Close);
+        }
+        self.holds.hasten(peer, self.now);
+        Some(link)
+    }
+
+    fn close_where(&mut self, unwanted: impl Fn(&Connection) -> bool) {
+        self.connections.select(unwanted).into_iter().for_each(|id| self.close(id));
+    }
+
+    fn forget(&mut self, id: ConnectionId) -> Option<Connection> {
+        let connection = self.connections.remove(id)?;
+        self.circuits.remove(id);
+        self.holds.remove(id);
+        let why = match connection.stage {
+            Stage::Held => "two peers with one identity answer, and neither has stopped",
+            _ => "it did not greet like a Palmier peer",
+        };
+        self.report(connection.bootstrap, Outcome::Failed(DialError::Unreachable(why.into())));
+        Some(connection)
     }
 }

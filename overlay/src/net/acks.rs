@@ -15,16 +15,16 @@ use quinn::{
 };
 use quinn_proto::{coding::Codec, transport_parameters::TransportParameters};
 
-use crate::quic_model::ACK_DELAY;
+use crate::driver::quic_model::ACK_DELAY;
 
 /// Transport parameters from RFC 9000 and the draft on acknowledgement frequency.
 const MAX_ACK_DELAY: VarInt = VarInt::from_u32(0x0b);
 const MIN_ACK_DELAY: VarInt = VarInt::from_u32(0xff04_de1b);
 
 /// A TLS configuration whose handshakes announce the longer delay.
-pub(super) struct Patient<T>(pub(super) Arc<T>);
+pub(super) struct DelayedAcks<T>(pub(super) Arc<T>);
 
-impl<T: ClientConfig> ClientConfig for Patient<T> {
+impl<T: ClientConfig> ClientConfig for DelayedAcks<T> {
     fn start_session(
         self: Arc<Self>,
         version: u32,
@@ -36,7 +36,7 @@ impl<T: ClientConfig> ClientConfig for Patient<T> {
     }
 }
 
-impl<T: ServerConfig> ServerConfig for Patient<T> {
+impl<T: ServerConfig> ServerConfig for DelayedAcks<T> {
     fn initial_keys(&self, version: u32, id: &ConnectionId) -> Result<Keys, UnsupportedVersion> {
         self.0.initial_keys(version, id)
     }

@@ -8,7 +8,7 @@ use std::{
 
 use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
 
-use crate::Scope;
+use crate::driver::Scope;
 
 /// The longest address, in bytes.
 const MAX_ADDRESS: usize = 512;

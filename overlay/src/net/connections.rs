@@ -5,52 +5,50 @@ use std::{
     task::{Wake, Waker},
 };
 
-use bytes::Bytes;
 use libp2p::{PeerId, Stream, swarm};
 use parking_lot::Mutex;
 
 use super::{
-    handler::Opener, identity::node_id, lanes::Lanes, meter::Meter, nat::cases::Docket,
-    transport::Path, whereabouts::Whereabouts,
+    handler::{Opened, Opener},
+    keys::node_id,
+    lanes::Lanes,
+    own_addresses::OwnAddresses,
+    transport::Path,
 };
-use crate::{Application, ConnectionId, Lane, LinkEvent, Node, Scope, Target};
+use crate::{
+    Application, Map,
+    driver::{ConnectionId, LinkEvent, NewConnection, Node, Scope, Target},
+};
 
 /// The most bytes read from one stream in one turn.
 const READ: usize = 32 << 10;
 
-/// A connection whose stream has just been opened.
-#[derive(Debug)]
-pub(super) struct Opened {
-    pub(super) id: swarm::ConnectionId,
-    pub(super) peer: PeerId,
-    pub(super) stream: Stream,
-    pub(super) opener: Opener,
-    pub(super) path: Path,
-    pub(super) dialled: bool,
-    /// What the core dialled. A punch is the driver's own dial.
-    pub(super) target: Option<Target>,
-}
+/// The QUIC connections, where the program's side can read their losses.
+pub(super) type QuicConnections = Mutex<Map<ConnectionId, quinn::Connection>>;
 
 pub(super) struct Connection {
     pub(super) id: swarm::ConnectionId,
     pub(super) peer: PeerId,
     pub(super) path: Path,
     pub(super) dialled: bool,
+    pub(super) lanes: Lanes,
     pub(super) opener: Opener,
-    pub(super) docket: Docket,
-    lanes: Lanes,
-    /// The meter reads its round trip and losses while this lasts.
-    _metered: Option<Arc<quinn::Connection>>,
+    /// Whether it is direct, and its peer belongs to this world.
+    pub(super) admitted: bool,
+    /// A request for a dial back that has overtaken the peer's greeting.
+    pub(super) early: Option<Box<Stream>>,
+    /// Each such request in progress holds a clone.
+    pub(super) requests: Arc<()>,
 }
 
 /// The waker of one connection.
-struct Bell {
+struct ConnectionWaker {
     index: usize,
     ready: Arc<Mutex<Vec<usize>>>,
     driver: Waker,
 }
 
-impl Wake for Bell {
+impl Wake for ConnectionWaker {
     fn wake(self: Arc<Self>) {
         self.ready.lock().push(self.index);
         self.driver.wake_by_ref();
@@ -64,57 +62,48 @@ pub(super) struct Connections {
     /// What the node has not been told yet.
     events: Vec<LinkEvent>,
     driver: Waker,
-    meter: Arc<Meter>,
+    pub(super) quic: Arc<QuicConnections>,
     scratch: Box<[u8]>,
 }
 
 impl Connections {
-    pub(super) fn new(meter: Arc<Meter>, driver: Waker) -> Self {
-        let (slots, ready, events) = Default::default();
-        Self { slots, ready, events, driver, meter, scratch: vec![0; READ].into() }
+    pub(super) fn new(driver: Waker) -> Self {
+        let (slots, ready, events, quic) = Default::default();
+        Self { slots, ready, events, driver, quic, scratch: vec![0; READ].into() }
     }
 
-    pub(super) fn add(&mut self, opened: Opened, here: &Whereabouts) {
-        let Opened { id, peer, stream, opener, path, dialled, target } = opened;
+    /// `target` is what the core has dialled. A punch is the driver's own dial.
+    pub(super) fn add(
+        &mut self,
+        (id, peer): (swarm::ConnectionId, PeerId),
+        Opened { stream, opener, path, dialled }: Opened,
+        target: Option<&Target>,
+        own: &OwnAddresses,
+    ) {
         let index = self.slots.iter().position(Option::is_none).unwrap_or_else(|| {
             self.slots.push(None);
             self.slots.len() - 1
         });
-        let (quic, relay) = match &path {
-            Path::Quic(connection) => (Some(Arc::new(connection.clone())), None),
-            Path::Plain(_) => (None, None),
-            Path::Relayed(relay) => (None, Some(node_id(*relay))),
-        };
-        let round_trip = quic.as_deref().map(quinn::Connection::rtt);
-        quic.iter().for_each(|quic| self.meter.follow(index, quic));
-        let bell = Bell { index, ready: self.ready.clone(), driver: self.driver.clone() };
-        let lanes = Lanes::new(stream, quic.as_deref().cloned(), Arc::new(bell).into());
-        let (address, datagram_size) = (path.multiaddr(), lanes.datagram_size());
-        let scope = path.remote().map_or(Scope::Global, |it| here.scope_of(it.socket.ip()));
-        let docket = Docket::default();
+        let mut new = NewConnection::new(ConnectionId(index as u32), node_id(peer), target);
+        let quic = if let Path::Quic(connection) = &path { Some(connection) } else { None };
+        self.quic.lock().extend(quic.map(|quic| (new.id, quic.clone())));
+        let waker =
+            ConnectionWaker { index, ready: self.ready.clone(), driver: self.driver.clone() };
+        let lanes = Lanes::new(stream, quic.cloned(), Arc::new(waker).into());
+        (new.dialled, new.datagram_size) = (dialled, lanes.datagram_size());
+        new.round_trip = quic.map(quinn::Connection::rtt);
+        new.relay = if let Path::Relayed(relay) = path { Some(node_id(relay)) } else { None };
+        new.scope = path.remote().map_or(Scope::Global, |it| own.scope_of(it.socket.ip()));
+        tracing::debug!(?new, address = %path.multiaddr(), "connected");
+        self.note(LinkEvent::Up(new));
+        let (admitted, early, requests) = Default::default();
         self.slots[index] =
-            Some(Connection { id, peer, path, dialled, opener, docket, lanes, _metered: quic });
-        let (connection, peer) = (ConnectionId(index as u32), node_id(peer));
-        tracing::debug!(connection = index, %peer, %address, dialled, ?round_trip, "connected");
-        let bootstrap = match target {
-            Some(Target::Bootstrap(index)) => Some(index),
-            _ => None,
-        };
-        let up = LinkEvent::Up {
-            connection,
-            peer,
-            bootstrap,
-            dialled,
-            relay,
-            scope,
-            round_trip,
-            datagram_size,
-        };
-        self.note(up);
+            Some(Connection { id, peer, path, dialled, lanes, opener, admitted, early, requests });
     }
 
     /// The swarm must then close it.
     pub(super) fn remove(&mut self, id: ConnectionId) -> Option<Connection> {
+        self.quic.lock().swap_remove(&id);
         self.slots.get_mut(id.0 as usize)?.take()
     }
 
@@ -155,27 +144,11 @@ impl Connections {
         self.slots.iter().flatten()
     }
 
-    /// The swarm has closed a connection, which its stream may never show.
-    pub(super) fn on_closed(&mut self, id: swarm::ConnectionId) {
-        if let Some(connection) = self.find(id) {
-            connection.lanes.end();
-        }
-    }
-
     /// Forgets all news, and returns all connections for the swarm to close.
     pub(super) fn clear(&mut self) -> Vec<Connection> {
         self.events.clear();
+        self.quic.lock().clear();
         self.ready.lock().clear();
         self.slots.iter_mut().filter_map(Option::take).collect()
-    }
-
-    pub(super) fn is_writable(&mut self, id: ConnectionId, lane: Lane) -> bool {
-        self.get(id).is_some_and(|connection| connection.lanes.is_writable(lane))
-    }
-
-    pub(super) fn send(&mut self, id: ConnectionId, lane: Lane, packet: Bytes) {
-        if let Some(connection) = self.get(id) {
-            connection.lanes.send(lane, packet);
-        }
     }
 }

@@ -6,17 +6,15 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use libp2p::{
     Multiaddr, PeerId,
     core::{Endpoint, transport::PortUse},
-    multiaddr::Protocol,
 };
 use tokio::time::{sleep, timeout};
 
 use super::{
     Address,
     address::{Carrier, Route},
-    nat::relay,
     transport::{Secured, Transports},
 };
-use crate::{Contact, DialError, Scope};
+use crate::{Contact, DialError, driver::Scope};
 
 /// How long QUIC has to itself before TCP is tried as well.
 const HEAD_START: Duration = Duration::from_millis(500);
@@ -78,16 +76,15 @@ impl Dialler {
         else {
             return Err(DialError::Unreachable("there is no connection to its relay".into()));
         };
-        let address = relay::through(relay).with(Protocol::P2p(guest));
         let attempts = async {
             for _ in 1..CIRCUIT_ATTEMPTS {
-                match self.transports.connect(address.clone(), PortUse::Reuse).await {
+                match self.transports.circuit(relay, guest).await {
                     Err(error) => tracing::debug!(error = %unreachable(&error), "no circuit yet"),
                     secured => return secured,
                 }
                 sleep(HEAD_START).await;
             }
-            self.transports.connect(address, PortUse::Reuse).await
+            self.transports.circuit(relay, guest).await
         };
         match timeout(CIRCUIT_TIMEOUT, attempts).await {
             Ok(Ok(secured)) if secured.peer == guest => Ok(secured),
@@ -120,10 +117,7 @@ impl Dialler {
             if !delay.is_zero() {
                 sleep(delay).await;
             }
-            (
-                route,
-                timeout(ATTEMPT_TIMEOUT, self.transports.connect(route.multiaddr(), port)).await,
-            )
+            (route, timeout(ATTEMPT_TIMEOUT, self.transports.connect(route, port)).await)
         };
         let mut attempts: FuturesUnordered<_> = schedule(routes).map(attempt).collect();
         let mut failure = None;
@@ -197,7 +191,7 @@ mod tests {
 
     fn dialled(scope: Scope, advertised: &[&str]) -> Vec<String> {
         let bytes = |text: &&str| text.parse::<Multiaddr>().unwrap().to_vec().into();
-        let keys = crate::net::keys::Keyring::new(&crate::net::Identity::generate(), None).unwrap();
+        let keys = crate::driver::Identity::generate();
         let contact = Contact::new(&keys, 1, &Vec::from_iter(advertised.iter().map(bytes)));
         let routes = routes(&contact, scope, &["192.0.2.1".parse().unwrap()]);
         routes.iter().map(|route| route.socket.to_string()).collect()

@@ -3,19 +3,24 @@
 use std::{
     io,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, Weak},
     task::{Context, Poll, Wake, Waker},
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
 use futures::FutureExt;
 use tokio::time::{Sleep, sleep};
 
-use super::{Identity, Options, keys::Keyring, meter::Meter, tasks::Signal};
+use super::{
+    Identity, Options,
+    connections::QuicConnections,
+    endpoint::{Abilities, Endpoint},
+    keys::Keyring,
+    tasks::{Signal, Spawner, Tasks},
+};
 use crate::{
-    Application, Config, ConnectionId, Handle, Loss, Node, Origin, Time, Traffic, Transport,
-    handle::Host,
+    Application, Config, Handle, Loss, Time, Traffic,
+    driver::{ConnectionId, Meter, Node, Origin, Runtime},
 };
 
 /// The most turns before the runtime's other tasks get theirs.
@@ -23,39 +28,22 @@ const TURNS: usize = 8;
 /// How often the machine's addresses are listed again, for a player who changes networks.
 const INTERFACE_CHECK: Duration = Duration::from_secs(1);
 
-/// The swarm under a driver: [our own](super::network), or [the user's](super::swarm).
-pub(super) trait Backend: Transport {
-    /// Whether guests can meet through this peer.
-    const RELAYS: bool;
-
-    /// The binary multiaddrs of the first contact.
-    fn addresses(&self) -> Vec<Bytes>;
-
-    /// Advances sockets, dials and handshakes, which needs no lock on the node.
-    fn poll(&mut self);
-
-    /// Tells the node all that has happened.
-    fn report(&mut self, node: &mut Node<impl Application>);
-
-    /// Looks whether the machine's addresses have changed.
-    fn check_interfaces(&mut self);
-}
-
-/// What a driver lends to its backend.
-pub(super) struct Lent {
-    pub(super) meter: Arc<Meter>,
-    /// Asks for a turn.
-    pub(super) driver: Waker,
+/// The swarm under a driver: [our own](super::own_swarm), or [the user's](super::swarm).
+pub(super) trait Backend {
+    /// Carries out the endpoint's commands, and reports to it.
+    fn poll(&mut self, cx: &mut Context<'_>, endpoint: &mut Endpoint);
 }
 
 /// What the driver shares with the program's side.
 struct Machine {
     started: Instant,
     meter: Arc<Meter>,
+    /// Weak, so that no socket outlives the driver.
+    quic: Weak<QuicConnections>,
     signal: Arc<Signal>,
 }
 
-impl Host for Machine {
+impl Runtime for Machine {
     fn now(&self) -> Time {
         Time::ZERO + self.started.elapsed()
     }
@@ -65,7 +53,10 @@ impl Host for Machine {
     }
 
     fn loss(&self, connection: ConnectionId) -> Option<Loss> {
-        self.meter.loss(connection)
+        let (mut loss, path) =
+            (Loss::default(), self.quic.upgrade()?.lock().get(&connection)?.stats().path);
+        (loss.sent, loss.lost) = (path.sent_packets, path.lost_packets);
+        Some(loss)
     }
 
     fn wake(&self) {
@@ -76,6 +67,10 @@ impl Host for Machine {
 pub(super) struct Driver<A: Application, B> {
     pub(super) handle: Handle<A>,
     pub(super) backend: B,
+    pub(super) endpoint: Endpoint,
+    tasks: Tasks,
+    /// Raised when the swarm or the endpoint has something to poll. In steady play neither has.
+    swarm_signal: Arc<Signal>,
     /// Whether the application had events after the last turn.
     pub(super) readable: bool,
     machine: Arc<Machine>,
@@ -95,25 +90,33 @@ impl<A: Application, B: Backend> Driver<A, B> {
         options: Options,
         identity: &Identity,
         application: A,
-        backend: impl FnOnce(&Config, &Options, Lent) -> io::Result<B>,
+        backend: impl FnOnce(Spawner) -> io::Result<(B, Abilities)>,
     ) -> io::Result<Self> {
-        let (meter, signal) = (Arc::<Meter>::default(), Signal::raised());
-        let waker = Waker::from(signal.clone());
-        let machine = Arc::new(Machine { started: Instant::now(), meter: meter.clone(), signal });
-        let backend = backend(&config, &options, Lent { meter, driver: waker.clone() })?;
+        let (meter, signal, swarm_signal) =
+            (Arc::<Meter>::default(), Signal::raised(), Signal::raised());
+        let (waker, (tasks, spawner)) = (Waker::from(signal.clone()), Tasks::new(meter.clone()));
+        let (backend, abilities) = backend(spawner)?;
+        let wakers = [waker.clone(), swarm_signal.clone().into()];
+        let endpoint = Endpoint::new(&config, &options, abilities, meter.clone(), wakers);
+        let quic = Arc::downgrade(&endpoint.connections.quic);
+        let machine = Arc::new(Machine { started: Instant::now(), meter, quic, signal });
         let origin = Origin {
             keys: Arc::new(Keyring::new(identity, options.secret.as_ref())?),
             incarnation: rand::random(),
-            addresses: backend.addresses(),
+            addresses: endpoint.addresses.encoded(),
             bootstrap: options.bootstrap.iter().map(ToString::to_string).collect(),
             known: options.known,
             seed: rand::random(),
         };
-        let mut node = Node::new(config, origin, application, machine.now());
-        node.overlay.ring.guests.no_relay = !B::RELAYS;
         Ok(Self {
-            handle: Handle::new(node, machine.clone()),
+            handle: Handle::new(
+                Node::new(config, origin, application, machine.now()),
+                machine.clone(),
+            ),
             backend,
+            endpoint,
+            tasks,
+            swarm_signal,
             readable: false,
             machine,
             waker,
@@ -140,20 +143,28 @@ impl<A: Application, B: Backend> Driver<A, B> {
     }
 
     fn turn(&mut self) {
-        self.backend.poll();
+        let cx = &mut Context::from_waker(&self.waker);
+        self.tasks.poll(cx);
+        if self.swarm_signal.take(&self.waker) {
+            // The next turn must come, to ask the signal again.
+            self.waker.wake_by_ref();
+            let waker = Waker::from(self.swarm_signal.clone());
+            self.endpoint.poll(&mut Context::from_waker(&waker));
+            self.backend.poll(&mut Context::from_waker(&waker), &mut self.endpoint);
+        }
         let (now, deadline) = self.handle.drive(|node| {
-            self.backend.report(node);
-            let now = node.overlay.now();
+            self.endpoint.report(cx, node);
+            let now = node.overlay().now();
             if node.deadline() <= now {
                 node.on_deadline();
             }
-            node.flush(&mut self.backend);
-            self.readable = node.application.has_events();
+            node.flush(&mut self.endpoint);
+            self.readable = node.application().has_events();
             (now, if node.is_stopped() { now } else { node.deadline() })
         });
         if self.next_interface_check <= now {
             self.next_interface_check = now + INTERFACE_CHECK;
-            self.backend.check_interfaces();
+            self.endpoint.check_interfaces();
         }
         self.arm(now, deadline.min(self.next_interface_check));
     }

@@ -1,6 +1,6 @@
 //! The libp2p protocol: the side that dialled opens one stream, which lasts as long as the
 //! connection. Once it is negotiated the driver reads and writes it directly. Either side may open
-//! further streams to be judged.
+//! further streams to be [dialled back](super::nat::dial_back).
 //!
 //! The types here are `pub` only because a public behaviour must name its handler.
 
@@ -18,32 +18,45 @@ use futures::{
 };
 use libp2p::{
     Stream, StreamProtocol,
-    core::upgrade::{ReadyUpgrade, SelectUpgrade},
+    core::{
+        Endpoint,
+        upgrade::{ReadyUpgrade, SelectUpgrade},
+    },
     swarm::{
         ConnectionHandler, ConnectionHandlerEvent, SubstreamProtocol, handler::ConnectionEvent,
     },
 };
 use tokio::time::{Sleep, sleep};
 
-use super::{HANDSHAKE_TIMEOUT, nat::judge};
+use super::{HANDSHAKE_TIMEOUT, transport::Path};
 
 /// It has no version, so that peers of different releases can greet and name their difference.
 const PROTOCOL: StreamProtocol = StreamProtocol::new("/palmier");
+const DIAL_BACK: StreamProtocol = StreamProtocol::new("/palmier/dial-back");
 
 /// What a handler tells its behaviour.
 #[derive(Debug)]
 pub enum Report {
     /// The stream is open.
-    Opened(Stream, Opener),
+    Opened(Box<Opened>),
     /// The stream was refused, or not opened in time.
     Failed,
-    /// The other side wants to be judged.
-    Asked(Stream),
+    /// The other side wants to be dialled back.
+    Asked(Box<Stream>),
 }
 
-/// Opens streams to be judged on.
+/// A connection whose stream has just been opened.
 #[derive(Debug)]
-pub struct Opener(mpsc::UnboundedSender<oneshot::Sender<Stream>>);
+pub struct Opened {
+    pub(super) stream: Stream,
+    pub(super) opener: Opener,
+    pub(super) path: Path,
+    pub(super) dialled: bool,
+}
+
+/// Opens streams for dial backs.
+#[derive(Debug)]
+pub(super) struct Opener(mpsc::UnboundedSender<oneshot::Sender<Stream>>);
 
 impl Opener {
     pub(super) fn open(&self) -> oneshot::Receiver<Stream> {
@@ -55,7 +68,7 @@ impl Opener {
 }
 
 type Upgrade = ReadyUpgrade<StreamProtocol>;
-/// Who waits for a stream to be judged on. Nobody does for the main one.
+/// Who waits for a stream for a dial back. Nobody does for the main one.
 type Asker = Option<oneshot::Sender<Stream>>;
 type Action = ConnectionHandlerEvent<Upgrade, Asker, Report>;
 
@@ -72,22 +85,18 @@ enum Stage {
 pub struct Handler {
     stage: Stage,
     actions: VecDeque<Action>,
+    path: Path,
+    dialled: bool,
 }
 
 impl Handler {
-    /// For a connection that may be there for other protocols.
-    pub(super) fn idle() -> Self {
-        Self { stage: Stage::Idle, actions: VecDeque::new() }
-    }
-
-    /// For a connection on which the other side must open the stream.
-    pub(super) fn called() -> Self {
-        Self { stage: Stage::Opening(Box::pin(sleep(HANDSHAKE_TIMEOUT))), ..Self::idle() }
-    }
-
-    /// For a connection on which this side opens it.
-    pub(super) fn dialled() -> Self {
-        Self { actions: [open(PROTOCOL, None)].into(), ..Self::called() }
+    /// `role` is this side's, or `None` if the connection may be there for other protocols.
+    pub(super) fn new(path: Path, role: Option<Endpoint>) -> Self {
+        let stage =
+            role.map_or(Stage::Idle, |_| Stage::Opening(Box::pin(sleep(HANDSHAKE_TIMEOUT))));
+        let dialled = role == Some(Endpoint::Dialer);
+        let actions = VecDeque::from_iter(dialled.then(|| open(PROTOCOL, None)));
+        Self { stage, actions, path, dialled }
     }
 
     fn report(&mut self, report: Report) {
@@ -98,7 +107,8 @@ impl Handler {
         if matches!(self.stage, Stage::Idle | Stage::Opening(_)) {
             let (opener, askers) = mpsc::unbounded();
             self.stage = Stage::Open(askers);
-            self.report(Report::Opened(stream, Opener(opener)));
+            let (opener, path, dialled) = (Opener(opener), self.path.clone(), self.dialled);
+            self.report(Report::Opened(Box::new(Opened { stream, opener, path, dialled })));
         }
     }
 
@@ -124,8 +134,8 @@ impl ConnectionHandler for Handler {
     type OutboundOpenInfo = Asker;
 
     fn listen_protocol(&self) -> SubstreamProtocol<Self::InboundProtocol> {
-        let [main, judge] = [PROTOCOL, judge::PROTOCOL].map(ReadyUpgrade::new);
-        SubstreamProtocol::new(SelectUpgrade::new(main, judge), ())
+        let [main, dial_back] = [PROTOCOL, DIAL_BACK].map(ReadyUpgrade::new);
+        SubstreamProtocol::new(SelectUpgrade::new(main, dial_back), ())
     }
 
     /// The core decides when one of our connections is no longer needed.
@@ -142,7 +152,7 @@ impl ConnectionHandler for Handler {
             }
             Stage::Open(askers) => {
                 if let Poll::Ready(asker @ Some(_)) = askers.poll_next_unpin(cx) {
-                    self.actions.push_back(open(judge::PROTOCOL, asker));
+                    self.actions.push_back(open(DIAL_BACK, asker));
                 }
             }
             Stage::Idle | Stage::Failed => {}
@@ -164,7 +174,7 @@ impl ConnectionHandler for Handler {
         match event {
             ConnectionEvent::FullyNegotiatedInbound(inbound) => match inbound.protocol {
                 Either::Left(stream) => self.on_opened(stream),
-                Either::Right(stream) => self.report(Report::Asked(stream)),
+                Either::Right(stream) => self.report(Report::Asked(Box::new(stream))),
             },
             ConnectionEvent::FullyNegotiatedOutbound(outbound) => match outbound.info {
                 Some(asker) => drop(asker.send(outbound.protocol)),

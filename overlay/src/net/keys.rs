@@ -1,32 +1,61 @@
-//! The real cryptography of a node.
+//! The cryptography of a node, on aws-lc, which is faster than [`Identity`]'s own.
 
-use std::io;
+use std::{fmt, io, num::NonZeroU32};
 
 use aws_lc_rs::{
-    hmac,
+    hmac, pbkdf2,
     signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey},
 };
 use bytes::Bytes;
+use libp2p::{PeerId, identity::Keypair};
 
-use super::{Identity, Secret};
-use crate::{Id, Keys, PublicKey, Signature};
+use super::Identity;
+use crate::{Id, PublicKey, Signature, driver::Keys};
+
+/// Whoever is sent a proof can try guesses against it, so each guess must cost this many hashes.
+const ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).unwrap();
+
+/// What a peer must know to take part in a private world. It is never sent and never shown.
+#[derive(Clone)]
+pub struct Secret([u8; 32]);
+
+impl Secret {
+    /// Makes one from any bytes, which takes about a tenth of a second. A clone costs nothing.
+    pub fn new(bytes: impl AsRef<[u8]>) -> Self {
+        let mut key = [0; 32];
+        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, b"palmier", bytes.as_ref(), &mut key);
+        Self(key)
+    }
+
+    /// A key of 32 bytes for one purpose, which says nothing of those for others.
+    pub(super) fn key(&self, purpose: &str) -> Vec<u8> {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.0);
+        hmac::sign(&key, purpose.as_bytes()).as_ref().into()
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Secret").finish_non_exhaustive()
+    }
+}
 
 pub(super) struct Keyring {
     pair: Ed25519KeyPair,
     public: PublicKey,
-    passes: Option<hmac::Key>,
+    proofs: Option<hmac::Key>,
 }
 
 impl Keyring {
     pub(super) fn new(identity: &Identity, secret: Option<&Secret>) -> io::Result<Self> {
         let public = identity.public();
         let pair = Ed25519KeyPair::from_seed_and_public_key(&identity.to_secret(), &public.0);
-        let passes = secret.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, &secret.key("pass")));
-        Ok(Self { pair: pair.map_err(io::Error::other)?, public, passes })
+        let proofs = secret.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, &secret.key("pass")));
+        Ok(Self { pair: pair.map_err(io::Error::other)?, public, proofs })
     }
 }
 
-/// A pass names both ends, whom the connection proves, so it is of no use to anybody else.
+/// A proof names both ends, whom the connection proves, so it is of no use to anybody else.
 fn ends(from: Id, to: Id) -> Vec<u8> {
     [from, to].map(|id| u128::from(id).to_be_bytes()).concat()
 }
@@ -44,13 +73,43 @@ impl Keys for Keyring {
         UnparsedPublicKey::new(&ED25519, &key.0).verify(&text.concat(), signature).is_ok()
     }
 
-    fn pass(&self, to: Id) -> Option<Bytes> {
-        let tag = hmac::sign(self.passes.as_ref()?, &ends(self.public.id(), to));
+    fn prove_secret(&self, to: Id) -> Option<Bytes> {
+        let tag = hmac::sign(self.proofs.as_ref()?, &ends(self.public.id(), to));
         Some(Bytes::copy_from_slice(tag.as_ref()))
     }
 
-    fn accepts(&self, from: Id, pass: &[u8]) -> bool {
+    fn check_secret(&self, from: Id, proof: &[u8]) -> bool {
         let ends = ends(from, self.public.id());
-        self.passes.as_ref().is_some_and(|key| hmac::verify(key, &ends, pass).is_ok())
+        self.proofs.as_ref().is_some_and(|key| hmac::verify(key, &ends, proof).is_ok())
+    }
+}
+
+/// The same key as libp2p has it.
+pub(super) fn keypair(identity: &Identity) -> io::Result<Keypair> {
+    Keypair::ed25519_from_bytes(identity.to_secret()).map_err(io::Error::other)
+}
+
+pub(super) fn node_id(peer: PeerId) -> Id {
+    Id::hash(&peer.to_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_identity_has_the_same_ids_and_signatures_in_pure_rust() {
+        let identity = Identity::from_secret([7; 32]);
+        let (fast, key) = (Keyring::new(&identity, None).unwrap(), identity.public());
+        let peer = keypair(&identity).unwrap().public().to_peer_id();
+        assert_eq!((peer.to_bytes(), node_id(peer)), (key.peer_id().to_vec(), identity.id()));
+        let signature = identity.sign(&[b"two ", b"parts"]);
+        assert_eq!(signature, fast.sign(&[b"two parts"]));
+        for keys in [&identity as &dyn Keys, &fast] {
+            assert!(keys.verify(&key, &[b"two parts"], &signature));
+            assert!(!keys.verify(&key, &[b"two carts"], &signature));
+            assert!(!keys.verify(&key, &[b"two parts"], &signature[1..]));
+            assert!(!keys.verify(&PublicKey([2; 32]), &[b"two parts"], &signature));
+        }
     }
 }

@@ -15,7 +15,7 @@ use futures::{
 use libp2p::Stream;
 
 use super::tasks::Signal;
-use crate::{Lane, MAX_PACKET};
+use crate::driver::{Lane, MAX_PACKET};
 
 /// The bytes of the varint for [`MAX_PACKET`].
 const MAX_PREFIX: usize = 3;

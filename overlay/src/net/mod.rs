@@ -8,25 +8,23 @@ mod address;
 mod connections;
 mod dial;
 mod driver;
+mod endpoint;
 mod handler;
-mod identity;
 mod keys;
 mod lan;
 mod lanes;
 mod listen;
-mod meter;
 mod muxer;
 mod nat;
-mod network;
 mod options;
+mod own_addresses;
+mod own_swarm;
 mod quic;
-mod secret;
 pub mod swarm;
 mod tasks;
 mod tcp;
 mod transport;
 mod udp;
-mod whereabouts;
 mod window;
 
 use std::{
@@ -45,11 +43,11 @@ use tracing::Instrument;
 
 pub use self::{
     address::{Address, AddressError},
-    identity::{Identity, IdentityError},
+    keys::Secret,
     options::{Options, StartError},
-    secret::Secret,
 };
-use self::{driver::Driver, listen::Sockets, network::Network};
+use self::{driver::Driver, listen::Sockets, own_swarm::OwnSwarm};
+pub use crate::driver::{Identity, IdentityError};
 use crate::{Application, Config, Handle};
 
 /// How long a caller has for the handshake, and then again to open its stream.
@@ -61,7 +59,7 @@ pub struct Peer<A: Application> {
     peer_id: PeerId,
     port: u16,
     /// Shared with the task that polls it, so that a drop need not wait for that task to run.
-    driver: Arc<Mutex<Option<Driver<A, Network>>>>,
+    driver: Arc<Mutex<Option<Driver<A, OwnSwarm>>>>,
     /// It closes with the node's thread, if that is its own.
     ended: Option<Mutex<mpsc::Receiver<()>>>,
 }
@@ -94,17 +92,17 @@ fn launch<A: Application>(
         _ => Some(OwnRuntime(Some(runtime::Builder::new_current_thread().enable_all().build()?))),
     };
     let span = tracing::info_span!("peer", id = %identity.id());
-    let port = sockets.port();
+    let (port, key) = (sockets.port(), keys::keypair(identity)?);
     let driver = {
         let _context = own_runtime.iter().flat_map(|own| &own.0).map(|it| it.enter()).next();
-        let network =
-            |config: &_, options: &_, lent| Network::new(config, options, identity, sockets, lent);
-        span.in_scope(|| Driver::new(config, options, identity, application, network))?
+        let (lan, relay_budget) = (config.lan, options.relay_budget);
+        let swarm = |spawner| OwnSwarm::new(&key, sockets, lan, relay_budget, spawner);
+        span.in_scope(|| Driver::new(config, options, identity, application, swarm))?
     };
     let handle = driver.handle.clone();
     let driver = Arc::new(Mutex::new(Some(driver)));
     let task = Task(driver.clone()).run().instrument(span);
-    let mut peer = Peer { handle, peer_id: identity.peer_id(), port, driver, ended: None };
+    let mut peer = Peer { handle, peer_id: key.public().to_peer_id(), port, driver, ended: None };
     match own_runtime {
         Some(own) => {
             let (ending, ended) = mpsc::channel::<()>();
@@ -133,7 +131,7 @@ impl Drop for OwnRuntime {
 }
 
 /// Polls a driver, and drops it when the node stops or the task is itself dropped.
-struct Task<A: Application>(Arc<Mutex<Option<Driver<A, Network>>>>);
+struct Task<A: Application>(Arc<Mutex<Option<Driver<A, OwnSwarm>>>>);
 
 impl<A: Application> Task<A> {
     async fn run(self) {

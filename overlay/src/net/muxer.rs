@@ -6,63 +6,54 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures::{AsyncRead, AsyncWrite, FutureExt, future::BoxFuture};
+use futures::{
+    AsyncRead, AsyncWrite, StreamExt,
+    stream::{BoxStream, unfold},
+};
 use libp2p::core::muxing::{StreamMuxer, StreamMuxerEvent};
 use quinn::{Connection, ConnectionError, RecvStream, SendStream};
 
-type Opening = BoxFuture<'static, Result<(SendStream, RecvStream), ConnectionError>>;
+/// Opens or accepts a stream only while it is polled.
+type Streams = BoxStream<'static, Result<(SendStream, RecvStream), ConnectionError>>;
 
 pub(super) struct Muxer {
     connection: Connection,
-    inbound: Option<Opening>,
-    outbound: Option<Opening>,
+    inbound: Streams,
+    outbound: Streams,
 }
 
 impl Muxer {
     pub(super) fn new(connection: Connection) -> Self {
-        Self { connection, inbound: None, outbound: None }
+        let inbound = unfold(connection.clone(), |it| async { Some((it.accept_bi().await, it)) });
+        let outbound = unfold(connection.clone(), |it| async { Some((it.open_bi().await, it)) });
+        Self { connection, inbound: inbound.boxed(), outbound: outbound.boxed() }
     }
 }
 
-fn poll_stream(
-    slot: &mut Option<Opening>,
-    cx: &mut Context<'_>,
-    open: impl FnOnce() -> Opening,
-) -> Poll<Result<Stream, ConnectionError>> {
-    let opened = ready!(slot.get_or_insert_with(open).poll_unpin(cx));
-    *slot = None;
-    Poll::Ready(opened.map(|(send, receive)| Stream { send, receive }))
+fn poll_stream(streams: &mut Streams, cx: &mut Context<'_>) -> Poll<io::Result<Stream>> {
+    let next = ready!(streams.poll_next_unpin(cx));
+    let (send, receive) = next.unwrap_or(Err(ConnectionError::LocallyClosed))?;
+    Poll::Ready(Ok(Stream { send, receive }))
 }
 
 impl StreamMuxer for Muxer {
     type Substream = Stream;
-    type Error = ConnectionError;
+    type Error = io::Error;
 
-    fn poll_inbound(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Stream, ConnectionError>> {
-        let connection = self.connection.clone();
-        poll_stream(&mut self.inbound, cx, || async move { connection.accept_bi().await }.boxed())
+    fn poll_inbound(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<Stream>> {
+        poll_stream(&mut self.inbound, cx)
     }
 
-    fn poll_outbound(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Stream, ConnectionError>> {
-        let connection = self.connection.clone();
-        poll_stream(&mut self.outbound, cx, || async move { connection.open_bi().await }.boxed())
+    fn poll_outbound(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<Stream>> {
+        poll_stream(&mut self.outbound, cx)
     }
 
-    fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Result<(), ConnectionError>> {
+    fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.connection.close(0u32.into(), &[]);
         Poll::Ready(Ok(()))
     }
 
-    fn poll(
-        self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-    ) -> Poll<Result<StreamMuxerEvent, ConnectionError>> {
+    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<StreamMuxerEvent>> {
         Poll::Pending
     }
 }

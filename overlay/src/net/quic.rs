@@ -1,31 +1,18 @@
 //! libp2p's `/quic-v1`, on quinn directly, because the stock transport turns datagrams off.
 
 use std::{
+    error::Error,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
-    pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
     time::Duration,
 };
 
 use aws_lc_rs::hmac;
-use futures::{
-    FutureExt, StreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream, SelectAll},
-};
-use libp2p::{
-    Multiaddr, Transport, TransportError,
-    core::{
-        muxing::StreamMuxerBox,
-        transport::{DialOpts, ListenerId, PortUse, TransportEvent},
-    },
-    tls,
-};
+use libp2p::{PeerId, core::transport::PortUse, identity::Keypair, tls};
 use quinn::{
     AckFrequencyConfig, AsyncUdpSocket, ClientConfig, Connecting, Endpoint, EndpointConfig,
-    Incoming, Runtime, ServerConfig, TransportConfig,
+    Runtime, ServerConfig, TransportConfig,
     crypto::{
         CryptoError, HmacKey,
         rustls::{QuicClientConfig, QuicServerConfig},
@@ -35,18 +22,8 @@ use quinn::{
 };
 use quinn_proto::RandomConnectionIdGenerator;
 
-use super::{
-    Identity,
-    acks::Patient,
-    address::{Carrier, Route},
-    listen::bind_udp,
-    muxer::Muxer,
-    nat::pacing,
-    tasks::Spawner,
-    transport::{Path, Secured},
-    window::Floored,
-};
-use crate::quic_model::{ACK_EVERY, IDLE_TIMEOUT, KEEP_ALIVE, SEND_WINDOW};
+use super::{acks::DelayedAcks, listen::bind_udp, nat::pacing, tasks::Spawner, window::Floored};
+use crate::driver::quic_model::{ACK_EVERY, IDLE_TIMEOUT, KEEP_ALIVE, SEND_WINDOW};
 
 /// Sets how soon a lost handshake packet is repeated: after three times this.
 const FIRST_ROUND_TRIP: Duration = Duration::from_millis(120);
@@ -60,8 +37,6 @@ const CONNECTION_ID: usize = 4;
 
 pub(super) struct Quic {
     ports: Vec<Port>,
-    incoming: SelectAll<BoxStream<'static, (SocketAddr, Incoming)>>,
-    listener: ListenerId,
     config: EndpointConfig,
     client: ClientConfig,
     runtime: Arc<Spawner>,
@@ -69,23 +44,20 @@ pub(super) struct Quic {
 
 impl Quic {
     pub(super) fn new(
-        identity: &Identity,
+        key: &Keypair,
         sockets: Vec<UdpSocket>,
         spawner: Spawner,
     ) -> io::Result<Self> {
-        let (client, server) = tls_configs(identity).map_err(io::Error::other)?;
-        let (config, runtime) = (endpoint_config(identity), Arc::new(spawner));
-        let (mut ports, mut incoming) = (Vec::new(), SelectAll::new());
-        for socket in sockets {
-            let port = Port::new(socket, &config, Some(server.clone()), &runtime)?;
-            let local = port.local;
-            let accept = move |endpoint: Endpoint| async move {
-                Some(((local, endpoint.accept().await?), endpoint))
-            };
-            incoming.push(stream::unfold(port.endpoint.clone(), accept).boxed());
-            ports.push(port);
-        }
-        Ok(Self { ports, incoming, listener: ListenerId::next(), config, client, runtime })
+        let (client, server) = tls_configs(key).map_err(io::Error::other)?;
+        let (config, runtime) = (endpoint_config(key), Arc::new(spawner));
+        let listen = |socket| Port::new(socket, &config, Some(server.clone()), &runtime);
+        let ports = sockets.into_iter().map(listen).collect::<io::Result<_>>()?;
+        Ok(Self { ports, config, client, runtime })
+    }
+
+    /// Where each socket is bound, and what accepts there.
+    pub(super) fn endpoints(&self) -> impl Iterator<Item = (SocketAddr, Endpoint)> {
+        self.ports.iter().map(|port| (port.local, port.endpoint.clone()))
     }
 
     /// Sends a byte to `remote`, from the socket that would dial it. No QUIC endpoint answers that.
@@ -95,7 +67,11 @@ impl Quic {
         self.port_towards(destination)?.socket.try_send(&knock)
     }
 
-    fn connect(&mut self, remote: SocketAddr, port_use: PortUse) -> io::Result<Connecting> {
+    pub(super) fn connect(
+        &mut self,
+        remote: SocketAddr,
+        port_use: PortUse,
+    ) -> io::Result<Connecting> {
         let endpoint = match port_use {
             PortUse::Reuse => self.port_towards(remote)?.endpoint.clone(),
             // The socket closes after its one connection.
@@ -160,72 +136,29 @@ pub(super) fn widen(connection: &quinn::Connection) {
     connection.set_receive_window((8 * RECEIVE_WINDOW).into());
 }
 
-impl Transport for Quic {
-    type Output = Secured;
-    type Error = io::Error;
-    type ListenerUpgrade = BoxFuture<'static, io::Result<Secured>>;
-    type Dial = Self::ListenerUpgrade;
-
-    fn listen_on(&mut self, _: ListenerId, on: Multiaddr) -> Result<(), TransportError<io::Error>> {
-        Err(TransportError::MultiaddrNotSupported(on))
-    }
-
-    fn remove_listener(&mut self, _: ListenerId) -> bool {
-        false
-    }
-
-    fn dial(
-        &mut self,
-        to: Multiaddr,
-        options: DialOpts,
-    ) -> Result<Self::Dial, TransportError<io::Error>> {
-        let Some(Route { carrier: Carrier::Quic, socket }) = Route::from_multiaddr(&to) else {
-            return Err(TransportError::MultiaddrNotSupported(to));
-        };
-        Ok(secure(self.connect(socket, options.port_use).map_err(TransportError::Other)?).boxed())
-    }
-
-    fn poll(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<TransportEvent<Self::ListenerUpgrade, io::Error>> {
-        let Poll::Ready(Some((local, incoming))) = self.incoming.poll_next_unpin(cx) else {
-            return Poll::Pending;
-        };
-        Poll::Ready(TransportEvent::Incoming {
-            listener_id: self.listener,
-            local_addr: Carrier::Quic.at(local).multiaddr(),
-            send_back_addr: Carrier::Quic.at(incoming.remote_address()).multiaddr(),
-            upgrade: async move { secure(incoming.accept()?).await }.boxed(),
-        })
-    }
-}
-
-async fn secure(connecting: Connecting) -> io::Result<Secured> {
-    let connection = connecting.await?;
+/// The peer that a connection's certificate proves.
+pub(super) fn peer_of(connection: &quinn::Connection) -> io::Result<PeerId> {
     let chain = connection.peer_identity();
     let certificate = chain
         .as_ref()
         .and_then(|chain| chain.downcast_ref::<Vec<CertificateDer<'static>>>()?.first())
         .ok_or_else(|| io::Error::other("it showed no certificate"))?;
-    let peer = tls::certificate::parse(certificate).map_err(io::Error::other)?.peer_id();
-    let muxer = StreamMuxerBox::new(Muxer::new(connection.clone()));
-    Ok(Secured { peer, muxer, path: Path::Quic(connection) })
+    Ok(tls::certificate::parse(certificate).map_err(io::Error::other)?.peer_id())
 }
 
 fn tls_configs(
-    identity: &Identity,
-) -> Result<(ClientConfig, ServerConfig), Box<dyn std::error::Error + Send + Sync>> {
+    key: &Keypair,
+) -> Result<(ClientConfig, ServerConfig), Box<dyn Error + Send + Sync>> {
     // Every peer has the same server name, so sessions cannot be resumed.
-    let mut client = tls::make_client_config(&identity.keypair(), None)?;
+    let mut client = tls::make_client_config(key, None)?;
     client.resumption = Resumption::disabled();
-    let mut server = tls::make_server_config(&identity.keypair())?;
+    let mut server = tls::make_server_config(key)?;
     server.send_tls13_tickets = 0;
 
-    let client = Patient(Arc::new(QuicClientConfig::try_from(client)?));
+    let client = DelayedAcks(Arc::new(QuicClientConfig::try_from(client)?));
     let mut client = ClientConfig::new(Arc::new(client));
     client.transport_config(transport_config(Some(KEEP_ALIVE)));
-    let server = Patient(Arc::new(QuicServerConfig::try_from(server)?));
+    let server = DelayedAcks(Arc::new(QuicServerConfig::try_from(server)?));
     let mut server = ServerConfig::with_crypto(Arc::new(server));
     server.transport_config(transport_config(None)).validation_token.sent(0);
     Ok((client, server))
@@ -256,8 +189,8 @@ fn transport_config(keep_alive: Option<Duration>) -> Arc<TransportConfig> {
 }
 
 /// The reset key follows from the identity, so a restarted peer can end its former connections.
-fn endpoint_config(identity: &Identity) -> EndpointConfig {
-    let secret = identity.keypair().derive_secret(b"palmier stateless reset");
+fn endpoint_config(key: &Keypair) -> EndpointConfig {
+    let secret = key.derive_secret(b"palmier stateless reset");
     let key = secret.map(|secret| Arc::new(ResetKey(hmac::Key::new(hmac::HMAC_SHA256, &secret))));
     let mut config = key.map(|key| EndpointConfig::new(key)).unwrap_or_default();
     config

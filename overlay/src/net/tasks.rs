@@ -19,7 +19,8 @@ use futures::{
 };
 use quinn::{AsyncTimer, AsyncUdpSocket, TokioRuntime};
 
-use super::{meter::Meter, udp::Udp};
+use super::udp::Udp;
+use crate::driver::Meter;
 
 /// The futures that quinn and libp2p have spawned.
 pub(super) struct Tasks {
@@ -31,7 +32,7 @@ pub(super) struct Tasks {
 #[derive(Debug, Clone)]
 pub(super) struct Spawner {
     tasks: mpsc::UnboundedSender<BoxFuture<'static, ()>>,
-    meter: Arc<Meter>,
+    pub(super) meter: Arc<Meter>,
 }
 
 impl Tasks {

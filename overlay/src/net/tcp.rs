@@ -12,106 +12,86 @@ use std::{
     time::Duration,
 };
 
-use futures::{
-    FutureExt,
-    future::{self, BoxFuture, Ready},
-};
-use libp2p::{
-    Multiaddr, Transport, TransportError,
-    core::transport::{DialOpts, ListenerId, TransportEvent},
-};
+use futures::{AsyncRead, AsyncWrite};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     net::{TcpListener, TcpStream},
-    time::{Sleep, sleep},
+    time::sleep,
 };
 
-use super::{
-    address::{Carrier, Route},
-    meter::{Meter, MeteredTcp},
-};
-use crate::quic_model::KEEP_ALIVE;
+use super::udp::ip_header;
+use crate::driver::{Meter, quic_model::KEEP_ALIVE};
 
 /// How long to rest after a failed accept. Out of file descriptors, it would fail again at once.
 const REST: Duration = Duration::from_millis(100);
+/// With the timestamp option.
+const TCP_HEADER: usize = 32;
+const ETHERNET_MTU: usize = 1500;
 
-pub(super) struct Tcp {
-    listeners: Vec<(SocketAddr, TcpListener)>,
-    listener: ListenerId,
-    rest: Option<Pin<Box<Sleep>>>,
+pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+        }
+        sleep(REST).await;
+    }
+}
+
+/// A TCP stream that estimates, since only the kernel sees its packets: each read or write is as
+/// few Ethernet-sized segments as hold it, and every second one, rounding up, is acknowledged.
+pub(super) struct MeteredTcp {
+    stream: libp2p::tcp::tokio::TcpStream,
     meter: Arc<Meter>,
+    headers: usize,
 }
 
-impl Tcp {
-    pub(super) fn new(
-        listeners: Vec<std::net::TcpListener>,
-        meter: Arc<Meter>,
-    ) -> io::Result<Self> {
-        let listeners = listeners
-            .into_iter()
-            .map(|listener| Ok((listener.local_addr()?, TcpListener::from_std(listener)?)))
-            .collect::<io::Result<_>>()?;
-        Ok(Self { listeners, listener: ListenerId::next(), rest: None, meter })
+impl MeteredTcp {
+    pub(super) fn new(stream: TcpStream, meter: Arc<Meter>) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE))?;
+        let headers = ip_header(stream.peer_addr()?) + TCP_HEADER;
+        // This side's share of opening and closing.
+        meter.count_out(3, 3 * headers);
+        meter.count_in(3);
+        Ok(Self { stream: libp2p::tcp::tokio::TcpStream(stream), meter, headers })
+    }
+
+    /// Counts a read and a write of these sizes.
+    fn count(&self, read: usize, written: usize) {
+        let [ins, outs] = [read, written].map(|bytes| bytes.div_ceil(ETHERNET_MTU - self.headers));
+        let sent = outs + ins.div_ceil(2);
+        self.meter.count_in(ins + outs.div_ceil(2));
+        self.meter.count_out(sent, sent * self.headers + written);
     }
 }
 
-fn prepare(stream: TcpStream, remote: SocketAddr, meter: Arc<Meter>) -> io::Result<MeteredTcp> {
-    stream.set_nodelay(true)?;
-    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE))?;
-    Ok(MeteredTcp::new(libp2p::tcp::tokio::TcpStream(stream), remote, meter))
-}
-
-impl Transport for Tcp {
-    type Output = MeteredTcp;
-    type Error = io::Error;
-    type ListenerUpgrade = Ready<io::Result<MeteredTcp>>;
-    type Dial = BoxFuture<'static, io::Result<MeteredTcp>>;
-
-    fn listen_on(&mut self, _: ListenerId, on: Multiaddr) -> Result<(), TransportError<io::Error>> {
-        Err(TransportError::MultiaddrNotSupported(on))
-    }
-
-    fn remove_listener(&mut self, _: ListenerId) -> bool {
-        false
-    }
-
-    fn dial(
-        &mut self,
-        to: Multiaddr,
-        _: DialOpts,
-    ) -> Result<Self::Dial, TransportError<io::Error>> {
-        let Some(Route { carrier: Carrier::Tcp, socket }) = Route::from_multiaddr(&to) else {
-            return Err(TransportError::MultiaddrNotSupported(to));
-        };
-        let meter = self.meter.clone();
-        Ok(async move { prepare(TcpStream::connect(socket).await?, socket, meter) }.boxed())
-    }
-
-    fn poll(
+impl AsyncRead for MeteredTcp {
+    fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<TransportEvent<Self::ListenerUpgrade, io::Error>> {
-        if let Some(rest) = &mut self.rest {
-            ready!(rest.poll_unpin(cx));
-            self.rest = None;
-        }
-        let listener_id = self.listener;
-        let accepted = self.listeners.iter().find_map(|(local, listener)| {
-            let Poll::Ready(accepted) = listener.poll_accept(cx) else { return None };
-            Some((*local, accepted))
-        });
-        match accepted {
-            None => Poll::Pending,
-            Some((local, Ok((stream, remote)))) => Poll::Ready(TransportEvent::Incoming {
-                listener_id,
-                local_addr: Carrier::Tcp.at(local).multiaddr(),
-                send_back_addr: Carrier::Tcp.at(remote).multiaddr(),
-                upgrade: future::ready(prepare(stream, remote, self.meter.clone())),
-            }),
-            Some((_, Err(error))) => {
-                self.rest = Some(Box::pin(sleep(REST)));
-                Poll::Ready(TransportEvent::ListenerError { listener_id, error })
-            }
-        }
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let read = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
+        Poll::Ready(read.inspect(|&length| self.count(length, 0)))
+    }
+}
+
+impl AsyncWrite for MeteredTcp {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(Pin::new(&mut self.stream).poll_write(cx, buffer));
+        Poll::Ready(written.inspect(|&length| self.count(0, length)))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_close(cx)
     }
 }

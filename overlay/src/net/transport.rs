@@ -13,30 +13,50 @@ use std::{
 };
 
 use futures::{
-    AsyncRead, AsyncWrite, FutureExt, TryFutureExt,
-    future::{self, BoxFuture},
+    AsyncRead, AsyncWrite, FutureExt, StreamExt, TryFutureExt,
+    future::BoxFuture,
+    stream::{BoxStream, SelectAll, unfold},
 };
 use libp2p::{
     Multiaddr, PeerId, Transport, TransportError,
     core::{
-        ConnectedPoint, Endpoint,
+        Endpoint,
         muxing::StreamMuxerBox,
-        transport::{Boxed, DialOpts, ListenerId, PortUse, TransportEvent},
-        upgrade::Version,
+        transport::{DialOpts, ListenerId, PortUse, TransportEvent},
+        upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade},
     },
-    noise, yamux,
+    identity::Keypair,
+    multiaddr::Protocol,
+    noise,
+    relay::client,
+    yamux,
 };
+use multistream_select::{Version::V1Lazy, dialer_select_proto, listener_select_proto};
 use parking_lot::Mutex;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
 
 use super::{
-    HANDSHAKE_TIMEOUT, Identity,
+    HANDSHAKE_TIMEOUT,
     address::{Carrier, Route},
+    listen::Sockets,
+    muxer::Muxer,
     nat::{
-        pacing::{Budget, Paced},
+        pacing::{Budget, MAX_STREAMS, Paced},
         relay,
     },
-    quic::Quic,
+    quic::{self, Quic},
+    tasks::Spawner,
+    tcp::{self, MeteredTcp},
 };
+use crate::driver::Meter;
+
+const NOISE: &str = "/noise";
+const YAMUX: &str = "/yamux/1.0.0";
+/// The most streams on a relayed connection, which carries no circuits itself.
+const RELAYED_STREAMS: usize = 16;
 
 type Handshake<T> = BoxFuture<'static, io::Result<T>>;
 
@@ -60,14 +80,6 @@ pub(super) enum Path {
 pub(super) type PathSlot = Arc<OnceLock<Path>>;
 
 impl Path {
-    fn of(point: &ConnectedPoint) -> Self {
-        let relay = match point {
-            ConnectedPoint::Dialer { address, .. } => relay::named_in(address),
-            ConnectedPoint::Listener { local_addr, .. } => relay::named_in(local_addr),
-        };
-        relay.map_or_else(|| Self::Plain(point.get_remote_address().clone()), Self::Relayed)
-    }
-
     /// Where the other end is now, if it is reached straight by QUIC or TCP.
     pub(super) fn remote(&self) -> Option<Route> {
         match self {
@@ -86,24 +98,44 @@ impl Path {
     }
 }
 
-/// Puts Noise and Yamux on a transport of plain streams.
-pub(super) fn secure<T>(plain: T, identity: &Identity, streams: usize) -> io::Result<Boxed<Secured>>
+async fn secure_quic(connecting: io::Result<quinn::Connecting>) -> io::Result<Secured> {
+    let connection = connecting?.await?;
+    let muxer = StreamMuxerBox::new(Muxer::new(connection.clone()));
+    Ok(Secured { peer: quic::peer_of(&connection)?, muxer, path: Path::Quic(connection) })
+}
+
+/// Puts Noise and Yamux on a plain stream.
+async fn secure<S>(
+    stream: S,
+    noise: noise::Config,
+    role: Endpoint,
+    path: Path,
+) -> io::Result<Secured>
 where
-    T: Transport + Send + Unpin + 'static,
-    T::Output: AsyncRead + AsyncWrite + Send + Unpin,
-    T::Error: Send + Sync,
-    T::Dial: Send,
-    T::ListenerUpgrade: Send,
+    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
-    let mut yamux = yamux::Config::default();
-    yamux.set_max_num_streams(streams);
-    let secured = |(peer, muxer), point: ConnectedPoint| Secured {
-        peer,
-        muxer: StreamMuxerBox::new(muxer),
-        path: Path::of(&point),
+    let (mut yamux, relayed) = (yamux::Config::default(), matches!(path, Path::Relayed(_)));
+    // Yamux counts the streams of both sides together.
+    yamux.set_max_num_streams(if relayed { RELAYED_STREAMS } else { 2 * MAX_STREAMS });
+    let (peer, muxer) = if role.is_dialer() {
+        let (_, stream) = dialer_select_proto(stream, [NOISE], V1Lazy).await?;
+        let (peer, stream) =
+            noise.upgrade_outbound(stream, NOISE).await.map_err(io::Error::other)?;
+        let (_, stream) = dialer_select_proto(stream, [YAMUX], V1Lazy).await?;
+        (peer, yamux.upgrade_outbound(stream, YAMUX).await?)
+    } else {
+        let (_, stream) = listener_select_proto(stream, [NOISE]).await?;
+        let (peer, stream) =
+            noise.upgrade_inbound(stream, NOISE).await.map_err(io::Error::other)?;
+        let (_, stream) = listener_select_proto(stream, [YAMUX]).await?;
+        (peer, yamux.upgrade_inbound(stream, YAMUX).await?)
     };
-    let noise = noise::Config::new(&identity.keypair()).map_err(io::Error::other)?;
-    Ok(plain.upgrade(Version::V1Lazy).authenticate(noise).multiplex(yamux).map(secured).boxed())
+    Ok(Secured { peer, muxer: StreamMuxerBox::new(muxer), path })
+}
+
+enum Caller {
+    Quic(Box<quinn::Incoming>),
+    Tcp(TcpStream),
 }
 
 #[derive(Clone)]
@@ -114,8 +146,13 @@ struct Inner {
     /// A swarm refuses connections with its own key, so it is given this name for them.
     alias: PeerId,
     quic: Quic,
-    tcp: Boxed<Secured>,
-    circuits: Boxed<Secured>,
+    noise: noise::Config,
+    meter: Arc<Meter>,
+    /// What comes in at each socket, with the local and the remote address.
+    callers: SelectAll<BoxStream<'static, (Route, SocketAddr, Caller)>>,
+    listener: ListenerId,
+    circuits: client::Transport,
+    turns: relay::Turns,
     budget: Arc<Budget>,
     /// What the swarm's next dial yields.
     dial: Option<Handshake<(PeerId, StreamMuxerBox)>>,
@@ -124,6 +161,22 @@ struct Inner {
 }
 
 impl Inner {
+    fn over_tcp(
+        &self,
+        stream: impl Future<Output = io::Result<TcpStream>> + Send + 'static,
+        remote: Route,
+        role: Endpoint,
+    ) -> Handshake<Secured> {
+        let (noise, meter, path) =
+            (self.noise.clone(), self.meter.clone(), Path::Plain(remote.multiaddr()));
+        async move { secure(MeteredTcp::new(stream.await?, meter)?, noise, role, path).await }
+            .boxed()
+    }
+
+    fn accept(&mut self, handshake: Handshake<Secured>) -> Handshake<(PeerId, StreamMuxerBox)> {
+        self.for_swarm(async { timeout(HANDSHAKE_TIMEOUT, handshake).await? }.boxed())
+    }
+
     fn for_swarm(&mut self, handshake: Handshake<Secured>) -> Handshake<(PeerId, StreamMuxerBox)> {
         self.slot = PathSlot::default();
         let (slot, budget) = (self.slot.clone(), self.budget.clone());
@@ -139,15 +192,48 @@ impl Inner {
 
 impl Transports {
     pub(super) fn new(
-        me: PeerId,
-        quic: Quic,
-        tcp: Boxed<Secured>,
-        circuits: Boxed<Secured>,
+        key: &Keypair,
+        sockets: Sockets,
+        circuits: client::Transport,
         budget: Arc<Budget>,
-    ) -> Self {
-        let (dial, slot) = Default::default();
-        let alias = PeerId::random();
-        Self(Arc::new(Mutex::new(Inner { me, alias, quic, tcp, circuits, budget, dial, slot })))
+        spawner: Spawner,
+    ) -> io::Result<Self> {
+        let (meter, mut callers) = (spawner.meter.clone(), SelectAll::new());
+        let quic = Quic::new(key, sockets.udp, spawner)?;
+        for (local, endpoint) in quic.endpoints() {
+            let accept = move |endpoint: quinn::Endpoint| async move {
+                let new = Box::new(endpoint.accept().await?);
+                Some(((Carrier::Quic.at(local), new.remote_address(), Caller::Quic(new)), endpoint))
+            };
+            callers.push(unfold(endpoint, accept).boxed());
+        }
+        for listener in sockets.tcp {
+            let local = Carrier::Tcp.at(listener.local_addr()?);
+            let accept = move |listener| async move {
+                let (stream, remote) = tcp::accept(&listener).await;
+                Some(((local, remote, Caller::Tcp(stream)), listener))
+            };
+            callers.push(unfold(TcpListener::from_std(listener)?, accept).boxed());
+        }
+        let (me, alias, listener) =
+            (key.public().to_peer_id(), PeerId::random(), ListenerId::next());
+        let (noise, (turns, dial, slot)) =
+            (noise::Config::new(key).map_err(io::Error::other)?, Default::default());
+        let inner = Inner {
+            me,
+            alias,
+            quic,
+            noise,
+            meter,
+            callers,
+            listener,
+            circuits,
+            turns,
+            budget,
+            dial,
+            slot,
+        };
+        Ok(Self(Arc::new(Mutex::new(inner))))
     }
 
     /// The peer that the swarm knows under a name.
@@ -156,16 +242,27 @@ impl Transports {
         if peer == inner.alias { inner.me } else { peer }
     }
 
-    /// Dials a route, or a peer through a relay. TCP takes a new port whatever `port_use` says.
-    pub(super) fn connect(&self, to: Multiaddr, port_use: PortUse) -> Handshake<Secured> {
-        let options = DialOpts { role: Endpoint::Dialer, port_use };
+    /// Dials a route. TCP takes a new port whatever `port_use` says.
+    pub(super) fn connect(&self, to: Route, port_use: PortUse) -> Handshake<Secured> {
         let mut inner = self.0.lock();
-        let dial = match Route::from_multiaddr(&to).map(|route| route.carrier) {
-            Some(Carrier::Quic) => inner.quic.dial(to, options),
-            Some(Carrier::Tcp) => inner.tcp.dial(to, options),
-            None => inner.circuits.dial(to, options),
-        };
-        dial.unwrap_or_else(|error| future::err(io::Error::other(error)).boxed())
+        match to.carrier {
+            Carrier::Quic => secure_quic(inner.quic.connect(to.socket, port_use)).boxed(),
+            Carrier::Tcp => inner.over_tcp(TcpStream::connect(to.socket), to, Endpoint::Dialer),
+        }
+    }
+
+    /// Dials a peer through a relay. Many such dials wait for their turn, rather than fail.
+    pub(super) fn circuit(&self, relay: PeerId, peer: PeerId) -> Handshake<Secured> {
+        let (inner, role) = (&mut *self.0.lock(), Endpoint::Dialer);
+        let address = relay::through(relay).with(Protocol::P2p(peer));
+        let dial = inner.circuits.dial(address, DialOpts { role, port_use: PortUse::Reuse });
+        let (turns, noise) = (inner.turns.at(relay), inner.noise.clone());
+        Box::pin(async move {
+            let turn = turns.acquire().await;
+            let stream = dial.map_err(io::Error::other)?.await.map_err(io::Error::other)?;
+            drop(turn);
+            secure(stream, noise, role, Path::Relayed(relay)).await
+        })
     }
 
     /// Makes this peer's NAT expect QUIC from `remote`.
@@ -199,7 +296,7 @@ impl Transport for Transports {
         id: ListenerId,
         on: Multiaddr,
     ) -> Result<(), TransportError<io::Error>> {
-        self.0.lock().circuits.listen_on(id, on)
+        self.0.lock().circuits.listen_on(id, on).map_err(|error| error.map(io::Error::other))
     }
 
     fn remove_listener(&mut self, id: ListenerId) -> bool {
@@ -219,16 +316,33 @@ impl Transport for Transports {
         cx: &mut Context<'_>,
     ) -> Poll<TransportEvent<Self::ListenerUpgrade, io::Error>> {
         let inner = &mut *self.0.lock();
-        let mut event = Pin::new(&mut inner.quic).poll(cx);
-        for other in [&mut inner.tcp, &mut inner.circuits] {
-            if event.is_pending() {
-                event = Transport::poll(Pin::new(other), cx);
-            }
+        if let Poll::Ready(Some((local, remote, caller))) = inner.callers.poll_next_unpin(cx) {
+            let remote = local.carrier.at(remote);
+            let handshake = match caller {
+                Caller::Quic(new) => async { secure_quic(Ok(new.accept()?)).await }.boxed(),
+                Caller::Tcp(stream) => {
+                    inner.over_tcp(async { Ok(stream) }, remote, Endpoint::Listener)
+                }
+            };
+            return Poll::Ready(TransportEvent::Incoming {
+                listener_id: inner.listener,
+                local_addr: local.multiaddr(),
+                send_back_addr: remote.multiaddr(),
+                upgrade: inner.accept(handshake),
+            });
         }
-        Poll::Ready(ready!(event).map_upgrade(|handshake| {
-            inner.for_swarm(
-                async { tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await? }.boxed(),
-            )
+        let event = ready!(Pin::new(&mut inner.circuits).poll(cx)).map_err(io::Error::other);
+        let relay = match &event {
+            TransportEvent::Incoming { local_addr, .. } => relay::named_in(local_addr),
+            _ => None,
+        };
+        Poll::Ready(event.map_upgrade(|stream| {
+            let noise = inner.noise.clone();
+            inner.accept(Box::pin(async move {
+                let path = Path::Relayed(relay.ok_or(io::ErrorKind::NotConnected)?);
+                secure(stream.await.map_err(io::Error::other)?, noise, Endpoint::Listener, path)
+                    .await
+            }))
         }))
     }
 }

@@ -15,7 +15,13 @@ use quinn::{
 };
 use tokio::{io::Interest, net::UdpSocket};
 
-use super::meter::{Meter, UDP_HEADER, ip_header};
+use crate::driver::Meter;
+
+pub(super) const UDP_HEADER: usize = 8;
+
+pub(super) fn ip_header(remote: SocketAddr) -> usize {
+    if remote.is_ipv4() { 20 } else { 40 }
+}
 
 #[derive(Debug)]
 pub(super) struct Udp {
@@ -48,7 +54,8 @@ impl AsyncUdpSocket for Udp {
             .try_io(Interest::WRITABLE, || self.state.send((&self.socket).into(), &plain))?;
         let length = transmit.contents.len();
         let packets = segments(length, transmit.segment_size.unwrap_or(length));
-        self.meter.sent(packets, ip_header(transmit.destination) + UDP_HEADER, length);
+        let headers = ip_header(transmit.destination) + UDP_HEADER;
+        self.meter.count_out(packets, packets * headers + length);
         Ok(())
     }
 
@@ -68,7 +75,7 @@ impl AsyncUdpSocket for Udp {
                 if count < batch { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
             });
         }
-        self.meter.received(meta[..count].iter().map(|one| segments(one.len, one.stride)).sum());
+        self.meter.count_in(meta[..count].iter().map(|one| segments(one.len, one.stride)).sum());
         Poll::Ready(Ok(count))
     }
 

@@ -8,7 +8,7 @@ use std::{any::Any, sync::Arc, time::Instant};
 use quinn::congestion::{Controller, ControllerFactory, CubicConfig};
 use quinn_proto::RttEstimator;
 
-use crate::quic_model::ACK_EVERY;
+use crate::driver::quic_model::ACK_EVERY;
 
 pub(super) struct Floored;
 

@@ -3,20 +3,75 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_proto::overlay::{self as wire, Content, content::Body};
+use palmier_proto::overlay::{self as wire, Content, content::Body, frame};
 use prost::Message;
 
-use super::forwarding::MAX_HOPS;
-use crate::{Contact, Id, MAX_ROUTED, Malformed, Overlay, PublicKey, Routed, Time};
+use crate::{Class, Contact, Id, MAX_ROUTED, Malformed, Parcel, PublicKey, Time, link::Links};
 
+/// Every hop comes nearer to the key, so only a ring without tables comes close to this.
+pub(super) const MAX_HOPS: u32 = 128;
 const PURPOSE: &str = "route";
 /// What a message may have beside its payload.
 const MAX_HEADER: usize = 1024;
 
+/// A message that travels to the owner of a key.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Routed {
+    /// Where it is going.
+    pub key: Id,
+    /// Who sent it.
+    pub origin: Id,
+    /// Whether it was [routed to a peer](crate::Overlay::route_to). Its sender can have such a message
+    /// delivered anywhere, so it must never be taken as one for the owner of `key`.
+    pub personal: bool,
+    /// The hops that it has taken.
+    pub hops: u32,
+    /// Whether a hop went unacknowledged on its way, so that another peer may have got it too.
+    pub rerouted: bool,
+    /// If it is [traced](crate::Overlay::trace), the peers before this one by their own word, its origin
+    /// first.
+    pub path: Option<Vec<Id>>,
+    /// Which protocol above the overlay it belongs to.
+    pub protocol: u32,
+    /// The message itself.
+    pub payload: Bytes,
+}
+
+/// What becomes of a routed message that is passing through.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Forwarding {
+    /// It goes on.
+    Forward,
+    /// This payload goes on in its place, as a message from this peer. One that exceeds
+    /// [`MAX_ROUTED`](crate::MAX_ROUTED) is dropped, and counted as unroutable.
+    Replace(Bytes),
+    /// It ends here.
+    Stop,
+}
+
+/// Why a message was not routed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RouteError {
+    /// The payload exceeds [`MAX_ROUTED`]. Split it, or send it straight with [`send_to`](crate::Overlay::send_to).
+    #[error("the message has {0} bytes, and the limit is {MAX_ROUTED}")]
+    TooLarge(usize),
+    /// Too many routed messages await their acknowledgement. Try again shortly.
+    #[error("too many routed messages are under way")]
+    Busy,
+}
+
+/// A message of the ring's own protocols, for the owner of `key`.
+pub(super) fn upkeep(key: Id, body: Body) -> Content {
+    Content { key: Some(key.into()), upkeep: true, body: Some(body), ..Content::default() }
+}
+
 pub(crate) struct Envelope {
     pub(super) key: Id,
     pub(super) origin: Id,
-    pub(crate) content: Content,
+    pub(super) content: Content,
     /// As it travels. This peer's own is empty until it leaves, by when the time is known.
     pub(super) sealed: wire::Routed,
     /// The peer that passed it here.
@@ -24,6 +79,44 @@ pub(crate) struct Envelope {
 }
 
 impl Envelope {
+    /// Every hop checks the signature, so a forgery ends at the first and is its sender's fault.
+    pub(super) fn open(
+        links: &mut Links,
+        from: Id,
+        sealed: wire::Routed,
+    ) -> Result<Box<Self>, Malformed> {
+        if sealed.content.len() > MAX_ROUTED + MAX_HEADER || sealed.hops == 0 {
+            return Err(Malformed("a routed message is too large, or has come no way"));
+        }
+        let content = Content::decode(sealed.content.clone())?;
+        if sealed.path.len() > if content.traced { sealed.hops.min(MAX_HOPS) as usize } else { 0 } {
+            return Err(Malformed("a routed message has a longer path than it has come"));
+        }
+        let (key, author) = (Id::required(content.key)?, PublicKey::decode(&content.author)?);
+        links.counters.upkeep_messages +=
+            u64::from(!matches!(content.body, Some(Body::Payload(_))));
+        links.verify(&author, PURPOSE, &[&sealed.content], &sealed.signature)?;
+        Ok(Box::new(Self { key, origin: author.id(), content, sealed, from }))
+    }
+
+    /// Sends it to its next hop, and signs it first if it is this peer's own.
+    pub(super) fn send(&mut self, links: &mut Links, to: Id, ticket: u32) {
+        if self.sealed.content.is_empty() {
+            self.content.author = links.me.key().encode();
+            self.content.sent = links.clock.at(links.now).as_micros() / 1000;
+            let content = self.content.encode_to_vec();
+            self.sealed.signature = links.sign(PURPOSE, &[&content]).to_vec().into();
+            self.sealed.content = content.into();
+        }
+        let hops = self.sealed.hops.saturating_add(1);
+        let mut next = wire::Routed { hops, ticket, ..self.sealed.clone() };
+        if self.content.traced && next.path.len() < MAX_HOPS as usize {
+            next.path.push(links.me.id().into());
+        }
+        let class = if self.content.upkeep { Class::Upkeep } else { Class::Reliable };
+        links.send(to, &Parcel::frame(frame::Body::Routed(next)), class);
+    }
+
     pub(super) fn size(&self) -> usize {
         match &self.content.body {
             Some(Body::Payload(payload)) => payload.len(),
@@ -35,15 +128,13 @@ impl Envelope {
         self.sealed.hops == 0
     }
 
-    pub(super) fn sent(&self) -> Time {
-        Time::ZERO + Duration::from_millis(self.content.sent)
-    }
-
-    /// Whether its stamp can be held against the ring's clock. A joiner has no clock yet, or that
-    /// of another ring, which may be far behind.
-    pub(super) fn is_dated(&self) -> bool {
-        let sent = self.content.sent;
-        !matches!(&self.content.body, Some(Body::Join(join)) if sent == 0 || join.member)
+    /// When it was sent, if that can be held against the ring's clock. A joiner has no clock yet,
+    /// or that of another ring, which may be far behind.
+    pub(super) fn sent(&self) -> Option<Time> {
+        match (&self.content.body, self.content.sent) {
+            (Some(Body::Join(join)), sent) if sent == 0 || join.member => None,
+            (_, sent) => Some(Time::ZERO + Duration::from_millis(sent)),
+        }
     }
 
     /// Reads a contact in it, which must be its author's: nobody has another peer dialled.
@@ -65,52 +156,5 @@ impl Envelope {
             protocol: self.content.protocol,
             payload: payload.clone(),
         })
-    }
-}
-
-impl Overlay {
-    /// A new upkeep message from this peer.
-    pub(crate) fn envelope(&mut self, key: Id, body: Body) -> Box<Envelope> {
-        let serial = self.ring.forwarding.next_serial();
-        let content = Content { key: Some(key.into()), serial, upkeep: true, ..Content::default() };
-        let (content, me) = (Content { body: Some(body), ..content }, self.id());
-        Box::new(Envelope { key, origin: me, content, sealed: Default::default(), from: me })
-    }
-
-    /// The frame that takes a message to its next hop.
-    pub(super) fn seal(&self, envelope: &mut Envelope) -> wire::Routed {
-        if envelope.sealed.content.is_empty() {
-            envelope.content.author = self.key().encode();
-            envelope.content.sent = self.clock().as_micros() / 1000;
-            let content = envelope.content.encode_to_vec();
-            envelope.sealed.signature = self.sign(PURPOSE, &[&content]).to_vec().into();
-            envelope.sealed.content = content.into();
-        }
-        let mut next = envelope.sealed.clone();
-        next.hops = next.hops.saturating_add(1);
-        if envelope.content.traced && next.path.len() < MAX_HOPS as usize {
-            next.path.push(self.id().into());
-        }
-        next
-    }
-
-    /// Every hop checks the signature, so a forgery ends at the first and is its sender's fault.
-    pub(super) fn unseal(
-        &mut self,
-        from: Id,
-        sealed: wire::Routed,
-    ) -> Result<Box<Envelope>, Malformed> {
-        if sealed.content.len() > MAX_ROUTED + MAX_HEADER || sealed.hops == 0 {
-            return Err(Malformed("a routed message is too large, or has come no way"));
-        }
-        let content = Content::decode(sealed.content.clone())?;
-        if sealed.path.len() > if content.traced { sealed.hops.min(MAX_HOPS) as usize } else { 0 } {
-            return Err(Malformed("a routed message has a longer path than it has come"));
-        }
-        let (key, author) = (Id::required(content.key)?, PublicKey::decode(&content.author)?);
-        self.links.counters.upkeep_messages +=
-            u64::from(!matches!(content.body, Some(Body::Payload(_))));
-        self.verify(&author, PURPOSE, &[&sealed.content], &sealed.signature)?;
-        Ok(Box::new(Envelope { key, origin: author.id(), content, sealed, from }))
     }
 }

@@ -1,120 +1,78 @@
 //! A member's guests.
 //!
-//! A guest stays with the two members nearest to its id. So guests spread over the members as keys
+//! A guest attaches to the two members nearest to its id. So guests spread over the members as keys
 //! do, and a message for one finds it by ordinary routing.
 
-use bytes::Bytes;
-use palmier_proto::overlay::{Call, Hosts, content, frame::Body};
+use palmier_proto::overlay::{self as wire, frame::Body};
 
-use super::{Envelope, Standing};
-use crate::{Contact, Id, Malformed, Map, Overlay, Watch};
+use super::{
+    context::Context,
+    hosts::{Hosts, NAMED},
+};
+use crate::{Contact, Id, Map};
 
 /// The most guests that a member takes.
 const MAX_GUESTS: usize = 1024;
-/// How many members a guest is told of.
-pub(super) const NAMED: usize = 4;
 
+/// Each guest, and the members that it was last told of.
 #[derive(Default)]
-pub(crate) struct Guests {
-    /// Each guest, and the members that it was last told of.
-    told: Map<Id, Vec<Id>>,
-    /// Whether the driver lacks a relay for them.
-    pub(crate) no_relay: bool,
-}
+pub(crate) struct Guests(Map<Id, Vec<Id>>);
 
 impl Guests {
-    pub(crate) fn len(&self) -> usize {
-        self.told.len()
+    pub(crate) fn ids(&self) -> impl ExactSizeIterator<Item = Id> {
+        self.0.keys().copied()
     }
 
-    pub(crate) fn contains(&self, peer: Id) -> bool {
-        self.told.contains_key(&peer)
+    pub(super) fn contains(&self, peer: Id) -> bool {
+        self.0.contains_key(&peer)
     }
 
-    pub(crate) fn ids(&self) -> impl Iterator<Item = Id> {
-        self.told.keys().copied()
+    pub(super) fn remove(&mut self, peer: Id) {
+        self.0.swap_remove(&peer);
     }
 
-    pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
-        list.extend(self.ids().map(|guest| (guest, Watch::Loose)));
-    }
-
-    pub(crate) fn remove(&mut self, peer: Id) {
-        self.told.swap_remove(&peer);
-    }
-}
-
-impl Overlay {
-    /// Takes a guest if it can, and in any case names those who are nearer to it.
-    pub(crate) fn on_stay(&mut self, guest: Id) {
-        let room = self.ring.guests.len() < MAX_GUESTS || self.ring.guests.contains(guest);
-        let is_guest = self.contact_of(guest).is_some_and(Contact::is_guest);
-        let hosts = self.hosts_for(guest);
-        if self.ring.standing == Standing::Member && is_guest && room {
-            self.ring.guests.told.insert(guest, hosts.clone());
+    /// Takes a guest if it can, and in any case names those who are nearer to it. `own` has the
+    /// members that this peer knows if it is a guest itself.
+    pub(super) fn on_attach(&mut self, cx: &mut Context, own: &Hosts, guest: Id) {
+        let room = self.0.len() < MAX_GUESTS || self.contains(guest);
+        let is_guest = cx.links.contact(guest).is_some_and(Contact::is_guest);
+        let hosts = hosts_for(cx, own, guest);
+        if cx.is_member() && is_guest && room {
+            self.0.insert(guest, hosts.clone());
         }
-        self.name_hosts(guest, &hosts);
-        self.tend_presence();
+        self.tell(cx, own, guest, &hosts);
     }
 
     /// Tells each guest of a change among the members near it, or that it must go.
-    pub(super) fn tend_guests(&mut self) {
-        let member = self.ring.standing == Standing::Member;
-        for (guest, told) in std::mem::take(&mut self.ring.guests.told) {
-            let hosts = self.hosts_for(guest);
-            if member {
-                self.ring.guests.told.insert(guest, hosts.clone());
+    pub(super) fn on_ring_changed(&mut self, cx: &mut Context, own: &Hosts) {
+        for (guest, told) in std::mem::take(&mut self.0) {
+            let hosts = hosts_for(cx, own, guest);
+            if cx.is_member() {
+                self.0.insert(guest, hosts.clone());
             }
-            if !member || hosts != told {
-                self.name_hosts(guest, &hosts);
+            if !cx.is_member() || hosts != told {
+                self.tell(cx, own, guest, &hosts);
             }
         }
     }
 
-    /// Asks a peer that cannot be dialled to dial this one.
-    pub(crate) fn call(&mut self, peer: Id) {
-        let Some(session) = self.links.calling(peer).filter(|_| self.has_joined()) else { return };
-        let relay = match self.relay_for(peer).and_then(|host| self.contact_of(host)) {
-            _ if !self.contact().is_guest() => Bytes::new(),
-            Some(host) => host.encode(),
-            None => return,
-        };
-        let contact = self.contact().encode();
-        let mut call = self.envelope(peer, content::Body::Call(Call { contact, session, relay }));
-        call.content.personal = true;
-        self.forward(call);
-    }
-
-    pub(super) fn on_call(&mut self, message: &Envelope, call: &Call) -> Result<(), Malformed> {
-        let relay = (!call.relay.is_empty()).then(|| Contact::decode(&call.relay)).transpose()?;
-        let caller = message.author(&call.contact)?;
-        let unknown = relay.as_ref().filter(|&relay| self.contact_of(relay.id()) != Some(relay));
-        if unknown.is_some_and(|relay| !relay.is_signed(&*self.links.keys)) {
-            self.links.counters.forged += 1;
-            return Err(Malformed("a call names a relay that is made up"));
-        }
-        self.on_called();
-        self.links.answer(caller, call.session, relay);
-        Ok(())
-    }
-
-    /// The other members that this peer knows nearest to a guest.
-    fn hosts_for(&self, guest: Id) -> Vec<Id> {
-        let known = self.leaf_set().iter().copied().chain(self.table());
-        let mut members: Vec<Id> = known.chain(self.ring.lodging.members()).collect();
-        members.sort_unstable_by_key(|member| member.rank(guest));
-        members.dedup();
-        members.into_iter().filter(|&member| member != guest).take(NAMED).collect()
-    }
-
-    fn name_hosts(&mut self, guest: Id, hosts: &[Id]) {
-        let contact = |&host| self.contact_of(host).or(self.ring.lodging.contact(host));
-        let message = Hosts {
+    fn tell(&self, cx: &mut Context, own: &Hosts, guest: Id, hosts: &[Id]) {
+        let contact = |&host| cx.links.contact(host).or(own.contact(host));
+        let message = wire::Hosts {
             contacts: hosts.iter().filter_map(contact).map(Contact::encode).collect(),
-            hosting: self.ring.guests.contains(guest),
-            small: self.is_small(),
-            no_relay: self.ring.guests.no_relay,
+            hosting: self.contains(guest),
+            small: own.is_ring_small(cx),
+            no_relay: !cx.links.has_relay,
         };
-        self.links.send_dated(guest, Some(Body::Hosts(message)));
+        cx.links.send_dated(guest, Some(Body::Hosts(message)));
     }
+}
+
+/// The other members that this peer knows nearest to a guest.
+fn hosts_for(cx: &Context, own: &Hosts, guest: Id) -> Vec<Id> {
+    let known = cx.leaves.ids().iter().copied().chain(cx.table.ids());
+    let mut members: Vec<Id> = known.chain(own.contacts().map(Contact::id)).collect();
+    members.sort_unstable_by_key(|member| member.rank(guest));
+    members.dedup();
+    members.into_iter().filter(|&member| member != guest).take(NAMED).collect()
 }

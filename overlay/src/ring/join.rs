@@ -1,133 +1,297 @@
-//! Entering and leaving the ring.
+//! Entering the ring as a member or a guest, and leaving it.
 //!
-//! A join is routed to the joiner's own id. The owner answers with its leaf set, and the joiner
-//! introduces itself to each peer in it. Their answers name whom it has missed, so of two peers
-//! that join side by side the later one hears of the earlier. It takes keys once all have answered.
+//! 1. [`Ring::enter_through`] a linked peer asks for admission, and then to be dialled back.
+//! 2. [`Ring::send_join`] has that peer route a join to the joiner's own id, as
+//!    [`routing`](super::routing) does any message.
+//! 3. The id's owner answers with its leaf set, in [`Ring::on_join`].
+//! 4. The joiner introduces itself to each peer in it. Their answers name whom it has missed, so of
+//!    two peers that join side by side the later one hears of the earlier.
+//! 5. [`Ring::finish_joining`] takes keys once all have answered.
 
-use palmier_proto::overlay::{Join, Neighbours, Signal, content::Body, frame};
+use palmier_proto::overlay::{self as wire, Join, Signal, admission::Kind, content::Body};
 
-use super::{Standing, leaf_set::LeafSet, table::Table};
-use crate::{Contact, Id, Notice, Overlay};
+use super::{
+    CLOCK_SAMPLE, Notice, Ring, Standing,
+    admission::{Admission, Answer},
+    bootstrap::RETRY,
+    envelope::upkeep,
+    hosts::{Hosts, NAMED},
+    leaf_set::LeafSet,
+    reachability::Step,
+    table::Table,
+};
+use crate::{Contact, Id, Malformed, Refusal, link::Outcome};
 
-impl Overlay {
-    pub(crate) fn start(&mut self, known: Vec<Contact>) {
-        if self.ring.bootstrap.may_found() {
-            self.ring.standing = Standing::Joining;
+impl Ring {
+    /// `known` are the peers from before a restart.
+    pub(super) fn start(&mut self, known: Vec<Contact>) {
+        let cx = &mut self.cx;
+        if self.bootstrap.may_found() {
+            cx.stage = Standing::Joining;
         } else {
-            self.links.set_guest(self.config.guest);
+            cx.links.set_guest(cx.config.guest);
         }
-        let (me, now) = (self.id(), self.now());
-        if self.contact().is_guest() {
-            known.into_iter().for_each(|peer| self.ring.lodging.learn(me, peer));
+        if cx.links.me.is_guest() {
+            known.into_iter().for_each(|peer| self.hosts.learn(cx.id(), peer));
         } else {
-            known.iter().for_each(|peer| self.ring.graves.remember(peer.clone(), now));
-            self.approach(known);
+            known.iter().for_each(|peer| self.neighbours.lost.add(peer.clone(), false, cx.now()));
+            self.neighbours.approach(cx, known);
         }
-        self.ring.alarm.set(now);
+        cx.alarm.set(cx.now());
+    }
+
+    /// Takes the next step into the world of a linked peer, as a member or as a guest.
+    pub(super) fn enter_through(&mut self, peer: Id) {
+        let cx = &mut self.cx;
+        let Some(contact) = cx.links.contact(peer).cloned() else { return };
+        if cx.leaves.contains(peer) {
+            return self.bootstrap.note_met(peer);
+        } else if !self.admission.ask(cx, peer) {
+            return;
+        }
+        if contact.is_guest() {
+            self.reachability.set(peer, Step::Referring, cx.now());
+            cx.links.signal(peer, Signal::Attach);
+        } else if cx.links.me.is_guest() {
+            self.hosts.learn(cx.id(), contact);
+            self.tend_hosts();
+        } else if self.reachability.step(peer) == Some(Step::Approved) {
+            self.send_join(peer);
+        } else {
+            self.reachability.ask(cx, peer);
+        }
+    }
+
+    /// Asks `peer` to find this one's place in whatever ring it belongs to. It is sent only once.
+    pub(super) fn send_join(&mut self, peer: Id) {
+        let cx = &mut self.cx;
+        if cx.stage != Standing::Leaving {
+            let join = Body::Join(Join { contact: cx.links.me.encode(), member: cx.is_member() });
+            self.router.envelope(cx.id(), upkeep(cx.id(), join)).send(&mut cx.links, peer, 0);
+        }
+    }
+
+    /// Answers a join that has ended here.
+    pub(super) fn on_join(&mut self, joiner: &Contact, member: bool) {
+        let cx = &mut self.cx;
+        cx.links.look_into(joiner);
+        let same_ring = member && cx.leaves.contains(joiner.id());
+        if !same_ring && !joiner.is_guest() && joiner.id() != cx.id() && cx.is_member() {
+            cx.links.try_address(joiner);
+            self.neighbours.welcome(cx, joiner.id());
+        }
     }
 
     /// Becomes a member if nobody's answer is still awaited.
     pub(crate) fn finish_joining(&mut self) {
-        if self.ring.standing != Standing::Joining || self.awaits_neighbours() {
+        let cx = &mut self.cx;
+        if cx.stage != Standing::Joining || self.neighbours.is_incomplete(cx) {
             return;
         }
-        if self.leaf_set().is_empty() && !self.ring.bootstrap.may_found() {
-            self.ring.standing = Standing::Waiting;
-            return self.ring.alarm.set(self.now());
+        if cx.leaves.is_empty() && !self.bootstrap.may_found() {
+            cx.stage = Standing::Waiting;
+            return cx.alarm.set(cx.now());
         }
-        tracing::debug!(leaves = self.leaf_set().len(), "joined");
-        self.ring.standing = Standing::Member;
-        self.links.member = true;
-        self.end_lodging();
+        tracing::debug!(leaves = cx.leaves.ids().len(), "joined");
+        (cx.stage, cx.guest, cx.links.member) = (Standing::Member, false, true);
+        self.hosts.detach(cx);
+        self.sampling.start(cx.now());
         self.announce_joined();
         self.fill_table(true);
     }
 
-    /// Tells the layer above that this peer has become a member or a guest.
-    pub(super) fn announce_joined(&mut self) {
-        if !std::mem::replace(&mut self.ring.announced, true) {
-            self.start_clock();
-            self.notify(Notice::Joined);
+    pub(super) fn tend_bootstrap(&mut self) {
+        let (alone, admitted) = (self.is_alone(), self.admission.is_granted(&self.cx));
+        self.bootstrap.explain(&mut self.cx, admitted);
+        for peer in self.bootstrap.retry(&mut self.cx, alone) {
+            self.enter_through(peer);
+            self.cx.links.probe(peer, 2 * RETRY);
         }
-        self.note_standing();
-        self.notify(Notice::RingChanged);
+    }
+
+    pub(super) fn on_bootstrap(&mut self, index: usize, outcome: Outcome) {
+        let members = self.cx.leaves.ids().iter().copied().chain(self.hosts.ids());
+        let insular = { members }.all(|member| self.island.contains(member));
+        let reached = self.bootstrap.on_outcome(&mut self.cx, index, outcome, insular);
+        if let Some((peer, discovered)) = reached {
+            self.on_found(peer);
+            discovered.then(|| self.island.add(&mut self.cx, peer));
+        }
+        self.bootstrap.decide(&mut self.cx);
+    }
+
+    /// Acts on a peer that was found at an address or on the LAN, and may belong to another ring.
+    pub(super) fn on_found(&mut self, peer: Id) {
+        // A guest has its ring, whose dial backs count. The other side will come to it.
+        if !self.cx.links.me.is_guest() || self.is_alone() {
+            self.enter_through(peer);
+        }
+    }
+
+    pub(super) fn on_opened(&mut self, peer: Id, member: bool, capacity: u32) {
+        // What was asked on an earlier link will not be answered.
+        self.reachability.end(peer);
+        let (was_lost, named) =
+            (self.neighbours.lost.remove(peer), self.hosts.contact(peer).is_some());
+        // Only a world that this peer sets out to enter may cap it, or any stranger could.
+        if was_lost && self.is_alone() || named {
+            self.cx.links.terms.adopt_capacity(capacity);
+        }
+        let guest = self.cx.links.me.is_guest();
+        if was_lost && !guest && self.cx.may_be_member(peer) {
+            self.send_join(peer);
+        } else if was_lost || named && !guest {
+            self.enter_through(peer);
+        }
+        // Every link is a measurement for free.
+        if member && self.cx.config.proximity && self.cx.links.member {
+            self.cx.table.consider(peer, &self.cx.links);
+        }
+    }
+
+    pub(super) fn on_admission(&mut self, from: Id, kind: i32) {
+        let cx = &mut self.cx;
+        if kind == Kind::Ask as i32 {
+            let question = Admission::on_question(cx, from);
+            return self.originate(question);
+        }
+        match self.bootstrap.index_of(from).and_then(|_| self.admission.on_answer(cx, kind)) {
+            Some(Answer::Granted) => self.enter_through(from),
+            Some(Answer::Full) => {
+                let refusal = Refusal::Full(cx.links.terms.capacity());
+                self.bootstrap.on_refused(cx, from, &refusal);
+            }
+            None => {}
+        }
+    }
+
+    pub(super) fn on_dialled_back(&mut self, by: Id, reachable: bool) {
+        match self.reachability.on_result(&mut self.cx, &self.island, by, reachable) {
+            Some(Standing::Guest) => self.become_guest(by),
+            Some(_) => {
+                if self.cx.is_member() {
+                    self.hosts = Hosts::default();
+                }
+                self.cx.links.set_guest(false);
+                self.bootstrap.note_met(by);
+                self.send_join(by);
+            }
+            None => {}
+        }
+    }
+
+    pub(super) fn tend_reachability(&mut self) {
+        let waiting = self.cx.stage == Standing::Waiting;
+        if let Some(peer) = self.reachability.expire(&mut self.cx, &self.bootstrap) {
+            self.become_guest(peer);
+        }
+        let cx = &mut self.cx;
+        if cx.is_member() || waiting && !cx.links.me.is_guest() && !cx.guest {
+            if self.hosts.contacts().any(|member| cx.leaves.contains(member.id())) {
+                self.hosts = Hosts::default();
+            }
+            // While it knows of another ring, that ring's members must not route through it.
+            cx.links.member = cx.is_member() && self.hosts.contacts().next().is_none();
+            self.reachability.reach_out(cx, &self.hosts).inspect(|&it| self.enter_through(it));
+        }
+        if self.cx.is_member() || waiting && self.cx.guest {
+            self.reachability.check(&mut self.cx, &self.island, &self.hosts);
+        }
+    }
+
+    pub(super) fn on_hosts(&mut self, from: Id, answer: &wire::Hosts) -> Result<(), Malformed> {
+        let named = Contact::decode_all(&answer.contacts, NAMED)?;
+        if !self.hosts.on_answer(&mut self.cx, from, answer, &named) {
+            if named.is_empty() || self.reachability.step(from) != Some(Step::Referring) {
+                return Ok(());
+            }
+            self.bootstrap.note_met(from);
+        }
+        named.into_iter().for_each(|contact| self.hosts.learn(self.cx.id(), contact));
+        self.tend_hosts();
+        self.tend_reachability();
         self.release_held();
-        self.ring.alarm.set(self.now());
+        Ok(())
     }
 
-    /// Leaves the ring to play on as a guest. Its new contact has told the others.
-    pub(super) fn step_down(&mut self) {
-        let (me, config, ring) = (self.id(), &self.config, &mut self.ring);
-        // If it was judged by its own ring, its leaves are the members nearest to it.
-        if ring.lodging.members().any(|judge| ring.leaves.contains(judge)) {
-            let leaves = ring.leaves.ids().iter().filter_map(|&leaf| self.links.contact(leaf));
-            leaves.for_each(|leaf| ring.lodging.learn(me, leaf.clone()));
+    pub(super) fn tend_hosts(&mut self) {
+        let cx = &mut self.cx;
+        if !cx.links.me.is_guest() && !cx.guest || cx.stage == Standing::Leaving {
+            return;
         }
-        (ring.leaves, ring.table) =
-            (LeafSet::new(me, config.leaf_set), Table::new(me, config.digit_bits));
-        (ring.exchange, ring.graves) = Default::default();
-        (ring.standing, self.links.member) = (Standing::Waiting, false);
-    }
-
-    /// Asks `peer` to find this one's place in whatever ring it belongs to.
-    pub(super) fn meet(&mut self, peer: Id) {
-        let member = match self.ring.standing {
-            Standing::Leaving => return,
-            standing => standing == Standing::Member,
-        };
-        let join = Join { contact: self.contact().encode(), member };
-        let mut message = self.envelope(self.id(), Body::Join(join));
-        self.route_through(peer, &mut message);
-    }
-
-    /// Answers a join that has ended here.
-    pub(super) fn welcome(&mut self, joiner: &Contact, member: bool) {
-        self.links.look_into(joiner);
-        let same_ring = member && self.ring.leaves.contains(joiner.id());
-        if !same_ring
-            && !joiner.is_guest()
-            && joiner.id() != self.id()
-            && self.ring.standing == Standing::Member
-        {
-            self.links.try_address(joiner);
-            let welcome =
-                Neighbours { graves: self.bequest(), ..self.leaves_for(joiner.id(), &[]) };
-            self.links.send_dated(joiner.id(), Some(frame::Body::Neighbours(welcome)));
+        if self.hosts.tend(cx) && !std::mem::replace(&mut cx.guest, true) {
+            self.announce_joined();
+        }
+        // Guests on a LAN have each other.
+        let may_found = self.bootstrap.may_found() || self.cx.config.lan;
+        if self.hosts.is_orphaned(&mut self.cx) && may_found {
+            self.bootstrap.found(&mut self.cx);
         }
     }
 
     /// Gives up all keys.
     pub(crate) fn resign(&mut self) {
-        self.ring.standing = Standing::Leaving;
-        self.links.member = false;
-        for peer in self.links.open_peers() {
-            self.links.signal(peer, Signal::Leave);
-        }
-        self.vacate_seat();
-        self.notify(Notice::Resigned);
-        self.notify(Notice::RingChanged);
+        let cx = &mut self.cx;
+        (cx.stage, cx.links.member) = (Standing::Leaving, false);
+        cx.links.open_peers().into_iter().for_each(|peer| cx.links.signal(peer, Signal::Leave));
+        let release = self.admission.release(cx);
+        self.originate(release);
+        self.cx.notify(Notice::Resigned);
+        self.cx.notify(Notice::RingChanged);
         self.release_held();
     }
 
-    pub(crate) fn on_leave(&mut self, peer: Id) {
-        self.drop_member(peer);
-        self.notify(Notice::Leaving(peer));
-    }
-
     /// A linked peer has become a guest.
-    pub(crate) fn on_withdrawn(&mut self, peer: Id) {
-        let was_leaf = self.ring.leaves.contains(peer);
+    pub(super) fn on_withdrawn(&mut self, peer: Id) {
+        let was_leaf = self.cx.leaves.contains(peer);
         self.drop_member(peer);
         // It may have met a ring that this peer should know of too.
-        if was_leaf && self.config.lan {
+        if was_leaf && self.cx.config.lan {
             self.enter_through(peer);
         }
     }
 
-    fn drop_member(&mut self, peer: Id) {
-        self.ring.table.remove(peer);
-        self.drop_leaf(peer);
-        self.ring.lodging.forget(peer);
-        self.tend_lodging();
+    /// A linked peer has given up its keys.
+    pub(super) fn drop_member(&mut self, peer: Id) {
+        self.cx.table.remove(peer);
+        self.neighbours.forget(&mut self.cx, peer);
+        self.hosts.forget(peer);
+        self.tend_hosts();
+    }
+
+    /// Tells the layer above that this peer has become a member or a guest.
+    fn announce_joined(&mut self) {
+        let cx = &mut self.cx;
+        if !std::mem::replace(&mut cx.announced, true) {
+            cx.links.clock.start(cx.links.now);
+            self.next_clock_sample = cx.now() + CLOCK_SAMPLE;
+            cx.notify(Notice::Joined);
+        }
+        self.reachability.on_joined(cx);
+        cx.notify(Notice::RingChanged);
+        cx.alarm.set(cx.now());
+        self.release_held();
+    }
+
+    /// Plays on as a guest of the ring that `member` belongs to. Its new contact tells the others.
+    fn become_guest(&mut self, member: Id) {
+        let (me, cx) = (self.cx.id(), &mut self.cx);
+        cx.links.contact(member).inspect(|&contact| self.hosts.learn(me, contact.clone()));
+        cx.links.set_guest(true);
+        self.reachability.on_guest(cx);
+        if cx.stage != Standing::Waiting {
+            // If that ring was its own, its leaves are the members nearest to it.
+            if self.hosts.contacts().any(|member| cx.leaves.contains(member.id())) {
+                let leaves = cx.leaves.ids().iter().filter_map(|&leaf| cx.links.contact(leaf));
+                leaves.for_each(|leaf| self.hosts.learn(me, leaf.clone()));
+            }
+            cx.guest |= cx.is_member();
+            (cx.stage, cx.links.member) = (Standing::Waiting, false);
+            (cx.leaves, cx.table) =
+                (LeafSet::new(me, cx.config.leaf_set), Table::new(me, &cx.config));
+            self.neighbours = Default::default();
+            cx.notify(Notice::RingChanged);
+        }
+        self.tend_hosts();
     }
 }

@@ -30,6 +30,10 @@ impl LeafSet {
         &self.ids
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.ids.len() == self.size
     }

@@ -1,148 +1,312 @@
-//! Pastry. Each module here holds one protocol of the [`Overlay`] together with its state.
+//! Pastry. [`Ring`] holds one part for each protocol, and hands it the frames, news and deadlines
+//! that concern it. [`join`] has the way in and out, and [`routing`] the way of a message.
 //!
 //! A peer enters the leaf set or the table only by answering for itself, and only while there is
 //! a link to it. What others say of it is a reason to ask, never more.
 
+mod admission;
 mod bootstrap;
-mod delivered;
+mod context;
 mod envelope;
-mod forwarding;
-mod graves;
 mod guests;
+mod hosts;
+mod island;
 mod join;
 mod leaf_set;
-mod lodging;
+mod lost;
 mod neighbours;
-mod reach;
+mod notice;
+mod presence;
+mod reachability;
+mod router;
+mod routing;
 mod sampling;
-mod seats;
 mod table;
 
-pub use self::bootstrap::Obstacle;
-pub(crate) use self::envelope::Envelope;
-use self::{
-    bootstrap::Bootstrap, forwarding::Forwarding, graves::Graves, guests::Guests,
-    leaf_set::LeafSet, lodging::Lodging, neighbours::Exchange, reach::Reach, sampling::Sampling,
-    seats::Seats, table::Table,
-};
-use crate::{Alarm, Config, Contact, Id, Overlay, Random};
+use std::time::Duration;
 
-/// How far a peer is in the ring.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Standing {
-    /// No bootstrap address has led to a world yet.
-    Waiting,
-    /// It is introducing itself to its ring neighbours.
-    Joining,
-    /// It owns the keys nearest to it.
-    Member,
-    /// Others cannot dial it, so it plays through members and owns no keys.
-    Guest,
-    /// It has given up its keys.
-    Leaving,
-}
+use bytes::Bytes;
+use palmier_proto::overlay::{Signal, SignedBeacon, frame::Body};
+use rand::RngExt;
+
+pub(crate) use self::context::Upcall;
+use self::{
+    admission::Admission, bootstrap::Bootstrap, context::Context, guests::Guests, hosts::Hosts,
+    island::Island, neighbours::LeafExchange, presence::Presence, reachability::Reachability,
+    router::Router, sampling::Sampling,
+};
+pub use self::{
+    envelope::{Forwarding, RouteError, Routed},
+    notice::{Notice, Obstacle, Standing},
+};
+use crate::{
+    Config, Contact, Id, Malformed, Time, Watch,
+    basics::Origin,
+    clock::{Reaction, Reading},
+    link::News,
+};
+
+/// How often a peer far away in the ring is asked for the time. Ring neighbours alone would mix too
+/// slowly.
+const CLOCK_SAMPLE: Duration = Duration::from_secs(14);
 
 pub(crate) struct Ring {
-    /// Never `Guest`: a guest is outside the ring, or on its way in, and `lodging` tells.
-    pub(crate) standing: Standing,
-    pub(crate) leaves: LeafSet,
-    pub(crate) table: Table,
-    pub(crate) forwarding: Forwarding,
-    pub(crate) graves: Graves,
+    pub(crate) cx: Context,
+    pub(crate) router: Router,
+    pub(crate) hosts: Hosts,
     pub(crate) guests: Guests,
-    pub(crate) lodging: Lodging,
-    pub(crate) alarm: Alarm,
-    pub(crate) reach: Reach,
-    seats: Seats,
-    /// Whether the layer above has been told that this peer has joined.
-    announced: bool,
+    pub(crate) reachability: Reachability,
+    pub(crate) presence: Presence,
+    pub(crate) island: Island,
     bootstrap: Bootstrap,
-    exchange: Exchange,
+    admission: Admission,
+    neighbours: LeafExchange,
     sampling: Sampling,
+    next_clock_sample: Time,
+    clock_samples: usize,
 }
 
 impl Ring {
-    pub(crate) fn new(config: &Config, me: Id, bootstrap: &[String], random: &mut Random) -> Self {
-        Self {
-            standing: Standing::Waiting,
-            leaves: LeafSet::new(me, config.leaf_set),
-            table: Table::new(me, config.digit_bits),
-            forwarding: Forwarding::new(random),
-            graves: Graves::default(),
-            alarm: Alarm::default(),
-            bootstrap: Bootstrap::new(bootstrap),
+    pub(crate) fn new(config: Config, origin: Origin, now: Time) -> Self {
+        // A node that cannot run is built all the same, so that it can say why.
+        let refusal = config.validate().err().map(Obstacle::Config);
+        let config = if refusal.is_some() { Config::default() } else { config };
+        let mut cx = Context::new(config, &origin, now);
+        let mut ring = Self {
+            router: Router::new(cx.random.random()),
+            cx,
+            hosts: Hosts::default(),
             guests: Guests::default(),
-            lodging: Lodging::default(),
-            reach: Reach::default(),
-            seats: Seats::default(),
-            announced: false,
-            exchange: Exchange::default(),
+            reachability: Reachability::default(),
+            presence: Presence::default(),
+            island: Island::default(),
+            bootstrap: Bootstrap::new(&origin.bootstrap),
+            admission: Admission::default(),
+            neighbours: LeafExchange::default(),
             sampling: Sampling::default(),
+            next_clock_sample: Time::NEVER,
+            clock_samples: 0,
+        };
+        match refusal {
+            Some(obstacle) => ring.cx.notify(Notice::Refused(obstacle)),
+            None => ring.start(origin.known),
+        }
+        ring
+    }
+
+    pub(crate) fn is_alone(&self) -> bool {
+        self.cx.leaves.is_empty() && self.hosts.ids().next().is_none()
+    }
+
+    pub(crate) fn known_peers(&self) -> Vec<Contact> {
+        let links = &self.cx.links;
+        let leaves = self.cx.leaves.ids().iter().filter_map(|&leaf| links.contact(leaf));
+        let known = leaves.chain(self.hosts.contacts()).chain(self.neighbours.lost.contacts());
+        known.filter(|contact| links.locality.is_dialable(contact)).cloned().collect()
+    }
+
+    pub(crate) fn set_addresses(&mut self, addresses: &[Bytes]) {
+        let cx = &mut self.cx;
+        let gone = cx.links.me.addresses().iter().any(|old| !addresses.contains(old));
+        cx.links.describe(cx.links.me.is_guest(), addresses);
+        if gone {
+            cx.links.note_move();
+            self.presence.doubt(cx.now(), true);
+        }
+        self.reachability.on_addresses(cx, gone);
+        // They may have fallen silent only because this peer was between two networks.
+        let lost = self.neighbours.lost.lift_doubts(cx.now());
+        self.neighbours.approach(cx, lost);
+    }
+
+    pub(crate) fn discover(&mut self, address: &str) -> Option<usize> {
+        self.bootstrap.discover(&mut self.cx, address)
+    }
+
+    pub(crate) fn resume_clock(&mut self, saved: Time) {
+        let (others, links) = (self.close_peers(), &mut self.cx.links);
+        if links.clock.resume(links.now, saved, others) {
+            links.tell_time();
         }
     }
 
-    pub(crate) fn knows(&self, peer: Id) -> bool {
-        self.table.contains(peer) || self.leaves.contains(peer)
+    /// Tells the links which of them the ring and the application depend on.
+    pub(crate) fn survey(&mut self, application: impl FnOnce(&mut Vec<(Id, Watch)>)) {
+        let Context { links, leaves, table, .. } = &mut self.cx;
+        let neighbours = |list: &mut Vec<_>| {
+            list.extend(leaves.adjacent().map(|leaf| (leaf, Watch::Close)));
+            list.extend(self.hosts.ids().zip([Watch::Steady, Watch::Loose]));
+            list.extend(self.guests.ids().chain(self.island.ids()).map(|it| (it, Watch::Loose)));
+            // A dial back is no use of the link, which would be closed as idle before the result.
+            list.extend(self.reachability.diallers().map(|peer| (peer, Watch::Hold)));
+            application(list);
+        };
+        links.survey(neighbours, |peer| table.contains(peer) || leaves.contains(peer));
     }
-}
 
-impl Overlay {
-    /// Does what is due in each protocol. Each sets the alarm for its next deadline.
-    pub(crate) fn tend_ring(&mut self) {
-        self.tend_bootstrap();
-        self.tend_forwarding();
-        self.tend_leaves();
-        self.tend_reach();
-        self.tend_lodging();
-        self.tend_seats();
-        if self.ring.standing == Standing::Member {
-            self.tend_table();
-            self.tend_graves();
-        }
-        if self.has_joined() {
+    pub(crate) fn deadline(&self) -> Time {
+        self.presence.deadline(&self.cx).min(self.cx.links.deadline()).min(self.cx.alarm.time())
+    }
+
+    pub(crate) fn on_deadline(&mut self) {
+        self.cx.links.on_deadline();
+        if self.cx.alarm.ring(self.cx.links.now) {
+            self.tend_bootstrap();
+            self.tend_routes();
+            self.neighbours.tend(&mut self.cx);
+            self.tend_reachability();
+            self.tend_hosts();
+            let leases = [self.admission.follow_key(&self.cx), self.admission.renew(&mut self.cx)];
+            self.originate(leases.into_iter().flatten());
+            self.tend_membership();
             self.tend_clock();
+            self.island.tend(&mut self.cx);
         }
-    }
-
-    pub(crate) fn on_opened(&mut self, peer: Id, member: bool, capacity: u32) {
-        // What was asked on an earlier link will not be answered.
-        self.ring.reach.end(peer);
-        let buried = self.ring.graves.remove(peer);
-        // Only a world that this peer sets out to enter may cap it, or any stranger could.
-        if buried && self.is_alone() || self.ring.lodging.contact(peer).is_some() {
-            self.links.adopt_capacity(capacity);
-        }
-        if buried && !self.contact().is_guest() && self.may_be_member(peer) {
-            self.meet(peer);
-        } else if buried || !self.contact().is_guest() && self.ring.lodging.contact(peer).is_some()
-        {
-            self.enter_through(peer);
-        }
-        // Every link is a measurement for free.
-        if member && self.config.proximity && self.links.member {
-            self.consider(peer);
-        }
-    }
-
-    pub(crate) fn on_lost(&mut self, peer: Id, contact: Option<Contact>, silent: bool) {
-        self.ring.table.remove(peer);
-        self.ring.guests.remove(peer);
-        self.ring.reach.end(peer);
-        self.ring.lodging.on_lost(peer, self.links.now);
-        self.lose_leaf(peer, contact, silent);
-        self.tend_lodging();
-        self.reroute(peer);
-    }
-
-    pub(crate) fn on_ring_changed(&mut self) {
-        self.tend_guests();
-        self.tend_leases();
         self.tend_presence();
     }
 
-    /// Whether a linked peer may be taken into the leaf set or the table.
-    pub(crate) fn may_be_member(&self, peer: Id) -> bool {
-        self.contact_of(peer).is_some_and(|contact| !contact.is_guest())
+    pub(crate) fn on_frame(&mut self, from: Id, body: Body) -> Result<(), Malformed> {
+        let cx = &mut self.cx;
+        match body {
+            Body::Routed(message) => self.on_routed(from, message)?,
+            Body::RoutedAck(ticket) => self.router.on_ack(from, ticket),
+            Body::Neighbours(message) => {
+                self.neighbours.on_message(cx, from, &message)?;
+                self.release_held();
+            }
+            Body::Waiting(message) => self.bootstrap.on_waiting(cx, from, message)?,
+            Body::Referral(it) => sampling::offer(cx, &Contact::decode(&it.contact)?, it.newcomer),
+            Body::RowRequest(row) => sampling::on_row_request(cx, from, row),
+            Body::Row(row) => sampling::on_row(cx, from, &row)?,
+            Body::Hosts(hosts) => self.on_hosts(from, &hosts)?,
+            Body::Admission(message) => self.on_admission(from, message.kind),
+            Body::Signal(signal) => match Signal::try_from(signal) {
+                Ok(Signal::Release) => cx.links.on_release(from, cx.knows(from)),
+                Ok(Signal::Offer) if cx.may_be_member(from) => cx.table.consider(from, &cx.links),
+                Ok(Signal::Leave) => {
+                    self.drop_member(from);
+                    self.cx.notify(Notice::Leaving(from));
+                }
+                Ok(Signal::Attach) => {
+                    self.guests.on_attach(cx, &self.hosts, from);
+                    self.tend_presence();
+                }
+                Ok(Signal::Detach) => self.guests.remove(from),
+                _ => {}
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn on_beacon(&mut self, from: Id, beacon: &SignedBeacon) -> Result<(), Malformed> {
+        self.island.on_beacon(&mut self.cx, from, beacon)?.then(|| self.on_found(from));
+        Ok(())
+    }
+
+    /// Acts on all news of the links, and then takes the next call to the application.
+    pub(crate) fn next_upcall(&mut self) -> Option<Upcall> {
+        while let Some(news) = self.cx.links.news.pop_front() {
+            self.on_news(news);
+        }
+        let upcall = self.cx.upcalls.pop_front()?;
+        if matches!(upcall, Upcall::Notice(Notice::RingChanged)) {
+            self.guests.on_ring_changed(&mut self.cx, &self.hosts);
+            let handover = self.admission.follow_key(&self.cx);
+            self.originate(handover);
+            self.tend_presence();
+        }
+        Some(upcall)
+    }
+
+    fn on_news(&mut self, news: News) {
+        let cx = &mut self.cx;
+        match news {
+            News::Opened { peer, member, capacity } => self.on_opened(peer, member, capacity),
+            News::Bootstrap(index, outcome) => self.on_bootstrap(index, outcome),
+            News::Held(id, frame, size) => cx.upcalls.push_back(Upcall::Held(id, frame, size)),
+            News::Outlasted => cx.notify(Notice::Refused(Obstacle::IdentityInUse)),
+            News::Dialled => self.reachability.on_dialled(cx),
+            News::DialledBack(by, reachable) => self.on_dialled_back(by, reachable),
+            News::Call(peer) => self.call(peer),
+            News::Withdrawn(peer) => self.on_withdrawn(peer),
+            News::Time(reading) => self.on_reading(reading),
+            News::Revived => self.release_held(),
+            News::Suspected(peer) => {
+                self.presence.doubt(cx.now(), false);
+                self.reroute(peer);
+                self.cx.notify(Notice::Suspected(peer));
+            }
+            News::Lost { peer, contact, silent } => {
+                cx.table.remove(peer);
+                self.island.remove(peer);
+                self.guests.remove(peer);
+                self.reachability.end(peer);
+                self.hosts.on_lost(peer, cx.now());
+                if self.neighbours.on_lost(cx, peer, contact, silent) {
+                    self.bootstrap.shake();
+                }
+                self.tend_hosts();
+                self.reroute(peer);
+                self.cx.notify(Notice::Lost(peer));
+            }
+        }
+    }
+
+    /// Keeps a member's table full, and looks for the rest of a ring that may have split.
+    fn tend_membership(&mut self) {
+        if !self.cx.is_member() {
+            return;
+        }
+        if self.sampling.wants_refill(&mut self.cx) {
+            self.fill_table(false);
+        }
+        self.sampling.check_ring(&mut self.cx).inspect(|&entry| self.send_join(entry));
+        let (online, cx) = (self.presence.is_online(&self.cx), &mut self.cx);
+        self.sampling.search_nearby(cx);
+        self.neighbours.lost.pick(cx.now(), online).inspect(|lost| cx.links.try_address(lost));
+        cx.alarm.set(self.neighbours.lost.next_dial(online));
+    }
+
+    fn fill_table(&mut self, newcomer: bool) {
+        let seeks = self.sampling.seeks(&mut self.cx, newcomer);
+        self.originate(seeks);
+        self.sampling.clear_gap();
+    }
+
+    fn tend_presence(&mut self) {
+        self.presence.tend(&mut self.cx, self.hosts.ids().chain(self.guests.ids()));
+    }
+
+    /// How many peers this one keeps time with.
+    fn close_peers(&self) -> usize {
+        self.cx.leaves.ids().len() + self.hosts.ids().count() + self.guests.ids().len()
+    }
+
+    fn on_reading(&mut self, reading: Reading) {
+        let (others, links) = (self.close_peers(), &mut self.cx.links);
+        match links.clock.read(links.now, reading, others) {
+            Some(Reaction::Stepped) => {
+                tracing::debug!(clock = ?links.clock.at(links.now), "stepped the shared clock");
+                links.tell_time();
+                self.cx.notify(Notice::ClockStepped);
+            }
+            Some(Reaction::Behind) => links.send_dated(reading.peer, None),
+            None => {}
+        }
+    }
+
+    /// Asks a member's table or a guest's hosts for the time, in turn, since nothing else pings a
+    /// busy link. It takes two to move a clock, so with fewer it asks anyone.
+    fn tend_clock(&mut self) {
+        let cx = &mut self.cx;
+        if cx.has_joined() && cx.every(&mut self.next_clock_sample, CLOCK_SAMPLE) {
+            let usual: Vec<_> = cx.table.ids().chain(self.hosts.ids()).collect();
+            let peers = if usual.len() >= 2 { usual } else { cx.links.open_peers() };
+            self.clock_samples += 1;
+            peers
+                .get(self.clock_samples % peers.len().max(1))
+                .inspect(|&&it| cx.links.ask_time(it));
+        }
     }
 }

@@ -1,11 +1,17 @@
 //! The routing table. Row `r` holds peers that share `r` digits with this one, one for each
 //! value of the next digit.
 
-use crate::Id;
+use std::time::Duration;
+
+use rand::RngExt;
+
+use super::leaf_set::LeafSet;
+use crate::{Config, Id, Random, link::Links};
 
 pub(crate) struct Table {
     me: Id,
     digit_bits: u32,
+    proximity: bool,
     /// Row after row, grown as needed. An empty slot holds `me`.
     slots: Vec<Id>,
 }
@@ -18,8 +24,8 @@ pub(crate) struct Slot {
 }
 
 impl Table {
-    pub(crate) fn new(me: Id, digit_bits: u32) -> Self {
-        Self { me, digit_bits, slots: Vec::new() }
+    pub(crate) fn new(me: Id, &Config { digit_bits, proximity, .. }: &Config) -> Self {
+        Self { me, digit_bits, proximity, slots: Vec::new() }
     }
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = Id> {
@@ -79,6 +85,30 @@ impl Table {
         }
         let index = self.index(slot);
         self.slots[index] = peer;
+    }
+
+    /// Takes a member if its slot is empty or, under proximity, it is nearer.
+    pub(super) fn consider(&mut self, peer: Id, links: &Links) {
+        let near = links.round_trip(peer).filter(|_| self.proximity);
+        if self.would_improve(peer, near.unwrap_or(Duration::MAX), links) {
+            self.insert(peer);
+        }
+    }
+
+    /// Gives a new leaf the same chance of its slot as the other leaves that fit there.
+    pub(super) fn adopt(&mut self, leaf: Id, leaves: &LeafSet, links: &Links, random: &mut Random) {
+        let slot = self.slot_of(leaf);
+        let rivals = leaves.ids().iter().filter(|&&other| self.slot_of(other) == slot).count();
+        if !self.proximity && random.random_ratio(1, rivals.max(1) as u32) {
+            self.insert(leaf);
+        } else {
+            self.consider(leaf, links);
+        }
+    }
+
+    pub(super) fn would_improve(&self, peer: Id, round_trip: Duration, links: &Links) -> bool {
+        let is_farther = |held| links.round_trip(held).is_some_and(|theirs| round_trip < theirs);
+        self.slot_of(peer).is_some_and(|slot| self.get(slot).is_none_or(is_farther))
     }
 
     pub(crate) fn remove(&mut self, peer: Id) {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::Peer;
-use crate::{ConnectionId, Time};
+use crate::{Time, driver::ConnectionId};
 
 /// Names one end of a connection. Events may outlast it, hence the generation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::{Keys, PublicKey, Signature};
+use crate::{PublicKey, Signature, driver::Keys};
 
 /// Makes signatures of the real size at almost no cost. They fail for another key or another text
 /// as real ones do, but anyone who wants to can compute them.

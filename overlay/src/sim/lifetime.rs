@@ -10,8 +10,11 @@ use super::{
     transfer::{ACK_FRAME, HEADERS},
 };
 use crate::{
-    Contact, DialError, LinkEvent, Scope, Target, Time,
-    quic_model::{HANDSHAKE_BYTES, IDLE_TIMEOUT, KEEP_ALIVE, SEGMENT},
+    Contact, DialError, Time, backoff,
+    driver::{
+        LinkEvent, NewConnection, Target,
+        quic_model::{HANDSHAKE_BYTES, IDLE_TIMEOUT, KEEP_ALIVE, SEGMENT},
+    },
 };
 
 /// The packets of each side's half of opening a connection.
@@ -37,7 +40,7 @@ pub(super) struct Dial {
     listener: Option<Peer>,
     way: Way,
     life: u32,
-    retry: Duration,
+    tries: u32,
     ends: Time,
 }
 
@@ -58,8 +61,8 @@ impl Network {
         };
         let (listener, way) = match &target {
             Target::Bootstrap(index) => (machine.bootstrap.get(*index).copied(), Way::Direct),
-            Target::Peer { peer: contact, .. } => (find(contact), Way::Direct),
-            Target::Relayed { peer, relay, .. } => {
+            Target::Peer { peer, relay: None, .. } => (find(peer), Way::Direct),
+            Target::Peer { peer, relay: Some(relay), .. } => {
                 let relay = self.holder(*relay, is_connected);
                 relay.map_or((None, Way::Direct), |relay| (find(peer), Way::Through(relay)))
             }
@@ -98,8 +101,8 @@ impl Network {
             self.shake_hands(peer, listener, *dial);
         } else {
             self.machines[peer.index()].count_out(1, INITIAL);
-            let wait = dial.retry.min(dial.ends - self.now);
-            dial.retry *= 2;
+            let wait = backoff(FIRST_RETRY, dial.tries, dial.ends - self.now);
+            dial.tries += 1;
             self.after(wait, peer, Event::Dial(dial));
         }
         None
@@ -108,7 +111,7 @@ impl Network {
     fn start_dial(&mut self, peer: Peer, dial: (Target, Option<Peer>, Way), wait: Duration) {
         let ((target, listener, way), life) = (dial, self.machines[peer.index()].life);
         let ends = self.now + DIAL_TIMEOUT;
-        let dial = Dial { target, listener, way, life, retry: FIRST_RETRY, ends };
+        let dial = Dial { target, listener, way, life, tries: 0, ends };
         self.after(wait, peer, Event::Dial(Box::new(dial)));
     }
 
@@ -146,20 +149,17 @@ impl Network {
     pub(super) fn on_up(&mut self, end: EndId, bootstrap: Option<usize>) -> Option<LinkEvent> {
         self.connections.state(end).filter(|&state| state == State::Opening)?;
         self.connections[end].state = State::Open;
-        let relay = match self.connections.path(end) {
-            Path::Through(relay) => Some(self.identity(relay).0),
-            Path::Direct | Path::Broken => None,
-        };
-        Some(LinkEvent::Up {
-            connection: self.connections[end].id,
-            peer: self.identity(self.connections[end.other()].peer).0,
-            bootstrap,
-            dialled: end.is_dialler(),
-            relay,
-            scope: Scope::Global,
-            round_trip: relay.is_none().then(|| 2 * self.connections.delay(end)),
-            datagram_size: if relay.is_none() { SEGMENT } else { 0 },
-        })
+        let peer = self.identity(self.connections[end.other()].peer).0;
+        let mut new = NewConnection::new(self.connections[end].id, peer, None);
+        (new.dialled, new.bootstrap) = (end.is_dialler(), bootstrap);
+        match self.connections.path(end) {
+            Path::Through(relay) => new.relay = Some(self.identity(relay).0),
+            _ => {
+                (new.round_trip, new.datagram_size) =
+                    (Some(2 * self.connections.delay(end)), SEGMENT)
+            }
+        }
+        Some(LinkEvent::Up(new))
     }
 
     pub(super) fn on_down(&mut self, end: EndId) -> Option<LinkEvent> {

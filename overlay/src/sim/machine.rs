@@ -12,7 +12,10 @@ use std::{
 use bytes::Bytes;
 
 use super::{Peer, connection::EndId, network::Event, skew::Skew};
-use crate::{ConnectionId, Contact, Time, Traffic, handle::Host};
+use crate::{
+    Contact, Time, Traffic,
+    driver::{ConnectionId, Meter, Runtime},
+};
 
 /// The port that every simulated peer listens on.
 const PORT: u16 = 4000;
@@ -29,9 +32,7 @@ pub(super) struct Process {
     clock: Arc<AtomicU64>,
     skew: Option<Skew>,
     woken: Sender<Peer>,
-    packets_in: AtomicU64,
-    packets_out: AtomicU64,
-    bytes_out: AtomicU64,
+    meter: Meter,
 }
 
 impl Process {
@@ -41,8 +42,7 @@ impl Process {
         skew: Option<Skew>,
         woken: Sender<Peer>,
     ) -> Arc<Self> {
-        let (packets_in, packets_out, bytes_out) = Default::default();
-        Arc::new(Self { peer, clock, skew, woken, packets_in, packets_out, bytes_out })
+        Arc::new(Self { peer, clock, skew, woken, meter: Meter::default() })
     }
 
     /// The true time of a moment on its own clock.
@@ -51,18 +51,14 @@ impl Process {
     }
 }
 
-impl Host for Process {
+impl Runtime for Process {
     fn now(&self) -> Time {
         let now = Time::from_micros(self.clock.load(Relaxed));
         self.skew.as_ref().map_or(now, |skew| skew.own(now))
     }
 
     fn traffic(&self) -> Traffic {
-        Traffic {
-            packets_in: self.packets_in.load(Relaxed),
-            packets_out: self.packets_out.load(Relaxed),
-            bytes_out: self.bytes_out.load(Relaxed),
-        }
+        self.meter.read()
     }
 
     fn wake(&self) {
@@ -129,22 +125,12 @@ impl Machine {
     }
 
     pub(super) fn count_in(&self, packets: usize) {
-        if let Some(process) = &self.process {
-            add(&process.packets_in, packets);
-        }
+        self.process.iter().for_each(|process| process.meter.count_in(packets));
     }
 
     pub(super) fn count_out(&self, packets: usize, bytes: usize) {
-        if let Some(process) = &self.process {
-            add(&process.packets_out, packets);
-            add(&process.bytes_out, bytes);
-        }
+        self.process.iter().for_each(|process| process.meter.count_out(packets, bytes));
     }
-}
-
-/// Only the simulator writes, so this needs no locked instruction.
-fn add(counter: &AtomicU64, amount: usize) {
-    counter.store(counter.load(Relaxed) + amount as u64, Relaxed);
 }
 
 /// A peer's address as a user would write it.

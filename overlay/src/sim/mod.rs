@@ -9,7 +9,6 @@ mod calendar;
 mod connection;
 mod delays;
 mod keys;
-mod lan;
 mod lifetime;
 mod machine;
 mod nat;
@@ -44,7 +43,8 @@ use self::{
     skew::Skew,
 };
 use crate::{
-    Application, Config, Contact, Handle, Id, Node, Origin, PublicKey, Random, Time, handle::Host,
+    Application, Config, Contact, Handle, Id, PublicKey, Random, Time,
+    driver::{Node, Origin, Runtime},
 };
 
 /// One simulated peer, through all of its restarts. It has meaning only to the simulator that
@@ -329,7 +329,7 @@ impl<A: Application> Simulator<A> {
             }
             node.flush(&mut Socket { network, peer });
             network.set_timer(peer, node.deadline());
-            (node.is_stopped(), node.application.has_events())
+            (node.is_stopped(), node.application().has_events())
         });
         if stopped {
             self.crash(peer);

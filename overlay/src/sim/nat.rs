@@ -11,9 +11,12 @@ use super::{
     machine,
     network::{Event, Network},
 };
-use crate::{Contact, LinkEvent, quic_model::HANDSHAKE_BYTES};
+use crate::{
+    Contact,
+    driver::{LinkEvent, quic_model::HANDSHAKE_BYTES},
+};
 
-/// How long a judge tries to dial back.
+/// How long a peer tries to dial back.
 const DIAL_BACK: Duration = Duration::from_secs(4);
 
 /// What stands between a peer and the Internet.
@@ -74,14 +77,14 @@ impl Network {
     }
 
     /// Asks the peer at the other end to dial this one back.
-    pub(super) fn judge(&mut self, end: EndId) {
+    pub(super) fn dial_back(&mut self, end: EndId) {
         let (peer, delay) = (self.connections[end].peer, self.connections.delay(end));
         let reachable = self.answers([self.connections[end.other()].peer, peer], None);
         let wait = if reachable { 5 * delay } else { 2 * delay + DIAL_BACK };
-        self.after(wait, peer, Event::Verdict(end, reachable));
+        self.after(wait, peer, Event::DialledBack(end, reachable));
     }
 
-    pub(super) fn on_verdict(&mut self, end: EndId, reachable: bool) -> Option<LinkEvent> {
+    pub(super) fn on_dialled_back(&mut self, end: EndId, reachable: bool) -> Option<LinkEvent> {
         self.connections.state(end).filter(|&state| state == State::Open)?;
         let peers = [end, end.other()].map(|end| self.connections[end].peer);
         let open = self.connections[end.other()].state == State::Open;
@@ -90,7 +93,7 @@ impl Network {
             self.machines[peer.index()].count_out(HANDSHAKE_PACKETS, HANDSHAKE_BYTES);
             self.machines[peer.index()].count_in(HANDSHAKE_PACKETS);
         }
-        Some(LinkEvent::Judged { judge: self.identity(peers[1]).0, reachable })
+        Some(LinkEvent::DialledBack(self.identity(peers[1]).0, reachable))
     }
 
     /// Ends, without a packet, all that goes through a peer as a relay.

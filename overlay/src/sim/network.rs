@@ -9,17 +9,21 @@ use super::{
     calendar::Calendar,
     connection::{Connections, EndId},
     lifetime::Dial,
-    machine::Machine,
+    machine::{self, Machine},
     nat::Site,
     paths::Paths,
 };
 use crate::{
-    ConnectionId, Id, Lane, LinkEvent, Map, PublicKey, Request, Target, Time, Transport,
-    handle::Host,
+    Application, Id, Map, PublicKey, Time,
+    driver::{ConnectionId, Lane, LinkEvent, Node, Runtime, Target, Transport},
 };
 
 /// How many events are read ahead at once.
 const READ_AHEAD: usize = 32;
+/// How long mDNS takes to find a peer.
+const DISCOVERY: Duration = Duration::from_millis(100);
+/// IPv4, UDP, and the nonce and tag of the encryption.
+const MULTICAST_HEADERS: usize = 28 + 12 + 16;
 
 /// Something that is due at one peer. A number is the [`Machine::life`] that it is meant for.
 pub(super) enum Event {
@@ -36,7 +40,7 @@ pub(super) enum Event {
     /// The other end has closed or reset the connection, or it has timed out.
     Down(EndId),
     /// The other end has tried to dial back, with this outcome.
-    Verdict(EndId, bool),
+    DialledBack(EndId, bool),
     /// The transport looks after its idle connections.
     Sweep(u32),
     Flush,
@@ -128,6 +132,32 @@ impl Network {
         }
     }
 
+    /// Lets a peer and the others on its LAN find each other.
+    pub(super) fn announce(&mut self, peer: Peer) {
+        for other in self.paths.on_lan_of(peer).collect::<Vec<_>>() {
+            self.after(DISCOVERY, peer, Event::Discover(other));
+            self.after(DISCOVERY, other, Event::Discover(peer));
+        }
+    }
+
+    pub(super) fn discover(&mut self, peer: Peer, node: &mut Node<impl Application>, other: Peer) {
+        let Some(index) = node.discover(&machine::address(other)) else { return };
+        let known = &mut self.machines[peer.index()].bootstrap;
+        known.resize(known.len().max(index + 1), other);
+        known[index] = other;
+    }
+
+    fn multicast(&mut self, peer: Peer, packet: &Bytes) {
+        self.machines[peer.index()].count_out(1, MULTICAST_HEADERS + packet.len());
+        for other in self.paths.on_lan_of(peer).collect::<Vec<_>>() {
+            let deaf = self.sites[other.index()].deaf;
+            if !deaf && self.paths.is_open(peer, other) && !self.paths.loses() {
+                self.machines[other.index()].count_in(1);
+                self.after(self.paths.delay(peer, other), other, Event::Multicast(packet.clone()));
+            }
+        }
+    }
+
     /// Plays the transport's part in an event at a running peer.
     pub(super) fn handle(&mut self, peer: Peer, event: Event) -> Option<Input> {
         let machine = &mut self.machines[peer.index()];
@@ -137,7 +167,7 @@ impl Network {
             Event::Dial(dial) => return self.on_dial(peer, dial).map(Input::Link),
             Event::Up(end, bootstrap) => return self.on_up(end, bootstrap).map(Input::Link),
             Event::Down(end) => return self.on_down(end).map(Input::Link),
-            Event::Verdict(end, yes) => return self.on_verdict(end, yes).map(Input::Link),
+            Event::DialledBack(end, yes) => return self.on_dialled_back(end, yes).map(Input::Link),
             Event::Multicast(packet) => return Some(Input::Multicast(packet)),
             Event::Discover(other) => return Some(Input::Discover(other)),
             Event::Flush => return Some(Input::Flush),
@@ -170,13 +200,14 @@ impl Transport for Socket<'_> {
         self.network.dial(self.peer, target);
     }
 
-    fn request(&mut self, request: Request) {
-        // The core asks nothing of a peer that it has not admitted, so the rest needs no model.
-        if let Request::Judge(connection) = request
-            && let Some(end) = self.end(connection)
-        {
-            self.network.judge(end);
-        }
+    // The core asks nothing of a peer that it has not admitted, so admission needs no model.
+    fn dial_back(&mut self, connection: ConnectionId) -> Option<bool> {
+        self.network.dial_back(self.end(connection)?);
+        None
+    }
+
+    fn has_relay(&self) -> bool {
+        true
     }
 
     fn multicast(&mut self, packet: Bytes) {

@@ -9,8 +9,11 @@ use super::{
     network::{Event, Input, Network},
 };
 use crate::{
-    Lane, Time,
-    quic_model::{ACK_DELAY, ACK_EVERY, SEGMENT, SEND_WINDOW},
+    Time, backoff,
+    driver::{
+        Lane,
+        quic_model::{ACK_DELAY, ACK_EVERY, SEGMENT, SEND_WINDOW},
+    },
 };
 
 /// IPv4 (20), UDP (8), QUIC's short header (6) and the authentication tag (16).
@@ -68,7 +71,7 @@ impl Network {
         } else {
             let first = self.stalled.get(&end).and_then(|packets| packets.first());
             self.charge(end, 1, STREAM_FRAME + first.map_or(0, Bytes::len).min(SEGMENT));
-            let (wait, peer) = (self.backoff(end, failures), self.connections[end].peer);
+            let (wait, peer) = (self.probe_timeout(end, failures), self.connections[end].peer);
             self.after(wait, peer, Event::Retransmit(end, failures + 1));
         }
     }
@@ -127,7 +130,7 @@ impl Network {
         while failures <= MAX_BACKOFF && self.paths.loses() && (failures == 0 || self.paths.loses())
         {
             self.charge(end, 1, size);
-            late += self.backoff(end, failures);
+            late += self.probe_timeout(end, failures);
             failures += 1;
         }
         late
@@ -154,9 +157,9 @@ impl Network {
 
     /// QUIC's probe timeout, with an eighth of the round trip standing in for its variation. On a
     /// busy connection the next packet shows the loss sooner; the last gap stands in for the next.
-    fn backoff(&self, end: EndId, failures: u32) -> Duration {
+    fn probe_timeout(&self, end: EndId, failures: u32) -> Duration {
         let gap = (self.now - self.connections[end].heard).clamp(GRANULARITY, ACK_DELAY);
-        (self.connections.delay(end) * 9 / 4 + gap) * (1 << failures.min(MAX_BACKOFF))
+        backoff(self.connections.delay(end) * 9 / 4 + gap, failures.min(MAX_BACKOFF), Duration::MAX)
     }
 
     /// Counts packets that leave an end. An acknowledgement that it owes rides along.

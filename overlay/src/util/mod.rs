@@ -13,6 +13,3 @@ pub use self::{
     timers::{Alarm, Timers, backoff},
     token_bucket::TokenBucket,
 };
-
-/// A hash map that iterates in the order of insertion, so that equal seeds give equal runs.
-pub type Map<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use palmier_overlay::{Class, MAX_PACKET, MAX_ROUTED, Notice, Overlay, RouteError, net::Options};
+use palmier_overlay::{
+    Class, MAX_ROUTED, Notice, Overlay, RouteError, driver::MAX_PACKET, net::Options,
+};
 use prost::Message;
 
 use crate::{support::*, tap::Tap};

@@ -225,13 +225,13 @@ fn two_guests_meet_through_the_host_that_has_a_relay() {
 
 /// On loopback no Palmier peer asks to be dialled back, so this one speaks by hand. It names
 /// `ports`, or else its own.
-async fn verdict(judge: &str, ports: Option<[u16; 2]>) -> bool {
+async fn is_reached(peer: &str, ports: Option<[u16; 2]>) -> bool {
     let key = Keypair::generate_ed25519();
     let mut quic = libp2p_quic::tokio::Transport::new(libp2p_quic::Config::new(&key)).boxed();
     quic.listen_on(ListenerId::next(), QUIC.parse().unwrap()).unwrap();
     let own = address(&quic.select_next_some().await.into_new_address().unwrap().to_string());
     let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::Reuse };
-    let (_, mut connection) = quic.dial(judge.parse().unwrap(), options).unwrap().await.unwrap();
+    let (_, mut connection) = quic.dial(peer.parse().unwrap(), options).unwrap().await.unwrap();
     let answering = tokio::spawn(async move {
         let _answered = quic.select_next_some().await.into_incoming().unwrap().0.await;
         std::future::pending::<()>().await;
@@ -255,22 +255,22 @@ async fn verdict(judge: &str, ports: Option<[u16; 2]>) -> bool {
     main.read_exact(&mut [0]).await.unwrap();
 
     let mut case = poll_fn(|cx| connection.poll_outbound_unpin(cx)).await.unwrap();
-    assert!(negotiate(&mut case, "/palmier/judge").await);
+    assert!(negotiate(&mut case, "/palmier/dial-back").await);
     let ports = ports.unwrap_or([own.port(), 0]).map(u16::to_be_bytes);
     case.write_all(ports.as_flattened()).await.unwrap();
     read(&mut case).await.unwrap();
-    let mut verdict = [2];
-    case.read_exact(&mut verdict).await.unwrap();
+    let mut result = [2];
+    case.read_exact(&mut result).await.unwrap();
     answering.abort();
-    verdict == [1]
+    result == [1]
 }
 
 #[test]
-fn it_dials_back_whoever_asks_to_be_judged() {
+fn it_dials_back_whoever_asks() {
     let (own, dead) = (Own::start(&[QUIC], Options::new(), Mailbox::default()), DeadPort::new());
-    let (judge, runtime, port) = (own.address(), Runtime::new().unwrap(), dead.socket.port());
+    let (peer, runtime, port) = (own.address(), Runtime::new().unwrap(), dead.socket.port());
     for (ports, reached) in [(None, true), (Some([0, port]), false), (Some([port, 0]), false)] {
-        assert_eq!(run(&runtime, verdict(&judge, ports)), reached, "{ports:?}");
+        assert_eq!(run(&runtime, is_reached(&peer, ports)), reached, "{ports:?}");
     }
 }
 

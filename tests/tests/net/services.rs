@@ -20,7 +20,7 @@ use crate::{
 
 const HOP: &str = "/libp2p/circuit/relay/0.2.0/hop";
 const STOP: &str = "/libp2p/circuit/relay/0.2.0/stop";
-const JUDGE: &str = "/palmier/judge";
+const DIAL_BACK: &str = "/palmier/dial-back";
 /// The relay's messages: a hop's request to reserve, the end of its consent, and a stop's consent.
 const RESERVE: &[u8] = &[0x08, 0];
 const HOP_OK: &[u8] = &[0x28, 100];
@@ -84,7 +84,7 @@ async fn accept_circuit(call: &mut Call) -> Stream {
 }
 
 #[test]
-fn a_stranger_to_a_private_world_is_neither_relayed_nor_judged_nor_told_anything() {
+fn a_stranger_to_a_private_world_is_neither_relayed_nor_dialled_back_nor_told_anything() {
     let founder = Player::start(listening(QUIC).secret(Secret::new("right"))).joined();
     let socket = UdpSocket::bind(BOTH).unwrap();
     run(&Runtime::new().unwrap(), async {
@@ -93,7 +93,7 @@ fn a_stranger_to_a_private_world_is_neither_relayed_nor_judged_nor_told_anything
         for protocol in [HOP, STOP, "/ipfs/id/1.0.0", "/libp2p/dcutr"] {
             assert!(open(&mut call, protocol).await.is_none(), "{protocol}");
         }
-        let mut stream = open(&mut call, JUDGE).await.unwrap();
+        let mut stream = open(&mut call, DIAL_BACK).await.unwrap();
         let port = socket.local_addr().unwrap().port().to_be_bytes();
         stream.write_all(&[port, [0, 0]].concat()).await.unwrap();
         assert!(read(&mut stream).await.is_err());
@@ -107,13 +107,13 @@ fn the_dial_back_comes_from_a_new_port_and_says_no_where_nobody_answers() {
     let (founder, dead) = (Player::found(QUIC), DeadPort::new());
     run(&Runtime::new().unwrap(), async {
         let (_stranger, mut call) = admitted(&founder).await;
-        let mut stream = open(&mut call, JUDGE).await.unwrap();
+        let mut stream = open(&mut call, DIAL_BACK).await.unwrap();
         stream.write_all(&[dead.socket.port().to_be_bytes(); 2].concat()).await.unwrap();
         let seen = Multiaddr::try_from(read(&mut stream).await.unwrap()).unwrap();
         assert!(seen.to_string().starts_with("/ip4/127.0.0.1/udp/"), "{seen}");
-        let mut verdict = [1];
-        stream.read_exact(&mut verdict).await.unwrap();
-        assert_eq!(verdict, [0]);
+        let mut result = [1];
+        stream.read_exact(&mut result).await.unwrap();
+        assert_eq!(result, [0]);
     });
     dead.udp.set_nonblocking(true).unwrap();
     assert_ne!(dead.udp.recv_from(&mut [0; 2048]).unwrap().1, founder.socket());

@@ -18,7 +18,7 @@ use libp2p::{
     identity::Keypair,
 };
 use libp2p_quic::{Config, Connection, Stream, tokio::Transport as Quic};
-use palmier_overlay::{Id, MAX_PACKET, Notice, Overlay, Random, net::Options};
+use palmier_overlay::{Id, Notice, Overlay, Random, driver::MAX_PACKET, net::Options};
 use palmier_proto::overlay::{Frame, Hello, frame::Body};
 use prost::Message;
 use rand::{RngExt, SeedableRng};

@@ -14,7 +14,7 @@ use libp2p::{
     swarm::{ExpiredListenAddr, FromSwarm, NetworkBehaviour, NewListenAddr, ToSwarm},
 };
 
-use crate::{Scope, net::address::Route};
+use crate::{driver::Scope, net::address::Route};
 
 /// Any peer's query puts off those of the others, so the whole LAN asks about this often.
 const QUERY_INTERVAL: Duration = Duration::from_secs(5);

@@ -13,10 +13,13 @@ use sha2::{Digest, Sha256};
 use socket2::{Domain, Socket, Type};
 use tokio::{io::ReadBuf, net::UdpSocket};
 
-use crate::net::{
-    Secret,
-    listen::UDP_BUFFER,
-    meter::{Meter, UDP_HEADER, ip_header},
+use crate::{
+    driver::Meter,
+    net::{
+        Secret,
+        listen::UDP_BUFFER,
+        udp::{UDP_HEADER, ip_header},
+    },
 };
 
 /// The ports of all worlds, below those that systems hand out by themselves.
@@ -97,7 +100,9 @@ impl Multicast {
         let Some(datagram) = self.seal.close(packet) else { return };
         for sender in &self.senders {
             match sender.send_to(&datagram, &self.group.into()) {
-                Ok(sent) => self.meter.sent(1, ip_header(self.group.into()) + UDP_HEADER, sent),
+                Ok(sent) => {
+                    self.meter.count_out(1, ip_header(self.group.into()) + UDP_HEADER + sent)
+                }
                 Err(error) => tracing::debug!(%error, "a multicast was not sent"),
             }
         }
@@ -109,7 +114,7 @@ impl Multicast {
         for _ in 0..BATCH {
             let mut datagram = ReadBuf::uninit(&mut buffer);
             let Poll::Ready(read) = receiver.poll_recv(cx, &mut datagram) else { return };
-            self.meter.received(read.is_ok().into());
+            self.meter.count_in(read.is_ok().into());
             if let Some(packet) = self.seal.open(datagram.filled_mut()) {
                 deliver(Bytes::copy_from_slice(packet));
             }

@@ -1,8 +1,7 @@
-//! The ways through a NAT: being judged, being relayed, and punching a hole.
+//! The ways through a NAT: being dialled back, being relayed, and punching a hole.
 
-pub(super) mod cases;
+pub(super) mod dial_back;
 pub(super) mod gate;
-pub(super) mod judge;
 pub(super) mod pacing;
 pub(super) mod punch;
 pub(super) mod relay;

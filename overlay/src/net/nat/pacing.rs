@@ -18,7 +18,9 @@ use libp2p::core::muxing::{
     StreamMuxer, StreamMuxerBox, StreamMuxerEvent, StreamMuxerExt, SubstreamBox,
 };
 use parking_lot::Mutex;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep};
+
+use crate::{Time, TokenBucket};
 
 /// The most streams that one side of a connection has open.
 pub(in crate::net) const MAX_STREAMS: usize = 528;
@@ -35,13 +37,14 @@ pub(in crate::net) struct Budget {
     rate: NonZeroU64,
     /// Whether the relay is what is reading now. All of a peer runs in one task.
     charging: AtomicBool,
-    /// When all that has been read will have been paid for.
-    paid: Mutex<Instant>,
+    started: Instant,
+    bucket: Mutex<TokenBucket>,
 }
 
 impl Budget {
     pub(in crate::net) fn new(rate: NonZeroU64) -> Arc<Self> {
-        Arc::new(Self { rate, charging: AtomicBool::new(false), paid: Mutex::new(Instant::now()) })
+        let (charging, bucket) = Default::default();
+        Arc::new(Self { rate, charging, started: Instant::now(), bucket })
     }
 
     /// Charges for all that `work` reads.
@@ -57,9 +60,12 @@ impl Budget {
         if !self.charging.load(Relaxed) {
             return None;
         }
-        let (now, mut paid) = (Instant::now(), self.paid.lock());
-        *paid = now.max(*paid) + Duration::from_secs_f64(bytes as f64 / self.rate.get() as f64);
-        (*paid > now + BURST).then(|| Box::pin(sleep_until(*paid - BURST)))
+        let (now, mut bucket) = (Time::ZERO + self.started.elapsed(), self.bucket.lock());
+        bucket.charge(
+            now,
+            Duration::from_micros((bytes as u64 * 1_000_000).div_ceil(self.rate.get())),
+        );
+        (!bucket.allows(now, BURST)).then(|| Box::pin(sleep(bucket.opens(BURST) - now)))
     }
 }
 

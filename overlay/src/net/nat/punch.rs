@@ -26,7 +26,8 @@ use libp2p::{
 
 use super::relay;
 use crate::{
-    Map, Scope,
+    Map,
+    driver::Scope,
     net::{address::Route, dial::Dialler},
 };
 

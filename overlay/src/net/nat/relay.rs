@@ -2,18 +2,14 @@
 
 use std::{
     num::NonZeroU64,
-    pin::Pin,
     sync::{Arc, Weak},
-    task::{Context, Poll},
     time::Duration,
 };
 
-use futures::FutureExt;
 use libp2p::{
-    Multiaddr, PeerId, Transport, TransportError,
-    core::transport::{DialOpts, ListenerId, TransportEvent},
+    Multiaddr, PeerId,
     multiaddr::Protocol,
-    relay::{self, client},
+    relay,
     swarm::{FromSwarm, NetworkBehaviour, behaviour::ExternalAddrConfirmed},
 };
 use tokio::sync::Semaphore;
@@ -74,57 +70,16 @@ pub(in crate::net) fn named_in(address: &Multiaddr) -> Option<PeerId> {
     })
 }
 
-/// The client's transport, whose dials through one relay wait rather than fail when they are many.
-pub(in crate::net) struct Circuits {
-    inner: client::Transport,
-    turns: Map<Option<PeerId>, Weak<Semaphore>>,
-}
+/// Limits the circuits that are being opened through each relay.
+#[derive(Default)]
+pub(in crate::net) struct Turns(Map<PeerId, Weak<Semaphore>>);
 
-impl Circuits {
-    pub(in crate::net) fn new(inner: client::Transport) -> Self {
-        Self { inner, turns: Map::default() }
-    }
-}
-
-impl Transport for Circuits {
-    type Output = client::Connection;
-    type Error = client::transport::Error;
-    type ListenerUpgrade = <client::Transport as Transport>::ListenerUpgrade;
-    type Dial = <client::Transport as Transport>::Dial;
-
-    fn listen_on(
-        &mut self,
-        id: ListenerId,
-        on: Multiaddr,
-    ) -> Result<(), TransportError<Self::Error>> {
-        self.inner.listen_on(id, on)
-    }
-
-    fn remove_listener(&mut self, id: ListenerId) -> bool {
-        self.inner.remove_listener(id)
-    }
-
-    fn dial(
-        &mut self,
-        to: Multiaddr,
-        options: DialOpts,
-    ) -> Result<Self::Dial, TransportError<Self::Error>> {
-        self.turns.retain(|_, turns| turns.strong_count() > 0);
-        let known = self.turns.entry(named_in(&to)).or_default();
+impl Turns {
+    pub(in crate::net) fn at(&mut self, relay: PeerId) -> Arc<Semaphore> {
+        self.0.retain(|_, turns| turns.strong_count() > 0);
+        let known = self.0.entry(relay).or_default();
         let turns = known.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(MAX_UNSETTLED)));
         *known = Arc::downgrade(&turns);
-        let dial = self.inner.dial(to, options)?;
-        let in_turn = async move {
-            let _turn = turns.acquire().await;
-            dial.await
-        };
-        Ok(in_turn.boxed())
-    }
-
-    fn poll(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<TransportEvent<Self::ListenerUpgrade, Self::Error>> {
-        Pin::new(&mut self.inner).poll(cx)
+        turns
     }
 }

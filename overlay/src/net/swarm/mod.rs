@@ -12,8 +12,7 @@
 //! relayed, and punches no holes, so as a guest it has links to members only. It has no LAN
 //! multicast, and counts no [traffic](Handle::traffic) and no [loss](crate::LinkStatus::loss).
 
-mod borrowed;
-mod dials;
+mod backend;
 
 use std::{
     convert::Infallible,
@@ -28,11 +27,12 @@ use libp2p::{
     swarm::{ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, ToSwarm},
 };
 
-use self::borrowed::Borrowed;
+use self::backend::UserSwarm;
 use super::{
     Identity, Options, StartError,
     driver::Driver,
     handler::{Handler, Report},
+    transport::Path,
 };
 use crate::{Application, Config, ConfigError, Handle};
 
@@ -40,7 +40,7 @@ type Action = ToSwarm<Event, Infallible>;
 
 /// Runs a node with the application `A`. Dropping it stops the node as a crash would.
 pub struct Behaviour<A: Application> {
-    driver: Driver<A, Borrowed>,
+    driver: Driver<A, UserSwarm>,
     stage: Stage,
 }
 
@@ -82,14 +82,14 @@ impl<A: Application> Behaviour<A> {
         if let Some(name) = options.of_own_sockets().or(config.lan.then_some("lan")) {
             return Err(ConfigError::new(name, "does not work in your own swarm").into());
         }
-        let identity =
-            Identity::of(key).ok_or_else(|| ConfigError::new("key", "must be an Ed25519 key"))?;
+        let secret =
+            key.clone().try_into_ed25519().ok().and_then(|it| it.secret().as_ref().try_into().ok());
+        let secret = secret.ok_or_else(|| ConfigError::new("key", "must be an Ed25519 key"))?;
         tokio::runtime::Handle::try_current()
             .map_err(|error| StartError::System(io::Error::other(error)))?;
-        let backend = |_: &_, options: &Options, lent| {
-            Ok(Borrowed::new(identity.peer_id(), options.bootstrap.clone(), lent))
-        };
-        let driver = Driver::new(config, options, &identity, application, backend);
+        let backend = |_| Ok(UserSwarm::new(key.public().to_peer_id()));
+        let driver =
+            Driver::new(config, options, &Identity::from_secret(secret), application, backend);
         Ok(Self { driver: driver.map_err(StartError::System)?, stage: Stage::Running })
     }
 
@@ -108,28 +108,29 @@ impl<A: Application> NetworkBehaviour for Behaviour<A> {
         _: ConnectionId,
         _: PeerId,
         _: &Multiaddr,
-        _: &Multiaddr,
+        remote: &Multiaddr,
     ) -> Result<Handler, ConnectionDenied> {
-        Ok(Handler::idle())
+        Ok(Handler::new(Path::Plain(remote.clone()), None))
     }
 
     fn handle_established_outbound_connection(
         &mut self,
         id: ConnectionId,
         _: PeerId,
-        _: &Multiaddr,
+        remote: &Multiaddr,
         _: Endpoint,
         _: PortUse,
     ) -> Result<Handler, ConnectionDenied> {
-        Ok(if self.driver.backend.is_for_core(id) { Handler::dialled() } else { Handler::idle() })
+        let role = self.driver.backend.is_for_core(id).then_some(Endpoint::Dialer);
+        Ok(Handler::new(Path::Plain(remote.clone()), role))
     }
 
     fn on_swarm_event(&mut self, event: FromSwarm<'_>) {
-        self.driver.backend.on_swarm_event(event);
+        self.driver.backend.on_swarm_event(event, &mut self.driver.endpoint);
     }
 
     fn on_connection_handler_event(&mut self, peer: PeerId, id: ConnectionId, report: Report) {
-        self.driver.backend.on_report(peer, id, report);
+        self.driver.endpoint.on_report(id, peer, report);
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Action> {
@@ -138,7 +139,7 @@ impl<A: Application> NetworkBehaviour for Behaviour<A> {
             self.driver.readable = self.handle().read(|application, _| application.has_events());
         }
         if self.stage != Stage::Running {
-            self.driver.backend.hang_up_all();
+            self.driver.backend.close_all(&mut self.driver.endpoint);
         }
         if let Some(action) = self.driver.backend.actions.pop_front() {
             Poll::Ready(action)

@@ -1,0 +1,375 @@
+//! Opening a link: the dial or the call, the connection that comes of it, and the greetings.
+//!
+//! A *call* is routed to the id of a peer that cannot be dialled, and asks it to dial the caller:
+//! straight if that is a member, and otherwise through a relay that the call names. So a guest's
+//! contact need not name its hosts, and a member is found even after its address has changed.
+
+use std::time::Duration;
+
+use palmier_proto::overlay::{self as wire, Hello, Signal, frame::Body};
+
+use super::{
+    Links, News, Outcome, Request,
+    connections::{Connection, Stage},
+    greeting,
+    state::{Effort, Link},
+};
+use crate::{
+    Contact, DialError, Id, Malformed, Time,
+    basics::{ConnectionId, NewConnection, Target, quic_model::HANDSHAKE_BYTES},
+};
+
+/// The most links, and the most connections, that a peer holds.
+const MAX_LINKS: usize = 4096;
+/// The most connections to one peer. Dials from both sides, a relay and a hole punch make five.
+const MAX_CONNECTIONS: usize = 8;
+/// The time between calls, and from a dial to the call that backs it up.
+const SPACING: Duration = Duration::from_secs(2);
+/// How long a link may take to open. A connection that comes later is still welcome.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+/// The most relays that are being dialled for one caller.
+const MAX_RELAYS: usize = 2;
+/// With this many links unopened, no more are begun at another peer's word. Keys are free, so a
+/// limit for each caller would not do.
+const MAX_UNOPENED: usize = MAX_LINKS / 4;
+
+impl Links {
+    pub(crate) fn connect(&mut self, contact: &Contact) {
+        self.reach_for(contact, Effort::Dial);
+    }
+
+    /// Dials a peer that is probably dead, and so not worth a call.
+    pub(crate) fn try_address(&mut self, contact: &Contact) {
+        self.reach_for(contact, Effort::LastDial);
+    }
+
+    /// Dials a peer at its own addresses, even if it is a guest or has a relayed link.
+    pub(crate) fn dial(&mut self, contact: &Contact) {
+        let link = self.entry(contact.id());
+        if let Some(link) = link.filter(|it| it.is_open() || it.effort != Effort::LastDial) {
+            link.contact.get_or_insert_with(|| contact.clone());
+            link.effort = Effort::LastDial;
+            self.start_dial(contact.clone(), None);
+        }
+    }
+
+    pub(crate) fn dial_bootstrap(&mut self, index: usize) {
+        self.connections.dial(Target::Bootstrap(index));
+    }
+
+    /// Dials a peer that speaks under another incarnation than the linked one.
+    pub(crate) fn look_into(&mut self, contact: &Contact) {
+        if self.is_contested(contact) && self.holds.of(contact.id()).is_empty() {
+            self.dial(contact);
+        }
+    }
+
+    /// The session that a call to `peer` names, while the link to it is still being opened.
+    pub(crate) fn calling(&self, peer: Id) -> Option<u32> {
+        self.links.get(&peer).filter(|link| !link.is_open()).map(|link| link.session)
+    }
+
+    /// Whether there is room for a link that another peer asks for. A refusal is counted.
+    pub(crate) fn has_room(&mut self) -> bool {
+        let room = self.links.len().saturating_sub(self.connections.len()) < MAX_UNOPENED;
+        self.counters.refused_connections += u64::from(!room);
+        room
+    }
+
+    /// Dials a peer that has called.
+    pub(crate) fn answer(&mut self, caller: Contact, session: u32, relay: Option<Contact>) {
+        let (peer, guests) = (caller.id(), caller.is_guest() && self.me.is_guest());
+        let needless = self.links.get(&peer).is_some_and(|link| match link.effort {
+            _ if link.is_open() => link.their_session == session,
+            // Of two guests that call each other, the lower id dials.
+            Effort::Calls(_) => guests && peer < self.me.id(),
+            // The caller's address may be newer than the one that is being dialled.
+            Effort::Dial | Effort::LastDial => link.contact.as_ref() == Some(&caller),
+            Effort::None => true,
+        });
+        if needless || self.circuits.relays_awaited_by(peer) >= MAX_RELAYS || !self.has_room() {
+            return;
+        }
+        if let Some(link) = self.entry(peer).filter(|link| !link.is_open()) {
+            (link.contact, link.effort) = (Some(caller.clone()), Effort::LastDial);
+        }
+        match relay.filter(|relay| caller.is_guest() && !relay.is_guest()) {
+            Some(relay) if relay.id() != self.me.id() && self.links.contains_key(&peer) => {
+                self.connect(&relay);
+                self.circuits.await_relay(relay.id(), caller);
+                self.dial_through(relay.id());
+            }
+            _ => self.start_dial(caller, None),
+        }
+    }
+
+    /// Calls a peer whose link is not open yet, or gives it up, if the time has come.
+    pub(super) fn tend_opening(&mut self, peer: Id) {
+        let Some(link) = self.links.get_mut(&peer) else { return };
+        let (now, since) = (self.now, link.liveness.last_heard);
+        let guest = link.contact.as_ref().is_some_and(Contact::is_guest);
+        let end = since + if guest { CALL_TIMEOUT } else { DIAL_TIMEOUT };
+        let (call, made) = match link.effort {
+            Effort::Dial => (since + SPACING, 1),
+            Effort::Calls(made) if guest => (since + SPACING * made.into(), made),
+            _ => (Time::NEVER, 0),
+        };
+        if end <= now {
+            // The link knows the round trip, without which a far peer's first ping would condemn it.
+            if self.connections.values().any(|it| it.peer == peer && it.stage == Stage::Greeting) {
+                return self.watchlist.doubt(peer, now + SPACING);
+            }
+            return self.lose(peer, true);
+        }
+        if call <= now {
+            link.effort = Effort::Calls(made + 1);
+            self.news.push_back(News::Call(peer));
+        }
+        self.watchlist.doubt(peer, if call <= now { now + SPACING } else { call }.min(end));
+    }
+
+    pub(super) fn on_dial_failed(&mut self, target: &Target, error: DialError) {
+        match *target {
+            Target::Bootstrap(index) => {
+                self.news.push_back(News::Bootstrap(index, Outcome::Failed(error)));
+            }
+            // Only the link that the dial was for is given up. Were a later one given up instead,
+            // its dial would end the next in turn, and none might last until a call is answered.
+            Target::Peer { ref peer, session, .. } => {
+                let connected = self.connections.values().any(|it| it.peer == peer.id());
+                if !connected && self.calling(peer.id()) == Some(session) {
+                    self.lose(peer.id(), true);
+                }
+            }
+        }
+    }
+
+    pub(super) fn on_up(&mut self, new: &NewConnection) {
+        let NewConnection { id, peer, dialled, relay, scope, .. } = *new;
+        let bootstrap = new.bootstrap.and_then(|index| index.try_into().ok());
+        let Some(session) = self.session_for(peer) else {
+            let error = DialError::Unreachable("this peer takes no connection to it".into());
+            self.report(bootstrap, Outcome::Failed(error));
+            return self.connections.request(id, Request::Close);
+        };
+        let (since, stage) = (self.now, if dialled { Stage::Greeting } else { Stage::Called });
+        let datagram_size = new.datagram_size.try_into().unwrap_or(u16::MAX);
+        let connection =
+            Connection { peer, stage, since, bootstrap, datagram_size, scope, session };
+        self.connections.insert(id, connection);
+        self.uplink.charge_unasked(self.now, HANDSHAKE_BYTES);
+        match relay {
+            Some(relay) => self.circuits.add(id, peer, relay),
+            None => self.news.extend((!dialled && peer != self.me.id()).then_some(News::Dialled)),
+        }
+        if let Some((link, sample)) = self.links.get_mut(&peer).zip(new.round_trip) {
+            link.liveness.measure(sample);
+        }
+        // In a private world the side that was dialled says nothing until it has seen the other's
+        // proof, and to a banned peer until it knows that it lets that in.
+        if dialled || self.keys.prove_secret(peer).is_none() && !self.bans.contains(peer) {
+            self.greet(id);
+        }
+    }
+
+    pub(super) fn on_hello(&mut self, id: ConnectionId, hello: &Hello) -> Result<(), Malformed> {
+        let Some(&Connection { peer, stage, .. }) = self.connections.get(id) else { return Ok(()) };
+        let (called, secret) =
+            (stage == Stage::Called, greeting::check_secret(&*self.keys, peer, hello));
+        // A peer that is alone itself may need the banned one to get back in.
+        let barred = hello.alone && self.bans.contains(peer) && (called || !self.is_alone());
+        let private = || self.keys.prove_secret(peer).is_some();
+        match secret {
+            Ok(()) if barred && called => self.refuse(id, wire::Refusal::Banned),
+            Ok(()) if barred => self.close(id),
+            Ok(()) if called => self.greet(id),
+            Err(_) if hello.refusal == 0 && private() => self.refuse(id, wire::Refusal::Secret),
+            _ => {}
+        }
+        if barred && secret.is_ok() {
+            return Ok(());
+        }
+        if let Err(refusal) = secret.and_then(|()| self.terms.check(peer, hello)) {
+            self.end_greeting(id, Stage::Refused, Outcome::Refused(refusal));
+            return Ok(());
+        }
+        let contact = Contact::decode(&hello.contact).ok().filter(|contact| contact.id() == peer);
+        let contact = contact.ok_or(Malformed("a greeting does not describe its sender"))?;
+        if peer != self.me.id() && !self.is_contested(&contact) {
+            self.admit(id, hello, contact);
+        } else if peer != self.me.id() || contact.incarnation() != self.me.incarnation() {
+            self.hold(id, hello, contact);
+        } else if self.connections.get(id).is_some_and(|it| it.bootstrap.is_some()) {
+            // Both ends of the connection are this peer's. The one that has dialled closes it.
+            self.end_greeting(id, Stage::Refused, Outcome::Failed(DialError::OwnAddress));
+            self.close(id);
+        }
+        Ok(())
+    }
+
+    /// Adds a greeted connection to its peer's link, or starts a new link with it.
+    pub(super) fn admit(&mut self, id: ConnectionId, hello: &Hello, contact: Contact) {
+        let Some(&Connection { peer, session, bootstrap, scope, .. }) = self.connections.get(id)
+        else {
+            return;
+        };
+        if self.open(peer).is_some_and(|link| link.their_session != hello.session) {
+            self.lose(peer, false);
+        }
+        let (now, capacity) = (self.now, hello.capacity);
+        let Some(link) = self.entry(peer) else { return self.close(id) };
+        link.contact = Some(contact.clone());
+        link.liveness.hear(now, false);
+        if !link.is_open() {
+            (link.connection, link.last_sent, link.scope) = (Some(id), now, scope);
+            (link.session, link.their_session) = (session, hello.session);
+            let member = hello.member && !contact.is_guest() && bootstrap.is_none();
+            self.news.push_back(News::Opened { peer, member, capacity });
+            let news = self.locality.on_opened(&contact, scope);
+            self.spread_locality(news);
+            if let Some(all) = self.locality.message(scope, &self.locality.on_this_machine()) {
+                self.send_frame(peer, Body::Locality(all));
+            }
+            if self.bans.contains(peer) {
+                self.signal(peer, Signal::Ban);
+            }
+        }
+        self.heard = now;
+        self.end_greeting(id, Stage::Open, Outcome::Reached { peer, capacity });
+        self.connections.request(id, Request::Admit);
+        self.pong(peer, hello.ping);
+        self.dial_through(peer);
+        if let Some(link) = self.links.get_mut(&peer) {
+            self.circuits.on_greeted(id, link, &mut self.connections);
+        }
+    }
+
+    /// Tells the near peers what is new, ahead of any contact that they could hear of from this one.
+    pub(super) fn spread_locality(&mut self, news: Option<Vec<Id>>) {
+        let Some(news) = news else { return };
+        let told =
+            |(&peer, link): (_, &Link)| Some((peer, self.locality.message(link.scope, &news)?));
+        for (peer, message) in Vec::from_iter(self.links.iter().filter_map(told)) {
+            self.send_frame(peer, Body::Locality(message));
+        }
+    }
+
+    /// Whether another incarnation of this peer has the link, and is not known to be silent.
+    pub(super) fn is_contested(&self, contact: &Contact) -> bool {
+        let linked = self.contact(contact.id()).filter(|_| self.is_healthy(contact.id()));
+        linked.is_some_and(|linked| linked.incarnation() != contact.incarnation())
+    }
+
+    /// Tells the ring what came of a connection, if it was dialled for a bootstrap address.
+    pub(super) fn report(&mut self, bootstrap: Option<u16>, outcome: Outcome) {
+        self.news.extend(bootstrap.map(|index| News::Bootstrap(index.into(), outcome)));
+    }
+
+    fn reach_for(&mut self, contact: &Contact, effort: Effort) {
+        let peer = contact.id();
+        // A peer that has moved would never be found while its old address is tried again and again.
+        let outdated = self.links.get(&peer).is_some_and(|link| {
+            let is_last_try = link.connection.is_none() && link.effort == Effort::LastDial;
+            is_last_try && effort == Effort::Dial && link.contact.as_ref() != Some(contact)
+        });
+        if self.contact(peer).is_some() && !outdated {
+            return;
+        }
+        let dialled_by_it = self.links.contains_key(&peer) && !outdated;
+        // Only a dial relies on the addresses, and it costs far more than this check.
+        let dials = !dialled_by_it && !contact.is_guest() && self.is_genuine(contact);
+        let Some(link) = self.entry(peer) else { return };
+        link.contact = Some(contact.clone());
+        if dialled_by_it {
+            return;
+        } else if dials {
+            link.effort = effort;
+            self.start_dial(contact.clone(), None);
+        } else {
+            link.effort = Effort::Calls(1);
+            self.news.push_back(News::Call(peer));
+        }
+        self.tend_opening(peer);
+    }
+
+    fn dial_through(&mut self, relay: Id) {
+        if self.open(relay).is_some() {
+            for peer in self.circuits.take_waiting(relay) {
+                self.start_dial(peer, Some(relay));
+            }
+        }
+    }
+
+    fn start_dial(&mut self, peer: Contact, relay: Option<Id>) {
+        let Some(&Link { session, .. }) = self.links.get(&peer.id()) else { return };
+        let scope = self.locality.scope_of(peer.id());
+        self.connections.dial(Target::Peer { peer, session, scope, relay });
+    }
+
+    /// The link to `peer`, made now if there is none and the limit allows.
+    fn entry(&mut self, peer: Id) -> Option<&mut Link> {
+        if self.links.get(&peer).is_none() {
+            if self.links.len() >= MAX_LINKS {
+                self.counters.refused_connections += 1;
+                return None;
+            }
+            self.session = self.session.wrapping_add(1);
+            self.links.get_or_insert_with(peer, || Link::new(self.session, self.now));
+            self.tend_opening(peer);
+        }
+        self.links.get_mut(&peer)
+    }
+
+    /// The session for a new connection to `peer`, unless there is no room for one.
+    fn session_for(&mut self, peer: Id) -> Option<u32> {
+        let theirs = || self.connections.values().filter(|it| it.peer == peer).count();
+        let first = self.open(peer).is_none() && !self.bans.contains(peer);
+        let full = self.connections.len() >= MAX_LINKS || !first && theirs() >= MAX_CONNECTIONS;
+        if full || self.bans.is_shunned(peer) {
+            self.counters.refused_connections += 1;
+            return None;
+        }
+        // Neither a twin nor this peer itself gets a link.
+        if peer == self.me.id() { Some(0) } else { self.entry(peer).map(|link| link.session) }
+    }
+
+    fn is_alone(&self) -> bool {
+        !self.links.values().any(Link::is_open)
+    }
+
+    fn greet(&mut self, id: ConnectionId) {
+        let Some(connection) = self.connections.get_mut(id) else { return };
+        connection.stage = Stage::Greeting;
+        let Connection { peer, session, bootstrap, .. } = *connection;
+        let measured = self.links.get(&peer).and_then(|link| link.liveness.round_trip());
+        let hello = Hello {
+            contact: self.me.encode(),
+            session,
+            // Opening the stream would inflate a sample, so the transport's own is preferred.
+            ping: if measured.is_some() { 0 } else { self.now.as_micros() },
+            // Whoever is at a bootstrap address may be of another ring.
+            member: self.member && bootstrap.is_none(),
+            alone: self.is_alone(),
+            secret_proof: self.keys.prove_secret(peer).unwrap_or_default(),
+            ..self.terms.hello().clone()
+        };
+        self.connections.send(id, Body::Hello(hello));
+    }
+
+    /// The connection stays open until the sweep, so that the other side learns why.
+    fn refuse(&mut self, id: ConnectionId, refusal: wire::Refusal) {
+        let Some(connection) = self.connections.get_mut(id) else { return };
+        tracing::info!(peer = %connection.peer, ?refusal, "refused a peer");
+        connection.stage = Stage::Refused;
+        let (version, refusal) = (self.terms.hello().version, refusal.into());
+        self.connections.send(id, Body::Hello(Hello { version, refusal, ..Hello::default() }));
+    }
+
+    fn end_greeting(&mut self, id: ConnectionId, stage: Stage, outcome: Outcome) {
+        let Some(connection) = self.connections.get_mut(id) else { return };
+        connection.stage = stage;
+        let bootstrap = connection.bootstrap.take();
+        self.report(bootstrap, outcome);
+    }
+}

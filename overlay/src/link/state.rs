@@ -1,0 +1,84 @@
+//! The state of one link.
+
+use std::time::Duration;
+
+use super::{liveness::Liveness, queue::Queue};
+use crate::{
+    Contact, Time, TokenBucket,
+    basics::{ConnectionId, Scope},
+};
+
+/// A peer puts up with twice the rate that it [sends](super::uplink) itself and four times the
+/// burst, so no honest peer comes near the limit.
+pub(super) const FRAME_COST: Duration = Duration::from_micros(10);
+const MAX_DEBT: Duration = Duration::from_secs(4);
+/// A frame that is malformed or forged counts as 2,000.
+pub(super) const OFFENCE_COST: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Use {
+    #[default]
+    Wanted,
+    /// We asked to close it, and send nothing until the answer comes.
+    Releasing,
+    /// The other side needs it, and will say when that ends.
+    Kept,
+}
+
+/// What this side has done to open a link.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Effort {
+    /// Nothing, because the other side has dialled.
+    #[default]
+    None,
+    /// It has dialled, and will call if that takes long.
+    Dial,
+    /// It has dialled, and does no more.
+    LastDial,
+    /// It has called, this often.
+    Calls(u8),
+}
+
+#[derive(Default)]
+pub(super) struct Link {
+    /// The connection that we send on, once one has been greeted.
+    pub(super) connection: Option<ConnectionId>,
+    /// The largest datagram, or 0 until the peer is known to have our greeting.
+    pub(super) datagram_size: u16,
+    pub(super) usage: Use,
+    /// Whether it waits for its turn on the uplink.
+    pub(super) ready: bool,
+    /// Whether its stream waits for a relayed connection to drain.
+    pub(super) switching: bool,
+    /// Whether the peer has banned this one.
+    pub(super) bans_us: bool,
+    pub(super) effort: Effort,
+    /// How near the peer is, by the connection that opened the link.
+    pub(super) scope: Scope,
+    pub(super) last_sent: Time,
+    pub(super) sent: TokenBucket,
+    received: TokenBucket,
+    pub(super) bytes_in: u64,
+    pub(super) bytes_out: u64,
+    pub(super) queue: Queue,
+    pub(super) liveness: Liveness,
+    pub(super) contact: Option<Contact>,
+    pub(super) session: u32,
+    pub(super) their_session: u32,
+}
+
+impl Link {
+    pub(super) fn new(session: u32, now: Time) -> Self {
+        Self { session, last_sent: now, liveness: Liveness::new(now), ..Self::default() }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.connection.is_some()
+    }
+
+    /// Charges for what the peer has sent. Returns whether it is still within its limit.
+    pub(super) fn charge(&mut self, now: Time, cost: Duration) -> bool {
+        self.received.charge(now, cost);
+        self.received.allows(now, MAX_DEBT)
+    }
+}

@@ -1,0 +1,245 @@
+//! All of a peer's networking that is the same under either swarm: its connections, its addresses,
+//! dial backs, its router and its LAN.
+//!
+//! The node sees it as its [`Transport`]. The swarm reports to it, and takes its [`Command`]s.
+
+use std::{
+    collections::VecDeque,
+    net::SocketAddr,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+};
+
+use bytes::Bytes;
+use libp2p::{PeerId, swarm};
+
+use super::{
+    Address, Options,
+    connections::{Connection, Connections},
+    handler::Report,
+    lan::{discovery::Discovery, multicast::Multicast},
+    nat::{
+        dial_back::{DialBack, DialBacks},
+        router::Router,
+    },
+    own_addresses::OwnAddresses,
+};
+use crate::{
+    Application, Config, DialError, Map,
+    driver::{ConnectionId, Lane, LinkEvent, Meter, Node, Target, Transport},
+};
+
+/// What only a swarm can do.
+pub(super) enum Command {
+    Dial(Target),
+    /// Lets the peer on a direct connection use this one's relay, and be its relay.
+    Admit(swarm::ConnectionId, PeerId),
+    Reserve(PeerId),
+    Close(swarm::ConnectionId, PeerId),
+}
+
+/// What an endpoint must know of its swarm.
+pub(super) struct Abilities {
+    pub(super) me: PeerId,
+    pub(super) addresses: OwnAddresses,
+    pub(super) dial_back: DialBack,
+    pub(super) has_relay: bool,
+}
+
+pub(super) struct Endpoint {
+    pub(super) connections: Connections,
+    pub(super) addresses: OwnAddresses,
+    /// The addresses that the user gave, and then those found on the LAN.
+    pub(super) bootstrap: Vec<Address>,
+    pub(super) commands: VecDeque<Command>,
+    /// What the core has dialled the connections for whose stream is not open yet.
+    pub(super) targets: Map<swarm::ConnectionId, Target>,
+    dial_backs: DialBacks,
+    has_relay: bool,
+    upnp: bool,
+    // Each of these is there only if it is asked for and the system allows it.
+    router: Option<Router>,
+    discovery: Option<Discovery>,
+    multicast: Option<Multicast>,
+    /// Where peers have turned up, of which the node has not been told yet.
+    found: Vec<SocketAddr>,
+    /// Has this and the swarm polled.
+    pub(super) waker: Waker,
+}
+
+impl Endpoint {
+    pub(super) fn new(
+        config: &Config,
+        options: &Options,
+        swarm: Abilities,
+        meter: Arc<Meter>,
+        [driver, waker]: [Waker; 2],
+    ) -> Self {
+        let discovery = config.lan.then(|| Discovery::new(swarm.me));
+        let multicast =
+            config.lan.then(|| Multicast::new(&config.world, options.secret.as_ref(), meter));
+        let mut endpoint = Self {
+            connections: Connections::new(driver),
+            addresses: swarm.addresses,
+            bootstrap: options.bootstrap.clone(),
+            commands: VecDeque::new(),
+            targets: Map::default(),
+            dial_backs: DialBacks::new(swarm.dial_back, waker.clone()),
+            has_relay: swarm.has_relay,
+            upnp: options.upnp,
+            router: None,
+            discovery: optional(discovery, "mDNS"),
+            multicast: optional(multicast, "multicast"),
+            found: Vec::new(),
+            waker,
+        };
+        endpoint.use_interfaces();
+        endpoint
+    }
+
+    /// Advances what needs no lock on the node.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) {
+        self.discovery.iter_mut().for_each(|discovery| discovery.poll(cx, &mut self.found));
+        if let Some(router) = &mut self.router {
+            self.addresses.changed |= router.poll(cx, &mut self.addresses.mapped);
+        }
+        while let Poll::Ready(result) = self.dial_backs.poll(cx, &mut self.addresses) {
+            self.connections.note(result);
+        }
+    }
+
+    /// Tells the node all that has happened.
+    pub(super) fn report(&mut self, cx: &mut Context<'_>, node: &mut Node<impl Application>) {
+        // An address that a dial back has proved must be in the contact before its result comes.
+        if std::mem::take(&mut self.addresses.changed) {
+            node.set_addresses(&self.addresses.encoded());
+        }
+        for address in self.found.drain(..).map(Address::from) {
+            match node.discover(&address.to_string()) {
+                Some(index) if index < self.bootstrap.len() => self.bootstrap[index] = address,
+                Some(_) => self.bootstrap.push(address),
+                None => {}
+            }
+        }
+        self.multicast.iter().for_each(|lane| lane.poll(cx, |packet| node.on_multicast(packet)));
+        self.connections.report(node).into_iter().for_each(|ended| self.hang_up(&ended));
+    }
+
+    /// Looks whether the machine's addresses have changed.
+    pub(super) fn check_interfaces(&mut self) {
+        if self.addresses.refresh() {
+            tracing::debug!(interfaces = ?self.addresses.interfaces(), "has moved");
+            self.use_interfaces();
+        } else if self.upnp {
+            // After some of the router's answers, libp2p does not ask to be woken for the next.
+            self.waker.wake_by_ref();
+        }
+    }
+
+    /// Takes the word of a connection's handler.
+    pub(super) fn on_report(&mut self, id: swarm::ConnectionId, peer: PeerId, report: Report) {
+        match report {
+            Report::Opened(opened) => {
+                let target = self.targets.swap_remove(&id);
+                self.connections.add((id, peer), *opened, target.as_ref(), &self.addresses);
+            }
+            Report::Asked(stream) => {
+                if let Some(connection) = self.connections.find(id) {
+                    self.dial_backs.serve(connection, stream);
+                }
+            }
+            Report::Failed => {
+                self.fail(id, "it is no Palmier peer");
+                self.command(Command::Close(id, peer));
+            }
+        }
+    }
+
+    /// A connection is gone. If its stream was never open, its dial has failed.
+    pub(super) fn on_closed(&mut self, id: swarm::ConnectionId) {
+        self.fail(id, "it closed the connection");
+    }
+
+    pub(super) fn on_dial_failed(&mut self, target: Target, error: DialError) {
+        self.connections.note(LinkEvent::DialFailed(target, error));
+    }
+
+    fn hang_up(&mut self, connection: &Connection) {
+        self.command(Command::Close(connection.id, connection.peer));
+    }
+
+    fn fail(&mut self, id: swarm::ConnectionId, why: &str) {
+        if let Some(target) = self.targets.swap_remove(&id) {
+            self.on_dial_failed(target, DialError::Unreachable(why.into()));
+        }
+    }
+
+    fn command(&mut self, command: Command) {
+        self.commands.push_back(command);
+        self.waker.wake_by_ref();
+    }
+
+    /// Starts over with all that depends on the interfaces.
+    fn use_interfaces(&mut self) {
+        let local = self.addresses.local();
+        self.discovery.iter_mut().for_each(|discovery| discovery.announce(&local));
+        self.multicast.iter_mut().for_each(|lane| lane.join(self.addresses.interfaces()));
+        self.router = self.upnp.then(|| Router::ask(&local));
+        (self.addresses.mapped, self.addresses.changed) = (Vec::new(), true);
+        self.waker.wake_by_ref();
+    }
+}
+
+fn optional<T>(made: Option<std::io::Result<T>>, what: &str) -> Option<T> {
+    made?.inspect_err(|error| tracing::warn!(%error, "going without {what}")).ok()
+}
+
+impl Transport for Endpoint {
+    fn dial(&mut self, target: Target) {
+        self.command(Command::Dial(target));
+    }
+
+    fn send(&mut self, id: ConnectionId, lane: Lane, packet: Bytes) {
+        if let Some(connection) = self.connections.get(id) {
+            connection.lanes.send(lane, packet);
+        }
+    }
+
+    fn close(&mut self, id: ConnectionId) {
+        self.connections.remove(id).inspect(|closed| self.hang_up(closed));
+    }
+
+    fn is_writable(&mut self, id: ConnectionId, lane: Lane) -> bool {
+        self.connections.get(id).is_some_and(|connection| connection.lanes.is_writable(lane))
+    }
+
+    fn multicast(&mut self, packet: Bytes) {
+        self.multicast.iter().for_each(|lane| lane.send(&packet));
+    }
+
+    fn dial_back(&mut self, id: ConnectionId) -> Option<bool> {
+        self.dial_backs.ask(self.connections.get(id)?, &self.addresses);
+        None
+    }
+
+    fn admit(&mut self, id: ConnectionId) {
+        let Some(connection) = self.connections.get(id) else { return };
+        let Some(remote) = connection.path.remote() else { return };
+        connection.admitted = true;
+        self.dial_backs.admit(connection, remote.socket.ip(), &self.addresses);
+        let admit = Command::Admit(connection.id, connection.peer);
+        self.command(admit);
+    }
+
+    fn reserve(&mut self, id: ConnectionId) {
+        let Some(connection) = self.connections.get(id).filter(|_| self.has_relay) else { return };
+        // A punch aims at the address that a relay sees.
+        self.dial_backs.request(connection, None);
+        let reserve = Command::Reserve(connection.peer);
+        self.command(reserve);
+    }
+
+    fn has_relay(&self) -> bool {
+        self.has_relay
+    }
+}

@@ -1,0 +1,239 @@
+//! The way of a routed message: the choice of its next hop, and its delivery.
+
+use bytes::Bytes;
+use palmier_proto::overlay::{self as wire, Call, Content, content::Body, frame};
+
+use super::{
+    Forwarding, Ring, RouteError, Standing, Upcall,
+    envelope::{Envelope, upkeep},
+    router::Pending,
+    sampling,
+};
+use crate::{Contact, Id, MAX_ROUTED, Malformed, Time};
+
+enum Hop {
+    Here,
+    To(Id),
+    /// The key may belong to a peer that is neither confirmed nor given up.
+    Hold,
+}
+
+impl Ring {
+    /// Routes a message of the layer above.
+    pub(crate) fn route(&mut self, content: Content) -> Result<(), RouteError> {
+        match &content.body {
+            Some(Body::Payload(it)) if it.len() > MAX_ROUTED => Err(RouteError::TooLarge(it.len())),
+            _ if !content.upkeep && self.router.is_crowded() => Err(RouteError::Busy),
+            _ => {
+                self.originate([content]);
+                Ok(())
+            }
+        }
+    }
+
+    /// Does what the application has decided for a message that is passing through.
+    pub(crate) fn pass_on(&mut self, message: Box<Envelope>, forwarding: Forwarding) {
+        match forwarding {
+            Forwarding::Forward => self.forward(message, self.cx.now()),
+            Forwarding::Replace(payload) if payload.len() > MAX_ROUTED => {
+                self.cx.links.counters.unroutable += 1;
+            }
+            Forwarding::Replace(payload) => {
+                let content = Content {
+                    body: Some(Body::Payload(payload)),
+                    traced: false,
+                    ..message.content
+                };
+                let mut own = self.router.envelope(self.cx.id(), content);
+                own.sealed.hops = message.sealed.hops;
+                self.forward(own, self.cx.now());
+            }
+            Forwarding::Stop => {}
+        }
+    }
+
+    /// Routes new messages from this peer.
+    pub(super) fn originate(&mut self, contents: impl IntoIterator<Item = Content>) {
+        for content in contents {
+            let message = self.router.envelope(self.cx.id(), content);
+            self.forward(message, self.cx.now());
+        }
+    }
+
+    pub(super) fn on_routed(&mut self, from: Id, sealed: wire::Routed) -> Result<(), Malformed> {
+        self.cx.links.send_frame(from, frame::Body::RoutedAck(sealed.ticket));
+        let message = Envelope::open(&mut self.cx.links, from, sealed)?;
+        let joins = matches!(message.content.body, Some(Body::Join(_)));
+        match message.for_application() {
+            _ if joins && self.cx.stage == Standing::Waiting => {
+                self.cx.links.send_frame(from, frame::Body::Waiting(self.bootstrap.waiting()));
+            }
+            _ if self.may_be_replayed(&message) => self.cx.links.counters.unroutable += 1,
+            Some(passing) if matches!(self.next_hop(&message), Hop::To(_)) => {
+                self.cx.upcalls.push_back(Upcall::Forward(passing, message));
+            }
+            _ => self.forward(message, self.cx.now()),
+        }
+        Ok(())
+    }
+
+    /// Finds another way for what `peer` has not acknowledged.
+    pub(super) fn reroute(&mut self, peer: Id) {
+        self.retry(|pending| pending.to.is_none_or(|to| to == peer));
+    }
+
+    pub(super) fn release_held(&mut self) {
+        self.retry(|pending| pending.to.is_none());
+    }
+
+    pub(super) fn tend_routes(&mut self) {
+        let now = self.cx.now();
+        self.router.expire(&mut self.cx);
+        self.retry(|pending| pending.to.is_none() && pending.late <= now);
+        self.router.probe(&mut self.cx);
+    }
+
+    /// Asks a peer that cannot be dialled to dial this one.
+    pub(super) fn call(&mut self, peer: Id) {
+        let links = &self.cx.links;
+        let Some(session) = links.calling(peer).filter(|_| self.cx.has_joined()) else { return };
+        let relay = match self.hosts.relay_for(peer, links).and_then(|host| links.contact(host)) {
+            _ if !links.me.is_guest() => Bytes::new(),
+            Some(host) => host.encode(),
+            None => return,
+        };
+        let call = Body::Call(Call { contact: links.me.encode(), session, relay });
+        self.originate([Content { personal: true, ..upkeep(peer, call) }]);
+    }
+
+    fn on_call(&mut self, message: &Envelope, call: &Call) -> Result<(), Malformed> {
+        let relay = (!call.relay.is_empty()).then(|| Contact::decode(&call.relay)).transpose()?;
+        let (caller, links) = (message.author(&call.contact)?, &mut self.cx.links);
+        let unknown = relay.as_ref().filter(|&relay| links.contact(relay.id()) != Some(relay));
+        if unknown.is_some_and(|relay| !links.is_genuine(relay)) {
+            return Err(Malformed("a call names a relay that is made up"));
+        }
+        links.answer(caller, call.session, relay);
+        self.reachability.on_called(&mut self.cx);
+        Ok(())
+    }
+
+    fn may_be_replayed(&self, message: &Envelope) -> bool {
+        let (now, clock) = (self.cx.now(), &self.cx.links.clock);
+        // To a peer that is ahead of all others, everything seems old.
+        message.from != message.origin
+            && !clock.is_ahead()
+            && message.sent().is_some_and(|sent| !self.router.remembers(clock.at(now) - sent, now))
+    }
+
+    fn retry(&mut self, wanted: impl Fn(&Pending) -> bool) {
+        for mut pending in self.router.take(wanted) {
+            pending.message.sealed.rerouted |= pending.to.is_some();
+            self.forward(pending.message, pending.since);
+        }
+    }
+
+    fn forward(&mut self, message: Box<Envelope>, since: Time) {
+        match self.next_hop(&message) {
+            Hop::Here => self.deliver(message),
+            Hop::To(peer) => self.router.send(&mut self.cx, message, Some(peer), since),
+            Hop::Hold => self.router.send(&mut self.cx, message, None, since),
+        }
+    }
+
+    fn deliver(&mut self, mut message: Box<Envelope>) {
+        let (key, me, cx) = (message.key, self.cx.id(), &mut self.cx);
+        if message.content.personal && key != me && !message.sealed.fallback {
+            // A guest may not have come to a new member yet, and is still with the one before.
+            let former = cx.nearest(key, 2).into_iter().find(|&peer| peer != me);
+            if let Some(former) = former.filter(|&peer| cx.links.is_healthy(peer)) {
+                message.sealed.fallback = true;
+                return message.send(&mut cx.links, former, 0);
+            }
+        }
+        if !self.router.admit(&message, cx.now()) {
+            return;
+        }
+        let handled = match &message.content.body {
+            Some(Body::Join(_) | Body::Seek(_)) if message.content.personal => {
+                Err(Malformed("a message for a key's owner is routed to a peer"))
+            }
+            Some(Body::Join(join)) => {
+                message.author(&join.contact).map(|joiner| self.on_join(&joiner, join.member))
+            }
+            Some(Body::Seek(seek)) => message
+                .author(&seek.contact)
+                .map(|seeker| sampling::on_seek(cx, key, &seeker, seek)),
+            Some(Body::Call(call)) if key == me => self.on_call(&message, call),
+            Some(Body::Admission(it)) => {
+                self.admission.on_routed(cx, &message, it).map(|answer| self.originate(answer))
+            }
+            _ => {
+                cx.upcalls.extend(message.for_application().map(Upcall::Deliver));
+                Ok(())
+            }
+        };
+        if handled.is_err() {
+            // Its origin has signed it, and those who passed it on could not tell.
+            self.cx.links.counters.malformed += 1;
+            self.cx.links.blame(message.origin);
+        }
+    }
+
+    fn next_hop(&mut self, message: &Envelope) -> Hop {
+        let (key, cx) = (message.key, &self.cx);
+        if message.content.personal {
+            if key == cx.id() && cx.standing() != Standing::Waiting {
+                return Hop::Here;
+            } else if self.guests.contains(key) && cx.links.is_healthy(key) {
+                return Hop::To(key);
+            } else if message.sealed.fallback {
+                return Hop::Here;
+            }
+        }
+        // What comes to a guest that is becoming a member is meant for the member.
+        let joining = cx.stage == Standing::Joining && !message.is_own();
+        if cx.guest && !joining {
+            return self.hosts.nearest(key, &cx.links).map_or(Hop::Hold, Hop::To);
+        }
+        // A peer that has restarted may still be in its neighbours' leaf sets.
+        let around = matches!(message.content.body, Some(Body::Join(_))).then_some(key);
+        self.next_member(key, around)
+    }
+
+    /// Pastry's three cases. Unlike the paper's, every hop must come nearer to the key, which
+    /// rules out loops while peers disagree about the ring.
+    fn next_member(&mut self, key: Id, around: Option<Id>) -> Hop {
+        let bar = match self.cx.stage {
+            Standing::Waiting | Standing::Joining | Standing::Guest => return Hop::Hold,
+            Standing::Member => self.cx.id().rank(key),
+            Standing::Leaving => (u128::MAX, key),
+        };
+        let nearer = |peer: &Id| peer.rank(key) < bar && Some(*peer) != around;
+        let usable = |peer: &Id| nearer(peer) && self.cx.links.is_healthy(*peer);
+        let (leaves, table) = (&self.cx.leaves, &self.cx.table);
+        let covered = leaves.covers(key);
+        let entry = table.slot_of(key).and_then(|slot| table.get(slot));
+        if let Some(peer) = entry.filter(|peer| !covered && usable(peer)) {
+            return Hop::To(peer);
+        }
+        let shared = table.shared_digits(self.cx.id(), key);
+        let loses_digits = |peer: Id| !covered && table.shared_digits(peer, key) < shared;
+        let known = || leaves.ids().iter().copied().chain(table.ids());
+        let order = |peer: &Id| (loses_digits(*peer), peer.rank(key));
+        let best = match known().filter(nearer).min_by_key(order) {
+            Some(peer) if !usable(&peer) => known().filter(usable).min_by_key(order),
+            best => best,
+        };
+        let doubtful = || known().chain(self.neighbours.awaited(self.cx.now())).any(|p| nearer(&p));
+        let hop = match best {
+            Some(peer) => Hop::To(peer),
+            None if doubtful() => Hop::Hold,
+            None => Hop::Here,
+        };
+        if !covered && entry.is_none() {
+            self.sampling.note_gap(&mut self.cx);
+        }
+        hop
+    }
+}
