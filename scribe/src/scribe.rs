@@ -1,9 +1,11 @@
 //! The program's calls and the overlay's, each passed to the groups or to the feeds.
 
-use std::{fmt, ops::ControlFlow};
+use std::fmt;
 
 use bytes::Bytes;
-use palmier_overlay::{Application, Id, Malformed, Notice, Overlay, Routed, Time, Verdict, Watch};
+use palmier_overlay::{
+    Application, Forwarding, Id, Malformed, Notice, Overlay, Routed, Time, Watch,
+};
 
 use crate::{
     Config, Counters, Delivery, Error, Event, FEED_PROTOCOL, Item, Keep, MAX_DATA, PROTOCOL,
@@ -220,17 +222,17 @@ impl Application for Scribe {
         if protocol == PROTOCOL { self.groups.on_multicast(env, from, payload) } else { Ok(()) }
     }
 
-    fn on_forward(&mut self, overlay: &mut Overlay, routed: &Routed) -> Result<Verdict, Malformed> {
+    fn on_forward(
+        &mut self,
+        overlay: &mut Overlay,
+        routed: &Routed,
+    ) -> Result<Forwarding, Malformed> {
         let env = &mut self.shared.on(overlay);
-        let flow = match routed.protocol {
-            PROTOCOL if !routed.personal => self.groups.on_forward(env, routed)?,
-            FEED_PROTOCOL if !routed.personal => self.feeds.on_forward(env, routed)?,
-            _ => ControlFlow::Continue(()),
-        };
-        Ok(match flow {
-            ControlFlow::Continue(()) => Verdict::Forward,
-            ControlFlow::Break(instead) => instead.map_or(Verdict::Stop, Verdict::Replace),
-        })
+        match routed.protocol {
+            PROTOCOL if !routed.personal => self.groups.on_forward(env, routed),
+            FEED_PROTOCOL if !routed.personal => self.feeds.on_forward(env, routed),
+            _ => Ok(Forwarding::Forward),
+        }
     }
 
     fn on_deliver(&mut self, overlay: &mut Overlay, routed: Routed) -> Result<(), Malformed> {

@@ -11,7 +11,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Alarm, Application, Id, IdMap, Malformed, Notice, Overlay, Routed, Standing, Time, Verdict,
+    Alarm, Application, Forwarding, Id, IdMap, Malformed, Notice, Overlay, Routed, Standing, Time,
     Watch,
 };
 use palmier_proto::world::{Message, message::Body};
@@ -242,7 +242,11 @@ impl Application for Core {
         handled
     }
 
-    fn on_forward(&mut self, overlay: &mut Overlay, routed: &Routed) -> Result<Verdict, Malformed> {
+    fn on_forward(
+        &mut self,
+        overlay: &mut Overlay,
+        routed: &Routed,
+    ) -> Result<Forwarding, Malformed> {
         match routed.protocol {
             OBJECTS => self.traffic.note_objects(&routed.payload, true),
             EVENTS => _ = self.traffic.read(routed.payload.clone(), true),

@@ -6,8 +6,6 @@ pub(crate) mod isolation;
 pub(crate) mod limits;
 pub(crate) mod signing;
 
-use std::ops::ControlFlow;
-
 use bytes::Bytes;
 use palmier_overlay::{Class, Contact, Id, Malformed, Overlay, Parcel, Time, Timers};
 use palmier_proto::scribe::{Message, Update, Way, message::Body};
@@ -26,8 +24,6 @@ const SECRET_BITS: u32 = 24;
 
 /// The outcome of a message from another peer, which may be malformed.
 pub(crate) type Handled<T = ()> = Result<T, Malformed>;
-/// Whether a routed join goes on, or ends here. This peer's own join may then go on in its place.
-pub(crate) type Interception = ControlFlow<Option<Bytes>>;
 
 type Vet = Box<dyn Fn(&Publication) -> bool + Send>;
 

@@ -13,11 +13,12 @@ mod feed;
 mod inputs;
 mod table;
 
-use std::{ops::ControlFlow, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Alarm, Class, Contact, Id, Malformed, Map, Notice, Parcel, Routed, Shares, Time, Watch,
+    Alarm, Class, Contact, Forwarding, Id, Malformed, Map, Notice, Parcel, Routed, Shares, Time,
+    Watch,
 };
 use palmier_proto::feeds::{Join, Message, Reason, message::Body};
 
@@ -25,7 +26,7 @@ pub(crate) use self::feed::Feed;
 pub use self::inputs::{Item, Sieve, Source};
 use crate::{
     Error, Event, FEED_PROTOCOL, FeedEvent, MAX_GROUPS,
-    context::{Context, Env, Handled, Interception},
+    context::{Context, Env, Handled},
 };
 
 /// How often feeds retry joins and drop lapsed items.
@@ -99,14 +100,14 @@ impl Feeds {
     }
 
     /// A follower with room that a join passes on its way adopts the joiner, and spares the root.
-    pub(crate) fn on_forward(&mut self, env: &mut Env, routed: &Routed) -> Handled<Interception> {
+    pub(crate) fn on_forward(&mut self, env: &mut Env, routed: &Routed) -> Handled<Forwarding> {
         let Some((joiner, join)) = routed_join(routed)? else {
-            return Ok(ControlFlow::Continue(()));
+            return Ok(Forwarding::Forward);
         };
         env.shared.counters.upkeep_messages += 1;
         let intercept = |feed: &mut Feed, cx: &mut Context| feed.intercept(cx, joiner, &join);
         let adopted = self.with_key(env, routed.key, intercept) == Some(true);
-        Ok(if adopted { ControlFlow::Break(None) } else { ControlFlow::Continue(()) })
+        Ok(if adopted { Forwarding::Stop } else { Forwarding::Forward })
     }
 
     pub(crate) fn on_deliver(&mut self, env: &mut Env, routed: &Routed) -> Handled {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Contact, Id, Malformed, Notice, Overlay, PublicKey, Standing, Time};
+use palmier_overlay::{
+    Contact, Forwarding, Id, Malformed, Notice, Overlay, PublicKey, Standing, Time,
+};
 use palmier_proto::scribe::{Ack, Join, Update, Way, message::Body};
 
 use super::{
@@ -14,7 +16,7 @@ use super::{
 use crate::{
     Delivery, Error, MAX_DATA,
     config::MAX_MESH,
-    context::{Context, Handled, Interception, signing},
+    context::{Context, Handled, signing},
 };
 
 /// How often a group tidies up, whatever else is due.
@@ -166,7 +168,7 @@ impl Group {
         cx: &mut Context,
         from: Id,
         join: &Join,
-    ) -> Handled<Interception> {
+    ) -> Handled<Forwarding> {
         let interception = self.tree.intercept(cx, from, join)?;
         if interception.is_break() {
             self.settle(cx);

@@ -6,11 +6,11 @@ mod reliable;
 mod seen;
 mod tree;
 
-use std::{ops::ControlFlow, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Class, Id, IdMap, Malformed, Map, Notice, Parcel, PublicKey, Routed, Shares, Time,
+    Class, Forwarding, Id, IdMap, Malformed, Map, Notice, Parcel, PublicKey, Routed, Shares, Time,
 };
 use palmier_proto::{
     compact::{self, Form},
@@ -21,7 +21,7 @@ pub(crate) use self::group::Group;
 use crate::{
     Error, MAX_GROUPS, PROTOCOL,
     context::{
-        Context, Env, Handled, Interception,
+        Context, Env, Handled,
         aliases::{AliasId, Binding},
     },
 };
@@ -155,10 +155,9 @@ impl Groups {
     }
 
     /// The paper's `forward`: a routed message passes through.
-    pub(crate) fn on_forward(&mut self, env: &mut Env, routed: &Routed) -> Handled<Interception> {
+    pub(crate) fn on_forward(&mut self, env: &mut Env, routed: &Routed) -> Handled<Forwarding> {
         let Message { group, body } = Message::decode(routed.payload.clone())?;
-        let (key, origin, passes) =
-            (Id::required(group)?, routed.origin, ControlFlow::Continue(()));
+        let (key, origin, passes) = (Id::required(group)?, routed.origin, Forwarding::Forward);
         body.iter().for_each(|body| count(env, body));
         let Some(Body::Join(join)) = body else { return Ok(passes) };
         let intercept = |group: &mut Group, cx: &mut Context| group.intercept(cx, origin, &join);

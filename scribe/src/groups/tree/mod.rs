@@ -16,9 +16,7 @@ mod place;
 mod shaper;
 mod upstream;
 
-use std::ops::ControlFlow;
-
-use palmier_overlay::{Contact, Id, Malformed, Notice, Standing, Time, Watch};
+use palmier_overlay::{Contact, Forwarding, Id, Malformed, Notice, Standing, Time, Watch};
 use palmier_proto::scribe::{
     Ack, Adopt, Head, Join, Redirect, Report, Shape, Update, Way, message::Body, presence::Role,
 };
@@ -35,7 +33,7 @@ use self::{
 use crate::{
     Event,
     config::MAX_MESH,
-    context::{Context, Handled, Interception},
+    context::{Context, Handled},
     meter::Meter,
 };
 
@@ -194,28 +192,29 @@ impl Tree {
         cx: &mut Context,
         from: Id,
         join: &Join,
-    ) -> Handled<Interception> {
+    ) -> Handled<Forwarding> {
         let joiner = Contact::decode(&join.contact)?;
         if joiner.id() != from {
             return Err(Malformed("a join is not its origin's"));
         }
         if cx.overlay.standing() != Standing::Member || self.place.is_below(cx, from) {
-            return Ok(ControlFlow::Continue(()));
+            return Ok(Forwarding::Forward);
         }
         if !cx.config().forwarders {
             // Members on the way spare the root, and the way leads past near peers first.
             if !self.is_open(cx) || self.children.is_gateway() || self.place.is_deep() {
-                return Ok(ControlFlow::Continue(()));
+                return Ok(Forwarding::Forward);
             }
-            return self.on_join(cx, from, join).map(|()| ControlFlow::Break(None));
+            return self.on_join(cx, from, join).map(|()| Forwarding::Stop);
         }
         self.children.adopt(cx, joiner, join, &self.place);
         if self.is_attached() || self.upstream.is_searching() {
-            return Ok(ControlFlow::Break(None));
+            return Ok(Forwarding::Stop);
         }
         self.upstream.search(cx, None);
         let own = self.upstream.next_join(cx, self.report(cx));
-        Ok(ControlFlow::Break(own.map(|(own, _)| cx.message(own).encode_to_vec().into())))
+        let own = own.map(|(own, _)| cx.message(own).encode_to_vec().into());
+        Ok(own.map_or(Forwarding::Stop, Forwarding::Replace))
     }
 
     /// Returns whether the sender is this peer's parent now.
