@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, iter::repeat, time::Duration};
 
 use palmier::{Delivery, Profile, World};
 use palmier_overlay::{
-    ConnectionId, Node, Time,
+    Time,
+    driver::{ConnectionId, Node},
     sim::{Delays, Faults, Peer},
 };
 use palmier_proto::overlay::{Neighbours, frame::Body};

@@ -7,7 +7,10 @@ use palmier::{
     Delivery, Event, Profile, Settings,
     sim::{Delays, Nat, Simulation},
 };
-use palmier_overlay::{ConnectionId, LinkEvent, Node, Time};
+use palmier_overlay::{
+    Time,
+    driver::{ConnectionId, LinkEvent, Node},
+};
 use palmier_proto::overlay::{self as wire, Content, Neighbours, content, frame::Body};
 use prost::Message;
 

@@ -4,8 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Class, Config, ConnectionId, Contact, Lane, LinkEvent, Node, Notice, Origin, Parcel, PublicKey,
-    Request, Scope, Target, Time, Transport, sim::StandIn,
+    Class, Config, Contact, Notice, Parcel, PublicKey, Time,
+    driver::{
+        ConnectionId, Lane, LinkEvent, NewConnection, Node, Origin, Scope, Target, Transport,
+    },
+    sim::StandIn,
 };
 use palmier_proto::{
     bounded::DecodeError,
@@ -34,7 +37,7 @@ impl Outbox {
     /// The peers that are dialled, all of which must be dialled straight.
     pub(crate) fn dialled(&self) -> Vec<Contact> {
         let peer = |target: &Target| match target {
-            Target::Peer { peer, .. } => peer.clone(),
+            Target::Peer { peer, relay: None, .. } => peer.clone(),
             other => panic!("{other:?} is dialled"),
         };
         self.dials.iter().map(peer).collect()
@@ -46,13 +49,11 @@ impl Transport for Outbox {
         self.dials.push(target);
     }
 
-    fn request(&mut self, _: Request) {}
+    fn dial_back(&mut self, _: ConnectionId) -> Option<bool> {
+        None
+    }
 
     fn close(&mut self, _: ConnectionId) {}
-
-    fn is_writable(&mut self, _: ConnectionId, _: Lane) -> bool {
-        true
-    }
 
     fn send(&mut self, connection: ConnectionId, _: Lane, packet: Bytes) {
         self.packets.push((connection, packet));
@@ -70,8 +71,10 @@ pub(crate) fn contact(name: u8) -> Contact {
 /// Signs as a node does, in the default world.
 pub(crate) fn sealed(author: u8, content: wire::Content) -> wire::Routed {
     let content = wire::Content { author: vec![author; 32].into(), ..content }.encode_to_vec();
-    let signature =
-        palmier_overlay::Keys::sign(&keys(author), &[b"palmier route\xffpalmier\xff", &content]);
+    let signature = palmier_overlay::driver::Keys::sign(
+        &keys(author),
+        &[b"palmier route\xffpalmier\xff", &content],
+    );
     wire::Routed {
         content: content.into(),
         signature: signature.to_vec().into(),
@@ -119,16 +122,10 @@ pub(crate) fn connect_within(
 ) -> wire::Hello {
     let (peer, mut outbox) = (contact(1 + connection.0 as u8), Outbox::default());
     node.flush(&mut Outbox::default());
-    node.on_link(LinkEvent::Up {
-        connection,
-        peer: peer.id(),
-        bootstrap: (connection == STRANGER).then_some(0),
-        dialled: true,
-        relay: None,
-        scope,
-        round_trip: None,
-        datagram_size: 1000,
-    });
+    let mut new = NewConnection::new(connection, peer.id(), None);
+    new.bootstrap = (connection == STRANGER).then_some(0);
+    (new.dialled, new.scope, new.datagram_size) = (true, scope, 1000);
+    node.on_link(LinkEvent::Up(new));
     node.flush(&mut outbox);
     let frame = Frame::decode_length_delimited(outbox.packets[0].1.clone()).unwrap();
     let Some(Body::Hello(hello)) = frame.body else { panic!("{frame:?}") };
@@ -158,7 +155,7 @@ fn any_routed() -> impl Strategy<Value = wire::Routed> {
     let join = |(contact, member)| content::Body::Join(wire::Join { contact, member });
     let body = prop_oneof![
         any_bytes().prop_map(content::Body::Payload),
-        any_seating().prop_map(content::Body::Seating),
+        any_admission().prop_map(content::Body::Admission),
         (any_contact(), any_number(), any_contact()).prop_map(|(contact, session, relay)| {
             content::Body::Call(wire::Call { contact, session, relay })
         }),
@@ -169,21 +166,21 @@ fn any_routed() -> impl Strategy<Value = wire::Routed> {
         (option::weighted(0.9, any_id()), any::<bool>(), option::weighted(0.9, body)).prop_map(
             |(key, personal, body)| wire::Content { key, personal, body, ..Default::default() },
         );
-    (0u8..20, content, any_number(), any::<bool>()).prop_map(|(author, content, hops, astray)| {
-        wire::Routed { hops, astray, ..sealed(author, content) }
+    (0u8..20, content, any_number(), any::<bool>()).prop_map(|(author, content, hops, fallback)| {
+        wire::Routed { hops, fallback, ..sealed(author, content) }
     })
 }
 
-fn any_seating() -> impl Strategy<Value = wire::Seating> {
-    (0..7, vec(any_id(), 0..3)).prop_map(|(kind, peers)| wire::Seating { kind, peers })
+fn any_admission() -> impl Strategy<Value = wire::Admission> {
+    (0..7, vec(any_id(), 0..3)).prop_map(|(kind, peers)| wire::Admission { kind, peers })
 }
 
 fn any_body() -> impl Strategy<Value = Body> {
     let ids = || vec(any_id(), 0..12);
     let neighbours = (any::<[bool; 2]>(), ids(), vec(any_contact(), 0..12), ids()).prop_map(
         |([ask, in_return], known, contacts, dead)| {
-            let graves = contacts.clone();
-            Body::Neighbours(wire::Neighbours { ask, known, contacts, dead, in_return, graves })
+            let lost = contacts.clone();
+            Body::Neighbours(wire::Neighbours { ask, known, contacts, dead, in_return, lost })
         },
     );
     let wait = (option::of(any_id()), ids()).prop_map(|(peer, names)| wire::Wait { peer, names });
@@ -194,7 +191,7 @@ fn any_body() -> impl Strategy<Value = Body> {
         3 => any_routed().prop_map(Body::Routed),
         1 => any_bytes().prop_map(Body::Direct),
         1 => any_contact().prop_map(Body::Contact),
-        1 => any_seating().prop_map(Body::Seating),
+        1 => any_admission().prop_map(Body::Admission),
         1 => (vec(any_contact(), 0..6), any::<[bool; 3]>()).prop_map(|(contacts, [hosting, small, no_relay])| {
             Body::Hosts(wire::Hosts { contacts, hosting, small, no_relay })
         }),
@@ -391,9 +388,10 @@ fn what_a_later_release_adds_is_not_mistaken_for_a_default() {
     let hello = connect(&mut node, FRIEND);
     node.on_packet(FRIEND, packet(Body::Hello(hello)));
     node.flush(&mut Outbox::default());
-    for (kind, answers) in [(99, 0), (wire::seating::Kind::Ask.into(), 1)] {
-        let (seating, mut outbox) = (wire::Seating { kind, peers: Vec::new() }, Outbox::default());
-        node.on_packet(FRIEND, packet(Body::Seating(seating)));
+    for (kind, answers) in [(99, 0), (wire::admission::Kind::Ask.into(), 1)] {
+        let (admission, mut outbox) =
+            (wire::Admission { kind, peers: Vec::new() }, Outbox::default());
+        node.on_packet(FRIEND, packet(Body::Admission(admission)));
         node.flush(&mut outbox);
         assert_eq!(outbox.packets.len(), answers);
     }
@@ -408,7 +406,7 @@ fn a_beacon_under_another_name_has_nobody_dialled() {
         let beacon = wire::Beacon { contact: contact(author).encode(), serial: 1, heard: vec![] };
         let (beacon, mut outbox) = (Bytes::from(beacon.encode_to_vec()), Outbox::default());
         let text = [&b"palmier beacon\xffpalmier\xff"[..], &beacon];
-        let signature = palmier_overlay::Keys::sign(&keys(author), &text).to_vec().into();
+        let signature = palmier_overlay::driver::Keys::sign(&keys(author), &text).to_vec().into();
         let frame = packet(Body::Beacon(wire::SignedBeacon { beacon, signature }));
         let name = u128::from(contact(sender).id()).to_be_bytes();
         node.on_multicast([&name[..], &frame].concat().into());

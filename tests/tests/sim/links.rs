@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Class, Config, DialError, LinkEvent, MAX_DIRECT, MAX_PACKET, Node, Notice, Parcel, Time, Watch,
+    Class, Config, DialError, MAX_DIRECT, Notice, Parcel, Time, Watch,
+    driver::{LinkEvent, MAX_PACKET, Node},
     sim::{Delays, Faults, Peer},
 };
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Application, Class, Config, Handle, Id, Malformed, Notice, Overlay, Parcel, Routed, Time,
-    Verdict, Watch,
+    Application, Class, Config, Forwarding, Handle, Id, Malformed, Notice, Overlay, Parcel, Routed,
+    Time, Watch,
     sim::{Delays, Peer, Simulator},
 };
 use palmier_proto::{
@@ -34,7 +34,11 @@ impl Application for Player {
         self.scribe.on_direct(overlay, from, protocol, payload)
     }
 
-    fn on_forward(&mut self, overlay: &mut Overlay, routed: &Routed) -> Result<Verdict, Malformed> {
+    fn on_forward(
+        &mut self,
+        overlay: &mut Overlay,
+        routed: &Routed,
+    ) -> Result<Forwarding, Malformed> {
         self.scribe.on_forward(overlay, routed)
     }
 

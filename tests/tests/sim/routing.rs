@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{
-    Application, Class, Config, Counters, Id, MAX_ROUTED, Malformed, Overlay, RouteError, Routed,
-    Time, Verdict,
+    Application, Class, Config, Counters, Forwarding, Id, MAX_ROUTED, Malformed, Overlay,
+    RouteError, Routed, Time,
     sim::{Delays, Simulator},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -164,8 +164,8 @@ fn a_replacement_that_is_too_large_is_counted_and_not_sent() {
     struct Bloater;
 
     impl Application for Bloater {
-        fn on_forward(&mut self, _: &mut Overlay, _: &Routed) -> Result<Verdict, Malformed> {
-            Ok(Verdict::Replace(vec![0; 2 * MAX_ROUTED].into()))
+        fn on_forward(&mut self, _: &mut Overlay, _: &Routed) -> Result<Forwarding, Malformed> {
+            Ok(Forwarding::Replace(vec![0; 2 * MAX_ROUTED].into()))
         }
 
         fn on_deliver(&mut self, _: &mut Overlay, _: Routed) -> Result<(), Malformed> {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use palmier_overlay::{
-    Class, Config, ConnectionId, Handle, Keys, Node, Notice, Obstacle, Standing, Time,
+    Class, Config, Handle, Notice, Obstacle, Standing, Time,
+    driver::{ConnectionId, Keys, Node},
     sim::{Delays, Faults, Nat, Peer},
 };
 use palmier_proto::overlay::{Claim, Run, Signal, frame::Body};

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use palmier_overlay::{Config, ConnectionId, Contact, Node, Origin, Scope, Target, Time};
-use palmier_proto::overlay::{Frame, Hello, Neighbours, Vicinity, frame::Body};
+use palmier_overlay::{
+    Config, Contact, Time,
+    driver::{ConnectionId, Node, Origin, Scope, Target},
+};
+use palmier_proto::overlay::{Frame, Hello, Locality, Neighbours, frame::Body};
 
 use crate::{
     decoders::{Outbox, connect_within, keys, node, packet},
@@ -46,7 +49,7 @@ fn rumour(node: &mut Node<Recorder>, from: ConnectionId, name: u8) -> Vec<Scope>
 }
 
 fn vouch(name: u8) -> Bytes {
-    packet(Body::Vicinity(Vicinity { global: true, here: vec![at(name, LOOPBACK).id().into()] }))
+    packet(Body::Locality(Locality { global: true, here: vec![at(name, LOOPBACK).id().into()] }))
 }
 
 #[test]
@@ -79,8 +82,8 @@ fn the_peers_of_a_machine_are_told_of_a_far_one() {
     let mut said = Vec::new();
     for (connection, mut bytes) in flush(&mut node).packets {
         while let Ok(frame) = Frame::decode_length_delimited(&mut bytes) {
-            if let Some(Body::Vicinity(vicinity)) = frame.body {
-                said.push((connection, packet(Body::Vicinity(vicinity))));
+            if let Some(Body::Locality(vicinity)) = frame.body {
+                said.push((connection, packet(Body::Locality(vicinity))));
             }
         }
     }
