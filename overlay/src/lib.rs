@@ -78,15 +78,13 @@ pub mod sim;
 
 pub use application::Application;
 // Tools of the layers above.
-#[doc(hidden)]
-pub use basics::Map;
-#[doc(hidden)]
-pub use basics::quic_model::SEGMENT;
 pub use basics::{
     Class, Config, ConfigError, Contact, Counters, DialError, Id, LinkStatus, Loss, MAX_DIRECT,
     MAX_MULTICAST, MAX_ROUTED, Malformed, Parcel, ParseIdError, PublicKey, Random, Signature, Time,
     Traffic,
 };
+#[doc(hidden)]
+pub use basics::{Map, quic_model::SEGMENT};
 pub use driver::handle::Handle;
 pub use link::{MAX_BANNED, Mismatch, Refusal, Watch};
 pub use overlay::Overlay;

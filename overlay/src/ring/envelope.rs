@@ -45,7 +45,7 @@ pub enum Forwarding {
     /// It goes on.
     Forward,
     /// This payload goes on in its place, as a message from this peer. One that exceeds
-    /// [`MAX_ROUTED`](crate::MAX_ROUTED) is dropped, and counted as unroutable.
+    /// [`MAX_ROUTED`] is dropped, and counted as unroutable.
     Replace(Bytes),
     /// It ends here.
     Stop,
