@@ -136,6 +136,13 @@ pub enum Error {
     /// is nothing to do.
     #[error("unsubscribed before the subscription was confirmed")]
     Cancelled,
+    /// The call was made from a rule, a filter or a formula, which run in the middle of the peer's
+    /// own work. Nothing was done. Note what is to be done, and do it after the next event.
+    #[error("the world cannot be called from a rule, a filter or a formula")]
+    InCallback,
+    /// The request's [`Event::Done`](crate::Event::Done) was taken before it was awaited.
+    #[error("the outcome of that request has been taken already")]
+    Taken,
     /// This peer has stopped, for good. Start a new one.
     #[error("this peer has stopped")]
     Stopped,

@@ -24,71 +24,60 @@
 //! The feature `net` brings real peers, from [`World::named`], and `sim` brings [simulated](sim)
 //! ones. Both are on by default. With `sim` alone, no networking is compiled.
 
-#![cfg_attr(
-    not(any(feature = "net", feature = "sim")),
-    allow(dead_code, reason = "without a driver, nothing makes a world")
-)]
-
 #[cfg(feature = "net")]
-mod builder;
-mod core;
-mod disk;
-mod entity;
+mod backup;
+mod cells;
+mod codec;
+mod context;
+mod entities;
 mod error;
-mod event;
 mod events;
-#[cfg(feature = "net")]
-mod folder;
+mod groups;
 mod inbox;
-mod interest;
+mod keys;
 pub mod limits;
-mod lookups;
-mod mail;
+mod messages;
 mod motion;
-mod protocol;
-mod region;
-mod reserved;
-mod seen;
-mod serializer;
+#[cfg(feature = "net")]
+mod net;
+pub mod peer;
+mod regions;
+mod requests;
 mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod space;
-mod status;
 mod store;
-mod things;
-mod tiers;
 mod vetting;
 mod wire;
 mod world;
 
-#[cfg(feature = "net")]
-pub use builder::{Builder, StartError};
 pub use bytes::Bytes;
-pub use entity::Spawn;
+pub use entities::{Detail, Glimpse, Interest, Placement, Protocol};
 pub use error::Error;
-pub use event::{Event, Object, Outcome, Ticket};
-pub use events::{
-    Condition, Course, EventCellStatus, Field, Formula, Launch, Listen, Listener, Occurrence,
-    Raise, Topic, Value, Verdict, ZoneMember,
+pub use events::{Condition, EventCellStatus, Field, Formula, Topic, Value, Verdict};
+pub use inbox::{
+    CellStatus, Course, Crowd, Entity, Event, Listener, Object, Occurrence, Outcome, PlacedObject,
+    Seen, Ticket, ZoneMember,
 };
-#[cfg(feature = "net")]
-pub use folder::{Backup, FolderError, FolderProblem, SavedObject, SavedPlace, UnfitObject};
-pub use interest::Interest;
-pub use motion::Prediction;
+pub use motion::{Prediction, Rate};
 #[cfg(feature = "net")]
 pub use palmier_overlay::net::{
     Address, AddressError, Identity, IdentityError, Secret, StartError as NetworkError,
 };
 pub use palmier_overlay::{ConfigError as SettingError, Id, LinkStatus, Loss, ParseIdError, Time};
 pub use palmier_scribe::{Delivery, Tree};
-pub use protocol::{Detail, Glimpse, Protocol, Rate};
-pub use seen::{CellStatus, Crowd, Entity, PlacedObject, Seen};
+pub use peer::{Counters, Role, Status};
 #[doc(hidden)]
 pub use settings::bytes_per_second;
 pub use settings::{Profile, Settings};
 pub use space::{Position, Shape};
-pub use status::{Counters, Role, Status};
-pub use things::Place;
 pub use vetting::Act;
-pub use world::World;
+pub use world::{Launch, Listen, Place, Raise, Spawn, World};
+
+#[cfg(feature = "net")]
+pub use self::{
+    backup::{Backup, SavedObject, UnfitObject},
+    net::{Builder, StartError},
+    store::folder::{FolderError, FolderProblem},
+};

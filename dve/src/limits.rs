@@ -30,6 +30,8 @@ pub const MAX_ENTITIES: usize = 65_536;
 pub const MAX_VALUES: usize = 64;
 /// The most [rates](crate::Protocol::rates) of one protocol.
 pub const MAX_RATES: usize = 8;
+/// The greatest [speed](crate::Spawn::speed) that an entity can state, in metres a second.
+pub const MAX_SPEED: f64 = 100_000.0;
 
 /// The most listeners on a peer.
 pub const MAX_LISTENERS: usize = 65_536;

@@ -4,9 +4,7 @@ use std::{fmt, sync::Arc};
 
 use palmier_overlay::Id;
 
-use crate::World;
-
-/// Something that a peer wants to do, for the game to [vet](World::vet).
+/// Something that a peer wants to do, for the game to [vet](crate::World::vet).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Act<'a> {
@@ -15,7 +13,7 @@ pub enum Act<'a> {
     Message {
         /// The publisher.
         from: Id,
-        /// The group's [key](World::group_key). A peer that only forwards never learns the name.
+        /// The group's [key](crate::World::group_key). A peer that only forwards never learns the name.
         group: Id,
         /// The message.
         data: &'a [u8],
@@ -88,28 +86,5 @@ impl Vet {
 
     pub(crate) fn allows(&self, act: Act) -> bool {
         self.0.as_ref().is_none_or(|rule| rule(&act))
-    }
-}
-
-impl World {
-    /// Has `allows` judge messages, events, writes and handovers before they spread, in place of any earlier
-    /// rule. Any peer may be a group's root or forwarder, so give every peer the same one. A peer
-    /// serves others from its start, so a real one should get its first rule from `Builder::vet`.
-    ///
-    /// It runs under this peer's lock: it must be quick, and must not call the `World`. It may be
-    /// asked about one act more than once.
-    ///
-    /// ```
-    /// # use palmier::{Act, World};
-    /// # fn rules(world: &World) {
-    /// world.vet(|act| match act {
-    ///     Act::Message { data, .. } => data.len() <= 200,
-    ///     Act::Write { from, group: "profiles", object, .. } => *object == from.to_string(),
-    ///     _ => true,
-    /// });
-    /// # }
-    /// ```
-    pub fn vet(&self, allows: impl Fn(&Act) -> bool + Send + Sync + 'static) {
-        self.handle.with(|core, _| core.set_vet(Vet::new(allows)));
     }
 }

@@ -1,35 +1,57 @@
-//! How the world's own messages travel.
+//! The numbers under which each part's messages travel.
 
-use palmier_overlay::{Class, Id, Overlay, Parcel};
-use palmier_proto::world::{Message, message::Body};
+use palmier_overlay::Parcel;
+use palmier_proto::{events, interest, messages, names, ownership, regions};
 
-/// The overlay protocol of lookups, letters and avatars.
-pub(crate) const PROTOCOL: u32 = 1;
+/// The overlay's protocols. Scribe has 0 and 3.
+pub(crate) const MESSAGES: u32 = 1;
+pub(crate) const STORE: u32 = 2;
+pub(crate) const INDEX: u32 = 4;
+pub(crate) const EVENTS: u32 = 5;
+pub(crate) const NAMES: u32 = 6;
+pub(crate) const OWNERSHIP: u32 = 7;
+pub(crate) const REGIONS: u32 = 8;
 
 /// The Scribe channels of a group.
 pub(crate) const GAME_CHANNEL: u8 = 0;
 pub(crate) const OBJECT_CHANNEL: u8 = 1;
 pub(crate) const AVATAR_CHANNEL: u8 = 2;
 
-pub(crate) fn parcel(body: Body) -> Parcel {
-    Parcel::new(PROTOCOL, &Message { body: Some(body) })
-}
+/// What a part sends.
+pub(crate) trait Wire: Sized {
+    const PROTOCOL: u32;
 
-/// Returns false if too many routed messages are under way.
-pub(crate) fn route(overlay: &mut Overlay, key: Id, body: Body) -> bool {
-    overlay.route(key, PROTOCOL, &Message { body: Some(body) }, Class::Reliable).is_ok()
-}
+    fn message(self) -> impl prost::Message;
 
-/// The same for a message that notes its path.
-pub(crate) fn trace(overlay: &mut Overlay, key: Id, body: Body) -> bool {
-    overlay.trace(key, PROTOCOL, &Message { body: Some(body) }, Class::Reliable).is_ok()
-}
-
-/// Sends on the link to a peer or, since a few hops cost less than a connection, routes to its id.
-pub(crate) fn send(overlay: &mut Overlay, to: Id, body: Body, class: Class) -> bool {
-    if overlay.contact_of(to).is_some() {
-        overlay.send(to, &parcel(body), class)
-    } else {
-        overlay.route_to(to, PROTOCOL, &Message { body: Some(body) }, Class::Reliable).is_ok()
+    fn parcel(self) -> Parcel {
+        Parcel::new(Self::PROTOCOL, &self.message())
     }
 }
+
+macro_rules! wire {
+    ($protocol:ident, $part:ident) => {
+        impl Wire for $part::message::Body {
+            const PROTOCOL: u32 = $protocol;
+
+            fn message(self) -> impl prost::Message {
+                $part::Message { body: Some(self) }
+            }
+        }
+    };
+    ($protocol:ident, $part:ident, $first:ident) => {
+        impl Wire for (u64, $part::message::Body) {
+            const PROTOCOL: u32 = $protocol;
+
+            fn message(self) -> impl prost::Message {
+                $part::Message { $first: self.0, body: Some(self.1) }
+            }
+        }
+    };
+}
+
+wire!(MESSAGES, messages);
+wire!(REGIONS, regions);
+wire!(EVENTS, events);
+wire!(INDEX, interest, cell);
+wire!(NAMES, names, number);
+wire!(OWNERSHIP, ownership, number);

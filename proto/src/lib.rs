@@ -16,9 +16,24 @@ pub mod scribe {
     include!(concat!(env!("OUT_DIR"), "/palmier.scribe.rs"));
 }
 
-/// Regions, objects and messages between peers.
-pub mod world {
-    include!(concat!(env!("OUT_DIR"), "/palmier.world.rs"));
+/// Lookups and direct messages.
+pub mod messages {
+    include!(concat!(env!("OUT_DIR"), "/palmier.messages.rs"));
+}
+
+/// The avatars of regions.
+pub mod regions {
+    include!(concat!(env!("OUT_DIR"), "/palmier.regions.rs"));
+}
+
+/// Finding entities by name.
+pub mod names {
+    include!(concat!(env!("OUT_DIR"), "/palmier.names.rs"));
+}
+
+/// Changing an entity's owner.
+pub mod ownership {
+    include!(concat!(env!("OUT_DIR"), "/palmier.ownership.rs"));
 }
 
 /// Objects, and the trunks and copies that keep them.

@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, collections::BTreeSet, ops::Not, sync::Arc};
 
 use palmier_overlay::Malformed;
-use palmier_proto::events::{self as wire, condition::Kind};
+use palmier_proto::{events as wire, events::condition::Kind};
 
 use super::value::{Fields, Value};
 use crate::{Error, limits::MAX_CONDITION_BYTES};

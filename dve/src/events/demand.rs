@@ -7,7 +7,7 @@ use std::{
 };
 
 use palmier_overlay::Malformed;
-use palmier_proto::events::{self as wire, demand::Topic};
+use palmier_proto::{events as wire, events::demand::Topic};
 
 use super::{
     condition::{MAX_DEPTH, Term},

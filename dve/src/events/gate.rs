@@ -21,12 +21,14 @@ pub enum Verdict {
     Defer,
 }
 
-pub(super) type Judge = Box<dyn FnMut(&Occurrence) -> Verdict + Send>;
+pub(crate) type Judge = Box<dyn FnMut(&Occurrence) -> Verdict + Send>;
 
 #[derive(Default)]
-pub(super) struct Gate {
-    pub(super) before: Option<Judge>,
-    pub(super) after: Option<Judge>,
+pub(crate) struct Gate {
+    pub(crate) before: Option<Judge>,
+    pub(crate) after: Option<Judge>,
+    /// Whether it only collects events for the real one, which is being asked.
+    lent: bool,
     waiting: VecDeque<Arc<Occurrence>>,
     deferred: VecDeque<Arc<Occurrence>>,
     bytes: usize,
@@ -50,6 +52,17 @@ impl Gate {
         self.deferred.append(&mut self.waiting);
         std::mem::swap(&mut self.waiting, &mut self.deferred);
         !self.waiting.is_empty() || self.handled.is_some()
+    }
+
+    /// Takes it out to be asked, unless that is happening already.
+    pub(super) fn lend(&mut self) -> Option<Self> {
+        (!self.lent).then(|| std::mem::replace(self, Self { lent: true, ..Self::default() }))
+    }
+
+    /// Returns whether events have come meanwhile.
+    pub(super) fn take_back(&mut self, real: Self) -> bool {
+        let arrived = std::mem::replace(self, real).waiting;
+        arrived.into_iter().filter(|event| self.push(event.clone())).count() > 0
     }
 
     pub(super) fn next(&mut self, now: Time) -> Option<Arc<Occurrence>> {

@@ -5,25 +5,37 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use palmier_overlay::{Map, Time};
 
 use super::{Context, areas::Trail, demand::Demand, gate::Gate, value::Fields, zones::Memberships};
-use crate::{Condition, Entity, Error, Event, Occurrence, limits::MAX_LISTENERS};
+use crate::{Condition, Entity, Error, Event, Listener, Occurrence, limits::MAX_LISTENERS};
 
 /// Clocks differ, so a listener also gets what was raised this long before it began.
 const SLACK: Duration = Duration::from_millis(100);
 
-/// Names what [`World::listen`](crate::World::listen) has started.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Listener(u64);
-
-pub(super) struct Subscription {
+pub(super) struct Listening {
     pub(super) entity: Entity,
     pub(super) topics: Map<Arc<str>, Condition>,
     pub(super) gate: Option<Box<Gate>>,
     pub(super) since: Time,
 }
 
+/// A gate that is taken out of its listener, so that the game's judges can run while the peer goes on.
+pub(crate) struct Judging {
+    listener: Listener,
+    entity: Entity,
+    gate: Gate,
+    now: Time,
+}
+
+impl Judging {
+    /// The next event that the gate lets through.
+    pub(crate) fn next(&mut self) -> Option<Event> {
+        let (listener, entity) = (self.listener, self.entity);
+        Some(Event::Heard { listener, entity, occurrence: self.gate.next(self.now)? })
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Listeners {
-    all: Map<Listener, Subscription>,
+pub(crate) struct Listeners {
+    all: Map<Listener, Listening>,
     by_topic: Map<Arc<str>, BTreeSet<Listener>>,
     /// Where each listening entity has lately been, and how many listeners it has.
     trails: Map<Entity, (Trail, usize)>,
@@ -39,10 +51,10 @@ impl Listeners {
         self.all.is_empty() && self.memberships.is_empty()
     }
 
-    pub(super) fn add(&mut self, cx: &mut Context, new: Subscription) -> Result<Listener, Error> {
-        cx.tiers.own(new.entity).ok_or(Error::NoSuchEntity)?;
+    pub(super) fn add(&mut self, cx: &mut Context, new: Listening) -> Result<Listener, Error> {
+        cx.shared.entities.own(new.entity).ok_or(Error::NoSuchEntity)?;
         Error::check_size("the number of listeners", self.all.len() + 1, MAX_LISTENERS)?;
-        let listener = Listener(cx.ticket().0);
+        let listener = Listener(cx.inbox.number().0);
         for topic in new.topics.keys() {
             self.by_topic.entry(topic.clone()).or_default().insert(listener);
         }
@@ -52,7 +64,7 @@ impl Listeners {
         Ok(listener)
     }
 
-    pub(super) fn remove(&mut self, listener: Listener) {
+    pub(crate) fn remove(&mut self, listener: Listener) {
         let Some(old) = self.all.swap_remove(&listener) else { return };
         for topic in old.topics.keys() {
             let others = self.by_topic.entry(topic.clone()).or_default();
@@ -82,11 +94,11 @@ impl Listeners {
     pub(super) fn demands(&self) -> Map<Arc<str>, (Demand, Time)> {
         let unwanted = || (Demand::default(), Time::NEVER);
         let mut zones: Map<_, _> = self.memberships.zones().map(|it| (it, unwanted())).collect();
-        for subscription in self.all.values() {
-            for (zone, entered) in self.memberships.around(subscription.entity) {
+        for listening in self.all.values() {
+            for (zone, entered) in self.memberships.around(listening.entity) {
                 let (demand, since) = zones.entry(zone).or_insert_with(unwanted);
-                subscription.topics.iter().for_each(|(topic, when)| demand.add(topic, &when.0));
-                *since = (subscription.since.max(entered) - SLACK).min(*since);
+                listening.topics.iter().for_each(|(topic, when)| demand.add(topic, &when.0));
+                *since = (listening.since.max(entered) - SLACK).min(*since);
             }
         }
         zones
@@ -96,14 +108,14 @@ impl Listeners {
     pub(super) fn deliver(&mut self, cx: &mut Context, event: &Arc<Occurrence>) -> bool {
         let (fields, latest, mut heard) = (Fields::of(&event.data), event.time + SLACK, false);
         for &listener in self.by_topic.get(&event.topic).into_iter().flatten() {
-            let Some(Subscription { entity, topics, gate, since }) = self.all.get_mut(&listener)
+            let Some(Listening { entity, topics, gate, since }) = self.all.get_mut(&listener)
             else {
                 continue;
             };
             let entity = *entity;
             let touches = |(trail, _): &(Trail, _)| trail.meets(cx, entity, event);
             let concerned = *since <= latest
-                && cx.tiers.own(entity).is_some()
+                && cx.shared.entities.own(entity).is_some()
                 && self.memberships.was_in(entity, &event.zones, latest)
                 && (event.area.is_empty() || self.trails.get(&entity).is_some_and(touches))
                 && topics.get(&event.topic).is_some_and(|when| when.0.holds(&fields));
@@ -124,31 +136,34 @@ impl Listeners {
         !self.ready.is_empty()
     }
 
-    /// The next event that a gate lets through.
-    pub(super) fn poll(&mut self, now: Time) -> Option<Event> {
-        while let Some(&listener) = self.ready.first() {
-            if let Some(Subscription { entity, gate: Some(gate), .. }) = self.all.get_mut(&listener)
-                && let Some(event) = gate.next(now)
-            {
-                return Some(Event::Heard { listener, entity: *entity, occurrence: event });
-            }
-            self.ready.pop_first();
+    /// The next gate that has something to ask.
+    pub(super) fn start_judging(&mut self, now: Time) -> Option<Judging> {
+        std::iter::from_fn(|| self.ready.pop_first()).find_map(|listener| {
+            let Listening { entity, gate, .. } = self.all.get_mut(&listener)?;
+            Some(Judging { listener, entity: *entity, gate: gate.as_mut()?.lend()?, now })
+        })
+    }
+
+    /// `passed` says that the gate has let an event through, and so may have more.
+    pub(crate) fn end_judging(&mut self, Judging { listener, gate, .. }: Judging, passed: bool) {
+        let place = self.all.get_mut(&listener).and_then(|it| it.gate.as_mut());
+        if place.is_some_and(|place| place.take_back(gate) || passed) {
+            self.ready.insert(listener);
         }
-        None
     }
 
     /// Follows the entities, and forgets those that are despawned or handed over.
     pub(super) fn tend(&mut self, cx: &Context) {
         let mut gone = Vec::new();
-        for (&listener, subscription) in &mut self.all {
-            if !cx.tiers.may_keep(subscription.entity) {
+        for (&listener, listening) in &mut self.all {
+            if !cx.shared.entities.may_keep(listening.entity) {
                 gone.push(listener);
-            } else if subscription.gate.as_mut().is_some_and(|gate| gate.retry()) {
+            } else if listening.gate.as_mut().is_some_and(|gate| gate.retry()) {
                 self.ready.insert(listener);
             }
         }
         gone.into_iter().for_each(|listener| self.remove(listener));
-        self.changed |= self.memberships.retain(|entity| cx.tiers.may_keep(entity));
+        self.changed |= self.memberships.retain(|entity| cx.shared.entities.may_keep(entity));
         self.trails.iter_mut().for_each(|(&entity, (trail, _))| trail.extend(cx, entity));
     }
 }

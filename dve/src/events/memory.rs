@@ -1,24 +1,27 @@
 //! What a peer remembers of recent events: which it has had, and those that may yet be wanted.
 //!
 //! Every peer on an event's way holds it for a while. When a neighbour is new or wants more, it gets
-//! what it has missed. So nothing is lost while a wish is on its way, or while a tree is mended.
+//! what it has missed. So nothing is lost while a subscription filter is on its way, or while a tree is mended.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use palmier_overlay::{Id, Map, Time};
+use palmier_overlay::{Duplicates, Id, Shares, Time};
 use palmier_proto::events::Way;
+use rand::RngExt;
 use smallvec::SmallVec;
 
-use super::raised::Raised;
+use super::{Context, raised::Raised};
 
 /// How long an event is held, and how far back a listener catches up.
 pub(super) const MEMORY: Duration = Duration::from_secs(10);
 /// How far another peer's clock may be ahead.
 pub(super) const SKEW: Duration = Duration::from_secs(2);
-/// The most events that are remembered, and the most of one author. One that passes several zones
-/// or cells here counts for each.
-const MAX_SEEN: usize = 1 << 20;
-const MAX_OF_AUTHOR: usize = 1 << 17;
+/// The most series of events that are remembered, and the most of one author. An author's events are
+/// a series at each zone or cell that they pass here, and so are the steps of a continuous event.
+const MAX_SERIES: usize = 1 << 18;
+const MAX_OF_AUTHOR: usize = 1 << 15;
+/// The most gaps in a series: as many as an author's allowance can leave.
+const MAX_HOLES: usize = 16_384;
 /// The most bytes of events that a peer holds. Further ones are passed on, but only at once.
 const MAX_HELD: usize = 128 * 1024 * 1024;
 /// The most bytes of events that a peer raises while they are held, each with about 500 more.
@@ -26,9 +29,10 @@ const MAX_RAISED: usize = 16 * 1024 * 1024;
 
 #[derive(Default)]
 pub(super) struct Memory {
-    seen: Map<(Id, u64), ()>,
-    order: VecDeque<(Time, (Id, u64))>,
-    authors: Map<Id, usize>,
+    seen: Duplicates<(Id, u64), { MEMORY.as_secs() + SKEW.as_secs() }, MAX_HOLES>,
+    shares: Shares<MAX_OF_AUTHOR>,
+    /// The number of this peer's last event. The high half is drawn at each start.
+    pub(super) number: Option<u64>,
     /// No less than all of this peer's [`Recent`] hold.
     pub(super) held: usize,
     /// Since when events may have been missed, until the game is told.
@@ -41,38 +45,31 @@ impl Memory {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.order.is_empty() && self.missed.is_none()
+        self.seen.senders().len() == 0 && self.missed.is_none()
     }
 
-    pub(super) fn has(&self, author: Id, number: u64) -> bool {
-        self.seen.contains_key(&(author, number))
-    }
-
-    /// Returns false at a limit.
-    pub(super) fn add(&mut self, now: Time, author: Id, number: u64) -> bool {
-        if self.order.len() >= MAX_SEEN {
-            return false;
-        }
-        let count = self.authors.entry(author).or_default();
-        let room = *count < MAX_OF_AUTHOR;
-        if room {
-            *count += 1;
-            self.seen.insert((author, number), ());
-            self.order.push_back((now, (author, number)));
-        }
-        room
+    pub(super) fn has(&self, series: (Id, u64), number: u64) -> bool {
+        self.seen.contains(&series, number)
     }
 
     /// Forgets the events that would by now be refused for their age.
     pub(super) fn tend(&mut self, now: Time) {
-        while let Some((_, key)) = self.order.pop_front_if(|(had, _)| *had + MEMORY + SKEW < now) {
-            self.seen.swap_remove(&key);
-            match self.authors.get_mut(&key.0) {
-                Some(count @ 2..) => *count -= 1,
-                _ => _ = self.authors.swap_remove(&key.0),
-            }
-        }
+        self.seen.sweep(now);
     }
+}
+
+/// Whether a number of an author's series has not come before. It is remembered, unless too many are.
+pub(super) fn is_new(cx: &mut Context, series: (Id, u64), number: u64) -> bool {
+    let (now, Memory { seen, shares, .. }) = (cx.overlay.clock(), &mut *cx.shared.memory);
+    let room = seen.window(&series).is_some()
+        || seen.senders().len() < MAX_SERIES
+            && shares.take(now, series.0, 1, || seen.senders().map(|it| (it.0, 1)));
+    cx.admits(room) && cx.shared.memory.seen.admit(now, series, number, 0)
+}
+
+/// Marks the held events that a neighbour has. It is not 0, and no other neighbour has it.
+pub(super) fn mark(cx: &mut Context) -> u32 {
+    cx.overlay.random().random_range(1..=u32::MAX)
 }
 
 /// Limits what this peer raises, since others must hold it.

@@ -4,8 +4,8 @@
 //! However an event travels, through the trees of `zones` or the cells of `areas`, or is computed as
 //! a step of one of the `courses`, it ends in the same exact match at the `listeners`.
 
-mod api;
 mod areas;
+mod calls;
 mod condition;
 mod context;
 mod courses;
@@ -15,48 +15,48 @@ mod listeners;
 mod losses;
 mod memory;
 mod raised;
+mod signed;
 mod topic;
+mod traffic;
 mod value;
 mod zones;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use palmier_overlay::{Alarm, Id, Malformed, Notice, Time, Watch};
-use palmier_proto::events::message::Body;
+use palmier_proto::events::{Message, message::Body};
 
-pub use self::{
-    api::{Launch, Listen, Raise},
-    areas::EventCellStatus,
-    condition::{Condition, Field},
-    courses::{Course, Formula},
-    gate::Verdict,
-    listeners::Listener,
-    topic::{Occurrence, Topic},
-    value::Value,
-    zones::ZoneMember,
-};
 use self::{
     areas::Areas,
-    courses::{Ledgers, Requests, Runner},
+    courses::{CourseRequests, Ledgers, Runner},
     listeners::Listeners,
     losses::Losses,
     memory::Allowance,
     raised::Raised,
-    zones::{WORLD, Zones},
+    zones::Zones,
+};
+pub use self::{
+    areas::EventCellStatus,
+    calls::{NewCourse, NewEvent},
+    condition::{Condition, Field},
+    courses::Formula,
+    gate::Verdict,
+    topic::Topic,
+    value::Value,
 };
 pub(crate) use self::{
-    context::{Context, Shared},
-    courses::is_ledger,
+    context::{Common, Context},
+    gate::Gate,
+    listeners::Judging,
+    traffic::Traffic,
 };
-use crate::{Error, Event, Ticket};
+use crate::{Event, context::Arrival};
 
-/// The protocol number on the overlay.
-pub(crate) const PROTOCOL: u32 = 5;
 /// How often listeners are followed, trees looked at and leases checked.
 const TICK: Duration = Duration::from_millis(100);
 /// The least time between two ticks, while listeners come and go.
 const HASTE: Duration = Duration::from_millis(20);
-/// A peer that has just raised an event stays this long before it leaves, for wishes that are on
+/// A peer that has just raised an event stays this long before it leaves, for subscription filters that are on
 /// their way and to notice a dead link.
 const FAREWELL: Duration = Duration::from_millis(2500);
 /// The same at most, while it lacks its place in a tree.
@@ -64,23 +64,18 @@ const LONG_FAREWELL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Events {
-    listeners: Listeners,
+    pub(crate) listeners: Listeners,
     zones: Zones,
     areas: Areas,
     runner: Runner,
-    requests: Requests,
+    requests: CourseRequests,
     pub(crate) ledgers: Ledgers,
     allowance: Allowance,
     losses: Losses,
     /// The shared time at the last tick, by which the game's own thread judges deadlines.
-    pub(crate) ticked: Time,
-    pub(crate) tick: Alarm,
+    ticked: Time,
+    tick: Alarm,
     step: Alarm,
-}
-
-/// Whether a message carries or manages events, and is not a report of position or an acknowledgement.
-pub(crate) fn is_counted(body: &Body) -> bool {
-    !matches!(body, Body::Report(_) | Body::Answer(_) | Body::Reply(_) | Body::Receipt(_))
 }
 
 /// Whether one of this peer's events has not got on its way.
@@ -89,42 +84,44 @@ fn is_stuck(cx: &Context, zones: &Zones, areas: &Areas, raised: &Raised) -> bool
 }
 
 impl Events {
-    /// `routed` says that it was sent to a key, and not on a link.
     pub(crate) fn on_message(
         &mut self,
         cx: &mut Context,
-        (from, routed): (Id, bool),
-        body: Body,
+        arrival: Arrival,
     ) -> Result<(), Malformed> {
-        let stations = &mut self.areas.stations;
+        let Arrival { from, key, keyed: routed, payload } = arrival;
+        // Or it is for a peer that is gone.
+        let body = Message::decode(payload)?.body.filter(|_| routed || key == cx.me());
+        let Some(body) = body else { return Ok(()) };
+        let brokers = &mut self.areas.brokers;
         match body {
-            Body::Wish(wish) => {
-                self.areas.on_wish();
-                self.zones.on_wish(cx, from, wish)?;
+            Body::Filter(filter) => {
+                self.areas.on_filter();
+                self.zones.on_filter(cx, from, filter)?;
             }
             Body::Spread(spread) => {
                 let raised = self.zones.on_spread(cx, from, spread)?;
-                // Even one that only passes through, since a listener may be newer than this peer's wish.
+                // Even one that only passes through, since a listener may be newer than this peer's subscription filter.
                 if let Some(raised) = raised.filter(|raised| raised.is_new_at(cx, cx.me())) {
-                    *cx.deliveries += u64::from(self.listeners.deliver(cx, &raised.event));
+                    *cx.shared.deliveries += u64::from(self.listeners.deliver(cx, &raised.event));
                 }
             }
-            Body::RollCall(call) => {
-                self.zones.on_roll_call(cx, from, call);
-                self.zones.call_rolls(cx, &self.listeners.memberships);
+            Body::MemberQuery(query) => {
+                self.zones.on_member_query(cx, from, query);
+                self.zones.tend_queries(cx, &self.listeners.memberships);
             }
-            Body::Roll(roll) => {
-                self.zones.on_roll(from, roll);
-                self.zones.call_rolls(cx, &self.listeners.memberships);
+            Body::MemberList(list) => {
+                self.zones.on_member_list(from, list);
+                self.zones.tend_queries(cx, &self.listeners.memberships);
             }
-            Body::Report(report) => stations.on_report(cx, from, report)?,
-            Body::Post(post) => stations.on_post(cx, (from, routed), post)?,
+            Body::Report(report) => brokers.on_report(cx, from, report)?,
+            Body::Post(post) => brokers.on_post(cx, (from, routed), post)?,
             Body::Receipt(receipt) => self.areas.on_receipt(cx, from, receipt)?,
-            Body::Assignment(assignment) => stations.on_assignment(cx, from, assignment)?,
+            Body::Assignment(assignment) => brokers.on_assignment(cx, from, assignment)?,
             Body::Answer(answer) => self.areas.on_answer(cx, from, answer, &mut self.runner)?,
             Body::Raised(signed) => {
                 if let Some(raised) = Raised::admit(cx, cx.me(), signed)? {
-                    *cx.deliveries += 1;
+                    *cx.shared.deliveries += 1;
                     self.listeners.deliver(cx, &raised.event);
                 }
             }
@@ -147,7 +144,7 @@ impl Events {
         match *notice {
             Notice::Joined => self.listeners.on_joined(cx.clock()),
             Notice::ClockStepped => self.ledgers.on_clock_stepped(cx),
-            Notice::RingChanged => self.areas.stations.on_ring_changed(cx),
+            Notice::RingChanged => self.areas.brokers.on_ring_changed(cx),
             Notice::Lost(peer) => {
                 self.zones.on_lost(cx.clock(), peer);
                 self.areas.on_lost(peer);
@@ -158,7 +155,7 @@ impl Events {
                 (self.listeners, self.runner) = Default::default();
                 self.zones.leave_all(cx);
                 self.areas.reporter.withdraw(cx, Time::NEVER);
-                self.areas.stations.on_ring_changed(cx);
+                self.areas.brokers.on_ring_changed(cx);
             }
             _ => {}
         }
@@ -179,7 +176,7 @@ impl Events {
         if ticks || steps {
             let next = self.runner.run(cx, &mut self.listeners);
             if next != Time::NEVER {
-                self.step.set(cx.local(next));
+                self.step.set(cx.local(next).max(cx.now() + Duration::from_millis(1)));
             }
         }
     }
@@ -197,7 +194,7 @@ impl Events {
 
     pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
         list.extend(self.areas.reporter.roots().map(|root| (root, Watch::Steady)));
-        self.areas.stations.watches(list);
+        self.areas.brokers.watches(list);
     }
 
     /// Whether a peer that is about to leave has something of its game's to finish.
@@ -212,32 +209,17 @@ impl Events {
         self.listeners.is_ready()
     }
 
-    /// The next event of a listener that has constraints of its own.
-    pub(crate) fn poll(&mut self) -> Option<Event> {
-        self.listeners.poll(self.ticked)
+    pub(crate) fn start_judging(&mut self) -> Option<Judging> {
+        self.listeners.start_judging(self.ticked)
     }
 
-    pub(crate) fn into_tickets(self) -> impl Iterator<Item = Ticket> {
-        self.zones.into_tickets().chain(self.requests.into_tickets())
+    /// Whether an event has waited for the game until past its deadline.
+    pub(crate) fn is_late(&self, event: &Event) -> bool {
+        matches!(event, Event::Heard { occurrence, .. } if occurrence.is_overdue(self.ticked))
     }
 
-    fn raise(&mut self, cx: &mut Context, event: Occurrence) -> Result<(), Error> {
-        if !self.allowance.has_room(event.time) || cx.inbox.is_flooded() {
-            return Err(Error::Busy);
-        }
-        let raised = Arc::new(Raised::new(cx, event));
-        if raised.event.area.is_empty() {
-            self.zones.raise(cx, &raised)?;
-        } else {
-            // Every listener is in the world's tree, which therefore knows what nobody wants.
-            self.zones.visit(cx, WORLD)?;
-            self.areas.raise(cx, &self.zones, raised.clone());
-        }
-        self.allowance.spend(&raised);
-        raised.is_new_at(cx, cx.me());
-        self.listeners.deliver(cx, &raised.event);
-        self.losses.watch(raised);
-        Ok(())
+    pub(crate) fn cells(&self) -> Vec<EventCellStatus> {
+        self.areas.brokers.status().collect()
     }
 
     fn abandon(&mut self, cx: &mut Context) {
@@ -248,13 +230,13 @@ impl Events {
         self.ticked = cx.clock();
         self.losses.expire(cx, |cx, raised| is_stuck(cx, &self.zones, &self.areas, raised));
         cx.shared.memory.tend(self.ticked);
-        cx.shared.memory.held = self.zones.held() + self.areas.stations.held();
+        cx.shared.memory.held = self.zones.held() + self.areas.brokers.held();
         self.listeners.tend(cx);
         if std::mem::take(&mut self.listeners.changed) {
             self.zones.want(cx, self.listeners.demands());
         }
         self.zones.tend(cx);
-        self.zones.call_rolls(cx, &self.listeners.memberships);
+        self.zones.tend_queries(cx, &self.listeners.memberships);
         self.areas.reporter.tend(cx, &self.listeners, self.zones.wanted(), &self.runner);
         self.areas.tend(cx, &self.zones);
         self.requests.tend(cx);

@@ -3,15 +3,20 @@
 use std::sync::Arc;
 
 use palmier_overlay::{Id, Malformed, Time};
-use palmier_proto::events::{self as wire, Signed};
+use palmier_proto::{events as wire, events::Signed};
 
 use super::{
     Context,
-    context::{detached, peek},
     memory::{MEMORY, SKEW},
     zones,
 };
-use crate::{Act, Error, Occurrence, Shape};
+use crate::{
+    Act, Error, Occurrence, Shape,
+    events::{
+        memory::is_new,
+        signed::{detached, peek, sign, verify},
+    },
+};
 
 const PURPOSE: &str = "event";
 /// What a held event costs beside its parts.
@@ -25,8 +30,9 @@ pub(super) struct Raised {
 
 impl Raised {
     pub(super) fn new(cx: &mut Context, event: Occurrence) -> Self {
+        let last = cx.shared.memory.number.unwrap_or_else(|| cx.random() << u32::BITS);
         let text = wire::Raised {
-            number: cx.random(),
+            number: *cx.shared.memory.number.insert(last.wrapping_add(1)),
             time: event.time.as_micros(),
             topic: event.topic.to_string(),
             data: event.data.clone(),
@@ -34,7 +40,7 @@ impl Raised {
             area: event.area.iter().map(Shape::encode).collect(),
             deadline: event.deadline.map(Time::as_micros),
         };
-        Self { event: event.into(), signed: cx.sign(PURPOSE, &text), number: text.number }
+        Self { event: event.into(), signed: sign(cx, PURPOSE, &text), number: text.number }
     }
 
     /// Reads an event that is to be held at the zone or cell with this key.
@@ -56,7 +62,8 @@ impl Raised {
         let (from, text) = peek::<wire::Raised>(&signed)?;
         let wire::Raised { number, time, topic, data, zones, area, deadline } = text;
         let (time, deadline) = (Time::from_micros(time), deadline.map(Time::from_micros));
-        if cx.shared.memory.has(from, placed(number, place))
+        if cx.shared.memory.has(series(from, number, place), number)
+            && cx.clock() <= time + MEMORY + SKEW
             || time > cx.clock() + SKEW
             || cx.overlay.is_banned(from)
         {
@@ -64,7 +71,7 @@ impl Raised {
         } else if cx.overlay.age(time) > MEMORY {
             // Some link has held it up, and it can no longer be told from a replay.
             if deadline.is_none_or(|deadline| cx.clock() <= deadline) {
-                cx.verify(PURPOSE, &signed)?;
+                verify(cx, PURPOSE, &signed)?;
                 cx.shared.memory.miss(time);
             }
             return Ok(None);
@@ -72,7 +79,7 @@ impl Raised {
         let (topic, area) = (topic.into(), Shape::decode_area(&area)?);
         let event = Occurrence { topic, from, time, deadline, zones, area, step: None, data };
         check(&event).map_err(|_| Malformed("an event is beyond its limits"))?;
-        cx.verify(PURPOSE, &signed)?;
+        verify(cx, PURPOSE, &signed)?;
         let raised = Self { event: event.into(), signed, number };
         let Occurrence { topic, data, .. } = &*raised.event;
         let allowed = raised.is_new_at(cx, place)
@@ -83,7 +90,7 @@ impl Raised {
 
     /// Notes that it has come to a place. This peer's listeners are the place with its own id.
     pub(super) fn is_new_at(&self, cx: &mut Context, place: Id) -> bool {
-        cx.is_new(self.event.from, placed(self.number, place))
+        is_new(cx, series(self.event.from, self.number, place), self.number)
     }
 
     pub(super) fn size(&self) -> usize {
@@ -91,8 +98,8 @@ impl Raised {
     }
 }
 
-fn placed(number: u64, place: Id) -> u64 {
-    number ^ u128::from(place) as u64
+fn series(author: Id, number: u64, place: Id) -> (Id, u64) {
+    (author, number >> u32::BITS ^ u128::from(place) as u64)
 }
 
 pub(super) fn check(event: &Occurrence) -> Result<(), Error> {

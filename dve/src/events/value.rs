@@ -3,10 +3,10 @@
 use std::{cell::OnceCell, cmp::Ordering, sync::Arc};
 
 use palmier_overlay::Malformed;
-use palmier_proto::events::{self as wire, value::Value as Wire};
+use palmier_proto::{events as wire, events::value::Value as Wire};
 use rmpv::ValueRef;
 
-use crate::{Entity, protocol::MAX_NESTING};
+use crate::{Entity, codec::MAX_NESTING};
 
 /// What a [`Field`](crate::Field) is compared with: a number, a `bool`, a text or an [`Entity`].
 /// Numbers compare exactly and by value, whatever their types. A byte string of 16 bytes, such as a

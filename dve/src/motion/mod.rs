@@ -3,13 +3,15 @@
 mod blend;
 mod history;
 mod patch;
+mod rate;
 mod stream;
 mod track;
 
+pub use self::rate::Rate;
 pub(crate) use self::{
     blend::Blend,
     history::Mover,
-    stream::{Likeness, Stream},
+    stream::{ReplicatedState, Stream},
     track::{Pose, Track, seconds},
 };
 

@@ -1,7 +1,7 @@
 //! Diabi's interaction streams, as the three items of an entity's feed.
 //!
 //! The first update of a burst, the last, and one every few seconds between are *references*, which
-//! travel as key updates. The others are differences from the reference. They may be lost, because
+//! travel as reliable messages. The others are differences from the reference. They may be lost, because
 //! none depends on another.
 
 use std::time::Duration;
@@ -26,7 +26,7 @@ const REFERENCE_AGE: Duration = Duration::from_secs(3);
 
 /// What observers should know of an entity.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Likeness {
+pub(crate) struct ReplicatedState {
     pub(crate) track: Track,
     pub(crate) state: Bytes,
 }
@@ -34,9 +34,9 @@ pub(crate) struct Likeness {
 /// The owner's end of a stream.
 pub(crate) struct Stream {
     rate: Rate,
-    sent: Likeness,
+    sent: ReplicatedState,
     sent_at: Time,
-    reference: Likeness,
+    reference: ReplicatedState,
     referred_at: Time,
     /// Whether the last update was a difference, which may have been lost.
     open: bool,
@@ -46,7 +46,12 @@ pub(crate) struct Stream {
 
 impl Stream {
     /// Begins with a reference. `set` changes an item of the feed.
-    pub(crate) fn new(rate: Rate, truth: &Likeness, now: Time, set: impl FnMut(Item)) -> Self {
+    pub(crate) fn new(
+        rate: Rate,
+        truth: &ReplicatedState,
+        now: Time,
+        set: impl FnMut(Item),
+    ) -> Self {
         let (sent, reference) = (truth.clone(), truth.clone());
         let mut stream = Self {
             rate,
@@ -66,7 +71,7 @@ impl Stream {
     /// `resting` says that the game has stopped moving the entity.
     pub(crate) fn tend(
         &mut self,
-        truth: &Likeness,
+        truth: &ReplicatedState,
         resting: bool,
         now: Time,
         mut set: impl FnMut(Item),
@@ -93,7 +98,7 @@ impl Stream {
     }
 
     /// Whether observers' prediction has strayed too far from the game's latest sample.
-    fn is_off(&self, truth: &Likeness, now: Time) -> bool {
+    fn is_off(&self, truth: &ReplicatedState, now: Time) -> bool {
         let (due, shown) = (truth.track.pose(now), self.sent.track.pose(now));
         let (due, shown) = (truth.track.parts(&due), self.sent.track.parts(&shown));
         let angle = due.1.zip(shown.1).map(|(a, b)| 2.0 * a.dot(b).abs().min(1.0).acos());
@@ -102,7 +107,7 @@ impl Stream {
             || due.2.iter().zip(shown.2).any(|(a, b)| (a - b).abs() > self.rate.value)
     }
 
-    fn refer(&mut self, truth: &Likeness, now: Time, mut set: impl FnMut(Item)) {
+    fn refer(&mut self, truth: &ReplicatedState, now: Time, mut set: impl FnMut(Item)) {
         self.serial += 1;
         if self.state_serial == 0 || truth.state != self.reference.state {
             self.state_serial = self.serial;
@@ -124,8 +129,8 @@ impl Stream {
     }
 
     /// `None` if the state has changed so much that a new reference is better.
-    fn difference(&self, truth: &Likeness) -> Option<Bytes> {
-        let Likeness { track, state } = &self.reference;
+    fn difference(&self, truth: &ReplicatedState) -> Option<Bytes> {
+        let ReplicatedState { track, state } = &self.reference;
         let patch = (truth.state != state).then(|| patch::between(state, &truth.state));
         let track = combine(&truth.track.numbers(), &track.numbers(), i64::wrapping_sub);
         let small = patch.as_ref().is_none_or(|patch| patch.data.len() <= state.len() / 2 + 16);
@@ -134,7 +139,7 @@ impl Stream {
     }
 }
 
-impl Likeness {
+impl ReplicatedState {
     /// The observer's end: what the items of a feed say, unless they are between two references.
     pub(crate) fn read<'a>(
         item: impl Fn(u64) -> Option<&'a Bytes>,

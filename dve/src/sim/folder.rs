@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 
 use crate::{
     Settings,
-    core::Core,
-    disk::{self, Disk},
     limits::DEFAULT_QUOTA,
-    store::{self, Batch, Saved, Store},
+    peer,
+    peer::{Batch, Disk, Saved, refresh},
+    store::DiskUse,
 };
 
 /// How long a save takes. A crash before its end loses it.
@@ -80,14 +80,14 @@ impl Drive {
 
     /// A peer that runs from this folder at the true time `now`, and the peers that it knew.
     #[allow(clippy::expect_used, reason = "nothing but peers writes to it")]
-    pub(super) fn open(&self, settings: &Settings, now: Time) -> (Core, Vec<Contact>) {
+    pub(super) fn open(&self, settings: &Settings, now: Time) -> (peer::Peer, Vec<Contact>) {
         let contents = self.contents.lock();
         let saved = Saved::load(contents.entries.clone()).expect("a peer saved it");
         let (Folder { quota, keep_all }, copied) = (self.folder, contents.copied);
-        let store = Store::on_disk(saved, store::Folder { quota, keep_all, copied });
+        let uses = DiskUse { quota, keep_all, copied };
         let disk =
             Mounted { contents: self.contents.clone(), opened: now, started: None, saving: None };
-        (Core::new(settings).with_disk(store, disk), contents.known.clone())
+        (peer::Peer::on_disk(settings, saved, uses, disk), contents.known.clone())
     }
 }
 
@@ -119,7 +119,7 @@ impl Disk for Mounted {
 
     fn remember(&mut self, overlay: &Overlay) {
         self.note_clock(overlay);
-        disk::refresh(&mut self.contents.lock().known, overlay);
+        refresh(&mut self.contents.lock().known, overlay);
     }
 
     fn clock(&self, now: Time) -> Option<Time> {

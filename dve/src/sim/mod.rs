@@ -15,14 +15,14 @@ use palmier_overlay::{Config, Contact, sim::Simulator};
 
 use self::folder::Drive;
 pub use self::folder::Folder;
-use crate::{Id, Settings, Time, World, core::Core};
+use crate::{Id, Settings, Time, World, peer};
 
 /// The name of every simulated world.
 const WORLD: &str = "simulation";
 
 /// A simulated network and its clock.
 pub struct Simulation {
-    simulator: Simulator<Core>,
+    simulator: Simulator<peer::Peer>,
     /// What new peers get.
     folder: Option<Folder>,
     folders: BTreeMap<Peer, Drive>,
@@ -88,9 +88,9 @@ impl Simulation {
 
     /// Starts a peer again with the same id, and crashes it first if it lives.
     pub fn restart(&mut self, peer: Peer, settings: &Settings, bootstrap: &[Peer]) -> World {
-        let (core, known) = open(self.folders.get(&peer), settings, self.now());
+        let (parts, known) = open(self.folders.get(&peer), settings, self.now());
         let config = config(settings, self.islanders.contains(&peer));
-        World::new(self.simulator.restart(peer, config, bootstrap, known, core))
+        World::new(self.simulator.restart(peer, config, bootstrap, known, parts))
     }
 
     /// Starts a new peer from a copy of another's folder, with the same identity unless it is to be
@@ -103,13 +103,14 @@ impl Simulation {
         renamed: bool,
     ) -> (Peer, World) {
         let folder = self.folders.get(&of).map(Drive::copy);
-        let ((core, known), config) =
+        let ((parts, known), config) =
             (open(folder.as_ref(), settings, self.now()), config(settings, false));
         let (peer, handle) = if renamed {
-            let (peer, _) = self.simulator.spawn(config.clone(), bootstrap, Core::new(settings));
-            (peer, self.simulator.restart(peer, config, bootstrap, known, core))
+            let (peer, _) =
+                self.simulator.spawn(config.clone(), bootstrap, peer::Peer::new(settings));
+            (peer, self.simulator.restart(peer, config, bootstrap, known, parts))
         } else {
-            self.simulator.spawn_twin(of, config, bootstrap, known, core)
+            self.simulator.spawn_twin(of, config, bootstrap, known, parts)
         };
         self.folders.extend(folder.map(|folder| (peer, folder)));
         (peer, World::new(handle))
@@ -188,8 +189,8 @@ impl Simulation {
 
     fn launch(&mut self, settings: &Settings, bootstrap: &[Peer], lan: bool) -> (Peer, World) {
         let folder = self.folder.map(Drive::new);
-        let (core, _) = open(folder.as_ref(), settings, self.now());
-        let (peer, handle) = self.simulator.spawn(config(settings, lan), bootstrap, core);
+        let (parts, _) = open(folder.as_ref(), settings, self.now());
+        let (peer, handle) = self.simulator.spawn(config(settings, lan), bootstrap, parts);
         self.folders.extend(folder.map(|folder| (peer, folder)));
         (peer, World::new(handle))
     }
@@ -207,6 +208,9 @@ fn config(settings: &Settings, lan: bool) -> Config {
     config
 }
 
-fn open(folder: Option<&Drive>, settings: &Settings, now: Time) -> (Core, Vec<Contact>) {
-    folder.map_or_else(|| (Core::new(settings), Vec::new()), |folder| folder.open(settings, now))
+fn open(folder: Option<&Drive>, settings: &Settings, now: Time) -> (peer::Peer, Vec<Contact>) {
+    folder.map_or_else(
+        || (peer::Peer::new(settings), Vec::new()),
+        |folder| folder.open(settings, now),
+    )
 }

@@ -9,9 +9,12 @@ use super::{
     Output,
     context::Context,
     copy::{Copy, Source},
-    replica::Shelf,
+    replica::Storage,
 };
-use crate::limits::{MAX_AUTHOR_BYTES, MAX_AUTHOR_GROUPS, MAX_DATA, MAX_NAME};
+use crate::{
+    limits::{MAX_AUTHOR_BYTES, MAX_AUTHOR_GROUPS, MAX_DATA, MAX_NAME},
+    store::Client,
+};
 
 /// What an object costs beside its name, value and tag.
 const OVERHEAD: usize = 256;
@@ -25,6 +28,7 @@ const PERIOD: Duration = Duration::from_secs(30);
 pub(crate) struct Proposal<'a> {
     pub(crate) author: Id,
     pub(crate) group: Id,
+    pub(crate) client: Client,
     /// The name that the author gives the group. Nothing has shown yet that it is the key's.
     pub(crate) name: &'a str,
     pub(crate) write: &'a Operation,
@@ -61,13 +65,13 @@ impl Admission {
     pub(super) fn refusal(
         &mut self,
         cx: &mut Context,
-        shelf: &Shelf,
+        storage: &Storage,
         proposal: &Proposal,
     ) -> Option<Status> {
         if self.judge.as_ref().is_some_and(|allows| !allows(cx.overlay, proposal)) {
             return Some(Status::Vetoed);
         }
-        let fits = proposal.author == cx.me() || self.take(cx.now(), shelf, proposal);
+        let fits = proposal.author == cx.me() || self.take(cx.now(), storage, proposal);
         (!fits).then(|| {
             cx.emit(Output::Refused);
             Status::ShareFull
@@ -78,12 +82,13 @@ impl Admission {
     pub(super) fn sift(
         &mut self,
         cx: &mut Context,
-        shelf: &Shelf,
+        storage: &Storage,
         (author, group): (Id, Id),
         mut whole: Entry,
     ) -> Option<(Copy, Source)> {
+        whole.set_client(Client::Game);
         let (Entry { name, trunk, branch, .. }, mut any) = (&mut whole, false);
-        let mut source = Source::Member;
+        let (mut source, client) = (Source::Member, Client::Game);
         for patch in trunk.iter_mut().chain(branch) {
             (patch.writes, patch.sessions) = Default::default();
             // It speaks only for itself, or it could have the root send notices without end.
@@ -98,7 +103,9 @@ impl Admission {
                 let Record { name: object, value, tag, .. } = record.clone();
                 let write = &Operation { object, value, tag, ..Operation::default() };
                 is_within_limits(write)
-                    && self.refusal(cx, shelf, &Proposal { author, group, name, write }).is_none()
+                    && self
+                        .refusal(cx, storage, &Proposal { author, group, client, name, write })
+                        .is_none()
             });
             any |= !patch.records.is_empty();
             if patch.records.len() < offered {
@@ -108,8 +115,8 @@ impl Admission {
         (any && !name.is_empty()).then(|| (Copy::from(&whole), source))
     }
 
-    fn take(&mut self, now: Time, shelf: &Shelf, proposal: &Proposal) -> bool {
-        let (&Proposal { author, write, .. }, copy) = (proposal, shelf.get(proposal.group));
+    fn take(&mut self, now: Time, storage: &Storage, proposal: &Proposal) -> bool {
+        let (&Proposal { author, write, .. }, copy) = (proposal, storage.get(proposal.group));
         let old = copy.and_then(|copy| copy.record(&write.object));
         if old.is_some() && write.value.is_none() {
             return true;
@@ -117,8 +124,9 @@ impl Admission {
         let replaced = old.and_then(charge).filter(|(last, _)| *last == author);
         let size = weight(&write.object, write.value.as_deref(), &write.tag);
         let growth = size.saturating_sub(replaced.map_or(0, |(_, size)| size));
-        let records = || shelf.iter().flat_map(|(_, copy)| copy.records()).filter_map(charge);
-        let groups = || shelf.iter().flat_map(|(_, copy)| authors(copy)).map(|author| (author, 1));
+        let records = || storage.iter().flat_map(|(_, copy)| copy.records()).filter_map(charge);
+        let groups =
+            || storage.iter().flat_map(|(_, copy)| authors(copy)).map(|author| (author, 1));
         self.groups.take(now, author, copy.is_none().into(), groups)
             && self.bytes.take(now, author, growth, records)
     }

@@ -5,7 +5,8 @@ use std::{collections::VecDeque, time::Duration};
 use palmier_overlay::{Class, Contact, Id, Overlay, Parcel, Standing, Time, Timers};
 use palmier_proto::store::{Message, message::Body};
 
-use super::{Output, PROTOCOL};
+use super::Output;
+use crate::wire::STORE;
 
 pub(super) struct Context<'a> {
     pub(super) overlay: &'a mut Overlay,
@@ -69,12 +70,12 @@ impl Context<'_> {
         if self.is_last() || is_stranded(self.overlay) {
             self.send(self.me(), Some(key), body);
         } else {
-            _ = self.overlay.route(key, PROTOCOL, &message(Some(key), body), Class::Reliable);
+            _ = self.overlay.route(key, STORE, &message(Some(key), body), Class::Reliable);
         }
     }
 
     pub(super) fn route_to(&mut self, peer: Id, group: Option<Id>, body: Body) {
-        _ = self.overlay.route_to(peer, PROTOCOL, &message(group, body), Class::Reliable);
+        _ = self.overlay.route_to(peer, STORE, &message(group, body), Class::Reliable);
     }
 }
 
@@ -89,7 +90,7 @@ pub(super) fn is_stranded(overlay: &Overlay) -> bool {
 }
 
 pub(super) fn parcel(group: Option<Id>, body: Body) -> Parcel {
-    Parcel::new(PROTOCOL, &message(group, body))
+    Parcel::new(STORE, &message(group, body))
 }
 
 fn message(group: Option<Id>, body: Body) -> Message {

@@ -10,11 +10,16 @@ use palmier_proto::{
 };
 
 use super::{Batch, Saved, copy::Copy, replica::save_whole};
-use crate::{Error, limits};
+use crate::{
+    Error, limits,
+    store::{Client, Owner},
+};
 
-/// Format 1 gave the highest version of all to the deed of an entity that had ended. That would
+/// Format 1 gave the highest version of all to the ownership record of an entity that had ended. That would
 /// leave no version above the floor.
 const MAX_VERSION: u64 = 1 << 63;
+/// The low half of a ledger's key in format 1.
+const LEDGER: u64 = u64::from_be_bytes(*b"\xffledger\xff");
 
 impl Saved {
     /// The objects that are not deleted, each with its group's name and whether it is provisional.
@@ -28,7 +33,7 @@ impl Saved {
 
 /// Adds to a batch a group of these objects. Equal groups get equal dots, so they merge as one.
 pub(crate) fn import(
-    (group, name): (Id, &str),
+    (group, owner): (Id, &Owner),
     mut records: Vec<Record>,
     batch: &mut Batch,
 ) -> Result<(), Error> {
@@ -40,7 +45,7 @@ pub(crate) fn import(
         record.version = record.version.clamp(1, MAX_VERSION);
     }
     patch.records = records;
-    let whole = whole(name, dot, patch);
+    let whole = whole(owner, dot, patch);
     let (count, size) = Copy::from(&whole).measure_all();
     Error::check_size("the number of objects", count, limits::MAX_OBJECTS)?;
     // A merge may have taken a group past its limit.
@@ -95,12 +100,20 @@ pub(crate) fn migrate(old: &BTreeMap<Bytes, Bytes>) -> Result<Batch, Malformed> 
             });
         }
         let last = Dot { line, epoch: head.epoch, serial: head.index };
-        save_whole(group, &whole(&head.name, last, patch), &mut batch);
+        // That format told the groups of Palmier's own apart by their keys and their objects.
+        let owner = match head.name.as_str() {
+            "" if u128::from(group) as u64 == LEDGER => Owner::Part(Client::Ledgers),
+            "" if patch.records.iter().any(|it| it.name == "split") => Owner::Part(Client::Cells),
+            "" => Owner::Part(Client::Saves),
+            name => Owner::Game(name.into()),
+        };
+        save_whole(group, &whole(&owner, last, patch), &mut batch);
     }
     Ok(batch)
 }
 
-fn whole(name: &str, last: Dot, patch: Patch) -> Entry {
+fn whole(owner: &Owner, last: Dot, patch: Patch) -> Entry {
     let head = Some(Head { seen: vec![last], changed: Some(last), ..Head::default() });
-    Entry { name: name.into(), trunk: Some(Patch { head, ..patch }), ..Entry::default() }
+    let (client, name) = (owner.client().into(), owner.name().into());
+    Entry { client, name, trunk: Some(Patch { head, ..patch }), ..Entry::default() }
 }

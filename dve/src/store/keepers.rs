@@ -6,7 +6,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use palmier_overlay::{Alarm, Class, Id, Malformed, Standing, Time};
-use palmier_proto::store::{self as wire, Keeper, message::Body};
+use palmier_proto::{
+    store as wire,
+    store::{Keeper, message::Body},
+};
 use rand::seq::IteratorRandom;
 
 use super::context::{Context, parcel};

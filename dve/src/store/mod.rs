@@ -1,19 +1,22 @@
 //! The store: replicated objects, which know nothing of what their values mean.
 //!
-//! A peer plays four roles. The `client` reads and writes. The `root` orders the writes to the keys
+//! A peer plays four roles. The `requester` reads and writes. The `root` orders the writes to the keys
 //! that the peer owns. The `replica` votes on trunks and holds a `copy` of groups for roots, and the
 //! `member` holds one for the program. `docs/store.md` describes the protocol.
 
 mod admission;
-mod client;
 mod context;
 mod copy;
+pub(crate) mod disk;
+#[cfg(feature = "net")]
+pub(crate) mod folder;
 #[cfg(feature = "net")]
 pub(crate) mod import;
 mod keepers;
 mod member;
 mod ranges;
 mod replica;
+mod requester;
 mod roles;
 mod root;
 
@@ -21,18 +24,14 @@ use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Notice, Overlay, Routed, Time, Timers, Watch};
-pub(crate) use palmier_proto::store::Patience;
 use palmier_proto::store::{Changes, Message, Operation};
+pub(crate) use palmier_proto::store::{Client, Patience};
 
-pub(crate) use self::{
-    admission::{Judge, Proposal},
-    replica::{Batch, Saved},
-};
+pub(crate) use self::admission::{Judge, Proposal};
+pub use self::replica::{Batch, Saved};
 use self::{context::Context, member::Member, roles::Roles};
 use crate::{Error, Object, Outcome, Ticket};
 
-/// The protocol number on the overlay.
-pub(crate) const PROTOCOL: u32 = 2;
 /// The most operations in one request.
 const MAX_BATCH: usize = 64;
 /// The note of a root that knows of no objects. Newcomers then need not ask it, which the root of
@@ -40,13 +39,40 @@ const MAX_BATCH: usize = 64;
 const NO_OBJECTS: u32 = 1;
 
 /// How a peer uses its disk.
-#[derive(Clone, Copy)]
-pub(crate) struct Folder {
+#[derive(Debug, Clone, Copy)]
+pub struct DiskUse {
     /// The most bytes of objects.
-    pub(crate) quota: u64,
-    pub(crate) keep_all: bool,
+    pub quota: u64,
+    /// Whether it keeps every group of the world.
+    pub keep_all: bool,
     /// Whether it may be a copy, whose original goes on by itself.
-    pub(crate) copied: bool,
+    pub copied: bool,
+}
+
+/// Whose a group is.
+#[derive(Clone)]
+pub(crate) enum Owner {
+    /// The game's, under this name.
+    Game(Arc<str>),
+    Part(Client),
+}
+
+impl Owner {
+    fn client(&self) -> Client {
+        if let Self::Part(client) = self { *client } else { Client::Game }
+    }
+
+    fn name(&self) -> &str {
+        if let Self::Game(name) = self { name } else { "" }
+    }
+}
+
+/// The end of a request.
+pub(crate) struct Done {
+    pub(crate) ticket: Ticket,
+    pub(crate) group: Id,
+    pub(crate) object: String,
+    pub(crate) result: Result<Outcome, Error>,
 }
 
 /// A read, a write or a delete.
@@ -101,7 +127,7 @@ pub(crate) struct Overruled {
 }
 
 pub(crate) enum Output {
-    Done(Ticket, Result<Outcome, Error>),
+    Done(Client, Done),
     Changed(Id, Object),
     Conflict(Overruled),
     /// For the members of a group. It may be dropped.
@@ -110,6 +136,7 @@ pub(crate) enum Output {
     Stocked(Id),
     /// Confirmed news of a group whose root this peer is. If `whole`, it has no other tagged objects.
     Tagged {
+        client: Client,
         group: Id,
         whole: bool,
         objects: Vec<Tagged>,
@@ -142,7 +169,7 @@ pub(crate) struct Store {
 
 impl Store {
     /// Starts from what a disk holds, and saves to it from now on.
-    pub(crate) fn on_disk(saved: Saved, folder: Folder) -> Self {
+    pub(crate) fn on_disk(saved: Saved, folder: DiskUse) -> Self {
         Self { roles: Roles::on_disk(saved, folder), ..Self::default() }
     }
 
@@ -150,19 +177,18 @@ impl Store {
         self.roles.admission.judge = Some(judge);
     }
 
-    /// Under the empty name, a group has no members.
     pub(crate) fn request(
         &mut self,
         overlay: &mut Overlay,
-        group: (Id, &Arc<str>),
+        group: (Id, Owner),
         ticket: Ticket,
         request: Request,
     ) -> Result<(), Error> {
-        self.act(overlay, |roles, cx| roles.client.request(cx, group, ticket, request))
+        self.act(overlay, |roles, cx| roles.requester.request(cx, group, ticket, request))
     }
 
     pub(crate) fn acknowledge(&mut self, overlay: &mut Overlay, group: Id, object: &str) {
-        self.act(overlay, |roles, cx| roles.client.acknowledge(cx, group, object));
+        self.act(overlay, |roles, cx| roles.requester.acknowledge(cx, group, object));
     }
 
     /// Has every root in reach give up the trunks that it misses.
@@ -172,7 +198,7 @@ impl Store {
 
     /// The peer is about to leave, so its requests wait for no trunk.
     pub(crate) fn hurry(&mut self, overlay: &mut Overlay) {
-        self.act(overlay, |roles, cx| roles.client.hurry(cx));
+        self.act(overlay, |roles, cx| roles.requester.hurry(cx));
     }
 
     /// The note that the root of a group's tree hands to its members.
@@ -270,7 +296,7 @@ impl Store {
     pub(crate) fn objects(&self, group: Id) -> Vec<Object> {
         let Roles { members, replica, .. } = &self.roles;
         members.get(&group).and_then(|member| member.objects()).unwrap_or_else(|| {
-            let Some(copy) = replica.shelf.get(group) else { return Vec::new() };
+            let Some(copy) = replica.storage.get(group) else { return Vec::new() };
             copy.records().map(|it| copy.object(&it.name, replica.has_outage(group))).collect()
         })
     }

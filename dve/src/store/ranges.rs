@@ -7,7 +7,7 @@ use std::{
 };
 
 use palmier_overlay::{Id, Malformed, Overlay, Time};
-use palmier_proto::store::{self as wire, Voter};
+use palmier_proto::{store as wire, store::Voter};
 
 /// The most peers in any list of a configuration.
 const MAX_LISTED: usize = 32;

@@ -11,15 +11,17 @@ use palmier_proto::store::message::Body;
 use rand::RngExt;
 
 use super::{
-    Folder, Proposal, Saved, Unsaved,
+    DiskUse, Proposal, Saved, Unsaved,
     admission::Admission,
-    client::Client,
     context::{Context, is_last, is_stranded},
     keepers::Keepers,
     member::Member,
-    ranges::{self, ALL_KEYS},
+    ranges,
+    ranges::ALL_KEYS,
     replica::Replica,
-    root::{self, Asked, Inbox, Root, is_claim},
+    requester::Requester,
+    root,
+    root::{Asked, Inbox, Root, is_claim},
 };
 use crate::Object;
 
@@ -34,7 +36,7 @@ const PROMOTIONS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Roles {
-    pub(super) client: Client,
+    pub(super) requester: Requester,
     pub(super) replica: Replica,
     pub(super) root: Root,
     /// Boxed, because a peer has few, and a node of the map has room for eleven.
@@ -50,23 +52,23 @@ pub(super) struct Roles {
 }
 
 impl Roles {
-    pub(super) fn on_disk(saved: Saved, folder: Folder) -> Self {
+    pub(super) fn on_disk(saved: Saved, folder: DiskUse) -> Self {
         let replica = Replica::on_disk(saved, folder);
         let keepers = Keepers::on_disk(folder.keep_all, &replica.keepers);
         let mut roles = Self { resumes: replica.has_past(), replica, keepers, ..Self::default() };
-        roles.client.durable = true;
+        roles.requester.durable = true;
         roles
     }
 
     pub(super) fn knows_of_objects(&self, group: Id) -> bool {
-        self.replica.shelf.get(group).is_some()
+        self.replica.storage.get(group).is_some()
             || self.members.get(&group).is_some_and(|member| member.copy().exists())
     }
 
     pub(super) fn note_shown(&mut self, group: Id, object: &Object) {
         let record = self.members.get(&group).and_then(|it| it.copy().record(&object.name));
         let record = record.filter(|it| it.version == object.version);
-        self.client.note(group, &object.name, object.version, record.and_then(|it| it.dot));
+        self.requester.note(group, &object.name, object.version, record.and_then(|it| it.dot));
     }
 
     pub(super) fn on_direct(
@@ -94,7 +96,7 @@ impl Roles {
             (_, None) => return Err(Malformed("a message about objects names no group")),
             (Body::Reply(_) | Body::Snapshot(_), Some(group)) if !cx.could_be_root(from, group) => {
             }
-            (Body::Reply(reply), Some(group)) => self.client.on_reply(cx, group, reply)?,
+            (Body::Reply(reply), Some(group)) => self.requester.on_reply(cx, group, reply)?,
             (Body::Snapshot(snapshot), Some(group)) => {
                 self.as_member(cx, group, |member, cx| member.on_snapshot(cx, from, snapshot));
             }
@@ -102,7 +104,7 @@ impl Roles {
                 self.as_member(cx, group, |member, cx| member.on_changes(cx, changes));
             }
             (Body::Restore(whole), Some(group)) if self.root.serves(group) => {
-                let copy = self.admission.sift(cx, &self.replica.shelf, (from, group), whole);
+                let copy = self.admission.sift(cx, &self.replica.storage, (from, group), whole);
                 let added = copy.and_then(|it| Some(self.inbox(cx, from, group)?.add_restore(it)));
                 if added == Some(false) {
                     cx.emit(super::Output::Refused);
@@ -148,7 +150,7 @@ impl Roles {
                 self.as_member(cx, group, |member, cx| member.on_snapshot(cx, from, empty));
             }
             (Body::Conflict(conflict), Some(group)) => {
-                self.client.on_conflict(cx, group, conflict)?
+                self.requester.on_conflict(cx, group, conflict)?
             }
             (Body::Snapshot(_) | Body::Conflict(_), None) => {}
             _ => return Err(Malformed("a message about objects should have been direct")),
@@ -163,7 +165,7 @@ impl Roles {
                 self.root.resumed = self.resumes.then(|| earliest.max(cx.now() + LOOKING));
                 self.keepers.on_joined(cx.now());
                 self.replica.on_joined(cx);
-                self.client.retry_all(cx);
+                self.requester.retry_all(cx);
             }
             Notice::RingChanged => {
                 self.keepers.review(cx);
@@ -171,12 +173,12 @@ impl Roles {
                 self.replica.offer_soon(cx);
             }
             Notice::Resigned => {
-                self.client.hurry(cx);
+                self.requester.hurry(cx);
                 self.root.on_leaving(cx.me());
             }
             Notice::Offline | Notice::Online if cx.overlay.standing() == Standing::Guest => {
                 self.members.values_mut().for_each(|member| member.doubt(cx));
-                self.client.retry_all(cx);
+                self.requester.retry_all(cx);
             }
             Notice::Suspected(_) => return self.root.stir(),
             Notice::Leaving(peer) => {
@@ -235,7 +237,8 @@ impl Roles {
     }
 
     pub(super) fn deadline(&self) -> Time {
-        self.root.deadline().min(self.replica.deadline()).min(self.keepers.alarm.time())
+        let holding = self.replica.deadline().min(self.keepers.alarm.time());
+        self.root.deadline().min(holding).min(self.requester.deadline())
     }
 
     pub(super) fn on_deadline(&mut self, cx: &mut Context) {
@@ -243,9 +246,9 @@ impl Roles {
             if self.root.is_serving(group) {
                 self.root.wake(group);
             }
-            self.client.advance(cx, group);
             self.as_member(cx, group, Member::tend);
         }
+        self.requester.on_deadline(cx);
         if self.keepers.alarm.ring(cx.now()) {
             self.keepers.on_deadline(cx);
             self.replica.remember(cx, self.keepers.known().collect());
@@ -261,30 +264,34 @@ impl Roles {
 
     pub(super) fn is_busy(&self, overlay: &Overlay) -> bool {
         if overlay.standing() != Standing::Leaving {
-            return self.client.is_busy();
+            return self.requester.is_busy();
         }
         let owing = || self.members.values().any(|member| member.is_owing());
         let pending =
-            self.client.is_busy() || self.replica.duties(overlay).next().is_some() || owing();
+            self.requester.is_busy() || self.replica.duties(overlay).next().is_some() || owing();
         let has_successor =
             !overlay.is_alone() || !self.is_executor(overlay) || self.heir(overlay).is_some();
         self.replica.is_saving() || pending && has_successor
     }
 
     pub(super) fn unsaved(&self, overlay: &Overlay) -> Unsaved {
-        let Self { client, replica, .. } = self;
-        let groups = match replica.shelf.is_durable() {
+        let Self { requester, replica, .. } = self;
+        let groups = match replica.storage.is_durable() {
             true => replica.unsaved(),
             false => replica.duties(overlay).sum(),
         };
         let others_hold = self.keepers.known().next().is_some() || replica.misses_a_trunk();
-        Unsaved { writes: client.unconfirmed(), groups, last: overlay.is_alone() && !others_hold }
+        Unsaved {
+            writes: requester.unconfirmed(),
+            groups,
+            last: overlay.is_alone() && !others_hold,
+        }
     }
 
     /// Whether this is the one of the last peers that takes the trunks off the others: a peer with a
     /// folder, if any has one.
     fn is_executor(&self, overlay: &Overlay) -> bool {
-        let own = self.replica.shelf.is_durable().then_some(self.replica.keeps_all);
+        let own = self.replica.storage.is_durable().then_some(self.replica.keeps_all);
         let rank = |peer: Id| self.keepers.keeps_all(peer).map(|all| (all, peer));
         let own = own.map(|all| (all, overlay.id()));
         let mut rivals = self.leavers.iter().filter(|&&peer| overlay.contact_of(peer).is_some());
@@ -294,7 +301,7 @@ impl Roles {
     /// Into whose folder the trunks go when the last member leaves.
     fn heir(&self, overlay: &Overlay) -> Option<Id> {
         let stays = |id: &Id| overlay.contact_of(*id).is_some() && !self.leavers.contains(id);
-        let own = self.replica.shelf.is_durable().then(|| overlay.id());
+        let own = self.replica.storage.is_durable().then(|| overlay.id());
         own.or_else(|| self.keepers.present().map(|(id, _)| id).filter(stays).min())
     }
 
@@ -313,10 +320,10 @@ impl Roles {
                 if keeps && self.keepers.on_writer(cx, from) {
                     self.root.stir();
                 }
-                let mut asked = Asked::new(own(from, &request.client)?, request, cx.now())?;
-                asked.judge(|name, write| {
-                    let proposal = Proposal { author: from, group, name, write };
-                    self.admission.refusal(cx, &self.replica.shelf, &proposal)
+                let mut asked = Asked::new(own(from, &request.asker)?, request, cx.now())?;
+                asked.judge(|client, name, write| {
+                    let proposal = Proposal { author: from, group, client, name, write };
+                    self.admission.refusal(cx, &self.replica.storage, &proposal)
                 });
                 if let Some(inbox) = self.inbox(cx, from, group) {
                     inbox.add_request(asked);

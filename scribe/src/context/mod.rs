@@ -6,7 +6,6 @@ pub(crate) mod isolation;
 pub(crate) mod limits;
 pub(crate) mod signing;
 
-use bytes::Bytes;
 use palmier_overlay::{Class, Contact, Id, Malformed, Overlay, Parcel, Time, Timers};
 use palmier_proto::scribe::{Message, Update, Way, message::Body};
 

@@ -170,7 +170,7 @@ impl Group {
         join: &Join,
     ) -> Handled<Forwarding> {
         let interception = self.tree.intercept(cx, from, join)?;
-        if interception.is_break() {
+        if !matches!(interception, Forwarding::Forward) {
             self.settle(cx);
         }
         Ok(interception)

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use palmier::{SavedObject, SavedPlace, Time};
+use palmier::{Placement, SavedObject, Time};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
@@ -61,7 +61,7 @@ impl<'a> From<&'a SavedObject> for Line<'a> {
             time_us: object.time.as_micros(),
             provisional: object.provisional,
             place: object.place.clone().map(
-                |SavedPlace { protocol, position, size, attributes, .. }| Place {
+                |Placement { protocol, position, size, attributes, .. }| Place {
                     protocol,
                     position,
                     size,
@@ -85,7 +85,7 @@ pub(super) fn parse(text: &str) -> Result<SavedObject> {
     object.time = Time::from_micros(take(fields, "time_us")?.unwrap_or(0));
     object.provisional = take(fields, "provisional")?.unwrap_or(false);
     object.place = take(fields, "place")?.map(|Place { protocol, position, size, attributes }| {
-        let mut place = SavedPlace::default();
+        let mut place = Placement::default();
         (place.protocol, place.position) = (protocol, position);
         (place.size, place.attributes) = (size, attributes);
         place

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use palmier::{Bytes, Delivery, Entity, Event, Id, Outcome, Profile, Protocol, Seen, sim::Folder};
 use palmier_overlay::{Class, Parcel};
-use palmier_proto::{interest, scribe, store, world};
+use palmier_proto::{interest, messages, regions, scribe, store};
 use prost::Message;
 
 use crate::town::Town;
 
-const WORLD: u32 = 1;
+const MESSAGES: u32 = 1;
 const OBJECTS: u32 = 2;
-const TIERS: u32 = 4;
+const INDEX: u32 = 4;
+const REGIONS: u32 = 8;
 const GROUP: &str = "hall";
 
 /// A town, the eye of peer 0 at the origin, and a peer that is far from the group's key.
@@ -47,13 +48,18 @@ impl Town {
         self.worlds[peer].with_overlay(|overlay| overlay.sign(purpose, text)).to_vec().into()
     }
 
-    fn signed_sighting(&self, signer: usize, item: u64, sighting: &interest::Sighting) -> Bytes {
-        let sighting = Bytes::from(sighting.encode_to_vec());
-        let signature = self.sign(signer, "sighting", &[&item.to_be_bytes(), &sighting]);
-        interest::Signed { sighting, signature }.encode_to_vec().into()
+    fn signed_coarse_update(
+        &self,
+        signer: usize,
+        item: u64,
+        coarse: &interest::CoarseUpdate,
+    ) -> Bytes {
+        let coarse = Bytes::from(coarse.encode_to_vec());
+        let signature = self.sign(signer, "coarse update", &[&item.to_be_bytes(), &coarse]);
+        interest::Signed { coarse, signature }.encode_to_vec().into()
     }
 
-    /// Posts a sighting to the cell that lists the eye.
+    /// Posts a coarse update to the cell that lists the eye.
     fn list(&mut self, peer: usize, eye: Entity, listing: &interest::Listing) {
         let cells = self.worlds.iter().flat_map(|world| world.cells());
         let cell = cells.into_iter().find(|cell| cell.entities.contains(&eye)).unwrap();
@@ -62,7 +68,7 @@ impl Town {
         let cell_path = (0..(f64::from(1 << 22) / cell.side).log2() as u32).fold(1, octants);
         let post = interest::Post { listings: vec![listing.clone()] };
         let body = Some(interest::message::Body::Post(post));
-        self.route_raw(peer, cell.key, TIERS, &interest::Message { cell: cell_path, body });
+        self.route_raw(peer, cell.key, INDEX, &interest::Message { cell: cell_path, body });
         self.pass(Duration::from_secs(2));
     }
 
@@ -88,16 +94,16 @@ fn an_entity_obeys_only_its_owner_and_that_owners_heir() {
         vec![interest::Grant { giver, turn: 1, signature: town.sign(signer, "grant", &text) }]
     };
     let listing = |town: &Town, (owner, signer), generation: u64, grants| {
-        let sighting = interest::Sighting {
+        let coarse = interest::CoarseUpdate {
             generation,
             owner: town.contact(owner),
             name: "orc".into(),
             protocol: "monster".into(),
             attributes: generation,
-            title: Some(interest::Title { salt, grants }),
+            chain: Some(interest::GrantChain { salt, grants }),
             ..Default::default()
         };
-        let value = town.signed_sighting(signer, item, &sighting);
+        let value = town.signed_coarse_update(signer, item, &coarse);
         interest::Listing { item, value, withdrawn: false }
     };
     let state = |town: &Town| town.orc(eye).map(|orc| (town.index(orc.owner), orc.attributes));
@@ -138,7 +144,7 @@ fn a_persistent_entity_outlasts_another_peers_word_of_its_end() {
     town.pass(Duration::from_secs(20));
     let owner = town.orc(eye).unwrap().owner;
     let item: u64 = format!("{orc:?}").trim_matches(|it: char| !it.is_numeric()).parse().unwrap();
-    let sighting = interest::Sighting {
+    let coarse = interest::CoarseUpdate {
         generation: 1 << 43,
         owner: town.contact(liar),
         name: "orc".into(),
@@ -147,7 +153,7 @@ fn a_persistent_entity_outlasts_another_peers_word_of_its_end() {
         gone: true,
         ..Default::default()
     };
-    let value = town.signed_sighting(liar, item, &sighting);
+    let value = town.signed_coarse_update(liar, item, &coarse);
     town.list(liar, eye, &interest::Listing { item, value, withdrawn: true });
     assert_eq!(town.orc(eye), None);
     town.until("it is back", 50, |town| town.orc(eye).is_some_and(|it| it.owner == owner));
@@ -183,9 +189,13 @@ fn nobody_writes_in_anothers_name_or_orders_a_replica_from_afar() {
     let record =
         store::Record { name: object.clone(), value: value.clone(), version: 9, ..<_>::default() };
     let write = store::Operation { object, value, ..Default::default() };
-    for (client, name) in [(1, GROUP), (liar, ""), (liar, "another")] {
+    let (game, cells) = (store::Client::Game, store::Client::Cells);
+    for (asker, client, name) in
+        [(1, game, GROUP), (liar, game, ""), (liar, game, "another"), (liar, cells, "")]
+    {
         let request = store::Request {
-            client: town.contact(client),
+            asker: town.contact(asker),
+            client: client.into(),
             session: Some(town.worlds[0].group_key(name).into()),
             sequence: 1,
             write: true,
@@ -284,33 +294,35 @@ fn a_roots_unsound_orders_leave_a_folder_that_opens() {
 }
 
 #[test]
-fn nobody_enters_or_tells_in_anothers_name_or_uses_up_the_runs_of_letters() {
-    use world::message::Body;
+fn nobody_enters_or_tells_in_anothers_name_or_uses_up_the_runs_of_messages() {
+    use regions::message::Body;
     let (mut town, eye, liar) = scene();
     let (key, message) =
-        (town.worlds[0].group_key(GROUP), |body| world::Message { body: Some(body) });
+        (town.worlds[0].group_key(GROUP), |body| regions::Message { body: Some(body) });
+    let direct = |it| messages::Message { body: Some(messages::message::Body::Direct(it)) };
     [0, 1]
         .into_iter()
         .for_each(|peer| _ = town.worlds[peer].enter_region(GROUP, "honest").unwrap());
     town.until("they have met", 10, |town| town.worlds[0].avatars(GROUP).len() == 1);
 
-    let avatar = |peer| world::Avatar {
+    let avatar = |peer| regions::Avatar {
         contact: town.contact(peer),
         visit: 999,
         gone: false,
         data: "fool".into(),
     };
-    let entry = world::Avatars { avatars: vec![avatar(1)], ..Default::default() };
-    town.route_raw(liar, key, WORLD, &message(Body::Enter(entry)));
+    let entry = regions::Avatars { avatars: vec![avatar(1)], ..Default::default() };
+    town.route_raw(liar, key, REGIONS, &message(Body::Enter(entry)));
     let (region, avatars) = (Some(key.into()), vec![avatar(0), avatar(2)]);
-    let crowd = message(Body::Crowd(world::Avatars { region, avatars, ..Default::default() }));
-    (0..2).for_each(|_| town.send_raw(liar, 0, WORLD, &crowd));
+    let crowd = message(Body::Crowd(regions::Avatars { region, avatars, ..Default::default() }));
+    (0..2).for_each(|_| town.send_raw(liar, 0, REGIONS, &crowd));
     let entity = format!("{eye:?}").trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
-    let letter = world::Letter { entity, author: Some(town.id(1).into()), ..Default::default() };
-    town.send_raw(liar, 0, WORLD, &message(Body::Letter(letter)));
+    let forged =
+        messages::DirectMessage { entity, author: Some(town.id(1).into()), ..Default::default() };
+    town.send_raw(liar, 0, MESSAGES, &direct(forged));
     for run in 1..5000 {
-        let letter = world::Letter { run, sequence: 2, ..Default::default() };
-        town.send_raw(liar, 0, WORLD, &message(Body::Letter(letter)));
+        let forged = messages::DirectMessage { run, sequence: 2, ..Default::default() };
+        town.send_raw(liar, 0, MESSAGES, &direct(forged));
     }
     town.pass(Duration::from_secs(3));
 
@@ -318,25 +330,25 @@ fn nobody_enters_or_tells_in_anothers_name_or_uses_up_the_runs_of_letters() {
     let sender = town.id(liar);
     assert_eq!(town.count(0, |it| matches!(it, Event::Told { from, .. } if *from == sender)), 1);
     town.worlds[1].send(town.id(0), vec![0, 0, 0, 5], Delivery::Reliable).unwrap();
-    town.until("an honest letter has come", 3, |town| town.received(0, 1) == [5]);
+    town.until("an honest message has come", 3, |town| town.received(0, 1) == [5]);
 }
 
 #[test]
 fn a_personal_message_makes_nobody_the_owner_of_its_key() {
     let (mut town, _, liar) = scene();
     let key = town.worlds[0].group_key(GROUP);
-    let avatar = world::Avatar { contact: town.contact(liar), ..Default::default() };
-    let enter = world::Avatars { avatars: vec![avatar], ..Default::default() };
-    let lookup = world::message::Body::Lookup(world::Lookup::default());
+    let avatar = regions::Avatar { contact: town.contact(liar), ..Default::default() };
+    let enter = regions::Avatars { avatars: vec![avatar], ..Default::default() };
+    let enter = regions::Message { body: Some(regions::message::Body::Enter(enter)) };
+    let lookup = messages::Message { body: Some(messages::message::Body::Lookup(<_>::default())) };
     let join = scribe::Join { contact: town.contact(liar), ..Default::default() };
     let join =
         scribe::Message { group: Some(key.into()), body: Some(scribe::message::Body::Join(join)) };
     // The owner passes each on to its neighbour, where a guest with this id might still be.
     town.worlds[liar].with_overlay(|on| {
         on.route_to(key, palmier_scribe::PROTOCOL, &join, Class::Reliable).unwrap();
-        for body in [world::message::Body::Enter(enter), lookup] {
-            on.route_to(key, WORLD, &world::Message { body: Some(body) }, Class::Reliable).unwrap();
-        }
+        on.route_to(key, REGIONS, &enter, Class::Reliable).unwrap();
+        on.route_to(key, MESSAGES, &lookup, Class::Reliable).unwrap();
     });
     for _ in 0..40 {
         town.pass(Duration::from_millis(50));

@@ -35,6 +35,7 @@ mod snippets;
 mod things;
 mod tiers;
 mod town;
+mod traps;
 mod twins;
 mod vetting;
 mod vicinity;

@@ -4,10 +4,10 @@ use palmier_overlay::{Contact, Id, Malformed, Map, Time};
 use palmier_proto::events::{Answer, Report, Way};
 use prost::Message;
 
-use super::{cells::top, ear::Ear, reporter::MAX_EARS};
+use super::{cells::top, reporter::MAX_SUBSCRIPTIONS, subscription::AreaSubscription};
 use crate::{
     Shape,
-    events::{Context, demand::Demand, value::Fields},
+    events::{Context, demand::Demand, memory::mark, value::Fields},
     space::Cell,
 };
 
@@ -40,7 +40,7 @@ pub(in crate::events) struct Client {
     pub(super) incarnation: u32,
     /// Marks the held events that it has.
     pub(super) mark: u32,
-    pub(super) ears: Vec<Ear>,
+    pub(super) subscriptions: Vec<AreaSubscription>,
     pub(in crate::events) demand: Demand,
     pub(in crate::events) since: Time,
     /// When it made its last report, and the first one that may have been lost.
@@ -62,21 +62,25 @@ impl Client {
         report: Report,
     ) -> Result<Self, Malformed> {
         let (time, size) = (Time::from_micros(report.time), OVERHEAD + report.encoded_len());
-        let (ears, crowd) = match who {
-            Who::Cell(cell, _) => (vec![Ear::fixed(cell.bounds())], report.crowd),
-            Who::Peer(_) if report.ears.len() > MAX_EARS => {
-                return Err(Malformed("a report has too many ears"));
+        let (subscriptions, crowd) = match who {
+            Who::Cell(cell, _) => (vec![AreaSubscription::fixed(cell.bounds())], report.crowd),
+            Who::Peer(_) if report.subscriptions.len() > MAX_SUBSCRIPTIONS => {
+                return Err(Malformed("a report has too many area subscriptions"));
             }
             Who::Peer(_) => (
-                report.ears.iter().map(|ear| Ear::decode(ear, time)).collect::<Result<_, _>>()?,
+                report
+                    .subscriptions
+                    .iter()
+                    .map(|subscription| AreaSubscription::decode(subscription, time))
+                    .collect::<Result<_, _>>()?,
                 vec![u128::from(contact.id()) as u32],
             ),
         };
         Ok(Self {
             peer: contact.id(),
             incarnation: contact.incarnation(),
-            mark: cx.mark(),
-            ears,
+            mark: mark(cx),
+            subscriptions,
             demand: Demand::decode(report.demand)?,
             since: Time::from_micros(report.since),
             time,
@@ -93,8 +97,8 @@ impl Client {
         Ok(Self {
             peer: root,
             incarnation: 0,
-            mark: cx.mark(),
-            ears: vec![Ear::fixed(top().bounds())],
+            mark: mark(cx),
+            subscriptions: vec![AreaSubscription::fixed(top().bounds())],
             demand: Demand::decode(answer.demand)?,
             since: Time::from_micros(answer.since),
             time: cx.clock(),
@@ -108,7 +112,7 @@ impl Client {
 
     /// Whether it listens here now, and does not only wait for late events.
     pub(super) fn is_present(&self) -> bool {
-        self.ears.iter().any(Ear::is_current)
+        self.subscriptions.iter().any(AreaSubscription::is_current)
     }
 
     /// Whether something in an area may concern it.
@@ -118,6 +122,7 @@ impl Client {
         topic: &str,
         fields: &Fields,
     ) -> bool {
-        self.ears.iter().any(|ear| ear.may_meet(area, time)) && self.demand.wants(topic, fields)
+        self.subscriptions.iter().any(|subscription| subscription.may_meet(area, time))
+            && self.demand.wants(topic, fields)
     }
 }

@@ -1,29 +1,28 @@
 //! Heger's areas of effect, on the cells of the octree.
 //!
 //! A listener's `reporter` tells the cells around it where it hears. An event goes from its `outbox`
-//! to the cells that it meets, whose `stations` pass it to those whom it touches.
+//! to the cells that it meets, whose `brokers` pass it to those whom it touches.
 
+mod broker;
+mod brokers;
 pub(super) mod cells;
 mod client;
-mod ear;
 mod outbox;
 mod reporter;
-mod station;
-mod stations;
+mod subscription;
 mod uplink;
 
 use std::sync::Arc;
 
 use palmier_overlay::{Id, Malformed};
 use palmier_proto::events::{Answer, Receipt};
-use palmier_scribe::could_own;
 
+use self::{brokers::Brokers, outbox::Outbox, reporter::Reporter};
 pub(super) use self::{
     client::{Client, Clients, Who},
-    ear::Trail,
+    subscription::Trail,
     uplink::{LEASE, RENEWAL},
 };
-use self::{outbox::Outbox, reporter::Reporter, stations::Stations};
 use super::{Context, courses::Runner, raised::Raised, zones::Zones};
 use crate::{Course, space::Cell};
 
@@ -45,12 +44,12 @@ pub struct EventCellStatus {
 pub(super) struct Areas {
     pub(super) reporter: Reporter,
     outbox: Outbox,
-    pub(super) stations: Stations,
+    pub(super) brokers: Brokers,
 }
 
 impl Areas {
     pub(super) fn is_empty(&self) -> bool {
-        self.reporter.is_empty() && self.outbox.is_empty() && self.stations.is_empty()
+        self.reporter.is_empty() && self.outbox.is_empty() && self.brokers.is_empty()
     }
 
     pub(super) fn raise(&mut self, cx: &mut Context, zones: &Zones, raised: Arc<Raised>) {
@@ -58,7 +57,7 @@ impl Areas {
     }
 
     /// Somebody may have begun to want what this peer has kept to itself.
-    pub(super) fn on_wish(&mut self) {
+    pub(super) fn on_filter(&mut self) {
         self.outbox.hopeful = true;
     }
 
@@ -78,7 +77,7 @@ impl Areas {
         receipt: Receipt,
     ) -> Result<(), Malformed> {
         let cell = Cell::from_path(receipt.cell)?;
-        if could_own(cx.overlay, from, cx.cell_key(cell)) {
+        if cx.could_own(from, cx.cell_key(cell)) {
             self.outbox.on_receipt(receipt.number, cell);
         }
         Ok(())
@@ -92,7 +91,7 @@ impl Areas {
         runner: &mut Runner,
     ) -> Result<(), Malformed> {
         if answer.child != 0 {
-            return self.stations.on_answer(cx, from, answer);
+            return self.brokers.on_answer(cx, from, answer);
         }
         let cell = Cell::from_path(answer.cell)?;
         if self.reporter.on_answer(cx, from, cell, &answer) {
@@ -104,12 +103,12 @@ impl Areas {
     pub(super) fn on_lost(&mut self, peer: Id) {
         self.outbox.hopeful = true;
         self.reporter.on_lost(peer);
-        self.stations.on_lost(peer);
+        self.brokers.on_lost(peer);
     }
 
     pub(super) fn tend(&mut self, cx: &mut Context, zones: &Zones) {
         self.reporter.take_broken().for_each(|cell| self.outbox.repeat(cell, cx.clock()));
         self.outbox.tend(cx, (zones, &self.reporter));
-        self.stations.tend(cx);
+        self.brokers.tend(cx);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use palmier_overlay::{Map, Time};
+use palmier_overlay::Time;
 use palmier_proto::events::{Post, Way, message::Body};
 
 use super::{
@@ -13,13 +13,13 @@ use super::{
 use crate::{
     Shape,
     events::{Context, memory::MEMORY, raised::Raised, zones::Zones},
+    requests::{Due, Requests, Retry},
     space::Cell,
 };
 
 struct Routed {
     raised: Arc<Raised>,
     cells: Vec<Cell>,
-    resend: Time,
 }
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub(super) struct Outbox {
     waiting: Vec<(Arc<Raised>, Vec<Cell>)>,
     sent: VecDeque<Arc<Raised>>,
     /// Those that are routed, by their numbers, until each cell has sent a receipt.
-    routed: Map<u64, Routed>,
+    routed: Requests<u64, Routed>,
     /// Whether trying the waiting ones again could help.
     pub(super) hopeful: bool,
 }
@@ -48,14 +48,14 @@ impl Outbox {
     }
 
     pub(super) fn owes(&self, raised: &Raised) -> bool {
-        self.routed.contains_key(&raised.number)
+        self.routed.get(raised.number).is_some()
     }
 
     pub(super) fn on_receipt(&mut self, number: u64, cell: Cell) {
-        let Some(routed) = self.routed.get_mut(&number) else { return };
+        let Some(routed) = self.routed.get_mut(number) else { return };
         routed.cells.retain(|&other| other != cell);
         if routed.cells.is_empty() {
-            self.routed.swap_remove(&number);
+            self.routed.remove(number);
         }
     }
 
@@ -83,14 +83,14 @@ impl Outbox {
         let is_old = |raised: &Raised| raised.event.time + MEMORY < now;
         while self.sent.pop_front_if(|raised| is_old(raised)).is_some() {}
         self.waiting.retain(|(raised, _)| !is_old(raised) && !raised.event.is_overdue(now));
-        self.routed.retain(|_, Routed { raised, cells, resend }| {
-            let wanted = !is_old(raised) && !raised.event.is_overdue(now);
-            if wanted && *resend <= now {
-                *resend = now + RETRY;
+        while let Some(due) = self.routed.next_due(cx.now()) {
+            let Due::Again(number, Routed { raised, cells }, _) = due else { continue };
+            if is_old(raised) || raised.event.is_overdue(now) {
+                self.routed.remove(number);
+            } else {
                 cells.iter().for_each(|&cell| _ = cx.route(cx.cell_key(cell), post(raised, cell)));
             }
-            wanted
-        });
+        }
         if std::mem::take(&mut self.hopeful) {
             for (raised, cells) in std::mem::take(&mut self.waiting) {
                 self.post(cx, ways, raised, cells);
@@ -115,11 +115,19 @@ impl Outbox {
                 cx.overlay.probe(root, RETRY);
                 continue;
             }
-            // One that cannot be routed now is tried again soon.
-            let taken = cx.route(cx.cell_key(cell), post(&raised, cell));
-            let resend = if taken { cx.clock() + RETRY } else { cx.clock() };
-            let new = || Routed { raised: raised.clone(), cells: Vec::new(), resend };
-            self.routed.entry(raised.number).or_insert_with(new).cells.push(cell);
+            if self.routed.get(raised.number).is_none() {
+                let routed = Routed { raised: raised.clone(), cells: Vec::new() };
+                self.routed.start(
+                    cx.now(),
+                    raised.number,
+                    routed,
+                    Retry::every(RETRY, MEMORY + RETRY),
+                );
+            }
+            self.routed.get_mut(raised.number).into_iter().for_each(|it| it.cells.push(cell));
+            if !cx.route(cx.cell_key(cell), post(&raised, cell)) {
+                self.routed.hasten(raised.number, cx.now());
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A peer as a listener in space: it reports its ears to the cells that they meet.
+//! A peer as a listener in space: it reports its area subscriptions to the cells that they meet.
 
 use std::{cell::LazyCell, time::Duration};
 
@@ -7,7 +7,7 @@ use palmier_proto::events::{Answer, Report};
 
 use super::{
     cells::{covering, fits_below},
-    ear::Ear,
+    subscription::AreaSubscription,
     uplink::{LEASE, Uplink},
 };
 use crate::{
@@ -19,22 +19,22 @@ use crate::{
     space::Cell,
 };
 
-/// An ear is also reported where it will be this much later.
+/// An area subscription is also reported where it will be this much later.
 const AHEAD: Duration = Duration::from_secs(1);
-/// A cell is told that its last ear has gone after this long.
+/// A cell is told that its last area subscription has gone after this long.
 const LATE: Duration = Duration::from_secs(2);
-/// A peer with more ears in a cell, past ones included, listens to the whole of it.
-pub(super) const MAX_EARS: usize = 128;
-/// The most cells that a peer reports to, and that one ear descends into.
+/// A peer with more area subscriptions in a cell, past ones included, listens to the whole of it.
+pub(super) const MAX_SUBSCRIPTIONS: usize = 128;
+/// The most cells that a peer reports to, and that one area subscription descends into.
 const MAX_CELLS: usize = 16_384;
 const MAX_DESCENT: usize = 64;
 
-type Ears = Vec<(Entity, Ear)>;
+type Subscriptions = Vec<(Entity, AreaSubscription)>;
 
 struct Reported {
     uplink: Uplink,
     /// The current ones, as they were reported. `None` stands for the whole cell.
-    ears: Option<Ears>,
+    subscriptions: Option<Subscriptions>,
     /// When it last had any.
     needed: Time,
     /// Whether what is wanted has changed since the last report.
@@ -42,25 +42,40 @@ struct Reported {
 }
 
 impl Reported {
-    fn foretells(&self, ears: &Ears) -> bool {
-        let has = |old: &Ears, (entity, ear): &(Entity, Ear)| {
-            old.iter().any(|(other, old)| other == entity && old.foretells(ear))
+    fn foretells(&self, subscriptions: &Subscriptions) -> bool {
+        let has = |old: &Subscriptions, (entity, subscription): &(Entity, AreaSubscription)| {
+            old.iter().any(|(other, old)| other == entity && old.foretells(subscription))
         };
-        self.ears.as_ref().is_none_or(|old| ears.iter().all(|ear| has(old, ear)))
+        self.subscriptions
+            .as_ref()
+            .is_none_or(|old| subscriptions.iter().all(|subscription| has(old, subscription)))
     }
 
-    /// Adds the past ears that have met the cell. Returns false if that leaves none.
-    fn send(&mut self, cx: &mut Context, current: Ears, past: &[Ear], report: Report) -> bool {
+    /// Adds the past area subscriptions that have met the cell. Returns false if that leaves none.
+    fn send(
+        &mut self,
+        cx: &mut Context,
+        current: Subscriptions,
+        past: &[AreaSubscription],
+        report: Report,
+    ) -> bool {
         let bounds = self.uplink.cell.bounds();
-        let past = past.iter().filter(|ear| ear.has_met(bounds, self.needed));
-        let mut ears: Vec<_> = current.iter().map(|(_, ear)| *ear).chain(past.copied()).collect();
-        self.ears = Some(current).filter(|_| ears.len() <= MAX_EARS);
+        let past = past.iter().filter(|subscription| subscription.has_met(bounds, self.needed));
+        let mut subscriptions: Vec<_> =
+            current.iter().map(|(_, subscription)| *subscription).chain(past.copied()).collect();
+        self.subscriptions = Some(current).filter(|_| subscriptions.len() <= MAX_SUBSCRIPTIONS);
         self.outdated = false;
-        if self.ears.is_none() {
-            ears = vec![Ear::fixed(bounds)];
+        if self.subscriptions.is_none() {
+            subscriptions = vec![AreaSubscription::fixed(bounds)];
         }
-        self.uplink.report(cx, Report { ears: ears.iter().map(Ear::encode).collect(), ..report });
-        !ears.is_empty()
+        self.uplink.report(
+            cx,
+            Report {
+                subscriptions: subscriptions.iter().map(AreaSubscription::encode).collect(),
+                ..report
+            },
+        );
+        !subscriptions.is_empty()
     }
 }
 
@@ -69,7 +84,7 @@ pub(in crate::events) struct Reporter {
     cells: Map<Cell, Reported>,
     /// The cells whose children should be used, and when that was last heard.
     split: Map<Cell, Time>,
-    /// What was last reported beside the ears.
+    /// What was last reported beside the area subscriptions.
     demand: Demand,
     was_weak: bool,
     /// Whether the cells' roots should run continuous events for this peer.
@@ -147,26 +162,29 @@ impl Reporter {
             let (demand, since, copies) = (demand.encode(), since.as_micros(), runner.editions());
             Report { demand, since, copies, weak, ..Report::default() }
         };
-        for (cell, ears) in self.sort(listeners) {
+        for (cell, subscriptions) in self.sort(listeners) {
             if !cx.admits(self.cells.len() < MAX_CELLS || self.cells.contains_key(&cell)) {
                 continue;
             }
             let new = || Reported {
                 uplink: Uplink::new(cx, cell),
-                ears: None,
+                subscriptions: None,
                 needed: now,
                 outdated: true,
             };
             let reported = self.cells.entry(cell).or_insert_with(new);
             reported.needed = now;
-            if reported.outdated || !reported.foretells(&ears) || reported.uplink.is_due(now) {
-                reported.send(cx, ears, &past, report());
+            if reported.outdated
+                || !reported.foretells(&subscriptions)
+                || reported.uplink.is_due(now)
+            {
+                reported.send(cx, subscriptions, &past, report());
             }
         }
         // A cell that a listener has left may still get an event from when it was there.
         self.withdraw(cx, now - MEMORY);
         self.cells.retain(|_, reported| {
-            let told = reported.ears.as_ref().is_some_and(Vec::is_empty);
+            let told = reported.subscriptions.as_ref().is_some_and(Vec::is_empty);
             let due = reported.needed + LATE < now && (!told || reported.uplink.is_due(now));
             !due || reported.send(cx, Vec::new(), &past, report())
         });
@@ -179,20 +197,21 @@ impl Reporter {
         }
     }
 
-    fn sort(&self, listeners: &Listeners) -> Map<Cell, Ears> {
-        let mut sorted = Map::<Cell, Ears>::default();
+    fn sort(&self, listeners: &Listeners) -> Map<Cell, Subscriptions> {
+        let mut sorted = Map::<Cell, Subscriptions>::default();
         for (entity, trail) in listeners.trails() {
-            let Some(ear) = trail.latest() else { continue };
-            let bounds = ear.bounds(AHEAD);
+            let Some(subscription) = trail.latest() else { continue };
+            let bounds = subscription.bounds(AHEAD);
             let (mut open, mut taken) = (covering([bounds].into_iter()), 0);
             while let Some(cell) = open.pop() {
-                let descends = self.split.contains_key(&cell) && fits_below(ear.reach(), cell);
+                let descends =
+                    self.split.contains_key(&cell) && fits_below(subscription.reach(), cell);
                 if descends && taken + open.len() + 8 <= MAX_DESCENT {
                     let children = (0..8).map(|octant| cell.child(octant));
                     open.extend(children.filter(|child| child.bounds().distance_to(bounds) == 0.0));
                 } else {
                     taken += 1;
-                    sorted.entry(cell).or_default().push((entity, *ear));
+                    sorted.entry(cell).or_default().push((entity, *subscription));
                 }
             }
         }

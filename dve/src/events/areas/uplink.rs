@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use palmier_overlay::{Id, Time};
 use palmier_proto::events::{Answer, Report, message::Body};
-use palmier_scribe::could_own;
 
 use crate::{events::Context, space::Cell};
 
@@ -58,7 +57,7 @@ impl Uplink {
         let time = Time::from_micros(answer.time).min(self.sent);
         if answer.moved {
             self.on_lost(from);
-        } else if self.root == Some(from) || could_own(cx.overlay, from, self.key) {
+        } else if self.root == Some(from) || cx.could_own(from, self.key) {
             self.broken |= self.root.replace(from).is_some_and(|former| former != from);
             self.served = self.served.max(time);
             self.pending = self.pending.filter(|_| time < self.sent).map(|first| first.max(time));

@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Error, Shape, Topic,
-    protocol::{decode, encode_event},
+    codec::{decode, encode_event},
 };
 
 /// A step's area and its encoded effect, or `None` for parameters of another type.
@@ -29,7 +29,11 @@ impl Rule {
         step: u64,
     ) -> Option<Result<(Vec<Shape>, Bytes), Error>> {
         let (area, effect) = (self.compute)(parameters, step)?;
-        Some(Shape::check_area(&area).and(effect).map(|effect| (area, effect)))
+        Some(
+            Shape::check_area(&area)
+                .and(effect)
+                .and_then(|it| Error::check_data(&it).map(|()| (area, it))),
+        )
     }
 }
 
@@ -45,22 +49,35 @@ impl<P: DeserializeOwned> Formula<P> {
     /// an event of `topic`. A step without an area reaches nobody.
     ///
     /// It runs while the peer is locked, on parameters that any peer may have chosen. So it must be
-    /// quick, must not panic, and must not call the [`World`](crate::World).
+    /// quick and must not panic, and it [cannot call](crate::World#callbacks) the `World`.
     pub fn new<T: Serialize>(
         name: &str,
         topic: &Topic<T>,
         step: impl Fn(&P, u64) -> (Vec<Shape>, T) + Send + Sync + 'static,
     ) -> Self {
-        let compute = Arc::new(move |parameters: &[u8], number| {
+        Self::of_bytes(name, topic.name(), move |parameters, number| {
             let (area, effect) = step(&decode(parameters)?, number);
             Some((area, encode_event(&effect)))
-        });
-        let rule = Rule { name: name.into(), topic: topic.name.clone(), compute };
-        Self { rule, parameters: PhantomData }
+        })
     }
 }
 
 impl<P> Formula<P> {
+    /// The same for parameters and effects that are MessagePack already. `step` gives `None` for
+    /// parameters that it cannot read.
+    pub fn of_bytes(
+        name: &str,
+        topic: &str,
+        step: impl Fn(&[u8], u64) -> Option<(Vec<Shape>, Result<Bytes, Error>)> + Send + Sync + 'static,
+    ) -> Self {
+        let rule = Rule { name: name.into(), topic: topic.into(), compute: Arc::new(step) };
+        Self { rule, parameters: PhantomData }
+    }
+
+    pub(crate) fn untyped(&self) -> Formula<()> {
+        Formula { rule: self.rule.clone(), parameters: PhantomData }
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.rule.name

@@ -7,8 +7,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Map, Time};
-use palmier_proto::events::{
-    self as wire, Assignment, Reply, Request, message::Body, reply::Status, request::What,
+use palmier_proto::{
+    events as wire,
+    events::{Assignment, Reply, Request, message::Body, reply::Status, request::What},
 };
 use prost::Message;
 
@@ -25,7 +26,8 @@ use crate::{
     },
     limits::MAX_GROUP_BYTES,
     space::Cell,
-    store::{self, Patience, Tagged},
+    store,
+    store::{Patience, Tagged},
 };
 
 /// The low half of a ledger's key. The high half is its cell's, so one peer mostly owns both.
@@ -51,7 +53,7 @@ pub(super) fn key(cx: &Context, home: u64) -> Result<Id, Malformed> {
 }
 
 /// Whether a group of objects is a ledger.
-pub(crate) fn is_ledger(group: Id) -> bool {
+pub(in crate::events) fn is_ledger(group: Id) -> bool {
     u128::from(group) as u64 == MARK
 }
 
@@ -73,8 +75,6 @@ struct Write {
 
 pub(super) struct Ledger {
     key: Id,
-    /// The peer that has brought it about.
-    pub(super) opener: Id,
     /// While the objects are being read: the request for that, and what has come meanwhile.
     loading: Option<(Ticket, Vec<(Id, Request)>)>,
     slots: BTreeMap<u32, Entry>,
@@ -122,19 +122,19 @@ impl Entry {
 }
 
 impl Ledger {
-    pub(super) fn new(key: Id, opener: Id) -> Self {
-        Self { key, opener, loading: None, slots: BTreeMap::new(), writes: Map::default() }
+    pub(super) fn new(key: Id) -> Self {
+        Self { key, loading: None, slots: BTreeMap::new(), writes: Map::default() }
     }
 
     /// Starts to read a ledger, unless too many requests are under way. Any request makes this peer
     /// the objects' root, which then reports them all.
-    pub(super) fn load(cx: &mut Context, key: Id, opener: Id) -> Option<Self> {
-        let ledger = Self::new(key, opener);
+    pub(super) fn load(cx: &mut Context, key: Id) -> Option<Self> {
+        let ledger = Self::new(key);
         let ticket = ledger.request(cx, store::Request::get("0"))?;
         Some(Self { loading: Some((ticket, Vec::new())), ..ledger })
     }
 
-    pub(super) fn on_placed(&mut self, cx: &mut Context, whole: bool, objects: Vec<Tagged>) {
+    pub(super) fn on_tagged(&mut self, cx: &mut Context, whole: bool, objects: Vec<Tagged>) {
         let mut old = if whole { std::mem::take(&mut self.slots) } else { BTreeMap::new() };
         for Object { name, value, .. } in objects.into_iter().map(|it| it.object) {
             let Ok(slot) = name.parse() else { continue };
@@ -156,10 +156,6 @@ impl Ledger {
         reached.for_each(|entry| entry.foreign = None);
     }
 
-    pub(super) fn awaits(&self, ticket: Ticket) -> bool {
-        self.writes.contains_key(&ticket) || self.loading.as_ref().is_some_and(|it| it.0 == ticket)
-    }
-
     /// After a failure the asker tries again, perhaps at another root.
     pub(super) fn on_object(
         &mut self,
@@ -174,7 +170,9 @@ impl Ledger {
                 Err(_) => return,
             }
             cx.send(asker, Body::Reply(reply));
-        } else if let Some((_, waiting)) = self.loading.take().filter(|_| result.is_ok()) {
+        } else if let Some((_, waiting)) =
+            self.loading.take_if(|it| it.0 == ticket).filter(|_| result.is_ok())
+        {
             waiting.into_iter().for_each(|(from, request)| _ = self.on_request(cx, from, request));
         }
     }
@@ -335,10 +333,8 @@ impl Ledger {
         }
     }
 
-    /// Under the empty name, a group takes writes only from its own root. An event that waited for
-    /// a lost trunk would be over by then.
+    /// An event that waited for a lost trunk would be over by then.
     fn request(&self, cx: &mut Context, request: store::Request) -> Option<Ticket> {
-        let (ticket, request) = (cx.ticket(), request.with(Patience::Hurried));
-        cx.store.request(cx.overlay, (self.key, &"".into()), ticket, request).ok().map(|()| ticket)
+        cx.request(store::Client::Ledgers, self.key, request.with(Patience::Hurried))
     }
 }

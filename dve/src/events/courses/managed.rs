@@ -9,11 +9,11 @@ use palmier_overlay::{Id, Malformed, Map, Time};
 use palmier_proto::events::{Assignment, Step, Way, message::Body};
 
 use super::{
-    record::{Course, MAX_AHEAD, Record},
+    record::{MAX_AHEAD, Record},
     runner::TRUST,
 };
 use crate::{
-    Occurrence, Shape,
+    Course, Occurrence, Shape,
     events::{
         Context,
         areas::{Client, Clients, LEASE, Who, cells},
@@ -31,7 +31,7 @@ const TRANSIT: Duration = Duration::from_secs(2);
 const MAX_SERVED: usize = 4096;
 
 /// An assignment, read and checked.
-pub(in crate::events) struct Charge {
+pub(in crate::events) struct Assigned {
     pub(in crate::events) record: Arc<Record>,
     way: Way,
     until: Time,
@@ -39,7 +39,7 @@ pub(in crate::events) struct Charge {
     manages: bool,
 }
 
-impl Charge {
+impl Assigned {
     /// `None` if the game does not allow it.
     pub(in crate::events) fn read<'a>(
         cx: &mut Context,
@@ -97,19 +97,19 @@ impl Managed {
         self.manages.then_some(self.record.course)
     }
 
-    pub(in crate::events) fn on_charge(
+    pub(in crate::events) fn on_assigned(
         &mut self,
         cx: &mut Context,
         clients: &Clients,
-        charge: Charge,
+        assigned: Assigned,
     ) {
-        let (now, version) = (cx.clock(), charge.record.version);
+        let (now, version) = (cx.clock(), assigned.record.version);
         let news = self.way.is_none() || self.record.version < version;
         self.way =
-            Some(self.way.filter(|&way| way != charge.way).map_or(charge.way, |_| Way::Across));
-        (self.until, self.record) = (self.until.max(charge.until), charge.record);
-        self.manages |= charge.manages;
-        for peer in charge.served {
+            Some(self.way.filter(|&way| way != assigned.way).map_or(assigned.way, |_| Way::Across));
+        (self.until, self.record) = (self.until.max(assigned.until), assigned.record);
+        self.manages |= assigned.manages;
+        for peer in assigned.served {
             let served = self.served.get(&Who::Peer(peer));
             if served.is_none_or(|it| it.version < version) && self.served.len() < 2 * MAX_SERVED {
                 self.served.insert(
@@ -194,7 +194,7 @@ impl Managed {
     }
 
     /// Leaves it to the cell's next root.
-    pub(in crate::events) fn bequeath(&mut self, cx: &mut Context) {
+    pub(in crate::events) fn hand_off(&mut self, cx: &mut Context) {
         self.send(cx, Who::Cell(self.cell, self.way.unwrap_or_default()), None, self.manages);
     }
 

@@ -10,69 +10,56 @@ mod record;
 mod requests;
 mod runner;
 
-use palmier_overlay::{Id, Malformed, Map, Shares};
+use palmier_overlay::{Id, Malformed};
 use palmier_proto::events::Request;
 
+pub use self::formula::Formula;
 use self::ledger::Ledger;
-pub(crate) use self::ledger::is_ledger;
-pub use self::{formula::Formula, record::Course};
 pub(super) use self::{
     formula::Rule,
-    managed::{Charge, Managed},
-    requests::Requests,
+    ledger::is_ledger,
+    managed::{Assigned, Managed},
+    requests::CourseRequests,
     runner::{Runner, on_step},
 };
 use super::Context;
-use crate::{Error, Outcome, Ticket, store::Tagged};
-
-/// The most ledgers that one other peer brings about here.
-const MAX_OPENED: usize = 4096;
+use crate::{
+    cells::Roots,
+    store::{Done, Tagged},
+};
 
 /// The ledgers whose root this peer is.
 #[derive(Default)]
-pub(crate) struct Ledgers {
-    all: Map<Id, Ledger>,
-    opened: Shares<MAX_OPENED>,
-}
+pub(crate) struct Ledgers(Roots<Ledger>);
 
 impl Ledgers {
     pub(super) fn is_empty(&self) -> bool {
-        self.all.is_empty()
+        self.0.is_empty()
     }
 
-    pub(crate) fn awaits(&self, ticket: Ticket) -> bool {
-        self.all.values().any(|ledger| ledger.awaits(ticket))
-    }
-
-    pub(crate) fn on_object(
-        &mut self,
-        cx: &mut Context,
-        ticket: Ticket,
-        result: Result<Outcome, Error>,
-    ) {
-        if let Some((&key, ledger)) = self.all.iter_mut().find(|(_, ledger)| ledger.awaits(ticket))
-        {
-            ledger.on_object(cx, ticket, result);
-            // One that could not be read must not pass for empty.
-            if !ledger.tend(cx) {
-                self.all.swap_remove(&key);
-            }
+    pub(crate) fn on_object(&mut self, cx: &mut Context, Done { ticket, group, result, .. }: Done) {
+        let Some(ledger) = self.0.get_mut(group) else { return };
+        ledger.on_object(cx, ticket, result);
+        // One that could not be read must not pass for empty.
+        if !ledger.tend(cx) {
+            self.0.remove(group);
         }
     }
 
-    pub(crate) fn on_placed(
+    pub(crate) fn on_tagged(
         &mut self,
         cx: &mut Context,
         key: Id,
         whole: bool,
         objects: Vec<Tagged>,
     ) {
-        let ledger = self.all.entry(key).or_insert_with(|| Ledger::new(key, cx.me()));
-        ledger.on_placed(cx, whole, objects);
+        if let Some(ledger) = self.0.open(cx, (cx.me(), key), |_| Some(Ledger::new(key))) {
+            ledger.on_tagged(cx, whole, objects);
+        }
     }
 
     pub(crate) fn on_deposed(&mut self, key: Id) {
-        self.all.swap_remove(&key);
+        self.0.remove(key);
     }
 
     pub(super) fn on_request(
@@ -82,25 +69,16 @@ impl Ledgers {
         request: Request,
     ) -> Result<(), Malformed> {
         let key = ledger::key(cx, request.home)?;
-        if !cx.overlay.owns(key) {
-            return Ok(());
-        }
-        if !self.all.contains_key(&key) {
-            let all = || self.all.values().map(|ledger| (ledger.opener, 1));
-            let room = self.opened.take(cx.now(), from, 1, all);
-            if !cx.admits(room) {
-                return Ok(());
-            }
-            self.all.extend(Ledger::load(cx, key, from).map(|ledger| (key, ledger)));
-        }
-        self.all.get_mut(&key).map_or(Ok(()), |ledger| ledger.on_request(cx, from, request))
+        let ledger =
+            cx.overlay.owns(key).then(|| self.0.open(cx, (from, key), |cx| Ledger::load(cx, key)));
+        ledger.flatten().map_or(Ok(()), |ledger| ledger.on_request(cx, from, request))
     }
 
     pub(super) fn on_clock_stepped(&mut self, cx: &Context) {
-        self.all.values_mut().for_each(|ledger| ledger.on_clock_stepped(cx.clock()));
+        self.0.values_mut().for_each(|ledger| ledger.on_clock_stepped(cx.clock()));
     }
 
     pub(super) fn tend(&mut self, cx: &mut Context) {
-        self.all.retain(|_, ledger| ledger.tend(cx));
+        self.0.extract(|ledger| !ledger.tend(cx));
     }
 }

@@ -4,16 +4,15 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Time};
-use palmier_proto::events::{self as wire, Signed};
+use palmier_proto::{events as wire, events::Signed};
 use prost::Message;
-use serde::{Deserialize, Serialize};
 
 use crate::{
-    Act, Error, Occurrence, Shape,
+    Act, Course, Error, Occurrence, Shape,
     events::{
         Context,
-        context::{detached, peek},
         memory::{MEMORY, SKEW},
+        signed::{detached, peek, verify},
     },
     limits::{MAX_COURSE_AGE, MAX_PARAMETER_BYTES},
 };
@@ -26,39 +25,6 @@ pub(super) const MAX_AHEAD: u64 = 1024;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 /// The most amendments that are in force, to come, or so recent that a peer may have to catch up.
 const MAX_AMENDMENTS: usize = 16;
-
-/// Names a continuous event, on every peer. It can be stored and sent like any serde type.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Course {
-    pub(in crate::events) id: u64,
-    /// The path of the cell whose ledger holds it.
-    pub(super) home: u64,
-    start: u64,
-    interval: u64,
-}
-
-impl Course {
-    /// When a step is due, on the [shared clock](crate::World::clock).
-    pub fn time_of(self, step: u64) -> Time {
-        Time::from_micros(self.start.saturating_add(step.saturating_mul(self.interval)))
-    }
-
-    /// The first step that is due at `time` or later.
-    pub fn step_at(self, time: Time) -> u64 {
-        time.as_micros().saturating_sub(self.start).div_ceil(self.interval.max(1))
-    }
-
-    pub(super) fn decode(course: Option<wire::Course>) -> Result<Self, Malformed> {
-        let course = course.ok_or(Malformed("a step is of no continuous event"))?;
-        let wire::Course { id, home, start, interval } = course;
-        Ok(Self { id, home, start, interval })
-    }
-
-    pub(super) fn encode(self) -> Option<wire::Course> {
-        let Self { id, home, start, interval } = self;
-        Some(wire::Course { id, home, start, interval })
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Amendment {
@@ -132,8 +98,10 @@ impl Record {
 
     /// Checks the signatures, and returns whether the game allows all that they sign.
     pub(super) fn verify(&self, cx: &mut Context) -> Result<bool, Malformed> {
-        cx.verify(LAUNCH, &self.signed)?;
-        self.amendments.iter().try_for_each(|amendment| cx.verify(AMENDMENT, &amendment.signed))?;
+        verify(cx, LAUNCH, &self.signed)?;
+        self.amendments
+            .iter()
+            .try_for_each(|amendment| verify(cx, AMENDMENT, &amendment.signed))?;
         let allows = |from, parameters: Option<&Bytes>| {
             let (creator, formula) = (self.author, self.launch.formula.as_str());
             let parameters = parameters.map(|parameters| &parameters[..]);

@@ -3,25 +3,27 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Map, Time};
-use palmier_proto::events::{
-    self as wire, Reply, Signed, message::Body, reply::Status, request::What,
+use palmier_overlay::Id;
+use palmier_proto::{
+    events as wire,
+    events::{Reply, Signed, message::Body, reply::Status, request::What},
 };
-use palmier_scribe::could_own;
 
 use super::{
-    Rule, Runner,
-    ledger::{self, MAX_ENDLESS, MAX_LIVE, NOTICE},
-    record::{self, AMENDMENT, Course, LAUNCH, MAX_AHEAD, Record, unreadable},
+    Rule, Runner, ledger,
+    ledger::{MAX_ENDLESS, MAX_LIVE, NOTICE},
+    record,
+    record::{AMENDMENT, LAUNCH, MAX_AHEAD, Record, unreadable},
 };
 use crate::{
-    Error, Event, Outcome, Ticket,
-    events::{Context, areas::cells},
+    Course, Error, Outcome, Ticket,
+    events::{Context, areas::cells, signed::sign},
     limits::MAX_PARAMETER_BYTES,
+    requests::{Due, Requests, Retry},
 };
 
-const RETRY: Duration = Duration::from_secs(1);
 pub(super) const GIVE_UP: Duration = Duration::from_secs(30);
+const RETRY: Retry = Retry::every(Duration::from_secs(1), GIVE_UP);
 /// The most requests that are under way.
 const MAX_REQUESTS: usize = 4096;
 
@@ -35,15 +37,13 @@ struct Request {
     ticket: Ticket,
     course: Course,
     aim: Aim,
-    began: Time,
-    sent: Time,
 }
 
-/// By their numbers, in the order made.
+/// By their numbers. Only the first about each event is sent, which keeps them in order.
 #[derive(Default)]
-pub(in crate::events) struct Requests(Map<u64, Request>);
+pub(in crate::events) struct CourseRequests(Requests<u64, Request>);
 
-impl Requests {
+impl CourseRequests {
     pub(in crate::events) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -68,7 +68,7 @@ impl Requests {
         }
         (launch.home, launch.number) = (home.unwrap_or(cells::top()).path(), cx.random());
         launch.time = cx.clock().as_micros();
-        let signed = cx.sign(LAUNCH, &launch);
+        let signed = sign(cx, LAUNCH, &launch);
         let record = Record::launched(signed.clone()).map_err(|_| unreadable())?;
         self.add(cx, ticket, record.course, Aim::Launch(signed))?;
         runner.into_iter().for_each(|runner| runner.add(cx, record.clone()));
@@ -95,9 +95,9 @@ impl Requests {
         reply: Reply,
         runner: &mut Runner,
     ) {
-        let Some(Request { ticket, course, aim, .. }) = self.0.get(&reply.number) else { return };
+        let Some(Request { ticket, course, aim, .. }) = self.0.get(reply.number) else { return };
         let (ticket, course, step) = (*ticket, *course, reply.step);
-        if !ledger::key(cx, course.home).is_ok_and(|key| could_own(cx.overlay, from, key)) {
+        if !ledger::key(cx, course.home).is_ok_and(|key| cx.could_own(from, key)) {
             return;
         }
         let full = |what, limit: usize| Error::TooLarge { what, size: limit + 1, limit };
@@ -120,30 +120,31 @@ impl Requests {
         if result.is_err() && matches!(aim, Aim::Launch(_)) {
             runner.remove(course);
         }
-        self.0.shift_remove(&reply.number);
-        cx.inbox.push(Event::Done { ticket, result });
-        self.tend(cx);
+        self.0.remove(reply.number);
+        cx.inbox.finish(ticket, result);
+        self.send_first(cx, course);
     }
 
-    /// Only the first request about each event is under way, which keeps them in order.
     pub(in crate::events) fn tend(&mut self, cx: &mut Context) {
-        let (now, mut busy) = (cx.now(), Map::<u64, ()>::default());
-        self.0.retain(|&number, request| {
-            if request.began + GIVE_UP <= now {
-                let silence = Error::Unavailable { reason: "the event's ledger did not answer" };
-                cx.inbox.push(Event::Done { ticket: request.ticket, result: Err(silence) });
-                return false;
+        let silence = Error::Unavailable { reason: "the event's ledger did not answer" };
+        while let Some(due) = self.0.next_due(cx.now()) {
+            match due {
+                Due::Again(number, &mut Request { course, .. }, _) => {
+                    self.first(course)
+                        .filter(|it| it.0 == number)
+                        .inspect(|it| it.1.send(cx, number));
+                }
+                Due::Expired(_, request) => cx.inbox.finish(request.ticket, Err(silence.clone())),
             }
-            let first = busy.insert(request.course.id, ()).is_none();
-            if first && (request.sent == Time::NEVER || request.sent + RETRY <= now) {
-                request.send(cx, number);
-            }
-            true
-        });
+        }
     }
 
-    pub(in crate::events) fn into_tickets(self) -> impl Iterator<Item = Ticket> {
-        self.0.into_values().map(|request| request.ticket)
+    fn first(&self, course: Course) -> Option<(u64, &Request)> {
+        self.0.iter().filter(|(_, it)| it.course == course).min_by_key(|(_, it)| it.ticket)
+    }
+
+    fn send_first(&self, cx: &mut Context, course: Course) {
+        self.first(course).inspect(|(number, request)| request.send(cx, *number));
     }
 
     fn add(
@@ -156,18 +157,17 @@ impl Requests {
         if self.0.len() >= MAX_REQUESTS {
             return Err(Error::Busy);
         }
-        let (number, began) = (cx.random(), cx.now());
-        let mut request = Request { ticket, course, aim, began, sent: Time::NEVER };
-        if matches!(request.aim, Aim::Launch(_)) || self.0.values().all(|it| it.course != course) {
-            request.send(cx, number);
+        let (number, waits) = (cx.random(), self.first(course).is_some());
+        self.0.start(cx.now(), number, Request { ticket, course, aim }, RETRY);
+        if !waits {
+            self.send_first(cx, course);
         }
-        self.0.insert(number, request);
         Ok(())
     }
 }
 
 impl Request {
-    fn send(&mut self, cx: &mut Context, number: u64) {
+    fn send(&self, cx: &mut Context, number: u64) {
         let (now, course) = (cx.clock(), self.course);
         let what = match &self.aim {
             Aim::Launch(launch) => What::Launch(launch.clone()),
@@ -176,10 +176,9 @@ impl Request {
                 let (time, parameters) = (now.as_micros(), parameters.clone());
                 let step = step.unwrap_or(course.step_at(now + 2 * NOTICE));
                 let text = wire::Amendment { course: course.id, number, time, step, parameters };
-                What::Amendment(cx.sign(AMENDMENT, &text))
+                What::Amendment(sign(cx, AMENDMENT, &text))
             }
         };
-        self.sent = cx.now();
         if let Ok(key) = ledger::key(cx, course.home) {
             cx.route(
                 key,

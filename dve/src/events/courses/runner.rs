@@ -3,15 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use palmier_overlay::{Id, Malformed, Map, Shares, Time};
-use palmier_proto::events::{self as wire, Edition};
+use palmier_proto::{events as wire, events::Edition};
 
-use super::record::{Course, Record, occurrence};
+use super::record::{Record, occurrence};
 use crate::{
-    Error, Event, Occurrence, Shape,
+    Course, Error, Event, Occurrence, Shape,
     events::{
         Context,
         listeners::Listeners,
-        memory::{MEMORY, SKEW},
+        memory::{MEMORY, SKEW, is_new},
     },
 };
 
@@ -61,7 +61,7 @@ impl Runner {
         let record = Record::read(Some(copy))?;
         let known = self.copies.get(&record.course.id).map(|copy| copy.record.version);
         if known < Some(record.version) && record.verify(cx)? {
-            *cx.deliveries += 1;
+            *cx.shared.deliveries += 1;
             self.add(cx, record);
         }
         Ok(())
@@ -126,7 +126,7 @@ pub(in crate::events) fn on_step(
     let step = occurrence((Course::decode(course)?, number), from, topic.into(), area, data);
     if (cx.clock() - MEMORY..cx.clock() + SKEW).contains(&step.time) && !cx.overlay.is_banned(from)
     {
-        *cx.deliveries += u64::from(deliver(cx, listeners, step));
+        *cx.shared.deliveries += u64::from(deliver(cx, listeners, step));
     }
     Ok(())
 }
@@ -136,10 +136,10 @@ pub(in crate::events) fn on_step(
 fn deliver(cx: &mut Context, listeners: &mut Listeners, step: Occurrence) -> bool {
     let Some((course, number)) = step.step.filter(|_| !step.area.is_empty()) else { return false };
     // They have a share of the memory apart from their author's single events.
-    let (author, number) = (Id::from(!u128::from(step.from)), course.id.wrapping_add(number));
-    let heard = !cx.shared.memory.has(author, number) && listeners.deliver(cx, &Arc::new(step));
+    let series = (Id::from(!u128::from(step.from)), course.id);
+    let heard = !cx.shared.memory.has(series, number) && listeners.deliver(cx, &Arc::new(step));
     if heard {
-        cx.is_new(author, number);
+        is_new(cx, series, number);
     }
     heard
 }

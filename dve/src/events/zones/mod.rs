@@ -4,23 +4,22 @@
 //! own. That is why an event reaches inner zones and not outer ones.
 
 mod memberships;
+mod queries;
 mod relay;
-mod roll;
-mod tether;
+mod root_watch;
 
 use std::{sync::Arc, time::Duration};
 
 use palmier_overlay::{Id, Malformed, Map, Time};
-use palmier_proto::events::{Roll, RollCall, Spread, Wish};
+use palmier_proto::events::{MemberList, MemberQuery, Spread, SubscriptionFilter};
 
-pub use self::roll::ZoneMember;
 pub(super) use self::{
     memberships::{Memberships, WORLD, check_count, check_name, lineage},
     relay::Wanted,
 };
-use self::{relay::Relay, roll::Rolls};
+use self::{queries::Queries, relay::Relay};
 use super::{Context, raised::Raised};
-use crate::{Error, Event, Occurrence, Outcome, Ticket, reserved::Reserved};
+use crate::{Error, Occurrence, Outcome, Ticket, keys::Reserved};
 
 /// The most trees that a peer is in for its own game, and the most that it serves for others.
 const MAX_TREES: usize = 16_384;
@@ -36,7 +35,7 @@ pub(super) struct Zones {
     relays: Map<Id, Relay>,
     /// The keys of those that this peer has joined.
     keys: Map<Arc<str>, Id>,
-    rolls: Rolls,
+    queries: Queries,
     joins: Vec<(Ticket, Arc<str>, Time)>,
 }
 
@@ -51,7 +50,7 @@ fn zones_of(event: &Occurrence) -> impl Iterator<Item = &str> {
 
 impl Zones {
     pub(super) fn is_empty(&self) -> bool {
-        self.relays.is_empty() && self.rolls.is_empty() && self.joins.is_empty()
+        self.relays.is_empty() && self.queries.is_empty() && self.joins.is_empty()
     }
 
     /// Whether something that the game has raised may still wait for a tree.
@@ -117,7 +116,7 @@ impl Zones {
         zone: &str,
     ) -> Result<(), Error> {
         let key = self.visit(cx, zone)?;
-        self.rolls.start(cx, key, ticket)
+        self.queries.start(cx, key, ticket)
     }
 
     pub(super) fn raise(&mut self, cx: &mut Context, raised: &Arc<Raised>) -> Result<(), Error> {
@@ -130,20 +129,20 @@ impl Zones {
         Ok(())
     }
 
-    pub(super) fn on_wish(
+    pub(super) fn on_filter(
         &mut self,
         cx: &mut Context,
         from: Id,
-        wish: Wish,
+        filter: SubscriptionFilter,
     ) -> Result<(), Malformed> {
-        let key = Id::required(wish.zone)?;
+        let key = Id::required(filter.zone)?;
         if !self.relays.contains_key(&key) {
             let room = self.relays.len() - self.keys.len() < MAX_TREES;
             if cx.scribe.tree(key).is_none() || !cx.admits(room) {
                 return Ok(());
             }
         }
-        self.relays.entry(key).or_insert_with(|| Relay::new(key)).on_wish(cx, from, wish)
+        self.relays.entry(key).or_insert_with(|| Relay::new(key)).on_filter(cx, from, filter)
     }
 
     /// Passes an event on, and returns it if it is new here.
@@ -164,19 +163,19 @@ impl Zones {
         Ok(Some(raised))
     }
 
-    pub(super) fn on_roll_call(&mut self, cx: &mut Context, from: Id, call: RollCall) {
-        let zone = call.zone.map(Id::from).unwrap_or_default();
+    pub(super) fn on_member_query(&mut self, cx: &mut Context, from: Id, query: MemberQuery) {
+        let zone = query.zone.map(Id::from).unwrap_or_default();
         if self.relays.get(&zone).is_some_and(|relay| relay.neighbours().any(|it| it == from)) {
-            self.rolls.on_call(cx, from, zone, call);
+            self.queries.on_query(cx, from, zone, query);
         }
     }
 
-    pub(super) fn on_roll(&mut self, from: Id, roll: Roll) {
-        self.rolls.on_roll(from, roll);
+    pub(super) fn on_member_list(&mut self, from: Id, list: MemberList) {
+        self.queries.on_member_list(from, list);
     }
 
-    pub(super) fn call_rolls(&mut self, cx: &mut Context, own: &Memberships) {
-        self.rolls.tend(cx, &self.relays, own);
+    pub(super) fn tend_queries(&mut self, cx: &mut Context, own: &Memberships) {
+        self.queries.tend(cx, &self.relays, own);
     }
 
     pub(super) fn on_lost(&mut self, now: Time, peer: Id) {
@@ -206,17 +205,13 @@ impl Zones {
                     continue;
                 }
             };
-            cx.inbox.push(Event::Done { ticket, result });
+            cx.inbox.finish(ticket, result);
         }
     }
 
     pub(super) fn leave_all(&mut self, cx: &mut Context) {
         self.keys.drain(..).for_each(|(_, key)| cx.scribe.unsubscribe(cx.overlay, key));
         self.relays.values_mut().for_each(|relay| (relay.name, relay.own) = (None, None));
-    }
-
-    pub(super) fn into_tickets(self) -> impl Iterator<Item = Ticket> {
-        self.joins.into_iter().map(|(ticket, ..)| ticket).chain(self.rolls.into_tickets())
     }
 
     fn joined(&self, zone: &str) -> Option<&Relay> {

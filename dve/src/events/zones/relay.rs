@@ -4,22 +4,22 @@
 use std::{sync::Arc, time::Duration};
 
 use palmier_overlay::{Class, Id, Malformed, Map, Time};
-use palmier_proto::events::{Spread, Way, Wish, message::Body};
+use palmier_proto::events::{Spread, SubscriptionFilter, Way, message::Body};
 
-use super::tether::Tether;
+use super::root_watch::RootWatch;
 use crate::{
     Occurrence,
     events::{
         Context, TICK,
-        context::parcel,
         demand::Demand,
-        memory::{Held, MEMORY, Recent},
+        memory::{Held, MEMORY, Recent, mark},
         raised::Raised,
         value::Fields,
     },
+    wire::Wire,
 };
 
-/// The least time between two exact wishes to one neighbour, and between two unanswered ones.
+/// The least time between two exact subscription filters to one neighbour, and between two unanswered ones.
 const CALM: Duration = Duration::from_secs(1);
 const MENDING: Duration = Duration::from_secs(4);
 /// This long after its last event a peer makes sure of its link, so that it knows before it leaves.
@@ -30,7 +30,7 @@ pub(in crate::events) type Wanted = (Demand, Time);
 
 struct Neighbour {
     bond: u32,
-    /// Its own number for the bond, and its wish, once it has told one.
+    /// Its own number for the bond, and its subscription filter, once it has told one.
     heard: u32,
     wants: Option<Wanted>,
     /// Marks the held events that it has.
@@ -47,7 +47,7 @@ struct Neighbour {
 
 impl Neighbour {
     fn new(cx: &mut Context) -> Self {
-        let (bond, mark, told_at) = (cx.mark(), cx.mark(), Time::ZERO);
+        let (bond, mark, told_at) = (mark(cx), mark(cx), Time::ZERO);
         let (wants, told, outdated, inexact) = (None, None, true, false);
         let (rooted, told_rooted) = Default::default();
         Self { bond, heard: 0, wants, mark, rooted, told_rooted, told, told_at, outdated, inexact }
@@ -73,7 +73,7 @@ pub(super) struct Relay {
     doubted: Time,
     attached: bool,
     parent: Option<Id>,
-    tether: Tether,
+    root_watch: RootWatch,
     /// When a neighbour was last lost.
     torn: Option<Time>,
     neighbours: Map<Id, Neighbour>,
@@ -82,7 +82,8 @@ pub(super) struct Relay {
 
 impl Relay {
     pub(super) fn new(key: Id) -> Self {
-        let (name, own, used, checked, doubted, tether, neighbours, recent) = Default::default();
+        let (name, own, used, checked, doubted, root_watch, neighbours, recent) =
+            Default::default();
         Self {
             key,
             name,
@@ -92,7 +93,7 @@ impl Relay {
             doubted,
             attached: false,
             parent: None,
-            tether,
+            root_watch,
             torn: None,
             neighbours,
             recent,
@@ -117,7 +118,7 @@ impl Relay {
     /// then are still held, a doubt is enough, since the tree may not be mended yet.
     pub(super) fn is_adrift(&self, cx: &Context, since: Time) -> bool {
         // The tether first looks a tick after the tree is joined.
-        self.tether.adrift.is_some_and(|adrift| adrift <= since + TICK)
+        self.root_watch.adrift.is_some_and(|adrift| adrift <= since + TICK)
             || cx.clock() < since + MEMORY && since <= self.doubted
     }
 
@@ -145,23 +146,23 @@ impl Relay {
         }
     }
 
-    pub(super) fn on_wish(
+    pub(super) fn on_filter(
         &mut self,
         cx: &mut Context,
         from: Id,
-        wish: Wish,
+        filter: SubscriptionFilter,
     ) -> Result<(), Malformed> {
-        let wanted = (Demand::decode(wish.demand)?, Time::from_micros(wish.since));
+        let wanted = (Demand::decode(filter.demand)?, Time::from_micros(filter.since));
         self.follow_tree(cx);
         let Some(neighbour) = self.neighbours.get_mut(&from) else { return Ok(()) };
-        if std::mem::replace(&mut neighbour.heard, wish.bond) != wish.bond {
-            neighbour.mark = cx.mark();
+        if std::mem::replace(&mut neighbour.heard, filter.bond) != filter.bond {
+            neighbour.mark = mark(cx);
         }
-        if wish.heard != neighbour.bond {
+        if filter.heard != neighbour.bond {
             (neighbour.told, neighbour.outdated) = (None, true);
         }
         let since = wanted.1;
-        (neighbour.wants, neighbour.rooted) = (Some(wanted), Time::from_micros(wish.rooted));
+        (neighbour.wants, neighbour.rooted) = (Some(wanted), Time::from_micros(filter.rooted));
         for held in self.recent.since(since, cx.clock()) {
             let event = held.raised.event.clone();
             offer(cx, self.key, held, (from, neighbour), &Fields::of(&event.data));
@@ -180,7 +181,7 @@ impl Relay {
         for (&peer, neighbour) in &self.neighbours {
             offer(cx, self.key, &mut held, (peer, neighbour), &fields);
         }
-        self.recent.push(&mut cx.shared.memory, held);
+        self.recent.push(cx.shared.memory, held);
     }
 
     pub(super) fn tend(&mut self, cx: &mut Context) {
@@ -198,7 +199,8 @@ impl Relay {
     fn follow_root(&mut self, cx: &mut Context) {
         let told = self.parent.and_then(|parent| self.neighbours.get(&parent)).map(|it| it.rooted);
         let place = (self.attached && self.parent.is_none(), self.parent);
-        if let Some(since) = self.tether.follow(cx, place, told).filter(|_| self.name.is_some()) {
+        if let Some(since) = self.root_watch.follow(cx, place, told).filter(|_| self.name.is_some())
+        {
             cx.shared.memory.miss(since);
         }
     }
@@ -230,13 +232,14 @@ impl Relay {
         others.for_each(|(_, neighbour)| neighbour.outdated = true);
     }
 
-    /// A wish for more goes at once. While changes follow each other closely it is for whole topics,
+    /// A subscription filter for more goes at once. While changes follow each other closely it is for whole topics,
     /// so that a crowd of arrivals costs a few small messages.
     fn tell(&mut self, cx: &mut Context) {
         let now = cx.clock();
         for index in 0..self.neighbours.len() {
             let Some((&peer, neighbour)) = self.neighbours.get_index_mut(index) else { continue };
-            let rooted = if self.parent == Some(peer) { Time::ZERO } else { self.tether.rooted };
+            let rooted =
+                if self.parent == Some(peer) { Time::ZERO } else { self.root_watch.rooted };
             if std::mem::replace(&mut neighbour.told_rooted, rooted) != rooted {
                 (neighbour.told, neighbour.outdated) = (None, true);
             }
@@ -246,20 +249,20 @@ impl Relay {
             }
             let exact = self.wanted_apart_from(peer);
             let neighbour = &mut self.neighbours[index];
-            let wish = match &neighbour.told {
+            let filter = match &neighbour.told {
                 None => Some(exact.clone()),
                 Some(told) if calm => (*told != exact || unanswered).then(|| exact.clone()),
                 Some(told) if told.0.covers(&exact.0) && told.1 <= exact.1 => None,
                 Some(_) => Some((exact.0.opened(), exact.1)),
             };
-            if let Some((demand, since)) = &wish {
+            if let Some((demand, since)) = &filter {
                 let (zone, demand, since) =
                     (Some(self.key.into()), demand.encode(), since.as_micros());
                 let (bond, heard, rooted) = (neighbour.bond, neighbour.heard, rooted.as_micros());
-                let body = Wish { zone, demand, since, bond, heard, rooted };
+                let body = SubscriptionFilter { zone, demand, since, bond, heard, rooted };
                 // Without a link the neighbour is about to be lost, or will ask again.
-                cx.overlay.send(peer, &parcel(Body::Wish(body)), Class::Reliable);
-                (neighbour.told, neighbour.told_at) = (wish, now);
+                cx.overlay.send(peer, &Body::Filter(body).parcel(), Class::Reliable);
+                (neighbour.told, neighbour.told_at) = (filter, now);
             }
             (neighbour.outdated, neighbour.inexact) = (false, neighbour.told != Some(exact));
         }
@@ -267,9 +270,9 @@ impl Relay {
 
     fn wanted_apart_from(&self, peer: Id) -> Wanted {
         let others = self.neighbours.iter().filter(|(other, _)| **other != peer);
-        let wishes = others.filter_map(|(_, it)| it.wants.as_ref()).chain(&self.own);
-        let since = wishes.clone().map(|(_, since)| *since).min().unwrap_or(Time::NEVER);
-        (Demand::merged(wishes.map(|(demand, _)| demand)), since)
+        let filters = others.filter_map(|(_, it)| it.wants.as_ref()).chain(&self.own);
+        let since = filters.clone().map(|(_, since)| *since).min().unwrap_or(Time::NEVER);
+        (Demand::merged(filters.map(|(demand, _)| demand)), since)
     }
 }
 
@@ -284,6 +287,6 @@ fn offer(
     if to.wants(event, fields) && !held.sent.contains(&to.mark) {
         held.sent.push(to.mark);
         let spread = Spread { zone: Some(zone.into()), raised: Some(signed.clone()) };
-        cx.overlay.send(peer, &parcel(Body::Spread(spread)), Class::Reliable);
+        cx.overlay.send(peer, &Body::Spread(spread).parcel(), Class::Reliable);
     }
 }

@@ -11,7 +11,10 @@ use super::{
     history::{birth_of, dot_of, order},
     size_of,
 };
-use crate::limits::{MAX_GROUP_BYTES, MAX_OBJECTS};
+use crate::{
+    limits::{MAX_GROUP_BYTES, MAX_OBJECTS},
+    store::Client,
+};
 
 /// How many of the latest deletes a group remembers.
 const REMEMBERED: usize = 256;
@@ -134,7 +137,7 @@ impl<'a> Batch<'a> {
         self.outcome(&write.object, Status::Done)
     }
 
-    pub(in crate::store) fn finish(self, name: &str, session: Session) -> Entry {
+    pub(in crate::store) fn finish(self, owner: (Client, &str), session: Session) -> Entry {
         let Self { copy, stamp, writes, .. } = self;
         let layer = copy.layer(stamp);
         let (mut head, mut patch) = layer.next(stamp.dot(), stamp.time);
@@ -151,8 +154,10 @@ impl<'a> Batch<'a> {
         let trunk = stamp.trunk.unwrap_or(0);
         patch.sessions.push(Session { clock: head.clock, trunk, ..session });
         // Only a write that is let in shows that the name is the group's.
-        let name = if copy.name.is_empty() && !writes.is_empty() { name } else { "" };
+        let (client, name) =
+            if copy.is_unclaimed() && !writes.is_empty() { owner } else { <_>::default() };
         Entry {
+            client: client.into(),
             name: name.into(),
             ..copy.entry(stamp, Patch { head: Some(head), writes, ..patch })
         }
@@ -245,7 +250,7 @@ impl Copy {
     fn entry(&self, stamp: Stamp, patch: Patch) -> Entry {
         let (trunk, branch) =
             if stamp.trunk.is_some() { (Some(patch), None) } else { (None, Some(patch)) };
-        Entry { after: Some(self.position()), name: String::new(), trunk, branch }
+        Entry { after: Some(self.position()), trunk, branch, ..Entry::default() }
     }
 }
 

@@ -10,7 +10,10 @@ use palmier_overlay::Id;
 use palmier_proto::store::{Dot, Head, Loss, Mark, Patch, Record, Session};
 use prost::Message;
 
-use super::history::{self, MAX_LINES, order};
+use super::{
+    history,
+    history::{MAX_LINES, order},
+};
 use crate::limits::MAX_GROUP_BYTES;
 
 /// The most earlier authors that an object remembers.

@@ -7,8 +7,8 @@ use palmier_proto::store::{Dot, Entry, Head, Loss, Mark, Record, Session};
 use prost::Message;
 
 use super::{
-    Copy, Layer, MAX_BYTES, Stamp,
-    history::{self, birth_of, dot_of, order},
+    Copy, Layer, MAX_BYTES, Stamp, history,
+    history::{birth_of, dot_of, order},
     key_of,
     layer::{MAX_MARKS, marks_of},
 };
@@ -33,8 +33,8 @@ impl Copy {
             return self.diff(other);
         }
         let mut merged = self.clone();
-        if merged.name.is_empty() {
-            merged.name.clone_from(&other.name);
+        if merged.is_unclaimed() {
+            (merged.client, merged.name) = (other.client, other.name.clone());
         }
         let known = |dot: Dot| Some(dot.line) == stamp.trunk || self.trunk.covers(dot);
         let mut rewritten = stamp.trunk.is_some();
@@ -64,10 +64,9 @@ impl Copy {
             merged.trunk.absorb(std::mem::take(&mut merged.branch));
         }
         // The layers above learn from their next write how their own objects have fared.
-        for layer in
-            [&mut merged.trunk, &mut merged.branch].into_iter().filter(|_| merged.name.is_empty())
-        {
-            layer.shed_losses(0);
+        if !merged.is_of_game() {
+            merged.trunk.shed_losses(0);
+            merged.branch.shed_losses(0);
         }
         rewritten |= merged.make_room(self);
         if rewritten {

@@ -19,7 +19,7 @@ pub(super) use self::{
     layer::{Layer, LossKey, id_of, key_of},
     merge::Source,
 };
-use crate::Object;
+use crate::{Object, store::Client};
 
 /// What an object counts for against the group's limit, beside its name, value and tag.
 const OVERHEAD: usize = 48;
@@ -30,6 +30,8 @@ const BASE_BYTES: usize = 256;
 
 #[derive(Clone, Default)]
 pub(super) struct Copy {
+    pub(super) client: Client,
+    /// Empty until it is first written, and unless it is the game's.
     pub(super) name: String,
     pub(super) trunk: Layer,
     pub(super) branch: Layer,
@@ -98,13 +100,22 @@ impl Copy {
         }
     }
 
+    pub(super) fn is_of_game(&self) -> bool {
+        self.client == Client::Game
+    }
+
+    /// Whether no write has said yet whose it is.
+    fn is_unclaimed(&self) -> bool {
+        self.is_of_game() && self.name.is_empty()
+    }
+
     pub(super) fn has_tags(&self) -> bool {
         self.layers().flat_map(|layer| layer.records.values()).any(|it| !it.tag.is_empty())
     }
 
     /// Whether it holds anything of a game's, as opposed to nothing or a hint that can be made again.
     pub(super) fn is_precious(&self) -> bool {
-        self.living > 0 && (!self.name.is_empty() || self.has_tags())
+        self.living > 0 && (self.is_of_game() || self.has_tags())
     }
 
     pub(super) fn losses(&self) -> impl Iterator<Item = &Loss> {
@@ -123,16 +134,19 @@ impl Copy {
         let after = self.measure(&names);
         self.living = self.living - before.0 + after.0;
         self.size = self.size - before.1 + after.1;
-        if self.name.is_empty() {
-            self.name.clone_from(&entry.name);
+        if self.is_unclaimed() {
+            (self.client, self.name) = (entry.client(), entry.name.clone());
         }
     }
 
     /// The entry that turns this copy into `new`.
     pub(super) fn diff(&self, new: &Self) -> Entry {
+        let (client, name) =
+            if self.is_unclaimed() { (new.client, &*new.name) } else { <_>::default() };
         Entry {
             after: Some(self.position()),
-            name: if self.name.is_empty() { new.name.clone() } else { String::new() },
+            client: client.into(),
+            name: name.into(),
             trunk: self.trunk.diff(&new.trunk),
             branch: self.branch.diff(&new.branch),
         }

@@ -13,10 +13,10 @@ use prost::Message;
 use crate::store::copy::{Copy, LossKey, id_of, key_of};
 
 /// Keys to set or remove, all or none.
-pub(crate) type Batch = Vec<(Bytes, Option<Bytes>)>;
+pub type Batch = Vec<(Bytes, Option<Bytes>)>;
 
 const VOTES_KEY: &[u8] = b"votes";
-/// What follows a group's key. A branch's records, losses and sessions have capital letters.
+/// What follows a group's key. A branch's records, losses and sessions have capital direct messages.
 const HEAD: u8 = b'h';
 const RECORD: u8 = b'o';
 const LOSS: u8 = b'l';
@@ -34,13 +34,14 @@ pub(super) enum Part {
 
 /// What a disk holds.
 #[derive(Default)]
-pub(crate) struct Saved {
+pub struct Saved {
     pub(super) votes: Option<SavedVotes>,
     pub(in crate::store) copies: BTreeMap<Id, Copy>,
 }
 
 impl Saved {
-    pub(crate) fn load(entries: BTreeMap<Bytes, Bytes>) -> Result<Self, Malformed> {
+    /// Reads all the keys and values that batches have left on a disk.
+    pub fn load(entries: BTreeMap<Bytes, Bytes>) -> Result<Self, Malformed> {
         let (mut votes, mut groups) = (None, BTreeMap::<Id, Entry>::new());
         for (key, value) in entries {
             if key == VOTES_KEY {
@@ -52,12 +53,16 @@ impl Saved {
             let (group, &[tag, ..]) = key.split_first_chunk().ok_or(unknown)? else {
                 return Err(unknown);
             };
-            let Entry { name, trunk, branch, .. } =
+            let Entry { client, name, trunk, branch, .. } =
                 groups.entry(u128::from_be_bytes(*group).into()).or_default();
             let [trunk, branch] = [trunk, branch].map(Option::get_or_insert_default);
             if tag == HEAD {
-                SavedGroup { name: *name, trunk: trunk.head, branch: branch.head } =
-                    SavedGroup::decode(value)?;
+                SavedGroup {
+                    client: *client,
+                    name: *name,
+                    trunk: trunk.head,
+                    branch: branch.head,
+                } = SavedGroup::decode(value)?;
                 continue;
             }
             let patch = if tag.is_ascii_uppercase() { branch } else { trunk };
@@ -92,7 +97,8 @@ pub(super) fn save(group: Id, copy: Option<&Copy>, items: &BTreeSet<Item>, batch
     let mut add = |tag: u8, rest: &[u8], value: Option<Vec<u8>>| {
         batch.push(([&bytes_of(group)[..], &[tag], rest].concat().into(), value.map(Bytes::from)));
     };
-    let head = copy.map(|Copy { name, trunk, branch, .. }| SavedGroup {
+    let head = copy.map(|Copy { client, name, trunk, branch, .. }| SavedGroup {
+        client: (*client).into(),
         name: name.clone(),
         trunk: Some(trunk.head.clone()),
         branch: Some(branch.head.clone()),

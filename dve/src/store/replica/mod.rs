@@ -3,7 +3,7 @@
 
 mod layout;
 mod saving;
-mod shelf;
+mod storage;
 mod votes;
 
 use std::time::Duration;
@@ -11,26 +11,26 @@ use std::time::Duration;
 use palmier_overlay::{Alarm, Id, Malformed, Overlay, Shares, Standing, Time, backoff};
 use palmier_proto::{
     folder::SavedVotes,
-    store::{
-        self as wire, Answer, Entry, Order, Original, Promise, Voter, answer, message::Body, order,
-    },
+    store as wire,
+    store::{Answer, Entry, Order, Original, Promise, Voter, answer, message::Body, order},
 };
 use prost::Message;
 use rand::RngExt;
 
 #[cfg(feature = "net")]
 pub(super) use self::layout::save_whole;
-pub(crate) use self::layout::{Batch, Saved};
-pub(super) use self::shelf::Shelf;
+pub use self::layout::{Batch, Saved};
+pub(super) use self::storage::Storage;
 use self::{
     saving::Saving,
     votes::{Vote, Votes},
 };
 use super::{
-    Folder, Output,
+    DiskUse, Output,
     context::Context,
     copy::Copy,
-    ranges::{self, ALL_KEYS, Keys, Range},
+    ranges,
+    ranges::{ALL_KEYS, Keys, Range},
 };
 
 /// The low bits of an epoch, which are random. The rest count milliseconds.
@@ -47,7 +47,7 @@ const MAX_ROOT_BYTES: usize = 1024 * 1024 * 1024;
 
 #[derive(Default)]
 pub(super) struct Replica {
-    pub(super) shelf: Shelf,
+    pub(super) storage: Storage,
     votes: Votes,
     /// 0 until this peer has first joined a world.
     life: u64,
@@ -63,13 +63,13 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub(super) fn on_disk(Saved { votes, copies }: Saved, folder: Folder) -> Self {
+    pub(super) fn on_disk(Saved { votes, copies }: Saved, folder: DiskUse) -> Self {
         let SavedVotes { life, original, ranges, keepers } = votes.unwrap_or_default();
         let epoch = ranges.iter().map(|range| range.promised).max().unwrap_or(0);
         let copied = Some(Original { life, epoch }).filter(|_| folder.copied && life != 0);
         let (life, original) = if copied.is_some() { (0, copied) } else { (life, original) };
         Self {
-            shelf: Shelf::on_disk(copies, folder.quota),
+            storage: Storage::on_disk(copies, folder.quota),
             votes: Votes::load(ranges).unwrap_or_default(),
             life,
             original,
@@ -86,7 +86,7 @@ impl Replica {
 
     /// A peer without a past starts a trunk for all keys if it is alone, or brings copies.
     pub(super) fn on_joined(&mut self, cx: &mut Context) {
-        let founds = cx.overlay.is_alone() || self.shelf.iter().next().is_some();
+        let founds = cx.overlay.is_alone() || self.storage.iter().next().is_some();
         let founds = founds && !self.has_past();
         self.begin_life(cx);
         if founds {
@@ -203,7 +203,7 @@ impl Replica {
             if self.is_named(vote) {
                 return Some(keys.start().midpoint(*keys.end()).into());
             }
-            self.shelf.within(keys).nth(self.shelf.within(keys).count() / 2)
+            self.storage.within(keys).nth(self.storage.within(keys).count() / 2)
         });
         let keys: Vec<Id> = keys.collect();
         let first = cx.overlay.random().random_range(0..=keys.len().saturating_sub(OFFERS));
@@ -220,9 +220,9 @@ impl Replica {
     /// A root that has closed its link had all that it wanted.
     pub(super) fn duties(&self, overlay: &Overlay) -> impl Iterator<Item = usize> {
         self.votes.iter().filter(|(_, vote)| !vote.released).filter_map(|(keys, vote)| {
-            let holds = self.shelf.within(keys).next().is_some();
+            let holds = self.storage.within(keys).next().is_some();
             let wanted = holds && vote.root.is_none_or(|root| overlay.contact_of(root).is_some());
-            let copies = self.shelf.within(keys).filter_map(|group| self.shelf.get(group));
+            let copies = self.storage.within(keys).filter_map(|group| self.storage.get(group));
             (wanted || self.is_named(vote) && vote.outage.is_none())
                 .then(|| copies.filter(|copy| copy.is_precious()).count())
         })
@@ -236,7 +236,7 @@ impl Replica {
     }
 
     fn voter(&self, cx: &Context) -> Voter {
-        Voter { id: Some(cx.me().into()), life: self.life, durable: self.shelf.is_durable() }
+        Voter { id: Some(cx.me().into()), life: self.life, durable: self.storage.is_durable() }
     }
 
     fn is_named(&self, vote: &Vote) -> bool {
@@ -285,7 +285,7 @@ impl Replica {
             self.votes.change(keys, |vote| vote.forget_lapsed_outage(cx.now()));
             let ranges = self.votes.within(keys).map(|(keys, vote)| vote.range(keys));
             promise.ranges.extend(ranges.map(|range| Range::encode(&range, cx.now())));
-            let copies = self.shelf.within(keys).filter_map(|group| self.shelf.summary(group));
+            let copies = self.storage.within(keys).filter_map(|group| self.storage.summary(group));
             promise.copies.extend(copies.map(|summary| wire::Summary::clone(summary)));
             self.saving.votes_changed |= self.votes.change(keys, |vote| {
                 (vote.promised, vote.root, vote.released) = (epoch, Some(from), false);
@@ -308,7 +308,7 @@ impl Replica {
             order::Kind::Append(append) => &append.entries[..],
             order::Kind::Install(whole) => std::slice::from_ref(whole),
             _ => {
-                let whole = self.shelf.get(group).map(Copy::whole).unwrap_or_default();
+                let whole = self.storage.get(group).map(Copy::whole).unwrap_or_default();
                 return Some(answer::Kind::Copy(whole));
             }
         };
@@ -317,10 +317,10 @@ impl Replica {
             return Some(answer::Kind::Refused(0));
         }
         for entry in entries {
-            let position = self.shelf.get(group).map(Copy::position).unwrap_or_default();
+            let position = self.storage.get(group).map(Copy::position).unwrap_or_default();
             match order {
-                order::Kind::Install(_) => self.shelf.replace(group, &entry.into()),
-                _ if entry.after == Some(position) => self.shelf.apply(group, entry),
+                order::Kind::Install(_) => self.storage.replace(group, &entry.into()),
+                _ if entry.after == Some(position) => self.storage.apply(group, entry),
                 _ => return Some(answer::Kind::Refused(0)),
             }
         }
@@ -328,11 +328,11 @@ impl Replica {
     }
 
     fn has_share(&mut self, cx: &Context, (root, group): (Id, Id), entries: &[Entry]) -> bool {
-        let Self { shelf, votes, counts, bytes, .. } = self;
+        let Self { storage, votes, counts, bytes, .. } = self;
         let held = || {
-            shelf.iter().filter_map(|(group, copy)| Some((votes.at(group)?.root?, copy.bytes())))
+            storage.iter().filter_map(|(group, copy)| Some((votes.at(group)?.root?, copy.bytes())))
         };
-        let (new, growth) = (shelf.get(group).is_none(), entries.iter().map(Entry::encoded_len));
+        let (new, growth) = (storage.get(group).is_none(), entries.iter().map(Entry::encoded_len));
         entries.is_empty()
             || counts.take(cx.now(), root, new.into(), || held().map(|(root, _)| (root, 1)))
                 && bytes.take(cx.now(), root, growth.sum(), held)

@@ -8,7 +8,7 @@ use palmier_proto::{
     store::{Answer, answer::Kind, message::Body},
 };
 
-use super::{Replica, layout, shelf::Changes};
+use super::{Replica, layout, storage::Changes};
 use crate::store::{Output, context::Context};
 
 /// How soon a disk that has failed is tried again.
@@ -48,7 +48,7 @@ impl Replica {
     /// How many groups a peer with a disk has only in memory.
     pub(in crate::store) fn unsaved(&self) -> usize {
         let under_way = self.saving.under_way.as_ref().map_or(0, |save| save.changes.len());
-        under_way + self.shelf.unsaved().len()
+        under_way + self.storage.unsaved().len()
     }
 
     /// Saves all that has changed together, unless a save is under way.
@@ -57,16 +57,16 @@ impl Replica {
             return;
         }
         let mut batch = Vec::new();
-        let votes = self.shelf.is_durable() && self.life != 0 && self.saving.votes_changed;
+        let votes = self.storage.is_durable() && self.life != 0 && self.saving.votes_changed;
         if votes {
             let (life, original, ranges) = (self.life, self.original, self.votes.save());
             let keepers = self.keepers.iter().map(|&id| id.into()).collect();
             layout::save_votes(&SavedVotes { life, original, ranges, keepers }, &mut batch);
         }
         self.saving.votes_changed = false;
-        let changes = self.shelf.save(&mut batch);
+        let changes = self.storage.save(&mut batch);
         let mut answers = std::mem::take(&mut self.saving.waiting);
-        mark_unsaved(&mut answers, false, self.shelf.unsaved());
+        mark_unsaved(&mut answers, false, self.storage.unsaved());
         if batch.is_empty() {
             self.answer(cx, answers);
         } else {
@@ -83,7 +83,7 @@ impl Replica {
         if !ok {
             mark_unsaved(&mut answers, votes, &changes);
             self.saving.votes_changed |= votes;
-            self.shelf.unsave(changes);
+            self.storage.unsave(changes);
             self.saving.retry.set(cx.now() + RETRY);
         }
         self.answer(cx, answers);
@@ -94,7 +94,7 @@ impl Replica {
 
     fn answer(&mut self, cx: &mut Context, mut answers: Answers) {
         let failing = self.saving.failing;
-        let room = if failing { 0 } else { self.shelf.room() };
+        let room = if failing { 0 } else { self.storage.room() };
         // So no root counts on more than twice the room that there is.
         let size = room.checked_ilog2().unwrap_or(0);
         if self.saving.announced.replace(size).is_some_and(|old| old != size) {

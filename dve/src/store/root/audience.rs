@@ -86,7 +86,7 @@ impl Audience {
             }
             self.report(cx, (group, copy), provisional, &news);
             (self.told, self.end) = (Some((changed, !provisional)), changed);
-            if !copy.name.is_empty() {
+            if copy.is_of_game() {
                 publish_all(cx, group, changes(news));
                 self.beacon = Some((cx.after(group, BEACONS[0]), 0));
             }
@@ -153,7 +153,7 @@ impl Audience {
         });
         let objects: Vec<_> = objects.collect();
         if !objects.is_empty() || whole && had_tags {
-            cx.emit(Output::Tagged { group, whole, objects });
+            cx.emit(Output::Tagged { client: copy.client, group, whole, objects });
         }
     }
 }

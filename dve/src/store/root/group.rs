@@ -10,11 +10,12 @@ use super::{
     audience::Audience,
     inbox::{ABANDONED, Asked, Inbox},
     losses::Losses,
-    round::{self, Conditions, Round, is_claim},
+    round,
+    round::{Conditions, Round, is_claim},
     term::Term,
     trunks::Mode,
 };
-use crate::store::{context::Context, copy::Copy, replica::Shelf};
+use crate::store::{context::Context, copy::Copy, replica::Storage};
 
 /// A round takes further requests until it has this many bytes.
 const ROUND_BYTES: usize = 1024 * 1024;
@@ -66,24 +67,24 @@ impl Group {
 
     pub(super) fn tend(
         &mut self,
-        (cx, shelf): (&mut Context, &mut Shelf),
+        (cx, storage): (&mut Context, &mut Storage),
         term: &mut Term,
         group: Id,
     ) {
         self.inbox.drop_abandoned(cx.now());
         let (loaded, mode) =
-            (term.load((cx, shelf), group, self.is_busy()), term.trunks.mode(group));
+            (term.load((cx, storage), group, self.is_busy()), term.trunks.mode(group));
         if self.round.as_ref().is_some_and(|round| round.trunk != mode.line()) {
             self.interrupt();
         }
         if let Some(complete) = loaded {
-            let roll = self.round.as_mut().map(|round| &mut round.roll);
-            term.spread((cx, shelf), group, &[], roll);
+            let acks = self.round.as_mut().map(|round| &mut round.acks);
+            term.spread((cx, storage), group, &[], acks);
             let served = self.confirmed.is_some_and(|(trunk, _)| trunk == mode.line());
             while !matches!(mode, Mode::Pending(_))
                 && (complete || served || self.round.is_some())
-                && self.conclude((cx, shelf), term, group)
-                && self.begin((cx, shelf), term, group)
+                && self.conclude((cx, storage), term, group)
+                && self.begin((cx, storage), term, group)
             {}
         }
         if !self.inbox.requests.is_empty() {
@@ -94,11 +95,11 @@ impl Group {
     /// Ends the round if it can. Returns whether the next may begin.
     fn conclude(
         &mut self,
-        (cx, shelf): (&mut Context, &Shelf),
+        (cx, storage): (&mut Context, &Storage),
         term: &mut Term,
         group: Id,
     ) -> bool {
-        let is_done = |it: &mut Box<Round>| term.is_confirmed(cx, group, &it.roll, &it.denied);
+        let is_done = |it: &mut Box<Round>| term.is_confirmed(cx, group, &it.acks, &it.denied);
         if let Some(round) = self.round.take_if(is_done) {
             (self.confirmed, self.failed) = (Some((round.trunk, round.position)), false);
             for (asked, outcomes, trunk) in round.answers {
@@ -118,7 +119,7 @@ impl Group {
             return false;
         }
         let (none, trunk) = (Copy::default(), term.trunks.mode(group).line());
-        let copy = shelf.get(group).unwrap_or(&none);
+        let copy = storage.get(group).unwrap_or(&none);
         let confirmed = self.confirmed == Some((trunk, copy.position()));
         if self.inbox.restores.is_empty() && (confirmed || !copy.exists()) {
             self.audience.tend(cx, (group, copy), trunk, &mut self.inbox);
@@ -130,36 +131,36 @@ impl Group {
     /// Begins a round if there is anything to do, and returns whether it has.
     fn begin(
         &mut self,
-        (cx, shelf): (&mut Context, &mut Shelf),
+        (cx, storage): (&mut Context, &mut Storage),
         term: &mut Term,
         group: Id,
     ) -> bool {
         for (copy, source) in std::mem::take(&mut self.inbox.restores) {
-            term.merge((cx, shelf), group, &copy, source);
+            term.merge((cx, storage), group, &copy, source);
         }
         let (mode, none) = (term.trunks.mode(group), Copy::default());
         let mut round = Box::new(Round { trunk: mode.line(), ..Round::default() });
         let mut entries = Vec::new();
-        let mut add = |shelf: &mut Shelf, entry: Option<Entry>| {
+        let mut add = |storage: &mut Storage, entry: Option<Entry>| {
             let Some(entry) = entry else { return 0 };
-            self.audience.note(shelf.get(group).unwrap_or(&none), &entry);
-            shelf.apply(group, &entry);
+            self.audience.note(storage.get(group).unwrap_or(&none), &entry);
+            storage.apply(group, &entry);
             let size = entry.encoded_len();
             entries.push(entry);
             size
         };
         let told = std::mem::take(&mut self.inbox.told);
-        if let Some(copy) = shelf.get(group).filter(|_| !told.is_empty()) {
-            add(shelf, copy.acknowledge(term.stamp(cx, group), &told));
+        if let Some(copy) = storage.get(group).filter(|_| !told.is_empty()) {
+            add(storage, copy.acknowledge(term.stamp(cx, group), &told));
             told.iter().for_each(|&(author, _)| _ = self.losses.hurry(author));
         }
 
         if self.inbox.requests.values().any(|asked| asked.request.write) {
             term.activate(cx);
         }
-        let (mut room, mut bytes) = (term.room(cx, shelf, group), 0);
+        let (mut room, mut bytes) = (term.room(cx, storage, group), 0);
         for (session, asked) in std::mem::take(&mut self.inbox.requests) {
-            let (copy, write) = (shelf.get(group).unwrap_or(&none), asked.request.write);
+            let (copy, write) = (storage.get(group).unwrap_or(&none), asked.request.write);
             if bytes >= ROUND_BYTES || write && room.is_none() || waits(cx, term, &asked, mode) {
                 self.inbox.requests.insert(session, asked);
                 continue;
@@ -176,10 +177,10 @@ impl Group {
                 Conditions { stamp, room: room.unwrap_or((0, Status::Done)), never_on_trunk };
             let entry = round.execute(copy, asked, &mut conditions);
             room = room.and(Some(conditions.room));
-            bytes += add(shelf, entry);
+            bytes += add(storage, entry);
         }
 
-        let copy = shelf.get(group).unwrap_or(&none);
+        let copy = storage.get(group).unwrap_or(&none);
         let unconfirmed = copy.exists() && self.confirmed != Some((round.trunk, copy.position()));
         let has_news =
             || self.audience.is_behind(copy, round.trunk) || copy.losses().next().is_some();
@@ -192,15 +193,15 @@ impl Group {
         if round.trunk.is_some() && copy.exists() && !copy.position().trunk.is_some_and(is_ours) {
             let tick = copy.tick(term.stamp(cx, group));
             self.audience.note(copy, &tick);
-            shelf.apply(group, &tick);
+            storage.apply(group, &tick);
             entries.push(tick);
         }
         if unconfirmed {
             term.activate(cx);
         }
-        round.position = shelf.get(group).map(Copy::position).unwrap_or_default();
-        round.roll.spreads = unconfirmed;
-        term.spread((cx, shelf), group, &entries, Some(&mut round.roll));
+        round.position = storage.get(group).map(Copy::position).unwrap_or_default();
+        round.acks.spreads = unconfirmed;
+        term.spread((cx, storage), group, &entries, Some(&mut round.acks));
         self.round = Some(round);
         true
     }

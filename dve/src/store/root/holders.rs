@@ -15,7 +15,8 @@ use crate::store::{
     context::{Context, parcel},
     copy::position_of,
     keepers::KEEPERS,
-    ranges::{self, Keys, Range, id_of},
+    ranges,
+    ranges::{Keys, Range, id_of},
 };
 
 /// How many peers on each side of a root hold copies, and how many vote. With only the replicas as

@@ -10,11 +10,11 @@ use palmier_proto::store::{
 use crate::{
     limits::{MAX_GROUP_BYTES, MAX_NAME},
     store::{
-        MAX_BATCH,
+        Client, MAX_BATCH,
         admission::is_within_limits,
-        client::RETRY_LATE,
         context::Context,
         copy::{Copy, Source},
+        requester::RETRY_LATE,
     },
 };
 
@@ -59,13 +59,17 @@ impl Asked {
         Ok(Self { client, session, request, arrived, exclusive, refusals: Vec::new() })
     }
 
-    /// Has each write judged, with the name of the group.
+    /// Has each write judged, with the client and the name of the group.
     pub(in crate::store) fn judge(
         &mut self,
-        mut refusal: impl FnMut(&str, &Operation) -> Option<Status>,
+        mut refusal: impl FnMut(Client, &str, &Operation) -> Option<Status>,
     ) {
         let Request { write, operations, name, .. } = &self.request;
-        self.refusals = operations.iter().filter(|_| *write).map(|it| refusal(name, it)).collect();
+        self.refusals = operations
+            .iter()
+            .filter(|_| *write)
+            .map(|it| refusal(self.request.client(), name, it))
+            .collect();
     }
 
     /// When it was first sent, or a little later.

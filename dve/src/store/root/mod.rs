@@ -150,7 +150,7 @@ impl Root {
         let finding = if promised > term.holders.epoch {
             Finding::Outbid(promised)
         } else {
-            term.on_answer((cx, &mut replica.shelf), (from, group), answer)?
+            term.on_answer((cx, &mut replica.storage), (from, group), answer)?
         };
         match finding {
             Finding::Nothing => {}
@@ -226,7 +226,7 @@ impl Root {
         let (resumed, promoted) = (self.resumed.unwrap_or(Time::NEVER), cx.now() < self.promoting);
         let modes: Vec<_> = term.trunks.modes().collect();
         let circumstances = Circumstances { resumed, promoted, keepers: &keepers };
-        term.review((cx, &roles.replica.shelf), &circumstances)?;
+        term.review((cx, &roles.replica.storage), &circumstances)?;
         if term.trunks.modes().all(|mode| matches!(mode, Mode::Trunk(_))) {
             self.resumed = None;
         }
@@ -255,20 +255,20 @@ impl Root {
         }
     }
 
-    fn tend_groups(&mut self, cx: &mut Context, Replica { shelf, .. }: &mut Replica) {
+    fn tend_groups(&mut self, cx: &mut Context, Replica { storage, .. }: &mut Replica) {
         let Some(term) = &mut self.term else { return };
         while let Some(id) = term.next_due() {
-            if !self.groups.contains_key(&id) && term.load((cx, shelf), id, false).is_some() {
-                if !shelf.get(id).is_some_and(Group::is_eventful) {
-                    term.spread((cx, shelf), id, &[], None);
+            if !self.groups.contains_key(&id) && term.load((cx, storage), id, false).is_some() {
+                if !storage.get(id).is_some_and(Group::is_eventful) {
+                    term.spread((cx, storage), id, &[], None);
                     cx.emit(Output::Stocked(id));
                     continue;
                 }
                 self.groups.insert(id, Box::default());
             }
             let Some(group) = self.groups.get_mut(&id) else { continue };
-            group.tend((cx, shelf), term, id);
-            if !group.is_busy() && shelf.get(id).is_none() {
+            group.tend((cx, storage), term, id);
+            if !group.is_busy() && storage.get(id).is_none() {
                 self.groups.remove(&id);
             }
         }

@@ -3,7 +3,7 @@
 use palmier_overlay::{Id, Time};
 use palmier_proto::store::{Entry, Operation, Outcome, Position, Session, outcome::Status};
 
-use super::{inbox::Asked, transfers::Roll};
+use super::{inbox::Asked, transfers::Acks};
 use crate::store::copy::{Batch, Copy, Stamp};
 
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub(super) struct Round {
     pub(super) position: Position,
     /// Each with the trunk on which it is final, or 0.
     pub(super) answers: Vec<(Asked, Vec<Outcome>, u64)>,
-    pub(super) roll: Roll,
+    pub(super) acks: Acks,
     /// The holders that could not save it, and when it is given up unless the others will do.
     pub(super) denied: Vec<Id>,
     pub(super) expires: Option<Time>,
@@ -96,7 +96,7 @@ fn write(copy: &Copy, asked: &Asked, conditions: &mut Conditions) -> (Vec<Outcom
     let entry = (copy.exists() || refused || !batch.is_empty()).then(|| {
         let (id, sequence) = (Some(asked.session.into()), request.sequence);
         batch.finish(
-            &request.name,
+            (request.client(), &request.name),
             Session { id, sequence, outcomes: outcomes.clone(), ..<_>::default() },
         )
     });

@@ -8,14 +8,15 @@ use rand::RngExt;
 
 use super::{
     holders::{Holder, Holders, Stage},
-    transfers::{self, IDLE_WINDOW, Placement, Roll, Transfers},
+    transfers,
+    transfers::{Acks, IDLE_WINDOW, Placement, Transfers},
     trunks::{Circumstances, Mode, NoQuorum, Trunks},
 };
 use crate::store::{
     context::Context,
     copy::{Copy, Source, Stamp},
     ranges::{Keys, Range, id_of},
-    replica::{RANDOM_BITS, Shelf, is_credible},
+    replica::{RANDOM_BITS, Storage, is_credible},
 };
 
 /// A write is confirmed on at least this many peers, where there are so many.
@@ -123,7 +124,7 @@ impl Term {
 
     pub(super) fn on_answer(
         &mut self,
-        (cx, shelf): (&mut Context, &mut Shelf),
+        (cx, storage): (&mut Context, &mut Storage),
         (from, group): (Id, Option<Id>),
         answer: Answer,
     ) -> Result<Finding, Malformed> {
@@ -172,10 +173,10 @@ impl Term {
             (Some(answer::Kind::Copy(copy)), Some(group)) => {
                 let copy = Copy::from(&copy);
                 let merged = stamp.and_then(|stamp| {
-                    self.transfers.on_copy((shelf, holder), (from, group), copy, stamp)
+                    self.transfers.on_copy((storage, holder), (from, group), copy, stamp)
                 });
                 if let Some(entry) = merged {
-                    self.spread((cx, shelf), group, &[entry], None);
+                    self.spread((cx, storage), group, &[entry], None);
                 }
             }
             (Some(answer::Kind::Unsaved(_)), Some(group)) => {
@@ -191,7 +192,7 @@ impl Term {
     /// Calls on the peers that are wanted, and takes the next step with the trunks.
     pub(super) fn review(
         &mut self,
-        (cx, shelf): (&mut Context, &Shelf),
+        (cx, storage): (&mut Context, &Storage),
         circumstances: &Circumstances,
     ) -> Result<(), NoQuorum> {
         self.restless = false;
@@ -203,11 +204,11 @@ impl Term {
         self.invite(cx);
         self.trunks.search(cx, &mut self.holders);
         self.invite(cx);
-        self.take_found(shelf);
+        self.take_found(storage);
         self.trunks.advance(cx, &mut self.holders, circumstances)?;
-        self.take_found(shelf);
+        self.take_found(storage);
         if std::mem::take(&mut self.holders.changed) | std::mem::take(&mut self.trunks.changed) {
-            self.due.append(&mut transfers::all_groups(&self.holders, shelf));
+            self.due.append(&mut transfers::all_groups(&self.holders, storage));
             if !self.due.is_empty() {
                 self.activate(cx);
             }
@@ -276,7 +277,7 @@ impl Term {
     /// while this peer's own copy cannot be gone by.
     pub(super) fn load(
         &mut self,
-        (cx, shelf): (&mut Context, &mut Shelf),
+        (cx, storage): (&mut Context, &mut Storage),
         group: Id,
         urgent: bool,
     ) -> Option<bool> {
@@ -284,70 +285,75 @@ impl Term {
             return None;
         }
         let placement = self.placement(group);
-        let complete = self.transfers.gather((cx, &mut self.holders, shelf), &placement, urgent);
+        let complete = self.transfers.gather((cx, &mut self.holders, storage), &placement, urgent);
         if self.transfers.is_outdated(group) {
             return None;
         }
         let branched = |copy: &Copy| copy.position().branch.is_some();
-        if placement.trunk.is_some() && shelf.get(group).is_some_and(branched) {
-            self.merge((cx, shelf), group, &Copy::default(), Source::Holder);
+        if placement.trunk.is_some() && storage.get(group).is_some_and(branched) {
+            self.merge((cx, storage), group, &Copy::default(), Source::Holder);
         }
         Some(complete)
     }
 
     pub(super) fn merge(
         &mut self,
-        (cx, shelf): (&mut Context, &mut Shelf),
+        (cx, storage): (&mut Context, &mut Storage),
         group: Id,
         other: &Copy,
         source: Source,
     ) {
         let (stamp, none) = (self.stamp(cx, group), Copy::default());
-        let entry = shelf.get(group).unwrap_or(&none).merge(other, source, stamp);
-        shelf.apply(group, &entry);
-        self.spread((cx, shelf), group, &[entry], None);
+        let entry = storage.get(group).unwrap_or(&none).merge(other, source, stamp);
+        storage.apply(group, &entry);
+        self.spread((cx, storage), group, &[entry], None);
     }
 
     pub(super) fn spread(
         &mut self,
-        (cx, shelf): (&mut Context, &Shelf),
+        (cx, storage): (&mut Context, &Storage),
         group: Id,
         entries: &[Entry],
-        roll: Option<&mut Roll>,
+        acks: Option<&mut Acks>,
     ) {
         let placement = self.placement(group);
-        transfers::spread((cx, &mut self.holders, shelf), &placement, entries, roll);
+        transfers::spread((cx, &mut self.holders, storage), &placement, entries, acks);
     }
 
     /// Whether a round has all the answers that it needs. `denied` are those who could not save it.
-    pub(super) fn is_confirmed(&self, cx: &Context, group: Id, roll: &Roll, denied: &[Id]) -> bool {
+    pub(super) fn is_confirmed(&self, cx: &Context, group: Id, acks: &Acks, denied: &[Id]) -> bool {
         let (holders, Placement { required, keepers, .. }) = (&self.holders, self.placement(group));
         let has = |id: &Id| {
-            let serial = roll.serials.get(id).filter(|_| !denied.contains(id));
+            let serial = acks.serials.get(id).filter(|_| !denied.contains(id));
             serial.zip(holders.all.get(id)).is_some_and(|(&serial, it)| it.has_answered(serial))
         };
         let is_short = |id: &Id| holders.all.get(id).is_some_and(|holder| holder.short);
         let replicas =
             holders.replicas.iter().filter(|&id| holders.is_prompt(cx, *id) && !is_short(id));
-        let copies = || roll.serials.keys().filter(|id| has(id));
+        let copies = || acks.serials.keys().filter(|id| has(id));
         let is_durable = |id: &Id| holders.all.get(id).is_some_and(|holder| holder.voter.durable);
         let mut keepers = keepers.into_iter().filter(|&id| holders.is_in_reach(cx, id));
         let mut keeps = |id: Id| {
             // One that has no room for the group is not asked.
-            let excused = is_short(&id) && !roll.serials.contains_key(&id);
+            let excused = is_short(&id) && !acks.serials.contains_key(&id);
             let suffices = holders.keepers.get(&id) != Some(&true) && copies().any(is_durable);
             excused || suffices || has(&id)
         };
         required.iter().all(has)
-            && (!roll.spreads
+            && (!acks.spreads
                 || copies().count() >= replicas.count().clamp(1, LEAST_COPIES)
                     && keepers.all(&mut keeps))
     }
 
     /// By how much a group may grow, and the answer to a write that needs more. `None` until the
     /// keepers have said.
-    pub(super) fn room(&self, cx: &Context, shelf: &Shelf, group: Id) -> Option<(usize, Status)> {
-        let bytes = shelf.get(group).map_or(0, Copy::bytes) as u64;
+    pub(super) fn room(
+        &self,
+        cx: &Context,
+        storage: &Storage,
+        group: Id,
+    ) -> Option<(usize, Status)> {
+        let bytes = storage.get(group).map_or(0, Copy::bytes) as u64;
         let room = |it: &Holder| it.room.saturating_sub(bytes.saturating_sub(it.bytes(group)));
         let keepers = self.holders.keepers_of(group).into_iter();
         let keepers = keepers.filter(|&id| self.holders.is_in_reach(cx, id));
@@ -406,11 +412,11 @@ impl Term {
         }
     }
 
-    fn take_found(&mut self, shelf: &Shelf) {
+    fn take_found(&mut self, storage: &Storage) {
         for (keys, source) in std::mem::take(&mut self.trunks.found) {
             self.holders.all.values_mut().for_each(|holder| holder.synced = None);
             if let Some((&id, holder)) = source.and_then(|id| self.holders.all.get_key_value(&id)) {
-                self.transfers.compare(shelf, &keys, id, holder);
+                self.transfers.compare(storage, &keys, id, holder);
             }
         }
     }

@@ -14,7 +14,7 @@ use crate::store::{
     copy::{Copy, Source, Stamp},
     keepers::KEEPERS,
     ranges::{Keys, ids},
-    replica::Shelf,
+    replica::Storage,
 };
 
 /// A holder is sent no more while so many bytes are under way: for a group that somebody waits for,
@@ -47,7 +47,7 @@ pub(super) struct Placement {
 
 /// The orders that a round waits for.
 #[derive(Default)]
-pub(super) struct Roll {
+pub(super) struct Acks {
     /// Whether the copy has changed since it was confirmed. If not, the epoch is only checked.
     pub(super) spreads: bool,
     pub(super) serials: Map<Id, u64>,
@@ -67,10 +67,11 @@ impl Transfers {
     }
 
     /// Notes where this peer's copies differ from those of a replica.
-    pub(super) fn compare(&mut self, shelf: &Shelf, keys: &Keys, source: Id, holder: &Holder) {
+    pub(super) fn compare(&mut self, storage: &Storage, keys: &Keys, source: Id, holder: &Holder) {
         let theirs = holder.copies.range(ids(keys)).map(|(&group, _)| group);
-        for group in theirs.chain(shelf.within(keys)) {
-            if shelf.get(group).map(Copy::position).unwrap_or_default() != holder.position(group) {
+        for group in theirs.chain(storage.within(keys)) {
+            if storage.get(group).map(Copy::position).unwrap_or_default() != holder.position(group)
+            {
                 self.outdated.insert(group, source);
             }
         }
@@ -87,7 +88,7 @@ impl Transfers {
     /// Asks for the next copy that has something to add. Returns whether there is none.
     pub(super) fn gather(
         &mut self,
-        (cx, holders, shelf): (&mut Context, &mut Holders, &Shelf),
+        (cx, holders, storage): (&mut Context, &mut Holders, &Storage),
         placement: &Placement,
         urgent: bool,
     ) -> bool {
@@ -95,7 +96,7 @@ impl Transfers {
         if self.fetching.contains_key(&group) {
             return false;
         }
-        let own = shelf.get(group).unwrap_or(&none);
+        let own = storage.get(group).unwrap_or(&none);
         let source = self.outdated.get(&group).copied().or_else(|| {
             let others = holders.promised().filter(|&(id, _)| id != cx.me());
             let others = others.filter(|(_, holder)| !is_spent(own, placement, holder));
@@ -118,7 +119,7 @@ impl Transfers {
     /// Takes a copy that was asked for. Returns the entry that has merged something, if any has.
     pub(super) fn on_copy(
         &mut self,
-        (shelf, holder): (&mut Shelf, &mut Holder),
+        (storage, holder): (&mut Storage, &mut Holder),
         (from, group): (Id, Id),
         mut copy: Copy,
         stamp: Stamp,
@@ -129,15 +130,15 @@ impl Transfers {
         }
         holder.copies.entry(group).and_modify(|held| held.merged = true);
         if self.outdated.remove(&group).is_some() {
-            let old = shelf.get(group).cloned().unwrap_or_default();
-            shelf.replace(group, &copy);
+            let old = storage.get(group).cloned().unwrap_or_default();
+            storage.replace(group, &copy);
             copy = old;
         }
         let none = Copy::default();
-        let own = shelf.get(group).unwrap_or(&none);
+        let own = storage.get(group).unwrap_or(&none);
         let news = !own.subsumes(&copy.summary(group), stamp.trunk);
         let entry = news.then(|| own.merge(&copy, Source::Holder, stamp))?;
-        shelf.apply(group, &entry);
+        storage.apply(group, &entry);
         Some(entry)
     }
 }
@@ -145,13 +146,13 @@ impl Transfers {
 /// Brings the holders of a group to this peer's copy, by the `entries` that it has just taken where
 /// they fit. It asks those that are there already to vouch for a round.
 pub(super) fn spread(
-    (cx, holders, shelf): (&mut Context, &mut Holders, &Shelf),
+    (cx, holders, storage): (&mut Context, &mut Holders, &Storage),
     placement: &Placement,
     entries: &[Entry],
-    mut roll: Option<&mut Roll>,
+    mut acks: Option<&mut Acks>,
 ) {
     let (group, none) = (placement.group, Copy::default());
-    let own = shelf.get(group).unwrap_or(&none);
+    let own = storage.get(group).unwrap_or(&none);
     let (mut checks, mut appends, mut installs) = (Vec::new(), Vec::new(), Vec::new());
     let may_drop = |holder: &Holder| is_spare(holders, placement, own, holder);
     let drops =
@@ -164,9 +165,9 @@ pub(super) fn spread(
         }
         let (position, required) = (holder.position(group), placement.required.contains(&id));
         let growth = (own.bytes() as u64).saturating_sub(holder.bytes(group));
-        let unasked = roll.as_ref().is_some_and(|roll| {
-            let asked = roll.serials.get(&id).is_some_and(|&serial| serial > holder.fenced);
-            !asked && (roll.spreads || required)
+        let unasked = acks.as_ref().is_some_and(|acks| {
+            let asked = acks.serials.get(&id).is_some_and(|&serial| serial > holder.fenced);
+            !asked && (acks.spreads || required)
         });
         if position == own.position() {
             checks.extend(unasked.then_some(id));
@@ -174,7 +175,7 @@ pub(super) fn spread(
             checks.push(id);
         } else if !required && growth > holder.room.saturating_add(SLACK) {
             holders.changed |= !std::mem::replace(&mut holder.short, true);
-        } else if !is_spent(own, placement, holder) || !admits(holder, group, roll.is_some()) {
+        } else if !is_spent(own, placement, holder) || !admits(holder, group, acks.is_some()) {
             holder.owed.insert(group);
         } else {
             holder.room = holder.room.saturating_sub(growth);
@@ -183,15 +184,15 @@ pub(super) fn spread(
         }
     }
     let append = |entries: &[Entry]| order::Kind::Append(Entries { entries: entries.to_vec() });
-    let summary = shelf.summary(group);
+    let summary = storage.summary(group);
     let mut send = |to: &[Id], kind: &dyn Fn() -> order::Kind, summary: Option<&Arc<Summary>>| {
         if !to.is_empty() {
             let order = holders.order(Some(group), kind());
             to.iter().for_each(|&id| deliver(cx, holders, (id, group), &order, summary));
-            if let Some(roll) = &mut roll {
+            if let Some(acks) = &mut acks {
                 for &id in to.iter().filter(|id| placement.wanted.contains(id)) {
                     let (serial, fenced) =
-                        (roll.serials.entry(id).or_default(), holders.all[&id].fenced);
+                        (acks.serials.entry(id).or_default(), holders.all[&id].fenced);
                     if *serial <= fenced {
                         *serial = order.0;
                     }
@@ -258,7 +259,7 @@ fn admits(holder: &mut Holder, group: Id, urgent: bool) -> bool {
 }
 
 /// The groups of which anybody has a copy.
-pub(super) fn all_groups(holders: &Holders, shelf: &Shelf) -> BTreeSet<Id> {
+pub(super) fn all_groups(holders: &Holders, storage: &Storage) -> BTreeSet<Id> {
     let theirs = holders.promised().flat_map(|(_, holder)| holder.copies.keys().copied());
-    theirs.chain(holders.keys.iter().flat_map(|keys| shelf.within(keys))).collect()
+    theirs.chain(holders.keys.iter().flat_map(|keys| storage.within(keys))).collect()
 }

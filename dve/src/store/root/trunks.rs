@@ -10,7 +10,10 @@ use std::{
 };
 
 use palmier_overlay::{Id, Time};
-use palmier_proto::store::{self as wire, Original, Ranges, Voter, order};
+use palmier_proto::{
+    store as wire,
+    store::{Original, Ranges, Voter, order},
+};
 use rand::RngExt;
 
 use super::holders::{Holder, Holders};

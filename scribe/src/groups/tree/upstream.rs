@@ -148,7 +148,7 @@ impl Upstream {
                 // A second adoption may cross the leave, and must not be taken.
                 if sought {
                     self.search(cx, None);
-                    self.search.iter_mut().for_each(|search| search.next_join += RETRY);
+                    self.search.iter_mut().for_each(|search| search.next_join = cx.now() + RETRY);
                 }
                 return None;
             }

@@ -122,7 +122,7 @@ fn garbled_messages_harm_nobody() {
         let launch = wire::Launch { parameters: vec![0x94, 100, 0, 9, 0].into(), ..launch };
         let launch = Some(town.signed((liar, liar), "launch", &launch));
         let record = wire::Record { launch: launch.clone(), amendments: Vec::new() };
-        let ears = vec![wire::Ear {
+        let subscriptions = vec![wire::AreaSubscription {
             numbers: [a, b, c].map(|it| f64::from_bits(it >> 1)).repeat(3),
             radius: a as f64,
             from: b,
@@ -135,7 +135,7 @@ fn garbled_messages_harm_nobody() {
                 time: now,
                 demand,
                 since: a,
-                ears,
+                subscriptions,
                 weak: b == 1,
                 crowd: vec![c as u32],
                 ..<_>::default()

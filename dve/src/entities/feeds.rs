@@ -1,0 +1,53 @@
+//! The feeds of cells and of entities, and the posts that fill a cell's.
+
+use palmier_overlay::{Contact, Id};
+use palmier_proto::interest::{Listing, Post, Stream, message::Body};
+use palmier_scribe::{Sieve, Source};
+use prost::Message;
+
+use crate::{context::Context, space::Cell};
+
+/// A post takes further listings while it stays within this many bytes.
+const POST_BYTES: usize = 32 * 1024;
+
+/// The depth at which to look first for a cell in use, where `deepest` would do. A small ring
+/// mostly has sparse cells, and starting at the top spares it the climb.
+pub(super) fn first_guess(cx: &Context, deepest: u8) -> u8 {
+    if cx.overlay.is_small() { deepest.min(Cell::DISTRICT) } else { deepest }
+}
+
+/// Follows a cell's feed, and returns its key unless this peer has too many.
+pub(super) fn follow_cell(cx: &mut Context, cell: Cell, sieve: Sieve) -> Option<Id> {
+    let (key, name) = (cx.cell_key(cell), cell.path().to_be_bytes().to_vec());
+    cx.scribe.follow(cx.overlay, key, Source::key(name.into()).through(sieve)).ok().map(|()| key)
+}
+
+/// The same for one of an entity's feeds.
+pub(super) fn follow_stream(cx: &mut Context, owner: &Contact, stream: Stream) -> Option<Id> {
+    let name = stream.encode_to_vec();
+    let (key, source) = (stream_key(owner.id(), &name), Source::owner(owner.clone(), name.into()));
+    cx.scribe.follow(cx.overlay, key, source).ok().map(|()| key)
+}
+
+/// Sends listings to a cell's root. What is refused or lost is made good by the next renewal.
+pub(super) fn post(cx: &mut Context, cell: Cell, listings: impl IntoIterator<Item = Listing>) {
+    let (key, mut listings) = (cx.cell_key(cell), listings.into_iter().peekable());
+    while listings.peek().is_some() {
+        let (mut post, mut bytes) = (Post::default(), 0);
+        while let Some(listing) = listings.next_if(|_| bytes < POST_BYTES) {
+            bytes += listing.encoded_len();
+            post.listings.push(listing);
+        }
+        cx.route(key, (cell.path(), Body::Post(post)));
+    }
+}
+
+/// The key of a feed that `owner` has under a name.
+pub(super) fn stream_key(owner: Id, name: &[u8]) -> Id {
+    Id::hash(&[&u128::from(owner).to_be_bytes(), name].concat())
+}
+
+/// The cell that a feed's name stands for.
+pub(super) fn named_cell(name: &[u8]) -> Option<Cell> {
+    Cell::from_path(u64::from_be_bytes(name.try_into().ok()?)).ok()
+}

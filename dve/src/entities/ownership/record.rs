@@ -1,0 +1,121 @@
+//! The ownership record of a persistent entity: an object that holds its snapshot, and decides who
+//! owns it.
+//!
+//! A record names a *tenure*, which begins with a spawn or an adoption and lasts through handovers.
+
+use bytes::Bytes;
+use palmier_overlay::Id;
+use palmier_proto::{interest::Place, ownership as wire, store::Operation};
+use prost::Message;
+
+use crate::{
+    Entity, Ticket,
+    context::Context,
+    entities::{coarse::Kind, grants, snapshot::Snapshot},
+    keys::Reserved,
+    store::{Client, Request},
+};
+
+/// The records of a world share this many groups, since a group's floor is kept for ever.
+const GROUPS: u64 = 4096;
+
+pub(super) struct Record {
+    pub(super) snapshot: Snapshot,
+    pub(super) writer: Option<Id>,
+    /// The peer to which the writer may have given the entity since.
+    pub(super) receiver: Option<Id>,
+}
+
+/// How a record is written.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) client: Client,
+    /// Whether a branch may grant it.
+    pub(super) provisional: bool,
+    /// Whether it only restates the last save, and so gives way to what its owner did on a branch.
+    pub(super) restates: bool,
+    pub(super) receiver: Option<Id>,
+}
+
+impl Record {
+    pub(super) fn decode(value: Bytes) -> Option<Self> {
+        let record = wire::Snapshot::decode(value).ok()?;
+        let (writer, receiver) = (record.owner.map(Id::from), record.receiver.map(Id::from));
+        Some(Self { snapshot: Snapshot::from_wire(record).ok()?, writer, receiver })
+    }
+}
+
+pub(super) fn read(cx: &mut Context, client: Client, entity: Entity) -> Option<Ticket> {
+    request(cx, client, entity, Request::get)
+}
+
+/// Writes a record over a version. Between branches of one size, the older tenure wins.
+pub(super) fn write(
+    cx: &mut Context,
+    snapshot: &Snapshot,
+    expect: u64,
+    Terms { client, provisional, restates, receiver }: Terms,
+) -> Option<Ticket> {
+    let (owner, receiver) = (Some(cx.me().into()), receiver.map(Id::into));
+    let record = wire::Snapshot { owner, receiver, ..snapshot.to_wire() };
+    let yields = if snapshot.kind == Kind::Dormant { u64::MAX } else { snapshot.chain.tenure() };
+    request(cx, client, snapshot.entity, |object| {
+        let mut write = Request::write(object, Some(record.encode_to_vec().into()), Some(expect));
+        (write.operation.provisional, write.operation.yields) = (provisional, yields);
+        write.operation.restates = restates;
+        write.tagged(tag())
+    })
+}
+
+/// The record of an entity with a key stays, empty, so that it is not spawned again.
+pub(super) fn end(cx: &mut Context, entity: Entity, expect: u64) -> Option<Ticket> {
+    request(cx, Client::Saves, entity, |object| {
+        let value = grants::is_keyed(entity).then(Bytes::new);
+        let mut write = Request::write(object, value, Some(expect));
+        write.operation.provisional = true;
+        write
+    })
+}
+
+pub(crate) fn tag() -> Bytes {
+    Place { ownership: true, ..Place::default() }.encode_to_vec().into()
+}
+
+/// An entity as it lies without an owner: at rest.
+pub(super) fn dormant(mut snapshot: Snapshot) -> Snapshot {
+    snapshot.replicated.track = snapshot.replicated.track.halted();
+    Snapshot { generation: snapshot.generation + 1, kind: Kind::Dormant, ..snapshot }
+}
+
+/// Whether a write saves or ends a persistent entity, in the place of its record.
+pub(crate) fn is_record(world: &str, group: Id, write: &Operation) -> bool {
+    let Some(entity) = entity_of(&write.object) else { return false };
+    let saves = |value: &Bytes| {
+        Snapshot::decode(value)
+            .is_ok_and(|it| it.entity == entity && it.kind.awake() == Kind::Persistent)
+            && write.tag == tag()
+    };
+    let ends = write.tag.is_empty() && write.value.as_ref().is_none_or(Bytes::is_empty);
+    grants::is_persistent(entity)
+        && address(world, entity) == (group, write.object.clone())
+        && (ends || write.value.as_ref().is_some_and(saves))
+}
+
+/// The group and the object that hold a record.
+pub(crate) fn address(world: &str, entity: Entity) -> (Id, String) {
+    (Reserved::Records(entity.0 % GROUPS).key_in(world), format!("{:x}", entity.0))
+}
+
+pub(crate) fn entity_of(object: &str) -> Option<Entity> {
+    u64::from_str_radix(object, 16).ok().map(Entity)
+}
+
+fn request(
+    cx: &mut Context,
+    client: Client,
+    entity: Entity,
+    request: impl FnOnce(String) -> Request,
+) -> Option<Ticket> {
+    let (group, object) = address(&cx.overlay.config().world, entity);
+    cx.request(client, group, request(object))
+}

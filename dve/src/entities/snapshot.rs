@@ -1,0 +1,111 @@
+//! All that another peer needs to own an entity.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use palmier_overlay::{Malformed, Time};
+use palmier_proto::ownership as wire;
+
+use super::{
+    coarse::{Item, Kind},
+    grants::GrantChain,
+};
+use crate::{
+    Entity, Error, Interest,
+    context::Context,
+    limits::{MAX_COORDINATE, MAX_SPEED, MAX_ZONES},
+    motion::{ReplicatedState, Track},
+    space::Cell,
+};
+
+/// The highest generation that is believed: some five hundred years of the shared clock.
+pub(super) const MAX_GENERATION: u64 = (1 << 44) - 2;
+
+/// The generation of an entity that changes owners now. The time tells it from an older entity with
+/// its name.
+pub(super) fn generation_after(cx: &Context, last: u64) -> u64 {
+    (cx.clock().as_micros() / 1000).max(last.saturating_add(1))
+}
+
+#[derive(Clone)]
+pub(super) struct Snapshot {
+    pub(super) entity: Entity,
+    pub(super) chain: GrantChain,
+    pub(super) generation: u64,
+    pub(super) name: Arc<str>,
+    pub(super) protocol: Arc<str>,
+    pub(super) kind: Kind,
+    pub(super) replicated: ReplicatedState,
+    /// When it was so, on the shared clock.
+    pub(super) time: Time,
+    pub(super) size: f64,
+    pub(super) speed: f64,
+    pub(super) attributes: u64,
+    pub(super) depth: u8,
+    pub(super) interest: Option<Interest>,
+    pub(super) zones: Vec<Arc<str>>,
+}
+
+impl Snapshot {
+    pub(super) fn decode(value: &Bytes) -> Result<Self, Malformed> {
+        Self::from_wire(wire::Snapshot::decode(value.clone())?)
+    }
+
+    pub(super) fn from_wire(wire: wire::Snapshot) -> Result<Self, Malformed> {
+        let checked = Error::check_name(&wire.name)
+            .and(Error::check_name(&wire.protocol))
+            .and(Error::check_size("the number of zones", wire.zones.len(), MAX_ZONES))
+            .and(wire.zones.iter().try_for_each(|zone| Error::check_name(zone)))
+            .and(Error::check_data(&wire.state))
+            .and(Error::check_number("a size", wire.size, 0.0, MAX_COORDINATE))
+            .and(Error::check_number("a speed", wire.speed, 0.0, MAX_SPEED));
+        if checked.is_err() || wire.entity < Item::FIRST_ENTITY || wire.generation > MAX_GENERATION
+        {
+            return Err(Malformed("an entity is out of its limits"));
+        }
+        let track =
+            Track::from_numbers(&wire.track, wire.jumps, wire.oriented, wire.values as usize)?;
+        Ok(Self {
+            entity: Entity(wire.entity),
+            generation: wire.generation,
+            kind: Kind::from_wire(wire.kind(), ""),
+            chain: GrantChain::from_wire(wire.chain)?,
+            name: wire.name.into(),
+            protocol: wire.protocol.into(),
+            replicated: ReplicatedState { track, state: wire.state },
+            time: Time::from_micros(wire.time),
+            size: wire.size,
+            speed: wire.speed,
+            attributes: wire.attributes,
+            depth: Cell::depth_from_wire(wire.depth),
+            interest: wire.interest.map(Interest::from_wire).transpose()?,
+            zones: wire.zones.into_iter().map(Arc::from).collect(),
+        })
+    }
+
+    pub(super) fn to_wire(&self) -> wire::Snapshot {
+        let ReplicatedState { track, state } = &self.replicated;
+        wire::Snapshot {
+            entity: self.entity.0,
+            chain: self.chain.to_wire(),
+            generation: self.generation,
+            owner: None,
+            receiver: None,
+            name: self.name.to_string(),
+            protocol: self.protocol.to_string(),
+            kind: self.kind.to_wire().0.into(),
+            state: state.clone(),
+            track: track.numbers(),
+            jumps: track.jumps,
+            oriented: track.oriented,
+            values: track.values() as u32,
+            time: self.time.as_micros(),
+            size: self.size,
+            speed: self.speed,
+            attributes: self.attributes,
+            depth: self.depth.into(),
+            interest: self.interest.map(Interest::to_wire),
+            zones: self.zones.iter().map(|zone| zone.to_string()).collect(),
+        }
+    }
+}

@@ -1,0 +1,361 @@
+//! The entities that this peer knows of, an index of where they are, and their feeds.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use glam::DVec3;
+use palmier_overlay::{Id, Malformed, Map, Shares, Time, Timers};
+use palmier_proto::interest::Stream;
+use palmier_scribe::FeedEvent;
+use rstar::{
+    AABB, PointDistance, RTree,
+    primitives::{GeomWithData, Rectangle},
+};
+
+use super::known::{Following, Known};
+use crate::{
+    Entity,
+    context::Context,
+    entities::{
+        coarse::{CoarseUpdate, Kind, LEASE},
+        feeds::follow_stream,
+    },
+    motion::ReplicatedState,
+    space::Bounds,
+};
+
+/// A coarse update that no cell lists is believed for this long. The entity may be changing cells, or
+/// its cell may have a new root that has yet to hear from it.
+const GRACE: Duration = Duration::from_secs(8);
+/// A moving entity's box in the index holds its way for this long.
+const HORIZON: Duration = Duration::from_secs(5);
+/// A feed is let go, or changed for a coarser one, after it has not been wanted for this long.
+const LATE: Duration = Duration::from_secs(3);
+/// The most entities that a peer knows of. One owner may have half of them.
+const MAX_KNOWN: usize = 262_144;
+
+type Leaf = GeomWithData<Rectangle<[f64; 3]>, Entity>;
+
+#[derive(Default)]
+pub(super) struct Catalogue {
+    known: Map<Entity, Known>,
+    names: Map<(Id, Arc<str>), Entity>,
+    shares: Shares<{ MAX_KNOWN / 2 }>,
+    index: RTree<Leaf>,
+    /// When to look at each entity again.
+    reviews: Timers<Entity>,
+    feeds: Map<Id, Entity>,
+    /// Entities that were this peer's, and still show its last word on them.
+    departed: Vec<Entity>,
+    /// Entities that seem to have no owner: observers want them, or another peer has ended them.
+    pub(super) orphans: Vec<Entity>,
+}
+
+fn leaf(entity: Entity, bounds: Bounds) -> Leaf {
+    Leaf::new(Rectangle::from_corners(bounds.min.into(), bounds.max.into()), entity)
+}
+
+impl Catalogue {
+    pub(super) fn get(&self, entity: Entity) -> Option<&Known> {
+        self.known.get(&entity)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Known> {
+        self.known.values()
+    }
+
+    pub(super) fn get_mut(&mut self, entity: Entity) -> Option<&mut Known> {
+        self.known.get_mut(&entity)
+    }
+
+    /// The entities that may come within `extent` of a point on each axis, and within `radius`.
+    pub(super) fn near(
+        &self,
+        at: DVec3,
+        extent: DVec3,
+        radius: f64,
+    ) -> impl Iterator<Item = Entity> {
+        let extent = extent.min(DVec3::splat(radius));
+        let envelope = AABB::from_corners((at - extent).into(), (at + extent).into());
+        let is_near = move |leaf: &&Leaf| leaf.geom().distance_2(&at.into()) <= radius * radius;
+        self.index.locate_in_envelope_intersecting(envelope).filter(is_near).map(|leaf| leaf.data)
+    }
+
+    /// When it next has work, if there are no observers.
+    pub(super) fn due(&self) -> Time {
+        if self.feeds.is_empty() { self.reviews.next() } else { Time::ZERO }
+    }
+
+    /// Takes a cell's word on an entity. Without a value, the cell has merely stopped listing it.
+    pub(super) fn on_listing(
+        &mut self,
+        cx: &mut Context,
+        cell: Id,
+        entity: Entity,
+        value: Option<&Bytes>,
+        stays: bool,
+    ) -> Result<(), Malformed> {
+        let silent = value.is_some_and(Bytes::is_empty);
+        let heard = value.filter(|_| !silent).map_or(Ok(()), |it| self.hear(cx, cell, entity, it));
+        let Some(known) = self.known.get_mut(&entity).filter(|known| !known.own) else {
+            return heard;
+        };
+        // A coarse update that is refused has still taken the place of the one that is known.
+        let (value, stays) = if heard.is_ok() { (value, stays) } else { (None, false) };
+        known.disputed |= heard.is_err();
+        known.cells.retain(|other| *other != cell);
+        known.cells.extend((stays && !silent).then_some(cell));
+        // The end may have been a branch's. If so, a cell still lists it when it is forgotten.
+        if known.ended && !known.cells.is_empty() {
+            known.disputed = true;
+            known.cells.clear();
+        }
+        known.believed = match known.cells.len() {
+            0 if silent => cx.now(),
+            0 if value.is_none() => known.believed.min(cx.now() + GRACE),
+            0 => cx.now() + GRACE,
+            _ => Time::NEVER,
+        };
+        self.place(cx, entity);
+        heard
+    }
+
+    pub(super) fn see_own(&mut self, cx: &mut Context, entity: Entity, coarse: CoarseUpdate) {
+        self.prove(cx, entity);
+        let generation = coarse.generation;
+        self.matcher(cx, entity, coarse, true);
+        let known = self.known.get_mut(&entity);
+        if let Some(known) = known.filter(|known| known.coarse.generation == generation) {
+            (known.own, known.broken) = (true, None);
+            known.cells.clear();
+            known.believed = if known.ended { cx.now() } else { Time::NEVER };
+            self.place(cx, entity);
+        }
+    }
+
+    /// Returns whether anything has changed.
+    pub(super) fn move_own(&mut self, entity: Entity, truth: ReplicatedState) -> bool {
+        let known = self.known.get_mut(&entity);
+        known.is_some_and(|known| known.own && known.refine(Some(truth), Time::ZERO))
+    }
+
+    /// Returns whether observers should look again.
+    pub(super) fn on_stream_event(
+        &mut self,
+        cx: &mut Context,
+        feed: Id,
+        event: &FeedEvent,
+    ) -> Result<bool, Malformed> {
+        let Some(known) = self.feeds.get(&feed).and_then(|entity| self.known.get_mut(entity))
+        else {
+            return Ok(false);
+        };
+        let current = known.following.filter(|following| following.feed == feed);
+        let latest = current.is_some_and(|current| current.generation == known.coarse.generation);
+        match event {
+            FeedEvent::Changed { .. } | FeedEvent::Attached => return self.read(cx, feed),
+            FeedEvent::Broken if latest => _ = known.broken.get_or_insert(cx.now()),
+            // Its owner has restarted, which does not end it.
+            FeedEvent::Closed if known.broken.is_some() && known.coarse.kind != Kind::Mortal => {}
+            FeedEvent::Closed if latest => known.ended = true,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Says that an observer wants an entity at a rate. A finer one than it has is taken at once.
+    pub(super) fn want(&mut self, cx: &mut Context, entity: Entity, rate: usize) {
+        let Some(known) = self.known.get_mut(&entity) else { return };
+        if known.is_orphan() {
+            self.orphans.push(entity);
+        }
+        if known.coarse.owner.id() == cx.overlay.id() {
+            return;
+        }
+        let (generation, wanted) = (known.coarse.generation, cx.now() + LATE);
+        if let Some(old) = known.following.as_mut().filter(|old| old.generation == generation) {
+            if old.rate == rate {
+                old.wanted = wanted;
+            }
+            if old.rate <= rate && cx.now() < old.wanted {
+                return;
+            }
+        }
+        let stream = Stream { entity: entity.0, generation, rate: rate as u32 };
+        let Some(feed) = follow_stream(cx, &known.coarse.owner, stream) else { return };
+        let new = Following { feed, generation, rate, wanted };
+        let old = known.following.replace(new).map(|old| old.feed);
+        // While the former feed still serves, the one in between has never answered.
+        let unused = match known.former {
+            Some(former) if former != feed => old,
+            _ => std::mem::replace(&mut known.former, old),
+        };
+        unused.into_iter().for_each(|feed| self.drop_feed(cx, feed));
+        self.feeds.insert(feed, entity);
+        _ = self.read(cx, feed);
+    }
+
+    /// Lets go of the feeds that nobody wants at `time`.
+    pub(super) fn release(&mut self, cx: &mut Context, time: Time) {
+        let unwanted = |entity: &&Entity| {
+            let following = self.known.get(*entity).and_then(|known| known.following);
+            following.is_none_or(|following| following.wanted <= time)
+        };
+        for entity in self.feeds.values().filter(unwanted).copied().collect::<Vec<_>>() {
+            self.let_go(cx, entity);
+        }
+    }
+
+    /// Renews the boxes that are running out, and forgets the entities whose time is up. Returns
+    /// those of them that were disputed.
+    pub(super) fn review(&mut self, cx: &mut Context) -> Vec<Entity> {
+        let mut disputed = Vec::new();
+        std::mem::take(&mut self.departed).into_iter().for_each(|entity| self.want(cx, entity, 0));
+        while let Some(entity) = self.reviews.pop(cx.now()) {
+            let Some(known) = self.known.get(&entity) else { continue };
+            if known.following.is_some() || cx.now() < forgetting(known) {
+                self.place(cx, entity);
+            } else {
+                disputed.extend(known.disputed.then_some(entity));
+                self.forget(entity);
+            }
+        }
+        disputed
+    }
+
+    pub(super) fn forget(&mut self, entity: Entity) {
+        let Some(known) = self.known.swap_remove(&entity) else { return };
+        self.reviews.cancel(entity);
+        known.indexed.inspect(|&bounds| _ = self.index.remove(&leaf(entity, bounds)));
+        let name = (known.coarse.owner.id(), known.coarse.name);
+        if self.names.get(&name) == Some(&entity) {
+            self.names.swap_remove(&name);
+        }
+    }
+
+    /// Another entity with the owner and the name of this one. One of the two must end.
+    pub(super) fn namesake(&self, entity: Entity, coarse: &CoarseUpdate) -> Option<Entity> {
+        let name = (coarse.owner.id(), coarse.name.clone());
+        self.names.get(&name).copied().filter(|&other| other != entity)
+    }
+
+    fn has_room(&mut self, now: Time, owner: Id) -> bool {
+        let all = || self.known.values().map(|known| (known.coarse.owner.id(), 1));
+        self.known.len() < MAX_KNOWN && self.shares.take(now, owner, 1, all)
+    }
+
+    pub(super) fn matcher(
+        &mut self,
+        cx: &mut Context,
+        entity: Entity,
+        coarse: CoarseUpdate,
+        own: bool,
+    ) {
+        let name = (coarse.owner.id(), coarse.name.clone());
+        let (generation, gone) = (coarse.generation, coarse.gone);
+        let room = own || self.known.contains_key(&entity) || self.has_room(cx.now(), name.0);
+        let kept = coarse.kind.is_kept();
+        match self.known.get_mut(&entity) {
+            Some(known) if known.coarse.order() >= coarse.order() => return,
+            Some(known) => {
+                if known.own && !own {
+                    if known.coarse.generation == generation {
+                        return;
+                    }
+                    known.own = false;
+                    self.departed.push(entity);
+                }
+                let old = (known.coarse.owner.id(), known.coarse.name.clone());
+                if gone && !own && coarse.kind == Kind::Persistent {
+                    self.orphans.push(entity);
+                }
+                known.update(coarse, cx.clock());
+                if old == name {
+                    return;
+                }
+                if self.names.get(&old) == Some(&entity) {
+                    self.names.swap_remove(&old);
+                }
+            }
+            None if room => _ = self.known.insert(entity, Known::new(coarse)),
+            None => return cx.scribe.count_refusal(),
+        }
+        if kept {
+            return;
+        }
+        // A name is unique on its peer, so of two with one name the older is from before a restart.
+        let rival = self.names.get(&name).and_then(|rival| self.known.get_mut(rival));
+        let outlived = match rival {
+            _ if gone || !own && name.0 == cx.overlay.id() => true,
+            Some(rival) if !own && rival.coarse.generation > generation => true,
+            Some(rival) => {
+                rival.ended = true;
+                false
+            }
+            None => false,
+        };
+        if !outlived {
+            self.names.insert(name, entity);
+        } else if let Some(known) = self.known.get_mut(&entity) {
+            known.ended = true;
+        }
+    }
+
+    /// Brings an entity's box in the index up to date, and sets its next review.
+    fn place(&mut self, cx: &Context, entity: Entity) {
+        let Some(known) = self.known.get_mut(&entity) else { return };
+        let (now, clock, coarse) = (cx.now(), cx.clock(), &known.coarse);
+        let listed = !known.ended && now < known.believed;
+        let soon = coarse.sweep(clock, clock + HORIZON / 2);
+        if !listed || known.indexed.is_none_or(|old| !old.contains(soon)) {
+            let new = listed.then(|| coarse.sweep(clock, clock + HORIZON));
+            if let Some(old) = std::mem::replace(&mut known.indexed, new) {
+                self.index.remove(&leaf(entity, old));
+            }
+            new.inspect(|&bounds| self.index.insert(leaf(entity, bounds)));
+        }
+        let moving = listed && !coarse.track.is_still();
+        let review = if moving { now + HORIZON / 2 } else { Time::NEVER }.min(forgetting(known));
+        self.reviews.set(entity, if review <= now { now + LATE } else { review });
+    }
+
+    /// Takes what a feed holds. Returns whether that is news.
+    fn read(&mut self, cx: &mut Context, feed: Id) -> Result<bool, Malformed> {
+        let Some(known) = self.feeds.get(&feed).and_then(|entity| self.known.get_mut(entity))
+        else {
+            return Ok(false);
+        };
+        let Some(replicated) =
+            ReplicatedState::read(|item| cx.scribe.item(feed, item))?.filter(|_| !known.own)
+        else {
+            return Ok(false);
+        };
+        let news = known.broken.take().is_some() | known.refine(Some(replicated), cx.clock());
+        if let Some(former) = known.former.take_if(|former| *former != feed) {
+            self.drop_feed(cx, former);
+        }
+        Ok(news)
+    }
+
+    fn let_go(&mut self, cx: &mut Context, entity: Entity) {
+        let Some(known) = self.known.get_mut(&entity) else { return };
+        let feeds = [known.following.take().map(|following| following.feed), known.former.take()];
+        if !known.own {
+            known.refine(None, cx.clock());
+            // Only a feed could say that the link has mended.
+            known.broken = None;
+        }
+        feeds.into_iter().flatten().for_each(|feed| self.drop_feed(cx, feed));
+    }
+
+    fn drop_feed(&mut self, cx: &mut Context, feed: Id) {
+        self.feeds.swap_remove(&feed);
+        cx.scribe.unfollow(cx.overlay, feed);
+    }
+}
+
+/// When an entity may be forgotten. One that has ended is kept for as long as a cell could still
+/// hold a late coarse update of it. Any is kept until observers have reported it gone.
+fn forgetting(known: &Known) -> Time {
+    known.believed + if known.ended { LEASE } else { Duration::from_secs(1) }
+}

@@ -1,0 +1,296 @@
+//! Tier one at the observer: which cells to follow.
+//!
+//! An observer covers its area with cells about as wide as its reach. Any cell will do, since one
+//! that is not in use repeats the cell above it. From there the observer climbs to the cell in use,
+//! and descends into children that hold something.
+
+use std::time::Duration;
+
+use glam::DVec3;
+use palmier_overlay::{Id, Malformed, Map, Time};
+use palmier_proto::interest::Header;
+use palmier_scribe::{FeedEvent, Keep, Sieve};
+use smallvec::SmallVec;
+
+use super::{catalogue::Catalogue, observer::Observer};
+use crate::{
+    Entity, Interest,
+    cells::{AHEAD, Cover},
+    context::Context,
+    entities::{
+        coarse::{Aggregate, Item, SLACK},
+        feeds::{first_guess, follow_cell},
+    },
+    space::{Bounds, Cell, Face},
+};
+
+/// How long a cell must be out of use before the observer climbs. A rush of arrivals splits the
+/// cell above within that time.
+const CLIMBING: Duration = Duration::from_secs(3);
+/// From afar, up to this many entities are still seen one by one.
+const FEW: usize = 8;
+/// A crowd is seen as one where its cell is at most this share of its distance wide.
+const COMPACT: f64 = 0.25;
+/// The most cells that one observer descends into. Beyond that the farthest entities show as crowds.
+const MAX_DESCENT: usize = 1024;
+
+struct Followed {
+    key: Id,
+    sieve: Sieve,
+    header: Option<Header>,
+    /// When the header last changed its word on which cell is in use.
+    since: Time,
+    crowds: SmallVec<[(usize, Aggregate); 1]>,
+}
+
+#[derive(Default)]
+pub(super) struct Cells {
+    cells: Cover<Followed>,
+    keys: Map<Id, Cell>,
+    /// The cells below the districts' level that are known to be split.
+    split: Map<Cell, ()>,
+}
+
+/// An observer's area, now and a moment on.
+struct Area {
+    interest: Interest,
+    here: DVec3,
+    ahead: DVec3,
+}
+
+impl Area {
+    fn distance(&self, cell: Cell) -> f64 {
+        cell.bounds().offset_from(self.here).length()
+    }
+
+    fn meets(&self, cell: Cell) -> bool {
+        let meets = |from| self.interest.gap(cell.bounds().offset_from(from)) <= 2.0 * SLACK;
+        meets(self.here) || meets(self.ahead)
+    }
+}
+
+impl Cells {
+    pub(super) fn is_empty(&self) -> bool {
+        self.cells.is_empty()
+    }
+
+    pub(super) fn follows(&self, feed: Id) -> bool {
+        self.keys.contains_key(&feed)
+    }
+
+    /// Returns whether the choice of cells may have to change.
+    pub(super) fn on_event(
+        &mut self,
+        cx: &mut Context,
+        catalogue: &mut Catalogue,
+        feed: Id,
+        event: &FeedEvent,
+    ) -> Result<bool, Malformed> {
+        let Some(cell) = self.keys.get(&feed).and_then(|&cell| self.cells.get_mut(cell)) else {
+            return Ok(false);
+        };
+        let (item, value, stays) = match event {
+            FeedEvent::Changed { item, value, keep } => (*item, Some(value), *keep != Keep::Not),
+            FeedEvent::Lapsed { item } => (*item, None, false),
+            _ => return Ok(false),
+        };
+        match (Item::of(item), value) {
+            (Item::Entity(entity), value) => {
+                catalogue.on_listing(cx, feed, entity, value, stays)?
+            }
+            // A new root takes a moment to find its header, and the old one serves until then.
+            (Item::Header, Some(value)) if stays => {
+                let header = Header::decode(value.clone())?;
+                if cell.header.replace(header).is_none_or(|old| old.home != header.home) {
+                    cell.since = cx.now();
+                }
+                return Ok(true);
+            }
+            (Item::Crowd(octant), value) => {
+                let known = cell.crowds.len();
+                cell.crowds.retain(|(other, _)| *other != octant);
+                if let Some(value) = value.filter(|_| stays) {
+                    cell.crowds.push((octant, Aggregate::decode(value)?.0));
+                }
+                return Ok(cell.crowds.len() > known);
+            }
+            _ => {}
+        }
+        Ok(false)
+    }
+
+    /// Tells the catalogue again what the cells hold of an entity.
+    pub(super) fn recall(&self, cx: &mut Context, catalogue: &mut Catalogue, entity: Entity) {
+        for &cell in self.keys.keys() {
+            if let Some(value) = cx.scribe.item(cell, entity.0).cloned() {
+                _ = catalogue.on_listing(cx, cell, entity, Some(&value), true);
+            }
+        }
+    }
+
+    pub(super) fn choose<'a>(
+        &mut self,
+        cx: &mut Context,
+        catalogue: &mut Catalogue,
+        observers: impl Iterator<Item = &'a mut Observer>,
+        focus: Option<f64>,
+    ) {
+        self.note_splits();
+        for observer in observers {
+            self.choose_for(cx, catalogue, observer, focus);
+        }
+        self.release(cx, catalogue, cx.now());
+    }
+
+    /// Lets go of the cells that are no longer wanted at `time`.
+    pub(super) fn release(&mut self, cx: &mut Context, catalogue: &mut Catalogue, time: Time) {
+        for Followed { key, .. } in self.cells.release(time) {
+            for (item, ..) in cx.scribe.items(cx.overlay, key) {
+                if let Item::Entity(entity) = Item::of(item) {
+                    _ = catalogue.on_listing(cx, key, entity, None, false);
+                }
+            }
+            self.keys.swap_remove(&key);
+            cx.scribe.unfollow(cx.overlay, key);
+        }
+    }
+
+    fn choose_for(
+        &mut self,
+        cx: &mut Context,
+        catalogue: &mut Catalogue,
+        observer: &mut Observer,
+        focus: Option<f64>,
+    ) {
+        let (interest, here) =
+            (observer.viewpoint.interest, observer.viewpoint.track.position(cx.clock()));
+        let finest = Cell::depth_for(cx.config.smallest_cell(interest.smallest, 0.0));
+        let base = Cell::depth_for(interest.reach()).min(observer.viewpoint.deepest).min(finest);
+        let own = Cell::at(here, base);
+        let ahead =
+            here + (observer.viewpoint.velocity * AHEAD.as_secs_f64()).clamp_length_max(own.side());
+        let area = Area { interest, here, ahead };
+
+        let guess = observer.depth.unwrap_or_else(|| first_guess(cx, base));
+        let guess = *observer.depth.insert(self.in_use(cx.now(), own, guess).depth());
+        let bounds = Bounds::between(here, ahead).widened(interest.extent() + 2.0 * SLACK);
+        let mut cells: Vec<Cell> =
+            Cell::meeting(bounds, base).filter(|&cell| area.meets(cell)).collect();
+        cells.sort_by(|&a, &b| area.distance(a).total_cmp(&area.distance(b)));
+        let (mut wanted, mut empty) = (Vec::new(), Vec::<Cell>::new());
+        for cell in cells {
+            if cell != own && empty.iter().any(|empty| empty.contains(cell)) {
+                continue;
+            }
+            let cell = self.in_use(cx.now(), cell, guess);
+            if !wanted.contains(&cell) {
+                let header =
+                    self.want(cx, catalogue, cell, interest.sieve()).and_then(|cell| cell.header);
+                let faces = Face::all()
+                    .filter(|face| header.is_some_and(|h| h.empty_beyond & face.bit() != 0));
+                empty.extend(faces.filter_map(|face| cell.beyond(face)));
+                wanted.push(cell);
+            }
+        }
+
+        let detail =
+            interest.crowds_beyond.min(focus.map_or(f64::MAX, |f| 4.0 * f * interest.reach()));
+        let (mut next, mut aggregates) = (0, Vec::new());
+        while let Some(&cell) = wanted.get(next) {
+            next += 1;
+            let followed = self
+                .want(cx, catalogue, cell, interest.sieve())
+                .filter(|_| cell.depth() < Cell::DEEPEST);
+            for &(octant, aggregate) in followed.iter().flat_map(|cell| &cell.crowds) {
+                let (child, distance) = (cell.child(octant), area.distance(cell.child(octant)));
+                if !area.meets(child) || wanted.contains(&child) {
+                    continue;
+                }
+                let distinct = distance <= detail
+                    || aggregate.count <= FEW
+                    || child.side() > COMPACT * distance;
+                let full = wanted.len() >= MAX_DESCENT;
+                if distinct && child.depth() <= finest && !full {
+                    wanted.push(child);
+                } else if aggregate.count > FEW || full {
+                    aggregates.push(aggregate);
+                }
+            }
+        }
+        observer.aggregates = merged(here, aggregates);
+    }
+
+    /// The best cell to follow for the space of `base`: itself, or one above it.
+    fn in_use(&self, now: Time, base: Cell, guess: u8) -> Cell {
+        let path = (Cell::DISTRICT..base.depth()).map(|depth| base.ancestor(depth));
+        let live = path.take_while(|cell| self.split.contains_key(cell)).count() as u8;
+        let live = base.depth().min(Cell::DISTRICT + live);
+        for cell in (live..=base.depth()).map(|depth| base.ancestor(depth)) {
+            match self.cells.get(cell) {
+                Some(Followed { header: Some(header), since, .. }) if *since + CLIMBING <= now => {
+                    return cell.ancestor(header.home.clamp(live.into(), u8::MAX.into()) as u8);
+                }
+                Some(_) => return cell,
+                None => {}
+            }
+        }
+        base.ancestor(guess.max(live))
+    }
+
+    fn note_splits(&mut self) {
+        self.split.clear();
+        for (cell, followed) in self.cells.iter() {
+            let Some(header) = followed.header else { continue };
+            let below = header.home.min(cell.depth().into()) as u8 + u8::from(header.split);
+            for depth in (Cell::DISTRICT..below).rev() {
+                if self.split.insert(cell.ancestor(depth), ()).is_some() {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Follows a cell for a while longer, unless a limit forbids it.
+    fn want(
+        &mut self,
+        cx: &mut Context,
+        catalogue: &mut Catalogue,
+        cell: Cell,
+        sieve: Sieve,
+    ) -> Option<&Followed> {
+        let open = |cx: &mut Context| {
+            let (key, crowds) = (follow_cell(cx, cell, sieve)?, SmallVec::new());
+            Some(Followed { key, sieve, header: None, since: cx.now(), crowds })
+        };
+        let key = self.cells.want(cx, cell, open)?.key;
+        if self.keys.insert(key, cell).is_none() {
+            for (item, value, keep) in cx.scribe.items(cx.overlay, key) {
+                _ = self.on_event(cx, catalogue, key, &FeedEvent::Changed { item, value, keep });
+            }
+        }
+        let followed = self.cells.get_mut(cell)?;
+        if !followed.sieve.covers(sieve) {
+            followed.sieve = followed.sieve.or(sieve);
+            follow_cell(cx, cell, sieve)
+                .into_iter()
+                .for_each(|key| cx.scribe.unfollow(cx.overlay, key));
+        }
+        Some(followed)
+    }
+}
+
+/// Joins the crowds that look like one from `viewpoint`, as those on two sides of a border do.
+fn merged(viewpoint: DVec3, aggregates: Vec<Aggregate>) -> Vec<Aggregate> {
+    let mut crowds: Vec<Aggregate> = Vec::new();
+    for aggregate in aggregates {
+        let near = |crowd: &&mut Aggregate| {
+            crowd.centre.distance(aggregate.centre)
+                <= COMPACT * aggregate.centre.distance(viewpoint)
+        };
+        match crowds.iter_mut().find(near) {
+            Some(crowd) => *crowd = crowd.joined(aggregate),
+            None => crowds.push(aggregate),
+        }
+    }
+    crowds
+}

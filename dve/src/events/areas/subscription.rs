@@ -1,0 +1,201 @@
+//! Where a listener hears: its area of interest, dead-reckoned for a cell and remembered for itself.
+
+use std::{collections::VecDeque, time::Duration};
+
+use glam::DVec3;
+use palmier_overlay::{Malformed, Time};
+use palmier_proto::events as wire;
+
+use crate::{
+    Entity, Occurrence, Shape,
+    events::{Context, TICK, memory::MEMORY},
+    motion::seconds,
+    space::Bounds,
+};
+
+/// An area subscription is reported anew when it is off by this share of its reach, and at least by these metres.
+const TOLERANCE: f64 = 0.015;
+const LEAST_TOLERANCE: f64 = 1.0;
+/// A report is believed for this long before it was made, since that is how late it may come.
+pub(super) const HINDSIGHT: Duration = Duration::from_millis(500);
+/// A moving listener hears further by what it covers in these seconds, the time between two frames
+/// of a slow game.
+const LENIENCE: f64 = 0.15;
+
+/// All within `radius` of a box that moves in a straight line.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::events) struct AreaSubscription {
+    core: Bounds,
+    radius: f64,
+    velocity: DVec3,
+    at: Time,
+    /// The times of the events that it stands for.
+    from: Time,
+    until: Time,
+}
+
+impl AreaSubscription {
+    pub(super) fn fixed(core: Bounds) -> Self {
+        let (at, from, until) = (Time::ZERO, Time::ZERO, Time::NEVER);
+        Self { core, radius: 0.0, velocity: DVec3::ZERO, at, from, until }
+    }
+
+    /// That of an entity at this moment, if it has an interest.
+    pub(super) fn of(cx: &Context, entity: Entity) -> Option<Self> {
+        let (own, at) = (cx.shared.entities.own(entity)?, cx.clock());
+        let ((half, radius), velocity) = (own.interest?.hull(), own.velocity(at));
+        let core = Bounds::point(own.mover.position()).widened(half);
+        Some(Self { core, radius, velocity, at, from: at - HINDSIGHT, until: Time::NEVER })
+    }
+
+    /// Whether its listener is still there.
+    pub(super) fn is_current(&self) -> bool {
+        self.until == Time::NEVER
+    }
+
+    /// Whether its listener was there by a time, and could hear into a box.
+    pub(super) fn has_met(&self, bounds: Bounds, by: Time) -> bool {
+        self.from <= by && self.bounds(Duration::ZERO).distance_to(bounds) == 0.0
+    }
+
+    pub(super) fn reach(&self) -> f64 {
+        (self.core.max - self.core.min).max_element() / 2.0 + self.radius
+    }
+
+    /// All that it may hear until it has gone on for `ahead`.
+    pub(super) fn bounds(&self, ahead: Duration) -> Bounds {
+        self.core.union(self.core_at(self.at + ahead)).grown(self.radius + self.tolerance())
+    }
+
+    /// Whether this report still serves for an area subscription that is truly there.
+    pub(super) fn foretells(&self, truth: &Self) -> bool {
+        let (core, grown) = (self.core_at(truth.at), (truth.radius - self.radius).abs());
+        let off = core.min.distance(truth.core.min).max(core.max.distance(truth.core.max));
+        off + grown <= self.tolerance()
+    }
+
+    pub(super) fn may_meet(&self, area: &[Shape], time: Time) -> bool {
+        (self.from..=self.until).contains(&time)
+            && area.iter().any(|shape| shape.is_within(self.radius, self.core_at(time)))
+    }
+
+    pub(super) fn decode(
+        subscription: &wire::AreaSubscription,
+        at: Time,
+    ) -> Result<Self, Malformed> {
+        let (&wire::AreaSubscription { ref numbers, radius, from, until }, flaw) =
+            (subscription, Malformed("it is not an area subscription"));
+        let finite = numbers.iter().chain([&radius]).all(|number| number.is_finite());
+        let (([min, max, velocity], []), true) = (numbers.as_chunks(), finite) else {
+            return Err(flaw);
+        };
+        let core = Bounds::between((*min).into(), (*max).into());
+        let (from, until) = (Time::from_micros(from), until.map_or(Time::NEVER, Time::from_micros));
+        Ok(Self { core, radius, velocity: (*velocity).into(), at, from, until })
+    }
+
+    /// With the tolerance, so that the cell need not know it.
+    pub(super) fn encode(&self) -> wire::AreaSubscription {
+        let numbers =
+            [self.core.min, self.core.max, self.velocity].map(|it| it.to_array()).concat();
+        let (from, until) = (self.from.as_micros(), self.until.as_micros());
+        let until = (!self.is_current()).then_some(until);
+        wire::AreaSubscription { numbers, radius: self.radius + self.tolerance(), from, until }
+    }
+
+    fn core_at(&self, time: Time) -> Bounds {
+        let way = self.velocity * seconds(self.at, time);
+        Bounds { min: self.core.min + way, max: self.core.max + way }
+    }
+
+    /// Whether the listener has walked from an earlier area subscription to this one, and not jumped.
+    fn follows(&self, earlier: &Self) -> bool {
+        let way = self.speed().max(earlier.speed()) * HINDSIGHT.as_secs_f64() + self.tolerance();
+        self.reach() <= earlier.reach() + self.tolerance()
+            && self.core.min.distance(earlier.core.min) <= way
+    }
+
+    fn speed(&self) -> f64 {
+        self.velocity.length()
+    }
+
+    fn tolerance(&self) -> f64 {
+        (TOLERANCE * self.reach()).max(LEAST_TOLERANCE)
+    }
+}
+
+/// Where an entity has lately been, so that an event which comes late is judged by its own time.
+#[derive(Default)]
+pub(in crate::events) struct Trail(VecDeque<(Time, Option<AreaSubscription>)>);
+
+impl Trail {
+    pub(super) fn latest(&self) -> Option<&AreaSubscription> {
+        self.0.back()?.1.as_ref()
+    }
+
+    pub(in crate::events) fn extend(&mut self, cx: &Context, entity: Entity) {
+        let (now, subscription) = (cx.clock(), AreaSubscription::of(cx, entity));
+        let look = |subscription: &AreaSubscription| {
+            (subscription.core, subscription.radius, subscription.velocity)
+        };
+        match self.0.back_mut() {
+            Some((_, last)) if last.as_ref().map(look) == subscription.as_ref().map(look) => {
+                last.iter_mut().for_each(|last| last.at = now);
+            }
+            _ => self.0.push_back((now, subscription)),
+        }
+        while self.0.get(1).is_some_and(|(next, _)| *next + MEMORY < now) {
+            self.0.pop_front();
+        }
+    }
+
+    /// Where it was before the latest area subscription, for events that come late: one box for each walk or rest.
+    pub(super) fn past(&self) -> Vec<AreaSubscription> {
+        let (mut past, mut walks) = (Vec::<AreaSubscription>::new(), false);
+        // A report makes good its last moments, which must not be matched against a whole walk.
+        let resting = self.latest().filter(|latest| latest.speed() == 0.0);
+        let is_recent = |end| resting.is_some_and(|latest| latest.from - HINDSIGHT < end);
+        for ((_, subscription), (end, next)) in
+            self.0.iter().zip(self.0.range(self.0.len().min(1)..))
+        {
+            let Some(subscription) = subscription else { continue };
+            let new = AreaSubscription { velocity: DVec3::ZERO, until: *end, ..*subscription };
+            match past.last_mut().filter(|last| walks && is_recent(last.until) == is_recent(*end)) {
+                Some(last) => {
+                    (last.core, last.until) = (last.core.union(new.core), *end);
+                    last.radius = last.radius.max(new.radius);
+                }
+                None => past.push(new),
+            }
+            walks = next.is_some_and(|next| next.follows(subscription));
+        }
+        // The latest of a walk reaches back by itself, and more exactly.
+        let walker = self.latest().filter(|latest| walks && latest.speed() > 0.0);
+        walker.zip(past.last_mut()).into_iter().for_each(|(latest, last)| last.until = latest.from);
+        past
+    }
+
+    /// Whether the entity met an event's area just before it, or just after.
+    pub(in crate::events) fn meets(
+        &self,
+        cx: &Context,
+        entity: Entity,
+        event: &Occurrence,
+    ) -> bool {
+        let meets = |subscription: &AreaSubscription| {
+            let radius = subscription.radius + LENIENCE * subscription.speed();
+            event.area.iter().any(|shape| shape.is_within(radius, subscription.core))
+        };
+        let next = self.0.partition_point(|(time, _)| *time <= event.time);
+        if next.checked_sub(1).and_then(|last| self.0[last].1.as_ref()).is_some_and(meets) {
+            return true;
+        }
+        let soon = event.time + 2 * TICK;
+        match self.0.get(next) {
+            Some((time, subscription)) => *time <= soon && subscription.as_ref().is_some_and(meets),
+            None => {
+                cx.clock() <= soon && AreaSubscription::of(cx, entity).as_ref().is_some_and(meets)
+            }
+        }
+    }
+}

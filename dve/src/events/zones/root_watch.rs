@@ -1,0 +1,60 @@
+//! A peer's hold on a zone's tree, which shows when events may have passed it by.
+//!
+//! It is out of touch while it has no way to the root. In a partition each side has a root, and the
+//! side that loses its own learns from the other's age how long the two were apart.
+
+use std::time::Duration;
+
+use palmier_overlay::{Id, Time};
+
+use crate::events::{Context, memory::MEMORY};
+
+/// A silent peer is suspected within a heartbeat and this.
+const SUSPICION: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct RootWatch {
+    parent: Option<Id>,
+    is_root: bool,
+    /// Since when the tree has had its root, or zero.
+    pub(super) rooted: Time,
+    /// Since when this peer has had no other root.
+    loyal: Time,
+    /// Since when it has been out of touch, if it is.
+    pub(super) adrift: Option<Time>,
+}
+
+impl RootWatch {
+    /// Takes this peer's place, and what its parent has said of the root. Returns since when it was
+    /// out of touch, if that has just ended and was too long.
+    pub(super) fn follow(
+        &mut self,
+        cx: &Context,
+        (is_root, parent): (bool, Option<Id>),
+        told: Option<Time>,
+    ) -> Option<Time> {
+        let now = cx.clock();
+        if std::mem::replace(&mut self.parent, parent).is_some_and(|it| !cx.overlay.is_linked(it)) {
+            self.adrift.get_or_insert(now - cx.overlay.config().heartbeat - SUSPICION);
+        }
+        let rooted = match (is_root, std::mem::replace(&mut self.is_root, is_root)) {
+            (true, true) => Some(self.rooted),
+            (true, false) => Some(self.adrift.unwrap_or(now).max(Time::from_micros(1))),
+            (false, _) => told.filter(|_| parent.is_some_and(|it| cx.overlay.is_linked(it))),
+        };
+        let Some(rooted) = rooted.filter(|&rooted| rooted != Time::ZERO) else {
+            self.adrift.get_or_insert(now);
+            return None;
+        };
+        let mut since = self.adrift.take().unwrap_or(now);
+        match std::mem::replace(&mut self.rooted, rooted) {
+            Time::ZERO => self.loyal = since,
+            former if former == rooted => {}
+            _ => {
+                since = since.min(rooted.max(self.loyal));
+                self.loyal = since;
+            }
+        }
+        (since + MEMORY < now).then_some(since)
+    }
+}

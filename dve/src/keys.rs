@@ -1,0 +1,42 @@
+//! The keys of groups, and those that Palmier keeps for its own use.
+
+use palmier_overlay::{Id, Overlay};
+
+use crate::space::Cell;
+
+/// A group's key: the hash of the world's name, behind its length, and the group's.
+pub(crate) fn group_key(world: &str, group: &[u8]) -> Id {
+    Id::hash(&[&(world.len() as u32).to_be_bytes(), world.as_bytes(), group].concat())
+}
+
+pub(crate) fn key_of(overlay: &Overlay, group: &str) -> Id {
+    group_key(&overlay.config().world, group.as_bytes())
+}
+
+/// What such a key stands for.
+#[derive(Clone, Copy)]
+pub(crate) enum Reserved<'a> {
+    /// The directory's listing of the entities with this name.
+    Name(&'a str),
+    /// One of the groups of ownership records.
+    Records(u64),
+    Zone(&'a str),
+    Cell(Cell),
+}
+
+impl Reserved<'_> {
+    /// It is made like a group's, from a name that begins with a byte which UTF-8 never has.
+    pub(crate) fn key(self, overlay: &Overlay) -> Id {
+        self.key_in(&overlay.config().world)
+    }
+
+    pub(crate) fn key_in(self, world: &str) -> Id {
+        let key = |first: u8, rest: &[u8]| group_key(world, &[&[first], rest].concat());
+        match self {
+            Self::Name(name) => key(0xfc, name.as_bytes()),
+            Self::Records(number) => key(0xfd, &number.to_be_bytes()),
+            Self::Zone(zone) => key(0xfe, zone.as_bytes()),
+            Self::Cell(cell) => key(0xff, &cell.path().to_be_bytes()),
+        }
+    }
+}

@@ -1,0 +1,323 @@
+//! A peer as a reader and writer: one batch in flight for each group, retried until it is answered.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use palmier_overlay::{Id, Malformed, Map, Standing, Time};
+use palmier_proto::{
+    store as wire,
+    store::{Conflict, Dot, Operation, Patience, Reply, Told, message::Body, outcome::Status},
+};
+use rand::RngExt;
+
+use super::{Done, MAX_BATCH, Output, Overruled, Request, context::Context};
+use crate::{
+    Error, Object, Outcome, Ticket,
+    requests::{Attempt, Due, Requests, Retry},
+    store::Owner,
+};
+
+/// The first and the longest wait for an answer.
+const RETRY_SOON: Duration = Duration::from_secs(1);
+pub(super) const RETRY_LATE: Duration = Duration::from_secs(2);
+/// A batch is retried for long enough to outlast the wait for a lost trunk.
+const PATIENCE: Duration = Duration::from_secs(50);
+const RETRY: Retry = Retry::every(RETRY_SOON, PATIENCE).slowing_to(RETRY_LATE);
+/// A batch takes further operations while it stays within this many bytes.
+const BATCH_BYTES: usize = 64 * 1024;
+/// The most bytes of unanswered operations, each counted with `OVERHEAD` more.
+const MAX_PENDING: usize = 32 * 1024 * 1024;
+const OVERHEAD: usize = 256;
+/// How many lost writes are remembered, so that a repeated notice is reported once.
+const RECENT_CONFLICTS: usize = 4096;
+/// For how many objects the write behind the last version is remembered.
+const MAX_VERSIONS: usize = 16_384;
+
+struct Pending {
+    owner: Owner,
+    ticket: Ticket,
+    request: Request,
+    since: Time,
+}
+
+impl Pending {
+    fn finish(self, cx: &mut Context, group: Id, result: Result<Outcome, Error>) {
+        let (ticket, object) = (self.ticket, self.request.operation.object);
+        cx.emit(Output::Done(self.owner.client(), Done { ticket, group, object, result }));
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    pending: VecDeque<Pending>,
+    /// So many of them are on their way.
+    flying: usize,
+    /// Conflicts on objects that the flight writes. The lost write may be that very one, and the
+    /// program must hear that it was confirmed before it hears that it has lost.
+    overruled: Vec<Overruled>,
+}
+
+impl Queue {
+    fn is_writing(&self, object: &str) -> bool {
+        let mut flying = self.pending.iter().take(self.flying);
+        flying.any(|it| it.request.write && it.request.operation.object == object)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Requester {
+    queues: BTreeMap<Id, Box<Queue>>,
+    /// The sequence number of each group's batch.
+    flights: Requests<Id, u64>,
+    /// Drawn anew at every start, so that sequence numbers can begin at 1.
+    session: Option<Id>,
+    sequence: u64,
+    bytes: usize,
+    /// The lost writes that have been reported, each with whether the program has heard of it.
+    conflicts: VecDeque<(Id, Told, bool)>,
+    /// Both sides of a cut give out the same versions, and a claim must not take the other side's
+    /// write for the one that the program has seen.
+    versions: Map<(Id, String), (u64, Dot)>,
+    /// Whether the peer is leaving, and cannot wait for a trunk.
+    hurried: bool,
+    /// The writes that have ended in doubt since then.
+    doubtful: usize,
+    /// Whether the peer has a data folder.
+    pub(super) durable: bool,
+}
+
+impl Requester {
+    pub(super) fn request(
+        &mut self,
+        cx: &mut Context,
+        (group, owner): (Id, Owner),
+        ticket: Ticket,
+        mut request: Request,
+    ) -> Result<(), Error> {
+        let operation = &mut request.operation;
+        if self.bytes + weight(operation) > MAX_PENDING {
+            return Err(Error::Busy);
+        }
+        self.bytes += weight(operation);
+        if operation.expect.is_some() {
+            let seen = self.versions.get(&(group, operation.object.clone()));
+            operation.expect_dot = seen.filter(|it| Some(it.0) == operation.expect).map(|it| it.1);
+        }
+        let pending = Pending { owner, ticket, request, since: cx.now() };
+        self.queues.entry(group).or_default().pending.push_back(pending);
+        self.advance(cx, group);
+        Ok(())
+    }
+
+    /// Notes the version of an object that the program is shown, with its write if that is known.
+    pub(super) fn note(&mut self, group: Id, object: &str, version: u64, dot: Option<Dot>) {
+        if self.versions.len() >= MAX_VERSIONS {
+            self.versions.drain(..MAX_VERSIONS / 4);
+        }
+        match dot {
+            Some(dot) => _ = self.versions.insert((group, object.into()), (version, dot)),
+            None if self.versions.is_empty() => {}
+            None => _ = self.versions.swap_remove(&(group, object.to_owned())),
+        }
+    }
+
+    pub(super) fn on_reply(
+        &mut self,
+        cx: &mut Context,
+        group: Id,
+        reply: Reply,
+    ) -> Result<(), Malformed> {
+        let ours = self.session == Some(Id::required(reply.session)?)
+            && self.flights.get(group) == Some(&reply.sequence);
+        let Some(queue) = self.queues.get_mut(&group).filter(|_| ours) else { return Ok(()) };
+        if reply.outcomes.len() != queue.flying {
+            return Err(Malformed("a reply does not match its request"));
+        }
+        self.flights.remove(group);
+        let answered: Vec<_> = queue.pending.drain(..std::mem::take(&mut queue.flying)).collect();
+        for (pending, outcome) in answered.into_iter().zip(reply.outcomes) {
+            let Request { write, ref operation, .. } = pending.request;
+            self.bytes -= weight(operation);
+            match outcome.status() {
+                Status::Done | Status::Stale => {
+                    self.note(group, &operation.object, outcome.version, outcome.dot);
+                }
+                Status::InDoubt | Status::DiskFailed if self.hurried && write => self.doubtful += 1,
+                _ => {}
+            }
+            pending.finish(cx, group, result(write, outcome, reply.trunk));
+        }
+        self.advance(cx, group);
+        Ok(())
+    }
+
+    pub(super) fn on_conflict(
+        &mut self,
+        cx: &mut Context,
+        group: Id,
+        Conflict { name, loss, value, version, provisional }: Conflict,
+    ) -> Result<(), Malformed> {
+        let loss = loss.ok_or(Malformed("a conflict names no write"))?;
+        let told = Told { object: loss.object, dot: loss.dot };
+        if let Some(&(.., heard)) = self.conflicts.iter().find(|it| (it.0, &it.1) == (group, &told))
+        {
+            heard.then(|| cx.tell_root(group, Body::Told(told)));
+            return Ok(());
+        }
+        if self.conflicts.len() == RECENT_CONFLICTS {
+            // It comes again, once the program has caught up.
+            let Some(oldest) = self.conflicts.iter().position(|it| it.2) else { return Ok(()) };
+            self.conflicts.remove(oldest);
+        }
+        let winner = Object { name: told.object.clone(), value, version, provisional };
+        let overruled =
+            Overruled { group, name: name.into(), winner, lost: loss.value, cut: loss.cut };
+        match self.queues.get_mut(&group).filter(|queue| queue.is_writing(&told.object)) {
+            Some(queue) => queue.overruled.push(overruled),
+            None => cx.emit(Output::Conflict(overruled)),
+        }
+        self.conflicts.push_back((group, told, false));
+        Ok(())
+    }
+
+    /// The program has heard of the oldest conflict on an object that it had not.
+    pub(super) fn acknowledge(&mut self, cx: &mut Context, group: Id, object: &str) {
+        let mut unheard = self.conflicts.iter_mut().filter(|(.., heard)| !heard);
+        if let Some((_, told, heard)) = unheard.find(|it| it.0 == group && it.1.object == object) {
+            *heard = true;
+            cx.tell_root(group, Body::Told(told.clone()));
+        }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        !self.queues.is_empty()
+    }
+
+    /// How many writes are unanswered, or have ended in doubt while the peer was leaving.
+    pub(super) fn unconfirmed(&self) -> usize {
+        let pending = self.queues.values().flat_map(|queue| &queue.pending);
+        self.doubtful + pending.filter(|it| it.request.write).count()
+    }
+
+    /// Stops waiting for trunks, so that a branch can save what the peer would take with it.
+    pub(super) fn hurry(&mut self, cx: &mut Context) {
+        self.hurried = true;
+        self.retry_all(cx);
+    }
+
+    pub(super) fn retry_all(&mut self, cx: &mut Context) {
+        for group in self.queues.keys().copied().collect::<Vec<_>>() {
+            self.flights.hasten(group, cx.now() + RETRY_SOON / 4);
+            self.advance(cx, group);
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        self.flights.deadline()
+    }
+
+    pub(super) fn on_deadline(&mut self, cx: &mut Context) {
+        while let Some(due) = self.flights.next_due(cx.now()) {
+            match due {
+                Due::Again(group, &mut sequence, attempt) => {
+                    self.send(cx, group, sequence, attempt)
+                }
+                Due::Expired(group, _) => self.give_up(cx, group),
+            }
+        }
+    }
+
+    /// Fails a group's batch, and all that have waited as long.
+    fn give_up(&mut self, cx: &mut Context, group: Id) {
+        let Some(queue) = self.queues.get_mut(&group) else { return };
+        let old = queue.pending.iter().take_while(|it| it.since + PATIENCE <= cx.now()).count();
+        for pending in queue.pending.drain(..old.max(std::mem::take(&mut queue.flying))) {
+            self.bytes -= weight(&pending.request.operation);
+            self.doubtful += usize::from(self.hurried && pending.request.write);
+            pending.finish(cx, group, Err(unavailable(NO_ANSWER)));
+        }
+        self.advance(cx, group);
+    }
+
+    /// Starts a group's next batch, unless one is under way.
+    fn advance(&mut self, cx: &mut Context, group: Id) {
+        let joined = cx.overlay.standing() != Standing::Waiting;
+        let Some(queue) = self.queues.get_mut(&group).filter(|it| joined && it.flying == 0) else {
+            return;
+        };
+        queue.overruled.drain(..).for_each(|overruled| cx.emit(Output::Conflict(overruled)));
+        if queue.pending.is_empty() {
+            self.queues.remove(&group);
+            return;
+        }
+        (queue.flying, self.sequence) = (batch_size(&queue.pending), self.sequence + 1);
+        self.flights.start(cx.now(), group, self.sequence, RETRY);
+        self.send(cx, group, self.sequence, Attempt::default());
+    }
+
+    fn send(&mut self, cx: &mut Context, group: Id, sequence: u64, attempt: Attempt) {
+        let Some(queue) = self.queues.get(&group) else { return };
+        let Some(Pending { owner, request: first, .. }) = queue.pending.front() else { return };
+        let session =
+            self.session.get_or_insert_with(|| cx.overlay.random().random::<u128>().into());
+        let batch = queue.pending.iter().take(queue.flying);
+        let patience =
+            if self.hurried { first.patience.max(Patience::Hurried) } else { first.patience };
+        let request = wire::Request {
+            asker: cx.overlay.contact().encode(),
+            client: owner.client().into(),
+            session: Some((*session).into()),
+            sequence,
+            write: first.write,
+            operations: batch.map(|pending| pending.request.operation.clone()).collect(),
+            name: if first.write { owner.name().into() } else { String::new() },
+            patience: patience.into(),
+            attempt: attempt.number,
+            age_ms: attempt.age.as_millis() as u32,
+            durable: self.durable,
+        };
+        cx.tell_root(group, Body::Request(request));
+    }
+}
+
+const NO_ANSWER: &str = "the group's root has not answered for 50 s";
+const DISK_FAILED: &str = "the group's copies cannot be saved: a disk is full or failing";
+const IN_DOUBT: &str = "the write may have reached the peers that this one is now cut off from";
+
+fn unavailable(reason: &'static str) -> Error {
+    Error::Unavailable { reason }
+}
+
+fn result(write: bool, outcome: wire::Outcome, trunk: u64) -> Result<Outcome, Error> {
+    let (version, provisional) = (outcome.version, trunk == 0);
+    match Status::try_from(outcome.status) {
+        Ok(Status::Done) if write => Ok(Outcome::Written { version, provisional, trunk }),
+        Ok(Status::Done) => Ok(Outcome::Read { value: outcome.value, version, provisional, trunk }),
+        Ok(Status::Stale) => Err(Error::Stale { version, provisional }),
+        Ok(Status::NotFinal) => Err(Error::NotFinal),
+        Ok(Status::GroupFull) => Err(Error::GroupFull),
+        Ok(Status::FolderFull) => Err(Error::FolderFull),
+        Ok(Status::Vetoed) => Err(Error::Vetoed),
+        Ok(Status::ShareFull) => Err(Error::ShareFull),
+        Ok(Status::DiskFailed) => Err(unavailable(DISK_FAILED)),
+        Ok(Status::InDoubt) => Err(unavailable(IN_DOUBT)),
+        Err(_) => Err(unavailable("the group's root gave an answer that this release lacks")),
+    }
+}
+
+/// How many of the first operations go together: all of one kind, and at least one.
+fn batch_size(pending: &VecDeque<Pending>) -> usize {
+    let (mut bytes, kind) = (0, |it: &Pending| (it.request.write, it.request.patience));
+    let alike = pending.iter().take(MAX_BATCH).take_while(|next| {
+        bytes += weight(&next.request.operation);
+        bytes <= BATCH_BYTES && kind(next) == kind(&pending[0])
+    });
+    alike.count().max(1)
+}
+
+fn weight(operation: &Operation) -> usize {
+    let value = operation.value.as_ref().map_or(0, |value| value.len());
+    OVERHEAD + operation.object.len() + value + operation.tag.len()
+}
