@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Time};
+use palmier_overlay::{Id, SharedTime};
 use palmier_proto::{
     interest::Place,
     store::{Operation, Record},
@@ -44,7 +44,7 @@ pub struct SavedObject {
     /// Its version.
     pub version: u64,
     /// The shared time of its last write.
-    pub time: Time,
+    pub time: SharedTime,
     /// Whether a branch has written it. Restoring it makes it final.
     pub provisional: bool,
     /// Where it is, if it was [placed](crate::World::place).
@@ -66,7 +66,7 @@ impl Backup {
                     name: record.name.clone(),
                     value,
                     version: record.version,
-                    time: Time::from_micros(record.time),
+                    time: SharedTime::from_micros(record.time),
                     provisional,
                     place: place.and_then(|place| Placement::from_wire(&place).ok()),
                 }

@@ -1,7 +1,7 @@
 //! What every part above the store works with.
 
 use bytes::Bytes;
-use palmier_overlay::{Class, Id, Overlay, Standing, Time};
+use palmier_overlay::{Class, Id, Overlay, SharedTime, Standing, Time};
 use palmier_proto::store::Client;
 use palmier_scribe::Scribe;
 use rand::RngExt;
@@ -69,13 +69,13 @@ impl<S> Context<'_, S> {
     }
 
     /// The shared time, which tracks and events go by.
-    pub(crate) fn clock(&self) -> Time {
+    pub(crate) fn clock(&self) -> SharedTime {
         self.overlay.clock()
     }
 
     /// A shared time on the peer's own clock.
-    pub(crate) fn local(&self, time: Time) -> Time {
-        if time == Time::NEVER { time } else { self.now() + (time - self.clock()) }
+    pub(crate) fn local(&self, time: SharedTime) -> Time {
+        if time == SharedTime::NEVER { Time::NEVER } else { self.now() + (time - self.clock()) }
     }
 
     /// Whether the peer has been let into the world, so that its shared time is right.

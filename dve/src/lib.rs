@@ -65,7 +65,9 @@ pub use motion::{Prediction, Rate};
 pub use palmier_overlay::net::{
     Address, AddressError, Identity, IdentityError, Secret, StartError as NetworkError,
 };
-pub use palmier_overlay::{ConfigError as SettingError, Id, LinkStatus, Loss, ParseIdError, Time};
+pub use palmier_overlay::{
+    ConfigError as SettingError, Id, LinkStatus, Loss, ParseIdError, SharedTime, Time,
+};
 pub use palmier_scribe::{Delivery, Tree};
 pub use peer::{Counters, Role, Status};
 #[doc(hidden)]

@@ -80,8 +80,8 @@ pub use application::Application;
 // Tools of the layers above.
 pub use basics::{
     Class, Config, ConfigError, Contact, Counters, DialError, Id, LinkStatus, Loss, MAX_DIRECT,
-    MAX_MULTICAST, MAX_ROUTED, Malformed, Parcel, ParseIdError, PublicKey, Random, Signature, Time,
-    Traffic,
+    MAX_MULTICAST, MAX_ROUTED, Malformed, Parcel, ParseIdError, PublicKey, Random, SharedTime,
+    Signature, Time, Traffic,
 };
 #[doc(hidden)]
 pub use basics::{Map, quic_model::SEGMENT};

@@ -7,7 +7,7 @@ use prost::Message;
 
 use crate::{
     Class, Config, Contact, Counters, Id, Malformed, Parcel, PublicKey, Random, RouteError,
-    Signature, Standing, Time,
+    SharedTime, Signature, Standing, Time,
     ring::{Ring, Upcall},
 };
 
@@ -171,21 +171,21 @@ impl Overlay {
 
     /// The time that all peers of the world share. It never runs backwards, but it may step
     /// forwards. It stands at zero until [`Joined`](crate::Notice::Joined).
-    pub fn clock(&self) -> Time {
+    pub fn clock(&self) -> SharedTime {
         self.ring.cx.links.clock.at(self.now())
     }
 
     /// Goes on from a time that was saved, on joining. An older world's clock stays as it is, since
     /// its peers would not follow a single witness.
     #[doc(hidden)]
-    pub fn resume_clock(&mut self, saved: Time) {
+    pub fn resume_clock(&mut self, saved: SharedTime) {
         self.ring.resume_clock(saved);
     }
 
     /// How long ago the [shared clock](Overlay::clock) showed `stamp`. It is zero if this peer
     /// cannot tell, because its clock has not started or is ahead of all others.
     #[doc(hidden)]
-    pub fn age(&self, stamp: Time) -> Duration {
+    pub fn age(&self, stamp: SharedTime) -> Duration {
         if self.ring.cx.links.clock.is_ahead() { Duration::ZERO } else { self.clock() - stamp }
     }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use glam::DVec3;
-use palmier_overlay::{Contact, Id, Malformed, Time};
+use palmier_overlay::{Contact, Id, Malformed, SharedTime};
 use palmier_proto::interest as wire;
 use prost::Message;
 
@@ -233,14 +233,14 @@ impl CoarseUpdate {
 
     /// For how long it may still reach into a cell, if at all. After that its owner must have sent
     /// a newer coarse update, so everybody drops this one without being told.
-    pub(super) fn stay_in(&self, cell: Cell, now: Time) -> Option<Duration> {
+    pub(super) fn stay_in(&self, cell: Cell, now: SharedTime) -> Option<Duration> {
         let bounds = cell.bounds().grown(self.size + self.tolerance + SLACK);
         let seconds = bounds.exit(self.track.position(now), self.track.velocity(now))?;
         Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
     }
 
     /// Where it may be from `now` until `until`.
-    pub(super) fn sweep(&self, now: Time, until: Time) -> Bounds {
+    pub(super) fn sweep(&self, now: SharedTime, until: SharedTime) -> Bounds {
         let way = Bounds::between(self.track.position(now), self.track.position(until));
         way.grown(self.size + self.tolerance)
     }
@@ -261,7 +261,7 @@ impl Aggregate {
         Ok((Self { count: count as usize, centre: centre.map(metres).into() }, time))
     }
 
-    pub(super) fn encode(self, time: Time) -> Bytes {
+    pub(super) fn encode(self, time: SharedTime) -> Bytes {
         let count = self.count.try_into().unwrap_or(u32::MAX);
         let centre = self.centre.to_array().map(millimetres).into();
         wire::Crowd { count, centre, time: time.as_micros() / 1000 }.encode_to_vec().into()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use palmier_overlay::{Malformed, Time};
+use palmier_overlay::{Malformed, SharedTime};
 use palmier_proto::ownership as wire;
 
 use super::{
@@ -37,7 +37,7 @@ pub(super) struct Snapshot {
     pub(super) kind: Kind,
     pub(super) replicated: ReplicatedState,
     /// When it was so, on the shared clock.
-    pub(super) time: Time,
+    pub(super) time: SharedTime,
     pub(super) size: f64,
     pub(super) speed: f64,
     pub(super) attributes: u64,
@@ -73,7 +73,7 @@ impl Snapshot {
             name: wire.name.into(),
             protocol: wire.protocol.into(),
             replicated: ReplicatedState { track, state: wire.state },
-            time: Time::from_micros(wire.time),
+            time: SharedTime::from_micros(wire.time),
             size: wire.size,
             speed: wire.speed,
             attributes: wire.attributes,

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Map, Time};
+use palmier_overlay::{Map, SharedTime};
 use palmier_proto::events as wire;
 
 use super::{
@@ -45,7 +45,7 @@ pub struct NewCourse {
     /// As MessagePack.
     pub parameters: Bytes,
     pub every: Duration,
-    pub starting: Option<Time>,
+    pub starting: Option<SharedTime>,
     pub steps: Option<u64>,
     pub maximum_area: bool,
 }
@@ -65,7 +65,7 @@ impl Events {
             Error::check_name(&topic).and(condition.check())?;
             topics.insert(topic, condition);
         }
-        let since = if cx.has_joined() { cx.clock() } else { Time::ZERO };
+        let since = if cx.has_joined() { cx.clock() } else { SharedTime::ZERO };
         self.listeners.add(cx, Listening { entity, topics, gate, since })
     }
 

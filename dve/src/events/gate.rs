@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use palmier_overlay::Time;
+use palmier_overlay::SharedTime;
 
 use crate::Occurrence;
 
@@ -65,7 +65,7 @@ impl Gate {
         arrived.into_iter().filter(|event| self.push(event.clone())).count() > 0
     }
 
-    pub(super) fn next(&mut self, now: Time) -> Option<Arc<Occurrence>> {
+    pub(super) fn next(&mut self, now: SharedTime) -> Option<Arc<Occurrence>> {
         match self.after.as_mut().zip(self.handled.as_ref()).map(|(after, event)| after(event)) {
             Some(Verdict::Defer) => return None,
             Some(Verdict::Discard) => (self.waiting, self.deferred, self.bytes) = <_>::default(),

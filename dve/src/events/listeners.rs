@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use palmier_overlay::{Map, Time};
+use palmier_overlay::{Map, SharedTime};
 
 use super::{Context, areas::Trail, demand::Demand, gate::Gate, value::Fields, zones::Memberships};
 use crate::{Condition, Entity, Error, Event, Listener, Occurrence, limits::MAX_LISTENERS};
@@ -14,7 +14,7 @@ pub(super) struct Listening {
     pub(super) entity: Entity,
     pub(super) topics: Map<Arc<str>, Condition>,
     pub(super) gate: Option<Box<Gate>>,
-    pub(super) since: Time,
+    pub(super) since: SharedTime,
 }
 
 /// A gate that is taken out of its listener, so that the game's judges can run while the peer goes on.
@@ -22,7 +22,7 @@ pub(crate) struct Judging {
     listener: Listener,
     entity: Entity,
     gate: Gate,
-    now: Time,
+    now: SharedTime,
 }
 
 impl Judging {
@@ -81,8 +81,11 @@ impl Listeners {
     }
 
     /// Those that began before the shared clock did, begin now.
-    pub(super) fn on_joined(&mut self, now: Time) {
-        self.all.values_mut().filter(|it| it.since == Time::ZERO).for_each(|it| it.since = now);
+    pub(super) fn on_joined(&mut self, now: SharedTime) {
+        self.all
+            .values_mut()
+            .filter(|it| it.since == SharedTime::ZERO)
+            .for_each(|it| it.since = now);
         self.changed = true;
     }
 
@@ -91,8 +94,8 @@ impl Listeners {
     }
 
     /// For each zone in which this peer has an entity: what is wanted there, and since when.
-    pub(super) fn demands(&self) -> Map<Arc<str>, (Demand, Time)> {
-        let unwanted = || (Demand::default(), Time::NEVER);
+    pub(super) fn demands(&self) -> Map<Arc<str>, (Demand, SharedTime)> {
+        let unwanted = || (Demand::default(), SharedTime::NEVER);
         let mut zones: Map<_, _> = self.memberships.zones().map(|it| (it, unwanted())).collect();
         for listening in self.all.values() {
             for (zone, entered) in self.memberships.around(listening.entity) {
@@ -137,7 +140,7 @@ impl Listeners {
     }
 
     /// The next gate that has something to ask.
-    pub(super) fn start_judging(&mut self, now: Time) -> Option<Judging> {
+    pub(super) fn start_judging(&mut self, now: SharedTime) -> Option<Judging> {
         std::iter::from_fn(|| self.ready.pop_first()).find_map(|listener| {
             let Listening { entity, gate, .. } = self.all.get_mut(&listener)?;
             Some(Judging { listener, entity: *entity, gate: gate.as_mut()?.lend()?, now })

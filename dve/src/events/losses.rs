@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use palmier_overlay::Time;
+use palmier_overlay::{SharedTime, Time};
 
 use super::{Context, FAREWELL, memory::MEMORY, raised::Raised};
 use crate::Event;
@@ -19,7 +19,7 @@ pub(super) struct Losses {
     /// The last tick at which the game listened, on the peer's own clock.
     listened: Option<Time>,
     /// Since when this peer may have been cut off from all others.
-    cut_off: Option<Time>,
+    cut_off: Option<SharedTime>,
     has_raised: bool,
     told: Time,
 }

@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use palmier_overlay::{Duplicates, Id, Shares, Time};
+use palmier_overlay::{Duplicates, Id, SharedTime, Shares, Time};
 use palmier_proto::events::Way;
 use rand::RngExt;
 use smallvec::SmallVec;
@@ -36,11 +36,11 @@ pub(super) struct Memory {
     /// No less than all of this peer's [`Recent`] hold.
     pub(super) held: usize,
     /// Since when events may have been missed, until the game is told.
-    pub(super) missed: Option<Time>,
+    pub(super) missed: Option<SharedTime>,
 }
 
 impl Memory {
-    pub(super) fn miss(&mut self, since: Time) {
+    pub(super) fn miss(&mut self, since: SharedTime) {
         self.missed = Some(self.missed.map_or(since, |earlier| earlier.min(since)));
     }
 
@@ -53,14 +53,19 @@ impl Memory {
     }
 
     /// Forgets the events that would by now be refused for their age.
-    pub(super) fn tend(&mut self, now: Time) {
-        self.seen.sweep(now);
+    pub(super) fn tend(&mut self, now: SharedTime) {
+        self.seen.sweep(moment(now));
     }
+}
+
+/// The filter goes by the shared clock here, since that decides when an event is too old.
+fn moment(clock: SharedTime) -> Time {
+    Time::from_micros(clock.as_micros())
 }
 
 /// Whether a number of an author's series has not come before. It is remembered, unless too many are.
 pub(super) fn is_new(cx: &mut Context, series: (Id, u64), number: u64) -> bool {
-    let (now, Memory { seen, shares, .. }) = (cx.overlay.clock(), &mut *cx.shared.memory);
+    let (now, Memory { seen, shares, .. }) = (moment(cx.clock()), &mut *cx.shared.memory);
     let room = seen.window(&series).is_some()
         || seen.senders().len() < MAX_SERIES
             && shares.take(now, series.0, 1, || seen.senders().map(|it| (it.0, 1)));
@@ -76,12 +81,12 @@ pub(super) fn mark(cx: &mut Context) -> u32 {
 #[derive(Default)]
 pub(super) struct Allowance {
     /// The time and the size of each recent event, and the sum of those sizes.
-    spent: VecDeque<(Time, usize)>,
+    spent: VecDeque<(SharedTime, usize)>,
     bytes: usize,
 }
 
 impl Allowance {
-    pub(super) fn has_room(&mut self, now: Time) -> bool {
+    pub(super) fn has_room(&mut self, now: SharedTime) -> bool {
         while let Some((_, size)) = self.spent.pop_front_if(|(time, _)| *time + MEMORY < now) {
             self.bytes -= size;
         }
@@ -93,7 +98,7 @@ impl Allowance {
         self.spent.push_back((raised.event.time, raised.size()));
     }
 
-    pub(super) fn last_used(&self) -> Option<Time> {
+    pub(super) fn last_used(&self) -> Option<SharedTime> {
         self.spent.back().map(|&(time, _)| time)
     }
 }
@@ -103,11 +108,11 @@ pub(super) struct Held {
     pub(super) way: Way,
     /// The marks of the neighbours that have it.
     pub(super) sent: SmallVec<[u32; 4]>,
-    arrived: Time,
+    arrived: SharedTime,
 }
 
 impl Held {
-    pub(super) fn new(now: Time, raised: Arc<Raised>, way: Way) -> Self {
+    pub(super) fn new(now: SharedTime, raised: Arc<Raised>, way: Way) -> Self {
         Self { raised, way, sent: SmallVec::new(), arrived: now }
     }
 }
@@ -133,7 +138,11 @@ impl Recent {
     }
 
     /// Those that were raised at `since` or later and are still of use, the oldest first.
-    pub(super) fn since(&mut self, since: Time, now: Time) -> impl Iterator<Item = &mut Held> {
+    pub(super) fn since(
+        &mut self,
+        since: SharedTime,
+        now: SharedTime,
+    ) -> impl Iterator<Item = &mut Held> {
         let first = self.events.partition_point(|held| held.arrived + SKEW < since);
         self.events.range_mut(first..).filter(move |held| {
             let event = &held.raised.event;
@@ -141,7 +150,7 @@ impl Recent {
         })
     }
 
-    pub(super) fn tend(&mut self, now: Time) {
+    pub(super) fn tend(&mut self, now: SharedTime) {
         while let Some(held) = self.events.pop_front_if(|held| held.arrived + MEMORY < now) {
             self.bytes -= held.raised.size();
         }

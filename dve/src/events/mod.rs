@@ -23,7 +23,7 @@ mod zones;
 
 use std::time::Duration;
 
-use palmier_overlay::{Alarm, Id, Malformed, Notice, Time, Watch};
+use palmier_overlay::{Alarm, Id, Malformed, Notice, SharedTime, Time, Watch};
 use palmier_proto::events::{Message, message::Body};
 
 use self::{
@@ -73,7 +73,7 @@ pub(crate) struct Events {
     allowance: Allowance,
     losses: Losses,
     /// The shared time at the last tick, by which the game's own thread judges deadlines.
-    ticked: Time,
+    ticked: SharedTime,
     tick: Alarm,
     step: Alarm,
 }
@@ -154,7 +154,7 @@ impl Events {
                 self.abandon(cx);
                 (self.listeners, self.runner) = Default::default();
                 self.zones.leave_all(cx);
-                self.areas.reporter.withdraw(cx, Time::NEVER);
+                self.areas.reporter.withdraw(cx, SharedTime::NEVER);
                 self.areas.brokers.on_ring_changed(cx);
             }
             _ => {}
@@ -175,7 +175,7 @@ impl Events {
         }
         if ticks || steps {
             let next = self.runner.run(cx, &mut self.listeners);
-            if next != Time::NEVER {
+            if next != SharedTime::NEVER {
                 self.step.set(cx.local(next).max(cx.now() + Duration::from_millis(1)));
             }
         }
@@ -198,7 +198,7 @@ impl Events {
     }
 
     /// Whether a peer that is about to leave has something of its game's to finish.
-    pub(crate) fn is_busy(&self, now: Time) -> bool {
+    pub(crate) fn is_busy(&self, now: SharedTime) -> bool {
         let stay =
             if self.zones.is_busy() || self.areas.is_busy() { LONG_FAREWELL } else { FAREWELL };
         !self.requests.is_empty()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use palmier_overlay::{Id, Malformed, Time};
+use palmier_overlay::{Id, Malformed, SharedTime};
 use palmier_proto::{events as wire, events::Signed};
 
 use super::{
@@ -38,7 +38,7 @@ impl Raised {
             data: event.data.clone(),
             zones: event.zones.clone(),
             area: event.area.iter().map(Shape::encode).collect(),
-            deadline: event.deadline.map(Time::as_micros),
+            deadline: event.deadline.map(SharedTime::as_micros),
         };
         Self { event: event.into(), signed: sign(cx, PURPOSE, &text), number: text.number }
     }
@@ -61,7 +61,8 @@ impl Raised {
     ) -> Result<Option<Self>, Malformed> {
         let (from, text) = peek::<wire::Raised>(&signed)?;
         let wire::Raised { number, time, topic, data, zones, area, deadline } = text;
-        let (time, deadline) = (Time::from_micros(time), deadline.map(Time::from_micros));
+        let (time, deadline) =
+            (SharedTime::from_micros(time), deadline.map(SharedTime::from_micros));
         if cx.shared.memory.has(series(from, number, place), number)
             && cx.clock() <= time + MEMORY + SKEW
             || time > cx.clock() + SKEW

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Time};
+use palmier_overlay::{Id, SharedTime};
 
 use crate::{Course, Entity, Error, Listener, Occurrence, Seen, ZoneMember};
 
@@ -204,7 +204,7 @@ pub enum Event {
     #[non_exhaustive]
     Missed {
         /// From about when, on the [shared clock](crate::World::clock).
-        since: Time,
+        since: SharedTime,
     },
     /// A continuous event cannot be run here, since its formula is missing or has other types. If
     /// that is [added](crate::World::add_formula), it catches up.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Time};
+use palmier_overlay::{Id, Malformed, SharedTime};
 use palmier_proto::events as wire;
 use serde::{Deserialize, Serialize};
 
@@ -22,9 +22,9 @@ pub struct Occurrence {
     /// The peer that raised or launched it.
     pub from: Id,
     /// When it happened, on the [shared clock](crate::World::clock).
-    pub time: Time,
+    pub time: SharedTime,
     /// When it is no longer handed to a game.
-    pub deadline: Option<Time>,
+    pub deadline: Option<SharedTime>,
     /// The zones that it is for. None stands for the whole world.
     pub zones: Vec<String>,
     /// Its area of effect, if it has one.
@@ -36,7 +36,7 @@ pub struct Occurrence {
 }
 
 impl Occurrence {
-    pub(crate) fn is_overdue(&self, now: Time) -> bool {
+    pub(crate) fn is_overdue(&self, now: SharedTime) -> bool {
         self.deadline.is_some_and(|deadline| deadline < now)
     }
 
@@ -59,12 +59,12 @@ pub struct Course {
 
 impl Course {
     /// When a step is due, on the [shared clock](crate::World::clock).
-    pub fn time_of(self, step: u64) -> Time {
-        Time::from_micros(self.start.saturating_add(step.saturating_mul(self.interval)))
+    pub fn time_of(self, step: u64) -> SharedTime {
+        SharedTime::from_micros(self.start.saturating_add(step.saturating_mul(self.interval)))
     }
 
     /// The first step that is due at `time` or later.
-    pub fn step_at(self, time: Time) -> u64 {
+    pub fn step_at(self, time: SharedTime) -> u64 {
         time.as_micros().saturating_sub(self.start).div_ceil(self.interval.max(1))
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier_overlay::Time;
+use palmier_overlay::SharedTime;
 
 use super::{Pose, Track};
 
@@ -13,12 +13,12 @@ const CONVERGENCE: Duration = Duration::from_millis(400);
 #[derive(Default)]
 pub(crate) struct Blend {
     offset: Pose,
-    since: Time,
+    since: SharedTime,
 }
 
 impl Blend {
     /// Makes `new` start from what is being shown of `old`, unless the entity has teleported.
-    pub(crate) fn switch(&mut self, old: &Track, new: &Track, now: Time) {
+    pub(crate) fn switch(&mut self, old: &Track, new: &Track, now: SharedTime) {
         let shared = match () {
             () if old.continues(new) => usize::MAX,
             () if old.jumps == new.jumps => 3,
@@ -28,7 +28,7 @@ impl Blend {
         (self.offset, self.since) = (pairs.map(|(shown, due)| shown - due).collect(), now);
     }
 
-    pub(crate) fn pose(&self, track: &Track, now: Time) -> Pose {
+    pub(crate) fn pose(&self, track: &Track, now: SharedTime) -> Pose {
         let mut pose = track.pose(now);
         // Quick at first, so that a glide that is begun anew at every update still gains.
         let left = (1.0 - (now - self.since).div_duration_f64(CONVERGENCE)).max(0.0).powi(2);

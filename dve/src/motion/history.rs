@@ -6,7 +6,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use glam::{DVec3, DVec4};
-use palmier_overlay::Time;
+use palmier_overlay::SharedTime;
 use smallvec::SmallVec;
 
 use super::{
@@ -30,22 +30,22 @@ type Values = SmallVec<[f64; 4]>;
 
 /// The recent samples of some values that change together, the latest last.
 #[derive(Default)]
-struct History(VecDeque<(Time, Values)>);
+struct History(VecDeque<(SharedTime, Values)>);
 
 impl History {
     fn latest(&self) -> &[f64] {
         self.0.back().map_or(&[], |(_, values)| values)
     }
 
-    fn changed(&self) -> Time {
-        self.0.back().map_or(Time::ZERO, |(time, _)| *time)
+    fn changed(&self) -> SharedTime {
+        self.0.back().map_or(SharedTime::ZERO, |(time, _)| *time)
     }
 
-    fn push(&mut self, now: Time, values: &[f64]) {
+    fn push(&mut self, now: SharedTime, values: &[f64]) {
         if values == self.latest() {
             return;
         }
-        let now = Time::from_micros(now.as_micros() / 1000 * 1000);
+        let now = SharedTime::from_micros(now.as_micros() / 1000 * 1000);
         if values.len() != self.latest().len() || now - self.changed() > RUN_GAP {
             self.0.clear();
         }
@@ -57,23 +57,28 @@ impl History {
     }
 
     /// When the values count as resting, unless they change again.
-    fn rests(&self) -> Time {
+    fn rests(&self) -> SharedTime {
         match self.0.iter().rev().nth(1) {
             Some((before, _)) => {
                 self.changed() + ((self.changed() - *before) * 5 / 2).max(SOONEST_REST)
             }
-            None => Time::ZERO,
+            None => SharedTime::ZERO,
         }
     }
 
     /// The latest sample that is `span` older than `time`, or else the oldest, if it is older.
-    fn before(&self, time: Time, span: Duration) -> Option<&(Time, Values)> {
+    fn before(&self, time: SharedTime, span: Duration) -> Option<&(SharedTime, Values)> {
         let old = self.0.iter().rfind(|(other, _)| *other + span <= time);
         old.or(self.0.front().filter(|(other, _)| *other < time))
     }
 
     /// The curves through the latest sample, as seen from `at`.
-    fn fit(&self, prediction: Prediction, now: Time, at: Time) -> impl Iterator<Item = Curve> {
+    fn fit(
+        &self,
+        prediction: Prediction,
+        now: SharedTime,
+        at: SharedTime,
+    ) -> impl Iterator<Item = Curve> {
         let (last, moving) = (self.changed(), now < self.rests());
         let second = match prediction {
             Prediction::Linear if moving => self.before(last, BASELINE),
@@ -103,7 +108,7 @@ pub(crate) struct Mover {
 }
 
 impl Mover {
-    pub(crate) fn new(now: Time, position: DVec3) -> Self {
+    pub(crate) fn new(now: SharedTime, position: DVec3) -> Self {
         let (orientation, values) = Default::default();
         let mut mover = Self { position: History::default(), orientation, values, jumps: 0 };
         mover.move_to(now, position);
@@ -111,11 +116,11 @@ impl Mover {
     }
 
     /// Goes on from another peer's track, as if the game had moved the entity along it.
-    pub(crate) fn resume(track: &Track, now: Time) -> Self {
+    pub(crate) fn resume(track: &Track, now: SharedTime) -> Self {
         let (position, orientation, values) = Default::default();
         let mut mover = Self { position, orientation, values, jumps: track.jumps };
         for ago in [2 * ARC, ARC, Duration::ZERO] {
-            let time = Time::ZERO + (now - Time::ZERO).saturating_sub(ago);
+            let time = SharedTime::ZERO + (now - SharedTime::ZERO).saturating_sub(ago);
             let pose = track.pose(time);
             let (position, turn, values) = track.parts(&pose);
             let edge = DVec3::splat(MAX_COORDINATE);
@@ -132,45 +137,45 @@ impl Mover {
     }
 
     /// When the game last moved it.
-    pub(crate) fn moved(&self) -> Time {
+    pub(crate) fn moved(&self) -> SharedTime {
         self.position.changed()
     }
 
-    pub(crate) fn move_to(&mut self, now: Time, position: DVec3) {
+    pub(crate) fn move_to(&mut self, now: SharedTime, position: DVec3) {
         self.position.push(now, &position.to_array());
     }
 
-    pub(crate) fn teleport(&mut self, now: Time, position: DVec3) {
+    pub(crate) fn teleport(&mut self, now: SharedTime, position: DVec3) {
         self.jumps = self.jumps.saturating_add(1);
         self.position = History::default();
         self.move_to(now, position);
     }
 
-    pub(crate) fn turn_to(&mut self, now: Time, turn: DVec4) {
+    pub(crate) fn turn_to(&mut self, now: SharedTime, turn: DVec4) {
         // A quaternion and its negative are one orientation. The nearer keeps the curve smooth.
         let before = self.orientation.latest().first_chunk().map(|&turn| DVec4::from_array(turn));
         let flipped = before.is_some_and(|before| before.dot(turn) < 0.0);
         self.orientation.push(now, &(if flipped { -turn } else { turn }).to_array());
     }
 
-    pub(crate) fn set_values(&mut self, now: Time, values: &[f64]) {
+    pub(crate) fn set_values(&mut self, now: SharedTime, values: &[f64]) {
         self.values.push(now, values);
     }
 
     /// The next time at which something comes to rest, unless it changes again.
-    pub(crate) fn next_rest(&self, now: Time) -> Time {
+    pub(crate) fn next_rest(&self, now: SharedTime) -> SharedTime {
         let rests = self.parts().map(History::rests).into_iter();
-        rests.filter(|&time| now < time).min().unwrap_or(Time::NEVER)
+        rests.filter(|&time| now < time).min().unwrap_or(SharedTime::NEVER)
     }
 
-    pub(crate) fn track(&self, prediction: Prediction, now: Time) -> Track {
+    pub(crate) fn track(&self, prediction: Prediction, now: SharedTime) -> Track {
         let at = self.parts().map(History::changed).into_iter().max().unwrap_or(now);
         let curves = self.parts().into_iter().flat_map(|part| part.fit(prediction, now, at));
         Track::new(at, self.jumps, !self.orientation.0.is_empty(), curves)
     }
 
     /// The position alone, by first-order dead reckoning, at no more than `top_speed`.
-    pub(crate) fn coarse_track(&self, now: Time, top_speed: f64) -> Track {
+    pub(crate) fn coarse_track(&self, now: SharedTime, top_speed: f64) -> Track {
         let at = self.moved();
         let rates = self.position.fit(Prediction::Linear, now, at).map(|curve| curve.0[1]);
         let rates: SmallVec<[f64; 3]> = rates.collect();

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Malformed, Time};
+use palmier_overlay::{Malformed, SharedTime};
 use palmier_proto::interest::{Motion, State};
 use palmier_scribe::{Item, Keep};
 use prost::Message;
@@ -35,9 +35,9 @@ pub(crate) struct ReplicatedState {
 pub(crate) struct Stream {
     rate: Rate,
     sent: ReplicatedState,
-    sent_at: Time,
+    sent_at: SharedTime,
     reference: ReplicatedState,
-    referred_at: Time,
+    referred_at: SharedTime,
     /// Whether the last update was a difference, which may have been lost.
     open: bool,
     serial: u64,
@@ -49,7 +49,7 @@ impl Stream {
     pub(crate) fn new(
         rate: Rate,
         truth: &ReplicatedState,
-        now: Time,
+        now: SharedTime,
         set: impl FnMut(Item),
     ) -> Self {
         let (sent, reference) = (truth.clone(), truth.clone());
@@ -73,9 +73,9 @@ impl Stream {
         &mut self,
         truth: &ReplicatedState,
         resting: bool,
-        now: Time,
+        now: SharedTime,
         mut set: impl FnMut(Item),
-    ) -> Time {
+    ) -> SharedTime {
         let came_to_rest = resting && !truth.track.rests_with(&self.sent.track);
         let jumped = !truth.track.continues(&self.sent.track);
         let needed =
@@ -94,11 +94,11 @@ impl Stream {
             }
             (self.sent, self.sent_at) = (truth.clone(), now);
         }
-        if self.open { self.sent_at + BURST } else { Time::NEVER }
+        if self.open { self.sent_at + BURST } else { SharedTime::NEVER }
     }
 
     /// Whether observers' prediction has strayed too far from the game's latest sample.
-    fn is_off(&self, truth: &ReplicatedState, now: Time) -> bool {
+    fn is_off(&self, truth: &ReplicatedState, now: SharedTime) -> bool {
         let (due, shown) = (truth.track.pose(now), self.sent.track.pose(now));
         let (due, shown) = (truth.track.parts(&due), self.sent.track.parts(&shown));
         let angle = due.1.zip(shown.1).map(|(a, b)| 2.0 * a.dot(b).abs().min(1.0).acos());
@@ -107,7 +107,7 @@ impl Stream {
             || due.2.iter().zip(shown.2).any(|(a, b)| (a - b).abs() > self.rate.value)
     }
 
-    fn refer(&mut self, truth: &ReplicatedState, now: Time, mut set: impl FnMut(Item)) {
+    fn refer(&mut self, truth: &ReplicatedState, now: SharedTime, mut set: impl FnMut(Item)) {
         self.serial += 1;
         if self.state_serial == 0 || truth.state != self.reference.state {
             self.state_serial = self.serial;

@@ -1,7 +1,7 @@
 //! A prediction: what some values were at one time, and how they were changing.
 
 use glam::{DVec3, DVec4};
-use palmier_overlay::{Malformed, Time};
+use palmier_overlay::{Malformed, SharedTime};
 use smallvec::SmallVec;
 
 use crate::limits::MAX_VALUES;
@@ -39,7 +39,7 @@ impl Curve {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Track {
     /// On the shared clock, in whole milliseconds.
-    pub(crate) at: Time,
+    pub(crate) at: SharedTime,
     /// How often the entity has teleported. Tracks that differ in it are not blended.
     pub(crate) jumps: u64,
     pub(crate) oriented: bool,
@@ -52,13 +52,13 @@ fn steps(curve: usize) -> f64 {
 }
 
 /// The seconds from one time to another, which may be earlier.
-pub(crate) fn seconds(from: Time, to: Time) -> f64 {
+pub(crate) fn seconds(from: SharedTime, to: SharedTime) -> f64 {
     (to.as_micros() as f64 - from.as_micros() as f64) / 1e6
 }
 
 impl Track {
     pub(super) fn new(
-        at: Time,
+        at: SharedTime,
         jumps: u64,
         oriented: bool,
         curves: impl Iterator<Item = Curve>,
@@ -82,7 +82,7 @@ impl Track {
         }
         let number = |index: usize| numbers.get(index).copied().unwrap_or(0);
         let curve = |i| Curve([0, 1, 2].map(|term| number(1 + term * count + i) as f64 / steps(i)));
-        let at = Time::from_micros(number(0).unsigned_abs().saturating_mul(1000));
+        let at = SharedTime::from_micros(number(0).unsigned_abs().saturating_mul(1000));
         Ok(Self { at, jumps, oriented, curves: (0..count).map(curve).collect() })
     }
 
@@ -96,15 +96,15 @@ impl Track {
         trimmed([millis].into_iter().chain((0..3).flat_map(term)).collect())
     }
 
-    pub(crate) fn position(&self, time: Time) -> DVec3 {
+    pub(crate) fn position(&self, time: SharedTime) -> DVec3 {
         self.vector(time, Curve::value)
     }
 
-    pub(crate) fn velocity(&self, time: Time) -> DVec3 {
+    pub(crate) fn velocity(&self, time: SharedTime) -> DVec3 {
         self.vector(time, Curve::rate)
     }
 
-    pub(crate) fn pose(&self, time: Time) -> Pose {
+    pub(crate) fn pose(&self, time: SharedTime) -> Pose {
         let elapsed = seconds(self.at, time);
         let mut pose = Pose::from_buf(self.position(time).into());
         self.curves[3..].iter().for_each(|curve| pose.push(curve.value(elapsed)));
@@ -154,7 +154,7 @@ impl Track {
         self.curves.len() - 3 - 4 * usize::from(self.oriented)
     }
 
-    fn vector(&self, time: Time, term: impl Fn(Curve, f64) -> f64) -> DVec3 {
+    fn vector(&self, time: SharedTime, term: impl Fn(Curve, f64) -> f64) -> DVec3 {
         let (elapsed, curves) = (seconds(self.at, time), &self.curves[..3]);
         DVec3::new(term(curves[0], elapsed), term(curves[1], elapsed), term(curves[2], elapsed))
     }

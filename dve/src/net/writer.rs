@@ -10,7 +10,7 @@ use std::{
     thread::JoinHandle,
 };
 
-use palmier_overlay::{Contact, Handle, Overlay, Time};
+use palmier_overlay::{Contact, Handle, Overlay, SharedTime, Time};
 
 use crate::{
     peer::{Batch, Disk, Peer, refresh},
@@ -27,11 +27,11 @@ pub(super) struct Jobs {
     sender: Sender<Job>,
     known: Vec<Contact>,
     /// The shared time when the folder was opened, which is when the peer's own clock began.
-    clock: Option<Time>,
+    clock: Option<SharedTime>,
 }
 
 impl Jobs {
-    pub(super) fn new(known: Vec<Contact>, clock: Option<Time>) -> (Self, Receiver<Job>) {
+    pub(super) fn new(known: Vec<Contact>, clock: Option<SharedTime>) -> (Self, Receiver<Job>) {
         let (sender, receiver) = mpsc::channel();
         (Self { sender, known, clock }, receiver)
     }
@@ -47,7 +47,7 @@ impl Disk for Jobs {
         self.sender.send(Job::Remember(self.known.clone())).ok();
     }
 
-    fn clock(&self, now: Time) -> Option<Time> {
+    fn clock(&self, now: Time) -> Option<SharedTime> {
         self.clock.map(|clock| clock + (now - Time::ZERO))
     }
 }

@@ -6,7 +6,7 @@
 //!
 //! Each call here does what the one with its name on [`World`](crate::World) does, and is explained there.
 //! To get that typed API on your own driver, share the node through a [`Handle`] and give that to
-//! [`World::new`](crate::World::new). `dve/examples/driver.rs` does so over in-memory channels.
+//! [`World::new`](crate::World::new). `dve/examples/driver.rs` is a whole driver.
 
 mod calls;
 mod entities;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Contact, Overlay, Time};
+use palmier_overlay::{Contact, Overlay, SharedTime, Time};
 use parking_lot::Mutex;
 
 use crate::{
@@ -48,7 +48,7 @@ struct Contents {
     entries: BTreeMap<Bytes, Bytes>,
     known: Vec<Contact>,
     /// The shared time, and the true time at that moment.
-    clock: Option<(Time, Time)>,
+    clock: Option<(SharedTime, Time)>,
     /// Whether nothing has been saved since it was copied.
     copied: bool,
     failing: bool,
@@ -105,7 +105,7 @@ impl Mounted {
     }
 
     fn note_clock(&self, overlay: &Overlay) {
-        if overlay.clock() > Time::ZERO {
+        if overlay.clock() > SharedTime::ZERO {
             self.contents.lock().clock = Some((overlay.clock(), self.true_time(overlay.now())));
         }
     }
@@ -122,7 +122,7 @@ impl Disk for Mounted {
         refresh(&mut self.contents.lock().known, overlay);
     }
 
-    fn clock(&self, now: Time) -> Option<Time> {
+    fn clock(&self, now: Time) -> Option<SharedTime> {
         self.contents.lock().clock.map(|(clock, saved)| clock + (self.true_time(now) - saved))
     }
 

@@ -1,6 +1,6 @@
 //! What a peer needs of a place that outlasts it.
 
-use palmier_overlay::{Contact, Overlay, Time};
+use palmier_overlay::{Contact, Overlay, SharedTime, Time};
 
 use crate::store::Batch;
 
@@ -16,7 +16,7 @@ pub trait Disk: Send {
     fn remember(&mut self, overlay: &Overlay);
 
     /// What the shared clock would show at a time of this peer's, had it run on since it was saved.
-    fn clock(&self, now: Time) -> Option<Time>;
+    fn clock(&self, now: Time) -> Option<SharedTime>;
 
     /// When [`Disk::finish`] is due, if the disk keeps no time of its own.
     fn deadline(&self) -> Time {

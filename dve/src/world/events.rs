@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use palmier_overlay::Time;
+use palmier_overlay::SharedTime;
 use serde::Serialize;
 
 use crate::{
@@ -131,7 +131,7 @@ impl Launch<'_> {
     }
 
     /// Has its first step at this time of the [shared clock](World::clock), in place of now.
-    pub fn starting(self, time: Time) -> Self {
+    pub fn starting(self, time: SharedTime) -> Self {
         Self { course: NewCourse { starting: Some(time), ..self.course }, ..self }
     }
 

@@ -14,7 +14,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::Stream;
-use palmier_overlay::{Application, Handle, Id, LinkStatus, MAX_BANNED, Overlay, Time};
+use palmier_overlay::{Application, Handle, Id, LinkStatus, MAX_BANNED, Overlay, SharedTime, Time};
 
 pub use self::{
     entities::{Place, Spawn},
@@ -38,7 +38,7 @@ use crate::{
 ///
 /// A listener's [`before`](Listen::before) and [`after`](Listen::after) may call the world freely. A
 /// [rule](World::vet), a [filter](crate::Protocol::filter) and a [formula](crate::Formula) run in the middle of the peer's
-/// own work. From there `id`, `now` and `group_key` work, and every call that returns a `Result` gives
+/// own work. From there `id`, `now`, `clock` and `group_key` work, and every call that returns a `Result` gives
 /// [`Error::InCallback`]. Any other panics with that message, and none blocks.
 pub struct World {
     handle: Handle<Peer>,
@@ -46,7 +46,7 @@ pub struct World {
     name: String,
     /// Whether any listener has had judges. If not, polling takes the lock only once.
     judged: AtomicBool,
-    /// What its driver needs to keep. It is dropped after the peer has begun to leave.
+    /// What its driver needs to keep.
     pub(crate) driver: Box<dyn Any + Send + Sync>,
 }
 
@@ -69,7 +69,7 @@ impl World {
 
     /// The time that all peers of the world share, to within a few milliseconds. It never runs
     /// backwards, but steps forwards when an older world is met. It is zero until [`Event::Joined`].
-    pub fn clock(&self) -> Time {
+    pub fn clock(&self) -> SharedTime {
         self.handle.clock()
     }
 
@@ -343,7 +343,17 @@ impl fmt::Debug for World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        self.handle.with(|peer, _| peer.services.inbox.close());
-        self.leave();
+        let (handle, driver) =
+            (self.handle.clone(), std::mem::replace(&mut self.driver, Box::new(())));
+        let close = move || {
+            handle.with(|peer, overlay| {
+                peer.services.inbox.close();
+                peer.begin_leaving(overlay);
+            });
+            handle.leave();
+            drop(driver);
+        };
+        // A rule that holds the world for a moment may turn out to be its last holder.
+        if self.handle.is_in_callback() { drop(std::thread::spawn(close)) } else { close() }
     }
 }

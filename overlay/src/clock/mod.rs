@@ -11,13 +11,13 @@ use std::time::Duration;
 
 pub(crate) use self::readings::Reading;
 use self::{offset::Offset, readings::Readings};
-use crate::Time;
+use crate::{SharedTime, Time};
 
 /// A clock that differs by more microseconds than this keeps another time altogether.
 const STEP: i64 = 250_000;
 /// A world this young may have been founded in ignorance of an older one. Its last survivor has
 /// no second witness, and needs this long at most to dial a lost peer.
-const YOUTH: Time = Time::from_micros(40_000_000);
+const YOUTH: SharedTime = SharedTime::from_micros(40_000_000);
 /// How long a peer that is ahead of everybody waits for them to follow, before it slows down.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For this long after a step, what others tell unasked may be its echo. If each added a guess at
@@ -43,9 +43,9 @@ pub(crate) struct Clock {
 
 impl Clock {
     /// The shared time at a moment of the peer's own, which is no earlier than the last reading.
-    pub(crate) fn at(&self, now: Time) -> Time {
+    pub(crate) fn at(&self, now: Time) -> SharedTime {
         let shared = self.offset.as_ref().map_or(0, |offset| micros(now) + offset.at(now));
-        Time::from_micros(shared.max(0).cast_unsigned())
+        SharedTime::from_micros(shared.max(0).cast_unsigned())
     }
 
     /// Whether all others that it has heard lately are far behind.
@@ -67,11 +67,12 @@ impl Clock {
 
     /// Steps to a saved time, and returns whether it has. The clock of an older world with several
     /// `others` stays as it is, since they would not follow a single witness.
-    pub(crate) fn resume(&mut self, now: Time, saved: Time, others: usize) -> bool {
-        let clock = self.at(now);
-        let steps = (clock < YOUTH || others <= 1) && micros(saved) > micros(clock) + STEP;
+    pub(crate) fn resume(&mut self, now: Time, saved: SharedTime, others: usize) -> bool {
+        let (clock, saved) = (self.at(now), saved.as_micros().cast_signed());
+        let steps =
+            (clock < YOUTH || others <= 1) && saved > clock.as_micros().cast_signed() + STEP;
         if steps {
-            self.offset = Some(Offset::new(now, micros(saved) - micros(now)));
+            self.offset = Some(Offset::new(now, saved - micros(now)));
         }
         steps
     }

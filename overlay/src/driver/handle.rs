@@ -1,7 +1,7 @@
 //! A node shared between its driver and the program.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::Arc,
     task::{Context, Poll, Waker},
@@ -11,7 +11,7 @@ use std::{
 use parking_lot::ReentrantMutex;
 
 use super::{ConnectionId, Node};
-use crate::{Application, Id, LinkStatus, Loss, Overlay, Time, Traffic};
+use crate::{Application, Id, LinkStatus, Loss, Overlay, SharedTime, Time, Traffic};
 
 /// What a [`Handle`] needs of its node's driver.
 pub trait Runtime: Send + Sync + 'static {
@@ -32,6 +32,13 @@ pub trait Runtime: Send + Sync + 'static {
     }
 }
 
+struct Locked<A> {
+    /// The lock lets its holder in again, so that this cell can refuse what would be a deadlock.
+    shared: RefCell<Shared<A>>,
+    /// The shared time of the present turn, for callbacks.
+    clock: Cell<SharedTime>,
+}
+
 struct Shared<A> {
     node: Node<A>,
     reader: Option<Waker>,
@@ -43,18 +50,17 @@ struct Shared<A> {
 /// # Panics
 ///
 /// The node is locked while a closure or a method of the [`Application`] runs. A call from within
-/// one panics, unless it is [`now`](Self::now), [`traffic`](Self::traffic) or
-/// [`is_in_callback`](Self::is_in_callback). A panic that unwinds through a change of the node may
+/// one panics, unless it is [`now`](Self::now), [`clock`](Self::clock), [`traffic`](Self::traffic)
+/// or [`is_in_callback`](Self::is_in_callback). A panic that unwinds through a change of the node may
 /// have left that half made, so it stops the node as a crash would.
 pub struct Handle<A> {
-    /// The lock lets its holder in again, so that the cell can refuse what would be a deadlock.
-    shared: Arc<ReentrantMutex<RefCell<Shared<A>>>>,
+    locked: Arc<ReentrantMutex<Locked<A>>>,
     runtime: Arc<dyn Runtime>,
 }
 
 impl<A> Clone for Handle<A> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), runtime: self.runtime.clone() }
+        Self { locked: self.locked.clone(), runtime: self.runtime.clone() }
     }
 }
 
@@ -88,7 +94,7 @@ impl<A: Application> Handle<A> {
 
     /// Whether this thread is in a closure or a callback of this node, and so must not call it.
     pub fn is_in_callback(&self) -> bool {
-        self.shared.is_owned_by_current_thread()
+        self.locked.is_owned_by_current_thread()
     }
 
     /// Starts to leave gracefully, which ends in [`Notice::Stopped`](crate::Notice::Stopped).
@@ -107,7 +113,10 @@ impl<A: Application> Handle<A> {
     }
 
     /// The time that all peers share, as [`Overlay::clock`] would give it now.
-    pub fn clock(&self) -> Time {
+    pub fn clock(&self) -> SharedTime {
+        if self.is_in_callback() {
+            return self.locked.lock().clock.get();
+        }
         self.read(|_, overlay| overlay.ring.cx.links.clock.at(self.runtime.now()))
     }
 
@@ -128,14 +137,15 @@ impl<A: Application> Handle<A> {
 
     /// For a driver: shares a node with the program.
     pub fn new(node: Node<A>, runtime: Arc<dyn Runtime>) -> Self {
-        let shared = RefCell::new(Shared { node, reader: None });
-        Self { shared: Arc::new(ReentrantMutex::new(shared)), runtime }
+        let (shared, clock) = (RefCell::new(Shared { node, reader: None }), Cell::default());
+        Self { locked: Arc::new(ReentrantMutex::new(Locked { shared, clock })), runtime }
     }
 
     /// For a driver: sets the node's clock, acts on it, and wakes the program if events result.
     pub fn drive<R>(&self, action: impl FnOnce(&mut Node<A>) -> R) -> R {
         let (result, reader) = self.lock(|Shared { node, reader }| {
             node.set_time(self.runtime.now());
+            self.locked.lock().clock.set(node.overlay().clock());
             let result = catch_unwind(AssertUnwindSafe(|| action(node)));
             if result.is_err() {
                 // The first panic is the one to pass on.
@@ -166,8 +176,8 @@ impl<A: Application> Handle<A> {
 
     #[allow(clippy::expect_used, reason = "the alternative is a deadlock")]
     fn lock<R>(&self, action: impl FnOnce(&mut Shared<A>) -> R) -> R {
-        let cell = self.shared.lock();
-        let shared = cell.try_borrow_mut().ok();
+        let locked = self.locked.lock();
+        let shared = locked.shared.try_borrow_mut().ok();
         action(&mut shared.expect("a Palmier peer was called from within one of its own callbacks"))
     }
 }

@@ -6,7 +6,9 @@ use bytes::Bytes;
 use palmier_proto::overlay::{self as wire, Content, content::Body, frame};
 use prost::Message;
 
-use crate::{Class, Contact, Id, MAX_ROUTED, Malformed, Parcel, PublicKey, Time, link::Links};
+use crate::{
+    Class, Contact, Id, MAX_ROUTED, Malformed, Parcel, PublicKey, SharedTime, link::Links,
+};
 
 /// Every hop comes nearer to the key, so only a ring without tables comes close to this.
 pub(super) const MAX_HOPS: u32 = 128;
@@ -130,10 +132,10 @@ impl Envelope {
 
     /// When it was sent, if that can be held against the ring's clock. A joiner has no clock yet,
     /// or that of another ring, which may be far behind.
-    pub(super) fn sent(&self) -> Option<Time> {
+    pub(super) fn sent(&self) -> Option<SharedTime> {
         match (&self.content.body, self.content.sent) {
             (Some(Body::Join(join)), sent) if sent == 0 || join.member => None,
-            (_, sent) => Some(Time::ZERO + Duration::from_millis(sent)),
+            (_, sent) => Some(SharedTime::ZERO + Duration::from_millis(sent)),
         }
     }
 

@@ -40,7 +40,7 @@ pub use self::{
     notice::{Notice, Obstacle, Standing},
 };
 use crate::{
-    Config, Contact, Id, Malformed, Time, Watch,
+    Config, Contact, Id, Malformed, SharedTime, Time, Watch,
     basics::Origin,
     clock::{Reaction, Reading},
     link::News,
@@ -123,7 +123,7 @@ impl Ring {
         self.bootstrap.discover(&mut self.cx, address)
     }
 
-    pub(crate) fn resume_clock(&mut self, saved: Time) {
+    pub(crate) fn resume_clock(&mut self, saved: SharedTime) {
         let (others, links) = (self.close_peers(), &mut self.cx.links);
         if links.clock.resume(links.now, saved, others) {
             links.tell_time();

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Overlay, PublicKey, Signature, Time};
+use palmier_overlay::{Id, Malformed, Overlay, PublicKey, SharedTime, Signature};
 use palmier_proto::scribe::{Proof, Update};
 
 /// The purposes of a signature on one update, and on the root of a Merkle tree of them.
@@ -76,8 +76,8 @@ fn node(one: &[u8], other: &[u8]) -> [u8; HASH] {
 }
 
 /// When a proof was made, on the shared clock and rounded down.
-pub(crate) fn time_of(proof: &Proof) -> Time {
-    Time::ZERO + Duration::from_secs(proof.stamp.into())
+pub(crate) fn time_of(proof: &Proof) -> SharedTime {
+    SharedTime::ZERO + Duration::from_secs(proof.stamp.into())
 }
 
 /// Refuses a proof whose parts have impossible lengths.
@@ -94,7 +94,7 @@ impl<'a> Signer<'a> {
 
     /// Whether the shared clock runs, without which a stamp would seem ancient.
     pub(crate) fn can_stamp(&self) -> bool {
-        self.overlay.clock() > Time::ZERO || self.overlay.has_joined()
+        self.overlay.clock() > SharedTime::ZERO || self.overlay.has_joined()
     }
 
     pub(crate) fn sign(&self, purpose: &str, text: &[u8]) -> Bytes {
@@ -174,7 +174,7 @@ impl<'a> Signer<'a> {
     }
 
     fn stamp(&self, ago: Duration) -> u32 {
-        (self.overlay.clock() - (Time::ZERO + ago)).as_secs() as u32
+        (self.overlay.clock() - (SharedTime::ZERO + ago)).as_secs() as u32
     }
 
     fn prove(&self, purpose: &str, text: &[u8], stamp: u32) -> Proof {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Class, Contact, Id, PublicKey, Standing, Time, Watch};
+use palmier_overlay::{Class, Contact, Id, PublicKey, SharedTime, Standing, Time, Watch};
 use palmier_proto::feeds::{Adopt, Change, Dismiss, Join, Reason, message::Body};
 use prost::Message;
 
@@ -78,7 +78,7 @@ fn join_text(join: &Join) -> Vec<u8> {
 
 /// Whether a join that was passed down is the joiner's own, and recent.
 pub(super) fn is_genuine(cx: &mut Context, joiner: &Contact, join: &Join) -> bool {
-    cx.overlay.age(Time::ZERO + Duration::from_millis(join.time_ms)) <= JOIN_LIFETIME
+    cx.overlay.age(SharedTime::ZERO + Duration::from_millis(join.time_ms)) <= JOIN_LIFETIME
         && cx.signer().verify(&joiner.key(), JOIN, &join_text(join), &join.signature).is_ok()
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use palmier::{Placement, SavedObject, Time};
+use palmier::{Placement, SavedObject, SharedTime};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
@@ -82,7 +82,7 @@ pub(super) fn parse(text: &str) -> Result<SavedObject> {
     let names = (take(fields, "group")?, take(fields, "object")?, take(fields, "entity")?);
     let values = (take::<String>(fields, "value")?, take::<String>(fields, "value_base64")?);
     object.version = take(fields, "version")?.unwrap_or(1);
-    object.time = Time::from_micros(take(fields, "time_us")?.unwrap_or(0));
+    object.time = SharedTime::from_micros(take(fields, "time_us")?.unwrap_or(0));
     object.provisional = take(fields, "provisional")?.unwrap_or(false);
     object.place = take(fields, "place")?.map(|Place { protocol, position, size, attributes }| {
         let mut place = Placement::default();

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use palmier::{
-    CellStatus, Delivery, Entity, Error, Event, EventCellStatus, Id, Outcome, Seen, Ticket, Time,
-    World,
+    CellStatus, Delivery, Entity, Error, Event, EventCellStatus, Id, Outcome, Seen, SharedTime,
+    Ticket, Time, World,
 };
 use rand::RngExt;
 
@@ -34,7 +34,7 @@ pub(super) trait Behaviour {
         version
     }
 
-    fn clock(&self, world: &World) -> Time {
+    fn clock(&self, world: &World) -> SharedTime {
         world.clock()
     }
 
@@ -77,7 +77,7 @@ pub(crate) struct Node {
     pub(super) monsters: Option<OwnMonsters>,
     pub(super) events: Option<EventPlayer>,
     /// The shared time when it was last looked at.
-    clock: Time,
+    clock: SharedTime,
     requests: BTreeMap<Ticket, Request>,
     /// The version and the value that it last saw of each object.
     seen: BTreeMap<Item, (u64, Value)>,
@@ -95,7 +95,7 @@ impl Node {
         started: Time,
     ) -> Self {
         let (requests, seen, subscriptions, owners) = Default::default();
-        let (joined, leaving, clock) = (false, false, Time::ZERO);
+        let (joined, leaving, clock) = (false, false, SharedTime::ZERO);
         Self {
             world,
             run,

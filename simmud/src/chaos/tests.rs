@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use glam::DVec3;
-use palmier::{CellStatus, Entity, Event, EventCellStatus, Interest, Outcome, Seen, Time, World};
+use palmier::{
+    CellStatus, Entity, Event, EventCellStatus, Interest, Outcome, Seen, SharedTime, World,
+};
 
 use super::{
     Overrides, Plan,
@@ -258,8 +260,8 @@ fn a_peer_that_leaves_cells_behind_is_caught() {
 fn a_peer_with_a_bad_clock_is_caught() {
     struct Clock(fn(u64) -> u64);
     impl Behaviour for Clock {
-        fn clock(&self, world: &World) -> Time {
-            Time::from_micros(self.0(world.clock().as_micros()))
+        fn clock(&self, world: &World) -> SharedTime {
+            SharedTime::from_micros(self.0(world.clock().as_micros()))
         }
     }
     assert_caught(false, Clock(|micros| micros % 20_000_000), "ran backwards");
@@ -312,7 +314,7 @@ fn a_peer_that_makes_events_up_is_caught() {
             if let (true, Event::Heard { occurrence, .. }) =
                 (is_step(&event) == Some(steps), &mut event)
             {
-                Arc::make_mut(occurrence).time = Time::ZERO;
+                Arc::make_mut(occurrence).time = SharedTime::ZERO;
             }
             vec![event]
         };

@@ -40,6 +40,21 @@ fn assert_drop_frees_the_port(world: World) {
 }
 
 #[test]
+fn a_world_that_its_own_rule_drops_leaves_gracefully() {
+    let stayer = start(BOTH, None);
+    let world = start(BOTH, Some(&stayer));
+    subscribe(&world);
+    let holder = std::sync::Arc::new(std::sync::Mutex::new(None::<World>));
+    let held = holder.clone();
+    world.vet(move |_| held.lock().unwrap().take().is_none());
+    *holder.lock().unwrap() = Some(world);
+    stayer.publish("chat", "bye", Delivery::Reliable).unwrap();
+    until("it has left", || stayer.status().leaf_set.is_empty());
+    // After a crash, the stayer would be offline.
+    assert!(stayer.status().online && holder.lock().unwrap().is_none());
+}
+
+#[test]
 fn a_world_needs_no_runtime_and_no_polling() {
     let unpolled = start(BOTH, None);
     let joiner = start(BOTH, Some(&unpolled));

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, iter::repeat, time::Duration};
 
 use palmier::{Delivery, Profile, World};
 use palmier_overlay::{
-    Time,
+    SharedTime, Time,
     driver::{ConnectionId, Node},
     sim::{Delays, Faults, Peer},
 };
@@ -26,17 +26,22 @@ fn skewed(size: usize, seed: u64) -> Ring {
     Ring { sim: ring.sim.with_skew(), ..ring }.grown(size)
 }
 
-fn clock(ring: &Ring, peer: Peer) -> Time {
+fn clock(ring: &Ring, peer: Peer) -> SharedTime {
     ring.nodes[&peer].clock()
 }
 
-fn spread(times: impl Iterator<Item = Time> + Clone) -> Duration {
+/// What a perfect clock would show, in a world that was founded at the start.
+fn perfect(time: Time) -> SharedTime {
+    SharedTime::from_micros(time.as_micros())
+}
+
+fn spread(times: impl Iterator<Item = SharedTime> + Clone) -> Duration {
     times.clone().max().unwrap_or_default() - times.min().unwrap_or_default()
 }
 
 /// The greatest difference between the clocks of peers that have joined.
 fn error(ring: &Ring) -> Duration {
-    spread(ring.nodes.values().map(|node| node.clock()).filter(|&time| time > Time::ZERO))
+    spread(ring.nodes.values().map(|node| node.clock()).filter(|&time| time > SharedTime::ZERO))
 }
 
 /// Lets time pass, and checks that no clock runs backwards. Returns the greatest error meanwhile.
@@ -70,10 +75,10 @@ fn bridge(ring: &mut Ring, a: Peer, b: Peer) {
 fn clocks_an_hour_apart_agree_and_keep_the_true_pace() {
     for size in [2, 3, 60] {
         let mut ring = skewed(size, 1);
-        assert!(spread(ring.nodes.values().map(|node| node.now())) > 60 * SECOND);
+        assert!(spread(ring.nodes.values().map(|node| perfect(node.now()))) > 60 * SECOND);
         let error = watch(&mut ring, 300 * SECOND);
         assert!(error < CLOSE, "{size} peers: {error:?}");
-        let (shared, real) = (clock(&ring, ring.peers()[0]), ring.sim.now());
+        let (shared, real) = (clock(&ring, ring.peers()[0]), perfect(ring.sim.now()));
         assert!(spread([shared, real].into_iter()) < 40 * MILLISECOND, "{shared:?} at {real:?}");
         ring.check_random_routes(2);
     }
@@ -89,7 +94,7 @@ fn the_clock_is_right_on_joining_and_after_a_restart() {
         if round % 2 == 1 {
             ring.restart(peer, &[first]);
         }
-        assert_eq!(clock(&ring, peer), Time::ZERO);
+        assert_eq!(clock(&ring, peer), SharedTime::ZERO);
         ring.until(20 * SECOND, |ring| ring.view(peer, |recorder, _| recorder.joined.is_some()));
         let (own, shared) = ring.view(peer, |recorder, _| recorder.joined.unwrap());
         let since = ring.nodes[&peer].now() - own;
@@ -106,7 +111,7 @@ fn a_peer_that_has_waited_longer_than_the_world_is_old_does_not_drag_it() {
     ring.restart(founder, &[]);
     assert!(watch(&mut ring, 20 * SECOND) < CLOSE);
     ring.settle(SECOND);
-    assert!(clock(&ring, founder) < Time::ZERO + 21 * SECOND);
+    assert!(clock(&ring, founder) < SharedTime::ZERO + 21 * SECOND);
 }
 
 #[test]
@@ -121,7 +126,7 @@ fn uneven_delays_loss_pauses_and_churn_do_not_pull_clocks_apart() {
         let error = watch(&mut ring, 8 * SECOND);
         assert!(error < 2 * CLOSE, "round {round}: {error:?}");
     }
-    let (shared, real) = (clock(&ring, ring.peers()[0]), ring.sim.now());
+    let (shared, real) = (clock(&ring, ring.peers()[0]), perfect(ring.sim.now()));
     assert!(spread([shared, real].into_iter()) < 40 * MILLISECOND, "{shared:?} at {real:?}");
 }
 
@@ -135,7 +140,7 @@ fn worlds_that_merge_take_the_older_time() {
         bridge(&mut ring, elder, younger);
         watch(&mut ring, 30 * SECOND);
         assert!(error(&ring) < CLOSE, "{old} and {young}: {:?}", error(&ring));
-        assert!(spread([clock(&ring, younger), ring.sim.now()].into_iter()) < 4 * CLOSE);
+        assert!(spread([clock(&ring, younger), perfect(ring.sim.now())].into_iter()) < 4 * CLOSE);
     }
 }
 
@@ -147,7 +152,7 @@ fn the_last_survivor_hands_its_time_to_a_world_founded_anew() {
     ring.restart(peers[0], &[]);
     peers[1..3].iter().for_each(|&peer| ring.restart(peer, &peers[..1]));
     watch(&mut ring, 40 * SECOND);
-    assert!(error(&ring) < CLOSE && clock(&ring, peers[0]) > Time::ZERO + HOUR);
+    assert!(error(&ring) < CLOSE && clock(&ring, peers[0]) > SharedTime::ZERO + HOUR);
 }
 
 #[test]
@@ -155,11 +160,11 @@ fn a_lone_peer_that_is_ahead_waits_for_the_others() {
     let mut ring = skewed(1, 7);
     ring.run(20 * SECOND);
     let (loner, founder) = (ring.peers()[0], found_apart(&mut ring, 6, 60 * SECOND)[0]);
-    let lag = ring.sim.now() - clock(&ring, founder);
+    let lag = perfect(ring.sim.now()) - clock(&ring, founder);
     bridge(&mut ring, founder, loner);
     watch(&mut ring, 120 * SECOND);
     assert!(error(&ring) < CLOSE, "{:?}", error(&ring));
-    assert!((ring.sim.now() - clock(&ring, founder)).abs_diff(lag) < SECOND);
+    assert!((perfect(ring.sim.now()) - clock(&ring, founder)).abs_diff(lag) < SECOND);
 }
 
 /// A founder whose world is an hour old, with three leaves.
@@ -212,7 +217,7 @@ fn peers_that_tell_each_other_of_a_step_do_not_drive_their_clocks_on() {
             node.on_packet(peer, dated(Body::Neighbours(Neighbours::default()), echo));
         }
     }
-    let gained = shown(&mut node) - (Time::ZERO + HOUR);
+    let gained = shown(&mut node) - (SharedTime::ZERO + HOUR);
     assert!((200 * MILLISECOND..SECOND).contains(&gained), "{gained:?}");
 }
 
@@ -243,7 +248,7 @@ proptest! {
 
     #[test]
     fn no_number_makes_a_clock_run_backwards(pongs in vec((0..3u32, any_time(), any_time()), 1..60)) {
-        let (mut node, mut last) = (among_three(), Time::ZERO);
+        let (mut node, mut last) = (among_three(), SharedTime::ZERO);
         for (tick, (peer, ping, stamp)) in (0..).zip(pongs) {
             node.set_time(Time::ZERO + HOUR + tick * SECOND);
             node.on_packet(ConnectionId(peer), dated(Body::Pong(ping), stamp));

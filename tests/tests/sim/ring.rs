@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 use palmier_overlay::{
     Application, Class, Config, Handle, Id, Malformed, Notice, Overlay, Parcel, Random, Routed,
-    Standing, Time, Watch,
+    SharedTime, Standing, Time, Watch,
     sim::{Delays, Peer, Simulator},
 };
 use prost::Message;
@@ -21,7 +21,7 @@ pub(crate) struct Recorder {
     pub(crate) delivered: Vec<Routed>,
     pub(crate) notices: Vec<Notice>,
     /// The peer's own time and the shared time when it joined.
-    pub(crate) joined: Option<(Time, Time)>,
+    pub(crate) joined: Option<(Time, SharedTime)>,
     pub(crate) watched: Vec<(Id, Watch)>,
 }
 

@@ -38,12 +38,12 @@ fn a_rule_that_calls_the_world_gets_an_error() {
     let noted = answers.clone();
     world.vet(move |_| {
         let world = weak.upgrade().unwrap();
-        _ = noted.set((world.id(), world.group_key("inn"), world.put("inn", "echo", "", None)));
+        _ = noted.set((world.id(), world.clock(), world.put("inn", "echo", "", None)));
         true
     });
-    let ticket = world.put("inn", "sign", "open", None).unwrap();
+    let (clock, ticket) = (world.clock(), world.put("inn", "sign", "open", None).unwrap());
     pass(&mut sim);
-    assert_eq!(answers.get(), Some(&(world.id(), world.group_key("inn"), Err(Error::InCallback))));
+    assert_eq!(answers.get(), Some(&(world.id(), clock, Err(Error::InCallback))));
     assert!(matches!(world.outcome(ticket).now_or_never(), Some(Ok(Outcome::Written { .. }))));
 }
 

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Map, Time};
+use palmier_overlay::{Map, SharedTime, Time};
 use palmier_proto::interest::Header;
 
 use crate::{
@@ -39,7 +39,13 @@ impl Above {
         self.note(cell, item, |sibling| sibling.octant() == octant);
     }
 
-    pub(super) fn note_entity(&mut self, cell: Cell, item: u64, coarse: &CoarseUpdate, now: Time) {
+    pub(super) fn note_entity(
+        &mut self,
+        cell: Cell,
+        item: u64,
+        coarse: &CoarseUpdate,
+        now: SharedTime,
+    ) {
         self.note(cell, item, |sibling| coarse.stay_in(sibling, now).is_some());
     }
 

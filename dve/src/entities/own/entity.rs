@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use glam::DVec3;
-use palmier_overlay::{Id, Map, Time};
+use palmier_overlay::{Id, Map, SharedTime, Time};
 use palmier_proto::interest as wire;
 use palmier_scribe::Item;
 
@@ -58,7 +58,7 @@ pub(crate) struct OwnEntity {
     pub(super) stated_speed: f64,
     measured_speed: f64,
     /// When and where the present stride began.
-    stride: (Time, DVec3),
+    stride: (SharedTime, DVec3),
     pub(super) generation: u64,
     pub(super) chain: GrantChain,
     /// The peer that handed it over, and when.
@@ -122,7 +122,7 @@ impl OwnEntity {
         self.description.as_ref().map(|description| &description.name)
     }
 
-    pub(crate) fn velocity(&self, now: Time) -> DVec3 {
+    pub(crate) fn velocity(&self, now: SharedTime) -> DVec3 {
         self.mover.coarse_track(now, SPRINT * self.speed()).velocity(now)
     }
 
@@ -169,7 +169,7 @@ impl OwnEntity {
             self.listed = Some(Listed::post(cx, (entity, coarse), depth, old, outbox));
         }
         for (feed, stream) in &mut self.streams {
-            let again = stream.tend(&truth, rests == Time::NEVER, now, setter(cx, *feed));
+            let again = stream.tend(&truth, rests == SharedTime::NEVER, now, setter(cx, *feed));
             self.due = self.due.min(cx.local(again));
         }
         view.move_own(cx, entity, truth);
@@ -280,7 +280,7 @@ impl OwnEntity {
             let revised = (old.size, old.attributes, old.deepest)
                 != (description.size, description.attributes, self.deepest)
                 || old.owner != *cx.overlay.contact();
-            let stopped = self.mover.next_rest(now) == Time::NEVER && !old.track.is_still();
+            let stopped = self.mover.next_rest(now) == SharedTime::NEVER && !old.track.is_still();
             if !(moved || revised || stopped || self.has_settled_aside(cx))
                 && listed.fits(truth.track.position(now), now)
             {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use glam::DVec3;
-use palmier_overlay::{Id, Time};
+use palmier_overlay::{Id, SharedTime, Time};
 use palmier_proto::interest::Listing;
 use smallvec::SmallVec;
 
@@ -69,7 +69,7 @@ impl Listed {
     }
 
     /// Whether the coarse update still serves for an entity that is truly here.
-    pub(super) fn fits(&self, position: DVec3, now: Time) -> bool {
+    pub(super) fn fits(&self, position: DVec3, now: SharedTime) -> bool {
         let CoarseUpdate { track, tolerance, size, .. } = &self.coarse;
         track.position(now).distance(position) <= *tolerance
             && self.span.grown(SLACK).contains(Bounds::point(position).grown(*size))

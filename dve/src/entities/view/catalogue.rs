@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use glam::DVec3;
-use palmier_overlay::{Id, Malformed, Map, Shares, Time, Timers};
+use palmier_overlay::{Id, Malformed, Map, SharedTime, Shares, Time, Timers};
 use palmier_proto::interest::Stream;
 use palmier_scribe::FeedEvent;
 use rstar::{
@@ -136,7 +136,7 @@ impl Catalogue {
     /// Returns whether anything has changed.
     pub(super) fn move_own(&mut self, entity: Entity, truth: ReplicatedState) -> bool {
         let known = self.known.get_mut(&entity);
-        known.is_some_and(|known| known.own && known.refine(Some(truth), Time::ZERO))
+        known.is_some_and(|known| known.own && known.refine(Some(truth), SharedTime::ZERO))
     }
 
     /// Returns whether observers should look again.

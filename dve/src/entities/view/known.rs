@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use palmier_overlay::{Id, Time};
+use palmier_overlay::{Id, SharedTime, Time};
 use smallvec::SmallVec;
 
 use crate::{
@@ -52,7 +52,7 @@ pub(super) struct Known {
     pub(super) former: Option<Id>,
     pub(super) fine: Option<Box<ReplicatedState>>,
     /// When that came, on the shared clock.
-    pub(super) refined: Time,
+    pub(super) refined: SharedTime,
     /// Rise when its track and its state change, so that observers can tell.
     pub(super) moves: u32,
     pub(super) changes: u32,
@@ -77,7 +77,7 @@ impl Known {
             following: None,
             former: None,
             fine: None,
-            refined: Time::ZERO,
+            refined: SharedTime::ZERO,
             moves: 0,
             changes: 0,
             indexed: None,
@@ -111,7 +111,7 @@ impl Known {
     }
 
     /// Takes a later coarse update.
-    pub(super) fn update(&mut self, coarse: CoarseUpdate, clock: Time) {
+    pub(super) fn update(&mut self, coarse: CoarseUpdate, clock: SharedTime) {
         self.ended = coarse.gone || self.ended && coarse.generation == self.coarse.generation;
         // Only a living owner sends one. If the link is still down, following it will show that.
         self.broken.take_if(|_| self.following.is_none() || coarse.owner != self.coarse.owner);
@@ -121,7 +121,7 @@ impl Known {
     }
 
     /// Takes news from tier three, or its end. Returns whether anything has changed.
-    pub(super) fn refine(&mut self, fine: Option<ReplicatedState>, clock: Time) -> bool {
+    pub(super) fn refine(&mut self, fine: Option<ReplicatedState>, clock: SharedTime) -> bool {
         if self.fine.as_deref() == fine.as_ref() {
             return false;
         }
@@ -133,12 +133,12 @@ impl Known {
     }
 
     /// The entity on its track, as events report it.
-    pub(super) fn reported(&self, entity: Entity, clock: Time) -> Seen {
+    pub(super) fn reported(&self, entity: Entity, clock: SharedTime) -> Seen {
         self.seen(entity, &self.track().pose(clock), clock)
     }
 
     /// The entity on its way to that track, as it should be drawn.
-    pub(super) fn drawn(&self, entity: Entity, clock: Time) -> Seen {
+    pub(super) fn drawn(&self, entity: Entity, clock: SharedTime) -> Seen {
         self.seen(entity, &self.blend.pose(self.track(), clock), clock)
     }
 
@@ -149,7 +149,7 @@ impl Known {
         }
     }
 
-    fn retrack(&mut self, clock: Time, change: impl FnOnce(&mut Self)) {
+    fn retrack(&mut self, clock: SharedTime, change: impl FnOnce(&mut Self)) {
         let old = self.track().clone();
         change(self);
         let new = self.track().clone();
@@ -162,7 +162,7 @@ impl Known {
         }
     }
 
-    fn seen(&self, entity: Entity, pose: &[f64], clock: Time) -> Seen {
+    fn seen(&self, entity: Entity, pose: &[f64], clock: SharedTime) -> Seen {
         let (coarse, (position, orientation, values)) = (&self.coarse, self.track().parts(pose));
         let mut state = self.fine.as_ref().map(|fine| fine.state.clone());
         let object = match (&coarse.kind, &mut state) {

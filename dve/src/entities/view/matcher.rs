@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use glam::DVec3;
-use palmier_overlay::{Overlay, Time};
+use palmier_overlay::{Overlay, SharedTime, Time};
 
 use super::{Protocols, Viewpoint, known::Known};
 use crate::{Detail, Entity, Glimpse};
@@ -38,7 +38,7 @@ pub(super) struct Matcher<'a> {
     pub(super) protocols: &'a Protocols,
     pub(super) focus: Option<f64>,
     pub(super) now: Time,
-    pub(super) clock: Time,
+    pub(super) clock: SharedTime,
     pub(super) here: DVec3,
 }
 

@@ -1,6 +1,6 @@
 //! What the view knows of who owns an entity, and of the entities that nobody seems to own.
 
-use palmier_overlay::{Contact, Id, Time};
+use palmier_overlay::{Contact, Id, SharedTime};
 
 use super::{View, known::Known};
 use crate::{
@@ -55,7 +55,7 @@ impl View {
     pub(in crate::entities) fn orphan(
         &self,
         entity: Entity,
-    ) -> Option<(&CoarseUpdate, Option<(&ReplicatedState, Time)>)> {
+    ) -> Option<(&CoarseUpdate, Option<(&ReplicatedState, SharedTime)>)> {
         let known = self.catalogue.get(entity).filter(|known| known.is_orphan())?;
         Some((&known.coarse, known.fine.as_deref().zip(Some(known.refined))))
     }
@@ -86,7 +86,7 @@ impl View {
 
 impl CoarseUpdate {
     /// The entity as it is seen by this coarse update alone.
-    pub(in crate::entities) fn seen(self, entity: Entity, clock: Time) -> Seen {
+    pub(in crate::entities) fn seen(self, entity: Entity, clock: SharedTime) -> Seen {
         Known::new(self).reported(entity, clock)
     }
 }

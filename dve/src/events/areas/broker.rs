@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use palmier_overlay::{Class, Id, Malformed, Map, Parcel, Time};
+use palmier_overlay::{Class, Id, Malformed, Map, Parcel, SharedTime};
 use palmier_proto::events::{Answer, Post, Report, Way, message::Body};
 
 use super::{
@@ -90,7 +90,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn on_withdrawal(&mut self, who: Who, time: Time) {
+    pub(super) fn on_withdrawal(&mut self, who: Who, time: SharedTime) {
         if self.clients.get(&who).is_some_and(|old| old.time <= time) {
             self.changed |= self.clients.swap_remove(&who).is_some();
         }
@@ -149,7 +149,7 @@ impl Broker {
         let changed = old.is_none_or(|old| old.demand != client.demand);
         let since = match (old, who) {
             (Some(_), Who::Peer(_)) => client.since.max(client.pending - HINDSIGHT),
-            (Some(_), Who::Cell(..)) if !changed => Time::NEVER,
+            (Some(_), Who::Cell(..)) if !changed => SharedTime::NEVER,
             (_, Who::Cell(..)) => client.since.max(cx.clock() - REPEATED),
             (None, Who::Peer(_)) => client.since,
         };
@@ -197,7 +197,7 @@ impl Broker {
         if down != self.told_below {
             self.told_below = down;
             let children = self.clients.keys().filter(|who| !who.is_beyond(Way::Up));
-            children.for_each(|&child| self.answer(cx, child, Time::ZERO));
+            children.for_each(|&child| self.answer(cx, child, SharedTime::ZERO));
         }
     }
 
@@ -217,14 +217,14 @@ impl Broker {
     /// What the clients want of events that come one way.
     fn wanted(&self, way: Way) -> Wanted {
         let clients = self.clients.iter().filter(|(who, _)| who.is_beyond(way)).map(|(_, it)| it);
-        let since = clients.clone().map(|client| client.since).min().unwrap_or(Time::NEVER);
+        let since = clients.clone().map(|client| client.since).min().unwrap_or(SharedTime::NEVER);
         (Demand::merged(clients.map(|client| &client.demand)), since)
     }
 
     /// Nothing enters below a district, so nothing rises from there.
     fn wanted_above(&self) -> Wanted {
         let wide = self.cell.depth() < Cell::DISTRICT;
-        if wide { self.wanted(Way::Up) } else { (Demand::default(), Time::NEVER) }
+        if wide { self.wanted(Way::Up) } else { (Demand::default(), SharedTime::NEVER) }
     }
 
     fn address(&self, who: Who) -> Answer {
@@ -232,7 +232,7 @@ impl Broker {
         Answer { cell: self.cell.path(), child, ..Answer::default() }
     }
 
-    fn answer(&self, cx: &mut Context, who: Who, time: Time) {
+    fn answer(&self, cx: &mut Context, who: Who, time: SharedTime) {
         let Some(client) = self.clients.get(&who) else { return };
         let parent_split = self.parent_split;
         let split = parent_split && self.split.holds(cx.now());

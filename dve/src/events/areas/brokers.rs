@@ -1,6 +1,6 @@
 //! The brokers of the cells whose keys this peer owns, and each other peer's share of them.
 
-use palmier_overlay::{Contact, Id, Malformed, Shares, Time, Watch};
+use palmier_overlay::{Contact, Id, Malformed, SharedTime, Shares, Watch};
 use palmier_proto::events::{
     Answer, Assignment, Post, Raised as Text, Receipt, Report, Way, message::Body,
 };
@@ -67,7 +67,7 @@ impl Brokers {
         from: Id,
         report: Report,
     ) -> Result<(), Malformed> {
-        let (cell, time) = (Cell::from_path(report.cell)?, Time::from_micros(report.time));
+        let (cell, time) = (Cell::from_path(report.cell)?, SharedTime::from_micros(report.time));
         let contact = Some(Contact::decode(&report.contact)?).filter(|it| it.id() == from);
         let contact = contact.ok_or(Malformed("a report speaks for another peer"))?;
         let child = (report.child != 0).then(|| Cell::from_path(report.child)).transpose()?;

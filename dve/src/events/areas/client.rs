@@ -1,6 +1,6 @@
 //! Those whom a cell's root serves: peers, the cells below, and the cell above.
 
-use palmier_overlay::{Contact, Id, Malformed, Map, Time};
+use palmier_overlay::{Contact, Id, Malformed, Map, SharedTime};
 use palmier_proto::events::{Answer, Report, Way};
 use prost::Message;
 
@@ -42,10 +42,10 @@ pub(in crate::events) struct Client {
     pub(super) mark: u32,
     pub(super) subscriptions: Vec<AreaSubscription>,
     pub(in crate::events) demand: Demand,
-    pub(in crate::events) since: Time,
+    pub(in crate::events) since: SharedTime,
     /// When it made its last report, and the first one that may have been lost.
-    pub(in crate::events) time: Time,
-    pub(super) pending: Time,
+    pub(in crate::events) time: SharedTime,
+    pub(super) pending: SharedTime,
     /// The version of each continuous event that it runs.
     pub(in crate::events) copies: Map<u64, u64>,
     pub(in crate::events) weak: bool,
@@ -61,7 +61,7 @@ impl Client {
         contact: &Contact,
         report: Report,
     ) -> Result<Self, Malformed> {
-        let (time, size) = (Time::from_micros(report.time), OVERHEAD + report.encoded_len());
+        let (time, size) = (SharedTime::from_micros(report.time), OVERHEAD + report.encoded_len());
         let (subscriptions, crowd) = match who {
             Who::Cell(cell, _) => (vec![AreaSubscription::fixed(cell.bounds())], report.crowd),
             Who::Peer(_) if report.subscriptions.len() > MAX_SUBSCRIPTIONS => {
@@ -82,9 +82,9 @@ impl Client {
             mark: mark(cx),
             subscriptions,
             demand: Demand::decode(report.demand)?,
-            since: Time::from_micros(report.since),
+            since: SharedTime::from_micros(report.since),
             time,
-            pending: Time::from_micros(report.pending),
+            pending: SharedTime::from_micros(report.pending),
             copies: report.copies.iter().map(|copy| (copy.course, copy.version)).collect(),
             weak: report.weak,
             crowd,
@@ -100,7 +100,7 @@ impl Client {
             mark: mark(cx),
             subscriptions: vec![AreaSubscription::fixed(top().bounds())],
             demand: Demand::decode(answer.demand)?,
-            since: Time::from_micros(answer.since),
+            since: SharedTime::from_micros(answer.since),
             time: cx.clock(),
             pending: cx.clock(),
             copies: Map::default(),
@@ -118,7 +118,7 @@ impl Client {
     /// Whether something in an area may concern it.
     pub(in crate::events) fn is_touched(
         &self,
-        (area, time): (&[Shape], Time),
+        (area, time): (&[Shape], SharedTime),
         topic: &str,
         fields: &Fields,
     ) -> bool {

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use palmier_overlay::Time;
+use palmier_overlay::SharedTime;
 use palmier_proto::events::{Post, Way, message::Body};
 
 use super::{
@@ -70,7 +70,7 @@ impl Outbox {
     }
 
     /// A cell's root is gone, and may have taken with it what was raised.
-    pub(super) fn repeat(&mut self, cell: Cell, now: Time) {
+    pub(super) fn repeat(&mut self, cell: Cell, now: SharedTime) {
         let since = now - REPEATED;
         let lost =
             self.sent.iter().filter(|it| since <= it.event.time && cells(it).contains(&cell));

@@ -2,7 +2,7 @@
 
 use std::{cell::LazyCell, time::Duration};
 
-use palmier_overlay::{Id, Map, Time};
+use palmier_overlay::{Id, Map, SharedTime};
 use palmier_proto::events::{Answer, Report};
 
 use super::{
@@ -36,7 +36,7 @@ struct Reported {
     /// The current ones, as they were reported. `None` stands for the whole cell.
     subscriptions: Option<Subscriptions>,
     /// When it last had any.
-    needed: Time,
+    needed: SharedTime,
     /// Whether what is wanted has changed since the last report.
     outdated: bool,
 }
@@ -83,7 +83,7 @@ impl Reported {
 pub(in crate::events) struct Reporter {
     cells: Map<Cell, Reported>,
     /// The cells whose children should be used, and when that was last heard.
-    split: Map<Cell, Time>,
+    split: Map<Cell, SharedTime>,
     /// What was last reported beside the area subscriptions.
     demand: Demand,
     was_weak: bool,
@@ -191,7 +191,7 @@ impl Reporter {
     }
 
     /// Withdraws from the cells that have not been needed since a time.
-    pub(in crate::events) fn withdraw(&mut self, cx: &mut Context, since: Time) {
+    pub(in crate::events) fn withdraw(&mut self, cx: &mut Context, since: SharedTime) {
         for (_, mut old) in self.cells.extract_if(.., |_, reported| reported.needed < since) {
             old.uplink.report(cx, Report::default());
         }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use glam::DVec3;
-use palmier_overlay::{Malformed, Time};
+use palmier_overlay::{Malformed, SharedTime};
 use palmier_proto::events as wire;
 
 use crate::{
@@ -28,15 +28,15 @@ pub(in crate::events) struct AreaSubscription {
     core: Bounds,
     radius: f64,
     velocity: DVec3,
-    at: Time,
+    at: SharedTime,
     /// The times of the events that it stands for.
-    from: Time,
-    until: Time,
+    from: SharedTime,
+    until: SharedTime,
 }
 
 impl AreaSubscription {
     pub(super) fn fixed(core: Bounds) -> Self {
-        let (at, from, until) = (Time::ZERO, Time::ZERO, Time::NEVER);
+        let (at, from, until) = (SharedTime::ZERO, SharedTime::ZERO, SharedTime::NEVER);
         Self { core, radius: 0.0, velocity: DVec3::ZERO, at, from, until }
     }
 
@@ -45,16 +45,16 @@ impl AreaSubscription {
         let (own, at) = (cx.shared.entities.own(entity)?, cx.clock());
         let ((half, radius), velocity) = (own.interest?.hull(), own.velocity(at));
         let core = Bounds::point(own.mover.position()).widened(half);
-        Some(Self { core, radius, velocity, at, from: at - HINDSIGHT, until: Time::NEVER })
+        Some(Self { core, radius, velocity, at, from: at - HINDSIGHT, until: SharedTime::NEVER })
     }
 
     /// Whether its listener is still there.
     pub(super) fn is_current(&self) -> bool {
-        self.until == Time::NEVER
+        self.until == SharedTime::NEVER
     }
 
     /// Whether its listener was there by a time, and could hear into a box.
-    pub(super) fn has_met(&self, bounds: Bounds, by: Time) -> bool {
+    pub(super) fn has_met(&self, bounds: Bounds, by: SharedTime) -> bool {
         self.from <= by && self.bounds(Duration::ZERO).distance_to(bounds) == 0.0
     }
 
@@ -74,14 +74,14 @@ impl AreaSubscription {
         off + grown <= self.tolerance()
     }
 
-    pub(super) fn may_meet(&self, area: &[Shape], time: Time) -> bool {
+    pub(super) fn may_meet(&self, area: &[Shape], time: SharedTime) -> bool {
         (self.from..=self.until).contains(&time)
             && area.iter().any(|shape| shape.is_within(self.radius, self.core_at(time)))
     }
 
     pub(super) fn decode(
         subscription: &wire::AreaSubscription,
-        at: Time,
+        at: SharedTime,
     ) -> Result<Self, Malformed> {
         let (&wire::AreaSubscription { ref numbers, radius, from, until }, flaw) =
             (subscription, Malformed("it is not an area subscription"));
@@ -90,7 +90,10 @@ impl AreaSubscription {
             return Err(flaw);
         };
         let core = Bounds::between((*min).into(), (*max).into());
-        let (from, until) = (Time::from_micros(from), until.map_or(Time::NEVER, Time::from_micros));
+        let (from, until) = (
+            SharedTime::from_micros(from),
+            until.map_or(SharedTime::NEVER, SharedTime::from_micros),
+        );
         Ok(Self { core, radius, velocity: (*velocity).into(), at, from, until })
     }
 
@@ -103,7 +106,7 @@ impl AreaSubscription {
         wire::AreaSubscription { numbers, radius: self.radius + self.tolerance(), from, until }
     }
 
-    fn core_at(&self, time: Time) -> Bounds {
+    fn core_at(&self, time: SharedTime) -> Bounds {
         let way = self.velocity * seconds(self.at, time);
         Bounds { min: self.core.min + way, max: self.core.max + way }
     }
@@ -126,7 +129,7 @@ impl AreaSubscription {
 
 /// Where an entity has lately been, so that an event which comes late is judged by its own time.
 #[derive(Default)]
-pub(in crate::events) struct Trail(VecDeque<(Time, Option<AreaSubscription>)>);
+pub(in crate::events) struct Trail(VecDeque<(SharedTime, Option<AreaSubscription>)>);
 
 impl Trail {
     pub(super) fn latest(&self) -> Option<&AreaSubscription> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Id, Time};
+use palmier_overlay::{Id, SharedTime};
 use palmier_proto::events::{Answer, Report, message::Body};
 
 use crate::{events::Context, space::Cell};
@@ -18,23 +18,23 @@ pub(super) struct Uplink {
     pub(super) cell: Cell,
     key: Id,
     pub(super) root: Option<Id>,
-    sent: Time,
+    sent: SharedTime,
     /// The time of the last report that was answered, or of the first if none was.
-    pub(super) served: Time,
+    pub(super) served: SharedTime,
     /// The time of the first that has had no answer since.
-    pending: Option<Time>,
+    pending: Option<SharedTime>,
     /// Whether its root has changed. The last may have been one of two, whatever it has answered.
     pub(super) broken: bool,
 }
 
 impl Uplink {
     pub(super) fn new(cx: &Context, cell: Cell) -> Self {
-        let (key, sent) = (cx.cell_key(cell), Time::ZERO);
+        let (key, sent) = (cx.cell_key(cell), SharedTime::ZERO);
         Self { cell, key, root: None, sent, served: cx.clock(), pending: None, broken: false }
     }
 
-    pub(super) fn is_due(&self, now: Time) -> bool {
-        self.sent == Time::ZERO
+    pub(super) fn is_due(&self, now: SharedTime) -> bool {
+        self.sent == SharedTime::ZERO
             || self.sent + if self.pending.is_some() { RETRY } else { RENEWAL } <= now
     }
 
@@ -54,7 +54,7 @@ impl Uplink {
 
     /// Returns whether it is the word of the cell's root.
     pub(super) fn on_answer(&mut self, cx: &Context, from: Id, answer: &Answer) -> bool {
-        let time = Time::from_micros(answer.time).min(self.sent);
+        let time = SharedTime::from_micros(answer.time).min(self.sent);
         if answer.moved {
             self.on_lost(from);
         } else if self.root == Some(from) || cx.could_own(from, self.key) {
@@ -67,7 +67,7 @@ impl Uplink {
 
     pub(super) fn on_lost(&mut self, peer: Id) {
         if self.root.take_if(|root| *root == peer).is_some() {
-            (self.sent, self.broken) = (Time::ZERO, true);
+            (self.sent, self.broken) = (SharedTime::ZERO, true);
         }
     }
 }

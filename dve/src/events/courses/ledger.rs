@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Map, Time};
+use palmier_overlay::{Id, Malformed, Map, SharedTime, Time};
 use palmier_proto::{
     events as wire,
     events::{Assignment, Reply, Request, message::Body, reply::Status, request::What},
@@ -59,7 +59,7 @@ pub(in crate::events) fn is_ledger(group: Id) -> bool {
 
 struct Entry {
     record: Arc<Record>,
-    renewed: Time,
+    renewed: SharedTime,
     manager: Option<Cell>,
     /// When this peer found it to be from the future. Unless the clock steps there, it was saved
     /// before the whole world was restarted, and must not run when its time comes again.
@@ -84,22 +84,23 @@ pub(super) struct Ledger {
 impl Entry {
     fn new(cx: &Context, record: Record, manager: Option<Cell>) -> Self {
         let foreign = record.is_ahead_of(cx.clock()).then(|| cx.now());
-        Self { record: record.into(), renewed: Time::ZERO, manager, foreign }
+        Self { record: record.into(), renewed: SharedTime::ZERO, manager, foreign }
     }
 
     /// Whether its launch can no longer be repeated, and no copy has to hear of its end.
-    fn is_spent(&self, now: Time) -> bool {
-        self.record.ends().max(Time::from_micros(self.record.version)) + GIVE_UP + MEMORY < now
+    fn is_spent(&self, now: SharedTime) -> bool {
+        self.record.ends().max(SharedTime::from_micros(self.record.version)) + GIVE_UP + MEMORY
+            < now
     }
 
     fn renew(&mut self, cx: &mut Context, served: Option<Id>) {
-        let (record, now, news) = (&self.record, cx.clock(), self.renewed == Time::ZERO);
+        let (record, now, news) = (&self.record, cx.clock(), self.renewed == SharedTime::ZERO);
         let cell = |number| match record.step(cx, number) {
             Some(step) => cells::central(&step.area),
             None => Some(cells::top()),
         };
         let coming = record.steps(now, now + RENEWAL + RENEWAL / 2);
-        let past = record.steps(now - MEMORY, if news { now } else { Time::ZERO });
+        let past = record.steps(now - MEMORY, if news { now } else { SharedTime::ZERO });
         let manager = coming.chain(past.rev()).find_map(cell);
         // Those who have an older version are found through the cell that served them.
         let amended = record.version > 0 && (news || manager.is_none());
@@ -151,7 +152,7 @@ impl Ledger {
         self.tend(cx);
     }
 
-    pub(super) fn on_clock_stepped(&mut self, now: Time) {
+    pub(super) fn on_clock_stepped(&mut self, now: SharedTime) {
         let reached = self.slots.values_mut().filter(|entry| !entry.record.is_ahead_of(now));
         reached.for_each(|entry| entry.foreign = None);
     }

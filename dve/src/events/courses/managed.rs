@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
-use palmier_overlay::{Id, Malformed, Map, Time};
+use palmier_overlay::{Id, Malformed, Map, SharedTime};
 use palmier_proto::events::{Assignment, Step, Way, message::Body};
 
 use super::{
@@ -34,7 +34,7 @@ const MAX_SERVED: usize = 4096;
 pub(in crate::events) struct Assigned {
     pub(in crate::events) record: Arc<Record>,
     way: Way,
-    until: Time,
+    until: SharedTime,
     served: Vec<Id>,
     manages: bool,
 }
@@ -53,7 +53,7 @@ impl Assigned {
             _ if !record.verify(cx)? => return Ok(None),
             _ => record.into(),
         };
-        let until = Time::from_micros(assignment.until).min(cx.clock() + LEASE + SKEW);
+        let until = SharedTime::from_micros(assignment.until).min(cx.clock() + LEASE + SKEW);
         let served = assignment.served.iter().take(MAX_SERVED).map(|&peer| peer.into()).collect();
         Ok(Some(Self { record, way: assignment.way(), until, served, manages: assignment.manages }))
     }
@@ -63,17 +63,17 @@ impl Assigned {
 struct Served {
     version: u64,
     /// A cell's lease.
-    until: Time,
-    sent: Time,
+    until: SharedTime,
+    sent: SharedTime,
     /// When it was last known to have a copy, and whether only another cell has said so.
-    known: Time,
+    known: SharedTime,
     hearsay: bool,
 }
 
 pub(in crate::events) struct Managed {
     cell: Cell,
     pub(in crate::events) record: Arc<Record>,
-    until: Time,
+    until: SharedTime,
     manages: bool,
     /// The way that it has come, or `Across` if it has come several.
     way: Option<Way>,
@@ -130,9 +130,11 @@ impl Managed {
             }
         } else {
             let cells = clients.iter().filter(|(who, _)| matches!(who, Who::Cell(..)));
-            cells.for_each(|(&who, client)| self.serve(cx, (who, client), now - LEAD..Time::NEVER));
+            cells.for_each(|(&who, client)| {
+                self.serve(cx, (who, client), now - LEAD..SharedTime::NEVER)
+            });
         }
-        self.hand_on(cx, if news { Time::ZERO } else { now });
+        self.hand_on(cx, if news { SharedTime::ZERO } else { now });
     }
 
     /// Takes a client's word on what it has, and serves it for the steps from `since` on. One
@@ -141,7 +143,7 @@ impl Managed {
         &mut self,
         cx: &mut Context,
         (who, client): (Who, &Client),
-        mut since: Time,
+        mut since: SharedTime,
         former: Option<&Client>,
     ) {
         let (now, stranger) = (cx.clock(), former.is_none());
@@ -171,7 +173,7 @@ impl Managed {
                 }
             }
         }
-        self.serve(cx, (who, client), since..Time::NEVER);
+        self.serve(cx, (who, client), since..SharedTime::NEVER);
     }
 
     /// Returns whether its lease holds.
@@ -180,7 +182,7 @@ impl Managed {
         while self.steps.pop_front_if(|step| step.time + MEMORY < now).is_some() {}
         self.served.retain(|_, served| now < served.known + TRUST);
         self.stepped.retain(|&peer, _| clients.contains_key(&Who::Peer(peer)));
-        let new = self.compute(cx).map(|since| since..Time::NEVER);
+        let new = self.compute(cx).map(|since| since..SharedTime::NEVER);
         // The maximum area was matched against where the clients were then.
         let near = self.record.launch.maximum_area.then(|| now..now + LEAD);
         for times in new.into_iter().chain(near) {
@@ -199,7 +201,7 @@ impl Managed {
     }
 
     /// Computes the steps that have come into sight. Returns the time of the first, if there is news.
-    fn compute(&mut self, cx: &Context) -> Option<Time> {
+    fn compute(&mut self, cx: &Context) -> Option<SharedTime> {
         let (record, now) = (&self.record, cx.clock());
         let mut steps = record.steps(now - MEMORY, now + LEAD);
         if record.launch.maximum_area {
@@ -222,11 +224,11 @@ impl Managed {
         self.served.get(&who).is_some_and(|it| it.version >= self.record.version && leased(it))
     }
 
-    fn steps_since(&self, since: Time) -> impl Iterator<Item = &Occurrence> + Clone {
+    fn steps_since(&self, since: SharedTime) -> impl Iterator<Item = &Occurrence> + Clone {
         self.steps.range(self.steps.partition_point(|step| step.time < since)..)
     }
 
-    fn serve(&mut self, cx: &mut Context, (who, client): (Who, &Client), times: Range<Time>) {
+    fn serve(&mut self, cx: &mut Context, (who, client): (Who, &Client), times: Range<SharedTime>) {
         if self.is_served(who) || !who.is_beyond(self.way.unwrap_or_default()) {
             return;
         }
@@ -279,7 +281,7 @@ impl Managed {
 
     /// As the manager, lends it to the cells that its steps meet from `since` on, and passes it to
     /// the one that holds the next step's centre.
-    fn hand_on(&mut self, cx: &mut Context, since: Time) {
+    fn hand_on(&mut self, cx: &mut Context, since: SharedTime) {
         if !self.manages {
             return;
         }
@@ -333,6 +335,6 @@ impl Managed {
     }
 }
 
-fn touches(step: &Occurrence, time: Time, client: &Client) -> bool {
+fn touches(step: &Occurrence, time: SharedTime, client: &Client) -> bool {
     client.is_touched((&step.area, time), &step.topic, &Fields::of(&step.data))
 }

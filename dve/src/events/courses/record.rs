@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Time};
+use palmier_overlay::{Id, Malformed, SharedTime};
 use palmier_proto::{events as wire, events::Signed};
 use prost::Message;
 
@@ -116,7 +116,7 @@ impl Record {
 
     /// With one more amendment, which replaces those for its step and later ones, but not an end.
     /// `None` if there would be too many.
-    pub(super) fn amended(&self, new: Amendment, now: Time) -> Option<Self> {
+    pub(super) fn amended(&self, new: Amendment, now: SharedTime) -> Option<Self> {
         let is_end = |amendment: &Amendment| amendment.text.parameters.is_none();
         let mut amendments = self.amendments.clone();
         amendments.retain(|old| old.text.step < new.text.step || is_end(old) && !is_end(&new));
@@ -130,8 +130,8 @@ impl Record {
     }
 
     /// Whether it was signed at a time that the clock has yet to reach.
-    pub(super) fn is_ahead_of(&self, now: Time) -> bool {
-        Time::from_micros(self.launch.time.max(self.version)) > now + SKEW
+    pub(super) fn is_ahead_of(&self, now: SharedTime) -> bool {
+        SharedTime::from_micros(self.launch.time.max(self.version)) > now + SKEW
     }
 
     /// About its bytes on the wire.
@@ -147,12 +147,12 @@ impl Record {
         (recent + ahead).min(self.launch.steps.unwrap_or(u64::MAX)).max(32) as usize
     }
 
-    pub(super) fn ends(&self) -> Time {
+    pub(super) fn ends(&self) -> SharedTime {
         self.course.time_of(self.end)
     }
 
     /// The steps that are due from one time until before another.
-    pub(super) fn steps(&self, from: Time, until: Time) -> Range<u64> {
+    pub(super) fn steps(&self, from: SharedTime, until: SharedTime) -> Range<u64> {
         self.course.step_at(from)..self.course.step_at(until).min(self.end)
     }
 
@@ -175,7 +175,7 @@ impl Record {
     fn settled(mut self) -> Self {
         self.amendments.sort_by_key(|amendment| amendment.text.step);
         self.version = self.amendments.iter().map(|it| it.text.time).max().unwrap_or(0);
-        let limit = Time::from_micros(self.version.max(self.launch.start)) + MAX_COURSE_AGE;
+        let limit = SharedTime::from_micros(self.version.max(self.launch.start)) + MAX_COURSE_AGE;
         let ends = self.amendments.iter().filter(|it| it.text.parameters.is_none());
         let ends = ends.map(|it| it.text.step).chain(self.launch.steps);
         self.end = ends.fold(self.course.step_at(limit), u64::min);

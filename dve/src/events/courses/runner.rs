@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use palmier_overlay::{Id, Malformed, Map, Shares, Time};
+use palmier_overlay::{Id, Malformed, Map, SharedTime, Shares};
 use palmier_proto::{events as wire, events::Edition};
 
 use super::record::{Record, occurrence};
@@ -25,7 +25,7 @@ const MAX_OF_AUTHOR: usize = MAX_COPIES / 2;
 struct Running {
     record: Record,
     next: u64,
-    vouched: Time,
+    vouched: SharedTime,
     /// Whether the game has been told that its formula is missing.
     stuck: bool,
 }
@@ -47,7 +47,7 @@ impl Runner {
         self.copies.iter().map(edition).collect()
     }
 
-    pub(in crate::events) fn vouch(&mut self, now: Time, courses: &[u64]) {
+    pub(in crate::events) fn vouch(&mut self, now: SharedTime, courses: &[u64]) {
         for course in courses {
             self.copies.entry(*course).and_modify(|copy| copy.vouched = now);
         }
@@ -86,8 +86,12 @@ impl Runner {
     }
 
     /// Runs the steps that are due, in the order of their times. Returns when the next one is.
-    pub(in crate::events) fn run(&mut self, cx: &mut Context, listeners: &mut Listeners) -> Time {
-        let (now, mut due, mut soonest) = (cx.clock(), Vec::new(), Time::NEVER);
+    pub(in crate::events) fn run(
+        &mut self,
+        cx: &mut Context,
+        listeners: &mut Listeners,
+    ) -> SharedTime {
+        let (now, mut due, mut soonest) = (cx.clock(), Vec::new(), SharedTime::NEVER);
         self.copies.retain(|_, copy| {
             let alive = now < copy.vouched + TRUST && now < copy.record.ends() + MEMORY;
             alive && !cx.overlay.is_banned(copy.record.author)

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use palmier_overlay::{Map, Time};
+use palmier_overlay::{Map, SharedTime};
 
 use crate::{Entity, Error, limits::MAX_ZONES};
 
@@ -32,7 +32,7 @@ pub(in crate::events) fn lineage(zone: &str) -> impl Iterator<Item = &str> {
 struct Membership {
     joined: BTreeSet<Arc<str>>,
     /// Those and the zones around them, each with the time since which the entity has been in it.
-    within: Map<Arc<str>, Time>,
+    within: Map<Arc<str>, SharedTime>,
 }
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl Memberships {
     /// Leaves one zone and joins another at once, so that the zones around both are never left.
     pub(in crate::events) fn change(
         &mut self,
-        now: Time,
+        now: SharedTime,
         entity: Entity,
         (leave, join): (Option<&str>, Option<&str>),
     ) -> Result<(), Error> {
@@ -56,7 +56,12 @@ impl Memberships {
         check_count(joined.len()).map(|()| self.set(now, entity, joined))
     }
 
-    pub(in crate::events) fn set(&mut self, now: Time, entity: Entity, joined: BTreeSet<Arc<str>>) {
+    pub(in crate::events) fn set(
+        &mut self,
+        now: SharedTime,
+        entity: Entity,
+        joined: BTreeSet<Arc<str>>,
+    ) {
         let old = self.0.swap_remove(&entity).unwrap_or_default().within;
         let since = |zone: &str| (zone.into(), old.get(zone).copied().unwrap_or(now));
         let within = joined.iter().flat_map(|zone| lineage(zone)).map(since).collect();
@@ -80,9 +85,9 @@ impl Memberships {
     pub(in crate::events) fn around(
         &self,
         entity: Entity,
-    ) -> impl Iterator<Item = (Arc<str>, Time)> {
+    ) -> impl Iterator<Item = (Arc<str>, SharedTime)> {
         let within = self.0.get(&entity).into_iter().flat_map(|membership| &membership.within);
-        within.map(|(zone, since)| (zone.clone(), *since)).chain([(WORLD.into(), Time::ZERO)])
+        within.map(|(zone, since)| (zone.clone(), *since)).chain([(WORLD.into(), SharedTime::ZERO)])
     }
 
     /// The zones that any entity is in, some of them many times.
@@ -91,7 +96,12 @@ impl Memberships {
     }
 
     /// Whether an entity has been in one of an event's zones since `time`.
-    pub(in crate::events) fn was_in(&self, entity: Entity, zones: &[String], time: Time) -> bool {
+    pub(in crate::events) fn was_in(
+        &self,
+        entity: Entity,
+        zones: &[String],
+        time: SharedTime,
+    ) -> bool {
         let entered = |zone: &String| self.0.get(&entity)?.within.get(zone.as_str()).copied();
         zones.is_empty() || zones.iter().filter_map(entered).any(|since| since <= time)
     }

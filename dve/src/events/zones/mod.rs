@@ -10,7 +10,7 @@ mod root_watch;
 
 use std::{sync::Arc, time::Duration};
 
-use palmier_overlay::{Id, Malformed, Map, Time};
+use palmier_overlay::{Id, Malformed, Map, SharedTime, Time};
 use palmier_proto::events::{MemberList, MemberQuery, Spread, SubscriptionFilter};
 
 pub(super) use self::{
@@ -178,7 +178,7 @@ impl Zones {
         self.queries.tend(cx, &self.relays, own);
     }
 
-    pub(super) fn on_lost(&mut self, now: Time, peer: Id) {
+    pub(super) fn on_lost(&mut self, now: SharedTime, peer: Id) {
         self.relays.values_mut().for_each(|relay| relay.on_lost(now, peer));
     }
 

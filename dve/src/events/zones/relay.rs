@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use palmier_overlay::{Class, Id, Malformed, Map, Time};
+use palmier_overlay::{Class, Id, Malformed, Map, SharedTime};
 use palmier_proto::events::{Spread, SubscriptionFilter, Way, message::Body};
 
 use super::root_watch::RootWatch;
@@ -26,7 +26,7 @@ const MENDING: Duration = Duration::from_secs(4);
 const CHECK: Duration = Duration::from_millis(300);
 
 /// A demand, and the time from which events are of use to it.
-pub(in crate::events) type Wanted = (Demand, Time);
+pub(in crate::events) type Wanted = (Demand, SharedTime);
 
 struct Neighbour {
     bond: u32,
@@ -36,10 +36,10 @@ struct Neighbour {
     /// Marks the held events that it has.
     mark: u32,
     /// What it has said of the root's age, and what it was told of that.
-    rooted: Time,
-    told_rooted: Time,
+    rooted: SharedTime,
+    told_rooted: SharedTime,
     told: Option<Wanted>,
-    told_at: Time,
+    told_at: SharedTime,
     /// Whether this side's demand may have changed since, and whether it was told too much.
     outdated: bool,
     inexact: bool,
@@ -47,7 +47,7 @@ struct Neighbour {
 
 impl Neighbour {
     fn new(cx: &mut Context) -> Self {
-        let (bond, mark, told_at) = (mark(cx), mark(cx), Time::ZERO);
+        let (bond, mark, told_at) = (mark(cx), mark(cx), SharedTime::ZERO);
         let (wants, told, outdated, inexact) = (None, None, true, false);
         let (rooted, told_rooted) = Default::default();
         Self { bond, heard: 0, wants, mark, rooted, told_rooted, told, told_at, outdated, inexact }
@@ -67,15 +67,15 @@ pub(super) struct Relay {
     /// What this peer wants, while it has an entity in the zone.
     pub(super) own: Option<Wanted>,
     /// When the game last had other business with the zone.
-    pub(super) used: Time,
+    pub(super) used: SharedTime,
     /// When the link to the `witness` was last probed, and when it was last found silent.
-    checked: Time,
-    doubted: Time,
+    checked: SharedTime,
+    doubted: SharedTime,
     attached: bool,
     parent: Option<Id>,
     root_watch: RootWatch,
     /// When a neighbour was last lost.
-    torn: Option<Time>,
+    torn: Option<SharedTime>,
     neighbours: Map<Id, Neighbour>,
     pub(super) recent: Recent,
 }
@@ -110,13 +110,13 @@ impl Relay {
     }
 
     /// Whether also those beyond a lost neighbour have had the time to come back.
-    pub(super) fn is_whole(&self, now: Time) -> bool {
+    pub(super) fn is_whole(&self, now: SharedTime) -> bool {
         self.is_settled() && self.torn.is_none_or(|torn| torn + MENDING <= now)
     }
 
     /// Whether this peer has been out of touch with the tree ever since a time. While events from
     /// then are still held, a doubt is enough, since the tree may not be mended yet.
-    pub(super) fn is_adrift(&self, cx: &Context, since: Time) -> bool {
+    pub(super) fn is_adrift(&self, cx: &Context, since: SharedTime) -> bool {
         // The tether first looks a tick after the tree is joined.
         self.root_watch.adrift.is_some_and(|adrift| adrift <= since + TICK)
             || cx.clock() < since + MEMORY && since <= self.doubted
@@ -139,7 +139,7 @@ impl Relay {
         }
     }
 
-    pub(super) fn on_lost(&mut self, now: Time, peer: Id) {
+    pub(super) fn on_lost(&mut self, now: SharedTime, peer: Id) {
         if self.neighbours.swap_remove(&peer).is_some() {
             self.torn = Some(now);
             self.note_change(None);
@@ -152,7 +152,7 @@ impl Relay {
         from: Id,
         filter: SubscriptionFilter,
     ) -> Result<(), Malformed> {
-        let wanted = (Demand::decode(filter.demand)?, Time::from_micros(filter.since));
+        let wanted = (Demand::decode(filter.demand)?, SharedTime::from_micros(filter.since));
         self.follow_tree(cx);
         let Some(neighbour) = self.neighbours.get_mut(&from) else { return Ok(()) };
         if std::mem::replace(&mut neighbour.heard, filter.bond) != filter.bond {
@@ -162,7 +162,8 @@ impl Relay {
             (neighbour.told, neighbour.outdated) = (None, true);
         }
         let since = wanted.1;
-        (neighbour.wants, neighbour.rooted) = (Some(wanted), Time::from_micros(filter.rooted));
+        (neighbour.wants, neighbour.rooted) =
+            (Some(wanted), SharedTime::from_micros(filter.rooted));
         for held in self.recent.since(since, cx.clock()) {
             let event = held.raised.event.clone();
             offer(cx, self.key, held, (from, neighbour), &Fields::of(&event.data));
@@ -239,7 +240,7 @@ impl Relay {
         for index in 0..self.neighbours.len() {
             let Some((&peer, neighbour)) = self.neighbours.get_index_mut(index) else { continue };
             let rooted =
-                if self.parent == Some(peer) { Time::ZERO } else { self.root_watch.rooted };
+                if self.parent == Some(peer) { SharedTime::ZERO } else { self.root_watch.rooted };
             if std::mem::replace(&mut neighbour.told_rooted, rooted) != rooted {
                 (neighbour.told, neighbour.outdated) = (None, true);
             }
@@ -271,7 +272,7 @@ impl Relay {
     fn wanted_apart_from(&self, peer: Id) -> Wanted {
         let others = self.neighbours.iter().filter(|(other, _)| **other != peer);
         let filters = others.filter_map(|(_, it)| it.wants.as_ref()).chain(&self.own);
-        let since = filters.clone().map(|(_, since)| *since).min().unwrap_or(Time::NEVER);
+        let since = filters.clone().map(|(_, since)| *since).min().unwrap_or(SharedTime::NEVER);
         (Demand::merged(filters.map(|(demand, _)| demand)), since)
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Id, Time};
+use palmier_overlay::{Id, SharedTime};
 
 use crate::events::{Context, memory::MEMORY};
 
@@ -17,11 +17,11 @@ pub(super) struct RootWatch {
     parent: Option<Id>,
     is_root: bool,
     /// Since when the tree has had its root, or zero.
-    pub(super) rooted: Time,
+    pub(super) rooted: SharedTime,
     /// Since when this peer has had no other root.
-    loyal: Time,
+    loyal: SharedTime,
     /// Since when it has been out of touch, if it is.
-    pub(super) adrift: Option<Time>,
+    pub(super) adrift: Option<SharedTime>,
 }
 
 impl RootWatch {
@@ -31,24 +31,24 @@ impl RootWatch {
         &mut self,
         cx: &Context,
         (is_root, parent): (bool, Option<Id>),
-        told: Option<Time>,
-    ) -> Option<Time> {
+        told: Option<SharedTime>,
+    ) -> Option<SharedTime> {
         let now = cx.clock();
         if std::mem::replace(&mut self.parent, parent).is_some_and(|it| !cx.overlay.is_linked(it)) {
             self.adrift.get_or_insert(now - cx.overlay.config().heartbeat - SUSPICION);
         }
         let rooted = match (is_root, std::mem::replace(&mut self.is_root, is_root)) {
             (true, true) => Some(self.rooted),
-            (true, false) => Some(self.adrift.unwrap_or(now).max(Time::from_micros(1))),
+            (true, false) => Some(self.adrift.unwrap_or(now).max(SharedTime::from_micros(1))),
             (false, _) => told.filter(|_| parent.is_some_and(|it| cx.overlay.is_linked(it))),
         };
-        let Some(rooted) = rooted.filter(|&rooted| rooted != Time::ZERO) else {
+        let Some(rooted) = rooted.filter(|&rooted| rooted != SharedTime::ZERO) else {
             self.adrift.get_or_insert(now);
             return None;
         };
         let mut since = self.adrift.take().unwrap_or(now);
         match std::mem::replace(&mut self.rooted, rooted) {
-            Time::ZERO => self.loyal = since,
+            SharedTime::ZERO => self.loyal = since,
             former if former == rooted => {}
             _ => {
                 since = since.min(rooted.max(self.loyal));

@@ -1,6 +1,6 @@
 //! The entries that a root makes of what clients ask. Nothing here changes the copy.
 
-use palmier_overlay::{Id, Time};
+use palmier_overlay::{Id, SharedTime};
 use palmier_proto::store::{
     Dot, Entry, Head, Loss, Operation, Outcome, Patch, Record, Session, Told, outcome::Status,
 };
@@ -37,7 +37,7 @@ pub(in crate::store) struct Stamp {
     pub(in crate::store) epoch: u64,
     pub(in crate::store) serial: u64,
     /// The shared time, and how many peers the root is in touch with.
-    pub(in crate::store) time: Time,
+    pub(in crate::store) time: SharedTime,
     pub(in crate::store) peers: u32,
     /// Whether the root has never heard of a peer with a folder.
     pub(in crate::store) volatile: bool,
@@ -256,7 +256,7 @@ impl Copy {
 
 impl Layer {
     /// What every entry does: it moves the head on, and ends the sessions whose time is up.
-    fn next(&self, dot: Dot, time: Time) -> (Head, Patch) {
+    fn next(&self, dot: Dot, time: SharedTime) -> (Head, Patch) {
         let time = time.as_micros();
         let elapsed = time.saturating_sub(self.head.time).min(CLOCK_STEP);
         let clock = self.head.clock.saturating_add(elapsed);

@@ -20,7 +20,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use palmier_overlay::{Contact, Time};
+use palmier_overlay::{Contact, SharedTime};
 use palmier_proto::folder::SavedPeer;
 use prost::Message;
 use redb::{Database, TableDefinition};
@@ -47,7 +47,7 @@ pub(crate) struct Contents {
     pub(crate) port: Option<u16>,
     pub(crate) known: Vec<Contact>,
     /// What the shared clock shows now, if it has run on since it was saved.
-    pub(crate) clock: Option<Time>,
+    pub(crate) clock: Option<SharedTime>,
     /// Whether it has been copied, moved or restored since a peer last saved to it.
     pub(crate) copied: bool,
     pub(crate) saved: Saved,
@@ -84,9 +84,9 @@ impl Folder {
     }
 
     /// Notes what the next write is to save of the peer.
-    pub(crate) fn remember(&mut self, known: Option<&[Contact]>, clock: Time) {
+    pub(crate) fn remember(&mut self, known: Option<&[Contact]>, clock: SharedTime) {
         known.inspect(|known| self.peer.known = known.iter().map(Contact::encode).collect());
-        if clock > Time::ZERO {
+        if clock > SharedTime::ZERO {
             (self.peer.clock, self.peer.wall_clock) = (clock.as_micros(), wall_clock());
         }
     }
@@ -118,7 +118,7 @@ impl Folder {
     pub(crate) fn create(
         path: &Path,
         world: &str,
-        clock: Time,
+        clock: SharedTime,
         batch: Batch,
     ) -> Result<(), FolderProblem> {
         let (format, None) = claim(path)? else { return Err(FolderProblem::Occupied) };
@@ -151,7 +151,7 @@ impl Folder {
             secret: held,
             port: u16::try_from(peer.port).ok().filter(|&port| port != 0),
             known,
-            clock: (peer.clock > 0).then(|| Time::from_micros(peer.clock) + downtime),
+            clock: (peer.clock > 0).then(|| SharedTime::from_micros(peer.clock) + downtime),
             copied: peer.stamp != stamp::of(path)?,
             saved,
         };

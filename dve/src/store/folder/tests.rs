@@ -23,7 +23,7 @@ fn used() -> (TempDir, Folder) {
     let path = TempDir::new().unwrap();
     let (mut folder, new) = Folder::open(path.path(), "meadow", None).unwrap();
     assert_eq!((new.secret, new.port, new.known), (None, None, vec![]));
-    folder.remember(Some(&contacts()), Time::ZERO);
+    folder.remember(Some(&contacts()), SharedTime::ZERO);
     folder.set_identity([7; 32], 4001).unwrap();
     (path, folder)
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use palmier_overlay::{Id, Malformed, Map, PublicKey, Time, TokenBucket};
+use palmier_overlay::{Id, Malformed, Map, PublicKey, SharedTime, Time, TokenBucket};
 use palmier_proto::scribe::{Head, Update};
 
 use super::run::{ADVERTISED, Published, Run, RunId, check_number};
@@ -53,7 +53,7 @@ pub(crate) struct History {
     bytes: usize,
     /// When this peer last became a member, on its own clock and on the shared one.
     since: Time,
-    since_shared: Time,
+    since_shared: SharedTime,
 }
 
 /// Gives back the room of a burst that is over.
@@ -156,7 +156,7 @@ impl History {
         let membership = cx.now() - self.since;
         // A peer on the LAN can place one that has not joined the world, and so has no clock yet.
         let since_shared = match self.since_shared {
-            Time::ZERO => cx.overlay.clock() - membership,
+            SharedTime::ZERO => cx.overlay.clock() - membership,
             known => known,
         };
         let stamped_before = time_of(proof) + TICK <= since_shared || !cx.overlay.has_joined();

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use glam::DVec3;
-use palmier::{Course, Entity, Error, Id, Occurrence, Outcome, Shape, Time};
+use palmier::{Course, Entity, Error, Id, Occurrence, Outcome, Shape, SharedTime, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -165,7 +165,7 @@ impl Courses {
     }
 
     /// Those that may have steps to come.
-    pub(crate) fn running(&self, clock: Time) -> Vec<Course> {
+    pub(crate) fn running(&self, clock: SharedTime) -> Vec<Course> {
         let runs = |(course, it): &(&Course, &Launched)| {
             !it.over && it.steps.is_none_or(|steps| clock < course.time_of(steps))
         };

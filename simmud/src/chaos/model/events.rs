@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use palmier::{Entity, Id, Occurrence, Time, Topic};
+use palmier::{Entity, Id, Occurrence, SharedTime, Time, Topic};
 
 use super::{Incarnation, ListenerId, Listeners, Payload, Scope, Timeline};
 
@@ -18,7 +18,7 @@ struct Raised {
     scope: Scope,
     raiser: Incarnation,
     from: Id,
-    deadline: Option<Time>,
+    deadline: Option<SharedTime>,
     heard: BTreeSet<ListenerId>,
     handed_back: bool,
 }
@@ -62,7 +62,7 @@ impl Events {
         listeners: &Listeners,
         (id, entity): (ListenerId, Entity),
         occurrence: &Occurrence,
-        clock: Time,
+        clock: SharedTime,
     ) -> Result<()> {
         self.heard += 1;
         let raised = self.find(occurrence)?;

@@ -88,7 +88,7 @@ impl Pose {
 
 impl History {
     /// Those that it had at any time of a span, by one of the two clocks.
-    fn poses(&self, during: Range<Time>, clock: impl Fn(Moment) -> Time) -> &[Pose] {
+    fn poses<T: Ord>(&self, during: Range<T>, clock: impl Fn(Moment) -> T) -> &[Pose] {
         let after = |time| self.poses.partition_point(|pose| clock(pose.since) <= time);
         &self.poses[after(during.start).saturating_sub(1)..after(during.end)]
     }
@@ -299,7 +299,9 @@ mod tests {
         let entity = world.watch(Interest::sphere(10.0), [0.0, 0.0]).unwrap();
         let listener = world.listen(entity, &Topic::<Payload>::new(TOPICS[0])).start().unwrap();
         let (run, mut listeners) = (Incarnation { peer: 0, serial: 0 }, Listeners::default());
-        let at = |seconds: u64| Moment::default().at(Time::from_micros(seconds * 1_000_000));
+        let at = |seconds: u64| {
+            Moment::default().at(palmier::SharedTime::from_micros(seconds * 1_000_000))
+        };
         let (reach, (smallest, with, without, nearest, coarse)) =
             (DVec3::splat(10.0), Default::default());
         let sight =

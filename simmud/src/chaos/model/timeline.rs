@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
-use palmier::Time;
+use palmier::{SharedTime, Time};
 
 use super::{Assumptions, Incarnation};
 
@@ -15,14 +15,14 @@ const ABOUT: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Moment {
     pub(crate) real: Time,
-    pub(crate) shared: Time,
+    pub(crate) shared: SharedTime,
 }
 
 impl Moment {
-    pub(super) const NEVER: Self = Self { real: Time::NEVER, shared: Time::NEVER };
+    pub(super) const NEVER: Self = Self { real: Time::NEVER, shared: SharedTime::NEVER };
 
     /// Another shared time, if the clock does not step in between.
-    pub(super) fn at(self, shared: Time) -> Self {
+    pub(super) fn at(self, shared: SharedTime) -> Self {
         Self { real: self.real + (shared - self.shared) - (self.shared - shared), shared }
     }
 }
@@ -38,7 +38,7 @@ pub(crate) struct Timeline {
     /// From a peer's joining until it is asked to leave, or crashes.
     present: BTreeMap<Incarnation, Range<Time>>,
     /// The one exception: its own shared time when it joined.
-    joined: BTreeMap<Incarnation, Time>,
+    joined: BTreeMap<Incarnation, SharedTime>,
     crashed: BTreeMap<Incarnation, Time>,
     missed: BTreeMap<Incarnation, Vec<Range<Time>>>,
     faults: Vec<Range<Time>>,
@@ -82,7 +82,7 @@ impl Timeline {
         self.faults.extend(since.map(|since| since..self.end_of_effect(now)));
     }
 
-    pub(crate) fn miss(&mut self, run: Incarnation, now: Moment, since: Time) {
+    pub(crate) fn miss(&mut self, run: Incarnation, now: Moment, since: SharedTime) {
         self.missed.entry(run).or_default().push(now.at(since).real - ABOUT..now.real);
     }
 
@@ -90,7 +90,7 @@ impl Timeline {
         self.present.get(&run).is_some_and(|it| it.start <= during.start && during.end < it.end)
     }
 
-    pub(super) fn had_joined(&self, run: Incarnation, by_its_clock: Time) -> bool {
+    pub(super) fn had_joined(&self, run: Incarnation, by_its_clock: SharedTime) -> bool {
         self.joined.get(&run).is_some_and(|&time| time <= by_its_clock)
     }
 
