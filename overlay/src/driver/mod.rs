@@ -11,7 +11,7 @@
 //! | The program wants something | [`Node::with`], [`Node::leave`] |
 //!
 //! The transport must keep the bounds between packets, and prove who is at the other end of a
-//! connection. `examples/channels.rs` is a whole driver.
+//! connection. `dve/examples/driver.rs` is a whole driver.
 //!
 //! To share the node with other threads, put it in a [`Handle`](crate::Handle) with a [`Runtime`],
 //! and make each turn within [`Handle::drive`](crate::Handle::drive).

@@ -1,12 +1,14 @@
-//! A driver of one's own: five peers in one thread, joined by a queue in memory.
+//! A driver of one's own: five players in one thread, joined by a queue in memory.
 
 use std::{collections::VecDeque, error::Error, time::Duration};
 
-use bytes::Bytes;
-use palmier_overlay::{
-    Application, Class, Config, Id, Malformed, Overlay, Routed, Time,
-    driver::{
-        ConnectionId, Identity, Lane, LinkEvent, NewConnection, Node, Origin, Target, Transport,
+use palmier::{
+    Bytes, Id, Interest, Protocol, Settings, Time,
+    peer::{
+        NewEntity, Peer,
+        driver::{
+            ConnectionId, Identity, Lane, LinkEvent, NewConnection, Node, Origin, Target, Transport,
+        },
     },
 };
 
@@ -58,7 +60,7 @@ impl Transport for Wires {
 }
 
 /// Runs all nodes for ten seconds. A real driver would read a clock, and sleep until a deadline.
-fn run(nodes: &mut [Node<Counter>], wires: &mut Wires) {
+fn run(nodes: &mut [Node<Peer>], wires: &mut Wires) {
     let start = nodes[0].overlay().now();
     for now in (1..=1000).map(|tick| start + Duration::from_millis(10 * tick)) {
         nodes.iter_mut().for_each(|node| node.set_time(now));
@@ -76,42 +78,37 @@ fn run(nodes: &mut [Node<Counter>], wires: &mut Wires) {
     }
 }
 
-/// Counts what is delivered to its peer.
-struct Counter(u32);
-
-impl Application for Counter {
-    fn on_deliver(&mut self, _: &mut Overlay, _: Routed) -> Result<(), Malformed> {
-        self.0 += 1;
-        Ok(())
-    }
-}
-
 fn main() -> Result<(), Box<dyn Error>> {
-    let (mut nodes, mut wires) = (Vec::new(), Wires::default());
+    let (mut nodes, mut wires, settings) = (Vec::new(), Wires::default(), Settings::default());
     for number in 0..5 {
         // A real peer draws both its key and its seed at random.
         let mut origin = Origin::new(Identity::from_secret([number; 32]), number.into());
         origin.addresses.push(vec![number].into());
         origin.bootstrap.extend((number > 0).then(|| "the founder".into()));
         wires.ids.push(origin.keys.public().id());
-        nodes.push(Node::new(Config::default(), origin, Counter(0), Time::ZERO));
+        nodes.push(Node::new(settings.overlay("meadow"), origin, Peer::new(&settings), Time::ZERO));
     }
     run(&mut nodes, &mut wires);
 
-    let key = Id::hash(b"treasure");
-    for node in &mut nodes {
-        node.with(|_, overlay| overlay.route(key, 0, &String::from("gold"), Class::Reliable))?;
+    let (players, mut entities) = (Protocol::<u8>::new("player"), Vec::new());
+    for (number, node) in (0..).zip(&mut nodes) {
+        // The state is MessagePack, in which a small number is one byte.
+        let mut new = NewEntity::new(&players, "Ada", vec![number].into());
+        new.interest = Some(Interest::sphere(15.0));
+        entities.push(node.with(|peer, overlay| peer.spawn(overlay, new, [10 * number, 0]))?);
     }
     run(&mut nodes, &mut wires);
-    for node in &nodes {
-        let (overlay, Counter(got)) = (node.overlay(), node.application());
-        println!("{} knows {} peers and got {got}", overlay.id(), overlay.leaf_set().len());
-        assert_eq!((overlay.leaf_set().len(), *got), (4, if overlay.owns(key) { 5 } else { 0 }));
+    for (number, (node, me)) in (0..).zip(nodes.iter_mut().zip(entities)) {
+        let seen = node.with(|peer, overlay| peer.visible(overlay, me));
+        let mut others = Vec::from_iter(seen.iter().filter_map(|seen| players.state(seen)));
+        others.sort();
+        println!("Player {number} sees {others:?}");
+        assert!(others.into_iter().eq((0..5).filter(|other: &u8| other.abs_diff(number) == 1)));
     }
     Ok(())
 }
 
 #[test]
-fn the_peers_form_a_ring() -> Result<(), Box<dyn Error>> {
+fn each_player_sees_its_neighbours() -> Result<(), Box<dyn Error>> {
     main()
 }
