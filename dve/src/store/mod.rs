@@ -2,7 +2,7 @@
 //!
 //! A peer plays four roles. The `requester` reads and writes. The `root` orders the writes to the keys
 //! that the peer owns. The `replica` votes on trunks and holds a `copy` of groups for roots, and the
-//! `member` holds one for the program. `docs/store.md` describes the protocol.
+//! `member` holds one for the program. `docs/internals/store.md` describes the protocol.
 
 mod admission;
 mod context;

@@ -41,12 +41,13 @@ fn all_the_manuals_rust_is_compiled() {
     let squeeze = |text: &str| String::from_iter(text.split_whitespace());
     let folders = ["dve/examples", "overlay/examples", "scribe/examples", "tests/tests"];
     let compiled = squeeze(&folders.map(|folder| sources(&workspace().join(folder))).concat());
-    let docs = fs::read_dir(workspace().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let shelves = ["docs", "docs/internals"].map(|it| fs::read_dir(workspace().join(it)).unwrap());
+    let docs = shelves.into_iter().flatten().map(|entry| entry.unwrap().path());
     let pages = docs.filter(|path| path.extension().is_some_and(|it| it == "md"));
     for page in pages.chain(["README.md".into()]) {
         for block in rust_blocks(&read(&page)) {
             let is_compiled = compiled.contains(&squeeze(block));
-            assert!(is_compiled, "copy this from {} to snippets.rs:\n{block}", page.display());
+            assert!(is_compiled, "copy this from {} to snippets/:\n{block}", page.display());
         }
     }
 }

@@ -1,18 +1,10 @@
-//! The manual's pieces of Rust that are no whole programs, word for word, with what they take for
-//! granted. `manual.rs` keeps them equal to their pages.
+use std::time::Duration;
 
-use std::{error::Error, time::Duration};
-
-use palmier::{
-    Act, Delivery, Entity, Event, Field, Formula, Interest, Profile, Settings, Shape, Topic, World,
-};
+use palmier::{Entity, Event, Field, Formula, Interest, Profile, Shape, Topic, World};
 use serde::{Deserialize, Serialize};
 
+use super::{Done, SECOND};
 use crate::town::Town;
-
-type Done = Result<(), Box<dyn Error>>;
-
-const SECOND: Duration = Duration::from_secs(1);
 
 fn observer(world: &World) -> Entity {
     world.watch(Interest::sphere(20.0), [0, 0]).unwrap()
@@ -91,38 +83,4 @@ fn the_manuals_rain_falls_and_grows_stronger() {
             matches!(event, Event::Heard { occurrence, .. } if drops.read(occurrence) == Some(2))
         })
     });
-}
-
-#[rustfmt::skip]
-fn vetting(world: &World) {
-    world.vet(|act| match act {
-        Act::Message { data, .. } => data.len() <= 200,
-        Act::Write { from, group: "profiles", object, .. } => *object == from.to_string(),
-        _ => true,
-    });
-}
-
-#[test]
-fn the_manuals_rule_guards_messages_and_profiles() {
-    let mut town = Town::new(Profile::Fast, 3, 1);
-    town.worlds.iter().for_each(vetting);
-    town.subscribe(0..3, "inn");
-    for length in [201, 200] {
-        town.worlds[0].publish("inn", vec![0; length], Delivery::Reliable).unwrap();
-    }
-    town.pass(5 * SECOND);
-    assert_eq!(town.count(1, |event| matches!(event, Event::Message { .. })), 1);
-    for (owner, refusal) in [(0, None), (1, Some(palmier::Error::Vetoed))] {
-        let put = town.worlds[0].put("profiles", &town.id(owner).to_string(), "Ada", None);
-        assert_eq!(town.finish(0, put.unwrap()).err(), refusal);
-    }
-}
-
-#[rustfmt::skip]
-#[allow(dead_code, unused_variables, reason = "it would take port 4000 on every interface")]
-fn settings() -> Done {
-    let mut settings = Settings::new(Profile::Lean);
-    settings.set("upload", "1mbit")?;
-    let world = World::named("meadow").settings(settings).start()?;
-    Ok(())
 }
