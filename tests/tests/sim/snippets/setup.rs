@@ -1,9 +1,10 @@
+use std::time::Duration;
+
 use palmier::{Act, Delivery, Event, Profile, Settings, World};
 
 use super::{Done, SECOND};
 use crate::town::Town;
 
-#[rustfmt::skip]
 fn vetting(world: &World) {
     world.vet(|act| match act {
         Act::Message { data, .. } => data.len() <= 200,
@@ -28,11 +29,33 @@ fn the_manuals_rule_guards_messages_and_profiles() {
     }
 }
 
-#[rustfmt::skip]
 #[allow(dead_code, unused_variables, reason = "it would take port 4000 on every interface")]
-fn settings() -> Done {
+fn typed_settings() -> Done {
+    let mut settings = Settings::new(Profile::Lean);
+    settings.set_upload(Some(125_000))?; // bytes a second, which is 1 Mbit/s
+    settings.set_heartbeat(Duration::from_secs(2))?;
+    let world = World::named("meadow").settings(settings).start()?;
+    Ok(())
+}
+
+#[test]
+fn the_manuals_settings_by_name_are_accepted() -> Done {
     let mut settings = Settings::new(Profile::Lean);
     settings.set("upload", "1mbit")?;
-    let world = World::named("meadow").settings(settings).start()?;
+    settings.set("heartbeat", "2s")?;
+    Ok(())
+}
+
+#[allow(dead_code, unused_variables, reason = "it would dial another machine")]
+fn joining() -> Done {
+    let builder = World::named("meadow").bootstrap("example.org:4000".parse()?);
+    let world = builder.data_dir("save").start()?;
+    Ok(())
+}
+
+#[allow(dead_code, unused_variables, reason = "`traps.rs` tests how tickets are awaited")]
+async fn awaiting(world: &World) -> Done {
+    let ticket = world.put("saves", "ada", "level 2", None)?;
+    let outcome = world.outcome(ticket).await?;
     Ok(())
 }
