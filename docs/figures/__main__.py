@@ -13,7 +13,7 @@ import simulated
 from lab import ROOT, Lab
 
 PAGE = ROOT / "docs/performance.md"
-# The longest come first. The others need an idle machine, and take turns afterwards.
+# These share the machine, and the longest start first. The rest need it idle, and run one by one afterwards.
 SHARING = {table.__name__: table for table in [real.soak, *simulated.TABLES]}
 ALONE = {table.__name__: table for table in real.TABLES}
 TABLES = SHARING | ALONE
@@ -21,7 +21,7 @@ WRITING = threading.Lock()
 
 
 def measure(name: str, lab: Lab) -> bool:
-    """Rewrites one table. If that fails, the hours of the others are not lost."""
+    """Rewrites one table. If that fails, the other tables are still measured."""
     try:
         table = TABLES[name](lab)
     except (OSError, RuntimeError, LookupError) as error:

@@ -1,22 +1,23 @@
-"""Figures as text, each held against its aim."""
+"""Figures as text, each checked against its target."""
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 
 from lab import Report
 
 
 def figure(value: float, digits: int, unit: str = "", least: float = 0, most: float = math.inf) -> str:
-    """One that misses its aim is bold, with the aim beside it."""
+    """A number as text. If it misses its target, that is said on stderr."""
     text = f"{value:,.{digits}f}{unit}"
-    if least <= value <= most:
-        return text
-    aim = f"at least {least:,g}" if value < least else f"at most {round(most, 3):,g}"
-    return f"**{text}** (aim: {aim})"
+    if not least <= value <= most:
+        target = f"at least {least:,g}" if value < least else f"at most {round(most, 3):,g}"
+        print(f"the figure {text} misses its target of {target}", file=sys.stderr)
+    return text
 
 
 def share(value: float, least: float = 0) -> str:
-    """In percent, and rounded down, so that only all is 100%."""
+    """A percentage, rounded down so that 100% means that nothing is missing."""
     percent = math.floor(value * 100_000) / 1000
     return figure(percent, 0 if percent == 100 else 3 if percent > 99.9 else 2, "%", least)
 

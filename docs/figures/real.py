@@ -73,9 +73,9 @@ def soak(lab: Lab) -> str:
         row(1, "Connections of a peer", 1),
         row(2, "Groups of a peer", 2),
     ]
-    heading = "Mean of the ten minutes up to | 10 | 20 | 30 | 40 | 50 | 60"
+    heading = "Mean over the ten minutes up to minute | 10 | 20 | 30 | 40 | 50 | 60"
     return (
-        f"{table(f'`{command}`:', heading, rows)}It delivers {delivered(Report(result['report']), 99)}.\n\n"
+        f"{table(f'`{command}`:', heading, rows)}The swarm delivers {delivered(Report(result['report']), 99)}.\n\n"
     )
 
 
@@ -122,7 +122,7 @@ def swarm(lab: Lab) -> str:
         return [
             [code(f"sim --profile {profile}"), *cells(model, model, 0)],
             [code(f"swarm --profile {profile}"), *cells(run, model, within)],
-            ["The kernel's count of that", "", "", "", *kernel],
+            ["That swarm, counted by the kernel", "", "", "", *kernel],
         ]
 
     common = f"--peers 50 --duration 60s --seed {lab.seed}"
@@ -139,7 +139,7 @@ def processes(lab: Lab) -> str:
     """
     run = Report(json.loads(lab.output(f"unshare -rn sh -c '{script}'")))
     merged = f"{figure(run['peers'], 0, least=30)} peers and deliver {delivered(run)}"
-    return f"One `simmud peer` and three processes of `{bot}`,\nmerged by `report`, show {merged}.\n\n"
+    return f"One `simmud peer` and three processes of\n`{bot}`,\nmerged by `report`, show {merged}.\n\n"
 
 
 def survival(lab: Lab) -> str:
@@ -154,8 +154,8 @@ def survival(lab: Lab) -> str:
     counts = [f"{int(find(rf'{it}: ([0-9]+)', tests['long_increments'])[0]):,}" for it in PROFILES]
     rows = [
         [
-            "A busy root of 12 peers is killed",
-            "The longest silence. All 500 key updates arrive once, in order",
+            "The root of a busy group of 12 peers is killed",
+            "The longest silence. All 500 reliable messages arrive once, in order",
             *times("long_killed_root", 3),
         ],
         [
@@ -165,12 +165,12 @@ def survival(lab: Lab) -> str:
         ],
         [
             "All 10 peers are killed, and start from their folders",
-            "Until all 200 objects are read back",
+            "Time until all 200 objects are read back",
             *times("long_restart"),
         ],
         [
-            "Eight peers dwindle to one, and the others return",
-            "Until every peer reads every object right",
+            "Eight peers dwindle to one, and then the others return",
+            "Time until every peer reads every object correctly",
             *times("long_return"),
         ],
     ]
@@ -180,28 +180,78 @@ def survival(lab: Lab) -> str:
 def collisions(lab: Lab) -> str:
     command = "cargo test --workspace --test sim collisions -- --show-output"
     constrained, plain = map(int, find(r"\d+", "".join(printed(lab, command).values())))
-    cost = f"{figure(constrained, 0, most=plain / 20)} messages with constraints, and {plain:,} without"
-    return f"For 200 subscribers who each want their own collisions, 2,000 of those take {cost}\n(`{command}`).\n\n"
+    cost = f"{figure(constrained, 0, most=plain / 20)} messages with conditions,\nand {plain:,} without"
+    return f"Each of 200 listeners wants only its own collisions. Then 2,000 collisions take {cost} (`{command}`).\n\n"
+
+
+def quantity(text: str) -> str:
+    """A count or a duration as Rust prints it, in the page's style."""
+    return f"{int(text):,}" if text.isdigit() else re.sub(r"[mµ]?s$", r" \g<0>", text)
 
 
 def routers(lab: Lab) -> str:
     command = "cargo test --workspace --test cli namespaces -- --ignored --test-threads 32 --show-output"
     tests = printed(lab, command)
-    # Each test fails if it misses its aim.
-    names = {
-        "a_hole_is_punched_through_two_port_preserving_nats": "Two players behind port-preserving NATs",
-        "players_behind_random_nats_play_through_a_relay_for_five_minutes": "The same behind NATs that pick random ports",
-        "play_resumes_when_the_public_peer_in_use_is_killed": "The public peer in use is killed",
-        "play_goes_on_when_the_only_relay_restarts": "The only relay restarts",
-        "tcp_takes_over_where_udp_is_dropped": "UDP is dropped",
-        "a_member_keeps_its_place_at_a_new_address": "A member's address changes",
-        "a_guest_keeps_its_place_at_a_new_address": "A guest's address changes",
-        "five_peers_without_an_uplink_or_an_address_make_one_world": "Five peers on a LAN, without an uplink or an address",
-        "a_message_crosses_an_islands_uplink_once_and_survives_its_carrier": "That island with a publisher outside, whose gateway is then killed",
-        "a_wrong_secret_or_none_is_refused_on_each_transport": "A wrong secret, or none",
-    }
-    rows = [[name, "; ".join(dict.fromkeys(tests[test].splitlines()))] for test, name in names.items()]
-    return table(f"`{command}`, as root:", "Set-up | What its test finds", rows)
+
+    def row(test: str, setup: str, findings: str = "") -> list[str]:
+        """`findings` is a template for the test's other numbers, in the order in which it prints them."""
+        begins = ""
+        counts: list[list[int]] = []
+        others: list[str] = []
+        for line in tests[test].splitlines():
+            numbers = re.findall(r"\d[\d.]*(?:[mµ]?s)?", line)
+            if line.startswith(("they play after", "one world after")):
+                begins = quantity(numbers[0])
+            elif line.endswith("messages delivered"):
+                counts.append([int(it) for it in numbers])
+            else:
+                others += map(quantity, numbers)
+        arrived = share(sum(it[0] for it in counts) / sum(it[1] for it in counts)) if counts else ""
+        return [setup, begins, arrived, findings.format(*others)]
+
+    # Each test fails if it misses its target.
+    moved = "Messages arrive again after {}, and entities move again after {}"
+    rows = [
+        row(
+            "a_hole_is_punched_through_two_port_preserving_nats",
+            "Two players are behind NATs that preserve ports",
+            "The link is direct after {}. The public peer then receives {} bytes while the players exchange {}",
+        ),
+        row(
+            "players_behind_random_nats_play_through_a_relay_for_five_minutes",
+            "Two players are behind NATs that pick random ports",
+            "In {} s the relay sends {} bytes for {} bytes of messages",
+        ),
+        row(
+            "play_resumes_when_the_public_peer_in_use_is_killed",
+            "Their relay is killed, and there is a second one",
+            "Play resumes after {}",
+        ),
+        row(
+            "play_goes_on_when_the_only_relay_restarts",
+            "Their only relay restarts",
+            "Play resumes after {} if the relay keeps its identity, and after {} if it has a new one",
+        ),
+        row("tcp_takes_over_where_udp_is_dropped", "The players' routers drop UDP"),
+        row("a_member_keeps_its_place_at_a_new_address", "A member's address changes", moved),
+        row("a_guest_keeps_its_place_at_a_new_address", "A guest's address changes", moved),
+        row(
+            "five_peers_without_an_uplink_or_an_address_make_one_world",
+            "Five peers are on a LAN, without an uplink or a bootstrap address",
+            "{} bytes of multicast carry {} bytes of messages",
+        ),
+        row(
+            "a_message_crosses_an_islands_uplink_once_and_survives_its_carrier",
+            "Five peers on a LAN hear a publisher outside, and then their gateway is killed",
+            "The uplink carries {4} times as much for five peers as for one",
+        ),
+        row(
+            "a_wrong_secret_or_none_is_refused_on_each_transport",
+            "A peer has no secret, or a wrong one",
+            "It is refused after {} and {} over QUIC, and after {} and {} over TCP",
+        ),
+    ]
+    return table(f"`{command}`, as root:", "Set-up | Play begins after | Delivered | Other figures", rows)
 
 
 def bench(lab: Lab, name: str, arguments: str = "") -> tuple[str, str]:
@@ -234,7 +284,7 @@ def stadium(lab: Lab) -> str:
 def versus(lab: Lab) -> str:
     command, output = bench(lab, "versus", " -- --json")
     results = Report(json.loads(output))
-    # Each scenario's rival with a mesh, which signs where Palmier does, and the share of its cost that is the aim.
+    # Each scenario's rival with a mesh, which signs where Palmier does, and Palmier's target as a share of its cost.
     rivals = {"small_groups": ("gossipsub_lean", 0.6), "crowd": ("gossipsub_lean_signed", 0.7)}
 
     def cell(scenario: str, contender: str) -> str:
@@ -250,16 +300,16 @@ def versus(lab: Lab) -> str:
         working = [it for it in others if results[f"{scenario}.{it}.delivered"] >= 0.99]
         return min(working, key=lambda it: results[f"{scenario}.{it}.cpu_us_per_delivery"])
 
-    def shares(scenario: str, rival: str, aim: float = inf) -> str:
+    def shares(scenario: str, rival: str, target: float = inf) -> str:
         if results[f"{scenario}.{rival}.delivered"] < 0.99:
             raise RuntimeError(f"{rival} delivered under 99% in {scenario}, so no share of its cost counts")
         costs = ["cpu_us_per_delivery", "bytes_per_delivery"]
         ratios = [results[f"{scenario}.palmier.{it}"] / results[f"{scenario}.{rival}.{it}"] for it in costs]
-        return f"{'; '.join(figure(it, 2, most=aim) for it in ratios)} of `{rival}`"
+        return f"{'; '.join(figure(it, 2, most=target) for it in ratios)} of `{rival}`"
 
     rows = [[code(it), *(cell(scenario, it) for scenario in rivals)] for it in results.fields["small_groups"]]
-    rows.append(["Palmier's share of the best row's CPU; of its bytes", *(shares(it, cheapest(it)) for it in rivals)])
-    rows.append(["The same of a mesh that signs where Palmier does", *(shares(it, *rivals[it]) for it in rivals)])
+    rows.append(["Palmier's CPU; bytes, relative to the cheapest gossipsub", *(shares(it, cheapest(it)) for it in rivals)])
+    rows.append(["The same, relative to a gossipsub mesh that signs where Palmier does", *(shares(it, *rivals[it]) for it in rivals)])
     return table(f"`{apart(command)}`:", "Contender | `small_groups` | `crowd`", rows)
 
 

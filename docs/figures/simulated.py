@@ -41,8 +41,8 @@ def cost(lab: Lab) -> str:
         row("--duration 30s --peers 10000", mib=12 * small["cost.mib"], micros=2 * each(small)),
         largest,
     ]
-    equal = "byte-equal" if small.fields["text"] == again.fields["text"] else "**other** (aim: byte-equal)"
-    heading = "Arguments | CPU time | For each message of the play | Peak memory"
+    equal = "byte-equal" if small.fields["text"] == again.fields["text"] else "**different**"
+    heading = "Arguments | CPU time | CPU time for each message | Peak memory"
     return table(caption(lab), heading, rows) + f"A second run of the third row gives {equal} JSON.\n\n"
 
 
@@ -59,17 +59,17 @@ def paper(lab: Lab) -> str:
     latency = f"{run['latency_ms.mean']:.0f} ms; {run['direct_latency_ms.mean']:.0f} ms"
     rows = [
         ["None", "Hops of a lookup; of an update", hops(run, 2.32), "2.32; 2.31"],
-        ["", "Positions of the peer's own region", figure(own, 1, least=70.3, most=76.3), "73.3"],
+        ["", "Positions received from the peer's own region", figure(own, 1, least=70.3, most=76.3), "73.3"],
         [
             "",
-            "All positions, mean; at the busiest peer",
+            "All positions received, mean; at the busiest peer",
             f"{figure(positions, 1, '', 137, 161)}; {busiest}",
             "148.7",
         ],
         ["", "Delivered; lookups lost or misdelivered", f"{delivered(run)}; {astray}", ""],
         ["", "Time to subscribe, p99", figure(run["subscribe_ms.p99"], 0, " ms", most=1500), ""],
         ["", "Upkeep messages", figure(rate(run, "upkeep_messages"), 2, most=3), ""],
-        ["", "Latency, mean; over a direct link", latency, ""],
+        ["", "Mean latency; the same over a direct link", latency, ""],
         [code(PLANETLAB), "Hops of a lookup; of an update", hops(measured, 2.32), ""],
         ["", "Delivered", delivered(measured, 99), ""],
         [code(larger), "Hops of a lookup; of an update", hops(large, 2.77), "2.77; 2.76"],
@@ -114,7 +114,7 @@ def faults(lab: Lab) -> str:
     rows += [row(it, "--loss 0.05 --reliable --duration 100s", 99.99, astray=0.001) for it in PROFILES]
     for repeated in rows[1::3] + rows[2::3]:
         repeated[0] = ""
-    heading = "Fault | `--profile` | Delivered | Lookups lost or misdelivered | Writes provisional | Overruled | Lost | Also"
+    heading = "Fault | `--profile` | Delivered | Lookups lost or misdelivered | Writes that were provisional | Writes overruled | Writes lost | Other figures"
     return table(caption(lab), heading, rows)
 
 
@@ -122,7 +122,7 @@ def chaos(lab: Lab) -> str:
     first = 10_000 * lab.seed
     blocks = [lab.simmud(f"chaos --seeds 100 --seed {first + it}", passes=1) for it in range(0, 3000, 100)]
     failed = [seed for block in blocks for seed in block.fields["violations"]]
-    found = f"**violations** (aim: none) under the seeds {', '.join(failed)}" if failed else "no violation"
+    found = f"**violations** under the seeds {', '.join(failed)}" if failed else "no violation"
     return f"[`simmud chaos --seeds 3000 --seed {first}`](internals/chaos.md) finds {found}.\n\n"
 
 
@@ -160,10 +160,10 @@ def tuned(lab: Lab) -> str:
         row("--guests 70%", least=99.5, slower=1.5),
         row("--guests 70% --churn 10m", least=98),
     ]
-    heading = "Arguments | Delivered | Latency, mean; p99 | Times a direct link's | Packets with messages; all | Upkeep"
+    heading = "Arguments | Delivered | Latency, mean; p99 | Mean latency, relative to a direct link | Packets with messages; all packets | Upkeep messages"
     stretch = figure(lab.sim(PLANETLAB)["route_stretch"], 2, most=1.45)
     busiest = figure(lab.sim(broadcast)["per_peer_s.bytes_out.max"] * 8 / 1000, 0, " kbit/s", most=1000)
-    also = f"On PlanetLab a lookup takes {stretch} times the direct delay. The busiest peer of the broadcast sends {busiest}."
+    also = f"With PlanetLab's delays, a lookup takes {stretch} times the direct delay. In `broadcast`, the busiest peer sends {busiest}."
     return f"{table(caption(lab), heading, rows)}{also}\n\n"
 
 
@@ -212,7 +212,7 @@ def interest(lab: Lab) -> str:
         row(TRACE, seen=97, messages=rate(everyone, "messages") / 6),
         row(f"{TRACE} --filter broadcast"),
     ]
-    heading = "Arguments | Of interest | Seen | Ghosts | Error, p99 | Messages, mean; max"
+    heading = "Arguments | Entities in range | Seen | Ghosts | Position error, p99 | Messages, mean; at the busiest peer"
     error = figure(play(f"{school} --skew")["clock_error_ms.p99"], 2, " ms", most=10)
     also = f"With `--skew`, the shared clocks of peers that see each other differ by {error} at the 99th percentile."
     return f"{table(caption(lab, '--duration 60s'), heading, rows)}`TRACE` is `{TRACE}`.\n{also}\n\n"
@@ -264,7 +264,7 @@ def events(lab: Lab) -> str:
     rows = list(itertools.starmap(action, aims))
     rows += [variant("--action 1 --area maximum", 0.001)]
     rows += [variant(f"--action {it} --churn 10m --loss 0.02", 0.01) for it in [1, 4]]
-    heading = "Arguments | `--send single`: deliveries | `continuous`: copies; messages | Heger's best | Steps missed"
+    heading = "Arguments | `--send single`: deliveries | `--send continuous`: deliveries; messages | Heger's best | Steps missed, single; continuous"
     return table(caption(lab, "--scenario events --peers 100"), heading, rows)
 
 
