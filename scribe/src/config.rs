@@ -15,7 +15,8 @@ use palmier_overlay::ConfigError;
 #[non_exhaustive]
 pub struct Config {
     /// Whether every peer on a join's route enters the tree, as in the paper. Otherwise the tree
-    /// holds only members and the root, and the other settings apply to groups. All peers must agree.
+    /// holds only members and the root, and the other settings apply to groups too. All peers must
+    /// agree on it.
     pub forwarders: bool,
     /// Up to this many members send straight to one another, and a feed's root takes as many
     /// children. From 1 to 128. Chosen: 32.

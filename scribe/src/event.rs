@@ -118,7 +118,7 @@ pub enum Keep {
     For(Duration),
     /// Until the item changes again. It travels as an ordinary update, so it may be lost.
     Latest,
-    /// Not at all: the item is removed, and present followers get the value as its last word.
+    /// Not at all: the item is removed, and present followers are sent the value once.
     Not,
 }
 
@@ -146,7 +146,7 @@ pub enum FeedEvent {
         /// How long it is kept from now.
         keep: Keep,
     },
-    /// An item is gone without a last word: its time is up, or a new root lacks it.
+    /// An item is gone without a final value: its time is up, or a new root lacks it.
     Lapsed {
         /// Which.
         item: u64,
@@ -190,6 +190,6 @@ pub struct Counters {
     pub vetoed: u64,
     /// Signed updates that were too old to be told from a replay.
     pub stale: u64,
-    /// Messages from a peer that had no business to send them. A few follow any change of a tree.
+    /// Messages from a peer that was not entitled to send them. A few follow any change of a tree.
     pub strays: u64,
 }

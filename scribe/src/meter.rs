@@ -16,11 +16,12 @@ const SHARE: u64 = 75;
 #[derive(Default)]
 pub(crate) struct Meter {
     bytes: u64,
-    since: Time,
+    /// When the present period began.
+    pub(crate) since: Time,
     /// Bytes a second for one copy.
     rate: u64,
     /// Bytes a second for all the copies that are wanted.
-    load: u64,
+    pub(crate) load: u64,
 }
 
 impl Meter {
@@ -35,10 +36,6 @@ impl Meter {
     pub(crate) fn add_update(&mut self, update: &Update) {
         let proof = update.proof.as_ref().map_or(0, |proof| PROOF + proof.path.len());
         self.add(update.data.len() + proof);
-    }
-
-    pub(crate) fn load(&self) -> u64 {
-        self.load
     }
 
     /// A group gets what the others leave of the budget, and at least its share by load.

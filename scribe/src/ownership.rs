@@ -1,4 +1,4 @@
-//! Whether to believe a peer that speaks as the owner of a key. Nothing can prove that, but an id
+//! Whether to believe a peer that acts as the owner of a key. Nothing can prove that, but an id
 //! that is far from the key disproves it.
 
 use palmier_overlay::{Id, Overlay, Standing};

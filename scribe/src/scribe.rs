@@ -79,7 +79,7 @@ impl Scribe {
     /// newcomer something without a message to the root.
     #[doc(hidden)]
     pub fn note(&self, group: Id) -> u32 {
-        self.groups.get(group).map_or(0, |group| group.tree().note())
+        self.groups.get(group).map_or(0, |group| group.tree.place.note)
     }
 
     /// Sets a group's note, if this peer is its root. A new root starts with 0.
@@ -90,12 +90,12 @@ impl Scribe {
 
     /// This peer's place in a group's tree, if it is a member or has children.
     pub fn tree(&self, group: Id) -> Option<Tree> {
-        self.groups.get(group)?.tree().describe()
+        self.groups.get(group)?.tree.describe()
     }
 
     /// How many trees this peer is in, as a member or to forward. Those of feeds count too.
     pub fn groups(&self) -> usize {
-        self.groups.iter().filter(|group| group.tree().is_needed()).count() + self.feeds.len()
+        self.groups.iter().filter(|group| group.tree.is_needed()).count() + self.feeds.len()
     }
 
     /// What has been counted so far.
@@ -118,7 +118,7 @@ impl Scribe {
     /// Whether [`Event::Undelivered`] may still come for a group.
     #[doc(hidden)]
     pub fn is_publishing(&self, group: Id) -> bool {
-        self.groups.get(group).is_some_and(|group| group.outbox().is_open())
+        self.groups.get(group).is_some_and(|group| group.outbox.is_open())
     }
 }
 
@@ -137,7 +137,7 @@ impl Scribe {
 
     /// Undoes one [`Scribe::follow`].
     pub fn unfollow(&mut self, overlay: &mut Overlay, feed: Id) {
-        self.feeds.with_key(&mut self.shared.on(overlay), feed, Feed::unfollow);
+        self.feeds.with(&mut self.shared.on(overlay), feed, Feed::unfollow);
     }
 
     /// Becomes the root of a feed before any follower has [wanted](crate::FeedEvent::Wanted) it.
@@ -150,14 +150,14 @@ impl Scribe {
     /// Stops being a feed's root. Followers of an owner's feed get
     /// [`FeedEvent::Closed`](crate::FeedEvent::Closed), and those of a key's feed join again.
     pub fn close_feed(&mut self, overlay: &mut Overlay, feed: Id) {
-        self.feeds.with_key(&mut self.shared.on(overlay), feed, Feed::close);
+        self.feeds.with(&mut self.shared.on(overlay), feed, Feed::close);
     }
 
     /// Changes an item of a feed. Nothing happens unless this peer is its root.
     pub fn set_item(&mut self, overlay: &mut Overlay, feed: Id, item: Item) -> Result<(), Error> {
         Error::check_size(item.value.len(), MAX_DATA)?;
         let set = |feed: &mut Feed, cx: &mut Context| feed.set_item(cx, item);
-        self.feeds.with_key(&mut self.shared.on(overlay), feed, set).unwrap_or(Ok(()))
+        self.feeds.with(&mut self.shared.on(overlay), feed, set).unwrap_or(Ok(()))
     }
 
     /// The items that this peer holds of a feed: each one's number, its value, and how long it is
@@ -260,7 +260,7 @@ impl Application for Scribe {
     }
 
     fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
-        self.groups.iter().for_each(|group| group.tree().watches(list));
+        self.groups.iter().for_each(|group| group.tree.watches(list));
         self.feeds.watches(list);
     }
 

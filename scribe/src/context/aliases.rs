@@ -32,7 +32,7 @@ pub(crate) struct Binding {
     pub(crate) base: u32,
 }
 
-/// An alias together with the life of the peer that gave it.
+/// An alias together with the incarnation of the peer that gave it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct AliasId {
     sender: Id,
@@ -53,7 +53,7 @@ pub(crate) struct Aliases {
     /// By group, author and incarnation.
     numbers: Map<(Id, Id, u32), u32>,
     given: Map<u32, Given>,
-    learnt: Map<AliasId, (Binding, Time)>,
+    learned: Map<AliasId, (Binding, Time)>,
     shares: Shares<{ MAX_ALIASES / 4 }>,
     held: Vec<(AliasId, Bytes, Time)>,
 }
@@ -80,15 +80,15 @@ impl Binding {
 
 impl Aliases {
     pub(crate) fn learn(&mut self, id: AliasId, binding: Binding, now: Time) {
-        let new = usize::from(!self.learnt.contains_key(&id));
-        let all = || self.learnt.keys().map(|id| (id.sender, 1));
-        if self.learnt.len() < MAX_ALIASES && self.shares.take(now, id.sender, new, all) {
-            self.learnt.insert(id, (binding, now));
+        let new = usize::from(!self.learned.contains_key(&id));
+        let all = || self.learned.keys().map(|id| (id.sender, 1));
+        if self.learned.len() < MAX_ALIASES && self.shares.take(now, id.sender, new, all) {
+            self.learned.insert(id, (binding, now));
         }
     }
 
     pub(crate) fn resolve(&mut self, id: AliasId, now: Time) -> Option<Binding> {
-        let (binding, used) = self.learnt.get_mut(&id)?;
+        let (binding, used) = self.learned.get_mut(&id)?;
         *used = now;
         Some(*binding)
     }
@@ -124,7 +124,7 @@ impl Aliases {
         self.given.retain(|_, given| now < given.used + IDLE);
         self.numbers.retain(|_, alias| self.given.contains_key(alias));
         self.held.retain(|(.., since)| now < *since + HOLD);
-        self.learnt.retain(|_, (_, used)| now < *used + 2 * IDLE);
+        self.learned.retain(|_, (_, used)| now < *used + 2 * IDLE);
     }
 
     /// Sends an ordinary update that is not entering a tree, in the shortest form for each peer.

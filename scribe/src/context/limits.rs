@@ -14,7 +14,7 @@ pub(crate) struct Rate {
 }
 
 impl Rate {
-    /// One author's ordinary updates in one group. The longer burst at a receiver allows for jitter.
+    /// One author's ordinary updates in one group. A receiver's longer burst allows for jitter.
     pub(crate) const PUBLISHING: Self = Self::new(1000, 4, 2);
     pub(crate) const RECEIVING: Self = Self::new(1000, 4, 4);
     /// Its reliable messages. A receiver leaves room for repairs.

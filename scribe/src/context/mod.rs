@@ -18,7 +18,7 @@ use self::{
 };
 use crate::{Config, Counters, Event, PROTOCOL, Publication};
 
-/// So many bits of a join's attempt are secret, so that only a peer that got the join can answer it.
+/// So many bits of a join's attempt are secret, so only a peer that got the join can answer it.
 const SECRET_BITS: u32 = 24;
 
 /// The outcome of a message from another peer, which may be malformed.
@@ -41,17 +41,19 @@ pub(crate) struct Shared {
     pub(crate) accounts: Accounts,
     pub(crate) aliases: Aliases,
     pub(crate) isolation: Isolation,
+    /// The last stamp that this peer has put on a change to a feed.
+    pub(crate) feed_stamp: u64,
     signer: SignerCache,
     serial: u64,
 }
 
-/// The surroundings of all groups and feeds.
+/// What all groups and feeds work with.
 pub(crate) struct Env<'a> {
     pub(crate) overlay: &'a mut Overlay,
     pub(crate) shared: &'a mut Shared,
 }
 
-/// The surroundings of the one that is being handled.
+/// The same, with the key of the group or feed that is being handled.
 pub(crate) struct Context<'a> {
     pub(crate) key: Id,
     pub(crate) overlay: &'a mut Overlay,
@@ -94,7 +96,8 @@ impl Context<'_> {
     }
 
     pub(crate) fn signer(&mut self) -> Signer<'_> {
-        Signer::new(self.overlay, self.key, &mut self.shared.signer)
+        let key = u128::from(self.key).to_be_bytes();
+        Signer { overlay: self.overlay, key, cache: &mut self.shared.signer }
     }
 
     /// Has the group's deadline come at `time` or sooner.

@@ -35,9 +35,9 @@ pub(crate) struct SignerCache {
 
 /// Signs and checks for one group or feed, whose key every signature covers.
 pub(crate) struct Signer<'a> {
-    overlay: &'a mut Overlay,
-    key: [u8; HASH],
-    cache: &'a mut SignerCache,
+    pub(super) overlay: &'a mut Overlay,
+    pub(super) key: [u8; HASH],
+    pub(super) cache: &'a mut SignerCache,
 }
 
 impl Summary {
@@ -87,11 +87,7 @@ pub(crate) fn check_form(proof: &Proof) -> Result<(), Malformed> {
     sound.then_some(()).ok_or(Malformed("a proof has the wrong length"))
 }
 
-impl<'a> Signer<'a> {
-    pub(crate) fn new(overlay: &'a mut Overlay, key: Id, cache: &'a mut SignerCache) -> Self {
-        Self { overlay, key: raw(key), cache }
-    }
-
+impl Signer<'_> {
     /// Whether the shared clock runs, without which a stamp would seem ancient.
     pub(crate) fn can_stamp(&self) -> bool {
         self.overlay.clock() > SharedTime::ZERO || self.overlay.has_joined()
@@ -167,8 +163,8 @@ impl<'a> Signer<'a> {
 
     /// A number that others cannot guess, and that is the same for the same key and `serial`.
     pub(crate) fn secret(&mut self, serial: u64) -> u64 {
-        let life = self.overlay.contact().incarnation().to_be_bytes();
-        let make = || Id::hash(&self.overlay.sign("secret", &[&life]));
+        let incarnation = self.overlay.contact().incarnation().to_be_bytes();
+        let make = || Id::hash(&self.overlay.sign("secret", &[&incarnation]));
         let seed = raw(*self.cache.seed.get_or_insert_with(make));
         u128::from(Id::hash(&[seed, self.key, u128::from(serial).to_be_bytes()].concat())) as u64
     }

@@ -49,15 +49,15 @@ impl Item {
     }
 
     /// Sends it only to the followers whose [`Sieve`] passes these bits. One that held the item and
-    /// no longer wants it gets the value as a last word.
+    /// no longer wants it gets this value, and drops it.
     #[must_use]
     pub fn marked(self, marks: u64) -> Self {
         Self { marks: Some(marks), ..self }
     }
 }
 
-/// Passes the items whose [marks](crate::Item::marked) have some bits and lack others, and all items
-/// without marks. A follower may get more than its sieve passes, and never gets less.
+/// Passes the items whose [marks](crate::Item::marked) have some bits and lack others, and all
+/// items without marks. A follower may get more than its sieve passes, and never gets less.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Sieve {
     with: u64,

@@ -8,7 +8,6 @@
 //! The root signs its changes only while it has a child that it has passed joiners to, so a feed
 //! whose followers all fit under the root pays nothing for that.
 
-mod children;
 mod feed;
 mod inputs;
 mod table;
@@ -39,8 +38,8 @@ const MAX_OPENED: usize = MAX_GROUPS / 4;
 #[derive(Default)]
 pub(crate) struct Feeds {
     by_tag: Map<u64, Box<Feed>>,
-    /// The feeds that a join has opened, whose adoptions wait for the layer above to fill the table.
-    fresh: Vec<u64>,
+    /// The feeds that a join has just opened. The layer above fills them before they are sent.
+    fresh: Vec<Id>,
     opened: Shares<MAX_OPENED>,
     alarm: Alarm,
 }
@@ -77,26 +76,21 @@ impl Feeds {
     pub(crate) fn on_direct(&mut self, env: &mut Env, from: Id, payload: Bytes) -> Handled {
         let Message { tag, body } = Message::decode(payload)?;
         env.shared.counters.upkeep_messages += u64::from(!matches!(body, Some(Body::Change(_))));
-        match body {
-            Some(Body::Join(join)) if join.passed => {
-                let joiner = Contact::decode(&join.contact)?;
-                self.with(env, tag, |feed, cx| feed.on_passed(cx, from, joiner, join));
+        match (body, self.by_tag.get(&tag).map(|feed| feed.key)) {
+            (Some(Body::Join(join)), _) if !join.passed => {
+                let joiner = env.overlay.contact_of(from).cloned();
+                joiner.map_or(Ok(()), |joiner| self.on_join(env, joiner, join, false))
             }
-            Some(Body::Join(join)) => {
-                let Some(joiner) = env.overlay.contact_of(from).cloned() else { return Ok(()) };
-                return self.on_join(env, joiner, join, false);
+            (Some(body), Some(key)) => {
+                self.with(env, key, |feed, cx| feed.on_message(cx, from, body)).unwrap_or(Ok(()))
             }
-            Some(Body::Adopt(adopt)) if !self.by_tag.contains_key(&tag) => {
+            (Some(Body::Adopt(adopt)), None) => {
                 let leave = Message { tag, body: Some(Body::Leave(adopt.attempt)) };
                 env.overlay.send(from, &Parcel::new(FEED_PROTOCOL, &leave), Class::Upkeep);
+                Ok(())
             }
-            Some(body) => {
-                let handle = |feed: &mut Feed, cx: &mut Context| feed.on_message(cx, from, body);
-                return self.with(env, tag, handle).unwrap_or(Ok(()));
-            }
-            None => {}
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// A follower with room that a join passes on its way adopts the joiner, and spares the root.
@@ -106,7 +100,7 @@ impl Feeds {
         };
         env.shared.counters.upkeep_messages += 1;
         let intercept = |feed: &mut Feed, cx: &mut Context| feed.intercept(cx, joiner, &join);
-        let adopted = self.with_key(env, routed.key, intercept) == Some(true);
+        let adopted = self.with(env, routed.key, intercept) == Some(true);
         Ok(if adopted { Forwarding::Stop } else { Forwarding::Forward })
     }
 
@@ -126,8 +120,8 @@ impl Feeds {
     }
 
     pub(crate) fn on_deadline(&mut self, env: &mut Env) {
-        for tag in std::mem::take(&mut self.fresh) {
-            self.with(env, tag, Feed::send_tables);
+        for key in std::mem::take(&mut self.fresh) {
+            self.with(env, key, Feed::send_tables);
         }
         if self.alarm.ring(env.overlay.now()) {
             self.with_all(env, Feed::on_deadline);
@@ -151,20 +145,15 @@ impl Feeds {
             env.shared.counters.refused += 1;
             return Ok(());
         }
-        let handle = |feed: &mut Feed, cx: &mut Context| {
+        self.fresh.extend(opens.then_some(key));
+        _ = self.open(env, key, |feed, cx| {
             if opens {
                 feed.root(cx, keyed);
                 feed.opener = opener;
                 emit(cx, FeedEvent::Wanted { name: join.name.clone(), keyed });
             }
             feed.on_join(cx, joiner, join, opens);
-        };
-        if opens {
-            _ = self.open(env, key, handle);
-            self.fresh.push(tag(key));
-        } else {
-            self.with(env, tag(key), handle);
-        }
+        });
         Ok(())
     }
 
@@ -173,28 +162,18 @@ impl Feeds {
         self.by_tag.get(&tag(key)).map(Box::as_ref).filter(|feed| feed.key == key)
     }
 
-    pub(crate) fn with_key<R>(
+    /// Acts on a feed that exists, and forgets it once it has no use.
+    pub(crate) fn with<R>(
         &mut self,
         env: &mut Env,
         key: Id,
         action: impl FnOnce(&mut Feed, &mut Context) -> R,
     ) -> Option<R> {
-        self.get(key)?;
-        self.with(env, tag(key), action)
-    }
-
-    /// Acts on a feed that exists, and forgets it once it has no use.
-    fn with<R>(
-        &mut self,
-        env: &mut Env,
-        tag: u64,
-        action: impl FnOnce(&mut Feed, &mut Context) -> R,
-    ) -> Option<R> {
-        let feed = self.by_tag.get_mut(&tag)?;
-        let cx = &mut env.context(feed.key);
+        let feed = self.by_tag.get_mut(&tag(key)).filter(|feed| feed.key == key)?;
+        let cx = &mut env.context(key);
         let result = action(feed, cx);
         if feed.retire_if_spent(cx) {
-            self.by_tag.swap_remove(&tag);
+            self.by_tag.swap_remove(&tag(key));
         }
         Some(result)
     }
@@ -224,7 +203,7 @@ impl Feeds {
         }
         self.by_tag.entry(tag(key)).or_insert_with(|| Box::new(Feed::new(key, env.overlay.now())));
         self.alarm.set(env.overlay.now() + HOUSEKEEPING);
-        self.with(env, tag(key), action).ok_or(Error::TooManyGroups)
+        self.with(env, key, action).ok_or(Error::TooManyGroups)
     }
 }
 

@@ -20,13 +20,9 @@ const MAX_BYTES: usize = 32 * 1024 * 1024;
 const ENTRY: usize = 160;
 
 struct Entry {
-    value: Bytes,
+    /// The change that set it. Most feeds never need its stamp and signature.
+    change: Change,
     until: Time,
-    lifetime_ms: u32,
-    serial: u64,
-    marks: Option<u64>,
-    /// The root's stamp and signature. Most feeds never need them.
-    signature: Option<Box<(u64, Bytes)>>,
 }
 
 #[derive(Default)]
@@ -60,10 +56,10 @@ fn text(change: &Change) -> Vec<u8> {
     Change { signature: Bytes::new(), age_ms: 0, filtered: false, ..change.clone() }.encode_to_vec()
 }
 
-/// Signs a change as the root. `stamp` is the last that the feed has given out.
-pub(super) fn sign_change(cx: &mut Context, change: &mut Change, stamp: &mut u64) {
-    *stamp = cx.overlay.clock().as_micros().max(stamp.saturating_add(1));
-    change.stamp = *stamp;
+/// Signs a change as the root.
+pub(super) fn sign_change(cx: &mut Context, change: &mut Change) {
+    change.stamp = cx.overlay.clock().as_micros().max(cx.shared.feed_stamp.saturating_add(1));
+    cx.shared.feed_stamp = change.stamp;
     change.signature = cx.signer().sign(CHANGE, &text(change));
 }
 
@@ -71,36 +67,14 @@ pub(super) fn verify_change(cx: &mut Context, root: &PublicKey, it: &Change) -> 
     cx.signer().verify(root, CHANGE, &text(it), &it.signature)
 }
 
-fn signature_of(change: &Change) -> Option<Box<(u64, Bytes)>> {
-    let signature = change.signature.get(..size_of::<Signature>())?;
-    Some(Box::new((change.stamp, Bytes::copy_from_slice(signature))))
-}
-
 impl Entry {
-    fn change(&self, item: u64, now: Time) -> Change {
-        let Self { lifetime_ms, serial, marks, .. } = *self;
-        let left = (self.until - now).as_millis().min(lifetime_ms.into()) as u32;
-        let (stamp, signature) = self.signature.as_deref().cloned().unwrap_or_default();
-        let (value, age_ms) = (self.value.clone(), lifetime_ms - left);
-        Change {
-            item,
-            value,
-            lifetime_ms,
-            serial,
-            marks,
-            stamp,
-            signature,
-            age_ms,
-            ..<_>::default()
-        }
-    }
-
-    fn overtakes(&self, change: &Change) -> bool {
-        match self.signature.as_deref() {
-            Some(&(stamp, _)) if change.stamp != 0 => stamp >= change.stamp,
+    fn overtakes(&self, new: &Change) -> bool {
+        let old = &self.change;
+        match (old.stamp, new.stamp) {
+            (_, 0) => new.serial != 0 && old.serial >= new.serial,
             // The same change may come again with its signature.
-            _ if change.stamp != 0 => change.serial != 0 && self.serial > change.serial,
-            _ => change.serial != 0 && self.serial >= change.serial,
+            (0, _) => new.serial != 0 && old.serial > new.serial,
+            _ => old.stamp >= new.stamp,
         }
     }
 }
@@ -112,12 +86,12 @@ impl Table {
     }
 
     pub(crate) fn get(&self, item: u64) -> Option<&Bytes> {
-        self.items.get(&item).map(|item| &item.value)
+        self.items.get(&item).map(|entry| &entry.change.value)
     }
 
     /// The marks of an item, if the table has it.
     pub(super) fn marks(&self, item: u64) -> Option<Option<u64>> {
-        self.items.get(&item).map(|item| item.marks)
+        self.items.get(&item).map(|entry| entry.change.marks)
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = u64> {
@@ -130,16 +104,16 @@ impl Table {
 
     /// The changes that make this table out of an empty one.
     pub(super) fn snapshot(&self, now: Time) -> impl Iterator<Item = Change> {
-        self.items.iter().map(move |(&item, entry)| entry.change(item, now))
+        self.items.values().map(move |Entry { change, until }| {
+            let left = (*until - now).as_millis().min(change.lifetime_ms.into()) as u32;
+            Change { age_ms: change.lifetime_ms - left, ..change.clone() }
+        })
     }
 
-    /// Has the items signed that are not yet.
-    pub(super) fn sign(&mut self, now: Time, mut sign: impl FnMut(&mut Change)) {
-        for (&item, entry) in self.items.iter_mut().filter(|(_, entry)| entry.signature.is_none()) {
-            let mut change = entry.change(item, now);
-            sign(&mut change);
-            entry.signature = signature_of(&change);
-        }
+    /// Signs the items that are not signed yet.
+    pub(super) fn sign(&mut self, cx: &mut Context) {
+        let changes = self.items.values_mut().map(|entry| &mut entry.change);
+        changes.filter(|change| change.stamp == 0).for_each(|change| sign_change(cx, change));
     }
 
     /// Whether a signed change has come before, or is older than one that has.
@@ -151,7 +125,7 @@ impl Table {
     /// Returns false, and changes nothing, if the change is overtaken or the table is full.
     pub(super) fn apply(&mut self, change: &Change, now: Time) -> bool {
         let old = self.items.get(&change.item);
-        let others = self.bytes - old.map_or(0, |old| old.value.len() + ENTRY);
+        let others = self.bytes - old.map_or(0, |old| old.change.value.len() + ENTRY);
         if old.is_some_and(|old| old.overtakes(change)) {
             return false;
         }
@@ -168,14 +142,13 @@ impl Table {
             Keep::For(span) => now + span,
             Keep::Always | Keep::Latest => Time::NEVER,
         };
-        // A copy, or the value would keep its whole packet alive.
-        let value = Bytes::copy_from_slice(&change.value);
-        self.bytes = others + value.len() + ENTRY;
+        self.bytes = others + change.value.len() + ENTRY;
         self.next_lapse = self.next_lapse.min(until);
-        let Change { item, lifetime_ms, serial, marks, .. } = *change;
-        let entry =
-            Entry { value, until, lifetime_ms, serial, marks, signature: signature_of(change) };
-        self.items.insert(item, entry);
+        // Copies, or they would keep their whole packet alive.
+        let value = Bytes::copy_from_slice(&change.value);
+        let signature = change.signature.get(..size_of::<Signature>()).unwrap_or_default();
+        let change = Change { value, signature: Bytes::copy_from_slice(signature), ..*change };
+        self.items.insert(change.item, Entry { change, until });
         true
     }
 
@@ -187,7 +160,7 @@ impl Table {
         self.next_lapse = Time::NEVER;
         self.items.retain(|&key, item| {
             if item.until <= now {
-                self.bytes -= item.value.len() + ENTRY;
+                self.bytes -= item.change.value.len() + ENTRY;
                 lapsed(key);
                 return false;
             }

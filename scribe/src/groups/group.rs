@@ -10,7 +10,7 @@ use palmier_proto::scribe::{Ack, Join, Update, Way, message::Body};
 
 use super::{
     ordinary::{self, Ordinary},
-    reliable::{self, Entry, Outbox, Reliable},
+    reliable::{self, Outbox, Reliable},
     tree::{Tree, TreeEvent},
 };
 use crate::{
@@ -26,12 +26,12 @@ const LINGER: Duration = Duration::from_secs(75);
 
 #[derive(Default)]
 pub(crate) struct Group {
-    tree: Tree,
+    pub(crate) tree: Tree,
     ordinary: Ordinary,
-    outbox: Outbox,
-    reliable: Reliable,
+    pub(crate) outbox: Outbox,
+    pub(super) reliable: Reliable,
     /// The peer whose message made this one hold the group.
-    introducer: Option<Id>,
+    pub(super) introducer: Option<Id>,
     last_used: Time,
     next_housekeeping: Time,
 }
@@ -41,22 +41,6 @@ impl Group {
         let mut group = Box::new(Self { introducer, last_used: cx.now(), ..Self::default() });
         group.on_deadline(cx);
         group
-    }
-
-    pub(super) fn introducer(&self) -> Option<Id> {
-        self.introducer
-    }
-
-    pub(crate) fn tree(&self) -> &Tree {
-        &self.tree
-    }
-
-    pub(crate) fn outbox(&self) -> &Outbox {
-        &self.outbox
-    }
-
-    pub(super) fn kept_of(&self, author: Id) -> impl Iterator<Item = Entry> {
-        self.reliable.history().kept_of(author)
     }
 
     /// Whether a graceful leave should wait for it.
@@ -69,32 +53,32 @@ impl Group {
     pub(super) fn is_spent(&self, now: Time) -> bool {
         let idle =
             !self.tree.is_needed() && !self.outbox.is_open() && self.last_used + LINGER <= now;
-        idle && self.reliable.history().is_spent(now, self.tree.is_root())
+        idle && self.reliable.history.is_spent(now, self.tree.is_root())
     }
 
     /// Takes all that it holds off the accounts, before it is dropped.
     pub(super) fn close(&mut self, cx: &mut Context) {
-        self.ordinary.forget_idle(cx, Time::NEVER);
-        self.reliable.forget_idle(cx, Time::NEVER);
-        cx.shared.load -= self.tree.meter().load();
+        self.ordinary.seen.forget_idle(cx, Time::NEVER);
+        self.reliable.history.forget_idle(cx, Time::NEVER);
+        cx.shared.load -= self.tree.meter.load;
     }
 
     pub(super) fn subscribe(&mut self, cx: &mut Context) {
         if !self.tree.is_member() {
-            self.tree.set_member(true);
+            self.tree.place.set_member(true);
             self.settle(cx);
         }
     }
 
     pub(crate) fn unsubscribe(&mut self, cx: &mut Context) {
-        self.tree.set_member(false);
+        self.tree.place.set_member(false);
         self.last_used = cx.now();
         self.settle(cx);
     }
 
     pub(crate) fn set_note(&mut self, cx: &mut Context, note: u32) {
-        if self.tree.is_root() && self.tree.note() != note {
-            self.tree.set_note(cx, note);
+        if self.tree.is_root() && self.tree.place.note != note {
+            self.tree.place.set_note(cx, note);
             self.settle(cx);
         }
     }
@@ -118,10 +102,6 @@ impl Group {
         self.ordinary.publish(cx, &mut self.tree, update)
     }
 
-    pub(super) fn evict(&mut self, cx: &mut Context, entry: Entry) {
-        self.reliable.evict(cx, &self.tree, entry);
-    }
-
     /// Handles a message that came straight from `from`.
     pub(super) fn on_direct(&mut self, cx: &mut Context, from: Id, body: Body) -> Handled {
         let Self { tree, outbox, reliable, .. } = self;
@@ -130,7 +110,7 @@ impl Group {
             Body::Heads(it) => return reliable.on_heads(cx, tree, from, Some(from), it.heads),
             Body::Nack(nack) => return reliable.on_nack(cx, tree, from, nack),
             Body::Ack(ack) => {
-                if tree.on_ack(cx, from, ack) {
+                if tree.upstream.on_ack(cx, from, ack) {
                     outbox.on_ack(cx, from, ack);
                 }
                 return Ok(());
@@ -176,11 +156,6 @@ impl Group {
         Ok(interception)
     }
 
-    /// Only a parent's multicast is of use.
-    pub(super) fn on_multicast(&mut self, cx: &mut Context, from: Id, update: Update) -> Handled {
-        if self.tree.upstream().is_parent(from) { self.on_update(cx, from, update) } else { Ok(()) }
-    }
-
     pub(super) fn on_update(&mut self, cx: &mut Context, from: Id, mut update: Update) -> Handled {
         if !identify(cx, from, &mut update)? {
             return Ok(());
@@ -207,7 +182,7 @@ impl Group {
             }
             Notice::Islander(peer) => return self.tree.greet(cx, peer),
             Notice::RingChanged => self.tree.check_root(cx),
-            Notice::Resigned => self.tree.set_member(false),
+            Notice::Resigned => self.tree.place.set_member(false),
             Notice::Suspected(peer) | Notice::Leaving(peer) | Notice::Lost(peer) => {
                 if *notice == Notice::Lost(peer) && self.tree.is_child(peer) {
                     self.outbox.on_child_lost(cx);
@@ -223,20 +198,20 @@ impl Group {
         let now = cx.now();
         if self.next_housekeeping <= now {
             self.next_housekeeping = now + HOUSEKEEPING;
-            self.ordinary.forget_idle(cx, now);
+            self.ordinary.seen.forget_idle(cx, now);
             self.tree.housekeep(cx);
             self.reliable.trim(cx, &self.tree);
-            self.reliable.forget_idle(cx, now);
+            self.reliable.history.forget_idle(cx, now);
         }
         cx.wake_at(self.next_housekeeping);
         self.ordinary.on_deadline(cx, &mut self.tree);
         self.reliable.on_deadline(cx, &self.tree);
-        for update in self.outbox.poll(cx, |cx| self.tree.upstream().is_backed_up(cx)) {
+        for update in self.outbox.poll(cx, |cx| self.tree.upstream.is_backed_up(cx)) {
             if self.tree.is_root() {
                 // Only what others send can be malformed.
                 _ = self.reliable.on_entering(cx, &mut self.tree, cx.me(), update);
             } else {
-                self.tree.upstream().enter(cx, update);
+                self.tree.upstream.enter(cx, update);
             }
         }
         self.settle(cx);
@@ -249,12 +224,12 @@ impl Group {
         if self.tree.is_needed() {
             self.last_used = now;
         }
-        self.tree.settle(cx, || self.reliable.history().heads(now));
+        self.tree.settle(cx, || self.reliable.history.heads(now));
         self.follow_tree(cx);
     }
 
     fn follow_tree(&mut self, cx: &mut Context) {
-        for event in self.tree.take_events() {
+        for event in std::mem::take(&mut self.tree.events) {
             match event {
                 TreeEvent::Placed => self.reliable.start_from_now(cx),
                 TreeEvent::NewRoot => self.outbox.resend_soon(cx),
@@ -271,7 +246,7 @@ impl Group {
             Way::Enter => true,
             // A new parent's datagram may overtake its adoption.
             Way::Tree => {
-                self.tree.neighbours().any(|it| it == from) || self.tree.upstream().is_searching()
+                self.tree.neighbours().any(|it| it == from) || self.tree.upstream.is_searching()
             }
             Way::Direct => author == from || update.run == 0,
             Way::Hub => author == from && update.run == 0,

@@ -99,7 +99,7 @@ impl Groups {
         if self.get(key).is_none() {
             let (cx, held) = (&mut env.context(key), self.by_key.len());
             let introducer = introducer.filter(|&peer| peer != cx.me());
-            let all = || self.by_key.values().filter_map(|group| Some((group.introducer()?, 1)));
+            let all = || self.by_key.values().filter_map(|group| Some((group.introducer?, 1)));
             let has_share = |peer| held < MAX_FOREIGN && self.shares.take(cx.now(), peer, 1, all);
             if cx.within_limit(held < MAX_GROUPS && introducer.is_none_or(has_share)) {
                 self.by_key.get_or_insert_with(key, || Group::new(cx, introducer));
@@ -138,7 +138,7 @@ impl Groups {
         self.with(env, key, handle).unwrap_or(Ok(()))
     }
 
-    /// Takes an update that claims to be the multicast of `from`.
+    /// Takes an update that claims to be the multicast of `from`. Only a parent's is of use.
     pub(crate) fn on_multicast(&mut self, env: &mut Env, from: Id, payload: Bytes) -> Handled {
         let (group, update) = if compact::is_compact(&payload) {
             let (Form::Whole { tag }, update) = decode_compact(payload)? else { return Ok(()) };
@@ -149,9 +149,12 @@ impl Groups {
             (group.map(Id::from), update)
         };
         // No other way is sure to have its signature checked.
-        let Some(group) = group.filter(|_| update.way() == Way::Tree) else { return Ok(()) };
+        let Some(key) = group.filter(|_| update.way() == Way::Tree) else { return Ok(()) };
         env.shared.counters.updates += u64::from(update.channel == 0);
-        self.with(env, group, |group, cx| group.on_multicast(cx, from, update)).unwrap_or(Ok(()))
+        if !self.get(key).is_some_and(|group| group.tree.upstream.is_parent(from)) {
+            return Ok(());
+        }
+        self.with(env, key, |group, cx| group.on_update(cx, from, update)).unwrap_or(Ok(()))
     }
 
     /// The paper's `forward`: a routed message passes through.
@@ -177,7 +180,7 @@ impl Groups {
             count(env, &body);
         }
         let handled = match body {
-            Body::Nack(nack) => self.with(env, key, |it, cx| it.outbox().replay(cx, origin, &nack)),
+            Body::Nack(nack) => self.with(env, key, |it, cx| it.outbox.replay(cx, origin, &nack)),
             _ if key != routed.key || routed.personal => {
                 return Err(Malformed("it is not routed to its group's key"));
             }
@@ -268,14 +271,14 @@ impl Groups {
     fn trim_share(&mut self, env: &mut Env, author: Id) {
         let mut kept = Vec::new();
         for (&key, group) in self.by_key.iter() {
-            kept.extend(group.kept_of(author).map(|entry| (key, entry)));
+            kept.extend(group.reliable.history.kept_of(author).map(|entry| (key, entry)));
         }
         kept.sort_by_key(|(_, entry)| entry.since);
         for (key, entry) in kept {
             if env.shared.accounts.history.of(author) <= reliable::TRIMMED_SHARE {
                 break;
             }
-            self.with(env, key, |group, cx| group.evict(cx, entry));
+            self.with(env, key, |group, cx| group.reliable.evict(cx, &group.tree, entry));
         }
     }
 }

@@ -19,7 +19,7 @@ const EARLY_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub(super) struct Ordinary {
-    seen: SeenCache,
+    pub(super) seen: SeenCache,
     sequence: u64,
     bucket: TokenBucket,
     /// What is published at this moment and needs a signature, with the way that it is to take.
@@ -29,10 +29,6 @@ pub(super) struct Ordinary {
 impl Ordinary {
     pub(super) fn is_signing(&self) -> bool {
         !self.unsigned.is_empty()
-    }
-
-    pub(super) fn forget_idle(&mut self, cx: &mut Context, time: Time) {
-        self.seen.forget_idle(cx, time);
     }
 
     pub(super) fn publish(
@@ -95,7 +91,7 @@ impl Ordinary {
     }
 
     pub(super) fn on_deadline(&mut self, cx: &mut Context, tree: &mut Tree) {
-        tree.mesh().take_gathered(cx).into_iter().for_each(|it| self.fan_out(cx, tree, it));
+        tree.mesh.take_gathered(cx).into_iter().for_each(|it| self.fan_out(cx, tree, it));
         if !cx.signer().can_stamp() {
             return self.unsigned.retain(|(_, since)| cx.now() < *since + EARLY_PATIENCE);
         }
@@ -155,7 +151,7 @@ impl Ordinary {
             // Only what others send can be malformed.
             _ = self.on_entering(cx, tree, cx.me(), Update { hops: 0, ..update });
         } else {
-            tree.upstream().enter(cx, update);
+            tree.upstream.enter(cx, update);
         }
     }
 
@@ -170,16 +166,17 @@ impl Ordinary {
             }
             tree.disseminate(cx, None, update);
         } else {
-            tree.upstream().enter(cx, update);
+            tree.upstream.enter(cx, update);
         }
     }
 
     fn send_to_mesh(&mut self, cx: &mut Context, tree: &mut Tree, update: Update) {
-        match tree.mesh().hub() {
+        let hub = tree.mesh.hub;
+        match hub {
             None => self.fan_out(cx, tree, update),
             Some(hub) if hub == cx.me() => self.gather(cx, tree, update),
             Some(_) if update.proof.is_none() => self.await_signature(cx, Way::Hub, update),
-            Some(hub) if tree.mesh().reach_hub(cx) => {
+            Some(hub) if tree.mesh.reach_hub(cx) => {
                 cx.send_update(&[hub], Update { way: Way::Hub.into(), hops: 1, ..update });
             }
             Some(_) => self.send_along_tree(cx, tree, update),
@@ -187,17 +184,17 @@ impl Ordinary {
     }
 
     fn gather(&mut self, cx: &mut Context, tree: &mut Tree, update: Update) {
-        tree.mesh().gather(cx, update).into_iter().for_each(|it| self.fan_out(cx, tree, it));
+        tree.mesh.gather(cx, update).into_iter().for_each(|it| self.fan_out(cx, tree, it));
     }
 
     /// Sends an update to every member but its author.
     fn fan_out(&mut self, cx: &mut Context, tree: &mut Tree, update: Update) {
-        let affordable = tree.mesh().size().saturating_sub(1) <= tree.meter().copies(cx);
+        let affordable = tree.mesh.size().saturating_sub(1) <= tree.meter.copies(cx);
         if !tree.is_mesh() || !tree.is_member() || !affordable {
             return self.send_along_tree(cx, tree, update);
         }
-        tree.meter().add_update(&update);
-        let recipients = tree.mesh().send(cx, &update);
+        tree.meter.add_update(&update);
+        let recipients = tree.mesh.send(cx, &update);
         if !recipients.is_empty() {
             self.send_to_root(cx, tree, Update { recipients, ..update });
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use palmier_overlay::{Id, IdMap, Time, TokenBucket, Window};
 use palmier_proto::scribe::Update;
+use smallvec::SmallVec;
 
 use crate::context::{Context, limits::Rate};
 
@@ -13,25 +14,24 @@ const MEMORY: Duration = Duration::from_secs(300);
 /// The most authors in one group. One peer may bring half as many, to all groups together.
 const MAX_AUTHORS: usize = 65_536;
 /// The most incarnations of one author.
-const MAX_LIVES: usize = 32;
+const MAX_INCARNATIONS: usize = 32;
 /// The most holes kept open for one author. Beyond it the oldest counts as seen.
 const MAX_HOLES: usize = 32;
 
 #[derive(Default)]
-pub(super) struct SeenCache {
-    authors: IdMap<Author>,
-}
+pub(super) struct SeenCache(IdMap<Author>);
 
+#[derive(Default)]
 struct Author {
     /// The peer that brought its first update.
     introducer: Id,
     bucket: TokenBucket,
-    latest: Incarnation,
-    former: Vec<Incarnation>,
+    incarnations: SmallVec<[Incarnation; 1]>,
 }
 
+#[derive(Default)]
 struct Incarnation {
-    incarnation: u32,
+    number: u32,
     heard: Time,
     window: Window<MAX_HOLES>,
 }
@@ -39,53 +39,43 @@ struct Incarnation {
 impl SeenCache {
     /// Whether an update is new and within the limits. It notes nothing, since it may be forged.
     pub(super) fn wants(&self, cx: &mut Context, from: Id, author: Id, update: &Update) -> bool {
-        let room = match self.authors.get(&author) {
-            Some(known) => {
-                let mut lives = [&known.latest].into_iter().chain(&known.former);
-                let life = lives.find(|life| life.incarnation == update.incarnation);
-                if life.is_some_and(|life| life.window.contains(update.sequence)) {
-                    return false;
-                }
-                let room = life.is_some() || known.former.len() + 1 < MAX_LIVES;
-                room && known.bucket.allows(cx.now(), Rate::RECEIVING.burst)
-            }
-            None => {
-                let brought = cx.shared.accounts.authors.of(from);
-                self.authors.len() < MAX_AUTHORS && brought < MAX_AUTHORS / 2
-            }
+        let Some(Author { bucket, incarnations, .. }) = self.0.get(&author) else {
+            let brought = cx.shared.accounts.authors.of(from);
+            return cx.within_limit(self.0.len() < MAX_AUTHORS && brought < MAX_AUTHORS / 2);
         };
-        cx.within_limit(room)
+        let known = incarnations.iter().find(|it| it.number == update.incarnation);
+        let room = known.is_some() || incarnations.len() < MAX_INCARNATIONS;
+        known.is_none_or(|known| !known.window.contains(update.sequence))
+            && cx.within_limit(room && bucket.allows(cx.now(), Rate::RECEIVING.burst))
     }
 
     /// Notes an update that it wants, and that is its author's. Returns false if a later one with
     /// its slot has overtaken it.
     pub(super) fn note(&mut self, cx: &mut Context, from: Id, author: Id, update: &Update) -> bool {
-        let (&Update { incarnation, sequence, .. }, now) = (update, cx.now());
-        let first = || Incarnation { incarnation, heard: now, window: Window::default() };
-        let known = self.authors.get_or_insert_with(author, || {
+        let Author { bucket, incarnations, .. } = self.0.get_or_insert_with(author, || {
             cx.shared.accounts.authors.add(from, 1);
-            Author { introducer: from, bucket: <_>::default(), latest: first(), former: Vec::new() }
+            Author { introducer: from, ..Author::default() }
         });
-        if known.latest.incarnation != incarnation {
-            let index = known.former.iter().position(|life| life.incarnation == incarnation);
-            let life = index.map_or_else(first, |index| known.former.swap_remove(index));
-            known.former.push(std::mem::replace(&mut known.latest, life));
-        }
-        Rate::RECEIVING.admit(&mut known.bucket, update.data.len(), now);
-        known.latest.heard = now;
+        Rate::RECEIVING.admit(bucket, update.data.len(), cx.now());
+        let index = incarnations.iter().position(|it| it.number == update.incarnation);
+        let index = index.unwrap_or_else(|| {
+            incarnations.push(Incarnation { number: update.incarnation, ..<_>::default() });
+            incarnations.len() - 1
+        });
         let slot = u64::from(update.channel) << u32::BITS | u64::from(update.slot);
-        known.latest.window.admit(now, sequence, if update.slot == 0 { 0 } else { slot })
+        let slot = if update.slot == 0 { 0 } else { slot };
+        incarnations[index].heard = cx.now();
+        incarnations[index].window.admit(cx.now(), update.sequence, slot)
     }
 
     /// Forgets those that will have been idle for long at `time`.
     pub(super) fn forget_idle(&mut self, cx: &mut Context, time: Time) {
-        self.authors.retain(|_, author| {
-            author.former.retain(|life| time < life.heard + MEMORY);
-            let keep = time < author.latest.heard + MEMORY;
-            if !keep {
+        self.0.retain(|_, author| {
+            author.incarnations.retain(|it| time < it.heard + MEMORY);
+            if author.incarnations.is_empty() {
                 cx.shared.accounts.authors.subtract(author.introducer, 1);
             }
-            keep
+            !author.incarnations.is_empty()
         });
     }
 }
@@ -107,7 +97,7 @@ mod tests {
             assert_eq!(admitted, [true, true, true, false, false]);
             assert_eq!(cx.shared.accounts.authors.of(author), 1);
             seen.forget_idle(cx, cx.now() + MEMORY);
-            assert_eq!((seen.authors.len(), cx.shared.accounts.authors.of(author)), (0, 0));
+            assert_eq!((seen.0.len(), cx.shared.accounts.authors.of(author)), (0, 0));
         });
     }
 }

@@ -45,8 +45,7 @@ struct Author {
 
 #[derive(Default)]
 pub(crate) struct History {
-    /// Each with its introducer.
-    runs: Map<RunId, (Run, Id)>,
+    pub(super) runs: Map<RunId, Run>,
     authors: Map<Id, Author>,
     /// Oldest first.
     order: VecDeque<Entry>,
@@ -64,14 +63,6 @@ pub(super) fn shrink<T>(queue: &mut VecDeque<T>) {
 }
 
 impl History {
-    pub(super) fn get(&self, id: RunId) -> Option<&Run> {
-        self.runs.get(&id).map(|(run, _)| run)
-    }
-
-    pub(super) fn get_mut(&mut self, id: RunId) -> Option<&mut Run> {
-        self.runs.get_mut(&id).map(|(run, _)| run)
-    }
-
     pub(super) fn is_full(&self) -> bool {
         self.bytes > MAX_BYTES
     }
@@ -79,25 +70,25 @@ impl History {
     /// A member that forgot its messages and came back could be sent them again. And one that has
     /// been away may still need to hear of a run from the root.
     pub(crate) fn is_spent(&self, now: Time, is_root: bool) -> bool {
-        self.order.is_empty() && !(is_root && self.runs.values().any(|it| it.0.is_advertised(now)))
+        self.order.is_empty() && !(is_root && self.runs.values().any(|run| run.is_advertised(now)))
     }
 
     pub(crate) fn heads(&self, now: Time) -> Vec<Head> {
-        self.runs.values().filter_map(|(run, _)| run.head(now)).collect()
+        self.runs.values().filter_map(|run| run.head(now)).collect()
     }
 
     pub(crate) fn kept_of(&self, author: Id) -> impl Iterator<Item = Entry> {
         let theirs = self.order.iter().copied().filter(move |entry| entry.run.author == author);
-        theirs.filter(|entry| self.get(entry.run).is_some_and(|run| run.holds(entry.sequence)))
+        theirs.filter(|it| self.runs.get(&it.run).is_some_and(|run| run.holds(it.sequence)))
     }
 
     pub(super) fn start_from_now(&mut self, cx: &Context) {
         (self.since, self.since_shared) = (cx.now(), cx.overlay.clock());
-        self.runs.values_mut().for_each(|(run, _)| run.skip_to_head());
+        self.runs.values_mut().for_each(|run| run.done = run.head);
     }
 
-    /// Keeps a message if it is new, genuine and within the limits. Returns it without what concerns
-    /// only its way here, and whether it may go on.
+    /// Keeps a message if it is new, genuine and within the limits. Returns it without the fields
+    /// that concern only its way here, and whether it may go on.
     pub(super) fn insert(
         &mut self,
         cx: &mut Context,
@@ -106,7 +97,7 @@ impl History {
     ) -> Handled<Option<(Update, bool)>> {
         let (id, sequence, now) = (RunId::of(cx, &it), it.sequence, cx.now());
         let bucket = self.authors.get(&id.author).map(|author| author.bucket).unwrap_or_default();
-        if self.get(id).is_some_and(|run| run.holds(sequence))
+        if self.runs.get(&id).is_some_and(|run| run.holds(sequence))
             || !self.has_room_for(cx, from, id)
             || !cx.within_limit(bucket.allows(now, Rate::RECEIVING_RELIABLY.burst))
         {
@@ -123,7 +114,7 @@ impl History {
         let approved = cx.approves(id.author, &update);
         let run = self.open(cx, from, id);
         let size = run.insert(&update, approved);
-        if sequence > run.progress().1 {
+        if sequence > run.head {
             let (proof, digest) = (update.proof.clone(), Some(summary.digest.into()));
             let head = Head { run: id.encode(), sequence, age_seconds: 0, proof, digest };
             run.take_head(&head, Published::After, now);
@@ -166,8 +157,8 @@ impl History {
             true => Published::Disputed,
             false => Published::After,
         };
-        let news = self.get(id).is_none_or(|run| run.is_news(head, published));
-        let done = self.get(id).map_or(0, |run| run.progress().0);
+        let news = self.runs.get(&id).is_none_or(|run| run.is_news(head, published));
+        let done = self.runs.get(&id).map_or(0, |run| run.done);
         let skips = published == Published::Before && head.sequence > done;
         if !(news || skips) || age >= ADVERTISED || !self.has_room_for(cx, from, id) {
             return Ok(None);
@@ -188,15 +179,15 @@ impl History {
     }
 
     pub(super) fn remove(&mut self, cx: &mut Context, entry: Entry) {
-        let size = self.get_mut(entry.run).map_or(0, |run| run.remove(entry.sequence));
+        let size = self.runs.get_mut(&entry.run).map_or(0, |run| run.remove(entry.sequence));
         self.bytes -= size;
         cx.shared.accounts.history.subtract(entry.run.author, size);
     }
 
     /// Forgets the runs that will have been silent for long at `time`.
-    pub(super) fn forget_idle(&mut self, cx: &mut Context, time: Time) {
-        for (id, (_, introducer)) in self.runs.extract_if(.., |_, (run, _)| run.is_idle(time)) {
-            cx.shared.accounts.runs.subtract(introducer, 1);
+    pub(crate) fn forget_idle(&mut self, cx: &mut Context, time: Time) {
+        for (id, run) in self.runs.extract_if(.., |_, run| run.is_idle(time)) {
+            cx.shared.accounts.runs.subtract(run.introducer, 1);
             self.authors.entry(id.author).and_modify(|author| author.runs -= 1);
         }
         self.authors.retain(|_, author| author.runs > 0);
@@ -213,12 +204,11 @@ impl History {
 
     /// A run that there is room for, and that its author has signed for.
     fn open(&mut self, cx: &mut Context, from: Id, id: RunId) -> &mut Run {
-        let (run, _) = self.runs.entry(id).or_insert_with(|| {
+        self.runs.entry(id).or_insert_with(|| {
             cx.shared.accounts.runs.add(from, 1);
             self.authors.entry(id.author).or_default().runs += 1;
-            (Run::default(), from)
-        });
-        run
+            Run::new(from)
+        })
     }
 }
 

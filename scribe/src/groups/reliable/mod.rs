@@ -15,11 +15,11 @@ use std::time::Duration;
 use palmier_overlay::{Class, Id, Map, Time};
 use palmier_proto::scribe::{Ack, Head, Heads, Nack, Update, Way, message::Body};
 
-use self::{history::History, repair::Repair, run::RunId};
-pub(super) use self::{
-    history::{Entry, TRIMMED_SHARE},
-    outbox::Outbox,
-    run::check_number,
+pub(super) use self::{history::TRIMMED_SHARE, outbox::Outbox, run::check_number};
+use self::{
+    history::{Entry, History},
+    repair::{MAX_RANGES, Repair, batch, ranges},
+    run::RunId,
 };
 use super::tree::Tree;
 use crate::context::{Context, Handled};
@@ -29,13 +29,15 @@ use crate::context::{Context, Handled};
 pub(super) const MAX_AGE: Duration = Duration::from_secs(120);
 /// An acknowledgement waits this long, to cover what follows.
 const ACK_DELAY: Duration = Duration::from_millis(20);
+/// A peer passes on one request for a run in this long. The answer reaches all who asked.
+const RELAY_SPACING: Duration = Duration::from_millis(300);
 /// This many heads fit in a routed message.
 const HEADS_AT_ONCE: usize = 512;
 
-/// What a peer of the tree does with the messages of all publishers. Its own begin in an [`Outbox`].
+/// What a peer of the tree does with the messages of all publishers. Its own start in [`Outbox`].
 #[derive(Default)]
 pub(super) struct Reliable {
-    history: History,
+    pub(super) history: History,
     repair: Repair,
     /// The runs that are due an acknowledgement, with the number that their author knows to be
     /// safe, and its nonce.
@@ -44,10 +46,6 @@ pub(super) struct Reliable {
 }
 
 impl Reliable {
-    pub(super) fn history(&self) -> &History {
-        &self.history
-    }
-
     /// A new member is due nothing that is known already.
     pub(super) fn start_from_now(&mut self, cx: &Context) {
         self.history.start_from_now(cx);
@@ -92,7 +90,7 @@ impl Reliable {
             cx.wake_at(self.acks_due);
         }
         // Only the author can say what is safe.
-        if from == id.author && self.history.get(id).is_some() {
+        if from == id.author && self.history.runs.contains_key(&id) {
             let due = self.acks.entry(id).or_default();
             *due = (safe, due.1.max(nonce));
         } else if new {
@@ -141,10 +139,18 @@ impl Reliable {
     /// Sends a neighbour what it lacks, and asks the others for what is not held here.
     pub(super) fn on_nack(&mut self, cx: &mut Context, tree: &Tree, from: Id, it: Nack) -> Handled {
         let id = RunId::decode(it.run)?;
-        if cx.is_entitled(tree.neighbours().any(|peer| peer == from))
-            && let Some(run) = self.history.get_mut(id)
-        {
-            repair::answer(cx, tree, id, run, from, it);
+        let entitled = cx.is_entitled(tree.neighbours().any(|peer| peer == from));
+        let Some(run) = self.history.runs.get_mut(&id).filter(|_| entitled) else { return Ok(()) };
+        let wanted = ranges(&it).flat_map(|range| run.get(id, range));
+        for update in batch(wanted.take_while(|update| cx.grants(from, update))) {
+            let hops = update.hops.saturating_add(1);
+            cx.send_update(&[from], Update { way: Way::Tree.into(), hops, ..update });
+        }
+        let lacking = ranges(&it).any(|range| !run.holds(*range.start()));
+        if lacking && run.relayed.admit(cx.now(), RELAY_SPACING, Duration::ZERO) {
+            let ranges = it.ranges.into_iter().take(2 * MAX_RANGES).collect();
+            let nack = Body::Nack(Nack { run: it.run, ranges, ..Nack::default() });
+            cx.send_all(tree.neighbours().filter(|&peer| peer != from), nack, Class::Reliable);
         }
         Ok(())
     }
@@ -155,9 +161,8 @@ impl Reliable {
         }
         if !self.acks.is_empty() && cx.is_due(self.acks_due) {
             for (id, (safe, nonce)) in std::mem::take(&mut self.acks) {
-                let Some(sequence) = self.history.get(id).map(|run| run.held_after(safe)) else {
-                    continue;
-                };
+                let Some(run) = self.history.runs.get(&id) else { continue };
+                let sequence = run.held_after(safe);
                 let ack = Ack { root: tree.is_root(), run: id.number, sequence, nonce };
                 cx.send(id.author, Body::Ack(ack));
             }
@@ -178,15 +183,11 @@ impl Reliable {
         self.history.remove(cx, entry);
     }
 
-    pub(super) fn forget_idle(&mut self, cx: &mut Context, time: Time) {
-        self.history.forget_idle(cx, time);
-    }
-
     /// Delivers what is next in a run. What is missing up to `give_up` is reported as a gap.
     fn deliver(&mut self, cx: &mut Context, tree: &Tree, id: RunId, give_up: u64) {
-        if tree.is_placed()
+        if tree.place.is_placed()
             && id.author != cx.me()
-            && let Some(run) = self.history.get_mut(id)
+            && let Some(run) = self.history.runs.get_mut(&id)
         {
             // What a banned root has said may be missed, but not what any other banned peer has.
             let missed = tree.root() == Some(id.author) || !cx.overlay.is_banned(id.author);

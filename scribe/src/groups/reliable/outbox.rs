@@ -39,7 +39,7 @@ pub(crate) struct Outbox {
     acked: u64,
     /// The highest acknowledgement from another peer. The root gives itself its own.
     acked_by_other: u64,
-    /// This peer goes, and a child has not moved on. It may lack what only the root has acknowledged.
+    /// This peer is leaving, and a child has not moved on. It may lack what only this peer holds.
     stranded_child: bool,
     bytes: usize,
     unacked_bytes: usize,
@@ -186,7 +186,7 @@ impl Outbox {
         due
     }
 
-    /// Drops what is too old or too much. A message that is not acknowledged is kept twice as long.
+    /// Drops what is too old or too much. An unacknowledged message is kept twice as long.
     fn trim(&mut self, cx: &mut Context) {
         while let Some((update, sent)) = self.sent.front() {
             let keep = if update.sequence <= self.acked { KEEP } else { 2 * KEEP };

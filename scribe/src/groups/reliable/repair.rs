@@ -1,9 +1,9 @@
-//! Asking for missing reliable messages, and answering such requests.
+//! Asking for missing reliable messages.
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use palmier_overlay::{Class, Id, Map, Time};
-use palmier_proto::scribe::{Nack, Update, Way, message::Body};
+use palmier_overlay::{Class, Map, Time};
+use palmier_proto::scribe::{Nack, Update, message::Body};
 
 use super::{
     history::History,
@@ -17,7 +17,7 @@ const NEXT_TRY: Duration = Duration::from_millis(500);
 /// After this many tries without progress from a place in the tree, the hole is a gap.
 const MAX_TRIES: u32 = 24;
 /// The most ranges in one request.
-const MAX_RANGES: usize = 64;
+pub(super) const MAX_RANGES: usize = 64;
 /// The most bytes, counted as in the history, sent in one repair.
 const BATCH_BYTES: usize = 1024 * 1024;
 
@@ -48,34 +48,18 @@ pub(super) fn batch(updates: impl Iterator<Item = Update>) -> Vec<Update> {
     updates.take_while(fits).collect()
 }
 
-/// Sends a neighbour what it lacks, and asks the others for what is not held here.
-pub(super) fn answer(cx: &mut Context, tree: &Tree, id: RunId, run: &mut Run, to: Id, it: Nack) {
-    let wanted = ranges(&it).flat_map(|range| run.get(id, range));
-    for update in batch(wanted.take_while(|update| cx.grants(to, update))) {
-        let hops = update.hops.saturating_add(1);
-        cx.send_update(&[to], Update { way: Way::Tree.into(), hops, ..update });
-    }
-    if ranges(&it).any(|range| !run.holds(*range.start())) && run.may_relay(cx.now()) {
-        let ranges = it.ranges.into_iter().take(2 * MAX_RANGES).collect();
-        let nack = Body::Nack(Nack { run: it.run, ranges, ..Nack::default() });
-        cx.send_all(tree.neighbours().filter(|&peer| peer != to), nack, Class::Reliable);
-    }
-}
-
 impl Hole {
     fn new(run: &Run, now: Time) -> Self {
-        let (done, head) = run.progress();
-        Self { next_try: now + FIRST_TRY, tries: 0, done, head }
+        Self { next_try: now + FIRST_TRY, tries: 0, done: run.done, head: run.head }
     }
 }
 
 impl Repair {
     /// Starts or ends the repair of a run, of which all has been delivered that can be.
     pub(super) fn watch(&mut self, cx: &mut Context, id: RunId, run: &Run) {
-        let (done, head) = run.progress();
-        if done < head {
+        if run.done < run.head {
             cx.wake_at(self.0.entry(id).or_insert_with(|| Hole::new(run, cx.now())).next_try);
-        } else if !self.0.is_empty() {
+        } else {
             self.0.swap_remove(&id);
         }
     }
@@ -89,8 +73,10 @@ impl Repair {
     ) -> Vec<(RunId, u64)> {
         let (now, mut failed) = (cx.now(), Vec::new());
         self.0.retain(|&id, hole| {
-            let Some(run) = history.get(id).filter(|_| tree.is_member()) else { return false };
-            if hole.done != run.progress().0 {
+            let Some(run) = history.runs.get(&id).filter(|_| tree.is_member()) else {
+                return false;
+            };
+            if hole.done != run.done {
                 *hole = Hole::new(run, now);
             }
             if hole.tries >= MAX_TRIES {
@@ -128,13 +114,13 @@ mod tests {
         let (mut bench, mut repair, mut history) =
             (Bench::new(), Repair::default(), History::default());
         let mut tree = Tree::default();
-        tree.set_member(true);
+        tree.place.set_member(true);
         bench.with(|cx| {
             let mut update = Update { run: 1, sequence: 3, ..Update::default() };
             cx.signer().sign_updates([&mut update].into_iter());
             let id = RunId::of(cx, &update);
             history.insert(cx, cx.me(), update).unwrap();
-            repair.watch(cx, id, history.get(id).unwrap());
+            repair.watch(cx, id, &history.runs[&id]);
         });
         let asked = [79, 1, 499, 1].map(|millis| {
             bench.pass(millis);

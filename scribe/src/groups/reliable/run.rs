@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Time};
+use palmier_overlay::{Id, Malformed, Time, TokenBucket};
 use palmier_proto::scribe::{self as wire, Head, Update};
 use prost::Message;
 
@@ -16,8 +16,6 @@ use crate::{
 pub(super) const ADVERTISED: Duration = Duration::from_secs(600);
 /// What a kept message costs beside its data.
 pub(super) const OVERHEAD: usize = 128;
-/// A peer passes on one request for a run in this long. The answer reaches all who asked.
-const RELAY_SPACING: Duration = Duration::from_millis(300);
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct RunId {
@@ -38,18 +36,21 @@ pub(super) enum Published {
 
 #[derive(Default)]
 pub(super) struct Run {
-    /// Each message in its encoding, which holds on to no packet. It is empty if the vet refused it.
+    /// Each message, encoded so that it holds on to no packet. It is empty if the vet refused it.
     kept: BTreeMap<u64, Box<[u8]>>,
     /// The highest number heard of, and when.
-    head: u64,
+    pub(super) head: u64,
     heard: Time,
     /// The encoded `Head` that others are told, and its rank. Its number is above `head` while
     /// this peer cannot tell whether it is due the message itself.
     advertised: Bytes,
     rank: (u64, u32),
     /// At a member: all up to this number are delivered or given up.
-    done: u64,
-    relayed: Time,
+    pub(super) done: u64,
+    /// The peer that brought it here.
+    pub(super) introducer: Id,
+    /// Limits the requests that this peer passes on.
+    pub(super) relayed: TokenBucket,
 }
 
 /// Refuses a number that no reliable message has.
@@ -89,9 +90,8 @@ impl RunId {
 }
 
 impl Run {
-    /// How far it has been delivered, and how far it is known to go.
-    pub(super) fn progress(&self) -> (u64, u64) {
-        (self.done, self.head)
+    pub(super) fn new(introducer: Id) -> Self {
+        Self { introducer, ..Self::default() }
     }
 
     pub(super) fn holds(&self, sequence: u64) -> bool {
@@ -171,17 +171,6 @@ impl Run {
         }
     }
 
-    pub(super) fn skip_to_head(&mut self) {
-        self.done = self.head;
-    }
-
-    /// Whether a request that this peer cannot answer may be passed on now.
-    pub(super) fn may_relay(&mut self, now: Time) -> bool {
-        let may = self.relayed + RELAY_SPACING <= now;
-        self.relayed = if may { now } else { self.relayed };
-        may
-    }
-
     /// Delivers up to the first hole after `give_up`. Earlier ones are gaps, if they are `missed`.
     pub(super) fn deliver(&mut self, cx: &mut Context, id: RunId, give_up: u64, missed: bool) {
         while self.done < self.head {
@@ -224,6 +213,6 @@ mod tests {
         assert_eq!(deliver(&mut run, 0), [Some(1), Some(2)]);
         assert!(run.missing().eq([[3, 4], [6, 6], [8, 9]]));
         assert_eq!(deliver(&mut run, 4), [None, Some(5)]);
-        assert_eq!(run.progress(), (5, 9));
+        assert_eq!((run.done, run.head), (5, 9));
     }
 }

@@ -4,9 +4,9 @@ use std::{cmp::Reverse, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Contact, Id, Time};
-use palmier_proto::scribe::{Adopt, Join, Redirect, Report, Shape, message::Body};
+use palmier_proto::scribe::{Adopt, Head, Join, Redirect, Report, Shape, message::Body};
 
-use super::place::Place;
+use super::{mesh::Mesh, place::Place};
 use crate::context::Context;
 
 /// How many other parents a peer is offered. It measures them, and takes the nearest.
@@ -187,27 +187,44 @@ impl Children {
         }
     }
 
-    /// Tells each child its place, if that has changed. `complete` adds to the message, given the
-    /// version that the child was last told.
+    /// Tells each child its place, if that has changed. A new child is also told the `heads`.
     pub(super) fn inform(
         &mut self,
         cx: &mut Context,
         place: &Place,
-        prune: bool,
-        complete: impl Fn(&Self, Option<u64>, &mut Adopt),
+        mesh: &Mesh,
+        heads: impl Fn() -> Vec<Head>,
     ) {
         let version = if place.is_root { place.version } else { 0 };
+        let prune =
+            place.is_root && !place.is_member() && !cx.config().forwarders && self.0.len() == 1;
         for index in 0..self.0.len() {
             let child @ &Child { attempt, .. } = &self.0[index];
             let confirmed = if place.is_root { child.confirmed } else { place.confirmed };
             let told = Some(Told { revision: place.revision, version, confirmed, prune });
-            if child.told != told {
-                let mut adopt = Adopt { attempt, version, confirmed, prune, ..place.give(cx.me()) };
-                complete(self, child.told.map(|told| told.version), &mut adopt);
-                cx.send_to(&child.contact, Body::Adopt(adopt));
-                self.0[index].told = told;
+            if child.told == told {
+                continue;
             }
+            let mut adopt = Adopt { attempt, version, confirmed, prune, ..place.give(cx.me()) };
+            if child.told.is_none() {
+                adopt.heads = heads();
+            }
+            if place.is_root {
+                let is_new = |peer: &&Contact| self.is_new_to(child, peer.id(), place);
+                adopt.roster = mesh.listed().map(|peer| peer.id().into()).collect();
+                adopt.contacts = mesh.listed().filter(is_new).map(Contact::encode).collect();
+                adopt.hub = mesh.hub.map(Into::into);
+            }
+            cx.send_to(&child.contact, Body::Adopt(adopt));
+            self.0[index].told = told;
         }
+    }
+
+    /// Whether a child has yet to be sent the contact of a member of the roster.
+    fn is_new_to(&self, child: &Child, member: Id, place: &Place) -> bool {
+        let named =
+            self.iter().find(|it| it.id == member).map_or(place.own_version, |it| it.version);
+        child.told.is_none_or(|told| told.version < named.max(place.shape_version))
     }
 
     fn counted(&self) -> impl Iterator<Item = &Child> {
@@ -271,7 +288,7 @@ mod tests {
         let told = [0, 0, 5].map(|note| {
             bench.with(|cx| {
                 place.set_note(cx, note);
-                children.inform(cx, &place, false, |_, _, _| {});
+                children.inform(cx, &place, &Mesh::default(), Vec::new);
             });
             bench.pass(300);
             bench.received(1).len()

@@ -30,7 +30,8 @@ pub(super) struct Lan {
     members: Vec<(Id, Role)>,
     /// What they were last told of this peer.
     told: Role,
-    listening: Time,
+    /// Until when a new member waits for their answers.
+    pub(super) listening: Time,
     last_move: Option<(Id, Time)>,
     /// When the first and the last reliable message were multicast, since the heads were sent.
     burst: Option<(Time, Time)>,
@@ -43,11 +44,6 @@ pub(super) fn presence(role: Role, ask: bool) -> Body {
 impl Lan {
     pub(super) fn has(&self, peer: Id) -> bool {
         self.members.iter().any(|(member, _)| *member == peer)
-    }
-
-    /// Until when a new member waits for the others' answers.
-    pub(super) fn listening(&self) -> Time {
-        self.listening
     }
 
     pub(super) fn remove(&mut self, peer: Id) {
@@ -132,7 +128,7 @@ impl Lan {
         Some(gateway)
     }
 
-    /// The member that this peer should hang from: the root, or else the gateway nearest to the key.
+    /// The parent that this peer should have: the root, or else the gateway nearest to the key.
     fn elect(&self, cx: &Context, own: Role) -> Option<Id> {
         let others = self.members.iter().copied().filter(|(it, _)| cx.overlay.is_linked(*it));
         let open = others.chain([(cx.me(), own)]).filter(|(_, role)| *role >= Role::Gateway);

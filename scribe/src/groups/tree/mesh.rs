@@ -14,12 +14,12 @@ use palmier_proto::{
 use crate::context::Context;
 
 /// Links are opened only by a member that sends twice within this long.
-const BRISK: Duration = Duration::from_millis(1500);
+const ACTIVE: Duration = Duration::from_millis(1500);
 /// The lower id dials first, so that a pair does not open two connections.
-const YIELD: Duration = Duration::from_millis(700);
+const DIAL_DELAY: Duration = Duration::from_millis(700);
 const REDIAL: Duration = Duration::from_secs(8);
 /// How long members of an old root's roster are still sent to, while they find the new root.
-const STRAGGLE: Duration = Duration::from_secs(8);
+const LINGER: Duration = Duration::from_secs(8);
 /// A hub sends early rather than hold more than fits in a datagram. Waiting would save no packet.
 const PACKET: usize = palmier_overlay::SEGMENT;
 /// What a signed update usually takes in a packet, beside its data and its path.
@@ -36,7 +36,8 @@ struct Member {
 pub(crate) struct Mesh {
     /// All members, this peer too.
     members: Vec<Member>,
-    hub: Option<Id>,
+    /// The member that gathers, if any does.
+    pub(crate) hub: Option<Id>,
     last_sent: Option<Time>,
     /// The links that this peer has been sending on.
     sending: Sending,
@@ -57,10 +58,6 @@ impl Mesh {
         self.members.len()
     }
 
-    pub(crate) fn hub(&self) -> Option<Id> {
-        self.hub
-    }
-
     pub(super) fn contact(&self, peer: Id) -> Option<&Contact> {
         self.members.iter().map(|member| &member.contact).find(|contact| contact.id() == peer)
     }
@@ -77,12 +74,12 @@ impl Mesh {
         self.members.reserve_exact(roster.len());
         for contact in roster {
             let known = old.iter().position(|member| member.contact.id() == contact.id());
-            let first_dial = if cx.me() < contact.id() { now } else { now + YIELD };
+            let first_dial = if cx.me() < contact.id() { now } else { now + DIAL_DELAY };
             let dial = known.map_or(first_dial, |index| old.swap_remove(index).dial);
             self.members.push(Member { contact, dial, until: Time::NEVER });
         }
         old.retain(|member| new_root || member.until != Time::NEVER);
-        old.iter_mut().for_each(|member| member.until = member.until.min(now + STRAGGLE));
+        old.iter_mut().for_each(|member| member.until = member.until.min(now + LINGER));
         self.members.append(&mut old);
         self.hub = hub;
     }
@@ -93,7 +90,7 @@ impl Mesh {
 
     pub(super) fn forget_idle(&mut self, now: Time) {
         self.members.retain(|member| now < member.until);
-        if self.last_sent.is_none_or(|sent| sent + BRISK < now) {
+        if self.last_sent.is_none_or(|sent| sent + ACTIVE < now) {
             self.sending = Sending::None;
         }
     }
@@ -107,27 +104,25 @@ impl Mesh {
     }
 
     pub(super) fn listed(&self) -> impl Iterator<Item = &Contact> {
-        self.members
-            .iter()
-            .filter(|member| member.until == Time::NEVER)
-            .map(|member| &member.contact)
+        let listed = self.members.iter().filter(|member| member.until == Time::NEVER);
+        listed.map(|member| &member.contact)
     }
 
     /// Whether there is a link to the hub, for an update that is about to go there.
     pub(crate) fn reach_hub(&mut self, cx: &mut Context) -> bool {
-        let brisk = self.note(Sending::ToHub, cx.now());
+        let active = self.note(Sending::ToHub, cx.now());
         let hub = self.members.iter_mut().find(|member| Some(member.contact.id()) == self.hub);
-        hub.is_some_and(|hub| hub.reach(cx, brisk))
+        hub.is_some_and(|hub| hub.reach(cx, active))
     }
 
     /// Sends an update to every member but its author. Returns those that it has no link to.
     pub(crate) fn send(&mut self, cx: &mut Context, update: &Update) -> Vec<wire::Id> {
-        let (brisk, author) = (self.note(Sending::ToAll, cx.now()), cx.author(update));
+        let (active, author) = (self.note(Sending::ToAll, cx.now()), cx.author(update));
         let (mut linked, mut unlinked) = (Vec::with_capacity(self.size()), Vec::new());
         for member in &mut self.members {
             match member.contact.id() {
                 peer if peer == author || peer == cx.me() => {}
-                peer if member.reach(cx, brisk) => linked.push(peer),
+                peer if member.reach(cx, active) => linked.push(peer),
                 peer if member.until == Time::NEVER => unlinked.push(peer.into()),
                 _ => {}
             }
@@ -162,11 +157,11 @@ impl Mesh {
         if due { std::mem::take(&mut self.gathered) } else { Vec::new() }
     }
 
-    /// Notes a sending, and returns whether sending is brisk enough to be worth links.
+    /// Notes an update, and returns whether they come often enough to be worth links.
     fn note(&mut self, sending: Sending, now: Time) -> bool {
-        let brisk = self.last_sent.replace(now).is_some_and(|sent| now <= sent + BRISK);
-        self.sending = if brisk { sending } else { Sending::None };
-        brisk
+        let active = self.last_sent.replace(now).is_some_and(|sent| now <= sent + ACTIVE);
+        self.sending = if active { sending } else { Sending::None };
+        active
     }
 }
 
@@ -210,7 +205,7 @@ mod tests {
                 mesh.set_roster(cx, vec![contact.clone()], None, false);
                 mesh.set_roster(cx, Vec::new(), None, new_root);
                 assert_eq!((mesh.size(), mesh.listed().count()), (new_root.into(), 0));
-                mesh.forget_idle(cx.now() + STRAGGLE);
+                mesh.forget_idle(cx.now() + LINGER);
                 assert_eq!(mesh.size(), 0);
             });
         }

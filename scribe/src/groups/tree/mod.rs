@@ -18,7 +18,7 @@ mod upstream;
 
 use palmier_overlay::{Contact, Forwarding, Id, Malformed, Notice, Standing, Time, Watch};
 use palmier_proto::scribe::{
-    Ack, Adopt, Head, Join, Redirect, Report, Shape, Update, Way, message::Body, presence::Role,
+    Adopt, Head, Join, Redirect, Report, Shape, Update, Way, message::Body, presence::Role,
 };
 use prost::Message;
 
@@ -27,7 +27,7 @@ use self::{
     lan::Lan,
     mesh::Mesh,
     place::{Membership, Place},
-    shaper::{Shaped, Shaper},
+    shaper::Shaper,
     upstream::Upstream,
 };
 use crate::{
@@ -49,24 +49,19 @@ pub(super) enum TreeEvent {
 
 #[derive(Default)]
 pub(crate) struct Tree {
-    place: Place,
-    upstream: Upstream,
+    pub(crate) place: Place,
+    pub(super) upstream: Upstream,
     children: Children,
     lan: Lan,
-    shaper: Shaper,
-    mesh: Mesh,
-    meter: Meter,
-    events: Vec<TreeEvent>,
+    pub(super) mesh: Mesh,
+    pub(super) meter: Meter,
+    pub(super) events: Vec<TreeEvent>,
 }
 
 impl Tree {
     /// Whether this peer belongs in the tree.
     pub(crate) fn is_needed(&self) -> bool {
         self.is_member() || self.children().next().is_some()
-    }
-
-    pub(crate) fn note(&self) -> u32 {
-        self.place.note
     }
 
     pub(crate) fn describe(&self) -> Option<crate::Tree> {
@@ -77,10 +72,6 @@ impl Tree {
 
     pub(super) fn is_member(&self) -> bool {
         self.place.is_member()
-    }
-
-    pub(super) fn is_placed(&self) -> bool {
-        self.place.membership >= Membership::Placed
     }
 
     pub(super) fn is_root(&self) -> bool {
@@ -111,18 +102,6 @@ impl Tree {
         self.upstream.parents().chain(self.children())
     }
 
-    pub(super) fn upstream(&self) -> &Upstream {
-        &self.upstream
-    }
-
-    pub(super) fn mesh(&mut self) -> &mut Mesh {
-        &mut self.mesh
-    }
-
-    pub(super) fn meter(&mut self) -> &mut Meter {
-        &mut self.meter
-    }
-
     pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
         list.extend(self.upstream.parents().map(|parent| (parent, Watch::Close)));
         list.extend(self.children().map(|child| (child, Watch::Loose)));
@@ -133,18 +112,6 @@ impl Tree {
     pub(super) fn housekeep(&mut self, cx: &mut Context) {
         self.meter.read(cx, self.children.iter().len().max(self.mesh.size()));
         self.mesh.forget_idle(cx.now());
-    }
-
-    pub(super) fn take_events(&mut self) -> Vec<TreeEvent> {
-        std::mem::take(&mut self.events)
-    }
-
-    pub(super) fn set_member(&mut self, member: bool) {
-        self.place.membership = if member { Membership::Asked } else { Membership::None };
-    }
-
-    pub(super) fn set_note(&mut self, cx: &mut Context, note: u32) {
-        self.place.set_note(cx, note);
     }
 
     /// Passes an update to every neighbour but the one that it came from.
@@ -162,11 +129,6 @@ impl Tree {
     /// Whether an update from `from` enters the tree at this peer.
     pub(super) fn is_entry(&self, cx: &Context, from: Id, update: &Update) -> bool {
         self.is_root() || upstream::enters_at_parent(cx, update) && self.is_child(from)
-    }
-
-    /// Returns whether the acknowledgement is to be believed.
-    pub(super) fn on_ack(&mut self, cx: &mut Context, from: Id, ack: Ack) -> bool {
-        self.upstream.on_ack(cx, from, ack)
     }
 
     /// Handles the messages that concern nothing but the tree.
@@ -263,13 +225,13 @@ impl Tree {
         self.upstream.detach(cx.now() + upstream::OVERLAP);
         self.place.become_root(cx);
         if !cx.config().forwarders {
-            self.shape(cx, Shaper::start);
+            self.shaper(cx).start(cx);
         }
         self.set_root(cx, cx.overlay.contact().clone());
         cx.emit(Event::Rooted { group: cx.key });
     }
 
-    /// Takes up or lays down the root's part, if the key has moved.
+    /// Becomes the root or stops being it, if the key has moved.
     pub(super) fn check_root(&mut self, cx: &mut Context) {
         if self.is_root() {
             self.place.is_root = cx.overlay.owns(cx.key);
@@ -294,7 +256,7 @@ impl Tree {
         self.upstream.settle(cx, needed, self.report(cx));
         match self.is_root() {
             true if textbook => self.place.confirmed = true,
-            true => self.shape(cx, Shaper::settle),
+            true => self.shaper(cx).settle(cx),
             false if needed => {}
             false => {
                 self.place.clear();
@@ -305,18 +267,11 @@ impl Tree {
             if !textbook && self.place.shape == Shape::Tree {
                 self.children.offload(cx, self.capacity(cx));
             }
-            let prune =
-                self.is_root() && !self.is_member() && !textbook && self.children().count() == 1;
-            self.children.inform(cx, &self.place, prune, |children, told, adopt| {
-                if self.place.is_root {
-                    self.shaper.write_roster(&self.mesh, children, told, adopt);
-                }
-                adopt.heads = if told.is_none() { heads() } else { Vec::new() };
-            });
-        }
-        if self.place.membership == Membership::Asked && self.is_attached() {
-            self.place.membership = Membership::Placed;
-            self.events.push(TreeEvent::Placed);
+            self.children.inform(cx, &self.place, &self.mesh, heads);
+            if self.place.membership == Membership::Asked {
+                self.place.membership = Membership::Placed;
+                self.events.push(TreeEvent::Placed);
+            }
         }
         if self.place.membership == Membership::Placed && self.place.confirmed {
             self.place.membership = Membership::Confirmed;
@@ -324,10 +279,9 @@ impl Tree {
         }
     }
 
-    fn shape(&mut self, cx: &mut Context, step: fn(&mut Shaper, &mut Context, &mut Shaped)) {
-        let Self { shaper, place, children, mesh, meter, .. } = self;
-        let copies = meter.copies(cx);
-        step(shaper, cx, &mut Shaped { place, children, mesh, copies });
+    fn shaper(&mut self, cx: &Context) -> Shaper<'_> {
+        let Self { place, children, mesh, meter, .. } = self;
+        Shaper { place, children, mesh, copies: meter.copies(cx) }
     }
 
     fn on_join(&mut self, cx: &mut Context, from: Id, join: &Join) -> Handled {
@@ -392,7 +346,7 @@ impl Tree {
     /// When this peer should look for a parent, or for a better one.
     fn time_to_move(&self) -> Time {
         match self.upstream.adopted_at() {
-            None if !self.is_root() => self.lan.listening(),
+            None if !self.is_root() => self.lan.listening,
             Some(time) if !self.is_behind_gateway() => {
                 self.place.time_to_rise(time, self.children().next().is_none())
             }
@@ -402,7 +356,7 @@ impl Tree {
 
     /// What the parent should know of this peer.
     fn report(&self, cx: &Context) -> Report {
-        // Only the root of a small group has a use for versions, and only under `gather` for distance.
+        // The distance serves only to choose a hub.
         let distance = (!cx.config().gather.is_zero()).then(|| cx.overlay.mean_round_trip());
         Report {
             member: self.is_member(),
@@ -418,7 +372,7 @@ impl Tree {
         if self.place.root.as_ref() == Some(&root) {
             return false;
         }
-        self.upstream.cache_root(root.clone());
+        self.upstream.rendezvous = Some(root.clone());
         self.place.root = Some(root);
         self.events.push(TreeEvent::NewRoot);
         self.place.announce(cx, Event::RootChanged { group: cx.key });

@@ -26,7 +26,7 @@ pub(super) enum Membership {
 }
 
 #[derive(Default)]
-pub(super) struct Place {
+pub(crate) struct Place {
     pub(super) membership: Membership,
     pub(super) is_root: bool,
     pub(super) root: Option<Contact>,
@@ -35,10 +35,13 @@ pub(super) struct Place {
     /// Every sender reaches this peer.
     pub(super) confirmed: bool,
     pub(super) shape: Shape,
-    pub(super) note: u32,
+    pub(crate) note: u32,
     pub(super) depth_limit: u32,
     /// The root's count of changes to the shape and the roster.
     pub(super) version: u64,
+    /// At the root: the version that first named it as a member, and the one that began the shape.
+    pub(super) own_version: u64,
+    pub(super) shape_version: u64,
     /// When the shape last changed or, at the root, the version.
     pub(super) changed: Time,
     /// Rises whenever the children must be told anew.
@@ -54,6 +57,15 @@ pub(super) fn is_loop(cx: &Context, adopt: &Adopt) -> bool {
 impl Place {
     pub(super) fn is_member(&self) -> bool {
         self.membership != Membership::None
+    }
+
+    /// Whether this peer has subscribed, and has had a place in the tree since.
+    pub(crate) fn is_placed(&self) -> bool {
+        self.membership >= Membership::Placed
+    }
+
+    pub(crate) fn set_member(&mut self, member: bool) {
+        self.membership = if member { Membership::Asked } else { Membership::None };
     }
 
     /// Whether adopting `peer` would make a loop.
@@ -113,7 +125,7 @@ impl Place {
         self.set_note(cx, 0);
     }
 
-    pub(super) fn set_note(&mut self, cx: &mut Context, note: u32) {
+    pub(crate) fn set_note(&mut self, cx: &mut Context, note: u32) {
         if std::mem::replace(&mut self.note, note) != note {
             self.announce(cx, Event::Noted { group: cx.key });
         }

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use palmier_overlay::{Contact, Id};
-use palmier_proto::scribe::{Adopt, Shape};
+use palmier_proto::scribe::Shape;
 
 use super::{
     children::{Child, Children},
@@ -23,16 +23,8 @@ const LATE: Duration = Duration::from_millis(400);
 /// After this long, nobody waits for it any more.
 const PATIENCE: Duration = Duration::from_secs(4);
 
-#[derive(Default)]
-pub(super) struct Shaper {
-    /// If the root has subscribed: the version that first named it.
-    own_version: u64,
-    /// The version at which the present shape began.
-    shaped: u64,
-}
-
 /// What the root shapes, and what it goes by.
-pub(super) struct Shaped<'a> {
+pub(super) struct Shaper<'a> {
     pub(super) place: &'a mut Place,
     pub(super) children: &'a mut Children,
     pub(super) mesh: &'a mut Mesh,
@@ -40,70 +32,54 @@ pub(super) struct Shaped<'a> {
     pub(super) copies: usize,
 }
 
-impl Shaper {
-    pub(super) fn start(&mut self, cx: &mut Context, group: &mut Shaped) {
-        self.own_version = 0;
-        group.children.forget_versions();
-        let alone = group.children.iter().len() == 0;
-        self.change_shape(cx, group, if alone { Shape::Mesh } else { Shape::Star });
+impl Shaper<'_> {
+    pub(super) fn start(&mut self, cx: &Context) {
+        self.place.own_version = 0;
+        self.children.forget_versions();
+        let alone = self.children.iter().len() == 0;
+        self.change_shape(cx, if alone { Shape::Mesh } else { Shape::Star });
     }
 
-    pub(super) fn settle(&mut self, cx: &mut Context, group: &mut Shaped) {
-        if group.place.membership == Membership::Asked {
-            self.own_version = group.place.version + u64::from(group.place.shape == Shape::Mesh);
+    pub(super) fn settle(&mut self, cx: &mut Context) {
+        if self.place.membership == Membership::Asked {
+            self.place.own_version =
+                self.place.version + u64::from(self.place.shape == Shape::Mesh);
         }
-        let mesh_limit = cx.config().mesh.min(group.copies.max(2));
-        while let Some(shape) = group.next_shape(cx, mesh_limit) {
-            self.change_shape(cx, group, shape);
+        let mesh_limit = cx.config().mesh.min(self.copies.max(2));
+        while let Some(shape) = self.next_shape(cx, mesh_limit) {
+            self.change_shape(cx, shape);
         }
-        let deep = group.place.shape == Shape::Tree || group.size() > mesh_limit;
-        let limit = if deep { group.depth_limit(cx) } else { 1 };
-        group.place.revision += u64::from(group.place.depth_limit != limit);
-        group.place.depth_limit = limit;
-        if group.place.shape == Shape::Mesh {
-            self.update_roster(cx, group);
+        let deep = self.place.shape == Shape::Tree || self.size() > mesh_limit;
+        let limit = if deep { self.depth_limit(cx) } else { 1 };
+        self.place.revision += u64::from(self.place.depth_limit != limit);
+        self.place.depth_limit = limit;
+        if self.place.shape == Shape::Mesh {
+            self.update_roster(cx);
         }
-        self.confirm(cx, group);
+        self.confirm(cx);
     }
 
-    /// Adds the roster to an adoption, with the contacts that are new since the version `told`.
-    pub(super) fn write_roster(
-        &self,
-        mesh: &Mesh,
-        all: &Children,
-        told: Option<u64>,
-        to: &mut Adopt,
-    ) {
-        let is_news = |peer: &&Contact| {
-            let child = all.iter().find(|child| child.id == peer.id());
-            let named = child.map_or(self.own_version, |child| child.version);
-            told.is_none_or(|told| told < named.max(self.shaped))
-        };
-        to.roster = mesh.listed().map(|peer| peer.id().into()).collect();
-        to.contacts = mesh.listed().filter(is_news).map(Contact::encode).collect();
-        to.hub = mesh.hub().map(Into::into);
+    fn change_shape(&mut self, cx: &Context, shape: Shape) {
+        tracing::debug!(group = %cx.key, ?shape, size = self.size(), "changed shape");
+        self.place.shape = shape;
+        self.mesh.set_roster(cx, Vec::new(), None, true);
+        self.raise_version(cx);
+        self.place.shape_version = self.place.version;
     }
 
-    fn change_shape(&mut self, cx: &Context, group: &mut Shaped, shape: Shape) {
-        tracing::debug!(group = %cx.key, ?shape, size = group.size(), "changed shape");
-        group.place.shape = shape;
-        group.mesh.set_roster(cx, Vec::new(), None, true);
-        group.raise_version(cx);
-        self.shaped = group.place.version;
-    }
-
-    fn update_roster(&self, cx: &mut Context, group: &mut Shaped) {
-        let versions = group.children.iter().map(|child| child.version);
-        let named = versions.chain([self.own_version]).all(|it| it <= group.place.version);
-        if named && group.mesh.listed().map(Contact::id).eq(group.members(cx).map(Contact::id)) {
+    fn update_roster(&mut self, cx: &mut Context) {
+        let versions = self.children.iter().map(|child| child.version);
+        let named = versions.chain([self.place.own_version]).all(|it| it <= self.place.version);
+        if named && self.mesh.listed().map(Contact::id).eq(self.members(cx).map(Contact::id)) {
             return;
         }
-        if group.children.iter().len() <= 1 || cx.is_due(group.place.changed + ROSTER_SPACING) {
-            group.raise_version(cx);
+        if self.children.iter().len() <= 1 || cx.is_due(self.place.changed + ROSTER_SPACING) {
+            self.raise_version(cx);
         }
     }
 
-    fn confirm(&self, cx: &mut Context, Shaped { place, children, .. }: &mut Shaped) {
+    fn confirm(&mut self, cx: &mut Context) {
+        let Self { place, children, .. } = self;
         let now = cx.now();
         // A child with children may be an old root, whose members still use its roster.
         let knows =
@@ -115,7 +91,7 @@ impl Shaper {
         let waiting = children.iter().filter(|child| !child.confirmed);
         let ready = waiting.filter(|it| it.since + PATIENCE <= now || is_known(it.id, it.version));
         let ready = Vec::from_iter(ready.map(|child| child.id));
-        place.confirmed = place.changed + PATIENCE <= now || is_known(cx.me(), self.own_version);
+        place.confirmed = place.changed + PATIENCE <= now || is_known(cx.me(), place.own_version);
         children.confirm(&ready);
         let waiting = !place.confirmed || children.iter().any(|child| !child.confirmed);
         if waiting || place.shape == Shape::Star {
@@ -126,9 +102,7 @@ impl Shaper {
             }
         }
     }
-}
 
-impl Shaped<'_> {
     fn size(&self) -> usize {
         (self.children.size() as usize).saturating_add(self.place.is_member().into())
     }
@@ -166,8 +140,8 @@ impl Shaped<'_> {
         self.place.changed = cx.now();
         if self.place.shape == Shape::Mesh {
             let roster = Vec::from_iter(self.members(cx).cloned());
-            // The hub stays while it can. Otherwise it is the member that is nearest to other peers.
-            let present = self.mesh.hub().filter(|&hub| roster.iter().any(|it| it.id() == hub));
+            // The hub stays while it can. Otherwise it is the member nearest to other peers.
+            let present = self.mesh.hub.filter(|&hub| roster.iter().any(|it| it.id() == hub));
             let best = self.children.iter().min_by_key(|it| it.distance).map(|it| it.id);
             let hub = present.or(best).filter(|_| !cx.config().gather.is_zero());
             self.mesh.set_roster(cx, roster, hub, false);
@@ -184,19 +158,19 @@ mod tests {
 
     #[test]
     fn a_mesh_that_outgrows_its_limit_is_a_star_until_all_have_acknowledged_that() {
-        let (mut bench, mut shaper) = (Bench::new(), Shaper::default());
+        let mut bench = Bench::new();
         let contacts = Vec::from_iter((1..5).map(|peer| bench.contact(peer)));
         let (place, children, mesh) =
             (&mut <_>::default(), &mut <_>::default(), &mut <_>::default());
-        let group = &mut Shaped { place, children, mesh, copies: usize::MAX };
+        let group = &mut Shaper { place, children, mesh, copies: usize::MAX };
         let report = Report { member: true, size: 1, version: u64::MAX, ..Report::default() };
         let join = Join { report: Some(report), ..Join::default() };
-        bench.with(|cx| shaper.start(cx, group));
+        bench.with(|cx| group.start(cx));
         let states = contacts.iter().map(|contact| {
             bench.pass(200);
             bench.with(|cx| {
                 group.children.adopt(cx, contact.clone(), &join, group.place);
-                shaper.settle(cx, group);
+                group.settle(cx);
             });
             let confirmed = group.children.iter().filter(|child| child.confirmed).count();
             (group.place.shape, group.mesh.listed().count(), confirmed)
@@ -208,7 +182,7 @@ mod tests {
             for contact in &contacts {
                 assert_eq!(group.place.shape, Shape::Star);
                 group.children.on_report(cx, contact.id(), report, group.place.version);
-                shaper.settle(cx, group);
+                group.settle(cx);
             }
         });
         assert!(group.place.shape == Shape::Tree && group.children.iter().all(|it| it.confirmed));

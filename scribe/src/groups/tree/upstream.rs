@@ -49,7 +49,7 @@ pub(crate) struct Upstream {
     reported: Report,
     reported_at: Time,
     /// The root, as a publisher caches it. Until it is known, updates are routed to the key.
-    rendezvous: Option<Contact>,
+    pub(super) rendezvous: Option<Contact>,
 }
 
 fn join_text(join: &Join) -> Vec<u8> {
@@ -91,10 +91,6 @@ impl Upstream {
     pub(crate) fn is_backed_up(&self, cx: &Context) -> bool {
         let mut entries = self.parent().into_iter().chain(self.rendezvous.iter().map(Contact::id));
         entries.any(|peer| cx.overlay.is_backed_up(peer))
-    }
-
-    pub(super) fn cache_root(&mut self, root: Contact) {
-        self.rendezvous = Some(root);
     }
 
     /// Starts a search for a parent, at `target` or through the key.
@@ -166,10 +162,9 @@ impl Upstream {
         } else if current {
             let candidates = order.candidates.iter().take(CANDIDATES).map(Contact::decode);
             let candidates = candidates.collect::<Result<Vec<_>, _>>()?;
-            let (attempt, probed) =
-                (cx.next_attempt(), candidates.iter().map(Contact::id).collect());
-            self.search =
-                Some(Search { attempt, next_join: cx.now() + RETRY, target: None, probed });
+            let (attempt, next_join) = (cx.next_attempt(), cx.now() + RETRY);
+            let probed = candidates.iter().map(Contact::id).collect();
+            self.search = Some(Search { attempt, next_join, target: None, probed });
             candidates.iter().for_each(|candidate| cx.send_to(candidate, Body::Probe(attempt)));
         }
         Ok(())
@@ -185,7 +180,7 @@ impl Upstream {
     }
 
     /// Learns whether the sender is the root. Returns whether it is to be believed.
-    pub(super) fn on_ack(&mut self, cx: &mut Context, from: Id, ack: Ack) -> bool {
+    pub(crate) fn on_ack(&mut self, cx: &mut Context, from: Id, ack: Ack) -> bool {
         let known = self.is_parent(from) || self.rendezvous.iter().any(|root| root.id() == from);
         let asked = known || ack.nonce == cx.signer().secret(0);
         if asked && ack.root {
@@ -229,7 +224,7 @@ impl Upstream {
         Some((Body::Join(join), search.target.take()))
     }
 
-    /// Sends the leaves, joins and reports that are due. A peer that is not `needed` leaves at once.
+    /// Sends the leaves, joins and reports that are due. Unless it is `needed`, the peer leaves.
     pub(super) fn settle(&mut self, cx: &mut Context, needed: bool, report: Report) {
         if !needed {
             self.detach(cx.now());
