@@ -71,13 +71,12 @@ impl Groups {
         data: Bytes,
         delivery: Delivery,
     ) -> Result<(), Error> {
-        Error::check_name(name)
-            .and(Error::check_data(&data))
-            .and(cx.inbox.check_room_for(delivery))?;
+        Error::check_name(name)?;
+        Error::check_data(&data)?;
+        cx.inbox.check_room_for(delivery)?;
         let group = key_of(cx.overlay, name);
-        cx.scribe
-            .publish(cx.overlay, group, GAME_CHANNEL, data, delivery)
-            .map_err(|_| Error::Busy)?;
+        let published = cx.scribe.publish(cx.overlay, group, GAME_CHANNEL, data, delivery);
+        published.map_err(|_| Error::Busy)?;
         if !self.published.contains_key(&group) && cx.scribe.is_publishing(group) {
             // Tidied up only before it would grow, so that the cost of a name stays constant.
             if self.published.len() == self.published.capacity() {
@@ -89,7 +88,7 @@ impl Groups {
         Ok(())
     }
 
-    /// Returns a subscribed group of which news may have been missed.
+    /// Returns a subscribed group in which messages may have been missed.
     pub(crate) fn on_event(&mut self, cx: &mut Context, event: GroupEvent) -> Option<Id> {
         match event {
             GroupEvent::Message {
@@ -108,12 +107,12 @@ impl Groups {
                 cx.inbox.push(Event::Message { group, from, data, hops });
             }
             GroupEvent::Message { group, from, channel: OBJECT_CHANNEL, data, .. } => {
-                // Only the root is believed. News from a neighbour of the key may mean that it has taken over.
+                // Only the root is believed. Another sender near the key may have taken over.
                 let root = cx.could_own(from, group).then(|| cx.scribe.tree(group)?.root)?;
                 if root != Some(from) {
                     cx.store.doubt(cx.overlay, group);
                 } else if let Err(error) = cx.store.on_published(cx.overlay, group, data) {
-                    tracing::debug!(%error, "dropped a group's news");
+                    tracing::debug!(%error, "dropped changes to a group's objects");
                 }
             }
             GroupEvent::Undelivered { group: to, channel: GAME_CHANNEL, data, .. } => {
@@ -147,12 +146,13 @@ impl Groups {
     }
 }
 
-/// As a group's root, tells its tree whether there are objects, and any `changes` to them. Without a
-/// tree there are no members, and a newcomer asks for a snapshot.
+/// As a group's root, tells its tree whether there are objects, and any `changes` to them. Without
+/// a tree there are no members, and a newcomer asks for a snapshot.
 pub(crate) fn announce(cx: &mut Context, group: Id, changes: Option<Bytes>) {
     if cx.scribe.tree(group).is_some() {
         cx.scribe.set_note(cx.overlay, group, cx.store.note(group));
-        changes
-            .map(|it| cx.scribe.publish(cx.overlay, group, OBJECT_CHANNEL, it, Delivery::Reliable));
+        if let Some(changes) = changes {
+            _ = cx.scribe.publish(cx.overlay, group, OBJECT_CHANNEL, changes, Delivery::Reliable);
+        }
     }
 }

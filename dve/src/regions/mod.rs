@@ -9,24 +9,29 @@ mod visitor;
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Alarm, Contact, Id, Malformed, Map, Notice, Time, Watch};
+use palmier_overlay::{Alarm, Contact, Id, Malformed, Map, Notice, Time, TokenBucket, Watch};
 use palmier_proto::regions::{Avatars, Message, message::Body};
+use prost::Message as _;
 
 use self::{coordinator::Coordinator, visitor::Visitor};
 use crate::{
+    Delivery,
     context::{Arrival, Context},
     keys::key_of,
+    wire::AVATAR_CHANNEL,
 };
 
 /// The least time between two searches for the avatars of banned peers.
-const SCREENING: Duration = Duration::from_secs(1);
+const BAN_CHECK: Duration = Duration::from_secs(1);
+/// How soon a change is published again after the group was too busy for it.
+const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Regions {
     coordinator: Coordinator,
     visitors: Map<Id, Visitor>,
     alarm: Alarm,
-    screened: Time,
+    ban_checks: TokenBucket,
 }
 
 impl Regions {
@@ -34,7 +39,7 @@ impl Regions {
     pub(crate) fn enter(&mut self, cx: &mut Context, name: &str, avatar: Bytes, subscribed: bool) {
         let region = key_of(cx.overlay, name);
         if let Some(visitor) = self.visitors.get_mut(&region) {
-            visitor.change(cx.overlay, avatar, cx.inbox.number().0);
+            visitor.set_avatar(cx, avatar);
             return self.alarm.set(visitor.deadline());
         }
         self.visitors.insert(region, Visitor::new(region, name.into(), avatar));
@@ -43,11 +48,10 @@ impl Regions {
         }
     }
 
-    /// The subscription is confirmed, and news may have been missed.
+    /// The subscription is confirmed, and changes may have been missed.
     pub(crate) fn enter_again(&mut self, cx: &mut Context, region: Id) {
         let Some(visitor) = self.visitors.get_mut(&region) else { return };
-        visitor.subscribed = true;
-        visitor.enter(cx.overlay, cx.inbox.number().0);
+        visitor.enter(cx);
         self.alarm.set(visitor.deadline());
     }
 
@@ -56,12 +60,13 @@ impl Regions {
     }
 
     pub(crate) fn avatars(&self, region: Id) -> Vec<(Id, Bytes)> {
-        self.visitors.get(&region).map(Visitor::avatars).unwrap_or_default()
+        let others = self.visitors.get(&region).into_iter().flat_map(|visitor| &visitor.others);
+        others.map(|(&peer, other)| (peer, other.avatar.clone())).collect()
     }
 
     /// The contact of a peer whose avatar shares a region with this one's.
     pub(crate) fn contact_of(&self, peer: Id) -> Option<&Contact> {
-        self.visitors.values().find_map(|visitor| visitor.contact_of(peer))
+        self.visitors.values().find_map(|visitor| Some(&visitor.others.get(&peer)?.contact))
     }
 
     pub(crate) fn on_message(
@@ -71,18 +76,17 @@ impl Regions {
     ) -> Result<(), Malformed> {
         let Arrival { from, key, keyed, payload } = arrival;
         match Message::decode(payload)?.body {
-            Some(Body::Enter(entry)) if keyed => {
-                let room = self.coordinator.on_enter(cx.overlay, from, key, entry)?;
-                cx.admits(room);
-            }
+            Some(Body::Enter(it)) if keyed => self.coordinator.on_enter(cx, from, key, it)?,
             _ if key != cx.me() => {}
             Some(Body::Enter(_)) => return Err(Malformed("an entry is not routed to its region")),
-            Some(Body::Crowd(crowd)) => return self.on_crowd(cx, from, crowd),
-            Some(Body::Exit(exit)) => return self.coordinator.on_exit(from, exit),
+            Some(Body::Snapshot(snapshot)) => self.on_snapshot(cx, from, snapshot)?,
+            Some(Body::Exit(it)) => {
+                self.coordinator.depart(Id::required(it.region)?, from, it.visit)
+            }
             Some(Body::Recall(region)) => {
-                if self.visitors.get(&Id::from(region)).is_some_and(|it| it.is_registered_at(from))
-                {
-                    self.enter_again(cx, region.into());
+                let region = Id::from(region);
+                if self.visitors.get(&region).is_some_and(|it| it.holders.contains(&from)) {
+                    self.enter_again(cx, region);
                 }
             }
             None => {}
@@ -90,6 +94,7 @@ impl Regions {
         Ok(())
     }
 
+    /// Takes an arrival or a departure that was published to a region.
     pub(crate) fn on_news(
         &mut self,
         cx: &mut Context,
@@ -98,7 +103,7 @@ impl Regions {
         news: Bytes,
     ) -> Result<(), Malformed> {
         let Some(visitor) = self.visitors.get_mut(&region) else { return Ok(()) };
-        visitor.on_news(cx.overlay, cx.inbox, from, Avatars::decode(news)?)?;
+        visitor.on_change(cx, from, Avatars::decode(news)?)?;
         self.alarm.set(visitor.deadline());
         Ok(())
     }
@@ -108,7 +113,7 @@ impl Regions {
             Notice::RingChanged => self.coordinator.on_ring_changed(cx.overlay),
             Notice::Lost(peer) => {
                 self.coordinator.on_lost(peer);
-                let served = self.visitors.iter().filter(|(_, it)| it.coordinator() == Some(peer));
+                let served = self.visitors.iter().filter(|(_, it)| it.coordinator == Some(peer));
                 for region in Vec::from_iter(served.map(|(&region, _)| region)) {
                     self.enter_again(cx, region);
                 }
@@ -119,21 +124,20 @@ impl Regions {
 
     pub(crate) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
         self.coordinator.neighbours(list);
-        list.extend(self.visitors.values().filter_map(|it| Some((it.coordinator()?, Watch::Hold))));
+        list.extend(self.visitors.values().filter_map(|it| Some((it.coordinator?, Watch::Hold))));
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        self.alarm.time().min(self.coordinator.alarm.time())
+        self.alarm.time()
     }
 
     pub(crate) fn on_deadline(&mut self, cx: &mut Context) {
-        if self.screened + SCREENING <= cx.now() {
-            self.screened = cx.now();
-            self.visitors.values_mut().for_each(|visitor| visitor.screen(cx.overlay, cx.inbox));
+        if self.ban_checks.admit(cx.now(), BAN_CHECK, Duration::ZERO) {
+            self.visitors.values_mut().for_each(|visitor| visitor.drop_banned(cx));
         }
         if self.alarm.ring(cx.now()) {
             for visitor in self.visitors.values_mut() {
-                visitor.on_deadline(cx.overlay, cx.inbox);
+                visitor.on_deadline(cx);
                 self.alarm.set(visitor.deadline());
             }
         }
@@ -141,21 +145,34 @@ impl Regions {
 
     /// Publishes the arrivals and departures in the regions that this peer coordinates.
     pub(crate) fn flush(&mut self, cx: &mut Context) {
-        // Scribe does not deliver to the publisher, which may be a visitor itself.
-        for (region, news) in self.coordinator.publish(cx) {
-            _ = self.on_news(cx, cx.me(), region, news);
+        for ((region, peer), change) in std::mem::take(&mut self.coordinator.changes) {
+            let data = Bytes::from(change.encode_to_vec());
+            let (channel, reliable) = (AVATAR_CHANNEL, Delivery::Reliable);
+            if cx.scribe.publish(cx.overlay, region, channel, data.clone(), reliable).is_ok() {
+                // Scribe does not deliver to the publisher, which may be a visitor itself.
+                _ = self.on_news(cx, cx.me(), region, data);
+            } else {
+                self.coordinator.changes.insert((region, peer), change);
+                self.alarm.set(cx.now() + RETRY);
+            }
         }
     }
 
-    fn on_crowd(&mut self, cx: &mut Context, from: Id, crowd: Avatars) -> Result<(), Malformed> {
-        let region = Id::required(crowd.region)?;
-        match self.visitors.get_mut(&region).filter(|visitor| visitor.subscribed) {
+    fn on_snapshot(&mut self, cx: &mut Context, from: Id, it: Avatars) -> Result<(), Malformed> {
+        let region = Id::required(it.region)?;
+        match self.visitors.get_mut(&region).filter(|visitor| visitor.has_entered()) {
             Some(_) if !cx.could_own(from, region) => {}
             Some(visitor) => {
-                visitor.on_crowd(cx.overlay, cx.inbox, from, crowd)?;
+                visitor.on_snapshot(cx, from, it)?;
                 self.alarm.set(visitor.deadline());
             }
-            None => Visitor::decline(cx.overlay, from, region, &crowd),
+            // This peer has left the region, or entered it before a restart.
+            None => {
+                let is_me = |contact| Contact::decode(contact).is_ok_and(|it| it.id() == cx.me());
+                if let Some(own) = it.avatars.iter().find(|avatar| is_me(&avatar.contact)) {
+                    visitor::send_exit(cx.overlay, from, region, own.visit);
+                }
+            }
         }
         Ok(())
     }

@@ -314,7 +314,7 @@ fn nobody_enters_or_tells_in_anothers_name_or_uses_up_the_runs_of_messages() {
     let entry = regions::Avatars { avatars: vec![avatar(1)], ..Default::default() };
     town.route_raw(liar, key, REGIONS, &message(Body::Enter(entry)));
     let (region, avatars) = (Some(key.into()), vec![avatar(0), avatar(2)]);
-    let crowd = message(Body::Crowd(regions::Avatars { region, avatars, ..Default::default() }));
+    let crowd = message(Body::Snapshot(regions::Avatars { region, avatars, ..Default::default() }));
     (0..2).for_each(|_| town.send_raw(liar, 0, REGIONS, &crowd));
     let entity = format!("{eye:?}").trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
     let forged =
