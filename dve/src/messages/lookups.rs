@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Class, Id, Routed, Time};
+use palmier_overlay::{Class, Id, Routed};
 use palmier_proto::messages::{Found, Lookup, message::Body};
 
 use crate::{
@@ -22,7 +22,7 @@ const MAX_PATH: usize = 128;
 
 /// Each with whether it is traced. Only the peers on its way know a lookup's number.
 #[derive(Default)]
-pub(crate) struct Lookups(Requests<u64, (Ticket, bool)>);
+pub(crate) struct Lookups(pub(super) Requests<u64, (Ticket, bool)>);
 
 impl Lookups {
     /// A lookup without data is a trace.
@@ -68,20 +68,10 @@ impl Lookups {
         cx.inbox.finish(ticket, Ok(outcome));
     }
 
-    pub(super) fn is_busy(&self) -> bool {
-        !self.0.is_empty()
-    }
-
-    pub(super) fn deadline(&self) -> Time {
-        self.0.deadline()
-    }
-
     pub(super) fn on_deadline(&mut self, cx: &mut Context) {
         while let Some(Due::Expired(_, (ticket, _))) = self.0.next_due(cx.now()) {
-            cx.inbox.finish(
-                ticket,
-                Err(Error::Unavailable { reason: "the key's owner did not answer" }),
-            );
+            let reason = "the key's owner did not answer";
+            cx.inbox.finish(ticket, Err(Error::Unavailable { reason }));
         }
     }
 }

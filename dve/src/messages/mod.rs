@@ -1,12 +1,13 @@
 //! Direct messages, to a peer or to one of its entities, and `lookups`, to the owner of a key.
 //!
-//! A reliable one stays with its sender, `outgoing`, until a peer acknowledges that its game has it.
-//! Nobody passes one on: a peer that lacks the entity refuses it, and may say where to try instead.
-//! `incoming` lets each message through once.
+//! A reliable one stays in `outgoing` until a peer acknowledges that its game has it. Nobody passes
+//! one on: a peer that lacks the entity refuses it, and may say where to try instead. `incoming`
+//! lets each message through once.
 
 mod incoming;
 mod lookups;
 mod outgoing;
+
 use bytes::Bytes;
 use palmier_overlay::{Class, Id, Malformed, Routed, Time};
 use palmier_proto::messages::{DirectMessage, Message, message::Body};
@@ -25,6 +26,7 @@ const WINDOW: u64 = 1024;
 const MAX_RUNS: usize = 4096;
 
 /// Where an entity is that the game has or had.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Home {
     Here,
     HandedTo(Id),
@@ -88,9 +90,7 @@ impl Messages {
             _ if arrival.key != cx.me() => {}
             Some(Body::Found(found)) => self.lookups.on_found(cx, from, found),
             Some(Body::Direct(message)) => return self.on_direct(cx, homes, from, message),
-            Some(Body::Acknowledgement(it)) => {
-                self.outgoing.on_acknowledgement(cx.now(), cx.inbox, from, it)
-            }
+            Some(Body::Acknowledgement(answer)) => self.outgoing.on_ack(cx, from, answer),
             Some(Body::Challenge(challenge)) => self.outgoing.on_challenge(cx, from, challenge),
             None => {}
         }
@@ -103,11 +103,11 @@ impl Messages {
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        self.outgoing.is_busy() || self.lookups.is_busy()
+        self.outgoing.is_busy() || !self.lookups.0.is_empty()
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        self.outgoing.deadline().min(self.incoming.deadline()).min(self.lookups.deadline())
+        self.outgoing.deadline().min(self.incoming.deadline()).min(self.lookups.0.deadline())
     }
 
     pub(crate) fn on_deadline(&mut self, cx: &mut Context) {
@@ -121,50 +121,40 @@ impl Messages {
         cx: &mut Context,
         homes: &impl Homes,
         from: Id,
-        message: DirectMessage,
+        mut message: DirectMessage,
     ) -> Result<(), Malformed> {
         Error::check_data(&message.data).map_err(|_| Malformed("a message is too large"))?;
         let (now, entity) = (cx.now(), (message.entity != 0).then_some(Entity(message.entity)));
-        let verdict = match entity.map_or(Some(Home::Here), |entity| homes.home(entity)) {
-            Some(Home::Here) if !cx.inbox.is_closed() => Ok(()),
-            Some(Home::HandedTo(heir)) => Err(Some(heir)),
-            _ => Err(None),
-        };
-        let forwarded =
-            message.run == 0 && entity.is_some_and(|it| homes.is_forwarder(now, it, from));
-        let author = message.author.filter(|_| forwarded).map(Id::from);
+        let home = entity.map_or(Some(Home::Here), |entity| homes.home(entity));
+        let home = home.filter(|&home| home != Home::Here || !cx.inbox.is_closed());
+        // Only the entity's former owner may name another author.
+        if message.run != 0 || !entity.is_some_and(|it| homes.is_forwarder(now, it, from)) {
+            message.author = None;
+        }
         let due = match message.run {
-            0 => self
-                .incoming
-                .admits(now, (from, author), &message)
-                .unwrap_or_else(|| cx.admits(false)),
-            _ => !cx.inbox.is_full() && self.incoming.accepts(cx, from, &message, verdict),
+            0 => self.incoming.admits(cx, from, &message),
+            _ => !cx.inbox.is_full() && self.incoming.accepts(cx, from, &message, home),
         };
-        let from = author.unwrap_or(from);
-        match (verdict, entity) {
-            _ if !due || cx.overlay.is_banned(from) => {}
-            (Ok(()), None) => cx.inbox.push(Event::Direct { from, data: message.data }),
-            (Ok(()), Some(entity)) => {
-                cx.inbox.push(Event::Told { entity, from, data: message.data })
-            }
-            (Err(Some(heir)), _) => self.forward(cx, heir, from, message),
-            (Err(None), _) => {}
+        let from = message.author.map_or(from, Id::from);
+        match home.filter(|_| due && !cx.overlay.is_banned(from)) {
+            Some(Home::Here) => cx.inbox.push(match entity {
+                Some(entity) => Event::Told { entity, from, data: message.data },
+                None => Event::Direct { from, data: message.data },
+            }),
+            Some(Home::HandedTo(owner)) => self.forward(cx, from, owner, message),
+            None => {}
         }
         Ok(())
     }
 
     /// Passes an ordinary message on to the next owner of its entity.
-    fn forward(&mut self, cx: &mut Context, to: Id, author: Id, message: DirectMessage) {
-        let (author_incarnation, author_sequence) = match message.author {
-            Some(_) => (message.author_incarnation, message.author_sequence),
-            None => (message.incarnation, message.sequence),
-        };
-        let author = Some(author.into());
-        _ = self.send_once(
-            cx,
-            to,
-            DirectMessage { author, author_incarnation, author_sequence, ..message },
-        );
+    fn forward(&mut self, cx: &mut Context, author: Id, to: Id, mut message: DirectMessage) {
+        if message.author.is_none() {
+            message.author = Some(author.into());
+            message.author_incarnation = message.incarnation;
+            message.author_sequence = message.sequence;
+        }
+        _ = self.send_once(cx, to, message);
     }
 
     fn send_once(&mut self, cx: &mut Context, to: Id, message: DirectMessage) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Alarm, Id, Time};
+use palmier_overlay::{Id, Time};
 use palmier_proto::messages::{Acknowledgement, Challenge, DirectMessage, message::Body};
 use rand::RngExt;
 
@@ -24,6 +24,7 @@ const RETRY: Retry = Retry::every(RESEND, GIVE_UP);
 /// How long a message waits that has been refused more than once, as when it outruns its entity.
 const PAUSE: Duration = Duration::from_millis(200);
 
+#[derive(Default)]
 struct Pending {
     entity: u64,
     data: Bytes,
@@ -32,7 +33,7 @@ struct Pending {
     posted: Time,
     /// The peer that named the present one as the entity's owner.
     referrer: Option<Id>,
-    refusals: u32,
+    redirected: bool,
 }
 
 /// The messages to one peer, numbered from 1.
@@ -46,18 +47,12 @@ struct Run {
     bytes: usize,
 }
 
-/// A refused message, with the peer that is tried next, and when.
-struct Redirected {
-    to: Id,
-    due: Time,
-    message: Pending,
-}
-
 #[derive(Default)]
 pub(super) struct Outgoing {
     runs: Requests<Id, Run>,
-    redirected: Vec<Redirected>,
-    alarm: Alarm,
+    /// The refused messages by number, each with the peer that is tried next.
+    redirected: Requests<u64, (Id, Pending)>,
+    redirects: u64,
 }
 
 impl Pending {
@@ -75,8 +70,7 @@ impl Run {
 
     fn post(&self, cx: &mut Context, to: Id, first: u64, repeated: bool) {
         let (run, acknowledged, addressee) = (self.number, self.settled(), self.addressee);
-        let head =
-            DirectMessage { run, acknowledged, addressee, repeated, ..DirectMessage::default() };
+        let head = DirectMessage { run, acknowledged, addressee, repeated, ..<_>::default() };
         for (&sequence, Pending { entity, data, .. }) in self.messages.range(first..) {
             let message =
                 DirectMessage { sequence, entity: *entity, data: data.clone(), ..head.clone() };
@@ -102,23 +96,18 @@ impl Outgoing {
         &mut self,
         cx: &mut Context,
         to: Id,
-        DirectMessage { entity, data, .. }: DirectMessage,
+        it: DirectMessage,
     ) -> Result<(), Error> {
+        let DirectMessage { entity, data, .. } = it;
         if !self.has_room(to) || entity != 0 && self.redirected.len() as u64 >= WINDOW {
             return Err(Error::Busy);
         }
-        let (written, posted) = (cx.now(), cx.now());
-        self.post(cx, to, Pending { entity, data, written, posted, referrer: None, refusals: 0 });
+        self.post(cx, to, Pending { entity, data, written: cx.now(), ..Pending::default() });
         Ok(())
     }
 
-    pub(super) fn on_acknowledgement(
-        &mut self,
-        now: Time,
-        inbox: &mut Inbox,
-        from: Id,
-        answer: Acknowledgement,
-    ) {
+    pub(super) fn on_ack(&mut self, cx: &mut Context, from: Id, answer: Acknowledgement) {
+        let now = cx.now();
         let Some(run) = self.runs.get_mut(from).filter(|it| it.number == answer.run) else {
             return;
         };
@@ -133,24 +122,22 @@ impl Outgoing {
         if !answer.refused {
             return;
         }
-        // An heir that lacks the entity may yet get it, or have declined it. The giver knows.
-        let heir = answer.heir.map(Id::from);
-        let Some(to) = heir.or(message.referrer).filter(|_| message.entity != 0) else {
-            return message.hand_back(inbox, from, true);
+        // A new owner that lacks the entity may yet get it, or have declined it. The old one knows.
+        let redirect = answer.redirect.map(Id::from);
+        let Some(to) = redirect.or(message.referrer).filter(|_| message.entity != 0) else {
+            return message.hand_back(cx.inbox, from, true);
         };
-        let due = if message.refusals == 0 { now } else { now + PAUSE };
-        (message.referrer, message.refusals) = (heir.map(|_| from), message.refusals + 1);
-        self.redirected.push(Redirected { to, due, message });
-        self.alarm.set(due);
+        let due = if message.redirected { now + PAUSE } else { now };
+        let retry = Retry::every(PAUSE, message.written + GIVE_UP - now);
+        (message.referrer, message.redirected) = (redirect.map(|_| from), true);
+        self.redirects += 1;
+        self.redirected.start(now, self.redirects, (to, message), retry);
+        self.redirected.hasten(self.redirects, due);
     }
 
     /// The receiver may have restarted. What left before its start is not risked a second time.
-    pub(super) fn on_challenge(
-        &mut self,
-        cx: &mut Context,
-        from: Id,
-        Challenge { run: number, incarnation, uptime }: Challenge,
-    ) {
+    pub(super) fn on_challenge(&mut self, cx: &mut Context, from: Id, challenge: Challenge) {
+        let Challenge { run: number, incarnation, uptime } = challenge;
         let is_news = |run: &&mut Run| run.number == number && run.addressee != Some(incarnation);
         let Some(run) = self.runs.get_mut(from).filter(is_news) else { return };
         run.give_up(cx.inbox, from, cx.overlay.now() - Duration::from_micros(uptime));
@@ -160,14 +147,16 @@ impl Outgoing {
 
     /// Hands back all that is under way.
     pub(super) fn abandon(&mut self, inbox: &mut Inbox) {
-        self.redirected.drain(..).for_each(|it| it.message.hand_back(inbox, it.to, true));
+        while let Some(Due::Expired(_, (to, message))) = self.redirected.next_due(Time::NEVER) {
+            message.hand_back(inbox, to, true);
+        }
         while let Some(Due::Expired(to, mut run)) = self.runs.next_due(Time::NEVER) {
             run.give_up(inbox, to, Time::NEVER);
         }
     }
 
     pub(super) fn deadline(&self) -> Time {
-        self.runs.deadline().min(self.alarm.time())
+        self.runs.deadline().min(self.redirected.deadline())
     }
 
     pub(super) fn on_deadline(&mut self, cx: &mut Context) {
@@ -184,18 +173,16 @@ impl Outgoing {
                 Due::Expired(to, mut run) => run.give_up(cx.inbox, to, Time::NEVER),
             }
         }
-        if !self.alarm.ring(now) {
-            return;
-        }
-        for Redirected { to, due, message } in std::mem::take(&mut self.redirected) {
-            if message.written + GIVE_UP <= now {
-                message.hand_back(cx.inbox, to, true);
-            } else if due <= now && self.has_room(to) {
-                self.post(cx, to, Pending { posted: now, ..message });
-            } else {
-                let due = if due <= now { now + PAUSE } else { due };
-                self.redirected.push(Redirected { to, due, message });
-                self.alarm.set(due);
+        while let Some(due) = self.redirected.next_due(now) {
+            match due {
+                Due::Again(number, &mut (to, _), _) => {
+                    if self.has_room(to)
+                        && let Some((_, message)) = self.redirected.remove(number)
+                    {
+                        self.post(cx, to, message);
+                    }
+                }
+                Due::Expired(_, (to, message)) => message.hand_back(cx.inbox, to, true),
             }
         }
     }
@@ -216,7 +203,7 @@ impl Outgoing {
         }
         let Some(run) = self.runs.get_mut(to) else { return };
         (run.last, run.bytes) = (run.last + 1, run.bytes + message.data.len());
-        run.messages.insert(run.last, message);
+        run.messages.insert(run.last, Pending { posted: cx.now(), ..message });
         run.post(cx, to, run.last, false);
     }
 }
