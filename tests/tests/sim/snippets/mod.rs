@@ -2,6 +2,7 @@
 //! granted. `manual.rs` keeps them equal to their pages.
 
 mod events;
+mod messages;
 mod setup;
 
 use std::{error::Error, time::Duration};
