@@ -47,7 +47,7 @@ pub struct Traffic {
     pub bytes_out: u64,
 }
 
-/// Where a driver counts its [`Traffic`]. Any thread may read it, but only one at a time may count.
+/// Where a driver counts its [`Traffic`], from any thread.
 #[derive(Debug, Default)]
 pub struct Meter([AtomicU64; 3]);
 
@@ -60,19 +60,14 @@ impl Meter {
 
     /// Counts IP packets that have arrived.
     pub fn count_in(&self, packets: usize) {
-        add(&self.0[0], packets);
+        self.0[0].fetch_add(packets as u64, Relaxed);
     }
 
     /// Counts IP packets that have left, and their bytes with the headers.
     pub fn count_out(&self, packets: usize, bytes: usize) {
-        add(&self.0[1], packets);
-        add(&self.0[2], bytes);
+        self.0[1].fetch_add(packets as u64, Relaxed);
+        self.0[2].fetch_add(bytes as u64, Relaxed);
     }
-}
-
-/// With one writer, this needs no locked instruction.
-fn add(counter: &AtomicU64, amount: usize) {
-    counter.store(counter.load(Relaxed) + amount as u64, Relaxed);
 }
 
 /// A link to another peer. Its counts start again when it is closed and opened anew.

@@ -11,7 +11,7 @@ const MAX_RELIABLE: usize = MAX_DIRECT + 8 * 1024 * 1024;
 /// Past this many ordinary bytes the oldest are dropped.
 const MAX_ORDINARY: usize = 4 * 1024 * 1024;
 /// What an entry costs beside its frame, so that tiny frames are bounded too.
-const ENTRY: usize = 64;
+const ENTRY: u32 = 64;
 /// An ordinary message that has waited this long is not sent.
 const STALE: Duration = Duration::from_secs(2);
 /// A longer backlog than this is a bulk transfer, which datagrams would only lose.
@@ -33,12 +33,8 @@ struct Entry {
     queued: Time,
 }
 
-/// Most links are idle most of the time, so an empty queue is one word.
 #[derive(Default)]
-pub(super) struct Queue(Option<Box<Backlog>>);
-
-#[derive(Default)]
-struct Backlog {
+pub(super) struct Queue {
     entries: VecDeque<Entry>,
     reliable_bytes: u32,
     ordinary_bytes: u32,
@@ -48,17 +44,18 @@ struct Backlog {
 
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
-        self.0.as_ref().is_none_or(|backlog| backlog.entries.is_empty())
+        self.entries.is_empty()
     }
 
     pub(super) fn is_backed_up(&self) -> bool {
-        self.0.as_ref().is_some_and(|backlog| backlog.backed_up && backlog.reliable_bytes > 0)
+        self.backed_up && self.reliable_bytes > 0
     }
 
+    /// Most links are idle most of the time, so an empty queue keeps no memory.
     pub(super) fn note_flush(&mut self) {
-        match &mut self.0 {
-            Some(backlog) if !backlog.entries.is_empty() => backlog.backed_up = true,
-            _ => self.0 = None,
+        self.backed_up = !self.is_empty();
+        if self.is_empty() {
+            self.entries = VecDeque::new();
         }
     }
 
@@ -70,37 +67,34 @@ impl Queue {
         now: Time,
         counters: &mut Counters,
     ) -> bool {
-        let backlog = self.0.get_or_insert_default();
         let (rank, slot) = match class {
             Class::Upkeep => (Rank::Upkeep, 0),
             Class::Reliable => (Rank::Reliable, 0),
             Class::Ordinary { slot } => (Rank::Ordinary, slot),
         };
         let entry = Entry { frame: parcel.0.clone(), rank, slot, queued: now };
-        let older = (slot != 0 && backlog.backed_up)
-            .then(|| backlog.entries.iter().rposition(|old| old.slot == slot));
-        match older.flatten() {
+        if slot != 0
+            && self.backed_up
+            && let Some(older) = self.entries.iter().rposition(|old| old.slot == slot)
+        {
             // It takes the older one's place in line, or a busy slot would never be sent.
-            Some(index) => {
-                counters.replaced += 1;
-                backlog.remove(index);
-                backlog.insert(index, entry);
-            }
-            None => backlog.insert(backlog.end_of(rank), entry),
+            counters.replaced += 1;
+            self.remove(older);
+            self.insert(older, entry);
+        } else {
+            self.insert(self.end_of(rank), entry);
         }
-        while backlog.ordinary_bytes as usize > MAX_ORDINARY {
+        while self.ordinary_bytes as usize > MAX_ORDINARY {
             counters.dropped += 1;
-            backlog.remove(backlog.end_of(Rank::Reliable));
+            self.remove(self.end_of(Rank::Reliable));
         }
-        backlog.reliable_bytes as usize <= MAX_RELIABLE
+        self.reliable_bytes as usize <= MAX_RELIABLE
     }
 
-    pub(super) fn push_probe(&mut self, parcel: Parcel) {
-        let backlog = self.0.get_or_insert_default();
-        let index = backlog.end_of(Rank::Probe);
+    pub(super) fn push_probe(&mut self, Parcel(frame): Parcel) {
+        let index = self.end_of(Rank::Probe);
         if index < MAX_PROBES {
-            let entry = Entry { frame: parcel.0, rank: Rank::Probe, slot: 0, queued: Time::ZERO };
-            backlog.insert(index, entry);
+            self.insert(index, Entry { frame, rank: Rank::Probe, slot: 0, queued: Time::ZERO });
         }
     }
 
@@ -111,13 +105,12 @@ impl Queue {
         now: Time,
         counters: &mut Counters,
     ) -> Option<(Rank, Lane)> {
-        let backlog = self.0.as_mut()?;
-        while backlog.entries.front().is_some_and(|entry| entry.is_stale(now)) {
+        let is_stale = |entry: &Entry| entry.rank == Rank::Ordinary && entry.queued + STALE <= now;
+        while self.entries.front().is_some_and(is_stale) {
             counters.dropped += 1;
-            backlog.remove(0);
+            self.remove(0);
         }
-        let entry = backlog.entries.front()?;
-        Some((entry.rank, backlog.lane(entry, datagram_size)))
+        self.entries.front().map(|entry| (entry.rank, self.lane(entry, datagram_size)))
     }
 
     /// Takes as many frames as share a packet of `limit` bytes, down to the rank `least`. Returns
@@ -129,25 +122,23 @@ impl Queue {
         limit: usize,
         datagram_size: usize,
     ) -> (Bytes, usize) {
-        let Some(backlog) = &mut self.0 else { return (Bytes::new(), 0) };
         let (mut count, mut size) = (0, 0);
-        for entry in &backlog.entries {
+        for entry in &self.entries {
             let fits = size + entry.frame.len() <= limit && entry.rank <= least;
-            if count > 0 && !(fits && backlog.lane(entry, datagram_size) == lane) {
+            if count > 0 && !(fits && self.lane(entry, datagram_size) == lane) {
                 break;
             }
-            (count, size) = (count + 1, size + entry.frame.len());
+            count += 1;
+            size += entry.frame.len();
         }
         if count == 1 {
-            return (backlog.remove(0), 1);
+            return (self.remove(0), 1);
         }
         let mut packet = Vec::with_capacity(size);
-        (0..count).for_each(|_| packet.extend_from_slice(&backlog.remove(0)));
+        (0..count).for_each(|_| packet.extend_from_slice(&self.remove(0)));
         (packet.into(), count)
     }
-}
 
-impl Backlog {
     fn lane(&self, entry: &Entry, datagram_size: usize) -> Lane {
         let unreliable = match entry.rank {
             Rank::Probe => true,
@@ -162,27 +153,17 @@ impl Backlog {
     }
 
     fn insert(&mut self, index: usize, entry: Entry) {
-        *self.bytes(entry.rank) += entry.cost();
+        *self.bytes(entry.rank) += entry.frame.len() as u32 + ENTRY;
         self.entries.insert(index, entry);
     }
 
     fn remove(&mut self, index: usize) -> Bytes {
         let Some(entry) = self.entries.remove(index) else { return Bytes::new() };
-        *self.bytes(entry.rank) -= entry.cost();
+        *self.bytes(entry.rank) -= entry.frame.len() as u32 + ENTRY;
         entry.frame
     }
 
     fn bytes(&mut self, rank: Rank) -> &mut u32 {
         if rank == Rank::Ordinary { &mut self.ordinary_bytes } else { &mut self.reliable_bytes }
-    }
-}
-
-impl Entry {
-    fn cost(&self) -> u32 {
-        (self.frame.len() + ENTRY) as u32
-    }
-
-    fn is_stale(&self, now: Time) -> bool {
-        self.rank == Rank::Ordinary && self.queued + STALE <= now
     }
 }
