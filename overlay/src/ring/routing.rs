@@ -213,7 +213,7 @@ impl Ring {
         let usable = |peer: &Id| nearer(peer) && self.cx.links.is_healthy(*peer);
         let (leaves, table) = (&self.cx.leaves, &self.cx.table);
         let covered = leaves.covers(key);
-        let entry = table.slot_of(key).and_then(|slot| table.get(slot));
+        let entry = table.entry_for(key);
         if let Some(peer) = entry.filter(|peer| !covered && usable(peer)) {
             return Hop::To(peer);
         }

@@ -44,15 +44,12 @@ impl Sampling {
     /// A seek for every empty slot that the leaf set does not cover.
     pub(super) fn seeks(&mut self, cx: &mut Context, newcomer: bool) -> Vec<Content> {
         self.last_fill = cx.now();
-        let (table, leaves) = (&cx.table, &cx.leaves);
         let seek = content::Body::Seek(Seek { contact: cx.links.me.encode(), newcomer });
-        (0..table.rows())
-            .flat_map(|row| table.slots_of(row))
-            .filter(|&slot| table.get(slot).is_none())
-            .filter(|&slot| {
-                !leaves.covers_all(table.key_in(slot, 0), table.key_in(slot, u128::MAX))
-            })
-            .map(|slot| upkeep(table.key_in(slot, cx.random.random()), seek.clone()))
+        cx.table
+            .gaps()
+            .filter(|&(first, last)| !cx.leaves.covers_all(first.into(), last.into()))
+            .map(|(first, last)| first | cx.random.random::<u128>() & (last - first))
+            .map(|key| upkeep(key.into(), seek.clone()))
             .collect()
     }
 

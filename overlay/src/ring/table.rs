@@ -16,13 +16,6 @@ pub(crate) struct Table {
     slots: Vec<Id>,
 }
 
-/// A place in the table, and so a range of ids.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Slot {
-    pub(crate) row: u32,
-    digit: u32,
-}
-
 impl Table {
     pub(crate) fn new(me: Id, &Config { digit_bits, proximity, .. }: &Config) -> Self {
         Self { me, digit_bits, proximity, slots: Vec::new() }
@@ -46,45 +39,38 @@ impl Table {
         (u128::from(a) ^ u128::from(b)).leading_zeros() / self.digit_bits
     }
 
-    /// The slot whose range holds `key`. This peer's own id has none.
-    pub(crate) fn slot_of(&self, key: Id) -> Option<Slot> {
-        let row = self.shared_digits(self.me, key);
-        (key != self.me).then(|| Slot { row, digit: self.digit(key, row) })
-    }
-
-    /// The slots of a row, without the one that holds this peer's own digit.
-    pub(crate) fn slots_of(&self, row: u32) -> impl Iterator<Item = Slot> {
-        let own = self.digit(self.me, row);
-        let digits = (0..1 << self.digit_bits).filter(move |&digit| digit != own);
-        digits.map(move |digit| Slot { row, digit })
-    }
-
-    /// The key in a slot's range whose remaining digits come from `filler`.
-    pub(crate) fn key_in(&self, slot: Slot, filler: u128) -> Id {
-        let below = |digits: u32| u128::MAX.checked_shr(digits * self.digit_bits).unwrap_or(0);
-        let digit = u128::from(slot.digit) << (128 - self.digit_bits);
-        let digit = digit.checked_shr(slot.row * self.digit_bits).unwrap_or(0);
-        (u128::from(self.me) & !below(slot.row) | digit | filler & below(slot.row + 1)).into()
-    }
-
-    pub(crate) fn get(&self, slot: Slot) -> Option<Id> {
-        self.slots.get(self.index(slot)).copied().filter(|&id| id != self.me)
+    /// The peer in the slot whose range holds `key`.
+    pub(crate) fn entry_for(&self, key: Id) -> Option<Id> {
+        self.slots.get(self.slot_of(key)?).copied().filter(|&id| id != self.me)
     }
 
     pub(crate) fn contains(&self, peer: Id) -> bool {
-        self.slot_of(peer).and_then(|slot| self.get(slot)) == Some(peer)
+        self.entry_for(peer) == Some(peer)
+    }
+
+    /// The first and the last key of each empty slot, but for those that hold this peer's own id.
+    pub(crate) fn gaps(&self) -> impl Iterator<Item = (u128, u128)> {
+        let (me, bits) = (u128::from(self.me), self.digit_bits);
+        let below = move |digits: u32| u128::MAX.checked_shr(digits * bits).unwrap_or(0);
+        let empty = (0u32..).zip(&self.slots).filter(|(_, id)| **id == self.me);
+        let ranges = empty.map(move |(slot, _)| {
+            let row = slot >> bits;
+            let digit = u128::from(slot) << (128 - bits) >> (row * bits);
+            let first = me & !below(row) | digit;
+            (first, first | below(row + 1))
+        });
+        ranges.filter(move |&(first, last)| !(first..=last).contains(&me))
     }
 
     /// Puts a peer in its slot, in place of whoever is there.
     pub(crate) fn insert(&mut self, peer: Id) {
         let Some(slot) = self.slot_of(peer) else { return };
-        let length = (slot.row as usize + 1) << self.digit_bits;
+        let length = (slot + 1).next_multiple_of(1 << self.digit_bits);
         if self.slots.len() < length {
             self.slots.reserve_exact(length - self.slots.len());
             self.slots.resize(length, self.me);
         }
-        let index = self.index(slot);
-        self.slots[index] = peer;
+        self.slots[slot] = peer;
     }
 
     /// Takes a member if its slot is empty or, under proximity, it is nearer.
@@ -108,22 +94,21 @@ impl Table {
 
     pub(super) fn would_improve(&self, peer: Id, round_trip: Duration, links: &Links) -> bool {
         let is_farther = |held| links.round_trip(held).is_some_and(|theirs| round_trip < theirs);
-        self.slot_of(peer).is_some_and(|slot| self.get(slot).is_none_or(is_farther))
+        peer != self.me && self.entry_for(peer).is_none_or(is_farther)
     }
 
     pub(crate) fn remove(&mut self, peer: Id) {
-        if let Some(slot) = self.slot_of(peer).filter(|&slot| self.get(slot) == Some(peer)) {
-            let index = self.index(slot);
-            self.slots[index] = self.me;
+        if let Some(slot) = self.slot_of(peer).filter(|_| self.contains(peer)) {
+            self.slots[slot] = self.me;
         }
     }
 
-    fn index(&self, slot: Slot) -> usize {
-        (slot.row << self.digit_bits | slot.digit) as usize
-    }
-
-    fn digit(&self, id: Id, row: u32) -> u32 {
-        let rest = u128::from(id).checked_shl(row * self.digit_bits).unwrap_or(0);
-        (rest >> (128 - self.digit_bits)) as u32
+    /// The index of the slot whose range holds `key`. This peer's own id has none.
+    fn slot_of(&self, key: Id) -> Option<usize> {
+        (key != self.me).then(|| {
+            let row = self.shared_digits(self.me, key);
+            let digit = u128::from(key) << (row * self.digit_bits) >> (128 - self.digit_bits);
+            (row << self.digit_bits | digit as u32) as usize
+        })
     }
 }
