@@ -116,6 +116,12 @@ impl Contact {
         wire::Contact::decode(self.encode()).unwrap_or_default().addresses
     }
 
+    /// Reads a contact that must be that of `sender`, so that nobody has another peer dialled.
+    pub(crate) fn decode_of(sender: Id, encoded: &Bytes) -> Result<Self, Malformed> {
+        let own = Some(Self::decode(encoded)?).filter(|contact| contact.id == sender);
+        own.ok_or(Malformed("a contact does not describe its sender"))
+    }
+
     pub(crate) fn decode_all(list: &[Bytes], most: usize) -> Result<Vec<Self>, Malformed> {
         list.iter().take(most).map(Self::decode).collect()
     }

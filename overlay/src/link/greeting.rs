@@ -4,7 +4,7 @@ use palmier_proto::overlay::{self as wire, Hello};
 
 use crate::{
     Config, Id,
-    basics::{Keys, MAX_CAP, MAX_WORLD_NAME},
+    basics::{Keys, MAX_WORLD_NAME},
 };
 
 /// The version of the wire protocol. Peers with different versions refuse each other.
@@ -52,41 +52,16 @@ pub struct Mismatch {
 }
 
 /// The part of a greeting that is the same on every connection.
-pub(crate) struct Terms(Hello);
-
-impl Terms {
-    pub(super) fn new(config: &Config) -> Self {
-        let own = [("digit-bits", config.digit_bits as usize), ("leaf-set", config.leaf_set)];
-        let own = own.map(|(name, value)| (name.to_owned(), value.to_string()));
-        let settings = config.agreed.iter().cloned().chain(own);
-        Self(Hello {
-            version: VERSION,
-            world: config.world.clone(),
-            settings: settings.map(|(name, value)| wire::Setting { name, value }).collect(),
-            capacity: config.max_players.unwrap_or(0),
-            ..Default::default()
-        })
-    }
-
-    pub(super) fn hello(&self) -> &Hello {
-        &self.0
-    }
-
-    /// The most players in this peer's world, or 0.
-    pub(crate) fn capacity(&self) -> u32 {
-        self.0.capacity
-    }
-
-    pub(crate) fn adopt_capacity(&mut self, capacity: u32) {
-        if self.0.capacity == 0 {
-            self.0.capacity = capacity.min(MAX_CAP);
-        }
-    }
-
-    pub(super) fn check(&self, peer: Id, theirs: &Hello) -> Result<(), Refusal> {
-        let Some(mismatch) = Mismatch::between(&self.0, theirs) else { return Ok(()) };
-        tracing::info!(%peer, %mismatch, "refused a peer");
-        Err(Refusal::Mismatch(mismatch))
+pub(super) fn template(config: &Config) -> Hello {
+    let own = [("digit-bits", config.digit_bits as usize), ("leaf-set", config.leaf_set)];
+    let own = own.map(|(name, value)| (name.to_owned(), value.to_string()));
+    let settings = config.agreed.iter().cloned().chain(own);
+    Hello {
+        version: VERSION,
+        world: config.world.clone(),
+        settings: settings.map(|(name, value)| wire::Setting { name, value }).collect(),
+        capacity: config.max_players.unwrap_or(0),
+        ..Default::default()
     }
 }
 
@@ -103,33 +78,27 @@ pub(super) fn check_secret(keys: &dyn Keys, peer: Id, hello: &Hello) -> Result<(
     }
 }
 
-impl Mismatch {
-    /// The first thing in which two greetings differ.
-    fn between(ours: &Hello, theirs: &Hello) -> Option<Self> {
-        let shown = |text: &str| text.chars().take(MAX_WORLD_NAME).collect::<String>();
-        let differ = |field: &str, ours: &str, theirs: &str| {
-            (ours != theirs).then(|| Self {
-                field: shown(field).escape_debug().to_string(),
-                ours: ours.into(),
-                theirs: shown(theirs),
-            })
-        };
-        if ours.version != theirs.version {
-            let (ours, theirs) = (ours.version.to_string(), theirs.version.to_string());
-            return differ("the protocol version", &ours, &theirs);
-        }
-        let caps = [ours, theirs].map(|hello| hello.capacity.to_string());
-        let capped = ours.capacity != 0 && theirs.capacity != 0;
-        let cap = || differ("max-players", &caps[0], &caps[1]).filter(|_| capped);
-        differ("the world name", &ours.world, &theirs.world).or_else(cap).or_else(|| {
-            // Both lists count, or only one side would know why there is no link.
-            let mut own = ours.settings.iter();
-            own.find_map(|it| differ(&it.name, &it.value, value(theirs, &it.name))).or_else(|| {
-                let extra = theirs.settings.iter().find(|it| value(ours, &it.name) != it.value)?;
-                differ(&extra.name, value(ours, &extra.name), &extra.value)
-            })
-        })
+/// Fails with the first thing in which two greetings differ.
+pub(super) fn check_agreement(ours: &Hello, theirs: &Hello) -> Result<(), Mismatch> {
+    compare("the protocol version", ours.version, theirs.version)?;
+    compare("the world name", &ours.world, &theirs.world)?;
+    if ours.capacity != 0 && theirs.capacity != 0 {
+        compare("max-players", ours.capacity, theirs.capacity)?;
     }
+    ours.settings
+        .iter()
+        .try_for_each(|it| compare(&it.name, &*it.value, value(theirs, &it.name)))?;
+    // Both lists count, or only one side would know why there is no link.
+    theirs.settings.iter().try_for_each(|it| compare(&it.name, value(ours, &it.name), &it.value))
+}
+
+fn compare<T: PartialEq + ToString>(field: &str, ours: T, theirs: T) -> Result<(), Mismatch> {
+    if ours == theirs {
+        return Ok(());
+    }
+    let shown = |text: &str| text.chars().take(MAX_WORLD_NAME).collect::<String>();
+    let field = shown(field).escape_debug().to_string();
+    Err(Mismatch { field, ours: ours.to_string(), theirs: shown(&theirs.to_string()) })
 }
 
 fn value<'a>(hello: &'a Hello, name: &str) -> &'a str {

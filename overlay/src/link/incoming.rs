@@ -110,8 +110,7 @@ impl Links {
                 _ => return Ok(Some((peer, frame))),
             },
             Some(Body::Contact(contact)) => {
-                let contact = Some(Contact::decode(&contact)?).filter(|it| it.id() == peer);
-                let contact = contact.ok_or(Malformed("a contact does not describe its sender"))?;
+                let contact = Contact::decode_of(peer, &contact)?;
                 self.news.extend(contact.is_guest().then_some(News::Withdrawn(peer)));
                 link.contact = Some(contact);
             }

@@ -29,14 +29,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use palmier_proto::overlay::{Frame, Signal, frame::Body};
+use palmier_proto::overlay::{Frame, Hello, Signal, frame::Body};
 
 pub(crate) use self::connections::Request;
 use self::{
     bans::Bans,
     circuits::Circuits,
     connections::{Connections, Stage},
-    greeting::Terms,
     holds::Holds,
     locality::Locality,
     reassembly::Reassembly,
@@ -53,7 +52,7 @@ pub use self::{
 use crate::{
     Class, Config, Contact, Counters, DialError, Id, IdMap, LinkStatus, Loss, MAX_DIRECT,
     Malformed, Parcel, PublicKey, Signature, Time,
-    basics::{ConnectionId, Keys, MAX_PACKET, Origin, Transport},
+    basics::{ConnectionId, Keys, MAX_CAP, MAX_PACKET, Origin, Transport},
     clock::{Clock, Reading},
 };
 
@@ -113,9 +112,10 @@ pub(crate) struct Links {
     pub(crate) news: VecDeque<News>,
     pub(crate) counters: Counters,
     pub(crate) clock: Clock,
-    pub(crate) terms: Terms,
     pub(crate) bans: Bans,
     pub(crate) locality: Locality,
+    /// What every greeting says.
+    hello: Hello,
     links: IdMap<Link>,
     /// The session of the latest link.
     session: u32,
@@ -142,9 +142,9 @@ impl Links {
             news: VecDeque::new(),
             counters: Counters::default(),
             clock: Clock::default(),
-            terms: Terms::new(config),
             bans: Bans::default(),
             locality: Locality::new(config.lan, &origin.known),
+            hello: greeting::template(config),
             links: IdMap::default(),
             session,
             connections: Connections::default(),
@@ -154,6 +154,17 @@ impl Links {
             holds: Holds::default(),
             twins: Twins::new(origin.incarnation, now),
             reassembly: Reassembly::default(),
+        }
+    }
+
+    /// The most players in this peer's world, or 0.
+    pub(crate) fn capacity(&self) -> u32 {
+        self.hello.capacity
+    }
+
+    pub(crate) fn adopt_capacity(&mut self, capacity: u32) {
+        if self.hello.capacity == 0 {
+            self.hello.capacity = capacity.min(MAX_CAP);
         }
     }
 
@@ -371,7 +382,7 @@ impl Links {
     }
 
     fn in_context<'a>(&'a self, purpose: &'a str, text: &[&'a [u8]]) -> Vec<&'a [u8]> {
-        let world = self.terms.hello().world.as_bytes();
+        let world = self.hello.world.as_bytes();
         // 0xff is in no UTF-8, so one context is never the start of another.
         [&[b"palmier ", purpose.as_bytes(), &[0xff], world, &[0xff]], text].concat()
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use palmier_proto::overlay::{self as wire, Hello, Signal, frame::Body};
 
 use super::{
-    Links, News, Outcome, Request,
+    Links, News, Outcome, Refusal, Request,
     connections::{Connection, Stage},
     greeting,
     state::{Effort, Link},
@@ -175,27 +175,32 @@ impl Links {
 
     pub(super) fn on_hello(&mut self, id: ConnectionId, hello: &Hello) -> Result<(), Malformed> {
         let Some(&Connection { peer, stage, .. }) = self.connections.get(id) else { return Ok(()) };
-        let (called, secret) =
-            (stage == Stage::Called, greeting::check_secret(&*self.keys, peer, hello));
-        // A peer that is alone itself may need the banned one to get back in.
-        let barred = hello.alone && self.bans.contains(peer) && (called || !self.is_alone());
-        let private = || self.keys.prove_secret(peer).is_some();
-        match secret {
-            Ok(()) if barred && called => self.refuse(id, wire::Refusal::Banned),
-            Ok(()) if barred => self.close(id),
-            Ok(()) if called => self.greet(id),
-            Err(_) if hello.refusal == 0 && private() => self.refuse(id, wire::Refusal::Secret),
-            _ => {}
-        }
-        if barred && secret.is_ok() {
-            return Ok(());
-        }
-        if let Err(refusal) = secret.and_then(|()| self.terms.check(peer, hello)) {
+        let called = stage == Stage::Called;
+        if let Err(refusal) = greeting::check_secret(&*self.keys, peer, hello) {
+            if hello.refusal == 0 && self.keys.prove_secret(peer).is_some() {
+                self.refuse(id, wire::Refusal::Secret);
+            }
             self.end_greeting(id, Stage::Refused, Outcome::Refused(refusal));
             return Ok(());
         }
-        let contact = Contact::decode(&hello.contact).ok().filter(|contact| contact.id() == peer);
-        let contact = contact.ok_or(Malformed("a greeting does not describe its sender"))?;
+        // A peer that is alone itself may need the banned one to get back in.
+        if hello.alone && self.bans.contains(peer) && (called || !self.is_alone()) {
+            if called {
+                self.refuse(id, wire::Refusal::Banned)
+            } else {
+                self.close(id)
+            }
+            return Ok(());
+        }
+        if called {
+            self.greet(id);
+        }
+        if let Err(mismatch) = greeting::check_agreement(&self.hello, hello) {
+            tracing::info!(%peer, %mismatch, "refused a peer");
+            self.end_greeting(id, Stage::Refused, Outcome::Refused(Refusal::Mismatch(mismatch)));
+            return Ok(());
+        }
+        let contact = Contact::decode_of(peer, &hello.contact)?;
         if peer != self.me.id() && !self.is_contested(&contact) {
             self.admit(id, hello, contact);
         } else if peer != self.me.id() || contact.incarnation() != self.me.incarnation() {
@@ -352,7 +357,7 @@ impl Links {
             member: self.member && bootstrap.is_none(),
             alone: self.is_alone(),
             secret_proof: self.keys.prove_secret(peer).unwrap_or_default(),
-            ..self.terms.hello().clone()
+            ..self.hello.clone()
         };
         self.connections.send(id, Body::Hello(hello));
     }
@@ -362,7 +367,7 @@ impl Links {
         let Some(connection) = self.connections.get_mut(id) else { return };
         tracing::info!(peer = %connection.peer, ?refusal, "refused a peer");
         connection.stage = Stage::Refused;
-        let (version, refusal) = (self.terms.hello().version, refusal.into());
+        let (version, refusal) = (self.hello.version, refusal.into());
         self.connections.send(id, Body::Hello(Hello { version, refusal, ..Hello::default() }));
     }
 

@@ -52,7 +52,7 @@ fn send(cx: &mut Context, to: Id, kind: Kind) {
 
 impl Admission {
     pub(super) fn is_granted(&self, cx: &Context) -> bool {
-        cx.links.terms.capacity() == 0 || self.granted || cx.has_joined()
+        cx.links.capacity() == 0 || self.granted || cx.has_joined()
     }
 
     /// Whether this peer may enter. If that is not known yet, `peer` is asked.
@@ -81,7 +81,7 @@ impl Admission {
                 self.granted = true;
                 Some(Answer::Granted)
             }
-            Kind::Full if !self.granted && cx.links.terms.capacity() != 0 => Some(Answer::Full),
+            Kind::Full if !self.granted && cx.links.capacity() != 0 => Some(Answer::Full),
             _ => None,
         }
     }
@@ -94,7 +94,7 @@ impl Admission {
     ) -> Result<Option<Content>, Malformed> {
         // A kind from a later release must not pass for the default.
         let Ok(kind) = Kind::try_from(message.kind) else { return Ok(None) };
-        let (now, capacity) = (cx.now(), cx.links.terms.capacity() as usize);
+        let (now, capacity) = (cx.now(), cx.links.capacity() as usize);
         let mut peers = message.peers.iter().map(|&peer| Id::from(peer));
         if matches!(kind, Kind::Grant | Kind::Full) {
             send(cx, peers.next().ok_or(Malformed("an answer is for nobody"))?, kind);
@@ -129,7 +129,7 @@ impl Admission {
     }
 
     pub(super) fn renew(&mut self, cx: &mut Context) -> Option<Content> {
-        let capped = cx.links.terms.capacity() != 0 && cx.has_joined();
+        let capped = cx.links.capacity() != 0 && cx.has_joined();
         (capped && cx.every(&mut self.next_renewal, RENEWAL))
             .then(|| routed(key(), Kind::Renew, []))?
     }
@@ -137,13 +137,13 @@ impl Admission {
     /// Gives up this peer's lease as it leaves.
     pub(super) fn release(&mut self, cx: &Context) -> impl Iterator<Item = Content> + use<> {
         self.leases.swap_remove(&cx.id());
-        let release = routed(key(), Kind::Release, []).filter(|_| cx.links.terms.capacity() != 0);
+        let release = routed(key(), Kind::Release, []).filter(|_| cx.links.capacity() != 0);
         self.follow_key(cx).into_iter().chain(release)
     }
 
     /// Takes up or hands over the leases, if their key has moved.
     pub(super) fn follow_key(&mut self, cx: &Context) -> Option<Content> {
-        let now = (cx.links.terms.capacity() != 0).then_some(cx.now())?;
+        let now = (cx.links.capacity() != 0).then_some(cx.now())?;
         self.leases.retain(|_, ends| now < *ends);
         if cx.owns(key()) {
             let founder = cx.leaves.is_empty() && !self.granted;

@@ -163,7 +163,7 @@ impl Bootstrap {
             Outcome::Reached { peer, capacity } => {
                 // A LAN has no say over a ring that reaches beyond it.
                 if given || insular {
-                    cx.links.terms.adopt_capacity(capacity);
+                    cx.links.adopt_capacity(capacity);
                 }
                 (State::Reached(peer), None)
             }

@@ -6,9 +6,7 @@ use bytes::Bytes;
 use palmier_proto::overlay::{self as wire, Content, content::Body, frame};
 use prost::Message;
 
-use crate::{
-    Class, Contact, Id, MAX_ROUTED, Malformed, Parcel, PublicKey, SharedTime, link::Links,
-};
+use crate::{Class, Id, MAX_ROUTED, Malformed, Parcel, PublicKey, SharedTime, link::Links};
 
 /// Every hop comes nearer to the key, so only a ring without tables comes close to this.
 pub(super) const MAX_HOPS: u32 = 128;
@@ -137,12 +135,6 @@ impl Envelope {
             (Some(Body::Join(join)), sent) if sent == 0 || join.member => None,
             (_, sent) => Some(SharedTime::ZERO + Duration::from_millis(sent)),
         }
-    }
-
-    /// Reads a contact in it, which must be its author's: nobody has another peer dialled.
-    pub(super) fn author(&self, contact: &Bytes) -> Result<Contact, Malformed> {
-        let own = Some(Contact::decode(contact)?).filter(|contact| contact.id() == self.origin);
-        own.ok_or(Malformed("a routed message speaks for another peer"))
     }
 
     pub(super) fn for_application(&self) -> Option<Routed> {

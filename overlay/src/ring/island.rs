@@ -84,11 +84,8 @@ impl Island {
         signed: &SignedBeacon,
     ) -> Result<bool, Malformed> {
         let beacon = Beacon::decode(signed.beacon.clone())?;
-        let (contact, now) = (Contact::decode(&beacon.contact)?, cx.now());
-        // Or a replay under another name could have this peer dial itself.
-        if contact.id() != from {
-            return Err(Malformed("a beacon does not describe its sender"));
-        }
+        // A replay under another name could otherwise have this peer dial itself.
+        let (contact, now) = (Contact::decode_of(from, &beacon.contact)?, cx.now());
         cx.links.verify(&contact.key(), PURPOSE, &[&signed.beacon], &signed.signature)?;
         let linked = cx.links.contact(from).filter(|_| cx.links.is_direct(from));
         let Some(incarnation) = linked.map(Contact::incarnation) else {

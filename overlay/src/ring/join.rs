@@ -135,7 +135,7 @@ impl Ring {
             (self.neighbours.lost.remove(peer), self.hosts.contact(peer).is_some());
         // Only a world that this peer sets out to enter may cap it, or any stranger could.
         if was_lost && self.is_alone() || named {
-            self.cx.links.terms.adopt_capacity(capacity);
+            self.cx.links.adopt_capacity(capacity);
         }
         let guest = self.cx.links.me.is_guest();
         if was_lost && !guest && self.cx.may_be_member(peer) {
@@ -158,7 +158,7 @@ impl Ring {
         match self.bootstrap.index_of(from).and_then(|_| self.admission.on_answer(cx, kind)) {
             Some(Answer::Granted) => self.enter_through(from),
             Some(Answer::Full) => {
-                let refusal = Refusal::Full(cx.links.terms.capacity());
+                let refusal = Refusal::Full(cx.links.capacity());
                 self.bootstrap.on_refused(cx, from, &refusal);
             }
             None => {}

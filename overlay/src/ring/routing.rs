@@ -106,9 +106,9 @@ impl Ring {
         self.originate([Content { personal: true, ..upkeep(peer, call) }]);
     }
 
-    fn on_call(&mut self, message: &Envelope, call: &Call) -> Result<(), Malformed> {
+    fn on_call(&mut self, caller: Contact, call: &Call) -> Result<(), Malformed> {
         let relay = (!call.relay.is_empty()).then(|| Contact::decode(&call.relay)).transpose()?;
-        let (caller, links) = (message.author(&call.contact)?, &mut self.cx.links);
+        let links = &mut self.cx.links;
         let unknown = relay.as_ref().filter(|&relay| links.contact(relay.id()) != Some(relay));
         if unknown.is_some_and(|relay| !links.is_genuine(relay)) {
             return Err(Malformed("a call names a relay that is made up"));
@@ -151,33 +151,33 @@ impl Ring {
                 return message.send(&mut cx.links, former, 0);
             }
         }
-        if !self.router.admit(&message, cx.now()) {
-            return;
-        }
-        let handled = match &message.content.body {
-            Some(Body::Join(_) | Body::Seek(_)) if message.content.personal => {
-                Err(Malformed("a message for a key's owner is routed to a peer"))
-            }
-            Some(Body::Join(join)) => {
-                message.author(&join.contact).map(|joiner| self.on_join(&joiner, join.member))
-            }
-            Some(Body::Seek(seek)) => message
-                .author(&seek.contact)
-                .map(|seeker| sampling::on_seek(cx, key, &seeker, seek)),
-            Some(Body::Call(call)) if key == me => self.on_call(&message, call),
-            Some(Body::Admission(it)) => {
-                self.admission.on_routed(cx, &message, it).map(|answer| self.originate(answer))
-            }
-            _ => {
-                cx.upcalls.extend(message.for_application().map(Upcall::Deliver));
-                Ok(())
-            }
-        };
-        if handled.is_err() {
+        if self.router.admit(&message, cx.now()) && self.dispatch(&message).is_err() {
             // Its origin has signed it, and those who passed it on could not tell.
             self.cx.links.counters.malformed += 1;
             self.cx.links.blame(message.origin);
         }
+    }
+
+    /// Hands a message that has arrived to the protocol that it belongs to.
+    fn dispatch(&mut self, message: &Envelope) -> Result<(), Malformed> {
+        let (key, cx) = (message.key, &mut self.cx);
+        let author = |contact| Contact::decode_of(message.origin, contact);
+        match &message.content.body {
+            Some(Body::Join(_) | Body::Seek(_)) if message.content.personal => {
+                return Err(Malformed("a message for a key's owner is routed to a peer"));
+            }
+            Some(Body::Join(join)) => self.on_join(&author(&join.contact)?, join.member),
+            Some(Body::Seek(seek)) => sampling::on_seek(cx, key, &author(&seek.contact)?, seek),
+            Some(Body::Call(call)) if key == cx.id() => {
+                self.on_call(author(&call.contact)?, call)?
+            }
+            Some(Body::Admission(request)) => {
+                let answer = self.admission.on_routed(cx, message, request)?;
+                self.originate(answer);
+            }
+            _ => cx.upcalls.extend(message.for_application().map(Upcall::Deliver)),
+        }
+        Ok(())
     }
 
     fn next_hop(&mut self, message: &Envelope) -> Hop {
