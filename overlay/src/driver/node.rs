@@ -69,9 +69,7 @@ impl<A: Application> Node<A> {
 
     /// The open links, in the order of their peers' ids. `loss` tells what a connection has lost.
     pub fn links(&mut self, loss: impl Fn(ConnectionId) -> Option<Loss>) -> Vec<LinkStatus> {
-        let mut peers = self.link_layer().open_peers();
-        peers.sort_unstable();
-        peers.into_iter().filter_map(|peer| self.link_layer().status(peer, &loss)).collect()
+        self.link_layer().statuses(loss)
     }
 
     /// The round trip to a linked peer, as [`Node::links`] gives it.
@@ -96,7 +94,9 @@ impl<A: Application> Node<A> {
     /// the index by which it will be dialled like a bootstrap address, unless there are too many or
     /// [`Config::lan`] is off.
     pub fn discover(&mut self, address: &str) -> Option<usize> {
-        self.overlay.ring.discover(address).filter(|_| !self.is_stopped())
+        let wanted = self.overlay.config().lan && !self.is_stopped();
+        let Ring { bootstrap, cx, .. } = &mut self.overlay.ring;
+        if wanted { bootstrap.discover(cx, address) } else { None }
     }
 
     /// Acts on the application.
@@ -242,15 +242,13 @@ impl<A: Application> Node<A> {
             return Ok(());
         };
         match frame.body {
-            Some(Body::Direct(payload)) => self.on_direct(from, frame.protocol, payload),
+            Some(Body::Direct(payload)) => {
+                self.application.on_direct(&mut self.overlay, from, frame.protocol, payload)
+            }
             Some(body) => self.overlay.ring.on_frame(from, body),
             // A kind of frame from a later release.
             None => Ok(()),
         }
-    }
-
-    fn on_direct(&mut self, from: Id, protocol: u32, payload: Bytes) -> Result<(), Malformed> {
-        self.application.on_direct(&mut self.overlay, from, protocol, payload)
     }
 
     /// Lets the layers answer each other until neither has more to say.
@@ -264,14 +262,12 @@ impl<A: Application> Node<A> {
     }
 
     fn drain(&mut self) {
+        let me = self.overlay.id();
         while let Some(upcall) = self.overlay.ring.next_upcall() {
             let (application, overlay) = (&mut self.application, &mut self.overlay);
             let handled = match upcall {
                 _ if self.stage == Stage::Stopped => Ok(()),
-                Upcall::Direct(protocol, payload) => {
-                    let me = overlay.id();
-                    self.on_direct(me, protocol, payload)
-                }
+                Upcall::Direct(number, data) => application.on_direct(overlay, me, number, data),
                 Upcall::Held(connection, frame, size) => self.on_frame(connection, *frame, size),
                 Upcall::Deliver(message) => application.on_deliver(overlay, message),
                 Upcall::Forward(message, envelope) => application

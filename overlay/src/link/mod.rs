@@ -223,15 +223,19 @@ impl Links {
         self.links.get(&peer).map_or(Duration::ZERO, |link| link.liveness.timeout())
     }
 
-    /// `loss` gives what the transport has counted on a connection.
-    pub(crate) fn status(
+    /// The open links, in order. `loss` gives what the transport has counted on a connection.
+    pub(crate) fn statuses(
         &mut self,
-        peer: Id,
         loss: impl Fn(ConnectionId) -> Option<Loss>,
-    ) -> Option<LinkStatus> {
-        let (round_trip, relayed) = (self.keep_measuring(peer), !self.is_direct(peer));
-        let &Link { connection, bytes_in, bytes_out, .. } = self.links.get(&peer)?;
-        Some(LinkStatus { peer, relayed, round_trip, bytes_in, bytes_out, loss: loss(connection?) })
+    ) -> Vec<LinkStatus> {
+        let peers = BTreeSet::from_iter(self.open_peers());
+        let status = |peer| {
+            let (round_trip, relayed) = (self.keep_measuring(peer), !self.is_direct(peer));
+            let &Link { connection, bytes_in, bytes_out, .. } = self.links.get(&peer)?;
+            let loss = loss(connection?);
+            Some(LinkStatus { peer, relayed, round_trip, bytes_in, bytes_out, loss })
+        };
+        peers.into_iter().filter_map(status).collect()
     }
 
     pub(crate) fn sign(&self, purpose: &str, text: &[&[u8]]) -> Signature {

@@ -29,20 +29,14 @@ pub(super) struct Admission {
     complete: Option<Time>,
 }
 
-/// The answer to this peer's own question.
-pub(super) enum Answer {
-    Granted,
-    Full,
-}
-
 fn key() -> Id {
     Id::hash(b"admission")
 }
 
-fn routed(to: Id, kind: Kind, peers: impl IntoIterator<Item = Id>) -> Option<Content> {
-    let message =
-        wire::Admission { kind: kind.into(), peers: peers.into_iter().map(Into::into).collect() };
-    Some(Content { personal: to != key(), ..upkeep(to, content::Body::Admission(message)) })
+fn routed(to: Id, kind: Kind, peers: impl IntoIterator<Item = Id>) -> Content {
+    let peers = peers.into_iter().map(Into::into).collect();
+    let body = content::Body::Admission(wire::Admission { kind: kind.into(), peers });
+    Content { personal: to != key(), ..upkeep(to, body) }
 }
 
 fn send(cx: &mut Context, to: Id, kind: Kind) {
@@ -67,23 +61,21 @@ impl Admission {
     /// Takes a newcomer's question.
     pub(super) fn on_question(cx: &mut Context, newcomer: Id) -> Option<Content> {
         if cx.has_joined() {
-            return routed(key(), Kind::Ask, [newcomer]);
+            return Some(routed(key(), Kind::Ask, [newcomer]));
         }
         // Peers that found a world together are its first players.
         send(cx, newcomer, Kind::Grant);
         None
     }
 
-    /// Takes any other frame, from a peer at a bootstrap address.
-    pub(super) fn on_answer(&mut self, cx: &Context, kind: i32) -> Option<Answer> {
-        match Kind::try_from(kind).ok()? {
-            Kind::Grant if !cx.has_joined() => {
-                self.granted = true;
-                Some(Answer::Granted)
-            }
-            Kind::Full if !self.granted && cx.links.capacity() != 0 => Some(Answer::Full),
-            _ => None,
-        }
+    /// Takes a grant from a peer at a bootstrap address. Returns whether it is still of use.
+    pub(super) fn on_grant(&mut self, cx: &Context) -> bool {
+        self.granted |= !cx.has_joined();
+        !cx.has_joined()
+    }
+
+    pub(super) fn can_be_refused(&self, cx: &Context) -> bool {
+        !self.granted && cx.links.capacity() != 0
     }
 
     pub(super) fn on_routed(
@@ -105,7 +97,7 @@ impl Admission {
         }
         // An owner that has not heard of the cap keeps no leases, and must not keep everybody out.
         if capacity == 0 && kind == Kind::Ask {
-            return Ok(routed(by.origin, Kind::Grant, peers.take(1)));
+            return Ok(Some(routed(by.origin, Kind::Grant, peers.take(1))));
         }
         let handover = self.follow_key(cx);
         let Some(complete) = self.complete else { return Ok(handover) };
@@ -122,7 +114,7 @@ impl Admission {
                 let newcomer = peers.next().ok_or(Malformed("a question is for nobody"))?;
                 let kind =
                     if self.lease(newcomer, now, capacity) { Kind::Grant } else { Kind::Full };
-                return Ok(routed(by.origin, kind, [newcomer]));
+                return Ok(Some(routed(by.origin, kind, [newcomer])));
             }
         }
         Ok(None)
@@ -130,14 +122,14 @@ impl Admission {
 
     pub(super) fn renew(&mut self, cx: &mut Context) -> Option<Content> {
         let capped = cx.links.capacity() != 0 && cx.has_joined();
-        (capped && cx.every(&mut self.next_renewal, RENEWAL))
-            .then(|| routed(key(), Kind::Renew, []))?
+        let due = capped && cx.every(&mut self.next_renewal, RENEWAL);
+        due.then(|| routed(key(), Kind::Renew, []))
     }
 
     /// Gives up this peer's lease as it leaves.
     pub(super) fn release(&mut self, cx: &Context) -> impl Iterator<Item = Content> + use<> {
         self.leases.swap_remove(&cx.id());
-        let release = routed(key(), Kind::Release, []).filter(|_| cx.links.capacity() != 0);
+        let release = (cx.links.capacity() != 0).then(|| routed(key(), Kind::Release, []));
         self.follow_key(cx).into_iter().chain(release)
     }
 
@@ -151,7 +143,7 @@ impl Admission {
             return None;
         }
         let (complete, leases) = (self.complete.take()?, std::mem::take(&mut self.leases));
-        routed(key(), Kind::HandOver, leases.into_keys()).filter(|_| complete <= now)
+        (complete <= now).then(|| routed(key(), Kind::HandOver, leases.into_keys()))
     }
 
     /// Gives or renews a lease, unless there are `limit` others.
@@ -175,10 +167,10 @@ mod tests {
         let mut cx = founder(Config { max_players: Some(2), ..Config::default() });
         let (mut owner, asker) = (Admission::default(), Id::from(9));
         let mut admits = |cx: &mut Context, newcomer: u128| {
-            let question = routed(key(), Kind::Ask, [newcomer.into()]).unwrap();
+            let question = routed(key(), Kind::Ask, [newcomer.into()]);
             let Some(content::Body::Admission(message)) = question.body.clone() else { panic!() };
             let answer = owner.on_routed(cx, &Router::new(0).envelope(asker, question), &message);
-            answer.unwrap() == routed(asker, Kind::Grant, [newcomer.into()])
+            answer.unwrap() == Some(routed(asker, Kind::Grant, [newcomer.into()]))
         };
         assert_eq!(
             [1, 2, 3, 1].map(|newcomer| admits(&mut cx, newcomer)),

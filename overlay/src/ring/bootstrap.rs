@@ -47,13 +47,17 @@ impl Address {
         Self { text: text.into(), state: State::Idle, said: None, failures, met: false }
     }
 
+    fn peer(&self) -> Option<Id> {
+        if let State::Reached(peer) = self.state { Some(peer) } else { None }
+    }
+
     fn is_given_up(&self) -> bool {
         self.failures.is_some_and(|failures| failures >= MAX_FAILURES)
     }
 }
 
 #[derive(Default)]
-pub(super) struct Bootstrap {
+pub(crate) struct Bootstrap {
     addresses: Vec<Address>,
     /// Waiting peers that have reached all their addresses, and whom they found there.
     waits: BTreeMap<Id, Vec<Id>>,
@@ -129,17 +133,19 @@ impl Bootstrap {
     }
 
     /// Adds and dials an address that the driver has come across. Returns its index.
-    pub(super) fn discover(&mut self, cx: &mut Context, text: &str) -> Option<usize> {
-        cx.config.lan.then_some(())?;
+    pub(crate) fn discover(&mut self, cx: &mut Context, text: &str) -> Option<usize> {
         let addresses = &mut self.addresses;
         let known = addresses.iter().position(|it| it.failures.is_some() && it.text == text);
-        let index = known.or(addresses.iter().position(Address::is_given_up)).or_else(|| {
-            let room = addresses.iter().filter(|it| it.failures.is_some()).count() < MAX_DISCOVERED;
-            addresses.extend(room.then(|| Address::new(text, Some(MAX_FAILURES))));
-            room.then(|| addresses.len() - 1)
-        })?;
+        let index = match known.or(addresses.iter().position(Address::is_given_up)) {
+            Some(index) => index,
+            None if addresses.iter().flat_map(|it| it.failures).count() < MAX_DISCOVERED => {
+                addresses.push(Address::new(text, Some(0)));
+                addresses.len() - 1
+            }
+            None => return None,
+        };
         let address = &mut addresses[index];
-        let linked = matches!(address.state, State::Reached(peer) if cx.links.is_direct(peer));
+        let linked = address.peer().is_some_and(|peer| cx.links.is_direct(peer));
         if !linked && address.state != State::Dialling {
             *address = Address { state: State::Dialling, ..Address::new(text, Some(0)) };
             cx.links.dial_bootstrap(index);
@@ -254,7 +260,8 @@ impl Bootstrap {
         if cx.standing() != Standing::Waiting {
             return;
         }
-        match self.names() {
+        // Whom this peer waits for, once it has reached every address.
+        match self.given().map(Address::peer).collect::<Option<Vec<Id>>>() {
             Some(names) => self.waits.insert(cx.id(), names),
             None => self.waits.remove(&cx.id()),
         };
@@ -268,19 +275,8 @@ impl Bootstrap {
     }
 
     /// The addresses that the user gave, without this peer's own.
-    fn given(&self) -> impl Iterator<Item = &Address> + Clone {
-        self.addresses
-            .iter()
-            .filter(|address| address.failures.is_none() && address.state != State::Own)
-    }
-
-    /// Whom this peer waits for, once it has reached every address.
-    fn names(&self) -> Option<Vec<Id>> {
-        let name = |address: &Address| match address.state {
-            State::Reached(peer) => Some(peer),
-            _ => None,
-        };
-        self.given().map(name).collect()
+    fn given(&self) -> impl Iterator<Item = &Address> {
+        self.addresses.iter().filter(|it| it.failures.is_none() && it.state != State::Own)
     }
 
     /// All whom `start` waits for, directly or not, and itself. `None` if any of them may yet

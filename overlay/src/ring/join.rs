@@ -12,7 +12,7 @@ use palmier_proto::overlay::{self as wire, Join, Signal, admission::Kind, conten
 
 use super::{
     CLOCK_SAMPLE, Notice, Ring, Standing,
-    admission::{Admission, Answer},
+    admission::Admission,
     bootstrap::RETRY,
     envelope::upkeep,
     hosts::{Hosts, NAMED},
@@ -151,17 +151,17 @@ impl Ring {
 
     pub(super) fn on_admission(&mut self, from: Id, kind: i32) {
         let cx = &mut self.cx;
-        if kind == Kind::Ask as i32 {
-            let question = Admission::on_question(cx, from);
-            return self.originate(question);
-        }
-        match self.bootstrap.index_of(from).and_then(|_| self.admission.on_answer(cx, kind)) {
-            Some(Answer::Granted) => self.enter_through(from),
-            Some(Answer::Full) => {
-                let refusal = Refusal::Full(cx.links.capacity());
-                self.bootstrap.on_refused(cx, from, &refusal);
+        let asked = self.bootstrap.index_of(from).is_some();
+        match Kind::try_from(kind) {
+            Ok(Kind::Ask) => {
+                let question = Admission::on_question(cx, from);
+                self.originate(question);
             }
-            None => {}
+            Ok(Kind::Grant) if asked && self.admission.on_grant(cx) => self.enter_through(from),
+            Ok(Kind::Full) if asked && self.admission.can_be_refused(cx) => {
+                self.bootstrap.on_refused(cx, from, &Refusal::Full(cx.links.capacity()));
+            }
+            _ => {}
         }
     }
 

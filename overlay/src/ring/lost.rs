@@ -63,20 +63,19 @@ impl LostPeers {
 
     /// The peer to dial, if it is time for one.
     pub(super) fn pick(&mut self, now: Time, online: bool) -> Option<&Contact> {
-        (self.next_dial(online) <= now).then_some(())?;
-        let lost = self.peers.iter_mut().rev().min_by_key(|lost| lost.tries)?;
-        (lost.tries, self.last_dial) = (lost.tries.saturating_add(1), now);
+        let due = self.next_dial(online) <= now;
+        let lost = self.peers.iter_mut().rev().min_by_key(|lost| lost.tries).filter(|_| due)?;
+        lost.tries = lost.tries.saturating_add(1);
+        self.last_dial = now;
         Some(&lost.contact)
     }
 
     pub(super) fn next_dial(&self, online: bool) -> Time {
-        let calm =
-            (self.last_dial - self.last_loss) / if online { FRACTION } else { OFFLINE_FRACTION };
         if self.peers.is_empty() {
-            Time::NEVER
-        } else {
-            self.last_dial + calm.clamp(SOONEST, LATEST)
+            return Time::NEVER;
         }
+        let fraction = if online { FRACTION } else { OFFLINE_FRACTION };
+        self.last_dial + ((self.last_dial - self.last_loss) / fraction).clamp(SOONEST, LATEST)
     }
 }
 

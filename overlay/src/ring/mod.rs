@@ -40,7 +40,7 @@ pub use self::{
     notice::{Notice, Obstacle, Standing},
 };
 use crate::{
-    Config, Contact, Id, Malformed, SharedTime, Time, Watch,
+    Alarm, Config, Contact, Id, Malformed, SharedTime, Time, Watch,
     basics::Origin,
     clock::{Reaction, Reading},
     link::News,
@@ -58,7 +58,7 @@ pub(crate) struct Ring {
     pub(crate) reachability: Reachability,
     pub(crate) presence: Presence,
     pub(crate) island: Island,
-    bootstrap: Bootstrap,
+    pub(crate) bootstrap: Bootstrap,
     admission: Admission,
     neighbours: LeafExchange,
     sampling: Sampling,
@@ -117,10 +117,6 @@ impl Ring {
         // They may have fallen silent only because this peer was between two networks.
         let lost = self.neighbours.lost.lift_doubts(cx.now());
         self.neighbours.approach(cx, lost);
-    }
-
-    pub(crate) fn discover(&mut self, address: &str) -> Option<usize> {
-        self.bootstrap.discover(&mut self.cx, address)
     }
 
     pub(crate) fn resume_clock(&mut self, saved: SharedTime) {
@@ -258,7 +254,7 @@ impl Ring {
         if !self.cx.is_member() {
             return;
         }
-        if self.sampling.wants_refill(&mut self.cx) {
+        if self.cx.is_due(self.sampling.refill.time()) {
             self.fill_table(false);
         }
         self.sampling.check_ring(&mut self.cx).inspect(|&entry| self.send_join(entry));
@@ -271,7 +267,8 @@ impl Ring {
     fn fill_table(&mut self, newcomer: bool) {
         let seeks = self.sampling.seeks(&mut self.cx, newcomer);
         self.originate(seeks);
-        self.sampling.clear_gap();
+        // The empty slots that the seeks themselves have met are no reason for more.
+        self.sampling.refill = Alarm::default();
     }
 
     fn tend_presence(&mut self) {

@@ -42,15 +42,11 @@ pub(super) struct LeafExchange {
     /// Peers that would fit in the leaf set and have been asked, with the time of asking.
     candidates: Map<Id, Time>,
     deaths: Vec<(Id, Time)>,
-    repair: Option<Repair>,
+    /// When the next repair is due, and whether it asks all leaves and not only the farthest.
+    repair: Option<Time>,
+    repair_all: bool,
     last_repair: Option<Time>,
     next_round: Time,
-}
-
-struct Repair {
-    due: Time,
-    /// Whether all leaves are asked, and not only the farthest.
-    everyone: bool,
 }
 
 fn ids(list: &[wire::Id]) -> impl Iterator<Item = Id> {
@@ -215,23 +211,21 @@ impl LeafExchange {
         } else {
             cx.alarm.set(now + PROMPT / 3);
         }
-        let repair = self.repair.take_if(|repair| repair.due <= now);
-        let due = repair.is_some() || self.next_round <= now;
-        if repair.is_some() {
+        let repairs = self.repair.take_if(|due| *due <= now).is_some();
+        let due = repairs || self.next_round <= now;
+        let mut asked = Vec::new();
+        if repairs {
             self.last_repair = Some(now);
             self.next_round = self.next_round.min(now + FIRST_ROUND);
+            let all = std::mem::take(&mut self.repair_all);
+            asked = if all { cx.leaves.ids().to_vec() } else { cx.leaves.farthest() };
         }
-        let mut asked = match repair {
-            Some(Repair { everyone: true, .. }) => cx.leaves.ids().to_vec(),
-            Some(_) => cx.leaves.farthest(),
-            None => Vec::new(),
-        };
         if self.next_round <= now {
             let calm = self.last_repair.map_or(ROUND, |repair| now - repair);
             self.next_round = now + calm.clamp(FIRST_ROUND, ROUND);
             asked.extend(cx.leaves.ids().choose(&mut cx.random));
         }
-        cx.alarm.set(self.repair.as_ref().map_or(self.next_round, |next| next.due));
+        cx.alarm.set(self.repair.unwrap_or(self.next_round));
         if due && cx.stage != Standing::Leaving {
             for peer in asked {
                 self.ask(cx, peer, false);
@@ -247,7 +241,8 @@ impl LeafExchange {
 
     fn schedule_repair(&mut self, cx: &mut Context, everyone: bool) {
         let due = cx.now() + GATHER;
-        self.repair.get_or_insert(Repair { due, everyone }).everyone |= everyone;
+        self.repair.get_or_insert(due);
+        self.repair_all |= everyone;
         cx.alarm.set(due);
     }
 

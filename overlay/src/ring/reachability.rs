@@ -3,7 +3,7 @@
 //! A peer of the ring is asked to dial back. That holds for a ring that a member meets, too. So
 //! private addresses do on a LAN, and an island that meets a public ring becomes guests of it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use rand::seq::IteratorRandom;
 
@@ -39,7 +39,7 @@ pub(super) enum Step {
 #[derive(Default)]
 pub(crate) struct Reachability {
     /// The peers through which this one is finding out where it stands, and since when.
-    inquiries: Vec<(Id, Step, Time)>,
+    inquiries: BTreeMap<Id, (Step, Time)>,
     /// What the last dial back has shown.
     pub(crate) result: Option<bool>,
     /// Failures and successes in a row.
@@ -54,21 +54,20 @@ pub(crate) struct Reachability {
 
 impl Reachability {
     pub(super) fn step(&self, peer: Id) -> Option<Step> {
-        self.inquiries.iter().find(|inquiry| inquiry.0 == peer).map(|&(_, step, _)| step)
+        self.inquiries.get(&peer).map(|&(step, _)| step)
     }
 
     pub(super) fn set(&mut self, peer: Id, step: Step, since: Time) {
-        self.end(peer);
-        self.inquiries.push((peer, step, since));
+        self.inquiries.insert(peer, (step, since));
     }
 
     pub(super) fn end(&mut self, peer: Id) {
-        self.inquiries.retain(|inquiry| inquiry.0 != peer);
+        self.inquiries.remove(&peer);
     }
 
     /// The peers that are dialling this one back.
     pub(super) fn diallers(&self) -> impl Iterator<Item = Id> {
-        self.inquiries.iter().filter(|it| it.1 == Step::DiallingBack).map(|&(peer, ..)| peer)
+        self.inquiries.keys().copied().filter(|&peer| self.step(peer) == Some(Step::DiallingBack))
     }
 
     /// Asks a peer to dial this one back.
@@ -131,7 +130,7 @@ impl Reachability {
 
     /// This peer has new addresses. If one has `gone`, what is under way no longer counts.
     pub(super) fn on_addresses(&mut self, cx: &mut Context, gone: bool) {
-        self.inquiries.retain(|_| !gone);
+        self.inquiries.retain(|_, _| !gone);
         if gone || cx.links.me.is_guest() {
             self.next_check = self.next_check.min(cx.now() + IMPATIENCE);
             cx.alarm.set(self.next_check);
@@ -161,7 +160,7 @@ impl Reachability {
     /// too long.
     pub(super) fn expire(&mut self, cx: &mut Context, bootstrap: &Bootstrap) -> Option<Id> {
         let (now, newcomer) = (cx.now(), cx.stage == Standing::Waiting && !cx.links.me.is_guest());
-        let due = |&(peer, step, since): &(Id, Step, Time)| match step {
+        let due = |(&peer, &(step, since)): (&Id, &(Step, Time))| match step {
             // A peer that waits itself takes no guests, and says so to every join.
             _ if !newcomer || bootstrap.is_waiting(peer, now) => None,
             Step::Referring => None,
@@ -169,7 +168,7 @@ impl Reachability {
             Step::Approved => Some((since + UNWELCOME, peer)),
         };
         let first = self.inquiries.iter().filter_map(due).min();
-        self.inquiries.retain(|&(.., since)| now < since + PATIENCE);
+        self.inquiries.retain(|_, (_, since)| now < *since + PATIENCE);
         first.filter(|&(due, _)| cx.is_due(due)).map(|(_, peer)| peer)
     }
 

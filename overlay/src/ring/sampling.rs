@@ -11,7 +11,7 @@ use palmier_proto::overlay::{Content, Entry, Row, Seek, Signal, content, frame};
 use rand::{RngExt, seq::IteratorRandom};
 
 use super::{context::Context, envelope::upkeep};
-use crate::{Contact, Id, Malformed, Time, backoff};
+use crate::{Alarm, Contact, Id, Malformed, Time, backoff};
 
 /// The least time between two rounds of seeks.
 const REFILL: Duration = Duration::from_secs(10);
@@ -27,8 +27,8 @@ const PROMISE: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct Sampling {
-    /// Whether a route has met an empty slot since the last round.
-    gap: bool,
+    /// When more seeks are due, since a route has met an empty slot.
+    pub(super) refill: Alarm,
     last_fill: Time,
     next_ring_check: Time,
     next_search: Time,
@@ -54,25 +54,14 @@ impl Sampling {
     }
 
     pub(super) fn note_gap(&mut self, cx: &mut Context) {
-        self.gap = true;
+        self.refill.set(self.last_fill + REFILL);
         cx.alarm.set(cx.now().max(self.last_fill + REFILL));
-    }
-
-    /// The seeks are on their way, and the empty slots that they have met are no news.
-    pub(super) fn clear_gap(&mut self) {
-        self.gap = false;
-    }
-
-    /// Whether it is time for more seeks.
-    pub(super) fn wants_refill(&self, cx: &mut Context) -> bool {
-        let due = if self.gap { self.last_fill + REFILL } else { Time::NEVER };
-        cx.is_due(due)
     }
 
     /// The entry to ask for this peer's place, if it is time for that.
     pub(super) fn check_ring(&mut self, cx: &mut Context) -> Option<Id> {
-        cx.every(&mut self.next_ring_check, RING_CHECK).then_some(())?;
-        cx.table.ids().choose(&mut cx.random)
+        let due = cx.every(&mut self.next_ring_check, RING_CHECK);
+        if due { cx.table.ids().choose(&mut cx.random) } else { None }
     }
 
     /// Asks one of the nearest peers for a row that both share: what is near it is near us.
