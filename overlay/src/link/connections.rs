@@ -142,8 +142,9 @@ impl Connections {
                 Request::Admit => transport.admit(id),
                 Request::Reserve => transport.reserve(id),
                 Request::DialBack => {
-                    let answer = self.get(id).zip(transport.dial_back(id));
-                    answer.inspect(|(by, reachable)| dialled_back(by.peer, *reachable));
+                    if let Some((by, reachable)) = self.get(id).zip(transport.dial_back(id)) {
+                        dialled_back(by.peer, reachable);
+                    }
                 }
             }
         }

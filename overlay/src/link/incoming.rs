@@ -240,8 +240,8 @@ impl Links {
     /// Sends a small frame that may be lost, on a connection that is open or held.
     fn send_on(&mut self, id: ConnectionId, body: Body) {
         let parcel = Parcel::frame(body);
-        match (self.holds.get_mut(id).map(|it| it.charge(parcel.size())), self.connections.get(id))
-        {
+        let held_with_room = self.holds.get_mut(id).map(|hold| hold.charge(parcel.size()));
+        match (held_with_room, self.connections.get(id)) {
             (Some(true), _) => self.connections.request(id, Request::Send(parcel)),
             (None, Some(connection)) => self.send_probe(connection.peer, parcel),
             _ => {}

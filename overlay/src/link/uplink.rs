@@ -62,7 +62,7 @@ impl Uplink {
 
     /// Charges for what the transport sends by itself.
     pub(super) fn charge_unasked(&mut self, now: Time, bytes: usize) {
-        self.cost(bytes).map(|cost| self.budget.admit(now, cost, MAX_DEBT));
+        self.budget.admit(now, self.cost(bytes), MAX_DEBT);
     }
 
     pub(super) fn flush(
@@ -123,7 +123,7 @@ impl Uplink {
             link.sent.charge(now, FRAME_COST * frames as u32);
             link.bytes_out += packet.len() as u64;
             let on_the_wire = packet.len() + PACKET_OVERHEAD * packet.len().div_ceil(SEGMENT);
-            self.cost(on_the_wire).inspect(|&cost| self.budget.charge(now, cost));
+            self.budget.charge(now, self.cost(on_the_wire));
             transport.send(connection, lane, packet);
         }
         link.queue.note_flush();
@@ -141,9 +141,9 @@ impl Uplink {
         }
     }
 
-    fn cost(&self, bytes: usize) -> Option<Duration> {
-        let rate = self.bytes_per_second?.max(1);
-        Some(Duration::from_micros((bytes as u64 * 1_000_000).div_ceil(rate)))
+    fn cost(&self, bytes: usize) -> Duration {
+        let Some(rate) = self.bytes_per_second else { return Duration::ZERO };
+        Duration::from_micros((bytes as u64 * 1_000_000).div_ceil(rate.max(1)))
     }
 }
 

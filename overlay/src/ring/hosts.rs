@@ -104,7 +104,9 @@ impl Hosts {
             self.members.push(Member { contact, state, failures: 0, no_relay: false });
             self.members.sort_by_key(|member| member.contact.id().rank(me));
             let spare = self.members.iter().rposition(|member| member.state != State::Hosting);
-            spare.filter(|_| self.members.len() > MAX_KNOWN).map(|it| self.members.remove(it));
+            if let Some(spare) = spare.filter(|_| self.members.len() > MAX_KNOWN) {
+                self.members.remove(spare);
+            }
         }
     }
 
@@ -190,8 +192,9 @@ impl Hosts {
             self.orphaned = homeless.then_some(cx.now());
             cx.notify(Notice::RingChanged);
         }
-        self.orphaned.inspect(|_| cx.alarm.set(cx.now() + PAUSE));
-        self.orphaned.is_some_and(|since| since + ORPHANED <= cx.now())
+        let Some(since) = self.orphaned else { return false };
+        cx.alarm.set(cx.now() + PAUSE);
+        since + ORPHANED <= cx.now()
     }
 
     /// Leaves all hosts, now that this peer is a member.

@@ -89,7 +89,9 @@ impl Island {
         cx.links.verify(&contact.key(), PURPOSE, &[&signed.beacon], &signed.signature)?;
         let linked = cx.links.contact(from).filter(|_| cx.links.is_direct(from));
         let Some(incarnation) = linked.map(Contact::incarnation) else {
-            self.dials.admit(now, DIAL_SPACING, Duration::ZERO).then(|| cx.links.dial(&contact));
+            if self.dials.admit(now, DIAL_SPACING, Duration::ZERO) {
+                cx.links.dial(&contact);
+            }
             return Ok(false);
         };
         if incarnation != contact.incarnation() {
@@ -120,11 +122,9 @@ impl Island {
         let beacon = Beacon { contact: cx.links.me.encode(), serial: self.serial, heard };
         let beacon = beacon.encode_to_vec();
         let signature = cx.links.sign(PURPOSE, &[&beacon]).to_vec().into();
+        let signed = SignedBeacon { beacon: beacon.into(), signature };
         // It goes even while the lane is busy, or others would take the lane for broken.
-        self.push(
-            cx,
-            &Parcel::frame(Body::Beacon(SignedBeacon { beacon: beacon.into(), signature })),
-        );
+        self.push(cx, &Parcel::frame(Body::Beacon(signed)));
     }
 
     fn push(&mut self, cx: &Context, parcel: &Parcel) -> bool {

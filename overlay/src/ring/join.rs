@@ -110,12 +110,14 @@ impl Ring {
     }
 
     pub(super) fn on_bootstrap(&mut self, index: usize, outcome: Outcome) {
-        let members = self.cx.leaves.ids().iter().copied().chain(self.hosts.ids());
-        let insular = { members }.all(|member| self.island.contains(member));
+        let leaves = self.cx.leaves.ids().iter().copied();
+        let insular = leaves.chain(self.hosts.ids()).all(|member| self.island.contains(member));
         let reached = self.bootstrap.on_outcome(&mut self.cx, index, outcome, insular);
         if let Some((peer, discovered)) = reached {
             self.on_found(peer);
-            discovered.then(|| self.island.add(&mut self.cx, peer));
+            if discovered {
+                self.island.add(&mut self.cx, peer);
+            }
         }
         self.bootstrap.decide(&mut self.cx);
     }
@@ -131,8 +133,8 @@ impl Ring {
     pub(super) fn on_opened(&mut self, peer: Id, member: bool, capacity: u32) {
         // What was asked on an earlier link will not be answered.
         self.reachability.end(peer);
-        let (was_lost, named) =
-            (self.neighbours.lost.remove(peer), self.hosts.contact(peer).is_some());
+        let was_lost = self.neighbours.lost.remove(peer);
+        let named = self.hosts.contact(peer).is_some();
         // Only a world that this peer sets out to enter may cap it, or any stranger could.
         if was_lost && self.is_alone() || named {
             self.cx.links.adopt_capacity(capacity);
@@ -192,7 +194,9 @@ impl Ring {
             }
             // While it knows of another ring, that ring's members must not route through it.
             cx.links.member = cx.is_member() && self.hosts.contacts().next().is_none();
-            self.reachability.reach_out(cx, &self.hosts).inspect(|&it| self.enter_through(it));
+            if let Some(member) = self.reachability.reach_out(cx, &self.hosts) {
+                self.enter_through(member);
+            }
         }
         if self.cx.is_member() || waiting && self.cx.guest {
             self.reachability.check(&mut self.cx, &self.island, &self.hosts);
@@ -276,7 +280,9 @@ impl Ring {
     /// Plays on as a guest of the ring that `member` belongs to. Its new contact tells the others.
     fn become_guest(&mut self, member: Id) {
         let (me, cx) = (self.cx.id(), &mut self.cx);
-        cx.links.contact(member).inspect(|&contact| self.hosts.learn(me, contact.clone()));
+        if let Some(contact) = cx.links.contact(member) {
+            self.hosts.learn(me, contact.clone());
+        }
         cx.links.set_guest(true);
         self.reachability.on_guest(cx);
         if cx.stage != Standing::Waiting {
@@ -287,8 +293,8 @@ impl Ring {
             }
             cx.guest |= cx.is_member();
             (cx.stage, cx.links.member) = (Standing::Waiting, false);
-            (cx.leaves, cx.table) =
-                (LeafSet::new(me, cx.config.leaf_set), Table::new(me, &cx.config));
+            cx.leaves = LeafSet::new(me, cx.config.leaf_set);
+            cx.table = Table::new(me, &cx.config);
             self.neighbours = Default::default();
             cx.notify(Notice::RingChanged);
         }

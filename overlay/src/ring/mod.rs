@@ -196,7 +196,9 @@ impl Ring {
     }
 
     pub(crate) fn on_beacon(&mut self, from: Id, beacon: &SignedBeacon) -> Result<(), Malformed> {
-        self.island.on_beacon(&mut self.cx, from, beacon)?.then(|| self.on_found(from));
+        if self.island.on_beacon(&mut self.cx, from, beacon)? {
+            self.on_found(from);
+        }
         Ok(())
     }
 
@@ -257,10 +259,14 @@ impl Ring {
         if self.cx.is_due(self.sampling.refill.time()) {
             self.fill_table(false);
         }
-        self.sampling.check_ring(&mut self.cx).inspect(|&entry| self.send_join(entry));
+        if let Some(entry) = self.sampling.check_ring(&mut self.cx) {
+            self.send_join(entry);
+        }
         let (online, cx) = (self.presence.is_online(&self.cx), &mut self.cx);
         self.sampling.search_nearby(cx);
-        self.neighbours.lost.pick(cx.now(), online).inspect(|lost| cx.links.try_address(lost));
+        if let Some(lost) = self.neighbours.lost.pick(cx.now(), online) {
+            cx.links.try_address(lost);
+        }
         cx.alarm.set(self.neighbours.lost.next_dial(online));
     }
 
@@ -301,9 +307,9 @@ impl Ring {
             let usual: Vec<_> = cx.table.ids().chain(self.hosts.ids()).collect();
             let peers = if usual.len() >= 2 { usual } else { cx.links.open_peers() };
             self.clock_samples += 1;
-            peers
-                .get(self.clock_samples % peers.len().max(1))
-                .inspect(|&&it| cx.links.ask_time(it));
+            if let Some(&peer) = peers.get(self.clock_samples % peers.len().max(1)) {
+                cx.links.ask_time(peer);
+            }
         }
     }
 }

@@ -192,8 +192,8 @@ impl LeafExchange {
 
     /// Forgets a leaf or a candidate. Returns whether it was either.
     pub(super) fn forget(&mut self, cx: &mut Context, peer: Id) -> bool {
-        let (candidate, leaf) =
-            (self.candidates.swap_remove(&peer).is_some(), cx.leaves.remove(peer));
+        let candidate = self.candidates.swap_remove(&peer).is_some();
+        let leaf = cx.leaves.remove(peer);
         if leaf {
             cx.notify(Notice::RingChanged);
         }

@@ -177,7 +177,10 @@ impl Reachability {
     pub(super) fn reach_out(&mut self, cx: &mut Context, hosts: &Hosts) -> Option<Id> {
         let member = hosts.contacts().choose(&mut cx.random)?;
         let interval = if cx.stage == Standing::Waiting { IMPATIENCE } else { OUTREACH };
-        cx.every(&mut self.next_outreach, interval).then(|| cx.links.try_address(member))?;
+        if !cx.every(&mut self.next_outreach, interval) {
+            return None;
+        }
+        cx.links.try_address(member);
         Some(member.id()).filter(|&member| cx.links.is_healthy(member))
     }
 
@@ -186,7 +189,9 @@ impl Reachability {
         if self.next_check <= cx.now() {
             (self.last_check, self.next_check) = (cx.now(), cx.now() + CHECK);
             let peer = pick_leaf(cx, island, None).or_else(|| self.pick_host(cx, island, hosts));
-            peer.inspect(|&peer| self.ask(cx, peer));
+            if let Some(peer) = peer {
+                self.ask(cx, peer);
+            }
         }
         cx.alarm.set(self.next_check);
     }

@@ -87,7 +87,9 @@ impl Router {
         self.counter = self.counter.wrapping_add(1);
         // Three bytes on the wire, and never the 0 of a hop that is not tried again.
         let ticket = (self.counter % 0x1f_ffff) as u32 + 1;
-        to.inspect(|&peer| message.send(&mut cx.links, peer, ticket));
+        if let Some(peer) = to {
+            message.send(&mut cx.links, peer, ticket);
+        }
         let late = cx.now() + to.map_or(RETRY, |peer| cx.links.timeout(peer));
         self.bytes += message.size();
         self.pending.push(Pending { message, to, ticket, since, late });
@@ -134,8 +136,8 @@ impl Router {
             self.older = std::mem::replace(&mut self.recent, (Duplicates::default(), now));
             self.deliveries = 0;
         }
-        let (sender, serial) =
-            ((message.origin, message.content.run), message.content.serial.into());
+        let sender = (message.origin, message.content.run);
+        let serial = message.content.serial.into();
         let new =
             !self.older.0.contains(&sender, serial) && self.recent.0.admit(now, sender, serial, 0);
         self.deliveries += usize::from(new);
