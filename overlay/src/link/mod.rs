@@ -10,7 +10,6 @@ mod bans;
 mod circuits;
 mod connections;
 mod greeting;
-mod holds;
 mod incoming;
 mod liveness;
 mod locality;
@@ -36,11 +35,10 @@ use self::{
     bans::Bans,
     circuits::Circuits,
     connections::{Connections, Stage},
-    holds::Holds,
     locality::Locality,
     reassembly::Reassembly,
     state::{Link, Use},
-    twins::Twins,
+    twins::{Holds, Twins},
     uplink::Uplink,
     watch::Watchlist,
 };
