@@ -22,7 +22,7 @@ pub trait Application: Send + 'static {
         Ok(())
     }
 
-    /// A message has come by multicast. Nothing proves that the islander `from` has sent it.
+    /// A message has come by multicast. Nothing proves that the LAN peer `from` has sent it.
     fn on_multicast(
         &mut self,
         _: &mut Overlay,

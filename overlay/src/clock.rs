@@ -12,7 +12,7 @@ use crate::{Id, SharedTime, Time};
 const STEP: i64 = 250_000;
 /// A world this young may have been founded in ignorance of an older one. Its last survivor has
 /// no second witness, and needs this long at most to dial a lost peer.
-const YOUTH: SharedTime = SharedTime::from_micros(40_000_000);
+const YOUNG_WORLD: SharedTime = SharedTime::from_micros(40_000_000);
 /// How long a peer that is ahead of everybody waits for them to follow, before it slows down.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For this long after a step, what others tell unasked may be its echo. If each added a guess at
@@ -27,7 +27,7 @@ const PEERS: usize = 5;
 const LIFETIME: Duration = Duration::from_secs(45);
 /// The longest way that a packet is assumed to have come, in microseconds. Being less than a step,
 /// it lets no clock step unless another really is ahead.
-const LONGEST_WAY: i64 = STEP * 4 / 5;
+const MAX_ONE_WAY: i64 = STEP * 4 / 5;
 /// A later time than this, over 2,000 years, is ignored.
 const MAX_TIME: u64 = 1 << 56;
 
@@ -77,7 +77,7 @@ impl Clock {
     pub(crate) fn resume(&mut self, now: Time, saved: SharedTime, others: usize) -> bool {
         let (clock, saved) = (self.at(now), saved.as_micros().cast_signed());
         let steps =
-            (clock < YOUTH || others <= 1) && saved > clock.as_micros().cast_signed() + STEP;
+            (clock < YOUNG_WORLD || others <= 1) && saved > clock.as_micros().cast_signed() + STEP;
         if steps {
             self.offset = Some(Offset::new(now, saved - micros(now)));
         }
@@ -102,7 +102,7 @@ impl Clock {
 
     /// Moves towards what `quorum` peers bear out. Returns whether that took a step.
     fn steer(&mut self, now: Time, quorum: usize) -> bool {
-        let witnesses = if self.at(now) < YOUTH { 1 } else { quorum };
+        let witnesses = if self.at(now) < YOUNG_WORLD { 1 } else { quorum };
         let Some(offset) = &mut self.offset else { return false };
         let (own, readings) = (offset.at(now), &self.readings);
         if let Some(ahead) = readings.at_least(witnesses).filter(|&ahead| ahead > own + STEP) {
@@ -177,7 +177,7 @@ impl Reading {
         let stamp = (1..MAX_TIME).contains(&stamp).then_some(stamp.cast_signed())?;
         let asked = asked.filter(|&asked| asked <= now);
         let round_trip = asked.map_or(quickest, |asked| quickest.min(now - asked));
-        let way = micros(Time::ZERO + round_trip / 2).min(LONGEST_WAY);
+        let way = micros(Time::ZERO + round_trip / 2).min(MAX_ONE_WAY);
         let most = asked.map_or(i64::MAX, |asked| stamp - way - micros(asked));
         let guess = if asked.is_some() { 0 } else { way };
         Some(Self { peer, taken: now, least: stamp + way - micros(now), most, guess })

@@ -77,7 +77,6 @@ pub mod net;
 pub mod sim;
 
 pub use application::Application;
-// Tools of the layers above.
 pub use basics::{
     Class, Config, ConfigError, Contact, Counters, DialError, Id, LinkStatus, Loss, MAX_DIRECT,
     MAX_MULTICAST, MAX_ROUTED, Malformed, Parcel, ParseIdError, PublicKey, Random, SharedTime,
@@ -89,5 +88,6 @@ pub use driver::handle::Handle;
 pub use link::{MAX_BANNED, Mismatch, Refusal, Watch};
 pub use overlay::Overlay;
 pub use ring::{Forwarding, Notice, Obstacle, RouteError, Routed, Standing};
+// Tools of the layers above.
 #[doc(hidden)]
 pub use util::*;

@@ -166,7 +166,7 @@ impl Overlay {
     /// Whether this peer has joined, and is not between [`Offline`](crate::Notice::Offline) and
     /// [`Online`](crate::Notice::Online). So a founder that has had no company yet is online.
     pub fn is_online(&self) -> bool {
-        self.ring.presence.is_online(&self.ring.cx)
+        self.ring.connectivity.is_online(&self.ring.cx)
     }
 
     /// The time that all peers of the world share. It never runs backwards, but it may step
@@ -212,7 +212,7 @@ impl Overlay {
         self.ring.cx.links.verify(key, purpose, text, signature)
     }
 
-    /// The peers on this one's LAN, to each of which it has a link. There are none without
+    /// The *islanders*: the peers on this one's LAN. It has a link to each. There are none without
     /// [`Config::lan`](crate::Config::lan).
     pub fn islanders(&self) -> impl Iterator<Item = Id> {
         self.ring.island.ids()

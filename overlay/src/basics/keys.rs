@@ -40,7 +40,8 @@ impl PublicKey {
     }
 }
 
-/// The cryptography of a node. [`Identity`](crate::driver::Identity) is one in pure Rust. A text is the concatenation of its parts.
+/// The cryptography of a node. [`Identity`](crate::driver::Identity) is one in pure Rust. A text
+/// is the concatenation of its parts.
 pub trait Keys: Send + Sync + 'static {
     /// This peer's key.
     fn public(&self) -> PublicKey;

@@ -49,10 +49,10 @@ impl Parcel {
     }
 
     pub(crate) fn frame(body: Body) -> Self {
-        Self::dated(Some(body), 0)
+        Self::with_clock(Some(body), 0)
     }
 
-    pub(crate) fn dated(body: Option<Body>, clock: u64) -> Self {
+    pub(crate) fn with_clock(body: Option<Body>, clock: u64) -> Self {
         Self(Frame { protocol: 0, clock, body }.encode_length_delimited_to_vec().into())
     }
 

@@ -14,13 +14,13 @@ use crate::{
 
 /// How often the application is asked for its neighbours.
 const SURVEY: Duration = Duration::from_secs(1);
-/// The longest that each stage of a graceful leave takes.
+/// The longest that each phase of a graceful leave takes.
 const FINISH: Duration = Duration::from_secs(15);
 const HAND_OVER: Duration = Duration::from_secs(12);
 const CLOSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum Phase {
     Running,
     /// The application completes what it has begun.
     Finishing,
@@ -37,8 +37,8 @@ pub struct Node<A> {
     overlay: Overlay,
     application: A,
     next_survey: Time,
-    stage: Stage,
-    stage_ends: Time,
+    phase: Phase,
+    phase_ends: Time,
 }
 
 impl<A: Application> Node<A> {
@@ -46,8 +46,8 @@ impl<A: Application> Node<A> {
     /// [`Notice::Refused`].
     pub fn new(config: Config, origin: Origin, application: A, now: Time) -> Self {
         let overlay = Overlay { ring: Ring::new(config, origin, now) };
-        let (stage, stage_ends) = (Stage::Running, Time::NEVER);
-        let mut node = Self { overlay, application, next_survey: now, stage, stage_ends };
+        let (phase, phase_ends) = (Phase::Running, Time::NEVER);
+        let mut node = Self { overlay, application, next_survey: now, phase, phase_ends };
         node.settle();
         node
     }
@@ -106,7 +106,7 @@ impl<A: Application> Node<A> {
         result
     }
 
-    /// Takes news of a connection.
+    /// Takes what has happened to a connection.
     pub fn on_link(&mut self, event: LinkEvent) {
         self.link_layer().on_event(event);
         self.settle();
@@ -165,7 +165,7 @@ impl<A: Application> Node<A> {
         if self.is_stopped() {
             return Time::NEVER;
         }
-        let own = self.next_survey.min(self.stage_ends);
+        let own = self.next_survey.min(self.phase_ends);
         own.min(self.overlay.ring.deadline()).min(self.application.deadline())
     }
 
@@ -193,7 +193,7 @@ impl<A: Application> Node<A> {
             let ring = &mut self.overlay.ring;
             ring.cx.links.flush(transport);
             ring.island.packets.drain(..).for_each(|packet| transport.multicast(packet.into()));
-            if ring.cx.links.news.is_empty() {
+            if ring.cx.links.events.is_empty() {
                 return;
             }
             // The transport has answered something at once.
@@ -208,14 +208,14 @@ impl<A: Application> Node<A> {
 
     /// Whether the node has stopped for good, so that the driver should close its sockets.
     pub fn is_stopped(&self) -> bool {
-        self.stage == Stage::Stopped
+        self.phase == Phase::Stopped
     }
 
     /// Starts to leave gracefully.
     pub fn leave(&mut self) {
-        if self.stage == Stage::Running {
+        if self.phase == Phase::Running {
             self.link_layer().leaving = true;
-            self.enter(Stage::Finishing, FINISH);
+            self.enter(Phase::Finishing, FINISH);
             self.settle();
         }
     }
@@ -223,7 +223,7 @@ impl<A: Application> Node<A> {
     /// Stops without a word to anyone.
     pub fn halt(&mut self) {
         if !self.is_stopped() {
-            self.stage = Stage::Stopped;
+            self.phase = Phase::Stopped;
             self.application.on_notice(&mut self.overlay, &Notice::Stopped);
         }
     }
@@ -266,7 +266,7 @@ impl<A: Application> Node<A> {
         while let Some(upcall) = self.overlay.ring.next_upcall() {
             let (application, overlay) = (&mut self.application, &mut self.overlay);
             let handled = match upcall {
-                _ if self.stage == Stage::Stopped => Ok(()),
+                _ if self.phase == Phase::Stopped => Ok(()),
                 Upcall::Direct(number, data) => application.on_direct(overlay, me, number, data),
                 Upcall::Held(connection, frame, size) => self.on_frame(connection, *frame, size),
                 Upcall::Deliver(message) => application.on_deliver(overlay, message),
@@ -285,37 +285,37 @@ impl<A: Application> Node<A> {
         }
     }
 
-    /// Goes on to the next stage of leaving if this one is over.
+    /// Goes on to the next phase of leaving if this one is over.
     fn advance_leave(&mut self) -> bool {
-        let done = match self.stage {
-            Stage::Running | Stage::Stopped => return false,
-            Stage::Finishing if self.overlay.standing() == Standing::Waiting => {
+        let done = match self.phase {
+            Phase::Running | Phase::Stopped => return false,
+            Phase::Finishing if self.overlay.standing() == Standing::Waiting => {
                 !self.application.is_busy(&self.overlay)
             }
-            Stage::Finishing | Stage::HandingOver => {
+            Phase::Finishing | Phase::HandingOver => {
                 !self.application.is_busy(&self.overlay) && self.overlay.ring.router.is_empty()
             }
-            Stage::Closing => self.overlay.connections() == 0,
+            Phase::Closing => self.overlay.connections() == 0,
         };
-        if !done && self.overlay.now() < self.stage_ends {
+        if !done && self.overlay.now() < self.phase_ends {
             return false;
         }
-        match self.stage {
-            Stage::Finishing => {
+        match self.phase {
+            Phase::Finishing => {
                 self.overlay.ring.resign();
-                self.enter(Stage::HandingOver, HAND_OVER);
+                self.enter(Phase::HandingOver, HAND_OVER);
             }
-            Stage::HandingOver => {
+            Phase::HandingOver => {
                 self.link_layer().say_goodbye();
-                self.enter(Stage::Closing, CLOSE);
+                self.enter(Phase::Closing, CLOSE);
             }
             _ => self.halt(),
         }
         true
     }
 
-    fn enter(&mut self, stage: Stage, limit: Duration) {
-        (self.stage, self.stage_ends) = (stage, self.overlay.now() + limit);
+    fn enter(&mut self, phase: Phase, limit: Duration) {
+        (self.phase, self.phase_ends) = (phase, self.overlay.now() + limit);
     }
 
     fn note(&mut self, handled: Result<(), Malformed>) {

@@ -15,7 +15,7 @@ const GROWTH: usize = 16;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
     /// The other side has dialled, and has not been greeted yet.
-    Called,
+    Accepted,
     /// Its greeting is awaited.
     Greeting,
     Refused,
@@ -52,8 +52,7 @@ pub(super) struct Connections {
     count: usize,
     requests: Vec<(ConnectionId, Request)>,
     dials: Vec<Target>,
-    /// Whether this peer has said its last word.
-    silent: bool,
+    shut_down: bool,
 }
 
 impl Connections {
@@ -111,16 +110,16 @@ impl Connections {
         self.send(id, Body::Signal(signal.into()));
     }
 
-    pub(super) fn is_silent(&self) -> bool {
-        self.silent
+    pub(super) fn is_shut_down(&self) -> bool {
+        self.shut_down
     }
 
     /// Has every connection closed from its other end, and from then on asks nothing more.
-    pub(super) fn fall_silent(&mut self) {
-        for id in self.select(|connection| connection.stage != Stage::Called) {
+    pub(super) fn shut_down(&mut self) {
+        for id in self.select(|connection| connection.stage != Stage::Accepted) {
             self.signal(id, Signal::Goodbye);
         }
-        self.silent = true;
+        self.shut_down = true;
     }
 
     pub(super) fn has_output(&self) -> bool {
@@ -137,7 +136,7 @@ impl Connections {
         for (id, request) in take(&mut self.requests) {
             match request {
                 Request::Send(parcel) => transport.send(id, Lane::Stream, parcel.0),
-                _ if self.silent => {}
+                _ if self.shut_down => {}
                 Request::Close => transport.close(id),
                 Request::Admit => transport.admit(id),
                 Request::Reserve => transport.reserve(id),
@@ -148,7 +147,7 @@ impl Connections {
                 }
             }
         }
-        let dials = take(&mut self.dials).into_iter().filter(|_| !self.silent);
+        let dials = take(&mut self.dials).into_iter().filter(|_| !self.shut_down);
         dials.for_each(|target| transport.dial(target));
     }
 }

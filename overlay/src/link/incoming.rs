@@ -7,9 +7,9 @@ use palmier_proto::overlay::{Claim, Frame, Hello, Run, Signal, frame::Body};
 use prost::Message;
 
 use super::{
-    Links, News, Request,
+    Event, Links, Request,
     connections::{Connection, Stage},
-    state::{FRAME_COST, OFFENCE_COST, Use},
+    state::{FRAME_COST, MALFORMED_COST, Usage},
     twins::Reply,
     uplink::ACKNOWLEDGEMENT,
 };
@@ -20,17 +20,17 @@ use crate::{
 };
 
 /// The least time that a linked incarnation has to answer, for it may be busy.
-const PATIENCE: Duration = Duration::from_millis(150);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(150);
 const CLAIM: &str = "claim";
 
 impl Links {
     pub(crate) fn on_event(&mut self, event: LinkEvent) {
         match event {
-            _ if self.connections.is_silent() => {}
+            _ if self.connections.is_shut_down() => {}
             LinkEvent::Up(new) => self.on_up(&new),
             LinkEvent::Down(connection) => self.on_down(connection),
             LinkEvent::DialFailed(target, error) => self.on_dial_failed(&target, error),
-            LinkEvent::DialledBack(by, yes) => self.news.push_back(News::DialledBack(by, yes)),
+            LinkEvent::DialledBack(by, yes) => self.events.push_back(Event::DialledBack(by, yes)),
         }
     }
 
@@ -46,7 +46,7 @@ impl Links {
         frame: Frame,
         size: usize,
     ) -> Result<Option<(Id, Frame)>, Malformed> {
-        let connection = self.connections.get(id).filter(|_| !self.connections.is_silent());
+        let connection = self.connections.get(id).filter(|_| !self.connections.is_shut_down());
         let Some(&Connection { peer, stage, datagram_size, since, scope, .. }) = connection else {
             return Ok(None);
         };
@@ -73,7 +73,7 @@ impl Links {
             return Ok(None);
         }
         if link.liveness.hear(self.now, matches!(frame.body, Some(Body::Direct(_)))) {
-            self.news.push_back(News::Revived);
+            self.events.push_back(Event::Recovered);
         }
         if frame.clock != 0 {
             let asked = match frame.body {
@@ -84,7 +84,7 @@ impl Links {
             };
             let reading =
                 Reading::new(peer, frame.clock, asked, self.now, link.liveness.quickest());
-            self.news.extend(reading.map(News::Time));
+            self.events.extend(reading.map(Event::Time));
         }
         match frame.body {
             Some(Body::Ping(stamp)) => self.pong(peer, stamp),
@@ -98,20 +98,20 @@ impl Links {
                 }
             }
             Some(Body::Signal(signal)) => match Signal::try_from(signal) {
-                Ok(Signal::Keep) if link.usage == Use::Releasing => link.usage = Use::Kept,
+                Ok(Signal::Keep) if link.usage == Usage::Releasing => link.usage = Usage::Kept,
                 Ok(Signal::Goodbye) => self.lose(peer, true),
                 Ok(Signal::Switch) => self.circuits.on_switch(id, &mut self.connections),
                 Ok(Signal::Switched) => self.circuits.on_switched(id, peer, link),
                 Ok(Signal::Contested) => self.claim(id, None),
                 Ok(signal @ (Signal::Ban | Signal::Pardon)) => {
                     link.bans_us = signal == Signal::Ban;
-                    self.heed_bans();
+                    self.leave_if_banned();
                 }
                 _ => return Ok(Some((peer, frame))),
             },
             Some(Body::Contact(contact)) => {
                 let contact = Contact::decode_of(peer, &contact)?;
-                self.news.extend(contact.is_guest().then_some(News::Withdrawn(peer)));
+                self.events.extend(contact.is_guest().then_some(Event::BecameGuest(peer)));
                 link.contact = Some(contact);
             }
             Some(Body::Locality(message)) => {
@@ -133,7 +133,7 @@ impl Links {
 
     /// Holds a malformed or forged frame against the peer that sent it.
     pub(crate) fn blame(&mut self, peer: Id) {
-        if self.links.get_mut(&peer).is_some_and(|link| !link.charge(self.now, OFFENCE_COST)) {
+        if self.links.get_mut(&peer).is_some_and(|link| !link.charge(self.now, MALFORMED_COST)) {
             self.shun(peer);
         }
     }
@@ -164,8 +164,8 @@ impl Links {
                 self.ask_both(id, peer);
             } else if let Some(hold) = self.holds.remove(id) {
                 self.admit(id, &hold.hello, hold.contact);
-                let held = |(frame, size)| News::Held(id, Box::new(frame), size);
-                self.news.extend(hold.frames.into_iter().map(held));
+                let held = |(frame, size)| Event::Held(id, Box::new(frame), size);
+                self.events.extend(hold.frames.into_iter().map(held));
             }
         }
     }
@@ -199,7 +199,7 @@ impl Links {
     }
 
     fn ask_both(&mut self, held: ConnectionId, peer: Id) {
-        let (now, due) = (self.now, self.now + self.timeout(peer).max(PATIENCE));
+        let (now, due) = (self.now, self.now + self.timeout(peer).max(ANSWER_TIMEOUT));
         self.holds.get_mut(held).into_iter().for_each(|hold| (hold.asked, hold.due) = (now, due));
         self.send_on(held, Body::Signal(Signal::Contested.into()));
         // On the stream and as a datagram, so that one lost packet costs nobody its link.
@@ -222,7 +222,7 @@ impl Links {
         } else if !self.leaving {
             match self.twins.on_claim(self.now, &claim) {
                 Some(Reply::Claim(outlasts)) => self.claim(id, outlasts),
-                Some(Reply::Stop) => self.connections.fall_silent(),
+                Some(Reply::Stop) => self.connections.shut_down(),
                 None => {}
             }
         }

@@ -37,7 +37,7 @@ use self::{
     connections::{Connections, Stage},
     locality::Locality,
     reassembly::Reassembly,
-    state::{Link, Use},
+    state::{Link, Usage},
     twins::{Holds, Twins},
     uplink::Uplink,
     watch::Watchlist,
@@ -59,7 +59,7 @@ const PART: usize = 16 * 1024;
 const PACED_PART: usize = 2 * 1024;
 
 /// What the links report to the ring.
-pub(crate) enum News {
+pub(crate) enum Event {
     Opened {
         peer: Id,
         member: bool,
@@ -69,16 +69,16 @@ pub(crate) enum News {
     /// A frame that came while its connection was held, and its size.
     Held(ConnectionId, Box<Frame>, usize),
     /// A twin has run for longer, so this peer must stop.
-    Outlasted,
+    IdentityInUse,
     /// A peer has dialled this one, without a relay.
     Dialled,
     DialledBack(Id, bool),
     /// A peer must be asked to dial this one.
-    Call(Id),
-    /// A linked peer has become a guest.
-    Withdrawn(Id),
+    RequestConnect(Id),
+    BecameGuest(Id),
     Suspected(Id),
-    Revived,
+    /// A suspected peer has been heard again.
+    Recovered,
     Time(Reading),
     /// `silent` tells a peer that stopped answering from one that closed the link.
     Lost {
@@ -107,7 +107,7 @@ pub(crate) struct Links {
     pub(crate) leaving: bool,
     /// Whether the driver relays for other peers.
     pub(crate) has_relay: bool,
-    pub(crate) news: VecDeque<News>,
+    pub(crate) events: VecDeque<Event>,
     pub(crate) counters: Counters,
     pub(crate) clock: Clock,
     pub(crate) bans: Bans,
@@ -137,7 +137,7 @@ impl Links {
             member: false,
             leaving: false,
             has_relay: false,
-            news: VecDeque::new(),
+            events: VecDeque::new(),
             counters: Counters::default(),
             clock: Clock::default(),
             bans: Bans::default(),
@@ -185,7 +185,7 @@ impl Links {
     }
 
     pub(crate) fn is_healthy(&self, peer: Id) -> bool {
-        self.open(peer).is_some_and(|it| !it.liveness.is_suspect() && it.usage != Use::Releasing)
+        self.open(peer).is_some_and(|it| !it.liveness.is_suspect() && it.usage != Usage::Releasing)
     }
 
     /// Whether the link to a peer is open and goes through no relay.
@@ -261,14 +261,14 @@ impl Links {
 
     pub(crate) fn set_guest(&mut self, guest: bool) {
         if guest != self.me.is_guest() {
-            self.describe(guest, &self.me.addresses());
+            self.update_contact(guest, &self.me.addresses());
         }
     }
 
     /// Takes a new contact, and tells it to all who have had a greeting.
-    pub(crate) fn describe(&mut self, guest: bool, addresses: &[Bytes]) {
+    pub(crate) fn update_contact(&mut self, guest: bool, addresses: &[Bytes]) {
         self.me = Contact::sign(&*self.keys, self.me.incarnation(), guest, addresses);
-        let greeted = self.connections.values().filter(|it| it.stage != Stage::Called);
+        let greeted = self.connections.values().filter(|it| it.stage != Stage::Accepted);
         for peer in BTreeSet::from_iter(greeted.map(|connection| connection.peer)) {
             self.send_frame(peer, Body::Contact(self.me.encode()));
         }
@@ -315,13 +315,13 @@ impl Links {
     }
 
     /// Sends a frame that also tells the shared time, or only that.
-    pub(crate) fn send_dated(&mut self, to: Id, body: Option<Body>) {
-        self.send(to, &Parcel::dated(body, self.clock.stamp(self.now)), Class::Upkeep);
+    pub(crate) fn send_with_clock(&mut self, to: Id, body: Option<Body>) {
+        self.send(to, &Parcel::with_clock(body, self.clock.stamp(self.now)), Class::Upkeep);
     }
 
     /// Tells every linked peer the shared time.
     pub(crate) fn tell_time(&mut self) {
-        self.open_peers().into_iter().for_each(|peer| self.send_dated(peer, None));
+        self.open_peers().into_iter().for_each(|peer| self.send_with_clock(peer, None));
     }
 
     /// Pings a peer for the time in its pong. Nothing follows if none comes.
@@ -344,9 +344,9 @@ impl Links {
     pub(crate) fn flush(&mut self, transport: &mut impl Transport) {
         self.has_relay = transport.has_relay();
         self.connections.flush(transport, |by, reachable| {
-            self.news.push_back(News::DialledBack(by, reachable));
+            self.events.push_back(Event::DialledBack(by, reachable));
         });
-        if !self.connections.is_silent() {
+        if !self.connections.is_shut_down() {
             self.uplink.flush(&mut self.links, self.now, &mut self.counters, transport);
         }
     }
@@ -364,7 +364,7 @@ impl Links {
     }
 
     fn pong(&mut self, to: Id, ping: u64) {
-        self.send_probe(to, Parcel::dated(Some(Body::Pong(ping)), self.clock.stamp(self.now)));
+        self.send_probe(to, Parcel::with_clock(Some(Body::Pong(ping)), self.clock.stamp(self.now)));
     }
 
     /// Queues a frame that goes ahead of all others and does not count as use of the link.

@@ -1,18 +1,18 @@
-//! Opening a link: the dial or the call, the connection that comes of it, and the greetings.
+//! Opening a link: the dial or the connect request, the connection that follows, and the greetings.
 //!
-//! A *call* is routed to the id of a peer that cannot be dialled, and asks it to dial the caller:
-//! straight if that is a member, and otherwise through a relay that the call names. So a guest's
-//! contact need not name its hosts, and a member is found even after its address has changed.
+//! A *connect request* is routed to the id of a peer that cannot be dialled, and asks it to dial
+//! the requester: directly if that is a member, and otherwise through a relay that the request
+//! names. So a guest's contact need not name its hosts, and a member is found at a new address.
 
 use std::time::Duration;
 
 use palmier_proto::overlay::{self as wire, Hello, Signal, frame::Body};
 
 use super::{
-    Links, News, Outcome, Refusal, Request,
+    Event, Links, Outcome, Refusal, Request,
     connections::{Connection, Stage},
     greeting,
-    state::{Effort, Link},
+    state::{Attempt, Link},
 };
 use crate::{
     Contact, DialError, Id, Malformed, Time,
@@ -23,33 +23,33 @@ use crate::{
 const MAX_LINKS: usize = 4096;
 /// The most connections to one peer. Dials from both sides, a relay and a hole punch make five.
 const MAX_CONNECTIONS: usize = 8;
-/// The time between calls, and from a dial to the call that backs it up.
+/// The time between connect requests, and from a dial to the request that backs it up.
 const SPACING: Duration = Duration::from_secs(2);
 /// How long a link may take to open. A connection that comes later is still welcome.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
-const CALL_TIMEOUT: Duration = Duration::from_secs(8);
-/// The most relays that are being dialled for one caller.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
+/// The most relays that are being dialled for one requester.
 const MAX_RELAYS: usize = 2;
 /// With this many links unopened, no more are begun at another peer's word. Keys are free, so a
-/// limit for each caller would not do.
+/// limit for each requester would not do.
 const MAX_UNOPENED: usize = MAX_LINKS / 4;
 
 impl Links {
     pub(crate) fn connect(&mut self, contact: &Contact) {
-        self.reach_for(contact, Effort::Dial);
+        self.start_opening(contact, Attempt::Dial);
     }
 
-    /// Dials a peer that is probably dead, and so not worth a call.
+    /// Dials a peer that is probably dead, and so not worth a connect request.
     pub(crate) fn try_address(&mut self, contact: &Contact) {
-        self.reach_for(contact, Effort::LastDial);
+        self.start_opening(contact, Attempt::DialOnly);
     }
 
     /// Dials a peer at its own addresses, even if it is a guest or has a relayed link.
     pub(crate) fn dial(&mut self, contact: &Contact) {
         let link = self.entry(contact.id());
-        if let Some(link) = link.filter(|it| it.is_open() || it.effort != Effort::LastDial) {
+        if let Some(link) = link.filter(|it| it.is_open() || it.attempt != Attempt::DialOnly) {
             link.contact.get_or_insert_with(|| contact.clone());
-            link.effort = Effort::LastDial;
+            link.attempt = Attempt::DialOnly;
             self.start_dial(contact.clone(), None);
         }
     }
@@ -59,14 +59,14 @@ impl Links {
     }
 
     /// Dials a peer that speaks under another incarnation than the linked one.
-    pub(crate) fn look_into(&mut self, contact: &Contact) {
+    pub(crate) fn check_incarnation(&mut self, contact: &Contact) {
         if self.is_contested(contact) && self.holds.of(contact.id()).is_empty() {
             self.dial(contact);
         }
     }
 
-    /// The session that a call to `peer` names, while the link to it is still being opened.
-    pub(crate) fn calling(&self, peer: Id) -> Option<u32> {
+    /// The session that a connect request to `peer` names, while the link to it is still being opened.
+    pub(crate) fn opening_session(&self, peer: Id) -> Option<u32> {
         self.links.get(&peer).filter(|link| !link.is_open()).map(|link| link.session)
     }
 
@@ -77,68 +77,76 @@ impl Links {
         room
     }
 
-    /// Dials a peer that has called.
-    pub(crate) fn answer(&mut self, caller: Contact, session: u32, relay: Option<Contact>) {
-        let (peer, guests) = (caller.id(), caller.is_guest() && self.me.is_guest());
-        let needless = self.links.get(&peer).is_some_and(|link| match link.effort {
+    /// Dials a peer that has sent a connect request.
+    pub(crate) fn on_connect_request(
+        &mut self,
+        requester: Contact,
+        session: u32,
+        relay: Option<Contact>,
+    ) {
+        let (peer, guests) = (requester.id(), requester.is_guest() && self.me.is_guest());
+        let needless = self.links.get(&peer).is_some_and(|link| match link.attempt {
             _ if link.is_open() => link.their_session == session,
-            // Of two guests that call each other, the lower id dials.
-            Effort::Calls(_) => guests && peer < self.me.id(),
-            // The caller's address may be newer than the one that is being dialled.
-            Effort::Dial | Effort::LastDial => link.contact.as_ref() == Some(&caller),
-            Effort::None => true,
+            // Of two guests that ask each other, the lower id dials.
+            Attempt::Requested(_) => guests && peer < self.me.id(),
+            // The requester's address may be newer than the one that is being dialled.
+            Attempt::Dial | Attempt::DialOnly => link.contact.as_ref() == Some(&requester),
+            Attempt::None => true,
         });
         if needless || self.circuits.relays_awaited_by(peer) >= MAX_RELAYS || !self.has_room() {
             return;
         }
         if let Some(link) = self.entry(peer).filter(|link| !link.is_open()) {
-            (link.contact, link.effort) = (Some(caller.clone()), Effort::LastDial);
+            (link.contact, link.attempt) = (Some(requester.clone()), Attempt::DialOnly);
         }
-        match relay.filter(|relay| caller.is_guest() && !relay.is_guest()) {
+        match relay.filter(|relay| requester.is_guest() && !relay.is_guest()) {
             Some(relay) if relay.id() != self.me.id() && self.links.contains_key(&peer) => {
                 self.connect(&relay);
-                self.circuits.await_relay(relay.id(), caller);
+                self.circuits.await_relay(relay.id(), requester);
                 self.dial_through(relay.id());
             }
-            _ => self.start_dial(caller, None),
+            _ => self.start_dial(requester, None),
         }
     }
 
-    /// Calls a peer whose link is not open yet, or gives it up, if the time has come.
+    /// Sends a connect request for an unopened link, or gives the link up, if the time has come.
     pub(super) fn tend_opening(&mut self, peer: Id) {
         let Some(link) = self.links.get_mut(&peer) else { return };
         let (now, since) = (self.now, link.liveness.last_heard);
         let guest = link.contact.as_ref().is_some_and(Contact::is_guest);
-        let end = since + if guest { CALL_TIMEOUT } else { DIAL_TIMEOUT };
-        let (call, made) = match link.effort {
-            Effort::Dial => (since + SPACING, 1),
-            Effort::Calls(made) if guest => (since + SPACING * made.into(), made),
+        let end = since + if guest { REQUEST_TIMEOUT } else { DIAL_TIMEOUT };
+        let (next_request, made) = match link.attempt {
+            Attempt::Dial => (since + SPACING, 1),
+            Attempt::Requested(made) if guest => (since + SPACING * made.into(), made),
             _ => (Time::NEVER, 0),
         };
         if end <= now {
             // The link knows the round trip, without which a far peer's first ping would condemn it.
             if self.connections.values().any(|it| it.peer == peer && it.stage == Stage::Greeting) {
-                return self.watchlist.doubt(peer, now + SPACING);
+                return self.watchlist.check_at(peer, now + SPACING);
             }
             return self.lose(peer, true);
         }
-        if call <= now {
-            link.effort = Effort::Calls(made + 1);
-            self.news.push_back(News::Call(peer));
+        if next_request <= now {
+            link.attempt = Attempt::Requested(made + 1);
+            self.events.push_back(Event::RequestConnect(peer));
         }
-        self.watchlist.doubt(peer, if call <= now { now + SPACING } else { call }.min(end));
+        self.watchlist.check_at(
+            peer,
+            if next_request <= now { now + SPACING } else { next_request }.min(end),
+        );
     }
 
     pub(super) fn on_dial_failed(&mut self, target: &Target, error: DialError) {
         match *target {
             Target::Bootstrap(index) => {
-                self.news.push_back(News::Bootstrap(index, Outcome::Failed(error)));
+                self.events.push_back(Event::Bootstrap(index, Outcome::Failed(error)));
             }
             // Only the link that the dial was for is given up. Were a later one given up instead,
-            // its dial would end the next in turn, and none might last until a call is answered.
+            // its dial would end the next in turn, and none might last until a request is answered.
             Target::Peer { ref peer, session, .. } => {
                 let connected = self.connections.values().any(|it| it.peer == peer.id());
-                if !connected && self.calling(peer.id()) == Some(session) {
+                if !connected && self.opening_session(peer.id()) == Some(session) {
                     self.lose(peer.id(), true);
                 }
             }
@@ -153,7 +161,7 @@ impl Links {
             self.report(bootstrap, Outcome::Failed(error));
             return self.connections.request(id, Request::Close);
         };
-        let (since, stage) = (self.now, if dialled { Stage::Greeting } else { Stage::Called });
+        let (since, stage) = (self.now, if dialled { Stage::Greeting } else { Stage::Accepted });
         let datagram_size = new.datagram_size.try_into().unwrap_or(u16::MAX);
         let connection =
             Connection { peer, stage, since, bootstrap, datagram_size, scope, session };
@@ -161,7 +169,9 @@ impl Links {
         self.uplink.charge_unasked(self.now, HANDSHAKE_BYTES);
         match relay {
             Some(relay) => self.circuits.add(id, peer, relay),
-            None => self.news.extend((!dialled && peer != self.me.id()).then_some(News::Dialled)),
+            None => {
+                self.events.extend((!dialled && peer != self.me.id()).then_some(Event::Dialled))
+            }
         }
         if let Some((link, sample)) = self.links.get_mut(&peer).zip(new.round_trip) {
             link.liveness.measure(sample);
@@ -175,7 +185,7 @@ impl Links {
 
     pub(super) fn on_hello(&mut self, id: ConnectionId, hello: &Hello) -> Result<(), Malformed> {
         let Some(&Connection { peer, stage, .. }) = self.connections.get(id) else { return Ok(()) };
-        let called = stage == Stage::Called;
+        let accepted = stage == Stage::Accepted;
         if let Err(refusal) = greeting::check_secret(&*self.keys, peer, hello) {
             if hello.refusal == 0 && self.keys.prove_secret(peer).is_some() {
                 self.refuse(id, wire::Refusal::Secret);
@@ -184,15 +194,15 @@ impl Links {
             return Ok(());
         }
         // A peer that is alone itself may need the banned one to get back in.
-        if hello.alone && self.bans.contains(peer) && (called || !self.is_alone()) {
-            if called {
+        if hello.alone && self.bans.contains(peer) && (accepted || !self.is_alone()) {
+            if accepted {
                 self.refuse(id, wire::Refusal::Banned)
             } else {
                 self.close(id)
             }
             return Ok(());
         }
-        if called {
+        if accepted {
             self.greet(id);
         }
         if let Err(mismatch) = greeting::check_agreement(&self.hello, hello) {
@@ -230,7 +240,7 @@ impl Links {
             (link.connection, link.last_sent, link.scope) = (Some(id), now, scope);
             (link.session, link.their_session) = (session, hello.session);
             let member = hello.member && !contact.is_guest() && bootstrap.is_none();
-            self.news.push_back(News::Opened { peer, member, capacity });
+            self.events.push_back(Event::Opened { peer, member, capacity });
             let news = self.locality.on_opened(&contact, scope);
             self.spread_locality(news);
             if let Some(all) = self.locality.message(scope, &self.locality.on_this_machine()) {
@@ -268,15 +278,15 @@ impl Links {
 
     /// Tells the ring what came of a connection, if it was dialled for a bootstrap address.
     pub(super) fn report(&mut self, bootstrap: Option<u16>, outcome: Outcome) {
-        self.news.extend(bootstrap.map(|index| News::Bootstrap(index.into(), outcome)));
+        self.events.extend(bootstrap.map(|index| Event::Bootstrap(index.into(), outcome)));
     }
 
-    fn reach_for(&mut self, contact: &Contact, effort: Effort) {
+    fn start_opening(&mut self, contact: &Contact, attempt: Attempt) {
         let peer = contact.id();
         // A peer that has moved would never be found while its old address is tried again and again.
         let outdated = self.links.get(&peer).is_some_and(|link| {
-            let is_last_try = link.connection.is_none() && link.effort == Effort::LastDial;
-            is_last_try && effort == Effort::Dial && link.contact.as_ref() != Some(contact)
+            let is_last_try = link.connection.is_none() && link.attempt == Attempt::DialOnly;
+            is_last_try && attempt == Attempt::Dial && link.contact.as_ref() != Some(contact)
         });
         if self.contact(peer).is_some() && !outdated {
             return;
@@ -289,11 +299,11 @@ impl Links {
         if dialled_by_it {
             return;
         } else if dials {
-            link.effort = effort;
+            link.attempt = attempt;
             self.start_dial(contact.clone(), None);
         } else {
-            link.effort = Effort::Calls(1);
-            self.news.push_back(News::Call(peer));
+            link.attempt = Attempt::Requested(1);
+            self.events.push_back(Event::RequestConnect(peer));
         }
         self.tend_opening(peer);
     }

@@ -19,7 +19,7 @@ const BULK: usize = 32 * 1024;
 const MAX_PROBES: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rank {
+pub(super) enum Priority {
     Probe,
     Upkeep,
     Reliable,
@@ -28,7 +28,7 @@ pub(super) enum Rank {
 
 struct Entry {
     frame: Bytes,
-    rank: Rank,
+    priority: Priority,
     slot: u64,
     queued: Time,
 }
@@ -67,12 +67,12 @@ impl Queue {
         now: Time,
         counters: &mut Counters,
     ) -> bool {
-        let (rank, slot) = match class {
-            Class::Upkeep => (Rank::Upkeep, 0),
-            Class::Reliable => (Rank::Reliable, 0),
-            Class::Ordinary { slot } => (Rank::Ordinary, slot),
+        let (priority, slot) = match class {
+            Class::Upkeep => (Priority::Upkeep, 0),
+            Class::Reliable => (Priority::Reliable, 0),
+            Class::Ordinary { slot } => (Priority::Ordinary, slot),
         };
-        let entry = Entry { frame: parcel.0.clone(), rank, slot, queued: now };
+        let entry = Entry { frame: parcel.0.clone(), priority, slot, queued: now };
         if slot != 0
             && self.backed_up
             && let Some(older) = self.entries.iter().rposition(|old| old.slot == slot)
@@ -82,19 +82,22 @@ impl Queue {
             self.remove(older);
             self.insert(older, entry);
         } else {
-            self.insert(self.end_of(rank), entry);
+            self.insert(self.end_of(priority), entry);
         }
         while self.ordinary_bytes as usize > MAX_ORDINARY {
             counters.dropped += 1;
-            self.remove(self.end_of(Rank::Reliable));
+            self.remove(self.end_of(Priority::Reliable));
         }
         self.reliable_bytes as usize <= MAX_RELIABLE
     }
 
     pub(super) fn push_probe(&mut self, Parcel(frame): Parcel) {
-        let index = self.end_of(Rank::Probe);
+        let index = self.end_of(Priority::Probe);
         if index < MAX_PROBES {
-            self.insert(index, Entry { frame, rank: Rank::Probe, slot: 0, queued: Time::ZERO });
+            self.insert(
+                index,
+                Entry { frame, priority: Priority::Probe, slot: 0, queued: Time::ZERO },
+            );
         }
     }
 
@@ -104,27 +107,28 @@ impl Queue {
         datagram_size: usize,
         now: Time,
         counters: &mut Counters,
-    ) -> Option<(Rank, Lane)> {
-        let is_stale = |entry: &Entry| entry.rank == Rank::Ordinary && entry.queued + STALE <= now;
+    ) -> Option<(Priority, Lane)> {
+        let is_stale =
+            |entry: &Entry| entry.priority == Priority::Ordinary && entry.queued + STALE <= now;
         while self.entries.front().is_some_and(is_stale) {
             counters.dropped += 1;
             self.remove(0);
         }
-        self.entries.front().map(|entry| (entry.rank, self.lane(entry, datagram_size)))
+        self.entries.front().map(|entry| (entry.priority, self.lane(entry, datagram_size)))
     }
 
-    /// Takes as many frames as share a packet of `limit` bytes, down to the rank `least`. Returns
+    /// Takes as many frames as share a packet of `limit` bytes, down to the priority `lowest`. Returns
     /// the packet and their number.
     pub(super) fn take(
         &mut self,
         lane: Lane,
-        least: Rank,
+        lowest: Priority,
         limit: usize,
         datagram_size: usize,
     ) -> (Bytes, usize) {
         let (mut count, mut size) = (0, 0);
         for entry in &self.entries {
-            let fits = size + entry.frame.len() <= limit && entry.rank <= least;
+            let fits = size + entry.frame.len() <= limit && entry.priority <= lowest;
             if count > 0 && !(fits && self.lane(entry, datagram_size) == lane) {
                 break;
             }
@@ -140,30 +144,34 @@ impl Queue {
     }
 
     fn lane(&self, entry: &Entry, datagram_size: usize) -> Lane {
-        let unreliable = match entry.rank {
-            Rank::Probe => true,
-            Rank::Ordinary => entry.slot != 0 || self.ordinary_bytes as usize <= BULK,
-            Rank::Upkeep | Rank::Reliable => false,
+        let unreliable = match entry.priority {
+            Priority::Probe => true,
+            Priority::Ordinary => entry.slot != 0 || self.ordinary_bytes as usize <= BULK,
+            Priority::Upkeep | Priority::Reliable => false,
         };
         if unreliable && entry.frame.len() <= datagram_size { Lane::Datagram } else { Lane::Stream }
     }
 
-    fn end_of(&self, rank: Rank) -> usize {
-        self.entries.partition_point(|entry| entry.rank <= rank)
+    fn end_of(&self, priority: Priority) -> usize {
+        self.entries.partition_point(|entry| entry.priority <= priority)
     }
 
     fn insert(&mut self, index: usize, entry: Entry) {
-        *self.bytes(entry.rank) += entry.frame.len() as u32 + ENTRY;
+        *self.bytes(entry.priority) += entry.frame.len() as u32 + ENTRY;
         self.entries.insert(index, entry);
     }
 
     fn remove(&mut self, index: usize) -> Bytes {
         let Some(entry) = self.entries.remove(index) else { return Bytes::new() };
-        *self.bytes(entry.rank) -= entry.frame.len() as u32 + ENTRY;
+        *self.bytes(entry.priority) -= entry.frame.len() as u32 + ENTRY;
         entry.frame
     }
 
-    fn bytes(&mut self, rank: Rank) -> &mut u32 {
-        if rank == Rank::Ordinary { &mut self.ordinary_bytes } else { &mut self.reliable_bytes }
+    fn bytes(&mut self, priority: Priority) -> &mut u32 {
+        if priority == Priority::Ordinary {
+            &mut self.ordinary_bytes
+        } else {
+            &mut self.reliable_bytes
+        }
     }
 }

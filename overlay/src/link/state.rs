@@ -13,10 +13,10 @@ use crate::{
 pub(super) const FRAME_COST: Duration = Duration::from_micros(10);
 const MAX_DEBT: Duration = Duration::from_secs(4);
 /// A frame that is malformed or forged counts as 2,000.
-pub(super) const OFFENCE_COST: Duration = Duration::from_millis(20);
+pub(super) const MALFORMED_COST: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Use {
+pub(super) enum Usage {
     #[default]
     Wanted,
     /// We asked to close it, and send nothing until the answer comes.
@@ -27,16 +27,16 @@ pub(super) enum Use {
 
 /// What this side has done to open a link.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Effort {
+pub(super) enum Attempt {
     /// Nothing, because the other side has dialled.
     #[default]
     None,
-    /// It has dialled, and will call if that takes long.
+    /// It has dialled, and will send a connect request if that takes long.
     Dial,
     /// It has dialled, and does no more.
-    LastDial,
-    /// It has called, this often.
-    Calls(u8),
+    DialOnly,
+    /// It has sent this many connect requests.
+    Requested(u8),
 }
 
 #[derive(Default)]
@@ -45,14 +45,14 @@ pub(super) struct Link {
     pub(super) connection: Option<ConnectionId>,
     /// The largest datagram, or 0 until the peer is known to have our greeting.
     pub(super) datagram_size: u16,
-    pub(super) usage: Use,
+    pub(super) usage: Usage,
     /// Whether it waits for its turn on the uplink.
     pub(super) ready: bool,
     /// Whether its stream waits for a relayed connection to drain.
     pub(super) switching: bool,
     /// Whether the peer has banned this one.
     pub(super) bans_us: bool,
-    pub(super) effort: Effort,
+    pub(super) attempt: Attempt,
     /// How near the peer is, by the connection that opened the link.
     pub(super) scope: Scope,
     pub(super) last_sent: Time,

@@ -15,7 +15,7 @@ use crate::{Alarm, Contact, Id, Time, basics::ConnectionId};
 /// An answer that takes longer than this does not show that its author still runs.
 const FRESH: Duration = Duration::from_secs(15);
 /// How long the one that stops gives its goodbyes to leave the machine.
-const FAREWELL: Duration = Duration::from_millis(50);
+const GOODBYE_DELAY: Duration = Duration::from_millis(50);
 /// How many twins are kept in mind.
 const MAX_OUTLASTED: usize = 16;
 /// The most bytes that a held connection takes in or is sent. Past that it gets the link.
@@ -58,7 +58,7 @@ impl Twins {
         let told = self.outlasted.contains(&rival.incarnation);
         // Twins of almost one age may each have said that they stay.
         if rival.outlasts.is_some_and(is_fresh) && (!told || rival.incarnation < me.incarnation) {
-            self.stop.set(now + FAREWELL);
+            self.stop.set(now + GOODBYE_DELAY);
             Some(Reply::Stop)
         } else if told || me.age >= rival.age {
             self.outlasted.extend((!told).then_some(rival.incarnation));
@@ -121,7 +121,7 @@ impl Holds {
     }
 
     /// Makes them due, now that the link is gone.
-    pub(super) fn hasten(&mut self, peer: Id, now: Time) {
+    pub(super) fn make_due(&mut self, peer: Id, now: Time) {
         self.0.iter_mut().filter(|it| it.contact.id() == peer).for_each(|hold| hold.due = now);
     }
 

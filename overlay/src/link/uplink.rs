@@ -3,8 +3,8 @@
 use std::{mem::take, time::Duration};
 
 use super::{
-    queue::Rank,
-    state::{Link, Use},
+    queue::Priority,
+    state::{Link, Usage},
 };
 use crate::{
     Alarm, Counters, Id, IdMap, Time, TokenBucket,
@@ -74,9 +74,9 @@ impl Uplink {
     ) {
         let mut ready = take(&mut self.ready);
         // A budget is shared, so the order of urgency must then hold across links too.
-        let rounds = [Rank::Upkeep, Rank::Reliable, Rank::Ordinary];
-        for &least in &rounds[if self.is_limited() { 0 } else { 2 }..] {
-            let mut flush = |link: &mut _| self.flush_link(link, least, now, counters, transport);
+        let rounds = [Priority::Upkeep, Priority::Reliable, Priority::Ordinary];
+        for &lowest in &rounds[if self.is_limited() { 0 } else { 2 }..] {
+            let mut flush = |link: &mut _| self.flush_link(link, lowest, now, counters, transport);
             ready.retain(|peer| links.get_mut(peer).is_some_and(&mut flush));
         }
         if !ready.is_empty() {
@@ -85,23 +85,23 @@ impl Uplink {
         }
     }
 
-    /// Sends what can go, down to the rank `least`. Returns whether the link still has more.
+    /// Sends what can go, down to the priority `lowest`. Returns whether the link still has more.
     fn flush_link(
         &mut self,
         link: &mut Link,
-        least: Rank,
+        lowest: Priority,
         now: Time,
         counters: &mut Counters,
         transport: &mut impl Transport,
     ) -> bool {
-        let least = if link.usage == Use::Releasing { Rank::Probe } else { least };
+        let lowest = if link.usage == Usage::Releasing { Priority::Probe } else { lowest };
         let datagram_size = usize::from(link.datagram_size);
         while let Some(connection) = link.connection
-            && let Some((rank, lane)) = link.queue.next(datagram_size, now, counters)
-            && rank <= least
-            && (!link.switching || rank == Rank::Probe || lane == Lane::Datagram)
+            && let Some((priority, lane)) = link.queue.next(datagram_size, now, counters)
+            && priority <= lowest
+            && (!link.switching || priority == Priority::Probe || lane == Lane::Datagram)
         {
-            let opens = self.opens(rank).max(link.sent.opens(FRAME_BURST));
+            let opens = self.opens(priority).max(link.sent.opens(FRAME_BURST));
             if now < opens {
                 self.retry.set(opens);
                 break;
@@ -118,8 +118,9 @@ impl Uplink {
                 Lane::Stream if self.is_limited() => SEGMENT,
                 Lane::Stream => STREAM_PACKET,
             };
-            let least = if link.switching && lane == Lane::Stream { Rank::Probe } else { least };
-            let (packet, frames) = link.queue.take(lane, least, limit, datagram_size);
+            let lowest =
+                if link.switching && lane == Lane::Stream { Priority::Probe } else { lowest };
+            let (packet, frames) = link.queue.take(lane, lowest, limit, datagram_size);
             link.sent.charge(now, FRAME_COST * frames as u32);
             link.bytes_out += packet.len() as u64;
             let on_the_wire = packet.len() + PACKET_OVERHEAD * packet.len().div_ceil(SEGMENT);
@@ -133,11 +134,11 @@ impl Uplink {
     }
 
     /// From when on the budget lets a packet go. Upkeep does not wait for unasked debt.
-    fn opens(&self, rank: Rank) -> Time {
-        match rank {
-            Rank::Probe => Time::ZERO,
-            Rank::Upkeep => self.budget.opens(MAX_DEBT + BURST),
-            Rank::Reliable | Rank::Ordinary => self.budget.opens(BURST),
+    fn opens(&self, priority: Priority) -> Time {
+        match priority {
+            Priority::Probe => Time::ZERO,
+            Priority::Upkeep => self.budget.opens(MAX_DEBT + BURST),
+            Priority::Reliable | Priority::Ordinary => self.budget.opens(BURST),
         }
     }
 
@@ -155,7 +156,7 @@ mod tests {
     fn handshakes_delay_updates_for_a_while_at_most_and_upkeep_not_at_all() {
         let (mut uplink, now) = (Uplink::new(Some(100_000)), Time::from_micros(5_000_000));
         (0..1000).for_each(|_| uplink.charge_unasked(now, 10_000));
-        assert!(uplink.opens(Rank::Upkeep) <= now);
-        assert!((now + BURST..now + MAX_DEBT).contains(&uplink.opens(Rank::Ordinary)));
+        assert!(uplink.opens(Priority::Upkeep) <= now);
+        assert!((now + BURST..now + MAX_DEBT).contains(&uplink.opens(Priority::Ordinary)));
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use palmier_proto::overlay::Signal;
 
 use super::{
-    Links, News, Outcome, Request,
+    Event, Links, Outcome, Request,
     connections::{Connection, Stage},
     liveness::Finding,
-    state::{Link, Use},
+    state::{Link, Usage},
 };
 use crate::{Alarm, Contact, DialError, Id, IdMap, Time, basics::ConnectionId};
 
@@ -46,7 +46,7 @@ pub(super) struct Watchlist {
     /// The peers that someone depends on, in order.
     watched: Vec<(Id, Watch)>,
     /// Links that are being opened or probed.
-    doubted: Vec<Id>,
+    pending: Vec<Id>,
     alarm: Alarm,
     next_sweep: Time,
     /// When this peer last lost an address.
@@ -58,11 +58,11 @@ impl Watchlist {
         Self { heartbeat, ..Self::default() }
     }
 
-    pub(super) fn doubt(&mut self, peer: Id, until: Time) {
-        if !self.doubted.contains(&peer) {
-            self.doubted.push(peer);
+    pub(super) fn check_at(&mut self, peer: Id, time: Time) {
+        if !self.pending.contains(&peer) {
+            self.pending.push(peer);
         }
-        self.alarm.set(until);
+        self.alarm.set(time);
     }
 
     fn contains(&self, peer: Id) -> bool {
@@ -100,21 +100,21 @@ impl Links {
     }
 
     pub(crate) fn on_deadline(&mut self) {
-        self.news.extend(self.twins.stop.ring(self.now).then_some(News::Outlasted));
+        self.events.extend(self.twins.stop.ring(self.now).then_some(Event::IdentityInUse));
         // The flush that follows is the retry.
         self.uplink.retry.ring(self.now);
         self.tend_holds();
         if !self.watchlist.alarm.ring(self.now) {
             return;
         }
-        for peer in std::mem::take(&mut self.watchlist.doubted) {
+        for peer in std::mem::take(&mut self.watchlist.pending) {
             let Some(link) = self.links.get(&peer) else { continue };
             match link.liveness.next_ping() {
                 _ if !link.is_open() => self.tend_opening(peer),
-                Some(due) if self.now < due => self.watchlist.doubt(peer, due),
+                Some(due) if self.now < due => self.watchlist.check_at(peer, due),
                 Some(_) => self.ping(peer),
                 // If the other side's close was lost, its transport repeats it for a ping.
-                None if link.usage == Use::Releasing => self.ping(peer),
+                None if link.usage == Usage::Releasing => self.ping(peer),
                 None => {}
             }
         }
@@ -133,7 +133,7 @@ impl Links {
 
     /// Most connections do not survive the loss of an address. The sooner that shows the better,
     /// and it says nothing of their peers.
-    pub(crate) fn note_move(&mut self) {
+    pub(crate) fn on_address_lost(&mut self) {
         self.watchlist.moved = Some(self.now);
         self.open_peers().into_iter().for_each(|peer| self.probe(peer, Duration::ZERO));
     }
@@ -161,9 +161,9 @@ impl Links {
     pub(crate) fn on_release(&mut self, peer: Id, in_ring: bool) {
         let needed = in_ring || self.watchlist.contains(peer);
         let Some(link) = self.links.get_mut(&peer) else { return };
-        let used = link.usage != Use::Releasing && self.now < link.last_sent + RECENT;
+        let used = link.usage != Usage::Releasing && self.now < link.last_sent + RECENT;
         if needed || used || !link.queue.is_empty() {
-            link.usage = Use::Wanted;
+            link.usage = Usage::Wanted;
             self.signal(peer, Signal::Keep);
         } else {
             self.remove(peer);
@@ -174,7 +174,7 @@ impl Links {
         let needed = !self.circuits.remove(id);
         let gone = self.forget(id).filter(|gone| gone.stage == Stage::Open && needed);
         let Some(Connection { peer, .. }) = gone else { return };
-        if self.links.get(&peer).is_none_or(|link| link.usage != Use::Releasing) {
+        if self.links.get(&peer).is_none_or(|link| link.usage != Usage::Releasing) {
             return self.lose(peer, false);
         }
         // The close that we asked for. What has been queued since goes on a new link.
@@ -196,7 +196,7 @@ impl Links {
     pub(super) fn lose(&mut self, peer: Id, silent: bool) {
         if let Some(link) = self.remove(peer) {
             tracing::debug!(%peer, silent, "lost a link");
-            self.news.push_back(News::Lost { peer, contact: link.contact, silent });
+            self.events.push_back(Event::Lost { peer, contact: link.contact, silent });
         }
     }
 
@@ -208,7 +208,7 @@ impl Links {
     }
 
     /// Parts from all linked peers, if each has banned this one.
-    pub(super) fn heed_bans(&mut self) {
+    pub(super) fn leave_if_banned(&mut self) {
         let open = || self.links.values().filter(|link| link.is_open());
         let members = || open().flat_map(|link| &link.contact).filter(|it| !it.is_guest()).count();
         if open().all(|link| link.bans_us) && (self.me.is_guest() || members() >= MIN_REMAINING) {
@@ -235,16 +235,16 @@ impl Links {
                 self.lose(peer, !outdated);
                 return contact.iter().for_each(|contact| self.connect(contact));
             }
-            Finding::Suspect => self.news.push_back(News::Suspected(peer)),
+            Finding::Suspect => self.events.push_back(Event::Suspected(peer)),
             Finding::Late => {}
         }
         self.ask_time(peer);
-        self.watchlist.doubt(peer, next);
+        self.watchlist.check_at(peer, next);
     }
 
     fn sweep(&mut self, in_ring: impl Fn(Id) -> bool) {
         let now = self.now;
-        self.news.shrink_to_fit();
+        self.events.shrink_to_fit();
         self.close_where(|new| new.stage != Stage::Open && new.since + GREETING_TIMEOUT <= now);
         self.circuits.sweep().into_iter().for_each(|spent| self.close(spent));
         // A guest that has become a member can be dialled, and can host only on a direct link.
@@ -252,10 +252,10 @@ impl Links {
         let members: Vec<Contact> = relayed.filter(|it| !it.is_guest()).cloned().collect();
         members.iter().for_each(|member| self.dial(member));
         self.bans.sweep(now);
-        self.heed_bans();
+        self.leave_if_banned();
         let idle = self.links.iter().filter(|&(&peer, link)| {
             let unused = link.last_sent + IDLE <= now && link.queue.is_empty();
-            unused && link.usage != Use::Kept && link.is_open() && !in_ring(peer)
+            unused && link.usage != Usage::Kept && link.is_open() && !in_ring(peer)
         });
         for peer in Vec::from_iter(idle.map(|(&peer, _)| peer)) {
             self.release(peer);
@@ -265,13 +265,13 @@ impl Links {
     /// Asks the other side to close an idle link, or drops it if that has had no answer.
     fn release(&mut self, peer: Id) {
         let Some(link) = self.links.get_mut(&peer) else { return };
-        if link.usage == Use::Releasing {
+        if link.usage == Usage::Releasing {
             self.lose(peer, true);
         } else if let Some(id) = link.connection.filter(|_| !self.watchlist.contains(peer)) {
-            (link.usage, link.last_sent) = (Use::Releasing, self.now);
+            (link.usage, link.last_sent) = (Usage::Releasing, self.now);
             // It goes past the queue, which is closed from now on.
             self.connections.signal(id, Signal::Release);
-            self.watchlist.doubt(peer, self.now + link.liveness.timeout());
+            self.watchlist.check_at(peer, self.now + link.liveness.timeout());
         }
     }
 
@@ -286,7 +286,7 @@ impl Links {
             self.on_down(circuit);
             self.connections.request(circuit, Request::Close);
         }
-        self.holds.hasten(peer, self.now);
+        self.holds.make_due(peer, self.now);
         Some(link)
     }
 

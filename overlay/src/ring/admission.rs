@@ -18,7 +18,7 @@ use crate::{Id, Malformed, Map, Time};
 const RENEWAL: Duration = Duration::from_secs(5);
 const LEASE: Duration = Duration::from_secs(16);
 /// An owner that was handed no leases waits this long for their renewals before it gives new ones.
-const CENSUS: Duration = Duration::from_secs(6);
+const RECOVERY: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
 pub(super) struct Admission {
@@ -139,7 +139,7 @@ impl Admission {
         self.leases.retain(|_, ends| now < *ends);
         if cx.owns(key()) {
             let founder = cx.leaves.is_empty() && !self.granted;
-            self.complete.get_or_insert(if founder { now } else { now + CENSUS });
+            self.complete.get_or_insert(if founder { now } else { now + RECOVERY });
             return None;
         }
         let (complete, leases) = (self.complete.take()?, std::mem::take(&mut self.leases));

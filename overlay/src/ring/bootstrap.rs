@@ -11,9 +11,9 @@ use super::{Notice, Obstacle, Standing, context::Context};
 use crate::{DialError, Id, Malformed, Refusal, Time, link::Outcome};
 
 pub(super) const RETRY: Duration = Duration::from_secs(1);
-/// A small ring may be a splinter, so its members try the addresses that they have not met this
+/// A small ring may be one side of a partition, so its members try the addresses that they have not met this
 /// often.
-const LONELY_RETRY: Duration = Duration::from_secs(10);
+const SMALL_RING_RETRY: Duration = Duration::from_secs(10);
 /// A join that takes longer than this is explained. By then a dial has failed, and says more.
 const SLOW: Duration = Duration::from_secs(6);
 /// The most addresses that a driver has come across, and how often in a row one may fail.
@@ -66,7 +66,7 @@ pub(crate) struct Bootstrap {
     founder: bool,
     next_try: Time,
     /// When a peer that has not joined next looks whether it has said why.
-    next_account: Option<Time>,
+    next_explanation: Option<Time>,
 }
 
 impl Bootstrap {
@@ -82,14 +82,14 @@ impl Bootstrap {
     /// Starts afresh, as the founder of a ring that has met nobody.
     pub(super) fn found(&mut self, cx: &mut Context) {
         cx.links.set_guest(false);
-        (cx.stage, self.founder, self.next_try) = (Standing::Joining, true, Time::ZERO);
+        (cx.membership, self.founder, self.next_try) = (Standing::Joining, true, Time::ZERO);
         for address in &mut self.addresses {
             (address.met, address.failures) = (false, address.failures.map(|_| 0));
         }
     }
 
     /// So many have died that the survivors may not know of each other.
-    pub(super) fn shake(&mut self) {
+    pub(super) fn forget_meetings(&mut self) {
         self.addresses.iter_mut().for_each(|address| address.met = false);
     }
 
@@ -112,9 +112,9 @@ impl Bootstrap {
     /// Dials the addresses again, if it is time for that. Returns the peers there that are linked
     /// already.
     pub(super) fn retry(&mut self, cx: &mut Context, alone: bool) -> Vec<Id> {
-        let interval = match cx.stage {
+        let interval = match cx.membership {
             Standing::Waiting if alone => RETRY,
-            Standing::Member if !cx.leaves.is_full() || cx.config.lan => LONELY_RETRY,
+            Standing::Member if !cx.leaves.is_full() || cx.config.lan => SMALL_RING_RETRY,
             _ => return Vec::new(),
         };
         let (due, mut linked) = (cx.every(&mut self.next_try, interval), Vec::new());
@@ -154,13 +154,13 @@ impl Bootstrap {
     }
 
     /// Takes what came of dialling an address. Returns the peer that was reached, if any, and
-    /// whether the address was discovered. `insular` is whether all known members are on the LAN.
+    /// whether the address was discovered. `only_lan` is whether all known members are on the LAN.
     pub(super) fn on_outcome(
         &mut self,
         cx: &mut Context,
         index: usize,
         outcome: Outcome,
-        insular: bool,
+        only_lan: bool,
     ) -> Option<(Id, bool)> {
         let address = self.addresses.get_mut(index)?;
         let (text, given) = (address.text.clone(), address.failures.is_none());
@@ -168,7 +168,7 @@ impl Bootstrap {
         (address.state, obstacle) = match outcome {
             Outcome::Reached { peer, capacity } => {
                 // A LAN has no say over a ring that reaches beyond it.
-                if given || insular {
+                if given || only_lan {
                     cx.links.adopt_capacity(capacity);
                 }
                 (State::Reached(peer), None)
@@ -229,7 +229,7 @@ impl Bootstrap {
     /// Says what a slow join waits for, at each address that has not been explained otherwise.
     pub(super) fn explain(&mut self, cx: &mut Context, admitted: bool) {
         let now = cx.now();
-        if cx.announced || !cx.every(self.next_account.get_or_insert(now + SLOW), SLOW) {
+        if cx.joined_once || !cx.every(self.next_explanation.get_or_insert(now + SLOW), SLOW) {
             return;
         }
         for index in 0..self.addresses.len() {
@@ -238,7 +238,7 @@ impl Bootstrap {
                 _ if failures.is_some() => continue,
                 State::Dialling if said.is_none() => "it has not answered yet",
                 State::Reached(peer) if self.is_waiting(peer, now) => continue,
-                State::Reached(_) if cx.stage == Standing::Joining => {
+                State::Reached(_) if cx.membership == Standing::Joining => {
                     "this peer's neighbours in the ring have not all answered"
                 }
                 State::Reached(peer) if !cx.links.is_healthy(peer) => {
@@ -297,7 +297,7 @@ impl Bootstrap {
 
     fn report(&mut self, cx: &mut Context, index: usize, obstacle: Obstacle) {
         let said = self.addresses[index].said.replace(obstacle.clone());
-        if said.as_ref() != Some(&obstacle) && !cx.announced {
+        if said.as_ref() != Some(&obstacle) && !cx.joined_once {
             cx.notify(Notice::Waiting(obstacle));
         }
     }

@@ -13,7 +13,7 @@ use crate::{
     link::Links,
 };
 
-/// A call that the application is due.
+/// A callback that the application is due.
 pub(crate) enum Upcall {
     /// A direct message from this peer to itself.
     Direct(u32, Bytes),
@@ -33,12 +33,12 @@ pub(crate) struct Context {
     pub(crate) upcalls: VecDeque<Upcall>,
     /// Each protocol sets it for its next deadline.
     pub(super) alarm: Alarm,
-    /// Never `Guest`: a guest is outside the ring, or on its way in.
-    pub(super) stage: Standing,
+    /// Its place among the members. Never `Guest`: a guest is `Waiting` here, or `Joining`.
+    pub(super) membership: Standing,
     /// Whether this peer has joined as a guest, and not become a member since.
     pub(super) guest: bool,
     /// Whether the layer above has been told that it has joined.
-    pub(super) announced: bool,
+    pub(super) joined_once: bool,
 }
 
 impl Context {
@@ -47,8 +47,20 @@ impl Context {
         let links = Links::new(&config, origin, random.random(), now);
         let leaves = LeafSet::new(links.me.id(), config.leaf_set);
         let table = Table::new(links.me.id(), &config);
-        let (stage, (upcalls, alarm, guest, announced)) = (Standing::Waiting, Default::default());
-        Self { config, links, leaves, table, random, upcalls, alarm, stage, guest, announced }
+        let (membership, (upcalls, alarm, guest, joined_once)) =
+            (Standing::Waiting, Default::default());
+        Self {
+            config,
+            links,
+            leaves,
+            table,
+            random,
+            upcalls,
+            alarm,
+            membership,
+            guest,
+            joined_once,
+        }
     }
 
     pub(super) fn id(&self) -> Id {
@@ -81,14 +93,14 @@ impl Context {
     }
 
     pub(crate) fn standing(&self) -> Standing {
-        match self.stage {
+        match self.membership {
             Standing::Waiting | Standing::Joining if self.guest => Standing::Guest,
-            stage => stage,
+            membership => membership,
         }
     }
 
     pub(super) fn is_member(&self) -> bool {
-        self.stage == Standing::Member
+        self.membership == Standing::Member
     }
 
     pub(crate) fn has_joined(&self) -> bool {
@@ -127,7 +139,7 @@ pub(super) mod tests {
     /// The only member of a ring.
     pub(in crate::ring) fn founder(config: Config) -> Context {
         let origin = Origin::new(Identity::from_secret([0; 32]), 1);
-        Context { stage: Standing::Member, ..Context::new(config, &origin, at(1)) }
+        Context { membership: Standing::Member, ..Context::new(config, &origin, at(1)) }
     }
 
     pub(in crate::ring) fn at(seconds: u64) -> Time {

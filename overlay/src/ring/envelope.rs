@@ -29,8 +29,8 @@ pub struct Routed {
     pub hops: u32,
     /// Whether a hop went unacknowledged on its way, so that another peer may have got it too.
     pub rerouted: bool,
-    /// If it is [traced](crate::Overlay::trace), the peers before this one by their own word, its origin
-    /// first.
+    /// If it is [traced](crate::Overlay::trace), the peers before this one by their own word,
+    /// its origin first.
     pub path: Option<Vec<Id>>,
     /// Which protocol above the overlay it belongs to.
     pub protocol: u32,
@@ -55,7 +55,8 @@ pub enum Forwarding {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RouteError {
-    /// The payload exceeds [`MAX_ROUTED`]. Split it, or send it straight with [`send_to`](crate::Overlay::send_to).
+    /// The payload exceeds [`MAX_ROUTED`]. Split it, or send it straight with
+    /// [`send_to`](crate::Overlay::send_to).
     #[error("the message has {0} bytes, and the limit is {MAX_ROUTED}")]
     TooLarge(usize),
     /// Too many routed messages await their acknowledgement. Try again shortly.
@@ -73,7 +74,7 @@ pub(crate) struct Envelope {
     pub(super) origin: Id,
     pub(super) content: Content,
     /// As it travels. This peer's own is empty until it leaves, by when the time is known.
-    pub(super) sealed: wire::Routed,
+    pub(super) wire: wire::Routed,
     /// The peer that passed it here.
     pub(super) from: Id,
 }
@@ -83,33 +84,33 @@ impl Envelope {
     pub(super) fn open(
         links: &mut Links,
         from: Id,
-        sealed: wire::Routed,
+        wire: wire::Routed,
     ) -> Result<Box<Self>, Malformed> {
-        if sealed.content.len() > MAX_ROUTED + MAX_HEADER || sealed.hops == 0 {
+        if wire.content.len() > MAX_ROUTED + MAX_HEADER || wire.hops == 0 {
             return Err(Malformed("a routed message is too large, or has come no way"));
         }
-        let content = Content::decode(sealed.content.clone())?;
-        if sealed.path.len() > if content.traced { sealed.hops.min(MAX_HOPS) as usize } else { 0 } {
+        let content = Content::decode(wire.content.clone())?;
+        if wire.path.len() > if content.traced { wire.hops.min(MAX_HOPS) as usize } else { 0 } {
             return Err(Malformed("a routed message has a longer path than it has come"));
         }
         let (key, author) = (Id::required(content.key)?, PublicKey::decode(&content.author)?);
         links.counters.upkeep_messages +=
             u64::from(!matches!(content.body, Some(Body::Payload(_))));
-        links.verify(&author, PURPOSE, &[&sealed.content], &sealed.signature)?;
-        Ok(Box::new(Self { key, origin: author.id(), content, sealed, from }))
+        links.verify(&author, PURPOSE, &[&wire.content], &wire.signature)?;
+        Ok(Box::new(Self { key, origin: author.id(), content, wire, from }))
     }
 
     /// Sends it to its next hop, and signs it first if it is this peer's own.
     pub(super) fn send(&mut self, links: &mut Links, to: Id, ticket: u32) {
-        if self.sealed.content.is_empty() {
+        if self.wire.content.is_empty() {
             self.content.author = links.me.key().encode();
             self.content.sent = links.clock.at(links.now).as_micros() / 1000;
             let content = self.content.encode_to_vec();
-            self.sealed.signature = links.sign(PURPOSE, &[&content]).to_vec().into();
-            self.sealed.content = content.into();
+            self.wire.signature = links.sign(PURPOSE, &[&content]).to_vec().into();
+            self.wire.content = content.into();
         }
-        let hops = self.sealed.hops.saturating_add(1);
-        let mut next = wire::Routed { hops, ticket, ..self.sealed.clone() };
+        let hops = self.wire.hops.saturating_add(1);
+        let mut next = wire::Routed { hops, ticket, ..self.wire.clone() };
         if self.content.traced && next.path.len() < MAX_HOPS as usize {
             next.path.push(links.me.id().into());
         }
@@ -125,7 +126,7 @@ impl Envelope {
     }
 
     pub(super) fn is_own(&self) -> bool {
-        self.sealed.hops == 0
+        self.wire.hops == 0
     }
 
     /// When it was sent, if that can be held against the ring's clock. A joiner has no clock yet,
@@ -139,13 +140,13 @@ impl Envelope {
 
     pub(super) fn for_application(&self) -> Option<Routed> {
         let Some(Body::Payload(payload)) = &self.content.body else { return None };
-        let path = || self.sealed.path.iter().copied().map(Id::from).collect();
+        let path = || self.wire.path.iter().copied().map(Id::from).collect();
         Some(Routed {
             key: self.key,
             origin: self.origin,
             personal: self.content.personal,
-            hops: self.sealed.hops,
-            rerouted: self.sealed.rerouted,
+            hops: self.wire.hops,
+            rerouted: self.wire.rerouted,
             path: self.content.traced.then(path),
             protocol: self.content.protocol,
             payload: payload.clone(),

@@ -64,7 +64,7 @@ impl Guests {
             small: own.is_ring_small(cx),
             no_relay: !cx.links.has_relay,
         };
-        cx.links.send_dated(guest, Some(Body::Hosts(message)));
+        cx.links.send_with_clock(guest, Some(Body::Hosts(message)));
     }
 }
 

@@ -20,7 +20,7 @@ const HOSTS: usize = 2;
 /// The most members that it keeps in mind.
 const MAX_KNOWN: usize = 16;
 /// How long a member has to answer.
-const PATIENCE: Duration = Duration::from_secs(6);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(6);
 /// A member that has failed is asked again after a pause that doubles up to the second of these
 /// times, or stays at the first while the guest has no host at all.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(32);
 /// A guest that could found a world does so after this long without a host.
 const ORPHANED: Duration = Duration::from_secs(10);
 /// After this long it asks all that it knows of, so that the dead do not hide a living one.
-const ASK_ALL: Duration = ORPHANED.saturating_sub(PATIENCE);
+const ASK_ALL: Duration = ORPHANED.saturating_sub(ANSWER_TIMEOUT);
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -150,14 +150,14 @@ impl Hosts {
     /// Asks the nearest members to host this peer, and leaves those that are no longer needed.
     /// Returns whether it has a host, and awaits none that is nearer.
     pub(super) fn tend(&mut self, cx: &mut Context) -> bool {
-        let (now, homeless) = (cx.now(), self.ids().next().is_none());
-        let ask_all = homeless && self.orphaned.is_some_and(|since| since + ASK_ALL <= now);
+        let (now, hostless) = (cx.now(), self.ids().next().is_none());
+        let ask_all = hostless && self.orphaned.is_some_and(|since| since + ASK_ALL <= now);
         let (mut wanted, mut hosts, mut nearer) = (0, 0, false);
         for member in &mut self.members {
             let peer = member.contact.id();
             match member.state {
-                State::Asked(since) if since + PATIENCE <= now => member.fail(now),
-                State::Idle(from) if homeless => member.state = State::Idle(from.min(now + PAUSE)),
+                State::Asked(since) if since + ANSWER_TIMEOUT <= now => member.fail(now),
+                State::Idle(from) if hostless => member.state = State::Idle(from.min(now + PAUSE)),
                 _ => {}
             }
             // One that has failed before is no reason to leave the next unasked.
@@ -187,9 +187,9 @@ impl Hosts {
 
     /// Returns whether this guest has been without a host for too long.
     pub(super) fn is_orphaned(&mut self, cx: &mut Context) -> bool {
-        let homeless = cx.guest && self.ids().next().is_none();
-        if homeless != self.orphaned.is_some() {
-            self.orphaned = homeless.then_some(cx.now());
+        let hostless = cx.guest && self.ids().next().is_none();
+        if hostless != self.orphaned.is_some() {
+            self.orphaned = hostless.then_some(cx.now());
             cx.notify(Notice::RingChanged);
         }
         let Some(since) = self.orphaned else { return false };

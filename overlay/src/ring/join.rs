@@ -1,7 +1,7 @@
 //! Entering the ring as a member or a guest, and leaving it.
 //!
-//! 1. [`Ring::enter_through`] a linked peer asks for admission, and then to be dialled back.
-//! 2. [`Ring::send_join`] has that peer route a join to the joiner's own id, as
+//! 1. [`Ring::join_through`] a linked peer asks for admission, and then to be dialled back.
+//! 2. [`Ring::route_join`] has that peer route a join to the joiner's own id, as
 //!    [`routing`](super::routing) does any message.
 //! 3. The id's owner answers with its leaf set, in [`Ring::on_join`].
 //! 4. The joiner introduces itself to each peer in it. Their answers name whom it has missed, so of
@@ -27,7 +27,7 @@ impl Ring {
     pub(super) fn start(&mut self, known: Vec<Contact>) {
         let cx = &mut self.cx;
         if self.bootstrap.may_found() {
-            cx.stage = Standing::Joining;
+            cx.membership = Standing::Joining;
         } else {
             cx.links.set_guest(cx.config.guest);
         }
@@ -41,7 +41,7 @@ impl Ring {
     }
 
     /// Takes the next step into the world of a linked peer, as a member or as a guest.
-    pub(super) fn enter_through(&mut self, peer: Id) {
+    pub(super) fn join_through(&mut self, peer: Id) {
         let cx = &mut self.cx;
         let Some(contact) = cx.links.contact(peer).cloned() else { return };
         if cx.leaves.contains(peer) {
@@ -56,16 +56,16 @@ impl Ring {
             self.hosts.learn(cx.id(), contact);
             self.tend_hosts();
         } else if self.reachability.step(peer) == Some(Step::Approved) {
-            self.send_join(peer);
+            self.route_join(peer);
         } else {
             self.reachability.ask(cx, peer);
         }
     }
 
     /// Asks `peer` to find this one's place in whatever ring it belongs to. It is sent only once.
-    pub(super) fn send_join(&mut self, peer: Id) {
+    pub(super) fn route_join(&mut self, peer: Id) {
         let cx = &mut self.cx;
-        if cx.stage != Standing::Leaving {
+        if cx.membership != Standing::Leaving {
             let join = Body::Join(Join { contact: cx.links.me.encode(), member: cx.is_member() });
             self.router.envelope(cx.id(), upkeep(cx.id(), join)).send(&mut cx.links, peer, 0);
         }
@@ -74,7 +74,7 @@ impl Ring {
     /// Answers a join that has ended here.
     pub(super) fn on_join(&mut self, joiner: &Contact, member: bool) {
         let cx = &mut self.cx;
-        cx.links.look_into(joiner);
+        cx.links.check_incarnation(joiner);
         let same_ring = member && cx.leaves.contains(joiner.id());
         if !same_ring && !joiner.is_guest() && joiner.id() != cx.id() && cx.is_member() {
             cx.links.try_address(joiner);
@@ -85,15 +85,15 @@ impl Ring {
     /// Becomes a member if nobody's answer is still awaited.
     pub(crate) fn finish_joining(&mut self) {
         let cx = &mut self.cx;
-        if cx.stage != Standing::Joining || self.neighbours.is_incomplete(cx) {
+        if cx.membership != Standing::Joining || self.neighbours.is_incomplete(cx) {
             return;
         }
         if cx.leaves.is_empty() && !self.bootstrap.may_found() {
-            cx.stage = Standing::Waiting;
+            cx.membership = Standing::Waiting;
             return cx.alarm.set(cx.now());
         }
         tracing::debug!(leaves = cx.leaves.ids().len(), "joined");
-        (cx.stage, cx.guest, cx.links.member) = (Standing::Member, false, true);
+        (cx.membership, cx.guest, cx.links.member) = (Standing::Member, false, true);
         self.hosts.detach(cx);
         self.sampling.start(cx.now());
         self.announce_joined();
@@ -104,15 +104,15 @@ impl Ring {
         let (alone, admitted) = (self.is_alone(), self.admission.is_granted(&self.cx));
         self.bootstrap.explain(&mut self.cx, admitted);
         for peer in self.bootstrap.retry(&mut self.cx, alone) {
-            self.enter_through(peer);
+            self.join_through(peer);
             self.cx.links.probe(peer, 2 * RETRY);
         }
     }
 
     pub(super) fn on_bootstrap(&mut self, index: usize, outcome: Outcome) {
         let leaves = self.cx.leaves.ids().iter().copied();
-        let insular = leaves.chain(self.hosts.ids()).all(|member| self.island.contains(member));
-        let reached = self.bootstrap.on_outcome(&mut self.cx, index, outcome, insular);
+        let only_lan = leaves.chain(self.hosts.ids()).all(|member| self.island.contains(member));
+        let reached = self.bootstrap.on_outcome(&mut self.cx, index, outcome, only_lan);
         if let Some((peer, discovered)) = reached {
             self.on_found(peer);
             if discovered {
@@ -126,7 +126,7 @@ impl Ring {
     pub(super) fn on_found(&mut self, peer: Id) {
         // A guest has its ring, whose dial backs count. The other side will come to it.
         if !self.cx.links.me.is_guest() || self.is_alone() {
-            self.enter_through(peer);
+            self.join_through(peer);
         }
     }
 
@@ -141,9 +141,9 @@ impl Ring {
         }
         let guest = self.cx.links.me.is_guest();
         if was_lost && !guest && self.cx.may_be_member(peer) {
-            self.send_join(peer);
+            self.route_join(peer);
         } else if was_lost || named && !guest {
-            self.enter_through(peer);
+            self.join_through(peer);
         }
         // Every link is a measurement for free.
         if member && self.cx.config.proximity && self.cx.links.member {
@@ -159,7 +159,7 @@ impl Ring {
                 let question = Admission::on_question(cx, from);
                 self.originate(question);
             }
-            Ok(Kind::Grant) if asked && self.admission.on_grant(cx) => self.enter_through(from),
+            Ok(Kind::Grant) if asked && self.admission.on_grant(cx) => self.join_through(from),
             Ok(Kind::Full) if asked && self.admission.can_be_refused(cx) => {
                 self.bootstrap.on_refused(cx, from, &Refusal::Full(cx.links.capacity()));
             }
@@ -176,14 +176,14 @@ impl Ring {
                 }
                 self.cx.links.set_guest(false);
                 self.bootstrap.note_met(by);
-                self.send_join(by);
+                self.route_join(by);
             }
             None => {}
         }
     }
 
     pub(super) fn tend_reachability(&mut self) {
-        let waiting = self.cx.stage == Standing::Waiting;
+        let waiting = self.cx.membership == Standing::Waiting;
         if let Some(peer) = self.reachability.expire(&mut self.cx, &self.bootstrap) {
             self.become_guest(peer);
         }
@@ -194,8 +194,8 @@ impl Ring {
             }
             // While it knows of another ring, that ring's members must not route through it.
             cx.links.member = cx.is_member() && self.hosts.contacts().next().is_none();
-            if let Some(member) = self.reachability.reach_out(cx, &self.hosts) {
-                self.enter_through(member);
+            if let Some(member) = self.reachability.try_other_ring(cx, &self.hosts) {
+                self.join_through(member);
             }
         }
         if self.cx.is_member() || waiting && self.cx.guest {
@@ -220,7 +220,7 @@ impl Ring {
 
     pub(super) fn tend_hosts(&mut self) {
         let cx = &mut self.cx;
-        if !cx.links.me.is_guest() && !cx.guest || cx.stage == Standing::Leaving {
+        if !cx.links.me.is_guest() && !cx.guest || cx.membership == Standing::Leaving {
             return;
         }
         if self.hosts.tend(cx) && !std::mem::replace(&mut cx.guest, true) {
@@ -236,7 +236,7 @@ impl Ring {
     /// Gives up all keys.
     pub(crate) fn resign(&mut self) {
         let cx = &mut self.cx;
-        (cx.stage, cx.links.member) = (Standing::Leaving, false);
+        (cx.membership, cx.links.member) = (Standing::Leaving, false);
         cx.links.open_peers().into_iter().for_each(|peer| cx.links.signal(peer, Signal::Leave));
         let release = self.admission.release(cx);
         self.originate(release);
@@ -246,12 +246,12 @@ impl Ring {
     }
 
     /// A linked peer has become a guest.
-    pub(super) fn on_withdrawn(&mut self, peer: Id) {
+    pub(super) fn on_became_guest(&mut self, peer: Id) {
         let was_leaf = self.cx.leaves.contains(peer);
         self.drop_member(peer);
         // It may have met a ring that this peer should know of too.
         if was_leaf && self.cx.config.lan {
-            self.enter_through(peer);
+            self.join_through(peer);
         }
     }
 
@@ -266,7 +266,7 @@ impl Ring {
     /// Tells the layer above that this peer has become a member or a guest.
     fn announce_joined(&mut self) {
         let cx = &mut self.cx;
-        if !std::mem::replace(&mut cx.announced, true) {
+        if !std::mem::replace(&mut cx.joined_once, true) {
             cx.links.clock.start(cx.links.now);
             self.next_clock_sample = cx.now() + CLOCK_SAMPLE;
             cx.notify(Notice::Joined);
@@ -285,14 +285,14 @@ impl Ring {
         }
         cx.links.set_guest(true);
         self.reachability.on_guest(cx);
-        if cx.stage != Standing::Waiting {
+        if cx.membership != Standing::Waiting {
             // If that ring was its own, its leaves are the members nearest to it.
             if self.hosts.contacts().any(|member| cx.leaves.contains(member.id())) {
                 let leaves = cx.leaves.ids().iter().filter_map(|&leaf| cx.links.contact(leaf));
                 leaves.for_each(|leaf| self.hosts.learn(me, leaf.clone()));
             }
             cx.guest |= cx.is_member();
-            (cx.stage, cx.links.member) = (Standing::Waiting, false);
+            (cx.membership, cx.links.member) = (Standing::Waiting, false);
             cx.leaves = LeafSet::new(me, cx.config.leaf_set);
             cx.table = Table::new(me, &cx.config);
             self.neighbours = Default::default();

@@ -47,7 +47,7 @@ impl LostPeers {
         self.last_loss = now;
     }
 
-    /// Takes back that they are dead, and returns them all.
+    /// Stops ignoring others' word that they live, and returns them all.
     pub(super) fn lift_doubts(&mut self, now: Time) -> Vec<Contact> {
         self.peers.iter_mut().for_each(|lost| lost.doubted_until = now);
         self.contacts().cloned().collect()

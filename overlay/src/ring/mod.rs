@@ -1,4 +1,4 @@
-//! Pastry. [`Ring`] holds one part for each protocol, and hands it the frames, news and deadlines
+//! Pastry. [`Ring`] holds one part for each protocol, and hands it the frames, events and deadlines
 //! that concern it. [`join`] has the way in and out, and [`routing`] the way of a message.
 //!
 //! A peer enters the leaf set or the table only by answering for itself, and only while there is
@@ -6,6 +6,7 @@
 
 mod admission;
 mod bootstrap;
+mod connectivity;
 mod context;
 mod envelope;
 mod guests;
@@ -16,7 +17,6 @@ mod leaf_set;
 mod lost;
 mod neighbours;
 mod notice;
-mod presence;
 mod reachability;
 mod router;
 mod routing;
@@ -31,9 +31,9 @@ use rand::RngExt;
 
 pub(crate) use self::context::Upcall;
 use self::{
-    admission::Admission, bootstrap::Bootstrap, context::Context, guests::Guests, hosts::Hosts,
-    island::Island, neighbours::LeafExchange, presence::Presence, reachability::Reachability,
-    router::Router, sampling::Sampling,
+    admission::Admission, bootstrap::Bootstrap, connectivity::Connectivity, context::Context,
+    guests::Guests, hosts::Hosts, island::Island, neighbours::LeafExchange,
+    reachability::Reachability, router::Router, sampling::Sampling,
 };
 pub use self::{
     envelope::{Forwarding, RouteError, Routed},
@@ -43,7 +43,7 @@ use crate::{
     Alarm, Config, Contact, Id, Malformed, SharedTime, Time, Watch,
     basics::Origin,
     clock::{Reaction, Reading},
-    link::News,
+    link::Event,
 };
 
 /// How often a peer far away in the ring is asked for the time. Ring neighbours alone would mix too
@@ -56,7 +56,7 @@ pub(crate) struct Ring {
     pub(crate) hosts: Hosts,
     pub(crate) guests: Guests,
     pub(crate) reachability: Reachability,
-    pub(crate) presence: Presence,
+    pub(crate) connectivity: Connectivity,
     pub(crate) island: Island,
     pub(crate) bootstrap: Bootstrap,
     admission: Admission,
@@ -78,7 +78,7 @@ impl Ring {
             hosts: Hosts::default(),
             guests: Guests::default(),
             reachability: Reachability::default(),
-            presence: Presence::default(),
+            connectivity: Connectivity::default(),
             island: Island::default(),
             bootstrap: Bootstrap::new(&origin.bootstrap),
             admission: Admission::default(),
@@ -108,10 +108,10 @@ impl Ring {
     pub(crate) fn set_addresses(&mut self, addresses: &[Bytes]) {
         let cx = &mut self.cx;
         let gone = cx.links.me.addresses().iter().any(|old| !addresses.contains(old));
-        cx.links.describe(cx.links.me.is_guest(), addresses);
+        cx.links.update_contact(cx.links.me.is_guest(), addresses);
         if gone {
-            cx.links.note_move();
-            self.presence.doubt(cx.now(), true);
+            cx.links.on_address_lost();
+            self.connectivity.doubt(cx.now(), true);
         }
         self.reachability.on_addresses(cx, gone);
         // They may have fallen silent only because this peer was between two networks.
@@ -141,7 +141,7 @@ impl Ring {
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        self.presence.deadline(&self.cx).min(self.cx.links.deadline()).min(self.cx.alarm.time())
+        self.connectivity.deadline(&self.cx).min(self.cx.links.deadline()).min(self.cx.alarm.time())
     }
 
     pub(crate) fn on_deadline(&mut self) {
@@ -158,7 +158,7 @@ impl Ring {
             self.tend_clock();
             self.island.tend(&mut self.cx);
         }
-        self.tend_presence();
+        self.tend_connectivity();
     }
 
     pub(crate) fn on_frame(&mut self, from: Id, body: Body) -> Result<(), Malformed> {
@@ -185,7 +185,7 @@ impl Ring {
                 }
                 Ok(Signal::Attach) => {
                     self.guests.on_attach(cx, &self.hosts, from);
-                    self.tend_presence();
+                    self.tend_connectivity();
                 }
                 Ok(Signal::Detach) => self.guests.remove(from),
                 _ => {}
@@ -202,47 +202,47 @@ impl Ring {
         Ok(())
     }
 
-    /// Acts on all news of the links, and then takes the next call to the application.
+    /// Acts on all events of the links, and then takes the next call to the application.
     pub(crate) fn next_upcall(&mut self) -> Option<Upcall> {
-        while let Some(news) = self.cx.links.news.pop_front() {
-            self.on_news(news);
+        while let Some(event) = self.cx.links.events.pop_front() {
+            self.on_event(event);
         }
         let upcall = self.cx.upcalls.pop_front()?;
         if matches!(upcall, Upcall::Notice(Notice::RingChanged)) {
             self.guests.on_ring_changed(&mut self.cx, &self.hosts);
             let handover = self.admission.follow_key(&self.cx);
             self.originate(handover);
-            self.tend_presence();
+            self.tend_connectivity();
         }
         Some(upcall)
     }
 
-    fn on_news(&mut self, news: News) {
+    fn on_event(&mut self, event: Event) {
         let cx = &mut self.cx;
-        match news {
-            News::Opened { peer, member, capacity } => self.on_opened(peer, member, capacity),
-            News::Bootstrap(index, outcome) => self.on_bootstrap(index, outcome),
-            News::Held(id, frame, size) => cx.upcalls.push_back(Upcall::Held(id, frame, size)),
-            News::Outlasted => cx.notify(Notice::Refused(Obstacle::IdentityInUse)),
-            News::Dialled => self.reachability.on_dialled(cx),
-            News::DialledBack(by, reachable) => self.on_dialled_back(by, reachable),
-            News::Call(peer) => self.call(peer),
-            News::Withdrawn(peer) => self.on_withdrawn(peer),
-            News::Time(reading) => self.on_reading(reading),
-            News::Revived => self.release_held(),
-            News::Suspected(peer) => {
-                self.presence.doubt(cx.now(), false);
+        match event {
+            Event::Opened { peer, member, capacity } => self.on_opened(peer, member, capacity),
+            Event::Bootstrap(index, outcome) => self.on_bootstrap(index, outcome),
+            Event::Held(id, frame, size) => cx.upcalls.push_back(Upcall::Held(id, frame, size)),
+            Event::IdentityInUse => cx.notify(Notice::Refused(Obstacle::IdentityInUse)),
+            Event::Dialled => self.reachability.on_dialled(cx),
+            Event::DialledBack(by, reachable) => self.on_dialled_back(by, reachable),
+            Event::RequestConnect(peer) => self.request_connect(peer),
+            Event::BecameGuest(peer) => self.on_became_guest(peer),
+            Event::Time(reading) => self.on_reading(reading),
+            Event::Recovered => self.release_held(),
+            Event::Suspected(peer) => {
+                self.connectivity.doubt(cx.now(), false);
                 self.reroute(peer);
                 self.cx.notify(Notice::Suspected(peer));
             }
-            News::Lost { peer, contact, silent } => {
+            Event::Lost { peer, contact, silent } => {
                 cx.table.remove(peer);
                 self.island.remove(peer);
                 self.guests.remove(peer);
                 self.reachability.end(peer);
                 self.hosts.on_lost(peer, cx.now());
                 if self.neighbours.on_lost(cx, peer, contact, silent) {
-                    self.bootstrap.shake();
+                    self.bootstrap.forget_meetings();
                 }
                 self.tend_hosts();
                 self.reroute(peer);
@@ -260,9 +260,9 @@ impl Ring {
             self.fill_table(false);
         }
         if let Some(entry) = self.sampling.check_ring(&mut self.cx) {
-            self.send_join(entry);
+            self.route_join(entry);
         }
-        let (online, cx) = (self.presence.is_online(&self.cx), &mut self.cx);
+        let (online, cx) = (self.connectivity.is_online(&self.cx), &mut self.cx);
         self.sampling.search_nearby(cx);
         if let Some(lost) = self.neighbours.lost.pick(cx.now(), online) {
             cx.links.try_address(lost);
@@ -277,8 +277,8 @@ impl Ring {
         self.sampling.refill = Alarm::default();
     }
 
-    fn tend_presence(&mut self) {
-        self.presence.tend(&mut self.cx, self.hosts.ids().chain(self.guests.ids()));
+    fn tend_connectivity(&mut self) {
+        self.connectivity.tend(&mut self.cx, self.hosts.ids().chain(self.guests.ids()));
     }
 
     /// How many peers this one keeps time with.
@@ -294,7 +294,7 @@ impl Ring {
                 links.tell_time();
                 self.cx.notify(Notice::ClockStepped);
             }
-            Some(Reaction::Behind) => links.send_dated(reading.peer, None),
+            Some(Reaction::Behind) => links.send_with_clock(reading.peer, None),
             None => {}
         }
     }

@@ -23,13 +23,13 @@ const PROMPT: Duration = Duration::from_millis(1500);
 /// After this long it is no longer expected to answer.
 const OVERDUE: Duration = Duration::from_secs(6);
 /// Deaths that come together are repaired together.
-const GATHER: Duration = Duration::from_millis(50);
+const REPAIR_DELAY: Duration = Duration::from_millis(50);
 /// One random leaf is asked this often, and more often just after a repair, whose answers may
 /// have come from peers that were still repairing too.
 const ROUND: Duration = Duration::from_secs(12);
 const FIRST_ROUND: Duration = Duration::from_secs(1);
 /// A death is passed on for this long.
-const DEATH_NEWS: Duration = Duration::from_secs(10);
+const DEATH_MEMORY: Duration = Duration::from_secs(10);
 /// This many deaths in that time suggest a wider failure, so the whole leaf set and
 /// table are checked.
 const MASS_FAILURE: usize = 3;
@@ -80,7 +80,7 @@ impl LeafExchange {
             return Err(Malformed("a leaf set is too long"));
         }
         let contacts = Contact::decode_all(&message.contacts, MAX_LISTED)?;
-        match cx.stage {
+        match cx.membership {
             // Its contact is on its way, and will set the sender right.
             _ if cx.links.me.is_guest() => return Ok(()),
             _ if !cx.may_be_member(from) => return Err(Malformed("a guest speaks as a member")),
@@ -88,11 +88,11 @@ impl LeafExchange {
                 cx.links.signal(from, Signal::Leave);
                 return Ok(());
             }
-            Standing::Waiting => cx.stage = Standing::Joining,
+            Standing::Waiting => cx.membership = Standing::Joining,
             _ => {}
         }
         for lost in Contact::decode_all(&message.lost, MAX_LOST)? {
-            if cx.stage == Standing::Joining && cx.links.contact(lost.id()).is_none() {
+            if cx.membership == Standing::Joining && cx.links.contact(lost.id()).is_none() {
                 self.lost.add(lost, false, cx.now());
             }
         }
@@ -115,7 +115,7 @@ impl LeafExchange {
         }
         // It may know peers that we lack, and after a welcome it does not know us yet.
         let news = ids(&message.known).any(|peer| self.is_worth_asking(cx, peer));
-        let unmet = added && (!message.ask || cx.stage == Standing::Joining);
+        let unmet = added && (!message.ask || cx.membership == Standing::Joining);
         if !asked && !message.in_return && (news || unmet) {
             self.candidates.insert(from, cx.now());
             self.ask(cx, from, message.ask);
@@ -145,10 +145,11 @@ impl LeafExchange {
         if contacts.is_empty() || self.candidates.len() >= MAX_LISTED {
             return;
         }
-        let mut hoped = self.hoped_for(cx);
-        contacts.iter().for_each(|peer| _ = hoped.insert(peer.id()));
-        contacts
-            .retain(|it| hoped.contains(it.id()) && self.candidates.insert(it.id(), now).is_none());
+        let mut expected = self.expected_leaves(cx);
+        contacts.iter().for_each(|peer| _ = expected.insert(peer.id()));
+        contacts.retain(|it| {
+            expected.contains(it.id()) && self.candidates.insert(it.id(), now).is_none()
+        });
         let question = Parcel::frame(self.question(cx, false));
         for peer in contacts {
             cx.links.connect(&peer);
@@ -172,20 +173,20 @@ impl LeafExchange {
         // A banned peer may have gone for good, and is not called back.
         let contact = contact.filter(|_| known && !cx.links.bans.contains(peer));
         let Some(contact) = contact else { return false };
-        if was_leaf && !silent && cx.stage != Standing::Leaving {
+        if was_leaf && !silent && cx.membership != Standing::Leaving {
             // It closed the link, or restarted: neither says that it is dead.
             self.approach(cx, vec![contact]);
             return false;
         }
         self.lost.add(contact, true, now);
         cx.alarm.set(now);
-        self.deaths.retain(|(_, when)| now < *when + DEATH_NEWS);
+        self.deaths.retain(|(_, when)| now < *when + DEATH_MEMORY);
         self.deaths.extend((self.deaths.len() < MAX_LISTED).then_some((peer, now)));
         if adjacent || self.deaths.len() == MASS_FAILURE {
             self.schedule_repair(cx, true);
         }
         if self.deaths.len() >= MASS_FAILURE {
-            cx.table.ids().for_each(|entry| cx.links.probe(entry, DEATH_NEWS));
+            cx.table.ids().for_each(|entry| cx.links.probe(entry, DEATH_MEMORY));
         }
         self.deaths.len() == MASS_FAILURE
     }
@@ -226,7 +227,7 @@ impl LeafExchange {
             asked.extend(cx.leaves.ids().choose(&mut cx.random));
         }
         cx.alarm.set(self.repair.unwrap_or(self.next_round));
-        if due && cx.stage != Standing::Leaving {
+        if due && cx.membership != Standing::Leaving {
             for peer in asked {
                 self.ask(cx, peer, false);
                 cx.links.probe(peer, FIRST_ROUND);
@@ -240,7 +241,7 @@ impl LeafExchange {
     }
 
     fn schedule_repair(&mut self, cx: &mut Context, everyone: bool) {
-        let due = cx.now() + GATHER;
+        let due = cx.now() + REPAIR_DELAY;
         self.repair.get_or_insert(due);
         self.repair_all |= everyone;
         cx.alarm.set(due);
@@ -253,17 +254,20 @@ impl LeafExchange {
     }
 
     fn recently_dead(&self, now: Time) -> impl Iterator<Item = Id> {
-        self.deaths.iter().filter(move |(_, when)| now < *when + DEATH_NEWS).map(|(peer, _)| *peer)
+        self.deaths
+            .iter()
+            .filter(move |(_, when)| now < *when + DEATH_MEMORY)
+            .map(|(peer, _)| *peer)
     }
 
     /// The leaf set as it will be if every candidate answers.
-    fn hoped_for(&self, cx: &Context) -> LeafSet {
+    fn expected_leaves(&self, cx: &Context) -> LeafSet {
         let peers = cx.leaves.ids().iter().copied().chain(self.awaited(cx.now()));
         LeafSet::among(cx.id(), cx.config.leaf_set, peers)
     }
 
     fn question(&self, cx: &Context, in_return: bool) -> Body {
-        let known = self.hoped_for(cx).ids().iter().map(|&peer| peer.into()).collect();
+        let known = self.expected_leaves(cx).ids().iter().map(|&peer| peer.into()).collect();
         let dead = self.recently_dead(cx.now()).map(Into::into).collect();
         Body::Neighbours(Neighbours { ask: true, known, dead, in_return, ..Default::default() })
     }
@@ -279,5 +283,5 @@ fn answer(cx: &mut Context, to: Id, wants: impl Fn(Id) -> bool, lost: Vec<Bytes>
     let leaves = cx.leaves.ids().iter().filter(|&&leaf| leaf != to && wants(leaf));
     let contacts = leaves.filter_map(|&leaf| cx.links.contact(leaf)).map(Contact::encode).collect();
     let message = Neighbours { contacts, lost, ..Default::default() };
-    cx.links.send_dated(to, Some(Body::Neighbours(message)));
+    cx.links.send_with_clock(to, Some(Body::Neighbours(message)));
 }

@@ -11,17 +11,17 @@ use super::{Standing, bootstrap::Bootstrap, context::Context, hosts::Hosts, isla
 use crate::{Contact, Id, Time, backoff, link::Request};
 
 /// A newcomer plays as a guest rather than wait longer than this to be dialled back.
-const IMPATIENCE: Duration = Duration::from_secs(2);
+const SHORT_WAIT: Duration = Duration::from_secs(2);
 /// The same for a welcome, which shows that other peers can dial it too.
-const UNWELCOME: Duration = Duration::from_secs(8);
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long an answer is waited for.
-const PATIENCE: Duration = Duration::from_secs(12);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(12);
 /// How often a guest is checked again. A member is too, if nobody has dialled it meanwhile. Since
 /// that costs a handshake, its interval doubles up to the second of these.
 const CHECK: Duration = Duration::from_secs(30);
 const RAREST_CHECK: Duration = Duration::from_secs(120);
 /// How often a member tries a ring that it has heard of.
-const OUTREACH: Duration = Duration::from_secs(10);
+const OTHER_RING_RETRY: Duration = Duration::from_secs(10);
 /// How many members beyond its LAN a guest dials in search of one to dial it back.
 const OUTSIDERS: usize = 3;
 /// A member gives up its keys only after this many failed dial backs in a row.
@@ -47,7 +47,7 @@ pub(crate) struct Reachability {
     successes: u32,
     last_check: Time,
     next_check: Time,
-    next_outreach: Time,
+    next_other_ring: Time,
     /// Whether members beyond the LAN have been dialled for this check.
     sought: bool,
 }
@@ -75,7 +75,7 @@ impl Reachability {
         if self.step(peer) != Some(Step::DiallingBack) {
             self.set(peer, Step::DiallingBack, cx.now());
             cx.links.request(peer, Request::DialBack);
-            cx.alarm.set(cx.now() + IMPATIENCE);
+            cx.alarm.set(cx.now() + SHORT_WAIT);
         }
     }
 
@@ -88,7 +88,7 @@ impl Reachability {
         by: Id,
         reachable: bool,
     ) -> Option<Standing> {
-        if self.step(by) != Some(Step::DiallingBack) || cx.stage == Standing::Leaving {
+        if self.step(by) != Some(Step::DiallingBack) || cx.membership == Standing::Leaving {
             return None;
         }
         tracing::debug!(peer = %cx.id(), %by, reachable, "was checked");
@@ -102,9 +102,9 @@ impl Reachability {
             None
         } else if reachable {
             self.set(by, Step::Approved, cx.now());
-            cx.alarm.set(cx.now() + UNWELCOME);
+            cx.alarm.set(cx.now() + WELCOME_TIMEOUT);
             Some(Standing::Member)
-        } else if cx.stage == Standing::Waiting || self.failures >= MAX_FAILURES {
+        } else if cx.membership == Standing::Waiting || self.failures >= MAX_FAILURES {
             Some(Standing::Guest)
         } else {
             let second = pick_leaf(cx, island, Some(by)).filter(|_| own_ring);
@@ -120,8 +120,8 @@ impl Reachability {
         }
     }
 
-    /// A peer has called this one. If this one is a member, that peer has failed to dial it.
-    pub(super) fn on_called(&mut self, cx: &mut Context) {
+    /// If this peer is a member, the request shows that its sender has failed to dial it.
+    pub(super) fn on_connect_request(&mut self, cx: &mut Context) {
         if cx.is_member() {
             self.next_check = self.next_check.min(self.last_check + CHECK);
             cx.alarm.set(self.next_check.max(cx.now()));
@@ -132,7 +132,7 @@ impl Reachability {
     pub(super) fn on_addresses(&mut self, cx: &mut Context, gone: bool) {
         self.inquiries.retain(|_, _| !gone);
         if gone || cx.links.me.is_guest() {
-            self.next_check = self.next_check.min(cx.now() + IMPATIENCE);
+            self.next_check = self.next_check.min(cx.now() + SHORT_WAIT);
             cx.alarm.set(self.next_check);
         }
     }
@@ -141,17 +141,17 @@ impl Reachability {
     /// back by its hosts yet, and a peer that has started from its folder by nobody.
     pub(super) fn on_joined(&mut self, cx: &Context) {
         if cx.is_member() {
-            self.next_check = cx.now() + if self.result == Some(true) { CHECK } else { IMPATIENCE };
+            self.next_check = cx.now() + if self.result == Some(true) { CHECK } else { SHORT_WAIT };
             self.inquiries.clear();
         } else {
-            self.next_check = cx.now() + self.result.map_or(Duration::ZERO, |_| IMPATIENCE);
+            self.next_check = cx.now() + self.result.map_or(Duration::ZERO, |_| SHORT_WAIT);
         }
     }
 
     /// This peer is about to become a guest.
     pub(super) fn on_guest(&mut self, cx: &Context) {
         (self.failures, self.successes) = (0, 0);
-        if cx.stage != Standing::Waiting {
+        if cx.membership != Standing::Waiting {
             self.next_check = cx.now() + CHECK;
         }
     }
@@ -159,25 +159,27 @@ impl Reachability {
     /// Ends old inquiries. Returns the peer whose dial back or welcome a newcomer has waited for
     /// too long.
     pub(super) fn expire(&mut self, cx: &mut Context, bootstrap: &Bootstrap) -> Option<Id> {
-        let (now, newcomer) = (cx.now(), cx.stage == Standing::Waiting && !cx.links.me.is_guest());
+        let (now, newcomer) =
+            (cx.now(), cx.membership == Standing::Waiting && !cx.links.me.is_guest());
         let due = |(&peer, &(step, since)): (&Id, &(Step, Time))| match step {
             // A peer that waits itself takes no guests, and says so to every join.
             _ if !newcomer || bootstrap.is_waiting(peer, now) => None,
             Step::Referring => None,
-            Step::DiallingBack => Some((since + IMPATIENCE, peer)),
-            Step::Approved => Some((since + UNWELCOME, peer)),
+            Step::DiallingBack => Some((since + SHORT_WAIT, peer)),
+            Step::Approved => Some((since + WELCOME_TIMEOUT, peer)),
         };
         let first = self.inquiries.iter().filter_map(due).min();
-        self.inquiries.retain(|_, (_, since)| now < *since + PATIENCE);
+        self.inquiries.retain(|_, (_, since)| now < *since + ANSWER_TIMEOUT);
         first.filter(|&(due, _)| cx.is_due(due)).map(|(_, peer)| peer)
     }
 
     /// Dials a member of a ring that a guest has named, or that this peer was a guest of. Returns
     /// it once it is linked.
-    pub(super) fn reach_out(&mut self, cx: &mut Context, hosts: &Hosts) -> Option<Id> {
+    pub(super) fn try_other_ring(&mut self, cx: &mut Context, hosts: &Hosts) -> Option<Id> {
         let member = hosts.contacts().choose(&mut cx.random)?;
-        let interval = if cx.stage == Standing::Waiting { IMPATIENCE } else { OUTREACH };
-        if !cx.every(&mut self.next_outreach, interval) {
+        let interval =
+            if cx.membership == Standing::Waiting { SHORT_WAIT } else { OTHER_RING_RETRY };
+        if !cx.every(&mut self.next_other_ring, interval) {
             return None;
         }
         cx.links.try_address(member);
@@ -213,7 +215,7 @@ impl Reachability {
             return linked.or(host);
         }
         outsiders().for_each(|outsider| cx.links.try_address(outsider));
-        (self.sought, self.next_check) = (true, cx.now() + IMPATIENCE);
+        (self.sought, self.next_check) = (true, cx.now() + SHORT_WAIT);
         None
     }
 }

@@ -69,7 +69,7 @@ impl Router {
         let content =
             Content { run: (self.counter >> 32) as u32, serial: self.counter as u32, ..content };
         let key = content.key.unwrap_or_default().into();
-        Box::new(Envelope { key, origin: me, content, sealed: Default::default(), from: me })
+        Box::new(Envelope { key, origin: me, content, wire: Default::default(), from: me })
     }
 
     /// Sends a message to its next hop and keeps it until that acknowledges, or holds it without one.
@@ -80,7 +80,7 @@ impl Router {
         to: Option<Id>,
         since: Time,
     ) {
-        if !self.has_room_for(message.origin) || message.sealed.hops >= MAX_HOPS {
+        if !self.has_room_for(message.origin) || message.wire.hops >= MAX_HOPS {
             cx.links.counters.unroutable += 1;
             return;
         }

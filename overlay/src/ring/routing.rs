@@ -1,7 +1,7 @@
 //! The way of a routed message: the choice of its next hop, and its delivery.
 
 use bytes::Bytes;
-use palmier_proto::overlay::{self as wire, Call, Content, content::Body, frame};
+use palmier_proto::overlay::{self as wire, Connect, Content, content::Body, frame};
 
 use super::{
     Forwarding, Ring, RouteError, Standing, Upcall,
@@ -45,7 +45,7 @@ impl Ring {
                     ..message.content
                 };
                 let mut own = self.router.envelope(self.cx.id(), content);
-                own.sealed.hops = message.sealed.hops;
+                own.wire.hops = message.wire.hops;
                 self.forward(own, self.cx.now());
             }
             Forwarding::Stop => {}
@@ -60,12 +60,12 @@ impl Ring {
         }
     }
 
-    pub(super) fn on_routed(&mut self, from: Id, sealed: wire::Routed) -> Result<(), Malformed> {
-        self.cx.links.send_frame(from, frame::Body::RoutedAck(sealed.ticket));
-        let message = Envelope::open(&mut self.cx.links, from, sealed)?;
+    pub(super) fn on_routed(&mut self, from: Id, wire: wire::Routed) -> Result<(), Malformed> {
+        self.cx.links.send_frame(from, frame::Body::RoutedAck(wire.ticket));
+        let message = Envelope::open(&mut self.cx.links, from, wire)?;
         let joins = matches!(message.content.body, Some(Body::Join(_)));
         match message.for_application() {
-            _ if joins && self.cx.stage == Standing::Waiting => {
+            _ if joins && self.cx.membership == Standing::Waiting => {
                 self.cx.links.send_frame(from, frame::Body::Waiting(self.bootstrap.waiting()));
             }
             _ if self.may_be_replayed(&message) => self.cx.links.counters.unroutable += 1,
@@ -94,27 +94,34 @@ impl Ring {
     }
 
     /// Asks a peer that cannot be dialled to dial this one.
-    pub(super) fn call(&mut self, peer: Id) {
+    pub(super) fn request_connect(&mut self, peer: Id) {
         let links = &self.cx.links;
-        let Some(session) = links.calling(peer).filter(|_| self.cx.has_joined()) else { return };
+        let Some(session) = links.opening_session(peer).filter(|_| self.cx.has_joined()) else {
+            return;
+        };
         let relay = match self.hosts.relay_for(peer, links).and_then(|host| links.contact(host)) {
             _ if !links.me.is_guest() => Bytes::new(),
             Some(host) => host.encode(),
             None => return,
         };
-        let call = Body::Call(Call { contact: links.me.encode(), session, relay });
-        self.originate([Content { personal: true, ..upkeep(peer, call) }]);
+        let request = Body::Connect(Connect { contact: links.me.encode(), session, relay });
+        self.originate([Content { personal: true, ..upkeep(peer, request) }]);
     }
 
-    fn on_call(&mut self, caller: Contact, call: &Call) -> Result<(), Malformed> {
-        let relay = (!call.relay.is_empty()).then(|| Contact::decode(&call.relay)).transpose()?;
+    fn on_connect_request(
+        &mut self,
+        requester: Contact,
+        request: &Connect,
+    ) -> Result<(), Malformed> {
+        let relay =
+            (!request.relay.is_empty()).then(|| Contact::decode(&request.relay)).transpose()?;
         let links = &mut self.cx.links;
         let unknown = relay.as_ref().filter(|&relay| links.contact(relay.id()) != Some(relay));
         if unknown.is_some_and(|relay| !links.is_genuine(relay)) {
-            return Err(Malformed("a call names a relay that is made up"));
+            return Err(Malformed("a connect request names a relay that is made up"));
         }
-        links.answer(caller, call.session, relay);
-        self.reachability.on_called(&mut self.cx);
+        links.on_connect_request(requester, request.session, relay);
+        self.reachability.on_connect_request(&mut self.cx);
         Ok(())
     }
 
@@ -128,7 +135,7 @@ impl Ring {
 
     fn retry(&mut self, wanted: impl Fn(&Pending) -> bool) {
         for mut pending in self.router.take(wanted) {
-            pending.message.sealed.rerouted |= pending.to.is_some();
+            pending.message.wire.rerouted |= pending.to.is_some();
             self.forward(pending.message, pending.since);
         }
     }
@@ -143,11 +150,11 @@ impl Ring {
 
     fn deliver(&mut self, mut message: Box<Envelope>) {
         let (key, me, cx) = (message.key, self.cx.id(), &mut self.cx);
-        if message.content.personal && key != me && !message.sealed.fallback {
+        if message.content.personal && key != me && !message.wire.fallback {
             // A guest may not have come to a new member yet, and is still with the one before.
             let former = cx.nearest(key, 2).into_iter().find(|&peer| peer != me);
             if let Some(former) = former.filter(|&peer| cx.links.is_healthy(peer)) {
-                message.sealed.fallback = true;
+                message.wire.fallback = true;
                 return message.send(&mut cx.links, former, 0);
             }
         }
@@ -168,8 +175,8 @@ impl Ring {
             }
             Some(Body::Join(join)) => self.on_join(&author(&join.contact)?, join.member),
             Some(Body::Seek(seek)) => sampling::on_seek(cx, key, &author(&seek.contact)?, seek),
-            Some(Body::Call(call)) if key == cx.id() => {
-                self.on_call(author(&call.contact)?, call)?
+            Some(Body::Connect(request)) if key == cx.id() => {
+                self.on_connect_request(author(&request.contact)?, request)?
             }
             Some(Body::Admission(request)) => {
                 let answer = self.admission.on_routed(cx, message, request)?;
@@ -187,12 +194,12 @@ impl Ring {
                 return Hop::Here;
             } else if self.guests.contains(key) && cx.links.is_healthy(key) {
                 return Hop::To(key);
-            } else if message.sealed.fallback {
+            } else if message.wire.fallback {
                 return Hop::Here;
             }
         }
         // What comes to a guest that is becoming a member is meant for the member.
-        let joining = cx.stage == Standing::Joining && !message.is_own();
+        let joining = cx.membership == Standing::Joining && !message.is_own();
         if cx.guest && !joining {
             return self.hosts.nearest(key, &cx.links).map_or(Hop::Hold, Hop::To);
         }
@@ -204,7 +211,7 @@ impl Ring {
     /// Pastry's three cases. Unlike the paper's, every hop must come nearer to the key, which
     /// rules out loops while peers disagree about the ring.
     fn next_member(&mut self, key: Id, around: Option<Id>) -> Hop {
-        let bar = match self.cx.stage {
+        let bar = match self.cx.membership {
             Standing::Waiting | Standing::Joining | Standing::Guest => return Hop::Hold,
             Standing::Member => self.cx.id().rank(key),
             Standing::Leaving => (u128::MAX, key),

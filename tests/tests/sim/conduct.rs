@@ -46,8 +46,8 @@ fn letter(serial: u32, seconds: u64) -> wire::Routed {
 fn call(caller: u8, serial: u32, relay: Bytes) -> wire::Routed {
     let record = wire::Contact::decode(contact(caller).encode()).unwrap();
     let record = wire::Contact { incarnation: serial, guest: !relay.is_empty(), ..record };
-    let call = wire::Call { contact: record.encode_to_vec().into(), session: serial, relay };
-    let (key, body) = (Some(contact(0).id().into()), Some(content::Body::Call(call)));
+    let call = wire::Connect { contact: record.encode_to_vec().into(), session: serial, relay };
+    let (key, body) = (Some(contact(0).id().into()), Some(content::Body::Connect(call)));
     sealed(caller, Content { key, serial, personal: true, body, ..Default::default() })
 }
 

@@ -157,7 +157,7 @@ fn any_routed() -> impl Strategy<Value = wire::Routed> {
         any_bytes().prop_map(content::Body::Payload),
         any_admission().prop_map(content::Body::Admission),
         (any_contact(), any_number(), any_contact()).prop_map(|(contact, session, relay)| {
-            content::Body::Call(wire::Call { contact, session, relay })
+            content::Body::Connect(wire::Connect { contact, session, relay })
         }),
         (any_contact(), any::<bool>()).prop_map(seek),
         (any_contact(), any::<bool>()).prop_map(join),

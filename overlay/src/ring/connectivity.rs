@@ -15,7 +15,7 @@ const ROUNDS: u8 = 4;
 const ROUND: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub(crate) enum Presence {
+pub(crate) enum Connectivity {
     /// It has had no company yet.
     #[default]
     Alone,
@@ -28,7 +28,7 @@ pub(crate) enum Presence {
     Offline(Time),
 }
 
-impl Presence {
+impl Connectivity {
     pub(crate) fn is_online(&self, cx: &Context) -> bool {
         cx.has_joined() && !matches!(self, Self::Offline(_))
     }
@@ -90,11 +90,11 @@ mod tests {
 
     #[test]
     fn a_paused_peer_gives_the_others_every_round_and_returns_with_one_word() {
-        let (mut presence, mut cx) = (Presence::Online, founder(Config::default()));
+        let (mut connectivity, mut cx) = (Connectivity::Online, founder(Config::default()));
         let mut is_online = |second, heard| {
             (cx.links.now, cx.links.heard) = (at(second), at(heard));
-            presence.tend(&mut cx, [Id::from(1)].into_iter());
-            presence.is_online(&cx)
+            connectivity.tend(&mut cx, [Id::from(1)].into_iter());
+            connectivity.is_online(&cx)
         };
         assert_eq!(
             [60, 120, 180, 240, 300].map(|at| is_online(at, 1)),
