@@ -64,6 +64,7 @@ mod util;
 
 mod link;
 
+// Pastry. `ring/join.rs` has the steps of a join, and `ring/routing.rs` routes it.
 mod ring;
 
 mod application;

@@ -1,11 +1,11 @@
-//! Entering the ring as a member or a guest, and leaving it.
+//! Joining the ring as a member or a guest, and leaving it.
 //!
-//! 1. [`Ring::join_through`] a linked peer asks for admission, and then to be dialled back.
-//! 2. [`Ring::route_join`] has that peer route a join to the joiner's own id, as
-//!    [`routing`](super::routing) does any message.
+//! 1. [`Ring::join_through`] asks a linked peer for admission, and then to dial this one back.
+//! 2. [`Ring::route_join`] sends that peer a `Join`, whose key is the joiner's own id. It travels
+//!    like any routed message: [`Ring::next_hop`] picks each hop, and avoids the joiner itself.
 //! 3. The id's owner answers with its leaf set, in [`Ring::on_join`].
-//! 4. The joiner introduces itself to each peer in it. Their answers name whom it has missed, so of
-//!    two peers that join side by side the later one hears of the earlier.
+//! 4. The joiner asks each of those [`neighbours`](super::neighbours). Their answers name whom it
+//!    has missed, so of two peers that join side by side the later one hears of the earlier.
 //! 5. [`Ring::finish_joining`] takes keys once all have answered.
 
 use palmier_proto::overlay::{self as wire, Join, Signal, admission::Kind, content::Body};
@@ -62,7 +62,38 @@ impl Ring {
         }
     }
 
-    /// Asks `peer` to find this one's place in whatever ring it belongs to. It is sent only once.
+    pub(super) fn on_admission(&mut self, from: Id, kind: i32) {
+        let cx = &mut self.cx;
+        let asked = self.bootstrap.index_of(from).is_some();
+        match Kind::try_from(kind) {
+            Ok(Kind::Ask) => {
+                let question = Admission::on_question(cx, from);
+                self.originate(question);
+            }
+            Ok(Kind::Grant) if asked && self.admission.on_grant(cx) => self.join_through(from),
+            Ok(Kind::Full) if asked && self.admission.can_be_refused(cx) => {
+                self.bootstrap.on_refused(cx, from, &Refusal::Full(cx.links.capacity()));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn on_dialled_back(&mut self, by: Id, reachable: bool) {
+        match self.reachability.on_result(&mut self.cx, &self.island, by, reachable) {
+            Some(Standing::Guest) => self.become_guest(by),
+            Some(_) => {
+                if self.cx.is_member() {
+                    self.hosts = Hosts::default();
+                }
+                self.cx.links.set_guest(false);
+                self.bootstrap.note_met(by);
+                self.route_join(by);
+            }
+            None => {}
+        }
+    }
+
+    /// Has `peer` route a join to this one's id, in whatever ring it belongs to. It is sent once.
     pub(super) fn route_join(&mut self, peer: Id) {
         let cx = &mut self.cx;
         if cx.membership != Standing::Leaving {
@@ -71,7 +102,7 @@ impl Ring {
         }
     }
 
-    /// Answers a join that has ended here.
+    /// Answers a join that has been routed here, since this peer owns the joiner's id.
     pub(super) fn on_join(&mut self, joiner: &Contact, member: bool) {
         let cx = &mut self.cx;
         cx.links.check_incarnation(joiner);
@@ -148,37 +179,6 @@ impl Ring {
         // Every link is a measurement for free.
         if member && self.cx.config.proximity && self.cx.links.member {
             self.cx.table.consider(peer, &self.cx.links);
-        }
-    }
-
-    pub(super) fn on_admission(&mut self, from: Id, kind: i32) {
-        let cx = &mut self.cx;
-        let asked = self.bootstrap.index_of(from).is_some();
-        match Kind::try_from(kind) {
-            Ok(Kind::Ask) => {
-                let question = Admission::on_question(cx, from);
-                self.originate(question);
-            }
-            Ok(Kind::Grant) if asked && self.admission.on_grant(cx) => self.join_through(from),
-            Ok(Kind::Full) if asked && self.admission.can_be_refused(cx) => {
-                self.bootstrap.on_refused(cx, from, &Refusal::Full(cx.links.capacity()));
-            }
-            _ => {}
-        }
-    }
-
-    pub(super) fn on_dialled_back(&mut self, by: Id, reachable: bool) {
-        match self.reachability.on_result(&mut self.cx, &self.island, by, reachable) {
-            Some(Standing::Guest) => self.become_guest(by),
-            Some(_) => {
-                if self.cx.is_member() {
-                    self.hosts = Hosts::default();
-                }
-                self.cx.links.set_guest(false);
-                self.bootstrap.note_met(by);
-                self.route_join(by);
-            }
-            None => {}
         }
     }
 

@@ -1,5 +1,5 @@
 //! Pastry. [`Ring`] holds one part for each protocol, and hands it the frames, events and deadlines
-//! that concern it. [`join`] has the way in and out, and [`routing`] the way of a message.
+//! that concern it. [`join`] has the steps of a join, and [`routing`] picks the hops of a message.
 //!
 //! A peer enters the leaf set or the table only by answering for itself, and only while there is
 //! a link to it. What others say of it is a reason to ask, never more.

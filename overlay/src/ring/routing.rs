@@ -1,4 +1,5 @@
-//! The way of a routed message: the choice of its next hop, and its delivery.
+//! Routing a message, be it the application's or a [`join`](super::join): [`Ring::on_routed`] takes
+//! it in, [`Ring::next_hop`] picks its way, and [`Ring::dispatch`] acts on it at the key's owner.
 
 use bytes::Bytes;
 use palmier_proto::overlay::{self as wire, Connect, Content, content::Body, frame};
@@ -203,7 +204,7 @@ impl Ring {
         if cx.guest && !joining {
             return self.hosts.nearest(key, &cx.links).map_or(Hop::Hold, Hop::To);
         }
-        // A peer that has restarted may still be in its neighbours' leaf sets.
+        // A join avoids its joiner, which after a restart may still be in the leaf sets.
         let around = matches!(message.content.body, Some(Body::Join(_))).then_some(key);
         self.next_member(key, around)
     }
