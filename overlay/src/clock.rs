@@ -217,7 +217,7 @@ impl Readings {
         self.0.iter().map(|reading| reading.least).filter(reached).max()
     }
 
-    /// The lowest offset that so many peers are sure not to exceed, leaving out those below `floor`.
+    /// The lowest offset that so many peers are sure not to exceed, ignoring those below `floor`.
     fn at_most(&self, peers: usize, floor: i64) -> Option<i64> {
         let bounds = || self.0.iter().map(|reading| reading.most).filter(|&most| most >= floor);
         bounds().filter(|&bound| bounds().filter(|&most| most <= bound).count() >= peers).min()

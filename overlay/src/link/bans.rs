@@ -1,7 +1,7 @@
 //! Peers that the program has banned, and those that are refused for a while.
 //!
-//! A banned peer keeps its link, since it may own keys, or pass on what others say. The layers above
-//! drop what it says itself. It cannot enter the world here, and it goes once all have banned it.
+//! A banned peer keeps its link, since it may own keys or forward for others. The layers above drop
+//! its own messages. It cannot enter the world here, and it leaves once all have banned it.
 
 use std::time::Duration;
 

@@ -1,8 +1,8 @@
 //! Which peers may be dialled at loopback and link-local addresses.
 //!
-//! A contact can come by way of anybody, and says nothing true of where its peer is. While the whole
-//! world is on one machine or link, every peer is. Once it reaches further, only those count that
-//! have connected from there, to this peer or to another on its machine.
+//! A contact can come by way of anybody, and does not prove where its peer is. While the whole
+//! world is on one machine or link, every peer is near. Once it reaches further, only those count
+//! that have connected from there, to this peer or to another on its machine.
 
 use palmier_proto::overlay as wire;
 
@@ -19,8 +19,8 @@ pub(crate) struct Locality {
 }
 
 impl Locality {
-    /// Goes by the peers from before a restart, which [`Locality::is_dialable`] has sifted. On a LAN,
-    /// beacons bring contacts before there is any connection.
+    /// Starts from the peers known before a restart, which have passed [`Locality::is_dialable`].
+    /// On a LAN, beacons bring contacts before there is any connection.
     pub(super) fn new(lan: bool, known: &[Contact]) -> Self {
         let extent = if lan { Scope::Link } else { Scope::Machine };
         let mut locality = Self { extent, near: Map::default() };

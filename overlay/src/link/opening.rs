@@ -65,7 +65,7 @@ impl Links {
         }
     }
 
-    /// The session that a connect request to `peer` names, while the link to it is still being opened.
+    /// The session of the link to `peer`, while that is still being opened.
     pub(crate) fn opening_session(&self, peer: Id) -> Option<u32> {
         self.links.get(&peer).filter(|link| !link.is_open()).map(|link| link.session)
     }
@@ -78,12 +78,7 @@ impl Links {
     }
 
     /// Dials a peer that has sent a connect request.
-    pub(crate) fn on_connect_request(
-        &mut self,
-        requester: Contact,
-        session: u32,
-        relay: Option<Contact>,
-    ) {
+    pub(crate) fn on_connect(&mut self, requester: Contact, session: u32, relay: Option<Contact>) {
         let (peer, guests) = (requester.id(), requester.is_guest() && self.me.is_guest());
         let needless = self.links.get(&peer).is_some_and(|link| match link.attempt {
             _ if link.is_open() => link.their_session == session,
@@ -121,7 +116,7 @@ impl Links {
             _ => (Time::NEVER, 0),
         };
         if end <= now {
-            // The link knows the round trip, without which a far peer's first ping would condemn it.
+            // The link has the round trip, without which a far peer's first ping would time out.
             if self.connections.values().any(|it| it.peer == peer && it.stage == Stage::Greeting) {
                 return self.watchlist.check_at(peer, now + SPACING);
             }
@@ -131,10 +126,8 @@ impl Links {
             link.attempt = Attempt::Requested(made + 1);
             self.events.push_back(Event::RequestConnect(peer));
         }
-        self.watchlist.check_at(
-            peer,
-            if next_request <= now { now + SPACING } else { next_request }.min(end),
-        );
+        let next = if next_request <= now { now + SPACING } else { next_request };
+        self.watchlist.check_at(peer, next.min(end));
     }
 
     pub(super) fn on_dial_failed(&mut self, target: &Target, error: DialError) {
@@ -169,9 +162,8 @@ impl Links {
         self.uplink.charge_unasked(self.now, HANDSHAKE_BYTES);
         match relay {
             Some(relay) => self.circuits.add(id, peer, relay),
-            None => {
-                self.events.extend((!dialled && peer != self.me.id()).then_some(Event::Dialled))
-            }
+            None if !dialled && peer != self.me.id() => self.events.push_back(Event::Dialled),
+            None => {}
         }
         if let Some((link, sample)) = self.links.get_mut(&peer).zip(new.round_trip) {
             link.liveness.measure(sample);
@@ -196,9 +188,9 @@ impl Links {
         // A peer that is alone itself may need the banned one to get back in.
         if hello.alone && self.bans.contains(peer) && (accepted || !self.is_alone()) {
             if accepted {
-                self.refuse(id, wire::Refusal::Banned)
+                self.refuse(id, wire::Refusal::Banned);
             } else {
-                self.close(id)
+                self.close(id);
             }
             return Ok(());
         }
@@ -260,7 +252,7 @@ impl Links {
         }
     }
 
-    /// Tells the near peers what is new, ahead of any contact that they could hear of from this one.
+    /// Tells the near peers what is new, before they can get any of those contacts from this peer.
     pub(super) fn spread_locality(&mut self, news: Option<Vec<Id>>) {
         let Some(news) = news else { return };
         let told =
@@ -283,7 +275,7 @@ impl Links {
 
     fn start_opening(&mut self, contact: &Contact, attempt: Attempt) {
         let peer = contact.id();
-        // A peer that has moved would never be found while its old address is tried again and again.
+        // A peer that has moved would never be found if only its old address were tried.
         let outdated = self.links.get(&peer).is_some_and(|link| {
             let is_last_try = link.connection.is_none() && link.attempt == Attempt::DialOnly;
             is_last_try && attempt == Attempt::Dial && link.contact.as_ref() != Some(contact)

@@ -117,8 +117,8 @@ impl Queue {
         self.entries.front().map(|entry| (entry.priority, self.lane(entry, datagram_size)))
     }
 
-    /// Takes as many frames as share a packet of `limit` bytes, down to the priority `lowest`. Returns
-    /// the packet and their number.
+    /// Takes as many frames as share a packet of `limit` bytes, down to the priority `lowest`.
+    /// Returns the packet and their number.
     pub(super) fn take(
         &mut self,
         lane: Lane,

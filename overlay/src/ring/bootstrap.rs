@@ -11,8 +11,8 @@ use super::{Notice, Obstacle, Standing, context::Context};
 use crate::{DialError, Id, Malformed, Refusal, Time, link::Outcome};
 
 pub(super) const RETRY: Duration = Duration::from_secs(1);
-/// A small ring may be one side of a partition, so its members try the addresses that they have not met this
-/// often.
+/// A small ring may be one side of a partition, so its members try the addresses that they have not
+/// met this often.
 const SMALL_RING_RETRY: Duration = Duration::from_secs(10);
 /// A join that takes longer than this is explained. By then a dial has failed, and says more.
 const SLOW: Duration = Duration::from_secs(6);

@@ -1,7 +1,7 @@
 //! Whether this peer has lost all others.
 //!
-//! It goes by what is heard, since idle links outlive a dropped network by a minute. A peer in doubt
-//! pings its leaves, hosts and guests. That condemns nobody, so a short drop costs no link.
+//! It goes by received frames, since idle links outlive a dropped network by a minute. A peer in
+//! doubt pings its leaves, hosts and guests. That closes no link, so a short outage costs none.
 
 use std::time::Duration;
 

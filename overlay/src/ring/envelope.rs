@@ -22,8 +22,8 @@ pub struct Routed {
     pub key: Id,
     /// Who sent it.
     pub origin: Id,
-    /// Whether it was [routed to a peer](crate::Overlay::route_to). Its sender can have such a message
-    /// delivered anywhere, so it must never be taken as one for the owner of `key`.
+    /// Whether it was [routed to a peer](crate::Overlay::route_to). Its sender can have such a
+    /// message delivered anywhere, so it must never be taken as one for the owner of `key`.
     pub personal: bool,
     /// The hops that it has taken.
     pub hops: u32,

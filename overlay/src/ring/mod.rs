@@ -202,7 +202,7 @@ impl Ring {
         Ok(())
     }
 
-    /// Acts on all events of the links, and then takes the next call to the application.
+    /// Acts on all events of the links, and then takes the next callback of the application.
     pub(crate) fn next_upcall(&mut self) -> Option<Upcall> {
         while let Some(event) = self.cx.links.events.pop_front() {
             self.on_event(event);

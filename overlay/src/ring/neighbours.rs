@@ -170,7 +170,7 @@ impl LeafExchange {
         let (now, was_leaf) = (cx.now(), cx.leaves.contains(peer));
         let adjacent = cx.leaves.adjacent().any(|leaf| leaf == peer);
         let known = self.forget(cx, peer);
-        // A banned peer may have gone for good, and is not called back.
+        // A banned peer may have gone for good, and is not dialled again.
         let contact = contact.filter(|_| known && !cx.links.bans.contains(peer));
         let Some(contact) = contact else { return false };
         if was_leaf && !silent && cx.membership != Standing::Leaving {

@@ -34,7 +34,7 @@ pub enum Notice {
     Offline,
     /// It has found one again. This follows [`Notice::Offline`], and the two take turns.
     Online,
-    /// The [shared clock](crate::Overlay::clock) has stepped forwards, to the time of an older world.
+    /// The [shared clock](crate::Overlay::clock) has stepped forwards, to an older world's time.
     ClockStepped,
     /// The leaf set or this peer's standing has changed, so keys may have moved.
     RingChanged,

@@ -72,7 +72,7 @@ impl Router {
         Box::new(Envelope { key, origin: me, content, wire: Default::default(), from: me })
     }
 
-    /// Sends a message to its next hop and keeps it until that acknowledges, or holds it without one.
+    /// Sends a message and keeps it until it is acknowledged. Without a next hop it is only held.
     pub(super) fn send(
         &mut self,
         cx: &mut Context,

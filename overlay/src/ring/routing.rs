@@ -109,11 +109,7 @@ impl Ring {
         self.originate([Content { personal: true, ..upkeep(peer, request) }]);
     }
 
-    fn on_connect_request(
-        &mut self,
-        requester: Contact,
-        request: &Connect,
-    ) -> Result<(), Malformed> {
+    fn on_connect(&mut self, requester: Contact, request: &Connect) -> Result<(), Malformed> {
         let relay =
             (!request.relay.is_empty()).then(|| Contact::decode(&request.relay)).transpose()?;
         let links = &mut self.cx.links;
@@ -121,7 +117,7 @@ impl Ring {
         if unknown.is_some_and(|relay| !links.is_genuine(relay)) {
             return Err(Malformed("a connect request names a relay that is made up"));
         }
-        links.on_connect_request(requester, request.session, relay);
+        links.on_connect(requester, request.session, relay);
         self.reachability.on_connect_request(&mut self.cx);
         Ok(())
     }
@@ -177,7 +173,7 @@ impl Ring {
             Some(Body::Join(join)) => self.on_join(&author(&join.contact)?, join.member),
             Some(Body::Seek(seek)) => sampling::on_seek(cx, key, &author(&seek.contact)?, seek),
             Some(Body::Connect(request)) if key == cx.id() => {
-                self.on_connect_request(author(&request.contact)?, request)?
+                self.on_connect(author(&request.contact)?, request)?
             }
             Some(Body::Admission(request)) => {
                 let answer = self.admission.on_routed(cx, message, request)?;

@@ -59,7 +59,7 @@ impl<K: Hash + Eq, const SECONDS: u64, const HOLES: usize> Duplicates<K, SECONDS
     }
 }
 
-/// The numbers that have come from one sender. Of more than `HOLES` holes, the oldest counts as seen.
+/// The numbers that have come from one sender. Past `HOLES` holes, the oldest counts as seen.
 #[derive(Debug, Default)]
 pub struct Window<const HOLES: usize> {
     /// The lowest and the highest number.

@@ -72,7 +72,7 @@ impl<V> IdMap<V> {
         self.entries.values_mut()
     }
 
-    /// Moves to a smaller block if much is spare. Asked to shrink one, an allocator may keep it all.
+    /// Moves to a smaller block if much is spare. An allocator may not shrink one in place.
     fn trim(&mut self) {
         if self.capacity() > self.len() + self.len() / 16 + 2 * GROWTH {
             let smaller = Map::with_capacity_and_hasher(self.len(), Default::default());

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::Time;
 
-/// A token bucket, as the time by which all that has passed is paid for. A cost is the time that the
-/// rate needs for it, and a burst is how far ahead of the rate the bucket may get.
+/// A token bucket, as the time by which all that has passed is paid for. A cost is the time that
+/// the rate needs for it, and a burst is how far ahead of the rate the bucket may get.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct TokenBucket(Time);
 
