@@ -94,10 +94,8 @@ impl Queue {
     pub(super) fn push_probe(&mut self, Parcel(frame): Parcel) {
         let index = self.end_of(Priority::Probe);
         if index < MAX_PROBES {
-            self.insert(
-                index,
-                Entry { frame, priority: Priority::Probe, slot: 0, queued: Time::ZERO },
-            );
+            let entry = Entry { frame, priority: Priority::Probe, slot: 0, queued: Time::ZERO };
+            self.insert(index, entry);
         }
     }
 

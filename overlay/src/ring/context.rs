@@ -45,21 +45,17 @@ impl Context {
     pub(super) fn new(config: Config, origin: &Origin, now: Time) -> Self {
         let mut random = Random::seed_from_u64(origin.seed);
         let links = Links::new(&config, origin, random.random(), now);
-        let leaves = LeafSet::new(links.me.id(), config.leaf_set);
-        let table = Table::new(links.me.id(), &config);
-        let (membership, (upcalls, alarm, guest, joined_once)) =
-            (Standing::Waiting, Default::default());
         Self {
+            leaves: LeafSet::new(links.me.id(), config.leaf_set),
+            table: Table::new(links.me.id(), &config),
             config,
             links,
-            leaves,
-            table,
             random,
-            upcalls,
-            alarm,
-            membership,
-            guest,
-            joined_once,
+            upcalls: VecDeque::new(),
+            alarm: Alarm::default(),
+            membership: Standing::Waiting,
+            guest: false,
+            joined_once: false,
         }
     }
 
