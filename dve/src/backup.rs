@@ -38,8 +38,8 @@ pub struct SavedObject {
     pub group: Option<String>,
     /// Its name, which for an ownership record is the entity's id in hex.
     pub name: String,
-    /// Its value. That of an ownership record is empty if its entity was spawned [once](crate::Spawn::once) and
-    /// has ended.
+    /// Its value. That of an ownership record is empty if its entity was spawned
+    /// [once](crate::Spawn::once) and has ended.
     pub value: Bytes,
     /// Its version.
     pub version: u64,
@@ -55,21 +55,20 @@ impl Backup {
     /// Reads a data folder of any world, and changes nothing in it. Its peer may be running.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, FolderError> {
         let path = path.as_ref();
-        let image = image::peek(path).map_err(|problem| FolderError::new(path, problem))?;
-        let objects = image.saved.objects().filter_map(|(group, record, provisional)| {
+        let contents = image::peek(path).map_err(|problem| FolderError::new(path, problem))?;
+        let objects = contents.saved.records().filter_map(|(group, record, provisional)| {
             let place = Place::decode(record.tag.clone()).ok().filter(|_| !record.tag.is_empty());
             let value = record.value.clone()?;
             // The rest of Palmier's own objects are of no use to another world.
-            (!group.is_empty() || ownership_record("", &record.name, &value).is_some()).then(|| {
-                SavedObject {
-                    group: (!group.is_empty()).then(|| group.into()),
-                    name: record.name.clone(),
-                    value,
-                    version: record.version,
-                    time: SharedTime::from_micros(record.time),
-                    provisional,
-                    place: place.and_then(|place| Placement::from_wire(&place).ok()),
-                }
+            let wanted = group.is_some() || ownership_record("", &record.name, &value).is_some();
+            wanted.then(|| SavedObject {
+                group: group.map(Into::into),
+                name: record.name.clone(),
+                value,
+                version: record.version,
+                time: SharedTime::from_micros(record.time),
+                provisional,
+                place: place.and_then(|place| Placement::from_wire(&place).ok()),
             })
         });
         let mut objects: Vec<_> = objects.collect();
@@ -89,25 +88,27 @@ impl Backup {
         };
         let config = crate::Settings::default().overlay(world);
         config.validate().map_err(|error| unfit("the world's name".into(), &error))?;
-        let mut groups = BTreeMap::<(Id, &str), BTreeMap<String, Record>>::new();
+        let mut groups = BTreeMap::<(Id, Option<&str>), BTreeMap<String, Record>>::new();
         for object in &self.objects {
-            let group = object.group.as_deref().unwrap_or_default();
-            let named = || format!("the object {:?} of the group {group:?}", object.name);
+            let group = object.group.as_deref();
+            let named = || match group {
+                Some(group) => format!("the object {:?} of the group {group:?}", object.name),
+                None => format!("the entity {:?}", object.name),
+            };
             let (key, record) = object.record(world).map_err(|error| unfit(named(), &error))?;
-            if groups.entry((key, group)).or_default().insert(record.name.clone(), record).is_some()
-            {
+            let records = groups.entry((key, group)).or_default();
+            if records.insert(record.name.clone(), record).is_some() {
                 return Err(unfit(named(), &"it is there twice"));
             }
         }
         let mut batch = Vec::new();
         for ((key, group), records) in groups {
-            let owner = if group.is_empty() {
-                Owner::Part(Client::Saves)
-            } else {
-                Owner::Game(group.into())
+            let (owner, named) = match group {
+                Some(name) => (Owner::Game(name.into()), format!("the group {name:?}")),
+                None => (Owner::Part(Client::Saves), "the persistent entities".into()),
             };
             import((key, &owner), records.into_values().collect(), &mut batch)
-                .map_err(|error| unfit(format!("the group {group:?}"), &error))?;
+                .map_err(|error| unfit(named, &error))?;
         }
         let clock = self.objects.iter().map(|object| object.time).max().unwrap_or_default();
         Folder::create(path, world, clock, batch)
@@ -138,7 +139,7 @@ impl SavedObject {
     }
 }
 
-/// The group's key, the name and the tag under which a world holds an ownership record, if this is one.
+/// The group's key, the name and the tag of an ownership record in a world, if this is one.
 fn ownership_record(world: &str, id: &str, value: &Bytes) -> Option<(Id, String, Bytes)> {
     let (key, object) = record::address(world, record::entity_of(id)?);
     let tag = if value.is_empty() { Bytes::new() } else { record::tag() };

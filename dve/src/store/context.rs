@@ -2,16 +2,34 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use palmier_overlay::{Class, Contact, Id, Overlay, Parcel, Standing, Time, Timers};
+use bytes::Bytes;
+use palmier_overlay::{Class, Contact, Id, Malformed, Overlay, Parcel, Standing, Time, Timers};
 use palmier_proto::store::{Message, message::Body};
 
-use super::Output;
+use super::{Output, storage::Storage};
 use crate::wire::STORE;
+
+/// What the roles of a peer have in common.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub(super) storage: Storage,
+    pub(super) outputs: VecDeque<Output>,
+    /// When each group must be looked at, by its root and by its member.
+    pub(super) timers: Timers<Id>,
+}
+
+impl Shared {
+    pub(super) fn on<'a>(&'a mut self, overlay: &'a mut Overlay) -> Context<'a> {
+        let Self { storage, outputs, timers } = self;
+        Context { overlay, storage, outputs, timers }
+    }
+}
 
 pub(super) struct Context<'a> {
     pub(super) overlay: &'a mut Overlay,
-    pub(super) outputs: &'a mut VecDeque<Output>,
-    pub(super) schedule: &'a mut Timers<Id>,
+    pub(super) storage: &'a mut Storage,
+    outputs: &'a mut VecDeque<Output>,
+    pub(super) timers: &'a mut Timers<Id>,
 }
 
 impl Context<'_> {
@@ -33,21 +51,17 @@ impl Context<'_> {
         self.overlay.contact_of(peer).is_some()
     }
 
-    pub(super) fn is_last(&self) -> bool {
-        is_last(self.overlay)
-    }
-
     /// The time after `wait`, by which the group will be looked at.
     pub(super) fn after(&mut self, group: Id, wait: Duration) -> Time {
         let time = self.now() + wait;
-        self.schedule.set(group, time);
+        self.timers.set(group, time);
         time
     }
 
     /// Whether `time` has come. If not, the group will be looked at by then.
     pub(super) fn is_due(&mut self, group: Id, time: Time) -> bool {
         if self.now() < time {
-            self.schedule.set(group, time);
+            self.timers.set(group, time);
         }
         time <= self.now()
     }
@@ -67,7 +81,7 @@ impl Context<'_> {
 
     /// Routes a message to the owner of a key. Whoever routes also retries.
     pub(super) fn tell_root(&mut self, key: Id, body: Body) {
-        if self.is_last() || is_stranded(self.overlay) {
+        if is_last(self.overlay) || is_stranded(self.overlay) {
             self.send(self.me(), Some(key), body);
         } else {
             _ = self.overlay.route(key, STORE, &message(Some(key), body), Class::Reliable);
@@ -87,6 +101,12 @@ pub(super) fn is_last(overlay: &Overlay) -> bool {
 /// Whether this peer is a guest without a way to the ring. It is then its own root, on a branch.
 pub(super) fn is_stranded(overlay: &Overlay) -> bool {
     overlay.standing() == Standing::Guest && !overlay.is_online()
+}
+
+/// The contact in a message, which must be its sender's.
+pub(super) fn sender(from: Id, contact: &Bytes) -> Result<Contact, Malformed> {
+    let own = Some(Contact::decode(contact)?).filter(|contact| contact.id() == from);
+    own.ok_or(Malformed("a message about objects speaks for another peer"))
 }
 
 pub(super) fn parcel(group: Option<Id>, body: Body) -> Parcel {

@@ -9,7 +9,8 @@ const KNOWN: usize = 32;
 
 /// A data folder, real or simulated. No call may block.
 pub trait Disk: Send {
-    /// Starts to save. It ends at [`Disk::deadline`], or else with a call of [`Peer::on_saved`](crate::peer::Peer::on_saved).
+    /// Starts to save. It ends at [`Disk::deadline`], or else with a call of
+    /// [`Peer::on_saved`](crate::peer::Peer::on_saved).
     fn save(&mut self, overlay: &Overlay, batch: Batch);
 
     /// Keeps the peers to try after a restart, and the shared time.

@@ -9,24 +9,24 @@ use palmier_proto::{
     store::{Dot, Entry, Head, Loss, Mark, Patch, Record},
 };
 
-use super::{Batch, Saved, copy::Copy, replica::save_whole};
+use super::{Batch, Saved, copy::Copy, storage::layout};
 use crate::{
     Error, limits,
     store::{Client, Owner},
 };
 
-/// Format 1 gave the highest version of all to the ownership record of an entity that had ended. That would
-/// leave no version above the floor.
+/// Format 1 gave the highest version of all to the ownership record of an entity that had ended.
+/// That would leave no version above the floor.
 const MAX_VERSION: u64 = 1 << 63;
 /// The low half of a ledger's key in format 1.
 const LEDGER: u64 = u64::from_be_bytes(*b"\xffledger\xff");
 
 impl Saved {
-    /// The objects that are not deleted, each with its group's name and whether it is provisional.
-    pub(crate) fn objects(&self) -> impl Iterator<Item = (&str, &Record, bool)> {
+    /// Every record, with its group's name if that is the game's, and whether it is provisional.
+    pub(crate) fn records(&self) -> impl Iterator<Item = (Option<&str>, &Record, bool)> {
         self.copies.values().flat_map(|copy| {
-            let living = copy.records().filter(|record| record.value.is_some());
-            living.map(|it| (copy.name.as_str(), it, copy.branch.records.contains_key(&it.name)))
+            let group = copy.is_of_game().then_some(copy.name.as_str());
+            copy.records().map(move |it| (group, it, copy.branch.records.contains_key(&it.name)))
         })
     }
 }
@@ -45,13 +45,10 @@ pub(crate) fn import(
         record.version = record.version.clamp(1, MAX_VERSION);
     }
     patch.records = records;
-    let whole = whole(owner, dot, patch);
-    let (count, size) = Copy::from(&whole).measure_all();
-    Error::check_size("the number of objects", count, limits::MAX_OBJECTS)?;
+    let copy = save(group, owner, dot, patch, batch);
+    Error::check_size("the number of objects", copy.living, limits::MAX_OBJECTS)?;
     // A merge may have taken a group past its limit.
-    Error::check_size("the group", size, 2 * limits::MAX_GROUP_BYTES)?;
-    save_whole(group, &whole, batch);
-    Ok(())
+    Error::check_size("the group", copy.size, 2 * limits::MAX_GROUP_BYTES)
 }
 
 /// The batch that turns the entries of format 1 into those of today. Sessions go, since no client
@@ -107,13 +104,17 @@ pub(crate) fn migrate(old: &BTreeMap<Bytes, Bytes>) -> Result<Batch, Malformed> 
             "" => Owner::Part(Client::Saves),
             name => Owner::Game(name.into()),
         };
-        save_whole(group, &whole(&owner, last, patch), &mut batch);
+        save(group, &owner, last, patch, &mut batch);
     }
     Ok(batch)
 }
 
-fn whole(owner: &Owner, last: Dot, patch: Patch) -> Entry {
+/// Adds to a batch a group that the disk has nothing of, and returns its copy.
+fn save(group: Id, owner: &Owner, last: Dot, patch: Patch, batch: &mut Batch) -> Copy {
     let head = Some(Head { seen: vec![last], changed: Some(last), ..Head::default() });
     let (client, name) = (owner.client().into(), owner.name().into());
-    Entry { client, name, trunk: Some(Patch { head, ..patch }), ..Entry::default() }
+    let whole = Entry { client, name, trunk: Some(Patch { head, ..patch }), ..Entry::default() };
+    let copy = Copy::from(&whole);
+    layout::save(group, &copy, &layout::items(&whole).collect(), batch);
+    copy
 }

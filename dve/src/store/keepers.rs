@@ -3,16 +3,23 @@
 //! The owner of a keeper's id says whether it is present: a member for itself, and a host for its
 //! guests. Neighbours on the ring gossip what they know, so news goes only as far as it matters.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use palmier_overlay::{Alarm, Class, Id, Malformed, Standing, Time};
+use palmier_overlay::{Alarm, Class, Id, Malformed, Overlay, Standing, Time};
 use palmier_proto::{
     store as wire,
     store::{Keeper, message::Body},
 };
 use rand::seq::IteratorRandom;
 
-use super::context::{Context, parcel};
+use super::{
+    context::{Context, is_last, parcel},
+    ranges,
+    storage::Storage,
+};
 
 /// How many keepers a group has, beside those that keep all.
 pub(super) const KEEPERS: usize = 16;
@@ -32,10 +39,10 @@ const SHORTCUTS: usize = 2;
 #[derive(Default)]
 pub(super) struct Keepers {
     known: BTreeMap<Id, Keeper>,
-    /// If this peer has a folder: whether it keeps all.
-    own: Option<bool>,
-    /// The same for each of its guests with a folder.
+    /// This peer's guests with folders, each with whether it keeps all.
     guests: BTreeMap<Id, bool>,
+    /// The linked peers that are leaving.
+    leavers: BTreeSet<Id>,
     /// The neighbours or hosts that have heard what there is to say.
     told: Vec<Id>,
     has_news: bool,
@@ -44,13 +51,10 @@ pub(super) struct Keepers {
 }
 
 impl Keepers {
-    pub(super) fn on_disk(keeps_all: bool, remembered: &[Id]) -> Self {
+    /// Takes the keepers that a folder names. They count as absent until there is news of them.
+    pub(super) fn recall(&mut self, saved: &[Id]) {
         let absent = |&id: &Id| (id, Keeper { id: Some(id.into()), ..Keeper::default() });
-        Self {
-            known: remembered.iter().map(absent).collect(),
-            own: Some(keeps_all),
-            ..Self::default()
-        }
+        self.known.extend(saved.iter().map(absent));
     }
 
     /// All that it has heard of, present or not.
@@ -64,9 +68,20 @@ impl Keepers {
         present.map(|(&id, keeper)| (id, keeper.keeps_all)).chain(self.guests.clone())
     }
 
-    /// Whether a peer keeps all, if it is known to have a folder.
-    pub(super) fn keeps_all(&self, peer: Id) -> Option<bool> {
-        self.known.get(&peer).map(|keeper| keeper.keeps_all)
+    /// Whether this is the one of the last peers that takes the trunks off the others: a peer with
+    /// a folder, if any has one.
+    pub(super) fn takes_all_trunks(&self, overlay: &Overlay, storage: &Storage) -> bool {
+        let own = storage.keeps_all().map(|all| (all, overlay.id()));
+        let rivals = self.leavers.iter().filter(|&&peer| overlay.contact_of(peer).is_some());
+        let mut ranks = rivals.filter_map(|&peer| Some((self.known.get(&peer)?.keeps_all, peer)));
+        is_last(overlay) && ranks.all(|rank| Some(rank) < own)
+    }
+
+    /// Into whose folder the trunks go when the last member leaves.
+    pub(super) fn successor(&self, overlay: &Overlay, storage: &Storage) -> Option<Id> {
+        let stays = |id: &Id| overlay.contact_of(*id).is_some() && !self.leavers.contains(id);
+        let own = storage.is_durable().then(|| overlay.id());
+        own.or_else(|| self.present().map(|(id, _)| id).filter(stays).min())
     }
 
     pub(super) fn on_joined(&mut self, now: Time) {
@@ -80,10 +95,11 @@ impl Keepers {
         }
     }
 
-    /// Takes a writer's word that it has a folder, if no keeper is present. Its write may be faster
+    /// Believes a writer that it has a folder, if no keeper is present. Its write may be faster
     /// than the gossip, and would reach no disk. Returns whether that is news.
     pub(super) fn on_writer(&mut self, cx: &mut Context, writer: Id) -> bool {
-        let news = writer != cx.me() && self.present().next().is_none();
+        let news =
+            writer != cx.me() && !self.leavers.contains(&writer) && self.present().next().is_none();
         if news {
             let old = self.known.get(&writer).copied().unwrap_or_default();
             self.known.insert(writer, Keeper { id: Some(writer.into()), present: true, ..old });
@@ -94,7 +110,13 @@ impl Keepers {
         news
     }
 
-    pub(super) fn on_gone(&mut self, cx: &mut Context, peer: Id) {
+    pub(super) fn on_leaving(&mut self, cx: &mut Context, peer: Id) {
+        self.on_lost(cx, peer);
+        self.leavers.insert(peer);
+    }
+
+    pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
+        self.leavers.remove(&peer);
         self.told.retain(|&other| other != peer);
         if self.guests.remove(&peer).is_some() || self.known.contains_key(&peer) {
             self.review(cx);
@@ -124,10 +146,10 @@ impl Keepers {
         Ok(changed)
     }
 
-    /// Sets right what is said of the keepers whose ids this peer owns.
-    pub(super) fn review(&mut self, cx: &mut Context) {
+    /// Corrects the entries of the keepers whose ids this peer owns.
+    fn review(&mut self, cx: &mut Context) {
         let (me, now) = (cx.me(), cx.now());
-        if self.own.is_none() && self.known.is_empty() && self.guests.is_empty() {
+        if !cx.storage.is_durable() && self.known.is_empty() && self.guests.is_empty() {
             return;
         }
         self.guests
@@ -136,21 +158,20 @@ impl Keepers {
         if cx.overlay.standing() != Standing::Member {
             return;
         }
-        let owned = super::ranges::owned(cx.overlay);
+        let owned = ranges::owned(cx.overlay);
         let mut truth: BTreeMap<_, _> =
             self.guests.iter().map(|(&id, &all)| (id, Some(all))).collect();
-        truth.insert(me, self.own);
+        truth.insert(me, cx.storage.keeps_all());
         if now < self.settled {
             self.alarm.set(self.settled);
         } else {
-            let mine = owned.iter().flat_map(|keys| self.known.range(super::ranges::ids(keys)));
+            let mine = owned.iter().flat_map(|keys| self.known.range(ranges::ids(keys)));
             mine.for_each(|(&id, _)| _ = truth.entry(id).or_insert(None));
         }
         for (id, keeps_all) in truth {
             let old = self.known.get(&id).copied().unwrap_or_default();
-            let is_mine = owned.iter().any(|keys| keys.contains(&id.into()));
-            if is_mine && old.present.then_some(old.keeps_all) != keeps_all {
-                // As the time, so that the absent can be told by how long they have been.
+            if ranges::contains(&owned, id) && old.present.then_some(old.keeps_all) != keeps_all {
+                // It is the time, so that `trim` can tell who has been absent for longest.
                 let version = old.version.saturating_add(1).max(cx.overlay.clock().as_micros());
                 let (present, keeps_all) =
                     (keeps_all.is_some(), keeps_all.unwrap_or(old.keeps_all));
@@ -166,7 +187,7 @@ impl Keepers {
         if cx.now() < self.settled {
             self.alarm.set(self.settled);
         }
-        match (cx.overlay.standing(), self.own) {
+        match (cx.overlay.standing(), cx.storage.keeps_all()) {
             (Standing::Member, _) => {
                 let news = std::mem::take(&mut self.has_news);
                 self.gossip(cx, news);
@@ -184,7 +205,8 @@ impl Keepers {
     }
 
     /// Tells a new neighbour at once, so that it knows the keepers before it serves.
-    pub(super) fn greet(&mut self, cx: &mut Context) {
+    pub(super) fn on_ring_changed(&mut self, cx: &mut Context) {
+        self.review(cx);
         self.gossip(cx, false);
     }
 
@@ -194,21 +216,21 @@ impl Keepers {
         }
         let leaves = cx.overlay.leaf_set();
         let neighbours: Vec<_> = leaves.first().into_iter().chain(leaves.last()).copied().collect();
-        let mut hearers = neighbours.clone();
+        let mut recipients = neighbours.clone();
         if !news {
-            hearers.retain(|peer| !self.told.contains(peer));
+            recipients.retain(|peer| !self.told.contains(peer));
         } else if self.present().count() < 2 * KEEPERS || self.present().any(|(_, all)| all) {
             let table: Vec<_> = cx.overlay.table().collect();
-            hearers.extend(table.into_iter().sample(cx.overlay.random(), SHORTCUTS));
-            hearers.extend(self.guests.keys().take(KEEPERS));
+            recipients.extend(table.into_iter().sample(cx.overlay.random(), SHORTCUTS));
+            recipients.extend(self.guests.keys().take(KEEPERS));
         }
-        hearers.sort_unstable();
-        hearers.dedup();
+        recipients.sort_unstable();
+        recipients.dedup();
         self.told = neighbours;
-        if !hearers.is_empty() {
+        if !recipients.is_empty() {
             let keepers = self.known.values().take(MAX_LISTED).copied().collect();
             let gossip = parcel(None, Body::Keepers(wire::Keepers { keepers }));
-            hearers.iter().for_each(|&peer| _ = cx.overlay.send(peer, &gossip, Class::Reliable));
+            recipients.iter().for_each(|&peer| _ = cx.overlay.send(peer, &gossip, Class::Reliable));
         }
     }
 

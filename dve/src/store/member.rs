@@ -27,13 +27,14 @@ const LAST_RESORT: u32 = 6;
 /// The most bytes of changes that are kept while a snapshot is on its way.
 const MAX_EARLY: usize = 4 * 1024 * 1024;
 
+#[derive(Default)]
 pub(super) struct Member {
     group: Id,
-    copy: Copy,
+    pub(super) copy: Copy,
     /// Whether its root lacks the trunk.
-    provisional: bool,
-    /// Whether the program has left the group, so that the copy only waits to be vouched for.
-    parting: bool,
+    pub(super) provisional: bool,
+    /// Whether the program has left the group, so that the copy stays only until a root has it.
+    left: bool,
     /// Whether the program has been shown the copy.
     shown: bool,
     syncing: Option<Syncing>,
@@ -53,32 +54,21 @@ struct Syncing {
 
 impl Member {
     pub(super) fn new(group: Id) -> Self {
-        let copy = Copy::default();
-        Self { group, copy, provisional: false, parting: false, shown: false, syncing: None }
-    }
-
-    pub(super) fn copy(&self) -> &Copy {
-        &self.copy
-    }
-
-    /// Its objects, once the program has been shown them or while they wait to be vouched for.
-    pub(super) fn objects(&self) -> Option<Vec<Object>> {
-        let object = |name| self.copy.object(name, self.provisional);
-        self.copy.exists().then(|| self.copy.records().map(|it| object(&it.name)).collect())
+        Self { group, ..Self::default() }
     }
 
     /// Whether it holds something that the root is known to lack.
-    pub(super) fn is_owing(&self) -> bool {
+    pub(super) fn is_restoring(&self) -> bool {
         self.syncing.as_ref().is_some_and(|syncing| syncing.restored.is_some())
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.parting && (self.syncing.is_none() || !self.copy.exists())
+        self.left && (self.syncing.is_none() || !self.copy.exists())
     }
 
     /// Asks for a snapshot, unless neither this peer nor the root has anything.
     pub(super) fn follow(&mut self, cx: &mut Context, name: &Arc<str>, note: u32) {
-        (self.copy.name, self.parting) = (name.to_string(), false);
+        (self.copy.name, self.left) = (name.to_string(), false);
         if note == NO_OBJECTS && !self.copy.exists() {
             self.shown = true;
         } else {
@@ -88,7 +78,7 @@ impl Member {
 
     /// Once the root has objects, asks for a snapshot unless their changes arrive by themselves.
     pub(super) fn on_note(&mut self, cx: &mut Context, note: u32) {
-        if note != NO_OBJECTS && !self.parting && !self.copy.exists() && self.syncing.is_none() {
+        if note != NO_OBJECTS && !self.left && !self.copy.exists() && self.syncing.is_none() {
             self.sync(cx, SYNC_SOON);
         }
     }
@@ -100,14 +90,14 @@ impl Member {
     }
 
     pub(super) fn unfollow(&mut self, cx: &mut Context) {
-        (self.parting, self.shown) = (true, false);
+        (self.left, self.shown) = (true, false);
         if self.copy.exists() {
             self.sync(cx, Duration::ZERO);
         }
     }
 
     pub(super) fn on_changes(&mut self, cx: &mut Context, changes: Changes) {
-        if self.parting {
+        if self.left {
             return;
         }
         let was_empty = !self.copy.exists();
@@ -148,19 +138,19 @@ impl Member {
         // Changes may have overtaken it, or its root may not know that another has taken over.
         let is_later =
             syncing.restored == Some(root) || new.subsumes(&self.copy.summary(self.group), None);
-        if !(is_later || self.shown || self.parting) {
+        if !(is_later || self.shown || self.left) {
             return;
         }
         let early = self.syncing.take().map(|syncing| syncing.early).unwrap_or_default();
         if is_later {
             self.adopt(cx, new, snapshot.provisional);
         }
-        if !self.parting && early.iter().filter(|changes| !self.apply(cx, changes)).count() > 0 {
+        if !self.left && early.iter().filter(|changes| !self.apply(cx, changes)).count() > 0 {
             self.sync(cx, SYNC_SOON / 4);
         }
     }
 
-    pub(super) fn tend(&mut self, cx: &mut Context) {
+    pub(super) fn ask_if_due(&mut self, cx: &mut Context) {
         if self.syncing.as_ref().is_some_and(|syncing| cx.is_due(self.group, syncing.retry)) {
             self.ask(cx, None);
         }
@@ -189,7 +179,7 @@ impl Member {
     fn sync(&mut self, cx: &mut Context, wait: Duration) {
         let sequence = cx.overlay.random().random::<u32>().into();
         self.syncing = Some(Syncing { sequence, retry: cx.now() + wait, ..Syncing::default() });
-        self.tend(cx);
+        self.ask_if_due(cx);
     }
 
     /// Applies what is new in `changes`. Returns false if something before it is missing.
@@ -227,7 +217,7 @@ impl Member {
         new.name = std::mem::take(&mut self.copy.name);
         let old = std::mem::replace(&mut self.copy, new);
         let was_provisional = std::mem::replace(&mut self.provisional, provisional);
-        if self.parting {
+        if self.left {
             return;
         }
         let old = if std::mem::replace(&mut self.shown, true) { old } else { Copy::default() };

@@ -1,13 +1,20 @@
 //! The store: replicated objects, which know nothing of what their values mean.
 //!
-//! A peer plays four roles. The `requester` reads and writes. The `root` orders the writes to the keys
-//! that the peer owns. The `replica` votes on trunks and holds a `copy` of groups for roots, and the
-//! `member` holds one for the program. `docs/internals/store.md` describes the protocol.
+//! A peer plays four roles, and `dispatch` hands each its calls and messages. A write passes them
+//! in this order:
+//!
+//! 1. The `requester` routes it to the peer that owns its group's key, and retries.
+//! 2. That peer, the `root`, applies it to its `copy` of the group and sends it on in a round.
+//! 3. Each `replica` applies it too, and answers once its `storage` has saved it.
+//! 4. **The write becomes final in `root/round.rs`,** when `Round::is_confirmed` holds on the
+//!    trunk. The root then replies, and publishes the change to each `member` of the group.
+//!
+//! `docs/internals/store.md` describes the protocol.
 
-mod admission;
 mod context;
 mod copy;
 pub(crate) mod disk;
+mod dispatch;
 #[cfg(feature = "net")]
 pub(crate) mod folder;
 #[cfg(feature = "net")]
@@ -17,19 +24,18 @@ mod member;
 mod ranges;
 mod replica;
 mod requester;
-mod roles;
 mod root;
+mod storage;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Notice, Overlay, Routed, Time, Timers, Watch};
-use palmier_proto::store::{Changes, Message, Operation};
+use palmier_overlay::Id;
+use palmier_proto::store::Operation;
 pub(crate) use palmier_proto::store::{Client, Patience};
 
-pub(crate) use self::admission::{Judge, Proposal};
-pub use self::replica::{Batch, Saved};
-use self::{context::Context, member::Member, roles::Roles};
+pub use self::storage::{Batch, Saved};
+pub(crate) use self::{dispatch::Store, root::Proposal};
 use crate::{Error, Object, Outcome, Ticket};
 
 /// The most operations in one request.
@@ -118,7 +124,7 @@ pub(crate) struct Tagged {
 /// [`Store::acknowledge`] is called.
 pub(crate) struct Overruled {
     pub(crate) group: Id,
-    /// The group's name, by its root's word.
+    /// The group's name, as its root gives it.
     pub(crate) name: Arc<str>,
     pub(crate) winner: Object,
     pub(crate) lost: Option<Bytes>,
@@ -134,7 +140,8 @@ pub(crate) enum Output {
     Publish(Id, Bytes),
     /// The group's [note](Store::note) may have changed.
     Stocked(Id),
-    /// Confirmed news of a group whose root this peer is. If `whole`, it has no other tagged objects.
+    /// Confirmed changes to a group whose root this peer is. If `whole`, the group has no other
+    /// tagged objects.
     Tagged {
         client: Client,
         group: Id,
@@ -156,179 +163,4 @@ pub(crate) struct Unsaved {
     pub(crate) groups: usize,
     /// Whether the world may simply be ending, since no other peer or folder is known to hold it.
     pub(crate) last: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Store {
-    roles: Roles,
-    outputs: VecDeque<Output>,
-    schedule: Timers<Id>,
-    /// Kept at hand, because it is asked for after every packet.
-    deadline: Time,
-}
-
-impl Store {
-    /// Starts from what a disk holds, and saves to it from now on.
-    pub(crate) fn on_disk(saved: Saved, folder: DiskUse) -> Self {
-        Self { roles: Roles::on_disk(saved, folder), ..Self::default() }
-    }
-
-    pub(crate) fn set_judge(&mut self, judge: Judge) {
-        self.roles.admission.judge = Some(judge);
-    }
-
-    pub(crate) fn request(
-        &mut self,
-        overlay: &mut Overlay,
-        group: (Id, Owner),
-        ticket: Ticket,
-        request: Request,
-    ) -> Result<(), Error> {
-        self.act(overlay, |roles, cx| roles.requester.request(cx, group, ticket, request))
-    }
-
-    pub(crate) fn acknowledge(&mut self, overlay: &mut Overlay, group: Id, object: &str) {
-        self.act(overlay, |roles, cx| roles.requester.acknowledge(cx, group, object));
-    }
-
-    /// Has every root in reach give up the trunks that it misses.
-    pub(crate) fn promote(&mut self, overlay: &mut Overlay) {
-        self.act(overlay, |roles, cx| roles.promote(cx, None));
-    }
-
-    /// The peer is about to leave, so its requests wait for no trunk.
-    pub(crate) fn hurry(&mut self, overlay: &mut Overlay) {
-        self.act(overlay, |roles, cx| roles.requester.hurry(cx));
-    }
-
-    /// The note that the root of a group's tree hands to its members.
-    pub(crate) fn note(&self, group: Id) -> u32 {
-        if self.roles.knows_of_objects(group) { 0 } else { NO_OBJECTS }
-    }
-
-    /// Brings a member's copy up to date, once its subscription is confirmed or may have had a gap.
-    pub(crate) fn follow(&mut self, overlay: &mut Overlay, group: Id, name: &Arc<str>, note: u32) {
-        self.roles.members.entry(group).or_insert_with(|| Member::new(group).into());
-        self.as_member(overlay, group, |member, cx| member.follow(cx, name, note));
-    }
-
-    pub(crate) fn on_note(&mut self, overlay: &mut Overlay, group: Id, note: u32) {
-        self.as_member(overlay, group, |member, cx| member.on_note(cx, note));
-    }
-
-    /// Has a member ask the root for what it may have missed.
-    pub(crate) fn doubt(&mut self, overlay: &mut Overlay, group: Id) {
-        self.as_member(overlay, group, Member::doubt);
-    }
-
-    pub(crate) fn unfollow(&mut self, overlay: &mut Overlay, group: Id) {
-        self.as_member(overlay, group, Member::unfollow);
-    }
-
-    pub(crate) fn on_direct(
-        &mut self,
-        overlay: &mut Overlay,
-        from: Id,
-        payload: Bytes,
-    ) -> Result<(), Malformed> {
-        let Message { group, body: Some(body) } = Message::decode(payload)? else { return Ok(()) };
-        self.act(overlay, |roles, cx| roles.on_direct(cx, (from, group.map(Id::from)), body))
-    }
-
-    pub(crate) fn on_deliver(
-        &mut self,
-        overlay: &mut Overlay,
-        routed: Routed,
-    ) -> Result<(), Malformed> {
-        let Message { group, body } = Message::decode(routed.payload.clone())?;
-        let Some(body) = body else { return Ok(()) };
-        self.act(overlay, |roles, cx| roles.on_routed(cx, &routed, group.map(Id::from), body))
-    }
-
-    pub(crate) fn on_published(
-        &mut self,
-        overlay: &mut Overlay,
-        group: Id,
-        data: Bytes,
-    ) -> Result<(), Malformed> {
-        let changes = Changes::decode(data)?;
-        self.as_member(overlay, group, |member, cx| member.on_changes(cx, changes));
-        Ok(())
-    }
-
-    pub(crate) fn on_notice(&mut self, overlay: &mut Overlay, notice: &Notice) {
-        self.act(overlay, |roles, cx| roles.on_notice(cx, notice));
-    }
-
-    pub(crate) fn on_saved(&mut self, overlay: &mut Overlay, ok: bool) {
-        self.act(overlay, |roles, cx| roles.replica.on_saved(cx, ok));
-    }
-
-    pub(crate) fn deadline(&self) -> Time {
-        self.deadline
-    }
-
-    pub(crate) fn on_deadline(&mut self, overlay: &mut Overlay) {
-        if self.deadline <= overlay.now() {
-            self.act(overlay, Roles::on_deadline);
-        }
-    }
-
-    pub(crate) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
-        self.roles.root.neighbours(list);
-    }
-
-    /// Whether a peer that is leaving has requests to finish or copies to hand over.
-    pub(crate) fn is_busy(&self, overlay: &Overlay) -> bool {
-        self.roles.is_busy(overlay)
-    }
-
-    pub(crate) fn unsaved(&self, overlay: &Overlay) -> Unsaved {
-        self.roles.unsaved(overlay)
-    }
-
-    /// Whether some of the keys that this peer owns are on a branch.
-    pub(crate) fn is_branched(&self) -> bool {
-        self.roles.root.is_branched()
-    }
-
-    /// This peer's copy of a group: as a member, or else as a holder.
-    pub(crate) fn objects(&self, group: Id) -> Vec<Object> {
-        let Roles { members, replica, .. } = &self.roles;
-        members.get(&group).and_then(|member| member.objects()).unwrap_or_else(|| {
-            let Some(copy) = replica.storage.get(group) else { return Vec::new() };
-            copy.records().map(|it| copy.object(&it.name, replica.has_outage(group))).collect()
-        })
-    }
-
-    pub(crate) fn poll(&mut self) -> Option<Output> {
-        let output = self.outputs.pop_front()?;
-        if let Output::Changed(group, object) = &output {
-            self.roles.note_shown(*group, object);
-        }
-        Some(output)
-    }
-
-    fn as_member(
-        &mut self,
-        overlay: &mut Overlay,
-        group: Id,
-        action: impl FnOnce(&mut Member, &mut Context),
-    ) {
-        self.act(overlay, |roles, cx| roles.as_member(cx, group, action));
-    }
-
-    fn act<R>(
-        &mut self,
-        overlay: &mut Overlay,
-        action: impl FnOnce(&mut Roles, &mut Context) -> R,
-    ) -> R {
-        let Self { roles, outputs, schedule, deadline } = self;
-        let cx = &mut Context { overlay, outputs, schedule };
-        roles.started.get_or_insert(cx.now());
-        let result = action(roles, cx);
-        roles.advance(cx);
-        *deadline = schedule.next().min(roles.deadline());
-        result
-    }
 }

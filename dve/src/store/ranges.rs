@@ -1,13 +1,12 @@
 //! Ranges of keys, and the configurations that say who holds their trunk.
 
-use std::{
-    ops::{Deref, RangeInclusive},
-    sync::Arc,
-    time::Duration,
-};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use palmier_overlay::{Id, Malformed, Overlay, Time};
-use palmier_proto::{store as wire, store::Voter};
+use palmier_proto::{
+    store as wire,
+    store::{Configuration, Voter},
+};
 
 /// The most peers in any list of a configuration.
 const MAX_LISTED: usize = 32;
@@ -32,6 +31,10 @@ pub(super) fn owned(overlay: &Overlay) -> Vec<Keys> {
     if first <= last { vec![first..=last] } else { vec![0..=last, first..=u128::MAX] }
 }
 
+pub(super) fn contains(ranges: &[Keys], key: Id) -> bool {
+    ranges.iter().any(|keys| keys.contains(&key.into()))
+}
+
 pub(super) fn overlap(one: &Keys, other: &Keys) -> Keys {
     *one.start().max(other.start())..=*one.end().min(other.end())
 }
@@ -44,47 +47,22 @@ pub(super) fn id_of(voter: &Voter) -> Id {
     voter.id.unwrap_or_default().into()
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Configuration(Arc<wire::Configuration>);
-
-impl Eq for Configuration {}
-
-impl Deref for Configuration {
-    type Target = wire::Configuration;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
+/// Of two configurations in one line, the one with the later ballot counts.
+pub(super) fn ballot(configuration: &Configuration) -> (u64, u64) {
+    (configuration.epoch, configuration.step)
 }
 
-impl From<wire::Configuration> for Configuration {
-    fn from(configuration: wire::Configuration) -> Self {
-        Self(configuration.into())
-    }
-}
-
-impl Configuration {
-    pub(super) fn ballot(&self) -> (u64, u64) {
-        (self.epoch, self.step)
-    }
-
-    pub(super) fn named(&self) -> impl Iterator<Item = &Voter> {
-        self.voters.iter().chain(&self.former).chain(&self.replicas)
-    }
-
-    pub(super) fn is_quorum(&self, counts: impl Fn(&Voter) -> bool) -> bool {
-        let is_majority =
-            |set: &[Voter]| 2 * set.iter().filter(|it| counts(it)).count() > set.len();
-        is_majority(&self.voters) && (self.former.is_empty() || is_majority(&self.former))
-    }
+/// All the peers that a configuration names.
+pub(super) fn peers_of(configuration: &Configuration) -> impl Iterator<Item = &Voter> {
+    configuration.voters.iter().chain(&configuration.former).chain(&configuration.replicas)
 }
 
 /// The time for which some keys have been without their trunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Outage {
-    /// How old it was at a moment of this peer's, whose clock may be younger.
+    /// Its age `at` the last news of it. It may have begun before this peer's clock did.
     age: Duration,
-    at: Time,
+    pub(super) at: Time,
     /// Whether the wait for the trunk is over.
     pub(super) branched: bool,
 }
@@ -107,24 +85,20 @@ impl Outage {
     pub(super) fn as_of(self, now: Time) -> Self {
         Self { age: self.age(now), at: now, ..self }
     }
-
-    pub(super) fn last_known(self) -> Time {
-        self.at
-    }
 }
 
 /// What one peer tells another of some keys.
 #[derive(Clone)]
 pub(super) struct Range {
     pub(super) keys: Keys,
-    pub(super) configuration: Option<Configuration>,
+    pub(super) configuration: Option<Arc<Configuration>>,
     pub(super) outage: Option<Outage>,
 }
 
 impl Range {
     pub(super) fn decode(range: wire::Range, now: Time) -> Result<Self, Malformed> {
         let keys = Id::required(range.first)?.into()..=Id::required(range.last)?.into();
-        let is_sound = |it: &wire::Configuration| {
+        let is_sound = |it: &Configuration| {
             let lists = [&it.voters, &it.former, &it.replicas];
             it.line != 0 && !it.voters.is_empty() && lists.iter().all(|it| it.len() <= MAX_LISTED)
         };

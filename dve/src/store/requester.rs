@@ -8,7 +8,7 @@ use std::{
 use palmier_overlay::{Id, Malformed, Map, Standing, Time};
 use palmier_proto::{
     store as wire,
-    store::{Conflict, Dot, Operation, Patience, Reply, Told, message::Body, outcome::Status},
+    store::{Ack, Conflict, Dot, Operation, Patience, Reply, message::Body, outcome::Status},
 };
 use rand::RngExt;
 
@@ -34,6 +34,11 @@ const OVERHEAD: usize = 256;
 const RECENT_CONFLICTS: usize = 4096;
 /// For how many objects the write behind the last version is remembered.
 const MAX_VERSIONS: usize = 16_384;
+
+const NO_ANSWER: &str = "the group's root has not answered for 50 s";
+const DISK_FAILED: &str = "the group's copies cannot be saved: a disk is full or failing";
+const IN_DOUBT: &str = "the write may have reached the peers that this one is now cut off from";
+const UNKNOWN: &str = "the group's root gave an answer that this release lacks";
 
 struct Pending {
     owner: Owner,
@@ -76,7 +81,7 @@ pub(super) struct Requester {
     sequence: u64,
     bytes: usize,
     /// The lost writes that have been reported, each with whether the program has heard of it.
-    conflicts: VecDeque<(Id, Told, bool)>,
+    conflicts: Map<(Id, Ack), bool>,
     /// Both sides of a cut give out the same versions, and a claim must not take the other side's
     /// write for the one that the program has seen.
     versions: Map<(Id, String), (u64, Dot)>,
@@ -84,8 +89,6 @@ pub(super) struct Requester {
     hurried: bool,
     /// The writes that have ended in doubt since then.
     doubtful: usize,
-    /// Whether the peer has a data folder.
-    pub(super) durable: bool,
 }
 
 impl Requester {
@@ -160,34 +163,37 @@ impl Requester {
         Conflict { name, loss, value, version, provisional }: Conflict,
     ) -> Result<(), Malformed> {
         let loss = loss.ok_or(Malformed("a conflict names no write"))?;
-        let told = Told { object: loss.object, dot: loss.dot };
-        if let Some(&(.., heard)) = self.conflicts.iter().find(|it| (it.0, &it.1) == (group, &told))
-        {
-            heard.then(|| cx.tell_root(group, Body::Told(told)));
+        let key = (group, Ack { object: loss.object.clone(), dot: loss.dot });
+        if let Some(&heard) = self.conflicts.get(&key) {
+            if heard {
+                cx.tell_root(group, Body::Ack(key.1));
+            }
             return Ok(());
         }
         if self.conflicts.len() == RECENT_CONFLICTS {
             // It comes again, once the program has caught up.
-            let Some(oldest) = self.conflicts.iter().position(|it| it.2) else { return Ok(()) };
-            self.conflicts.remove(oldest);
+            let Some(oldest) = self.conflicts.values().position(|&it| it) else { return Ok(()) };
+            self.conflicts.shift_remove_index(oldest);
         }
-        let winner = Object { name: told.object.clone(), value, version, provisional };
+        self.conflicts.insert(key, false);
+        let queue = self.queues.get_mut(&group).filter(|queue| queue.is_writing(&loss.object));
+        let winner = Object { name: loss.object, value, version, provisional };
         let overruled =
             Overruled { group, name: name.into(), winner, lost: loss.value, cut: loss.cut };
-        match self.queues.get_mut(&group).filter(|queue| queue.is_writing(&told.object)) {
+        match queue {
             Some(queue) => queue.overruled.push(overruled),
             None => cx.emit(Output::Conflict(overruled)),
         }
-        self.conflicts.push_back((group, told, false));
         Ok(())
     }
 
     /// The program has heard of the oldest conflict on an object that it had not.
     pub(super) fn acknowledge(&mut self, cx: &mut Context, group: Id, object: &str) {
-        let mut unheard = self.conflicts.iter_mut().filter(|(.., heard)| !heard);
-        if let Some((_, told, heard)) = unheard.find(|it| it.0 == group && it.1.object == object) {
-            *heard = true;
-            cx.tell_root(group, Body::Told(told.clone()));
+        for ((key, ack), heard) in &mut self.conflicts {
+            if !*heard && *key == group && ack.object == object {
+                *heard = true;
+                return cx.tell_root(group, Body::Ack(ack.clone()));
+            }
         }
     }
 
@@ -236,7 +242,7 @@ impl Requester {
         for pending in queue.pending.drain(..old.max(std::mem::take(&mut queue.flying))) {
             self.bytes -= weight(&pending.request.operation);
             self.doubtful += usize::from(self.hurried && pending.request.write);
-            pending.finish(cx, group, Err(unavailable(NO_ANSWER)));
+            pending.finish(cx, group, Err(Error::Unavailable { reason: NO_ANSWER }));
         }
         self.advance(cx, group);
     }
@@ -276,18 +282,10 @@ impl Requester {
             patience: patience.into(),
             attempt: attempt.number,
             age_ms: attempt.age.as_millis() as u32,
-            durable: self.durable,
+            durable: cx.storage.is_durable(),
         };
         cx.tell_root(group, Body::Request(request));
     }
-}
-
-const NO_ANSWER: &str = "the group's root has not answered for 50 s";
-const DISK_FAILED: &str = "the group's copies cannot be saved: a disk is full or failing";
-const IN_DOUBT: &str = "the write may have reached the peers that this one is now cut off from";
-
-fn unavailable(reason: &'static str) -> Error {
-    Error::Unavailable { reason }
 }
 
 fn result(write: bool, outcome: wire::Outcome, trunk: u64) -> Result<Outcome, Error> {
@@ -301,9 +299,9 @@ fn result(write: bool, outcome: wire::Outcome, trunk: u64) -> Result<Outcome, Er
         Ok(Status::FolderFull) => Err(Error::FolderFull),
         Ok(Status::Vetoed) => Err(Error::Vetoed),
         Ok(Status::ShareFull) => Err(Error::ShareFull),
-        Ok(Status::DiskFailed) => Err(unavailable(DISK_FAILED)),
-        Ok(Status::InDoubt) => Err(unavailable(IN_DOUBT)),
-        Err(_) => Err(unavailable("the group's root gave an answer that this release lacks")),
+        Ok(Status::DiskFailed) => Err(Error::Unavailable { reason: DISK_FAILED }),
+        Ok(Status::InDoubt) => Err(Error::Unavailable { reason: IN_DOUBT }),
+        Err(_) => Err(Error::Unavailable { reason: UNKNOWN }),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use palmier_overlay::{Id, SharedTime};
 use palmier_proto::store::{
-    Dot, Entry, Head, Loss, Operation, Outcome, Patch, Record, Session, Told, outcome::Status,
+    Ack, Dot, Entry, Head, Loss, Operation, Outcome, Patch, Record, Session, outcome::Status,
 };
 use prost::Message;
 
@@ -213,10 +213,10 @@ impl Copy {
     }
 
     /// The entry that notes that authors have heard of their lost writes, if that is news.
-    pub(in crate::store) fn acknowledge(&self, stamp: Stamp, told: &[(Id, Told)]) -> Option<Entry> {
+    pub(in crate::store) fn acknowledge(&self, stamp: Stamp, acks: &[(Id, Ack)]) -> Option<Entry> {
         let patch = |layer: &Layer, dot: Dot| {
             let mut losses = std::collections::BTreeMap::<_, Loss>::new();
-            for (author, Told { object, dot }) in told {
+            for (author, Ack { object, dot }) in acks {
                 let (key, author) = ((object.clone(), order(dot.unwrap_or_default())), *author);
                 let Some(loss) = layer.losses.get(&key) else { continue };
                 if loss.authors.contains(&author.into()) {

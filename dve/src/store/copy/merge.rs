@@ -20,7 +20,7 @@ pub(in crate::store) enum Source {
     /// Nobody has vouched for its copy, which thus proves no delete.
     Member,
     /// A member, some of whose records were refused. They must be news when a holder brings them.
-    Sifted,
+    Filtered,
 }
 
 impl Copy {
@@ -109,7 +109,8 @@ impl Layer {
             }
         }
         self.join_sessions(other, known, source);
-        for &dot in other.head.seen.iter().filter(|&&dot| source != Source::Sifted && !known(dot)) {
+        for &dot in other.head.seen.iter().filter(|&&dot| source != Source::Filtered && !known(dot))
+        {
             history::note(&mut self.head.seen, dot);
         }
         if other.head.floor > floor && source == Source::Holder {
@@ -118,8 +119,8 @@ impl Layer {
         }
     }
 
-    /// A trunk drops what an earlier epoch left unconfirmed, and a retry must not be told that it was
-    /// done. So the side that has followed a trunk further has the say over its sessions.
+    /// A trunk drops what an earlier epoch left unconfirmed, and a retry must not be told that it
+    /// was done. So the side that has followed a trunk further decides on its sessions.
     fn join_sessions(&mut self, other: &Self, known: &dyn Fn(Dot) -> bool, source: Source) {
         let last = |layer: &Self, line| layer.head.seen.iter().copied().find(|it| it.line == line);
         if source == Source::Holder {
@@ -198,8 +199,8 @@ impl Layer {
         self.remove(&record.name);
     }
 
-    /// A branch forgets the delete of an object that it made itself, which another of its holders may
-    /// have taken to the trunk meanwhile. `beneath` is the layer that the branch has lain on.
+    /// A branch forgets the delete of an object that it made itself, which another of its holders
+    /// may have taken to the trunk meanwhile. `beneath` is the layer that the branch has lain on.
     fn recall_deletes(&mut self, beneath: &Self, trunk: &Self) {
         let Head { floor, floor_peers: peers, time, .. } = self.head;
         for record in trunk.records.values().filter(|it| floor > 0 && it.value.is_some()) {

@@ -36,8 +36,8 @@ pub(super) struct Copy {
     pub(super) trunk: Layer,
     pub(super) branch: Layer,
     /// The objects that are not deleted, and their size.
-    living: usize,
-    size: usize,
+    pub(super) living: usize,
+    pub(super) size: usize,
 }
 
 impl Copy {
@@ -113,8 +113,8 @@ impl Copy {
         self.layers().flat_map(|layer| layer.records.values()).any(|it| !it.tag.is_empty())
     }
 
-    /// Whether it holds anything of a game's, as opposed to nothing or a hint that can be made again.
-    pub(super) fn is_precious(&self) -> bool {
+    /// Whether it holds anything of a game's, and not only hints that can be made again.
+    pub(super) fn has_game_data(&self) -> bool {
         self.living > 0 && (self.is_of_game() || self.has_tags())
     }
 
@@ -154,12 +154,6 @@ impl Copy {
 
     pub(super) fn whole(&self) -> Entry {
         Entry { after: None, ..Self::default().diff(self) }
-    }
-
-    /// How many objects are not deleted, and their size.
-    #[cfg(feature = "net")]
-    pub(super) fn measure_all(&self) -> (usize, usize) {
-        (self.living, self.size)
     }
 
     fn layers(&self) -> impl Iterator<Item = &Layer> {

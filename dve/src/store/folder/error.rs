@@ -12,16 +12,12 @@ use super::FORMAT;
 #[error("the data folder {path:?} {problem}")]
 pub struct FolderError {
     path: PathBuf,
-    problem: FolderProblem,
+    pub(super) problem: FolderProblem,
 }
 
 impl FolderError {
     pub(crate) fn new(path: &Path, problem: FolderProblem) -> Self {
         Self { path: path.into(), problem }
-    }
-
-    pub(super) fn into_problem(self) -> FolderProblem {
-        self.problem
     }
 
     /// What is wrong with the folder.

@@ -1,14 +1,15 @@
-//! Reading a folder. That is done on a copy in memory, because redb writes to every file that it opens.
+//! Reading a folder. That is done on a copy in memory, since redb writes to any file that it opens.
 
-use std::{collections::BTreeMap, fs, io::Read, panic::catch_unwind, path::Path};
+use std::{collections::BTreeMap, fs, io::Read, panic::catch_unwind, path::Path, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::Contact;
+use palmier_overlay::{Contact, SharedTime};
 use palmier_proto::folder::SavedPeer;
 use redb::{ReadableDatabase, ReadableTable, StorageBackend, backends::InMemoryBackend};
 
 use super::{
     DATABASE_FILE, FORMAT, FORMAT_FILE, FORMAT_PREFIX, FolderProblem, PEER_KEY, TABLE, builder,
+    stamp, wall_clock,
 };
 use crate::store::{Batch, Saved, import::migrate};
 
@@ -17,11 +18,17 @@ const FORMAT_BYTES: u64 = 256;
 /// How often the database of a running peer is read, since it may change meanwhile.
 const ATTEMPTS: usize = 20;
 
-pub(crate) struct Image {
-    pub(super) peer: SavedPeer,
-    pub(super) secret: Option<[u8; 32]>,
-    pub(super) known: Vec<Contact>,
+/// What a folder held when it was read. A new one holds nothing.
+pub(crate) struct Contents {
+    pub(crate) secret: Option<[u8; 32]>,
+    pub(crate) port: Option<u16>,
+    pub(crate) known: Vec<Contact>,
+    /// What the shared clock shows now, if it has run on since it was saved.
+    pub(crate) clock: Option<SharedTime>,
+    /// Whether it has been copied, moved or restored since a peer last saved to it.
+    pub(crate) copied: bool,
     pub(crate) saved: Saved,
+    pub(super) peer: SavedPeer,
     /// What brings the database to the present format.
     pub(super) migration: Batch,
 }
@@ -40,7 +47,7 @@ pub(super) fn read_format(file: &fs::File) -> Result<Option<u64>, FolderProblem>
 }
 
 /// Reads a folder without taking it.
-pub(crate) fn peek(path: &Path) -> Result<Image, FolderProblem> {
+pub(crate) fn peek(path: &Path) -> Result<Contents, FolderProblem> {
     fs::read_dir(path)?;
     if let Some(file) = [FORMAT_FILE, DATABASE_FILE].iter().find(|it| !path.join(it).exists()) {
         return Err(FolderProblem::missing(file));
@@ -56,7 +63,7 @@ pub(crate) fn peek(path: &Path) -> Result<Image, FolderProblem> {
     earlier.map_or_else(|| read(path), Ok)
 }
 
-pub(super) fn read(path: &Path) -> Result<Image, FolderProblem> {
+pub(super) fn read(path: &Path) -> Result<Contents, FolderProblem> {
     let image = fs::read(path.join(DATABASE_FILE))?;
     let damaged = |how: &dyn ToString| {
         FolderProblem::damaged(format!("{DATABASE_FILE}: {}", how.to_string()))
@@ -65,7 +72,7 @@ pub(super) fn read(path: &Path) -> Result<Image, FolderProblem> {
     let mut entries = read.map_err(|error| damaged(&error))?;
 
     let peer = entries.remove(PEER_KEY).ok_or_else(|| damaged(&"it names no world"))?;
-    let peer = SavedPeer::decode(peer).map_err(|error| damaged(&error))?;
+    let mut peer = SavedPeer::decode(peer).map_err(|error| damaged(&error))?;
     let migration = match peer.format {
         0 => migrate(&entries).map_err(|error| damaged(&error.0))?,
         FORMAT => Vec::new(),
@@ -77,9 +84,17 @@ pub(super) fn read(path: &Path) -> Result<Image, FolderProblem> {
     }
     let secret = (!peer.secret.is_empty()).then(|| peer.secret[..].try_into()).transpose();
     let known = peer.known.iter().map(Contact::decode).collect::<Result<_, _>>();
-    Ok(Image {
+    if peer.commits < stamp::commits(path) {
+        // The next commit hides that, and may come before the store has dealt with it.
+        peer.stamp.clear();
+    }
+    let downtime = Duration::from_micros(wall_clock().saturating_sub(peer.wall_clock));
+    Ok(Contents {
         secret: secret.map_err(|_| damaged(&"the private key is not 32 bytes long"))?,
         known: known.map_err(|error| damaged(&error.0))?,
+        port: u16::try_from(peer.port).ok().filter(|&port| port != 0),
+        clock: (peer.clock > 0).then(|| SharedTime::from_micros(peer.clock) + downtime),
+        copied: peer.stamp != stamp::of(path)?,
         saved: Saved::load(entries).map_err(|error| damaged(&error.0))?,
         peer,
         migration,

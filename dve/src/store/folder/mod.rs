@@ -1,7 +1,7 @@
 //! The data folder: a peer's identity, the peers that it knew, and its share of the store.
 //!
-//! The file `format` names the layout and carries the lock, and `commits` shows when the database is
-//! older than it has been. All else is in one redb table.
+//! The file `format` names the layout and carries the lock, and `commits` shows when an older
+//! database has been put back. All else is in one redb table.
 
 mod error;
 pub(crate) mod image;
@@ -16,7 +16,7 @@ use std::{
     io,
     io::{Seek, Write},
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
@@ -26,7 +26,8 @@ use prost::Message;
 use redb::{Database, TableDefinition};
 
 pub use self::error::{FolderError, FolderProblem};
-use crate::store::{Batch, Saved};
+use self::image::Contents;
+use crate::store::Batch;
 
 /// The version of the layout.
 const FORMAT: u64 = 2;
@@ -40,18 +41,6 @@ const TABLE: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entries");
 const PEER_KEY: &[u8] = b"peer";
 /// Everything is read once and then kept in memory, so the cache only serves writes.
 const CACHE_BYTES: usize = 4 * 1024 * 1024;
-
-/// What a folder held when it was opened. A new one holds nothing.
-pub(crate) struct Contents {
-    pub(crate) secret: Option<[u8; 32]>,
-    pub(crate) port: Option<u16>,
-    pub(crate) known: Vec<Contact>,
-    /// What the shared clock shows now, if it has run on since it was saved.
-    pub(crate) clock: Option<SharedTime>,
-    /// Whether it has been copied, moved or restored since a peer last saved to it.
-    pub(crate) copied: bool,
-    pub(crate) saved: Saved,
-}
 
 pub(crate) struct Folder {
     path: PathBuf,
@@ -68,8 +57,8 @@ pub(crate) struct Folder {
 }
 
 impl Folder {
-    /// Opens the folder of a peer of `world`, or makes one. It is refused if it has another key than
-    /// `secret`.
+    /// Opens the folder of a peer of `world`, or makes one. It is refused if it has another key
+    /// than `secret`.
     pub(crate) fn open(
         path: &Path,
         world: &str,
@@ -136,25 +125,13 @@ impl Folder {
         if number.is_none() {
             create(path, &format, &new_peer(world), Vec::new())?;
         }
-        let image::Image { mut peer, secret: held, known, saved, migration } = image::read(path)?;
+        let mut contents = image::read(path)?;
+        let peer = std::mem::take(&mut contents.peer);
         if peer.world != world {
             return Err(FolderProblem::OtherWorld { ours: world.into(), theirs: peer.world });
-        } else if secret.zip(held).is_some_and(|(given, held)| given != held) {
+        } else if secret.zip(contents.secret).is_some_and(|(given, held)| given != held) {
             return Err(FolderProblem::OtherIdentity);
         }
-        if peer.commits < stamp::commits(path) {
-            // The next commit hides that, and may come before the store has dealt with it.
-            peer.stamp.clear();
-        }
-        let downtime = Duration::from_micros(wall_clock().saturating_sub(peer.wall_clock));
-        let contents = Contents {
-            secret: held,
-            port: u16::try_from(peer.port).ok().filter(|&port| port != 0),
-            known,
-            clock: (peer.clock > 0).then(|| SharedTime::from_micros(peer.clock) + downtime),
-            copied: peer.stamp != stamp::of(path)?,
-            saved,
-        };
         let (old, peer) = (peer.format != FORMAT, SavedPeer { format: FORMAT, ..peer });
         let database = Some(builder().open(path.join(DATABASE_FILE)).map_err(redb::Error::from)?);
         let doubtful = BTreeMap::new();
@@ -163,7 +140,7 @@ impl Folder {
         if old {
             // First, so that an older release never takes the new entries for damage.
             write_format(&folder.format)?;
-            folder.write(migration).map_err(FolderError::into_problem)?;
+            folder.write(std::mem::take(&mut contents.migration)).map_err(|error| error.problem)?;
         }
         Ok((folder, contents))
     }

@@ -1,15 +1,15 @@
 //! A holder's answers, which wait until the disk has what they vouch for.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, mem::take, time::Duration};
 
 use palmier_overlay::{Alarm, Id};
-use palmier_proto::{
-    folder::SavedVotes,
-    store::{Answer, answer::Kind, message::Body},
-};
+use palmier_proto::store::{Answer, answer::Kind, message::Body};
 
-use super::{Replica, layout, storage::Changes};
-use crate::store::{Output, context::Context};
+use crate::store::{
+    Output,
+    context::Context,
+    storage::{Dirty, layout, votes::Votes},
+};
 
 /// How soon a disk that has failed is tried again.
 const RETRY: Duration = Duration::from_secs(2);
@@ -18,10 +18,10 @@ const RETRY: Duration = Duration::from_secs(2);
 type Answers = Vec<(Id, Option<Id>, Answer)>;
 
 #[derive(Default)]
-pub(super) struct Saving {
-    pub(super) votes_changed: bool,
+pub(in crate::store) struct Saving {
+    /// The answers that wait for the next save.
+    pub(super) waiting: Answers,
     pub(super) retry: Alarm,
-    waiting: Answers,
     under_way: Option<Save>,
     failing: bool,
     /// The power of two of the room that roots were last told of.
@@ -29,76 +29,64 @@ pub(super) struct Saving {
 }
 
 struct Save {
-    votes: bool,
-    changes: Changes,
+    has_votes: bool,
+    changes: Dirty,
     answers: Answers,
 }
 
 impl Saving {
-    pub(super) fn add(&mut self, root: Id, group: Option<Id>, answer: Answer) {
-        self.waiting.push((root, group, answer));
-    }
-}
-
-impl Replica {
-    pub(in crate::store) fn is_saving(&self) -> bool {
-        self.saving.under_way.is_some()
+    pub(in crate::store) fn is_busy(&self) -> bool {
+        self.under_way.is_some()
     }
 
-    /// How many groups a peer with a disk has only in memory.
-    pub(in crate::store) fn unsaved(&self) -> usize {
-        let under_way = self.saving.under_way.as_ref().map_or(0, |save| save.changes.len());
-        under_way + self.storage.unsaved().len()
+    /// How many groups are on their way to the disk.
+    pub(in crate::store) fn groups(&self) -> usize {
+        self.under_way.as_ref().map_or(0, |save| save.changes.len())
     }
 
     /// Saves all that has changed together, unless a save is under way.
-    pub(super) fn flush(&mut self, cx: &mut Context) {
-        if self.is_saving() {
+    pub(super) fn flush(&mut self, cx: &mut Context, votes: &mut Votes) {
+        if self.is_busy() {
             return;
         }
         let mut batch = Vec::new();
-        let votes = self.storage.is_durable() && self.life != 0 && self.saving.votes_changed;
-        if votes {
-            let (life, original, ranges) = (self.life, self.original, self.votes.save());
-            let keepers = self.keepers.iter().map(|&id| id.into()).collect();
-            layout::save_votes(&SavedVotes { life, original, ranges, keepers }, &mut batch);
+        let has_votes = take(&mut votes.dirty) && cx.storage.is_durable() && votes.incarnation != 0;
+        if has_votes {
+            layout::save_votes(votes, &mut batch);
         }
-        self.saving.votes_changed = false;
-        let changes = self.storage.save(&mut batch);
-        let mut answers = std::mem::take(&mut self.saving.waiting);
-        mark_unsaved(&mut answers, false, self.storage.unsaved());
+        let changes = cx.storage.save(&mut batch);
+        let mut answers = take(&mut self.waiting);
+        mark_unsaved(&mut answers, false, &cx.storage.unsaved);
         if batch.is_empty() {
-            self.answer(cx, answers);
+            self.answer(cx, votes, answers);
         } else {
-            self.saving.under_way = Some(Save { votes, changes, answers });
+            self.under_way = Some(Save { has_votes, changes, answers });
             cx.emit(Output::Save(batch));
         }
     }
 
-    pub(in crate::store) fn on_saved(&mut self, cx: &mut Context, ok: bool) {
-        let Some(Save { votes, changes, mut answers }) = self.saving.under_way.take() else {
-            return;
-        };
-        self.saving.failing = !ok;
+    pub(in crate::store) fn on_saved(&mut self, cx: &mut Context, votes: &mut Votes, ok: bool) {
+        let Some(Save { has_votes, changes, mut answers }) = self.under_way.take() else { return };
+        self.failing = !ok;
         if !ok {
-            mark_unsaved(&mut answers, votes, &changes);
-            self.saving.votes_changed |= votes;
-            self.storage.unsave(changes);
-            self.saving.retry.set(cx.now() + RETRY);
+            mark_unsaved(&mut answers, has_votes, &changes);
+            votes.dirty |= has_votes;
+            cx.storage.unsave(changes);
+            self.retry.set(cx.now() + RETRY);
         }
-        self.answer(cx, answers);
-        if ok || !self.saving.waiting.is_empty() {
-            self.flush(cx);
+        self.answer(cx, votes, answers);
+        if ok || !self.waiting.is_empty() {
+            self.flush(cx, votes);
         }
     }
 
-    fn answer(&mut self, cx: &mut Context, mut answers: Answers) {
-        let failing = self.saving.failing;
-        let room = if failing { 0 } else { self.storage.room() };
+    fn answer(&mut self, cx: &mut Context, votes: &Votes, mut answers: Answers) {
+        let failing = self.failing;
+        let room = if failing { 0 } else { cx.storage.room() };
         // So no root counts on more than twice the room that there is.
         let size = room.checked_ilog2().unwrap_or(0);
-        if self.saving.announced.replace(size).is_some_and(|old| old != size) {
-            let roots = self.votes.iter().filter_map(|(_, it)| Some((it.root?, it.promised)));
+        if self.announced.replace(size).is_some_and(|old| old != size) {
+            let roots = votes.iter().filter_map(|(_, it)| Some((it.root?, it.promised)));
             for (root, epoch) in roots.collect::<BTreeSet<_>>() {
                 answers.push((root, None, Answer { epoch, ..Answer::default() }));
             }
@@ -115,7 +103,8 @@ impl Replica {
     }
 }
 
-fn mark_unsaved(answers: &mut Answers, votes: bool, groups: &Changes) {
+/// Corrects the answers that vouch for what the disk lacks: the `votes`, or these groups.
+fn mark_unsaved(answers: &mut Answers, votes: bool, groups: &Dirty) {
     for (_, group, answer) in answers {
         match &mut answer.kind {
             Some(Kind::Promise(_) | Kind::Accepted(_)) if votes => {}

@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Id, Time};
+use palmier_overlay::Id;
 use palmier_proto::store::{Dot, Entry, Patience, Position, outcome::Status};
 use prost::Message;
 
 use super::{
-    audience::Audience,
-    inbox::{ABANDONED, Asked, Inbox},
-    losses::Losses,
-    round,
-    round::{Conditions, Round, is_claim},
+    inbox::{ABANDONED, Inbox},
+    outage::Waits,
+    publisher::Publisher,
+    round::{self, Conditions, Round},
     term::Term,
     trunks::Mode,
 };
-use crate::store::{context::Context, copy::Copy, replica::Storage};
+use crate::store::context::Context;
 
 /// A round takes further requests until it has this many bytes.
 const ROUND_BYTES: usize = 1024 * 1024;
@@ -25,8 +24,7 @@ const REPLACEMENT: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(super) struct Group {
     pub(super) inbox: Inbox,
-    pub(super) audience: Audience,
-    pub(super) losses: Losses,
+    pub(super) publisher: Publisher,
     round: Option<Box<Round>>,
     /// The trunk and the position of the last round that was confirmed in this epoch.
     confirmed: Option<(Option<u64>, Position)>,
@@ -35,187 +33,164 @@ pub(super) struct Group {
 }
 
 impl Group {
-    /// Whether a copy has something to tell even if nobody asks.
-    pub(super) fn is_eventful(copy: &Copy) -> bool {
-        copy.losses().next().is_some() || copy.has_tags()
-    }
-
     pub(super) fn is_busy(&self) -> bool {
         self.round.is_some() || !self.inbox.is_empty()
     }
 
     /// The requests of an unconfirmed round wait for the next.
     pub(super) fn interrupt(&mut self) {
-        let answers = self.round.take().into_iter().flat_map(|round| round.answers);
-        answers.for_each(|(asked, ..)| self.inbox.add_request(asked));
+        let replies = self.round.take().into_iter().flat_map(|round| round.replies);
+        replies.for_each(|(incoming, ..)| self.inbox.add_request(incoming));
         (self.confirmed, self.failed) = (None, false);
     }
 
-    pub(super) fn on_unsaved(&mut self, cx: &mut Context, group: Id, holder: Id) {
+    pub(super) fn on_unsaved(&mut self, cx: &mut Context, id: Id, holder: Id) {
         if let Some(round) = &mut self.round {
             round.denied.push(holder);
-            round.expires.get_or_insert_with(|| cx.after(group, REPLACEMENT));
+            round.expires.get_or_insert_with(|| cx.after(id, REPLACEMENT));
         }
     }
 
     /// Answers all requests with a failure.
-    pub(super) fn refuse(&mut self, cx: &mut Context, group: Id, status: Status) {
-        for (_, asked) in self.inbox.requests.drain(..) {
-            asked.reply(cx, group, asked.all(status), 0);
+    pub(super) fn refuse(&mut self, cx: &mut Context, id: Id, status: Status) {
+        for (_, incoming) in self.inbox.requests.drain(..) {
+            incoming.reply(cx, id, incoming.all(status), 0);
         }
     }
 
-    pub(super) fn tend(
-        &mut self,
-        (cx, storage): (&mut Context, &mut Storage),
-        term: &mut Term,
-        group: Id,
-    ) {
+    /// Ends and begins rounds for as long as that is possible.
+    pub(super) fn advance(&mut self, cx: &mut Context, term: &mut Term, waits: &mut Waits, id: Id) {
         self.inbox.drop_abandoned(cx.now());
-        let (loaded, mode) =
-            (term.load((cx, storage), group, self.is_busy()), term.trunks.mode(group));
+        let loaded = term.load(cx, id, self.is_busy());
+        let mode = term.trunks.mode(id);
         if self.round.as_ref().is_some_and(|round| round.trunk != mode.line()) {
             self.interrupt();
         }
         if let Some(complete) = loaded {
-            let acks = self.round.as_mut().map(|round| &mut round.acks);
-            term.spread((cx, storage), group, &[], acks);
+            term.replicate(cx, id, &[], self.round.as_mut().map(|round| &mut round.awaited));
             let served = self.confirmed.is_some_and(|(trunk, _)| trunk == mode.line());
             while !matches!(mode, Mode::Pending(_))
                 && (complete || served || self.round.is_some())
-                && self.conclude((cx, storage), term, group)
-                && self.begin((cx, storage), term, group)
+                && self.end_round(cx, term, id)
+                && self.begin_round(cx, term, waits, id)
             {}
         }
         if !self.inbox.requests.is_empty() {
-            cx.after(group, ABANDONED);
+            cx.after(id, ABANDONED);
         }
     }
 
-    /// Ends the round if it can. Returns whether the next may begin.
-    fn conclude(
-        &mut self,
-        (cx, storage): (&mut Context, &Storage),
-        term: &mut Term,
-        group: Id,
-    ) -> bool {
-        let is_done = |it: &mut Box<Round>| term.is_confirmed(cx, group, &it.acks, &it.denied);
-        if let Some(round) = self.round.take_if(is_done) {
-            (self.confirmed, self.failed) = (Some((round.trunk, round.position)), false);
-            for (asked, outcomes, trunk) in round.answers {
-                asked.reply(cx, group, outcomes, trunk);
+    /// Replies to the round's requests, if it is confirmed or has failed. Returns whether the next
+    /// may begin.
+    fn end_round(&mut self, cx: &mut Context, term: &Term, id: Id) -> bool {
+        if let Some(round) =
+            self.round.take_if(|round| round.is_confirmed(cx, &term.holders, term.placement(id)))
+        {
+            self.confirmed = Some((round.trunk, round.position));
+            self.failed = false;
+            for (incoming, outcomes, trunk) in round.replies {
+                incoming.reply(cx, id, outcomes, trunk);
             }
         } else if let Some(round) =
-            self.round.take_if(|round| round.expires.is_some_and(|time| cx.is_due(group, time)))
+            self.round.take_if(|round| round.expires.is_some_and(|time| cx.is_due(id, time)))
         {
             // What no disk has may yet be undone.
             self.failed = true;
-            for (asked, outcomes, _) in round.answers {
-                let failure = asked.request.write.then(|| asked.all(Status::DiskFailed));
-                asked.reply(cx, group, failure.unwrap_or(outcomes), 0);
+            for (incoming, outcomes, _) in round.replies {
+                let failure = incoming.request.write.then(|| incoming.all(Status::DiskFailed));
+                incoming.reply(cx, id, failure.unwrap_or(outcomes), 0);
             }
         }
         if self.round.is_some() {
             return false;
         }
-        let (none, trunk) = (Copy::default(), term.trunks.mode(group).line());
-        let copy = storage.get(group).unwrap_or(&none);
+        let (copy, trunk) = (cx.storage.get(id).clone(), term.trunks.mode(id).line());
         let confirmed = self.confirmed == Some((trunk, copy.position()));
         if self.inbox.restores.is_empty() && (confirmed || !copy.exists()) {
-            self.audience.tend(cx, (group, copy), trunk, &mut self.inbox);
-            self.losses.tend(cx, (group, copy), trunk.is_none());
+            self.publisher.publish(cx, (id, &copy), trunk, &mut self.inbox);
         }
         true
     }
 
     /// Begins a round if there is anything to do, and returns whether it has.
-    fn begin(
+    fn begin_round(
         &mut self,
-        (cx, storage): (&mut Context, &mut Storage),
+        cx: &mut Context,
         term: &mut Term,
-        group: Id,
+        waits: &mut Waits,
+        id: Id,
     ) -> bool {
         for (copy, source) in std::mem::take(&mut self.inbox.restores) {
-            term.merge((cx, storage), group, &copy, source);
+            term.merge(cx, id, &copy, source);
         }
-        let (mode, none) = (term.trunks.mode(group), Copy::default());
+        let mode = term.trunks.mode(id);
         let mut round = Box::new(Round { trunk: mode.line(), ..Round::default() });
         let mut entries = Vec::new();
-        let mut add = |storage: &mut Storage, entry: Option<Entry>| {
-            let Some(entry) = entry else { return 0 };
-            self.audience.note(storage.get(group).unwrap_or(&none), &entry);
-            storage.apply(group, &entry);
-            let size = entry.encoded_len();
-            entries.push(entry);
-            size
-        };
-        let told = std::mem::take(&mut self.inbox.told);
-        if let Some(copy) = storage.get(group).filter(|_| !told.is_empty()) {
-            add(storage, copy.acknowledge(term.stamp(cx, group), &told));
-            told.iter().for_each(|&(author, _)| _ = self.losses.hurry(author));
+        let acks = std::mem::take(&mut self.inbox.acks);
+        if cx.storage.get(id).exists() && !acks.is_empty() {
+            let entry = cx.storage.get(id).acknowledge(term.stamp(cx, id), &acks);
+            entries.extend(entry.map(|entry| self.apply(cx, id, entry)));
+            acks.iter().for_each(|&(author, _)| _ = self.publisher.hurry(author));
         }
 
-        if self.inbox.requests.values().any(|asked| asked.request.write) {
+        if self.inbox.requests.values().any(|incoming| incoming.request.write) {
             term.activate(cx);
         }
-        let (mut room, mut bytes) = (term.room(cx, storage, group), 0);
-        for (session, asked) in std::mem::take(&mut self.inbox.requests) {
-            let (copy, write) = (storage.get(group).unwrap_or(&none), asked.request.write);
-            if bytes >= ROUND_BYTES || write && room.is_none() || waits(cx, term, &asked, mode) {
-                self.inbox.requests.insert(session, asked);
+        let (mut room, mut bytes) = (term.holders.room(cx, id), 0);
+        for (session, incoming) in std::mem::take(&mut self.inbox.requests) {
+            let (copy, write) = (cx.storage.get(id), incoming.request.write);
+            if bytes >= ROUND_BYTES
+                || write && room.is_none()
+                || waits.delays(cx, &term.holders, mode.outage(), &incoming)
+            {
+                self.inbox.requests.insert(session, incoming);
                 continue;
             }
-            let stamp = term.stamp(cx, group);
-            if !write && asked.request.patience() == Patience::None {
-                asked.reply(cx, group, round::read(copy, &asked, stamp), 0);
+            let stamp = term.stamp(cx, id);
+            if !write && incoming.request.patience() == Patience::None {
+                let outcomes = round::read(copy, &incoming, stamp);
+                incoming.reply(cx, id, outcomes, 0);
                 continue;
             }
-            let age = cx.now() - asked.since();
-            let never_on_trunk =
-                matches!(mode, Mode::Branch(outage) if outage.age(cx.now()) >= age);
+            let age = cx.now() - incoming.since();
+            let never_on_trunk = mode.outage().is_some_and(|outage| outage.age(cx.now()) >= age);
             let mut conditions =
                 Conditions { stamp, room: room.unwrap_or((0, Status::Done)), never_on_trunk };
-            let entry = round.execute(copy, asked, &mut conditions);
+            if let Some(entry) = round.execute(copy, incoming, &mut conditions) {
+                bytes += entry.encoded_len();
+                entries.push(self.apply(cx, id, entry));
+            }
             room = room.and(Some(conditions.room));
-            bytes += add(storage, entry);
         }
 
-        let copy = storage.get(group).unwrap_or(&none);
+        let copy = cx.storage.get(id);
         let unconfirmed = copy.exists() && self.confirmed != Some((round.trunk, copy.position()));
         let has_news =
-            || self.audience.is_behind(copy, round.trunk) || copy.losses().next().is_some();
-        let awaited = !self.inbox.syncs.is_empty() || bytes > 0 || !told.is_empty();
-        if round.answers.is_empty() && !(unconfirmed && (awaited || !self.failed && has_news())) {
+            || self.publisher.is_behind(copy, round.trunk) || copy.losses().next().is_some();
+        let awaited = !self.inbox.syncs.is_empty() || bytes > 0 || !acks.is_empty();
+        if round.replies.is_empty() && !(unconfirmed && (awaited || !self.failed && has_news())) {
             return false;
         }
         // What an earlier epoch has left unconfirmed must not outrank what this one confirms.
         let is_ours = |it: Dot| it.epoch == term.holders.epoch && Some(it.line) == round.trunk;
         if round.trunk.is_some() && copy.exists() && !copy.position().trunk.is_some_and(is_ours) {
-            let tick = copy.tick(term.stamp(cx, group));
-            self.audience.note(copy, &tick);
-            storage.apply(group, &tick);
-            entries.push(tick);
+            let tick = copy.tick(term.stamp(cx, id));
+            entries.push(self.apply(cx, id, tick));
         }
         if unconfirmed {
             term.activate(cx);
         }
-        round.position = storage.get(group).map(Copy::position).unwrap_or_default();
-        round.acks.spreads = unconfirmed;
-        term.spread((cx, storage), group, &entries, Some(&mut round.acks));
+        round.position = cx.storage.get(id).position();
+        round.awaited.changes = unconfirmed;
+        term.replicate(cx, id, &entries, Some(&mut round.awaited));
         self.round = Some(round);
         true
     }
-}
 
-/// Whether a request waits for the trunk. A claim also waits for a promotion that is sure to come.
-fn waits(cx: &Context, term: &mut Term, asked: &Asked, mode: Mode) -> bool {
-    let patient = asked.request.patience() == Patience::Trunk;
-    let Mode::Branch(outage) = mode else {
-        let alone = asked.client.id() == cx.me() && term.wary == Time::NEVER;
-        return patient && cx.now() < term.wary && !alone;
-    };
-    let known = term.knows(cx, asked.client.id());
-    let promoting = term.holders.promised().any(|(_, it)| it.keeps_all && !it.leaving);
-    let claims = promoting && asked.writes().any(|(write, _)| is_claim(write));
-    patient && (!outage.branched || !known || claims)
+    /// Applies an entry to the root's own copy, and hands it back for the other holders.
+    fn apply(&mut self, cx: &mut Context, id: Id, entry: Entry) -> Entry {
+        self.publisher.note(cx.storage.get(id), &entry);
+        cx.storage.apply(id, &entry);
+        entry
+    }
 }

@@ -9,14 +9,14 @@ use std::{
 use palmier_overlay::{Alarm, Class, Contact, Id, Malformed, Parcel, Time, backoff};
 use palmier_proto::store::{
     Order, Original, Position, Promise, Ranges, Summary, Voter, message::Body, order,
+    outcome::Status,
 };
 
 use crate::store::{
     context::{Context, parcel},
     copy::position_of,
     keepers::KEEPERS,
-    ranges,
-    ranges::{Keys, Range, id_of},
+    ranges::{self, Keys, Range, id_of},
 };
 
 /// How many peers on each side of a root hold copies, and how many vote. With only the replicas as
@@ -36,7 +36,7 @@ const FAILURES: u32 = 3;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// It is asked, or summoned, when its time comes.
+    /// It is fenced or invited when its time comes.
     #[default]
     Absent,
     Asked,
@@ -65,7 +65,7 @@ pub(super) struct Holder {
     pub(super) room: u64,
     pub(super) failing: bool,
     /// It has not saved something, or has no room for it.
-    pub(super) short: bool,
+    pub(super) full: bool,
     /// What it knew when it promised.
     pub(super) ranges: Vec<Range>,
     pub(super) copies: BTreeMap<Id, Held>,
@@ -83,7 +83,7 @@ pub(super) struct Holder {
     /// It had been sent every group by this serial, and nothing is confirmed without it since.
     pub(super) synced: Option<u64>,
     /// It may leave once the others have answered this serial, or has been told so.
-    pub(super) parting: Option<u64>,
+    pub(super) release_after: Option<u64>,
     pub(super) released: bool,
     /// The serial, group and size of each unanswered order about a group.
     flight: VecDeque<(u64, Id, usize)>,
@@ -131,6 +131,12 @@ impl Holder {
         }
     }
 
+    /// It has voted, so its failures so far were passing ones.
+    pub(super) fn on_accepted(&mut self, serial: u64) {
+        self.accepted = serial;
+        self.tries = 0;
+    }
+
     pub(super) fn promise(
         &mut self,
         (id, now): (Id, Time),
@@ -141,13 +147,13 @@ impl Holder {
         self.ranges.sort_by_key(|range| *range.keys.start());
         for summary in promise.copies {
             let group = Id::required(summary.group)?;
-            if keys.iter().any(|keys| keys.contains(&group.into())) {
+            if ranges::contains(keys, group) {
                 self.copies
                     .insert(group, Held { summary: summary.into(), serial: 0, merged: false });
             }
         }
         self.voter = Voter { id: Some(id.into()), ..promise.voter.unwrap_or_default() };
-        (self.original, self.short) = (promise.original, promise.unsaved);
+        (self.original, self.full) = (promise.original, promise.unsaved);
         self.keeps_all = promise.keeps_all && self.voter.durable;
         self.leaving |= promise.leaving;
         self.stage = Stage::Promised;
@@ -187,7 +193,9 @@ impl Holders {
 
     /// A voter, if it has promised and still remembers what it voted for.
     pub(super) fn present(&self, voter: &Voter) -> Option<&Holder> {
-        self.all.get(&id_of(voter)).filter(|it| it.has_promised() && it.voter.life == voter.life)
+        self.all
+            .get(&id_of(voter))
+            .filter(|it| it.has_promised() && it.voter.incarnation == voter.incarnation)
     }
 
     /// Whether a holder answers in good time.
@@ -216,23 +224,42 @@ impl Holders {
         kept.map(|(_, (id, _))| id).collect()
     }
 
-    /// Looks at the ring again. The last peer to leave has only an `heir` to vote and hold copies.
+    /// By how much a group may grow, and the answer to a write that needs more. `None` until the
+    /// keepers have said.
+    pub(super) fn room(&self, cx: &Context, group: Id) -> Option<(usize, Status)> {
+        let bytes = cx.storage.get(group).bytes() as u64;
+        let room = |it: &Holder| it.room.saturating_sub(bytes.saturating_sub(it.bytes(group)));
+        let keepers = self.keepers_of(group).into_iter();
+        let keepers = keepers.filter(|&id| self.is_in_reach(cx, id));
+        let keepers: Vec<_> = keepers.filter_map(|id| self.all.get(&id)).collect();
+        let promised = || keepers.iter().copied().filter(|holder| holder.has_promised());
+        let Some(best) = promised().max_by_key(|holder| room(holder)) else {
+            return keepers.is_empty().then_some((usize::MAX, Status::Done));
+        };
+        let hosts = promised().filter(|holder| holder.keeps_all);
+        let tightest = hosts.chain([best]).min_by_key(|holder| room(holder))?;
+        let status = if tightest.failing { Status::DiskFailed } else { Status::FolderFull };
+        Some((room(tightest).try_into().unwrap_or(usize::MAX), status))
+    }
+
+    /// Looks at the ring again. For the last peer to leave, only its `successor` votes and holds.
     pub(super) fn retarget(
         &mut self,
         cx: &Context,
-        heir: Option<Id>,
+        successor: Option<Id>,
         gossiped: impl Iterator<Item = (Id, bool)>,
     ) {
         let around = |count: usize| {
             let leaves = cx.overlay.leaf_set();
             let near = leaves.iter().take(count).chain(leaves.iter().rev().take(count));
-            let near: BTreeSet<_> = near.copied().chain([heir.unwrap_or(cx.me())]).collect();
+            let near: BTreeSet<_> = near.copied().chain([successor.unwrap_or(cx.me())]).collect();
             Vec::from_iter(near)
         };
         let (voters, replicas) = (around(VOTERS), around(REPLICAS));
         let mut keepers: BTreeMap<_, _> = gossiped.collect();
         for (&id, holder) in &self.all {
-            if holder.leaving && Some(id) != heir || holder.has_promised() && !holder.voter.durable
+            if holder.leaving && Some(id) != successor
+                || holder.has_promised() && !holder.voter.durable
             {
                 keepers.remove(&id);
             } else if holder.has_promised() {
@@ -242,13 +269,12 @@ impl Holders {
         let old = std::mem::replace(&mut self.keepers, keepers);
         let ends = self.keys.iter().flat_map(|keys| [*keys.start(), *keys.end()]);
         let near: BTreeSet<_> = ends.flat_map(|key| self.keepers_of(key.into())).collect();
-        let is_inside = |id: Id| self.keys.iter().any(|keys| keys.contains(&id.into()));
-        self.keepers.retain(|&id, _| near.contains(&id) || is_inside(id));
+        self.keepers.retain(|&id, _| near.contains(&id) || ranges::contains(&self.keys, id));
         self.changed |= (&voters, &replicas, &old) != (&self.voters, &self.replicas, &self.keepers);
         (self.voters, self.replicas) = (voters, replicas);
     }
 
-    /// Fences a peer, unless it has been fenced or has just failed. One without a link is summoned.
+    /// Fences a peer, unless it has been fenced or has just failed. One without a link is invited.
     pub(super) fn invite(&mut self, cx: &mut Context, id: Id) {
         let (holder, now) = (self.all.entry(id).or_default(), cx.now());
         if holder.stage != Stage::Absent {
@@ -266,11 +292,11 @@ impl Holders {
         holder.tries = holder.tries.saturating_add(1);
         holder.retry = now + backoff(RETRY_SOON, holder.tries, RETRY_LATE);
         self.alarm.set(holder.retry);
-        cx.route_to(id, None, Body::Summons(cx.overlay.contact().encode()));
+        cx.route_to(id, None, Body::Invite(cx.overlay.contact().encode()));
     }
 
     /// Fences a peer that has shown itself to be alive, at the addresses that it gave.
-    pub(super) fn welcome(&mut self, cx: &mut Context, contact: &Contact) {
+    pub(super) fn on_offer(&mut self, cx: &mut Context, contact: &Contact) {
         let holder = self.all.entry(contact.id()).or_default();
         if holder.stage == Stage::Absent {
             holder.expected = cx.now() + EXPECTED;
@@ -292,11 +318,6 @@ impl Holders {
         let Holder { leaving, failing, .. } = *holder;
         *holder = Holder { tries, retry: cx.now() + wait, leaving, failing, ..Holder::default() };
         self.changed = true;
-    }
-
-    /// A holder has obeyed, so its failures so far were passing ones.
-    pub(super) fn forgive(&mut self, id: Id) {
-        self.all.entry(id).and_modify(|holder| holder.tries = 0);
     }
 
     /// An order with the next serial.

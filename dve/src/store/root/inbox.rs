@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use palmier_overlay::{Contact, Id, Malformed, Map, Time};
 use palmier_proto::store::{
-    Operation, Outcome, Reply, Request, Sync, Told, message::Body, outcome::Status,
+    Ack, Operation, Outcome, Reply, Request, Sync, message::Body, outcome::Status,
 };
 
+use super::admission::is_within_limits;
 use crate::{
     limits::{MAX_GROUP_BYTES, MAX_NAME},
     store::{
-        Client, MAX_BATCH,
-        admission::is_within_limits,
+        MAX_BATCH, Output,
         context::Context,
         copy::{Copy, Source},
         requester::RETRY_LATE,
@@ -27,7 +27,7 @@ const MAX_OWN: usize = 8;
 pub(super) const ABANDONED: Duration = RETRY_LATE.saturating_mul(3);
 
 /// A request that has passed its checks.
-pub(in crate::store) struct Asked {
+pub(super) struct Incoming {
     pub(super) client: Contact,
     /// Begins like the client's id, so that no peer can use another's session.
     pub(super) session: Id,
@@ -36,15 +36,11 @@ pub(in crate::store) struct Asked {
     /// Whether every attempt at it has come here.
     pub(super) exclusive: bool,
     /// For each write, why it must not be applied.
-    refusals: Vec<Option<Status>>,
+    pub(super) refusals: Vec<Option<Status>>,
 }
 
-impl Asked {
-    pub(in crate::store) fn new(
-        client: Contact,
-        request: Request,
-        arrived: Time,
-    ) -> Result<Self, Malformed> {
+impl Incoming {
+    pub(super) fn new(client: Contact, request: Request, arrived: Time) -> Result<Self, Malformed> {
         let operations = &request.operations;
         if !(1..=MAX_BATCH).contains(&operations.len())
             || !operations.iter().all(is_within_limits)
@@ -57,19 +53,6 @@ impl Asked {
         let session = Id::from(peer >> 64 << 64 | u128::from(hash) >> 64);
         let exclusive = request.attempt == 0;
         Ok(Self { client, session, request, arrived, exclusive, refusals: Vec::new() })
-    }
-
-    /// Has each write judged, with the client and the name of the group.
-    pub(in crate::store) fn judge(
-        &mut self,
-        mut refusal: impl FnMut(Client, &str, &Operation) -> Option<Status>,
-    ) {
-        let Request { write, operations, name, .. } = &self.request;
-        self.refusals = operations
-            .iter()
-            .filter(|_| *write)
-            .map(|it| refusal(self.request.client(), name, it))
-            .collect();
     }
 
     /// When it was first sent, or a little later.
@@ -97,13 +80,13 @@ impl Asked {
 }
 
 #[derive(Default)]
-pub(in crate::store) struct Inbox {
+pub(super) struct Inbox {
     /// The latest request of each session, the oldest first.
-    pub(super) requests: Map<Id, Asked>,
+    pub(super) requests: Map<Id, Incoming>,
     pub(super) syncs: Map<Id, (Contact, Sync)>,
     /// Members' copies.
     pub(super) restores: Vec<(Copy, Source)>,
-    pub(super) told: Vec<(Id, Told)>,
+    pub(super) acks: Vec<(Id, Ack)>,
 }
 
 impl Inbox {
@@ -111,49 +94,56 @@ impl Inbox {
         self.requests.is_empty()
             && self.syncs.is_empty()
             && self.restores.is_empty()
-            && self.told.is_empty()
+            && self.acks.is_empty()
     }
 
-    pub(in crate::store) fn add_request(&mut self, mut asked: Asked) {
-        let number = |it: &Asked| (it.request.sequence, it.request.attempt);
-        let later = match self.requests.get(&asked.session) {
+    pub(super) fn add_request(&mut self, mut incoming: Incoming) {
+        let number = |it: &Incoming| (it.request.sequence, it.request.attempt);
+        let later = match self.requests.get(&incoming.session) {
             Some(known) => {
                 let (sequence, attempt) = number(known);
-                asked.exclusive |=
-                    known.exclusive && number(&asked) == (sequence, attempt.saturating_add(1));
-                number(known) < number(&asked)
+                incoming.exclusive |=
+                    known.exclusive && number(&incoming) == (sequence, attempt.saturating_add(1));
+                number(known) < number(&incoming)
             }
             None => {
-                let own = self.requests.values().filter(|it| it.client.id() == asked.client.id());
+                let own =
+                    self.requests.values().filter(|it| it.client.id() == incoming.client.id());
                 self.requests.len() < MAX_WAITING && own.count() < MAX_OWN
             }
         };
         if later {
-            self.requests.insert(asked.session, asked);
+            self.requests.insert(incoming.session, incoming);
         }
     }
 
-    pub(in crate::store) fn add_sync(&mut self, member: Contact, sync: Sync) {
+    pub(super) fn add_sync(&mut self, member: Contact, sync: Sync) {
         if self.syncs.len() < MAX_WAITING {
             self.syncs.insert(member.id(), (member, sync));
         }
     }
 
-    /// Returns false if there is no room for it.
-    pub(in crate::store) fn add_restore(&mut self, restore: (Copy, Source)) -> bool {
+    pub(super) fn add_restore(&mut self, cx: &mut Context, restore: (Copy, Source)) {
         let waiting: usize = self.restores.iter().map(|(copy, _)| copy.bytes()).sum();
-        let room = waiting < 2 * MAX_GROUP_BYTES && self.restores.len() < MAX_WAITING;
-        self.restores.extend(room.then_some(restore));
-        room
+        if waiting < 2 * MAX_GROUP_BYTES && self.restores.len() < MAX_WAITING {
+            self.restores.push(restore);
+        } else {
+            cx.emit(Output::Refused);
+        }
     }
 
-    pub(in crate::store) fn add_told(&mut self, author: Id, told: Told) {
-        if self.told.len() < MAX_WAITING && told.object.len() <= MAX_NAME {
-            self.told.push((author, told));
+    pub(super) fn add_ack(&mut self, author: Id, ack: Ack) {
+        if self.acks.len() < MAX_WAITING && ack.object.len() <= MAX_NAME {
+            self.acks.push((author, ack));
         }
     }
 
     pub(super) fn drop_abandoned(&mut self, now: Time) {
-        self.requests.retain(|_, asked| now < asked.arrived + ABANDONED);
+        self.requests.retain(|_, incoming| now < incoming.arrived + ABANDONED);
     }
+}
+
+/// Whether a write must be final.
+pub(in crate::store) fn is_claim(write: &Operation) -> bool {
+    write.expect.is_some() && !write.provisional
 }

@@ -1,10 +1,16 @@
 //! A peer as the owner of some keys: it finds their trunk, serves their groups, and gives way.
+//!
+//! A `term` is one epoch of that. It calls on its `holders`, finds the `trunks` among their
+//! promises, and runs the `transfers` of copies. A `group` outlasts terms: it takes requests from
+//! its `inbox` and runs one `round` at a time, which is where a write becomes final.
 
-mod audience;
+mod admission;
 mod group;
 mod holders;
 mod inbox;
-mod losses;
+mod outage;
+mod publisher;
+mod reconfiguration;
 mod round;
 mod term;
 mod transfers;
@@ -13,24 +19,27 @@ mod trunks;
 use std::{collections::BTreeMap, time::Duration};
 
 use palmier_overlay::{Alarm, Contact, Id, Malformed, Time, Watch, backoff};
-use palmier_proto::store::{Answer, outcome::Status};
+use palmier_proto::store::{Answer, Entry, message::Body, outcome::Status};
 use rand::RngExt;
 
+pub(crate) use self::admission::{Judge, Proposal};
+pub(super) use self::inbox::is_claim;
 use self::{
+    admission::Admission,
     group::Group,
-    term::{Finding, INTRODUCTION, Term},
-    trunks::{Circumstances, Mode},
-};
-pub(super) use self::{
-    inbox::{Asked, Inbox},
-    round::is_claim,
+    inbox::{Inbox, Incoming},
+    outage::Waits,
+    reconfiguration::NoQuorum,
+    term::{Finding, Term},
+    trunks::Mode,
 };
 use super::{
     Output,
-    context::Context,
+    context::{Context, sender},
     keepers::Keepers,
-    ranges::Keys,
-    replica::{RANDOM_BITS, Replica},
+    ranges::{Keys, contains},
+    replica::RANDOM_BITS,
+    storage::votes::Votes,
 };
 
 /// The first and the longest rest between epochs, so that two roots do not starve each other.
@@ -39,17 +48,11 @@ const REST_LATE: Duration = Duration::from_secs(2);
 /// An epoch that has lasted this long is followed without a rest.
 const STEADY: Duration = Duration::from_secs(5);
 
-/// The other roles of the peer, which a root works with.
-pub(super) struct Roles<'a> {
-    pub(super) replica: &'a mut Replica,
-    pub(super) keepers: &'a Keepers,
-}
-
 #[derive(Default)]
 pub(super) struct Root {
     keys: Vec<Keys>,
     /// Who gets the trunks, if this is the last peer to leave.
-    heir: Option<Id>,
+    successor: Option<Id>,
     term: Option<Box<Term>>,
     groups: BTreeMap<Id, Box<Group>>,
     /// The latest epoch that anyone is known to have been promised.
@@ -60,27 +63,19 @@ pub(super) struct Root {
     /// How many epochs in a row were short, and when the rest after the last one ends.
     rests: u32,
     rest: Alarm,
-    /// When it stops waiting, if it has resumed from its folder and not met a trunk since.
-    pub(super) resumed: Option<Time>,
-    /// Until when every trunk that is found missing is given up.
-    promoting: Time,
-    /// Until when a trunk that it began alone may be about to meet the old one.
-    wary: Time,
+    pub(super) waits: Waits,
+    pub(super) admission: Admission,
 }
 
 impl Root {
-    pub(super) fn serves(&self, key: Id) -> bool {
-        self.keys.iter().any(|keys| keys.contains(&key.into()))
+    fn owns(&self, key: Id) -> bool {
+        contains(&self.keys, key)
     }
 
     /// Whether some of its keys are on a branch.
     pub(super) fn is_branched(&self) -> bool {
         let mut modes = self.term.iter().flat_map(|term| term.trunks.modes());
-        modes.any(|mode| matches!(mode, Mode::Branch(outage) if outage.branched))
-    }
-
-    pub(super) fn is_serving(&self, group: Id) -> bool {
-        self.groups.contains_key(&group)
+        modes.any(|mode| mode.outage().is_some_and(|outage| outage.branched))
     }
 
     pub(super) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
@@ -91,76 +86,119 @@ impl Root {
         self.term.as_ref().map_or(self.rest.time(), |term| term.holders.alarm.time())
     }
 
-    /// Takes the keys that this peer owns now. Nobody speaks for another, so those who wait for the
-    /// rest must ask again.
-    pub(super) fn set_keys(&mut self, cx: &mut Context, keys: Vec<Keys>, heir: Option<Id>) {
-        self.heir = heir;
-        self.stir();
+    /// Takes the keys that this peer owns now. Requests for other keys are dropped, since no peer
+    /// may pass on another's, and their senders retry.
+    pub(super) fn set_keys(&mut self, cx: &mut Context, keys: Vec<Keys>, successor: Option<Id>) {
+        self.successor = successor;
+        self.wake_all();
         if keys == self.keys {
             return;
         }
         self.keys = keys;
         self.end_term(cx);
         (self.rests, self.rest) = (0, Alarm::default());
-        let keys = &self.keys;
-        let gone =
-            self.groups.extract_if(.., |&id, _| !keys.iter().any(|it| it.contains(&id.into())));
+        let gone = self.groups.extract_if(.., |&id, _| !contains(&self.keys, id));
         gone.for_each(|(group, _)| cx.emit(Output::Deposed(group)));
     }
 
     /// Something has happened that the trunks or the rounds may be waiting for.
-    pub(super) fn stir(&mut self) {
+    pub(super) fn wake_all(&mut self) {
         if let Some(term) = &mut self.term {
-            term.restless = true;
+            term.needs_review = true;
             term.due.extend(self.groups.iter().filter(|(_, it)| it.is_busy()).map(|(&id, _)| id));
         }
     }
 
-    pub(super) fn promote(&mut self, until: Time) {
-        self.promoting = until;
-        self.stir();
+    /// Gives up the trunks that are missing, and passes that order on.
+    pub(super) fn promote(&mut self, cx: &mut Context, number: u64) {
+        if self.waits.promote(cx.now(), number) {
+            self.wake_all();
+            let others = cx.overlay.leaf_set().iter().copied().chain(cx.overlay.hosts());
+            for peer in others.collect::<Vec<_>>() {
+                cx.send(peer, None, Body::Promote(number));
+            }
+        }
     }
 
-    /// Where to put what is asked of a group, which must be one that it serves.
-    pub(super) fn inbox(&mut self, group: Id) -> &mut Inbox {
-        self.wake(group);
-        &mut self.groups.entry(group).or_default().inbox
+    /// Takes what is meant for the root of a group. If that is another peer, the sender will retry.
+    pub(super) fn serve(
+        &mut self,
+        cx: &mut Context,
+        keepers: &mut Keepers,
+        (from, group): (Id, Id),
+        body: Body,
+    ) -> Result<(), Malformed> {
+        match body {
+            Body::Offer(holder) => self.on_offer(cx, &sender(from, &holder)?),
+            Body::Request(_) | Body::Sync(_) | Body::Ack(_) if !self.owns(group) => {}
+            Body::Request(request) => {
+                if request.write && request.durable && keepers.on_writer(cx, from) {
+                    self.wake_all();
+                }
+                let mut incoming = Incoming::new(sender(from, &request.asker)?, request, cx.now())?;
+                incoming.refusals = self.admission.refusals(cx, (from, group), &incoming.request);
+                if let Some(inbox) = self.inbox(cx, from, group) {
+                    inbox.add_request(incoming);
+                }
+            }
+            Body::Sync(sync) => {
+                let member = sender(from, &sync.member)?;
+                if let Some(inbox) = self.inbox(cx, from, group) {
+                    inbox.add_sync(member, sync);
+                }
+            }
+            Body::Ack(ack) => _ = self.inbox(cx, from, group).map(|it| it.add_ack(from, ack)),
+            _ => return Err(Malformed("a message about objects is not for a root")),
+        }
+        Ok(())
     }
 
+    /// Takes a member's copy of a group.
+    pub(super) fn on_restore(&mut self, cx: &mut Context, (from, group): (Id, Id), whole: Entry) {
+        if self.owns(group)
+            && let Some(copy) = self.admission.filter_copy(cx, (from, group), whole)
+            && let Some(inbox) = self.inbox(cx, from, group)
+        {
+            inbox.add_restore(cx, copy);
+        }
+    }
+
+    /// Has a group looked at, if this peer serves it.
     pub(super) fn wake(&mut self, group: Id) {
-        let served = self.serves(group);
-        self.term.iter_mut().filter(|_| served).for_each(|term| _ = term.due.insert(group));
+        if let Some(term) = self.term.as_mut().filter(|_| self.groups.contains_key(&group)) {
+            term.due.insert(group);
+        }
     }
 
     pub(super) fn on_offer(&mut self, cx: &mut Context, holder: &Contact) {
-        self.term.iter_mut().for_each(|term| term.holders.welcome(cx, holder));
+        self.term.iter_mut().for_each(|term| term.holders.on_offer(cx, holder));
     }
 
     pub(super) fn on_answer(
         &mut self,
         cx: &mut Context,
-        replica: &mut Replica,
+        votes: &Votes,
         (from, group): (Id, Option<Id>),
         answer: Answer,
     ) -> Result<(), Malformed> {
-        let group = group.filter(|&group| self.serves(group));
+        let group = group.filter(|&group| self.owns(group));
         let Some(term) = &mut self.term else { return Ok(()) };
         // A root of a later epoch may have changed this peer's own copies.
-        let promised = replica.promised(&self.keys);
+        let promised = votes.promised(&self.keys);
         let finding = if promised > term.holders.epoch {
             Finding::Outbid(promised)
         } else {
-            term.on_answer((cx, &mut replica.storage), (from, group), answer)?
+            term.on_answer(cx, (from, group), answer)?
         };
         match finding {
             Finding::Nothing => {}
             Finding::Outbid(epoch) => self.outbid(cx, epoch),
             Finding::Promised(apart) => {
                 for (&id, group) in &mut self.groups {
-                    if apart.iter().any(|keys| keys.contains(&id.into())) {
-                        group.audience.forget();
+                    if contains(&apart, id) {
+                        group.publisher.forget();
                     }
-                    if group.losses.hurry(from) || group.is_busy() {
+                    if group.publisher.hurry(from) || group.is_busy() {
                         term.due.insert(id);
                     }
                 }
@@ -173,111 +211,107 @@ impl Root {
     }
 
     pub(super) fn on_lost(&mut self, cx: &Context, peer: Id) {
-        self.groups.values_mut().for_each(|group| group.audience.on_lost(peer));
+        self.groups.values_mut().for_each(|group| group.publisher.on_lost(peer));
         if let Some(term) = self.term.as_mut().filter(|term| term.holders.all.contains_key(&peer)) {
             term.holders.reset(cx, peer, true);
             term.holders.all.entry(peer).and_modify(|holder| holder.leaving = false);
-            self.stir();
+            self.wake_all();
         }
     }
 
     pub(super) fn on_leaving(&mut self, peer: Id) {
         if let Some(holder) = self.term.as_mut().and_then(|term| term.holders.all.get_mut(&peer)) {
             holder.leaving = true;
-            self.stir();
+            self.wake_all();
         }
     }
 
     pub(super) fn on_deadline(&mut self, now: Time) {
         if self.term.as_mut().is_some_and(|term| term.holders.alarm.ring(now)) {
-            self.stir();
+            self.wake_all();
         }
         self.rest.ring(now);
     }
 
     /// Does whatever has become possible.
-    pub(super) fn advance(&mut self, cx: &mut Context, roles: &mut Roles) {
+    pub(super) fn advance(&mut self, cx: &mut Context, votes: &Votes, keepers: &Keepers) {
         loop {
             if self.term.is_none() && !self.keys.is_empty() && self.rest.time() == Time::NEVER {
-                self.begin_term(cx, roles.replica);
+                self.begin_term(cx, votes);
             }
             let Some(term) = &self.term else { return };
-            if !(term.restless || term.holders.changed || !term.due.is_empty()) {
+            if !term.is_unsettled() && term.due.is_empty() {
                 return;
             }
-            let promised = roles.replica.promised(&self.keys);
+            let promised = votes.promised(&self.keys);
             if promised > term.holders.epoch {
                 self.outbid(cx, promised);
-            } else if self.review(cx, roles).is_err() {
+            } else if self.review(cx, keepers).is_err() {
                 self.rest(cx);
             } else {
-                self.beware(cx);
-                self.tend_groups(cx, roles.replica);
+                self.advance_groups(cx);
             }
         }
     }
 
-    fn review(&mut self, cx: &mut Context, roles: &Roles) -> Result<(), trunks::NoQuorum> {
-        let Some(term) = self.term.as_mut().filter(|it| it.restless || it.holders.changed) else {
-            return Ok(());
-        };
-        term.holders.retarget(cx, self.heir, roles.keepers.present());
-        let keepers: Vec<_> = roles.keepers.known().collect();
-        let (resumed, promoted) = (self.resumed.unwrap_or(Time::NEVER), cx.now() < self.promoting);
-        let modes: Vec<_> = term.trunks.modes().collect();
-        let circumstances = Circumstances { resumed, promoted, keepers: &keepers };
-        term.review((cx, &roles.replica.storage), &circumstances)?;
-        if term.trunks.modes().all(|mode| matches!(mode, Mode::Trunk(_))) {
-            self.resumed = None;
+    /// The inbox of a group that is about to be asked something, unless the peer that asks has made
+    /// this one serve too many.
+    fn inbox(&mut self, cx: &mut Context, from: Id, group: Id) -> Option<&mut Inbox> {
+        if !self.groups.contains_key(&group) && !self.admission.admits_group(cx, from) {
+            return None;
         }
-        if !term.trunks.modes().eq(modes) {
-            term.due.extend(self.groups.keys());
+        self.term.iter_mut().for_each(|term| _ = term.due.insert(group));
+        Some(&mut self.groups.entry(group).or_default().inbox)
+    }
+
+    fn review(&mut self, cx: &mut Context, keepers: &Keepers) -> Result<(), NoQuorum> {
+        let Some(term) = &mut self.term else { return Ok(()) };
+        let mut forked = false;
+        if term.is_unsettled() {
+            term.holders.retarget(cx, self.successor, keepers.present());
+            let modes: Vec<_> = term.trunks.modes().collect();
+            forked = term.review(cx, &self.waits, keepers)?;
+            if term.trunks.modes().all(|mode| matches!(mode, Mode::Trunk(_))) {
+                self.waits.resumed = None;
+            }
+            if !term.trunks.modes().eq(modes) {
+                term.due.extend(self.groups.keys());
+            }
+            // Without its own promise on its disk, this peer can do nothing.
+            if term.holders.all.get(&cx.me()).is_some_and(|it| it.failing && !it.has_promised()) {
+                self.groups.iter_mut().for_each(|(&id, it)| it.refuse(cx, id, Status::DiskFailed));
+            }
         }
-        // Without its own promise on its disk, this peer can do nothing.
-        if term.holders.all.get(&cx.me()).is_some_and(|own| own.failing && !own.has_promised()) {
-            self.groups.iter_mut().for_each(|(&id, it)| it.refuse(cx, id, Status::DiskFailed));
-        }
+        self.waits.watch_for_old_trunk(cx, forked, &mut term.holders.alarm);
         Ok(())
     }
 
-    /// Holds back a trunk that this peer began alone, for the first moments of company.
-    fn beware(&mut self, cx: &Context) {
-        let Some(term) = &mut self.term else { return };
-        let forked = std::mem::take(&mut term.trunks.forked);
-        if !cx.overlay.is_alone() || cx.overlay.guests() > 0 {
-            self.wary = self.wary.min(cx.now() + INTRODUCTION);
-        } else if forked {
-            self.wary = Time::NEVER;
-        }
-        term.wary = self.wary;
-        if cx.now() < self.wary {
-            term.holders.alarm.set(self.wary);
-        }
-    }
-
-    fn tend_groups(&mut self, cx: &mut Context, Replica { storage, .. }: &mut Replica) {
+    fn advance_groups(&mut self, cx: &mut Context) {
         let Some(term) = &mut self.term else { return };
         while let Some(id) = term.next_due() {
-            if !self.groups.contains_key(&id) && term.load((cx, storage), id, false).is_some() {
-                if !storage.get(id).is_some_and(Group::is_eventful) {
-                    term.spread((cx, storage), id, &[], None);
+            if !self.groups.contains_key(&id) && term.load(cx, id, false).is_some() {
+                // Unless somebody asks, only lost writes and tagged objects need a root to report.
+                let copy = cx.storage.get(id);
+                if copy.losses().next().is_none() && !copy.has_tags() {
+                    term.replicate(cx, id, &[], None);
                     cx.emit(Output::Stocked(id));
                     continue;
                 }
                 self.groups.insert(id, Box::default());
             }
             let Some(group) = self.groups.get_mut(&id) else { continue };
-            group.tend((cx, storage), term, id);
-            if !group.is_busy() && storage.get(id).is_none() {
+            group.advance(cx, term, &mut self.waits, id);
+            if !group.is_busy() && !cx.storage.get(id).exists() {
                 self.groups.remove(&id);
             }
         }
-        term.conclude(cx);
+        term.note_synced(cx);
+        term.release_holders(cx);
     }
 
     fn outbid(&mut self, cx: &mut Context, promised: u64) {
         self.latest = self.latest.max(promised);
-        self.groups.values_mut().for_each(|group| group.audience.forget());
+        self.groups.values_mut().for_each(|group| group.publisher.forget());
         self.rest(cx);
     }
 
@@ -294,11 +328,12 @@ impl Root {
     }
 
     /// By the shared clock, a newcomer's first epoch is later than those before it.
-    fn begin_term(&mut self, cx: &mut Context, replica: &Replica) {
-        let after = (self.latest.max(replica.promised(&self.keys)) >> RANDOM_BITS) + 1;
+    fn begin_term(&mut self, cx: &mut Context, votes: &Votes) {
+        let after = (self.latest.max(votes.promised(&self.keys)) >> RANDOM_BITS) + 1;
         let count = after.max(cx.overlay.clock().as_micros() / 1000).min(u64::MAX >> RANDOM_BITS);
         let mark = self.mark.get_or_insert_with(|| cx.overlay.random().random());
         (self.latest, self.began) = (count << RANDOM_BITS | *mark >> (64 - RANDOM_BITS), cx.now());
+        self.waits.clients = Default::default();
         self.term = Some(Box::new(Term::new(cx, self.latest, self.keys.clone())));
     }
 

@@ -2,34 +2,29 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use palmier_overlay::{Id, Malformed, Map, Time, Watch};
-use palmier_proto::store::{Answer, Entry, answer, order, outcome::Status};
+use palmier_overlay::{Id, Malformed, Time, Watch};
+use palmier_proto::store::{Answer, Entry, answer, order};
 use rand::RngExt;
 
 use super::{
-    holders::{Holder, Holders, Stage},
-    transfers,
-    transfers::{Acks, IDLE_WINDOW, Placement, Transfers},
-    trunks::{Circumstances, Mode, NoQuorum, Trunks},
+    holders::{Holders, Stage},
+    outage::Waits,
+    reconfiguration::NoQuorum,
+    transfers::{self, Awaited, IDLE_WINDOW, Placement, Transfers},
+    trunks::{Mode, Trunks},
 };
 use crate::store::{
     context::Context,
     copy::{Copy, Source, Stamp},
-    ranges::{Keys, Range, id_of},
-    replica::{RANDOM_BITS, Storage, is_credible},
+    keepers::Keepers,
+    ranges::{Keys, Range},
+    replica::{RANDOM_BITS, is_credible},
 };
 
-/// A write is confirmed on at least this many peers, where there are so many.
-const LEAST_COPIES: usize = 3;
 /// In a large ring, links to far keepers stay open for this long after their last use.
 const LINGER: Duration = Duration::from_secs(30);
-/// How long a branch lets a new client wait. It may be the first sign of a side that has the trunk.
-/// So may the first company of a root that has promoted its branch alone.
-pub(super) const INTRODUCTION: Duration = Duration::from_millis(2500);
-/// The most clients that a branch remembers.
-const MAX_CLIENTS: usize = 65_536;
 
-/// What an answer means beyond this term's own books.
+/// What an answer means for the root and its groups.
 pub(super) enum Finding {
     Nothing,
     /// A holder has promised this later epoch.
@@ -40,6 +35,7 @@ pub(super) enum Finding {
     Unsaved(Id),
 }
 
+#[derive(Default)]
 pub(super) struct Term {
     pub(super) holders: Holders,
     pub(super) trunks: Trunks,
@@ -49,7 +45,7 @@ pub(super) struct Term {
     /// The groups that must be looked at.
     pub(super) due: BTreeSet<Id>,
     /// Whether the trunks may be able to take a step.
-    pub(super) restless: bool,
+    pub(super) needs_review: bool,
     /// Until when groups are in use, and whether the keepers are needed for that or another reason.
     active: Time,
     needs_keepers: bool,
@@ -57,10 +53,6 @@ pub(super) struct Term {
     knows_keepers: bool,
     /// The peers beyond the leaf set that the trunks name.
     named: Vec<Id>,
-    /// When each client first asked a branch.
-    clients: Map<Id, Time>,
-    /// Until when even a trunk lets clients wait.
-    pub(super) wary: Time,
 }
 
 impl Term {
@@ -68,17 +60,15 @@ impl Term {
         Self {
             trunks: Trunks::new(&keys, cx.now()),
             holders: Holders::new(epoch, keys),
-            transfers: Transfers::default(),
             branch: cx.overlay.random().random_range(1..u64::MAX),
-            due: BTreeSet::new(),
-            restless: true,
-            active: Time::ZERO,
-            needs_keepers: false,
-            knows_keepers: false,
-            named: Vec::new(),
-            clients: Map::default(),
-            wary: Time::ZERO,
+            needs_review: true,
+            ..Self::default()
         }
+    }
+
+    /// Whether something has happened that [`Term::review`] must look at.
+    pub(super) fn is_unsettled(&self) -> bool {
+        self.needs_review || self.holders.changed
     }
 
     /// The links that must stay open. The ring notices the death of its own members.
@@ -100,15 +90,6 @@ impl Term {
         }
     }
 
-    /// Whether a branch has known a client for long enough to serve it.
-    pub(super) fn knows(&mut self, cx: &Context, client: Id) -> bool {
-        if self.clients.len() >= MAX_CLIENTS {
-            self.clients.clear();
-        }
-        let since = *self.clients.entry(client).or_insert(cx.now());
-        client == cx.me() || since + INTRODUCTION <= cx.now()
-    }
-
     pub(super) fn stamp(&mut self, cx: &Context, group: Id) -> Stamp {
         let peers = 1 + cx.overlay.leaf_set().len() + cx.overlay.guests();
         Stamp {
@@ -124,7 +105,7 @@ impl Term {
 
     pub(super) fn on_answer(
         &mut self,
-        (cx, storage): (&mut Context, &mut Storage),
+        cx: &mut Context,
         (from, group): (Id, Option<Id>),
         answer: Answer,
     ) -> Result<Finding, Malformed> {
@@ -139,12 +120,12 @@ impl Term {
         });
         let Some(holder) = holder else { return Ok(Finding::Nothing) };
         holder.hear(cx.now(), answer.serial, &mut self.due);
-        if holder.short && answer.serial == 0 && answer.room > holder.room {
-            (holder.short, *changed) = (false, true);
+        if holder.full && answer.serial == 0 && answer.room > holder.room {
+            (holder.full, *changed) = (false, true);
         }
         (holder.room, holder.failing) = (answer.room, answer.failing);
         let is_due = |serial| serial <= holder.answered && serial > holder.accepted;
-        self.restless |=
+        self.needs_review |=
             holder.synced.is_some_and(is_due) || !holder.owes_answer() && holder.synced.is_none();
         match (answer.kind, group) {
             (Some(answer::Kind::Refused(promised)), _)
@@ -167,20 +148,20 @@ impl Term {
                 return Ok(Finding::Promised(apart.map(|range| range.keys.clone()).collect()));
             }
             (Some(answer::Kind::Accepted(_)), _) => {
-                (holder.accepted, self.restless) = (answer.serial, true);
-                self.holders.forgive(from);
+                holder.on_accepted(answer.serial);
+                self.needs_review = true;
             }
             (Some(answer::Kind::Copy(copy)), Some(group)) => {
                 let copy = Copy::from(&copy);
                 let merged = stamp.and_then(|stamp| {
-                    self.transfers.on_copy((storage, holder), (from, group), copy, stamp)
+                    self.transfers.on_copy(cx.storage, holder, (from, group), copy, stamp)
                 });
                 if let Some(entry) = merged {
-                    self.spread((cx, storage), group, &[entry], None);
+                    self.replicate(cx, group, &[entry], None);
                 }
             }
             (Some(answer::Kind::Unsaved(_)), Some(group)) => {
-                *changed |= !std::mem::replace(&mut holder.short, true);
+                *changed |= !std::mem::replace(&mut holder.full, true);
                 return Ok(Finding::Unsaved(group));
             }
             (None, _) => {}
@@ -189,31 +170,35 @@ impl Term {
         Ok(Finding::Nothing)
     }
 
-    /// Calls on the peers that are wanted, and takes the next step with the trunks.
+    /// Calls on the peers that are wanted, and takes the next step with the trunks. Returns what
+    /// [`Trunks::advance`] does.
     pub(super) fn review(
         &mut self,
-        (cx, storage): (&mut Context, &Storage),
-        circumstances: &Circumstances,
-    ) -> Result<(), NoQuorum> {
-        self.restless = false;
-        self.knows_keepers = !(circumstances.keepers.is_empty() && self.holders.keepers.is_empty());
+        cx: &mut Context,
+        waits: &Waits,
+        keepers: &Keepers,
+    ) -> Result<bool, NoQuorum> {
+        self.needs_review = false;
+        self.knows_keepers = keepers.known().next().is_some() || !self.holders.keepers.is_empty();
         self.holders.probe(cx);
         if !self.transfers.review(&self.holders) {
             return Err(NoQuorum);
         }
         self.invite(cx);
-        self.trunks.search(cx, &mut self.holders);
+        self.trunks.search(cx, &self.holders);
         self.invite(cx);
-        self.take_found(storage);
-        self.trunks.advance(cx, &mut self.holders, circumstances)?;
-        self.take_found(storage);
+        self.take_found(cx);
+        let forked = self.trunks.advance(cx, &mut self.holders, waits, keepers)?;
+        self.take_found(cx);
         if std::mem::take(&mut self.holders.changed) | std::mem::take(&mut self.trunks.changed) {
-            self.due.append(&mut transfers::all_groups(&self.holders, storage));
+            // Every group of which anybody has a copy.
+            self.due.extend(self.holders.promised().flat_map(|(_, holder)| holder.copies.keys()));
+            self.due.extend(self.holders.keys.iter().flat_map(|keys| cx.storage.within(keys)));
             if !self.due.is_empty() {
                 self.activate(cx);
             }
         }
-        Ok(())
+        Ok(forked)
     }
 
     /// The next group to look at.
@@ -224,19 +209,23 @@ impl Term {
         })
     }
 
-    /// Once no group is due: notes who has every copy, and lets go of the holders that are not needed.
-    pub(super) fn conclude(&mut self, cx: &mut Context) {
-        let loaded = self.trunks.is_searched() && !self.transfers.has_outdated();
+    /// Once no group is due: notes which replicas have been sent every copy.
+    pub(super) fn note_synced(&mut self, cx: &mut Context) {
+        let loaded = self.trunks.searched && self.transfers.outdated.is_empty();
         for index in 0..self.holders.replicas.len() {
             let id = self.holders.replicas[index];
             let prompt = self.holders.is_prompt(cx, id);
             let Some(holder) = self.holders.all.get_mut(&id) else { continue };
-            if !prompt || holder.short {
+            if !prompt || holder.full {
                 holder.synced = None;
             } else if loaded && holder.synced.is_none() && holder.owed.is_empty() {
-                (holder.synced, self.restless) = (Some(holder.sent), true);
+                (holder.synced, self.needs_review) = (Some(holder.sent), true);
             }
         }
+    }
+
+    /// Lets leaving holders go once the others have all that they had, and forgets the spare ones.
+    pub(super) fn release_holders(&mut self, cx: &mut Context) {
         let Holders { all, replicas, keepers, .. } = &self.holders;
         let is_wanted = |id: &Id| replicas.contains(id) || keepers.contains_key(id);
         let is_spare = |id: &Id| !is_wanted(id) && !self.holders.voters.contains(id);
@@ -252,7 +241,7 @@ impl Term {
         let (named, missed) = (self.trunks.named(false), self.trunks.named(true));
         let spare: Vec<_> =
             all.keys().copied().filter(|id| is_spare(id) && !missed.contains(id)).collect();
-        // An heir keeps the trunk, and so stays until it alone is named.
+        // A successor keeps the trunk, and so stays until it alone is named.
         let is_free = |id: Id| !named.contains(&id) || *replicas == [id] && named.len() == 1;
         let free =
             self.holders.promised().filter(|(id, it)| it.leaving && !it.released && is_free(*id));
@@ -260,8 +249,8 @@ impl Term {
         let serial = self.holders.next_serial();
         for id in free {
             let Some(holder) = self.holders.all.get_mut(&id) else { continue };
-            holder.parting = holder.parting.or(sent.then_some(serial));
-            if holder.parting.is_some_and(|serial| unanswered.is_none_or(|it| it >= serial)) {
+            holder.release_after = holder.release_after.or(sent.then_some(serial));
+            if holder.release_after.is_some_and(|serial| unanswered.is_none_or(|it| it >= serial)) {
                 holder.released = true;
                 self.holders.tell(cx, id, order::Kind::Release(true));
             }
@@ -274,110 +263,49 @@ impl Term {
     }
 
     /// Fetches and merges what others hold of a group. Returns whether there is no more, or `None`
-    /// while this peer's own copy cannot be gone by.
-    pub(super) fn load(
-        &mut self,
-        (cx, storage): (&mut Context, &mut Storage),
-        group: Id,
-        urgent: bool,
-    ) -> Option<bool> {
+    /// while this peer's own copy is outdated.
+    pub(super) fn load(&mut self, cx: &mut Context, group: Id, urgent: bool) -> Option<bool> {
         if self.trunks.mode(group) == Mode::Pending(None) {
             return None;
         }
         let placement = self.placement(group);
-        let complete = self.transfers.gather((cx, &mut self.holders, storage), &placement, urgent);
-        if self.transfers.is_outdated(group) {
+        let complete = self.transfers.gather(cx, &mut self.holders, &placement, urgent);
+        if self.transfers.outdated.contains_key(&group) {
             return None;
         }
-        let branched = |copy: &Copy| copy.position().branch.is_some();
-        if placement.trunk.is_some() && storage.get(group).is_some_and(branched) {
-            self.merge((cx, storage), group, &Copy::default(), Source::Holder);
+        if placement.trunk.is_some() && cx.storage.get(group).position().branch.is_some() {
+            self.merge(cx, group, &Copy::default(), Source::Holder);
         }
         Some(complete)
     }
 
-    pub(super) fn merge(
-        &mut self,
-        (cx, storage): (&mut Context, &mut Storage),
-        group: Id,
-        other: &Copy,
-        source: Source,
-    ) {
-        let (stamp, none) = (self.stamp(cx, group), Copy::default());
-        let entry = storage.get(group).unwrap_or(&none).merge(other, source, stamp);
-        storage.apply(group, &entry);
-        self.spread((cx, storage), group, &[entry], None);
+    pub(super) fn merge(&mut self, cx: &mut Context, group: Id, other: &Copy, source: Source) {
+        let entry = cx.storage.get(group).merge(other, source, self.stamp(cx, group));
+        cx.storage.apply(group, &entry);
+        self.replicate(cx, group, &[entry], None);
     }
 
-    pub(super) fn spread(
+    pub(super) fn replicate(
         &mut self,
-        (cx, storage): (&mut Context, &Storage),
+        cx: &mut Context,
         group: Id,
         entries: &[Entry],
-        acks: Option<&mut Acks>,
+        awaited: Option<&mut Awaited>,
     ) {
         let placement = self.placement(group);
-        transfers::spread((cx, &mut self.holders, storage), &placement, entries, acks);
+        transfers::replicate(cx, &mut self.holders, &placement, entries, awaited);
     }
 
-    /// Whether a round has all the answers that it needs. `denied` are those who could not save it.
-    pub(super) fn is_confirmed(&self, cx: &Context, group: Id, acks: &Acks, denied: &[Id]) -> bool {
-        let (holders, Placement { required, keepers, .. }) = (&self.holders, self.placement(group));
-        let has = |id: &Id| {
-            let serial = acks.serials.get(id).filter(|_| !denied.contains(id));
-            serial.zip(holders.all.get(id)).is_some_and(|(&serial, it)| it.has_answered(serial))
-        };
-        let is_short = |id: &Id| holders.all.get(id).is_some_and(|holder| holder.short);
-        let replicas =
-            holders.replicas.iter().filter(|&id| holders.is_prompt(cx, *id) && !is_short(id));
-        let copies = || acks.serials.keys().filter(|id| has(id));
-        let is_durable = |id: &Id| holders.all.get(id).is_some_and(|holder| holder.voter.durable);
-        let mut keepers = keepers.into_iter().filter(|&id| holders.is_in_reach(cx, id));
-        let mut keeps = |id: Id| {
-            // One that has no room for the group is not asked.
-            let excused = is_short(&id) && !acks.serials.contains_key(&id);
-            let suffices = holders.keepers.get(&id) != Some(&true) && copies().any(is_durable);
-            excused || suffices || has(&id)
-        };
-        required.iter().all(has)
-            && (!acks.spreads
-                || copies().count() >= replicas.count().clamp(1, LEAST_COPIES)
-                    && keepers.all(&mut keeps))
-    }
-
-    /// By how much a group may grow, and the answer to a write that needs more. `None` until the
-    /// keepers have said.
-    pub(super) fn room(
-        &self,
-        cx: &Context,
-        storage: &Storage,
-        group: Id,
-    ) -> Option<(usize, Status)> {
-        let bytes = storage.get(group).map_or(0, Copy::bytes) as u64;
-        let room = |it: &Holder| it.room.saturating_sub(bytes.saturating_sub(it.bytes(group)));
-        let keepers = self.holders.keepers_of(group).into_iter();
-        let keepers = keepers.filter(|&id| self.holders.is_in_reach(cx, id));
-        let keepers: Vec<_> = keepers.filter_map(|id| self.holders.all.get(&id)).collect();
-        let promised = || keepers.iter().copied().filter(|holder| holder.has_promised());
-        let Some(best) = promised().max_by_key(|holder| room(holder)) else {
-            return keepers.is_empty().then_some((usize::MAX, Status::Done));
-        };
-        let hosts = promised().filter(|holder| holder.keeps_all);
-        let tightest = hosts.chain([best]).min_by_key(|holder| room(holder))?;
-        let status = if tightest.failing { Status::DiskFailed } else { Status::FolderFull };
-        Some((room(tightest).try_into().unwrap_or(usize::MAX), status))
-    }
-
-    /// Tells the holders that nobody looks after them any more.
+    /// Tells the holders that the epoch is over.
     pub(super) fn resign(&self, cx: &mut Context) {
         for (&id, _) in self.holders.all.iter().filter(|(_, it)| it.stage != Stage::Absent) {
             self.holders.tell(cx, id, order::Kind::Resign(true));
         }
     }
 
-    fn placement(&self, group: Id) -> Placement {
+    pub(super) fn placement(&self, group: Id) -> Placement {
         let Holders { all, replicas, .. } = &self.holders;
-        let mut required: Vec<_> = self.trunks.replicas(group).map(id_of).collect();
+        let mut required = self.trunks.replicas(group);
         let trunk = self.trunks.mode(group).line();
         let is_synced = |id: &&Id| all.get(id).is_some_and(|holder| holder.synced.is_some());
         required.extend(replicas.iter().filter(|_| trunk.is_some()).filter(is_synced));
@@ -392,7 +320,7 @@ impl Term {
             wanted.iter().copied().filter(|id| !cx.overlay.leaf_set().contains(id)).collect();
         wanted.extend(self.holders.voters.iter().copied().chain([cx.me()]));
         wanted.into_iter().for_each(|id| self.holders.invite(cx, id));
-        let lost = self.trunks.is_searched() && self.trunks.modes().any(|it| it.line().is_none());
+        let lost = self.trunks.searched && self.trunks.modes().any(|it| it.line().is_none());
         self.needs_keepers = lost || cx.overlay.is_small() || cx.now() < self.active;
         if cx.now() < self.active {
             self.holders.alarm.set(self.active);
@@ -412,11 +340,11 @@ impl Term {
         }
     }
 
-    fn take_found(&mut self, storage: &Storage) {
+    fn take_found(&mut self, cx: &Context) {
         for (keys, source) in std::mem::take(&mut self.trunks.found) {
             self.holders.all.values_mut().for_each(|holder| holder.synced = None);
             if let Some((&id, holder)) = source.and_then(|id| self.holders.all.get_key_value(&id)) {
-                self.transfers.compare(storage, &keys, id, holder);
+                self.transfers.compare(cx.storage, &keys, id, holder);
             }
         }
     }

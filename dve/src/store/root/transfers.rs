@@ -1,12 +1,9 @@
-//! Bringing the copies together: a root fetches what it lacks, and sends each holder what that lacks.
+//! Replication: a root fetches the copies that it lacks, and sends each holder what that lacks.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::BTreeMap;
 
-use palmier_overlay::{Id, Map, Parcel};
-use palmier_proto::store::{Entries, Entry, Summary, order};
+use palmier_overlay::{Id, Map};
+use palmier_proto::store::{Entries, Entry, order};
 
 use super::holders::{Held, Holder, Holders};
 use crate::store::{
@@ -14,7 +11,7 @@ use crate::store::{
     copy::{Copy, Source, Stamp},
     keepers::KEEPERS,
     ranges::{Keys, ids},
-    replica::Storage,
+    storage::Storage,
 };
 
 /// A holder is sent no more while so many bytes are under way: for a group that somebody waits for,
@@ -29,7 +26,7 @@ const SLACK: u64 = 16 * 1024;
 #[derive(Default)]
 pub(super) struct Transfers {
     /// The groups whose copy here must give way to that of a replica of the trunk.
-    outdated: BTreeMap<Id, Id>,
+    pub(super) outdated: BTreeMap<Id, Id>,
     /// Whose copy of each group is on its way.
     fetching: BTreeMap<Id, Id>,
 }
@@ -47,10 +44,17 @@ pub(super) struct Placement {
 
 /// The orders that a round waits for.
 #[derive(Default)]
-pub(super) struct Acks {
+pub(super) struct Awaited {
     /// Whether the copy has changed since it was confirmed. If not, the epoch is only checked.
-    pub(super) spreads: bool,
+    pub(super) changes: bool,
     pub(super) serials: Map<Id, u64>,
+}
+
+impl Awaited {
+    /// Whether a holder has been sent one since it was last fenced.
+    fn has(&self, id: Id, holder: &Holder) -> bool {
+        self.serials.get(&id).is_some_and(|&serial| serial > holder.fenced)
+    }
 }
 
 impl Transfers {
@@ -58,20 +62,11 @@ impl Transfers {
         self.outdated.is_empty() && self.fetching.is_empty()
     }
 
-    pub(super) fn has_outdated(&self) -> bool {
-        !self.outdated.is_empty()
-    }
-
-    pub(super) fn is_outdated(&self, group: Id) -> bool {
-        self.outdated.contains_key(&group)
-    }
-
     /// Notes where this peer's copies differ from those of a replica.
     pub(super) fn compare(&mut self, storage: &Storage, keys: &Keys, source: Id, holder: &Holder) {
         let theirs = holder.copies.range(ids(keys)).map(|(&group, _)| group);
         for group in theirs.chain(storage.within(keys)) {
-            if storage.get(group).map(Copy::position).unwrap_or_default() != holder.position(group)
-            {
+            if storage.get(group).position() != holder.position(group) {
                 self.outdated.insert(group, source);
             }
         }
@@ -88,18 +83,19 @@ impl Transfers {
     /// Asks for the next copy that has something to add. Returns whether there is none.
     pub(super) fn gather(
         &mut self,
-        (cx, holders, storage): (&mut Context, &mut Holders, &Storage),
+        cx: &mut Context,
+        holders: &mut Holders,
         placement: &Placement,
         urgent: bool,
     ) -> bool {
-        let (group, none) = (placement.group, Copy::default());
+        let group = placement.group;
         if self.fetching.contains_key(&group) {
             return false;
         }
-        let own = storage.get(group).unwrap_or(&none);
+        let own = cx.storage.get(group);
         let source = self.outdated.get(&group).copied().or_else(|| {
             let others = holders.promised().filter(|&(id, _)| id != cx.me());
-            let others = others.filter(|(_, holder)| !is_spent(own, placement, holder));
+            let others = others.filter(|(_, holder)| !is_merged(own, placement, holder));
             others
                 .min_by_key(|&(id, it)| (it.flight_bytes, cx.overlay.round_trip(id)))
                 .map(|it| it.0)
@@ -119,7 +115,8 @@ impl Transfers {
     /// Takes a copy that was asked for. Returns the entry that has merged something, if any has.
     pub(super) fn on_copy(
         &mut self,
-        (storage, holder): (&mut Storage, &mut Holder),
+        storage: &mut Storage,
+        holder: &mut Holder,
         (from, group): (Id, Id),
         mut copy: Copy,
         stamp: Stamp,
@@ -130,12 +127,11 @@ impl Transfers {
         }
         holder.copies.entry(group).and_modify(|held| held.merged = true);
         if self.outdated.remove(&group).is_some() {
-            let old = storage.get(group).cloned().unwrap_or_default();
+            let old = Copy::clone(storage.get(group));
             storage.replace(group, &copy);
             copy = old;
         }
-        let none = Copy::default();
-        let own = storage.get(group).unwrap_or(&none);
+        let own = storage.get(group);
         let news = !own.subsumes(&copy.summary(group), stamp.trunk);
         let entry = news.then(|| own.merge(&copy, Source::Holder, stamp))?;
         storage.apply(group, &entry);
@@ -145,14 +141,15 @@ impl Transfers {
 
 /// Brings the holders of a group to this peer's copy, by the `entries` that it has just taken where
 /// they fit. It asks those that are there already to vouch for a round.
-pub(super) fn spread(
-    (cx, holders, storage): (&mut Context, &mut Holders, &Storage),
+pub(super) fn replicate(
+    cx: &mut Context,
+    holders: &mut Holders,
     placement: &Placement,
     entries: &[Entry],
-    mut acks: Option<&mut Acks>,
+    mut awaited: Option<&mut Awaited>,
 ) {
-    let (group, none) = (placement.group, Copy::default());
-    let own = storage.get(group).unwrap_or(&none);
+    let group = placement.group;
+    let (own, summary) = (&cx.storage.get(group).clone(), cx.storage.summary(group));
     let (mut checks, mut appends, mut installs) = (Vec::new(), Vec::new(), Vec::new());
     let may_drop = |holder: &Holder| is_spare(holders, placement, own, holder);
     let drops =
@@ -165,17 +162,15 @@ pub(super) fn spread(
         }
         let (position, required) = (holder.position(group), placement.required.contains(&id));
         let growth = (own.bytes() as u64).saturating_sub(holder.bytes(group));
-        let unasked = acks.as_ref().is_some_and(|acks| {
-            let asked = acks.serials.get(&id).is_some_and(|&serial| serial > holder.fenced);
-            !asked && (acks.spreads || required)
-        });
+        let unasked =
+            awaited.as_ref().is_some_and(|it| !it.has(id, holder) && (it.changes || required));
         if position == own.position() {
             checks.extend(unasked.then_some(id));
         } else if id == cx.me() {
             checks.push(id);
         } else if !required && growth > holder.room.saturating_add(SLACK) {
-            holders.changed |= !std::mem::replace(&mut holder.short, true);
-        } else if !is_spent(own, placement, holder) || !admits(holder, group, acks.is_some()) {
+            holders.changed |= !std::mem::replace(&mut holder.full, true);
+        } else if !is_merged(own, placement, holder) || !admits(holder, group, awaited.is_some()) {
             holder.owed.insert(group);
         } else {
             holder.room = holder.room.saturating_sub(growth);
@@ -184,47 +179,34 @@ pub(super) fn spread(
         }
     }
     let append = |entries: &[Entry]| order::Kind::Append(Entries { entries: entries.to_vec() });
-    let summary = storage.summary(group);
-    let mut send = |to: &[Id], kind: &dyn Fn() -> order::Kind, summary: Option<&Arc<Summary>>| {
-        if !to.is_empty() {
-            let order = holders.order(Some(group), kind());
-            to.iter().for_each(|&id| deliver(cx, holders, (id, group), &order, summary));
-            if let Some(acks) = &mut acks {
-                for &id in to.iter().filter(|id| placement.wanted.contains(id)) {
-                    let (serial, fenced) =
-                        (acks.serials.entry(id).or_default(), holders.all[&id].fenced);
-                    if *serial <= fenced {
-                        *serial = order.0;
-                    }
+    let mut send = |to: &[Id], kind: &dyn Fn() -> order::Kind| {
+        if to.is_empty() {
+            return;
+        }
+        let order = holders.order(Some(group), kind());
+        for &id in to {
+            holders.send(cx, id, &order, Some((group, OVERHEAD + order.1.size())));
+            let Some(holder) = holders.all.get_mut(&id) else { continue };
+            let (serial, wanted) = (order.0, placement.wanted.contains(&id));
+            match summary.clone().filter(|_| wanted) {
+                Some(summary) => {
+                    holder.copies.insert(group, Held { summary, serial, merged: true })
                 }
+                None => holder.copies.remove(&group),
+            };
+            if let Some(awaited) = awaited.as_mut().filter(|it| wanted && !it.has(id, holder)) {
+                awaited.serials.insert(id, serial);
             }
         }
     };
-    send(&appends, &|| append(entries), summary);
-    send(&checks, &|| append(&[]), summary);
-    send(&installs, &|| order::Kind::Install(own.whole()), summary);
-    send(&drops, &|| order::Kind::Install(Entry::default()), None);
-}
-
-fn deliver(
-    cx: &mut Context,
-    holders: &mut Holders,
-    (id, group): (Id, Id),
-    order: &(u64, Parcel),
-    summary: Option<&Arc<Summary>>,
-) {
-    holders.send(cx, id, order, Some((group, OVERHEAD + order.1.size())));
-    let Some(holder) = holders.all.get_mut(&id) else { return };
-    match summary.cloned() {
-        Some(summary) => {
-            holder.copies.insert(group, Held { summary, serial: order.0, merged: true })
-        }
-        None => holder.copies.remove(&group),
-    };
+    send(&appends, &|| append(entries));
+    send(&checks, &|| append(&[]));
+    send(&installs, &|| order::Kind::Install(own.whole()));
+    send(&drops, &|| order::Kind::Install(Entry::default()));
 }
 
 /// Whether a holder's copy has nothing that the root's lacks, and so may be overwritten.
-fn is_spent(own: &Copy, placement: &Placement, holder: &Holder) -> bool {
+fn is_merged(own: &Copy, placement: &Placement, holder: &Holder) -> bool {
     let held = holder.copies.get(&placement.group);
     held.is_none_or(|held| held.merged || own.subsumes(&held.summary, placement.trunk))
 }
@@ -236,7 +218,7 @@ fn is_spare(holders: &Holders, placement: &Placement, own: &Copy, holder: &Holde
     let has_it = |id: &Id| {
         holders.all.get(id).is_some_and(|it| {
             let done = it.copies.get(&group).is_none_or(|held| held.serial <= it.answered);
-            it.has_promised() && !it.short && done && it.position(group) == own.position()
+            it.has_promised() && !it.full && done && it.position(group) == own.position()
         })
     };
     let is_safe = || {
@@ -245,7 +227,7 @@ fn is_spare(holders: &Holders, placement: &Placement, own: &Copy, holder: &Holde
     };
     holder.copies.contains_key(&group)
         && !(holder.leaving || holder.keeps_all || placement.required.is_empty())
-        && is_spent(own, placement, holder)
+        && is_merged(own, placement, holder)
         && is_safe()
 }
 
@@ -256,10 +238,4 @@ fn admits(holder: &mut Holder, group: Id, urgent: bool) -> bool {
         holder.waiting.insert(group);
     }
     open
-}
-
-/// The groups of which anybody has a copy.
-pub(super) fn all_groups(holders: &Holders, storage: &Storage) -> BTreeSet<Id> {
-    let theirs = holders.promised().flat_map(|(_, holder)| holder.copies.keys().copied());
-    theirs.chain(holders.keys.iter().flat_map(|keys| storage.within(keys))).collect()
 }

@@ -1,11 +1,14 @@
-//! What a root tells of a group's confirmed state: to its members, and of its tagged objects to the
-//! layer above.
+//! Who hears of a group's confirmed state from its root: members of the changes, authors of their
+//! lost writes, and the layer above of the tagged objects.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use palmier_overlay::{Contact, Id, Map, Time};
+use palmier_overlay::{Contact, Id, Map, Time, backoff};
 use palmier_proto::store::{
-    Changes, Entry, Patch, Position, Snapshot, Sync, message::Body, snapshot,
+    Changes, Conflict, Entry, Loss, Patch, Position, Snapshot, Sync, message::Body, snapshot,
 };
 use prost::Message;
 
@@ -25,9 +28,16 @@ const BEACONS: [Duration; 3] =
 const LARGE: usize = 64 * 1024;
 /// The most members for which that is remembered.
 const MAX_LARGE: usize = 1024;
+/// The first and the longest wait between notices of a lost write. Its author may be away.
+const TELL_SOON: Duration = Duration::from_secs(1);
+const TELL_LATE: Duration = Duration::from_secs(120);
+/// The most notices that an author is sent at once. One that has let so many passes go unanswered
+/// is sent only one.
+const BURST: usize = 32;
+const SILENT: u32 = 3;
 
 #[derive(Default)]
-pub(super) struct Audience {
+pub(super) struct Publisher {
     /// The last changes that it has told of, and whether they were final.
     told: Option<(Position, bool)>,
     /// The entries since, each after the last that changed anything, and where they end.
@@ -39,10 +49,12 @@ pub(super) struct Audience {
     beacon: Option<(Time, usize)>,
     /// The sync that each large snapshot answered.
     large: Map<Id, u64>,
+    /// When each author is told next, and how often it has been since it last answered.
+    authors: BTreeMap<Id, (Time, u32)>,
 }
 
-impl Audience {
-    /// Has everything told again, since another root has told its own story meanwhile.
+impl Publisher {
+    /// Has everything told again, since another root has published meanwhile.
     pub(super) fn forget(&mut self) {
         self.told = None;
     }
@@ -70,7 +82,7 @@ impl Audience {
     }
 
     /// Tells what is new, and answers the members that wait. All of `copy` must be confirmed.
-    pub(super) fn tend(
+    pub(super) fn publish(
         &mut self,
         cx: &mut Context,
         (group, copy): (Id, &Copy),
@@ -117,10 +129,46 @@ impl Audience {
             }
             answer(cx, (group, &member), &sync, snapshot);
         }
+        self.notify_authors(cx, (group, copy), provisional);
+    }
+
+    /// An author has shown that it is there. Returns whether it has anything to hear.
+    pub(super) fn hurry(&mut self, author: Id) -> bool {
+        self.authors.remove(&author).is_some()
     }
 
     pub(super) fn on_lost(&mut self, peer: Id) {
         self.large.shift_remove(&peer);
+    }
+
+    /// Tells authors of their lost writes, again and again until each has acknowledged.
+    fn notify_authors(&mut self, cx: &mut Context, (group, copy): (Id, &Copy), provisional: bool) {
+        let mut due = BTreeMap::<Id, Vec<&Loss>>::new();
+        for loss in copy.losses() {
+            loss.authors
+                .iter()
+                .for_each(|&author| due.entry(author.into()).or_default().push(loss));
+        }
+        self.authors.retain(|author, _| due.contains_key(author));
+        for (author, losses) in due {
+            let (next, passes) = self.authors.entry(author).or_default();
+            if !cx.is_due(group, *next) {
+                continue;
+            }
+            for loss in losses.into_iter().take(if *passes < SILENT { BURST } else { 1 }) {
+                let winner = copy.object(&loss.object, provisional);
+                let conflict = Conflict {
+                    name: copy.name.clone(),
+                    loss: Some(Loss { authors: Vec::new(), ..loss.clone() }),
+                    value: winner.value,
+                    version: winner.version,
+                    provisional: winner.provisional,
+                };
+                cx.route_to(author, Some(group), Body::Conflict(conflict));
+            }
+            *next = cx.after(group, backoff(TELL_SOON, *passes, TELL_LATE));
+            *passes = passes.saturating_add(1);
+        }
     }
 
     /// Reports the tagged objects that `news` has changed, or all of them.

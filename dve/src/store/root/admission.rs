@@ -3,17 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use palmier_overlay::{Id, Map, Overlay, Shares, Time};
-use palmier_proto::store::{Entry, Operation, Record, outcome::Status};
+use palmier_proto::store::{Entry, Operation, Record, Request, outcome::Status};
 
-use super::{
-    Output,
-    context::Context,
-    copy::{Copy, Source},
-    replica::Storage,
-};
 use crate::{
     limits::{MAX_AUTHOR_BYTES, MAX_AUTHOR_GROUPS, MAX_DATA, MAX_NAME},
-    store::Client,
+    store::{
+        Client, Output,
+        context::Context,
+        copy::{Copy, Source},
+    },
 };
 
 /// What an object costs beside its name, value and tag.
@@ -38,8 +36,8 @@ pub(crate) struct Proposal<'a> {
 pub(crate) type Judge = Arc<dyn Fn(&Overlay, &Proposal) -> bool + Send + Sync>;
 
 #[derive(Default)]
-pub(super) struct Admission {
-    pub(super) judge: Option<Judge>,
+pub(in crate::store) struct Admission {
+    pub(in crate::store) judge: Option<Judge>,
     bytes: Shares<MAX_AUTHOR_BYTES>,
     groups: Shares<MAX_AUTHOR_GROUPS>,
     opened: Map<Id, usize>,
@@ -61,28 +59,35 @@ impl Admission {
         admitted
     }
 
-    /// Why a write is refused, if it is.
-    pub(super) fn refusal(
+    /// For each write of a request, why it is refused, if it is.
+    pub(super) fn refusals(
         &mut self,
         cx: &mut Context,
-        storage: &Storage,
-        proposal: &Proposal,
-    ) -> Option<Status> {
+        (author, group): (Id, Id),
+        request: &Request,
+    ) -> Vec<Option<Status>> {
+        let (client, name) = (request.client(), request.name.as_str());
+        let writes = request.operations.iter().filter(|_| request.write);
+        let proposals = writes.map(|write| Proposal { author, group, client, name, write });
+        proposals.map(|proposal| self.refusal(cx, &proposal)).collect()
+    }
+
+    fn refusal(&mut self, cx: &mut Context, proposal: &Proposal) -> Option<Status> {
         if self.judge.as_ref().is_some_and(|allows| !allows(cx.overlay, proposal)) {
             return Some(Status::Vetoed);
         }
-        let fits = proposal.author == cx.me() || self.take(cx.now(), storage, proposal);
+        let fits = proposal.author == cx.me() || self.take_share(cx, proposal);
         (!fits).then(|| {
             cx.emit(Output::Refused);
             Status::ShareFull
         })
     }
 
-    /// What a member could write of its copy, unless that is nothing and would found a group.
-    pub(super) fn sift(
+    /// The part of a member's copy that the member could write itself. `None` if there is no such
+    /// part, since an empty copy would found a group.
+    pub(super) fn filter_copy(
         &mut self,
         cx: &mut Context,
-        storage: &Storage,
         (author, group): (Id, Id),
         mut whole: Entry,
     ) -> Option<(Copy, Source)> {
@@ -103,21 +108,23 @@ impl Admission {
                 let Record { name: object, value, tag, .. } = record.clone();
                 let write = &Operation { object, value, tag, ..Operation::default() };
                 is_within_limits(write)
-                    && self
-                        .refusal(cx, storage, &Proposal { author, group, client, name, write })
-                        .is_none()
+                    && self.refusal(cx, &Proposal { author, group, client, name, write }).is_none()
             });
             any |= !patch.records.is_empty();
             if patch.records.len() < offered {
-                source = Source::Sifted;
+                source = Source::Filtered;
             }
         }
         (any && !name.is_empty()).then(|| (Copy::from(&whole), source))
     }
 
-    fn take(&mut self, now: Time, storage: &Storage, proposal: &Proposal) -> bool {
-        let (&Proposal { author, write, .. }, copy) = (proposal, storage.get(proposal.group));
-        let old = copy.and_then(|copy| copy.record(&write.object));
+    fn take_share(
+        &mut self,
+        cx: &Context,
+        &Proposal { author, group, write, .. }: &Proposal,
+    ) -> bool {
+        let (now, storage) = (cx.now(), &*cx.storage);
+        let old = storage.get(group).record(&write.object);
         if old.is_some() && write.value.is_none() {
             return true;
         }
@@ -127,7 +134,7 @@ impl Admission {
         let records = || storage.iter().flat_map(|(_, copy)| copy.records()).filter_map(charge);
         let groups =
             || storage.iter().flat_map(|(_, copy)| authors(copy)).map(|author| (author, 1));
-        self.groups.take(now, author, copy.is_none().into(), groups)
+        self.groups.take(now, author, usize::from(!storage.get(group).exists()), groups)
             && self.bytes.take(now, author, growth, records)
     }
 }

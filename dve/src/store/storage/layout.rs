@@ -1,4 +1,4 @@
-//! The store as keys and values on a disk. `docs/folder.md` lists them.
+//! The store as keys and values on a disk. `docs/internals/store.md` lists them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,23 +10,24 @@ use palmier_proto::{
 };
 use prost::Message;
 
+use super::votes::Votes;
 use crate::store::copy::{Copy, LossKey, id_of, key_of};
 
 /// Keys to set or remove, all or none.
 pub type Batch = Vec<(Bytes, Option<Bytes>)>;
 
 const VOTES_KEY: &[u8] = b"votes";
-/// What follows a group's key. A branch's records, losses and sessions have capital direct messages.
+/// What follows a group's key. A branch's records, losses and sessions have capital letters.
 const HEAD: u8 = b'h';
 const RECORD: u8 = b'o';
 const LOSS: u8 = b'l';
 const SESSION: u8 = b's';
 
 /// A part of a copy that has a key of its own, and whether it is the branch's.
-pub(super) type Item = (bool, Part);
+pub(in crate::store) type Item = (bool, Part);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Part {
+pub(in crate::store) enum Part {
     Record(String),
     Loss(LossKey),
     Session(Id),
@@ -35,18 +36,17 @@ pub(super) enum Part {
 /// What a disk holds.
 #[derive(Default)]
 pub struct Saved {
-    pub(super) votes: Option<SavedVotes>,
+    pub(in crate::store) votes: Votes,
     pub(in crate::store) copies: BTreeMap<Id, Copy>,
 }
 
 impl Saved {
     /// Reads all the keys and values that batches have left on a disk.
     pub fn load(entries: BTreeMap<Bytes, Bytes>) -> Result<Self, Malformed> {
-        let (mut votes, mut groups) = (None, BTreeMap::<Id, Entry>::new());
+        let (mut votes, mut groups) = (Votes::default(), BTreeMap::<Id, Entry>::new());
         for (key, value) in entries {
             if key == VOTES_KEY {
-                let saved = votes.insert(SavedVotes::decode(value)?);
-                super::votes::Votes::load(saved.ranges.clone())?;
+                votes = Votes::load(SavedVotes::decode(value)?)?;
                 continue;
             }
             let unknown = Malformed("a saved key is of no known kind");
@@ -82,44 +82,36 @@ impl Saved {
     }
 }
 
-/// Adds to a batch a whole copy that the disk has nothing of.
-#[cfg(feature = "net")]
-pub(in crate::store) fn save_whole(group: Id, whole: &Entry, batch: &mut Batch) {
-    save(group, Some(&whole.into()), &items(whole).collect(), batch);
-}
-
-pub(super) fn save_votes(votes: &SavedVotes, batch: &mut Batch) {
-    batch.push((VOTES_KEY.into(), Some(votes.encode_to_vec().into())));
+pub(in crate::store) fn save_votes(votes: &Votes, batch: &mut Batch) {
+    batch.push((VOTES_KEY.into(), Some(votes.encode().encode_to_vec().into())));
 }
 
 /// Adds to a batch what makes the disk agree with a copy, given the items that have changed.
-pub(super) fn save(group: Id, copy: Option<&Copy>, items: &BTreeSet<Item>, batch: &mut Batch) {
+pub(in crate::store) fn save(group: Id, copy: &Copy, items: &BTreeSet<Item>, batch: &mut Batch) {
     let mut add = |tag: u8, rest: &[u8], value: Option<Vec<u8>>| {
         batch.push(([&bytes_of(group)[..], &[tag], rest].concat().into(), value.map(Bytes::from)));
     };
-    let head = copy.map(|Copy { client, name, trunk, branch, .. }| SavedGroup {
-        client: (*client).into(),
-        name: name.clone(),
-        trunk: Some(trunk.head.clone()),
-        branch: Some(branch.head.clone()),
+    let head = copy.exists().then(|| SavedGroup {
+        client: copy.client.into(),
+        name: copy.name.clone(),
+        trunk: Some(copy.trunk.head.clone()),
+        branch: Some(copy.branch.head.clone()),
     });
     add(HEAD, &[], head.as_ref().map(Message::encode_to_vec));
     for (upper, part) in items {
-        let layer = copy.map(|copy| if *upper { &copy.branch } else { &copy.trunk });
+        let layer = if *upper { &copy.branch } else { &copy.trunk };
         let tag = |tag: u8| if *upper { tag.to_ascii_uppercase() } else { tag };
         match part {
             Part::Record(name) => {
-                let record = layer.and_then(|layer| layer.record(name));
-                add(tag(RECORD), name.as_bytes(), record.map(Message::encode_to_vec));
+                add(tag(RECORD), name.as_bytes(), layer.record(name).map(Message::encode_to_vec));
             }
             Part::Loss(key @ (name, (line, epoch, serial))) => {
                 let dot = [line, epoch, serial].map(|number| number.to_be_bytes());
-                let loss = layer.and_then(|layer| layer.losses.get(key));
                 let rest = [dot.as_flattened(), name.as_bytes()].concat();
-                add(tag(LOSS), &rest, loss.map(|loss| loss.encode_to_vec()));
+                add(tag(LOSS), &rest, layer.losses.get(key).map(|loss| loss.encode_to_vec()));
             }
             Part::Session(id) => {
-                let session = layer.and_then(|layer| layer.sessions.get(id));
+                let session = layer.sessions.get(id);
                 add(tag(SESSION), &bytes_of(*id), session.map(Message::encode_to_vec));
             }
         }
@@ -127,7 +119,7 @@ pub(super) fn save(group: Id, copy: Option<&Copy>, items: &BTreeSet<Item>, batch
 }
 
 /// The items that an entry changes.
-pub(super) fn items(entry: &Entry) -> impl Iterator<Item = Item> {
+pub(in crate::store) fn items(entry: &Entry) -> impl Iterator<Item = Item> {
     let layers = [(false, &entry.trunk), (true, &entry.branch)];
     layers.into_iter().flat_map(|(upper, it)| it.iter().flat_map(parts).map(move |it| (upper, it)))
 }
