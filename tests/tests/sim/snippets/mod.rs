@@ -3,6 +3,7 @@
 
 mod events;
 mod messages;
+mod objects;
 mod setup;
 
 use std::{error::Error, time::Duration};
