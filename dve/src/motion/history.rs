@@ -100,6 +100,7 @@ impl History {
 }
 
 /// All that the game has said of one entity's motion. Its times are on the shared clock.
+#[derive(Default)]
 pub(crate) struct Mover {
     position: History,
     orientation: History,
@@ -109,16 +110,14 @@ pub(crate) struct Mover {
 
 impl Mover {
     pub(crate) fn new(now: SharedTime, position: DVec3) -> Self {
-        let (orientation, values) = Default::default();
-        let mut mover = Self { position: History::default(), orientation, values, jumps: 0 };
+        let mut mover = Self::default();
         mover.move_to(now, position);
         mover
     }
 
     /// Goes on from another peer's track, as if the game had moved the entity along it.
     pub(crate) fn resume(track: &Track, now: SharedTime) -> Self {
-        let (position, orientation, values) = Default::default();
-        let mut mover = Self { position, orientation, values, jumps: track.jumps };
+        let mut mover = Self { jumps: track.jumps, ..Self::default() };
         for ago in [2 * ARC, ARC, Duration::ZERO] {
             let time = SharedTime::ZERO + (now - SharedTime::ZERO).saturating_sub(ago);
             let pose = track.pose(time);

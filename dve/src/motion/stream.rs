@@ -1,8 +1,8 @@
 //! Diabi's interaction streams, as the three items of an entity's feed.
 //!
 //! The first update of a burst, the last, and one every few seconds between are *references*, which
-//! travel as reliable messages. The others are differences from the reference. They may be lost, because
-//! none depends on another.
+//! travel as reliable messages. The others are differences from the reference. They may be lost,
+//! because none depends on another.
 
 use std::time::Duration;
 

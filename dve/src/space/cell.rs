@@ -1,7 +1,5 @@
 //! The cubes of the octree.
 
-use std::fmt;
-
 use glam::{DVec3, UVec3};
 use palmier_overlay::Malformed;
 
@@ -13,7 +11,7 @@ const TOP_SIDE: f64 = (1 << 22) as f64;
 /// the origin nor the ground of a flat world is ever on a border.
 const CORNER: f64 = -TOP_SIDE * 2.0 / 3.0;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Cell {
     depth: u8,
     index: UVec3,
@@ -131,10 +129,4 @@ impl Cell {
 
 fn side(depth: u8) -> f64 {
     TOP_SIDE / f64::from(1u32 << depth)
-}
-
-impl fmt::Debug for Cell {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:o}", self.path())
-    }
 }

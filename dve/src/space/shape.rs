@@ -2,7 +2,7 @@
 
 use glam::DVec3;
 use palmier_overlay::Malformed;
-use palmier_proto::{events as wire, events::shape::Kind};
+use palmier_proto::events::{self as wire, shape::Kind};
 
 use super::{Bounds, Position, locate};
 use crate::{
