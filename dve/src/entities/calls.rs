@@ -1,18 +1,14 @@
-//! What the game says of its own entities, and the checks on that.
+//! The arguments of the game's calls about its own entities, and the checks on them.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use glam::DVec4;
 
-use super::{
-    coarse::Kind,
-    own::{Description, OwnEntity},
-};
+use super::{Description, OwnEntity, Rules, coarse::Kind};
 use crate::{
     Error, Interest, Position, Protocol,
     context::Context,
-    entities::Rules,
     limits::{MAX_COORDINATE, MAX_SPEED, MAX_VALUES},
     space::locate,
 };
@@ -20,7 +16,7 @@ use crate::{
 /// The largest of an entity's other values, either way.
 const MAX_VALUE: f64 = 1e9;
 /// The speed of an entity that states none: a brisk walk.
-pub(super) const USUAL_SPEED: f64 = 2.0;
+const USUAL_SPEED: f64 = 2.0;
 
 /// An entity that is to be spawned. [`Spawn`](crate::Spawn) explains its fields.
 #[non_exhaustive]
@@ -44,7 +40,7 @@ impl NewEntity {
         Self { rules, name, state, size, attributes, speed, interest, persistent }
     }
 
-    pub(super) fn at(self, cx: &Context, position: impl Position) -> Result<OwnEntity, Error> {
+    pub(crate) fn at(self, cx: &Context, position: impl Position) -> Result<OwnEntity, Error> {
         let Self { rules, name, state, size, attributes, speed, interest, persistent } = self;
         let position = locate(position)?;
         Error::check_name(&name).and(rules.check()).and(Error::check_data(&state))?;
@@ -54,6 +50,12 @@ impl NewEntity {
         let description = Description { name, rules, kind, state, size, attributes };
         Ok(OwnEntity::new(cx, position, speed, Some(description), interest))
     }
+}
+
+/// An observer that nobody sees.
+pub(crate) fn observer(cx: &Context, interest: Interest, at: [f64; 3]) -> Result<OwnEntity, Error> {
+    interest.check()?;
+    Ok(OwnEntity::new(cx, locate(at)?, USUAL_SPEED, None, Some(interest)))
 }
 
 /// A change to one of the peer's own entities. Each is explained at the call of
@@ -73,49 +75,44 @@ pub enum Change<'a> {
 }
 
 impl Change<'_> {
-    pub(super) fn check(&self) -> Result<(), Error> {
-        match *self {
-            Self::MoveTo(position) | Self::Teleport(position) => locate(position).map(drop),
-            Self::TurnTo(turn) => Error::check_number(
-                "the length of a quaternion",
-                DVec4::from(turn).length(),
-                0.5,
-                2.0,
-            ),
-            Self::SetValues(values) => {
-                Error::check_number(
-                    "the number of values",
-                    values.len() as f64,
-                    0.0,
-                    MAX_VALUES as f64,
-                )?;
-                values
-                    .iter()
-                    .try_for_each(|&it| Error::check_number("a value", it, -MAX_VALUE, MAX_VALUE))
-            }
-            Self::SetState(ref state) => Error::check_data(state),
-            Self::SetSize(size) => check_size(size),
-            Self::SetAttributes(_) => Ok(()),
-            Self::SetInterest(interest) => interest.iter().try_for_each(Interest::check),
-        }
-    }
-
     /// Whether it comes every frame, and so waits for the next regular save.
     pub(super) fn is_motion(&self) -> bool {
         matches!(self, Self::MoveTo(_) | Self::TurnTo(_) | Self::SetValues(_))
     }
 
-    pub(super) fn apply(self, own: &mut OwnEntity, cx: &Context) {
+    /// Changes nothing if it fails.
+    pub(super) fn apply(self, own: &mut OwnEntity, cx: &Context) -> Result<(), Error> {
         match self {
-            Self::MoveTo(position) => own.move_to(cx, position.into()),
-            Self::Teleport(position) => own.teleport(cx, position.into()),
-            Self::TurnTo(turn) => own.mover.turn_to(cx.clock(), DVec4::from(turn).normalize()),
-            Self::SetValues(values) => own.mover.set_values(cx.clock(), values),
-            Self::SetState(state) => own.revise(|it| it.state = state),
-            Self::SetSize(size) => own.revise(|it| it.size = size),
+            Self::MoveTo(position) => own.move_to(cx, locate(position)?),
+            Self::Teleport(position) => own.teleport(cx, locate(position)?),
+            Self::TurnTo(turn) => {
+                let turn = DVec4::from(turn);
+                Error::check_number("the length of a quaternion", turn.length(), 0.5, 2.0)?;
+                own.mover.turn_to(cx.clock(), turn.normalize());
+            }
+            Self::SetValues(values) => {
+                let count = values.len() as f64;
+                Error::check_number("the number of values", count, 0.0, MAX_VALUES as f64)?;
+                for &value in values {
+                    Error::check_number("a value", value, -MAX_VALUE, MAX_VALUE)?;
+                }
+                own.mover.set_values(cx.clock(), values);
+            }
+            Self::SetState(state) => {
+                Error::check_data(&state)?;
+                own.revise(|it| it.state = state);
+            }
+            Self::SetSize(size) => {
+                check_size(size)?;
+                own.revise(|it| it.size = size);
+            }
             Self::SetAttributes(attributes) => own.revise(|it| it.attributes = attributes),
-            Self::SetInterest(interest) => own.interest = interest,
+            Self::SetInterest(interest) => {
+                interest.iter().try_for_each(Interest::check)?;
+                own.interest = interest;
+            }
         }
+        Ok(())
     }
 }
 

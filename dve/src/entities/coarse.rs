@@ -8,7 +8,7 @@ use palmier_overlay::{Contact, Id, Malformed, SharedTime};
 use palmier_proto::interest as wire;
 use prost::Message;
 
-use super::{grants, grants::GrantChain};
+use super::grants::{self, GrantChain};
 use crate::{
     Entity,
     context::Context,
@@ -27,13 +27,21 @@ pub(super) const LEASE: Duration = Duration::from_secs(16);
 pub(super) const RENEWAL: Duration = Duration::from_secs(5);
 /// The largest encoded coarse update.
 const MAX_BYTES: usize = 12 * 1024;
+/// The highest generation that is believed: some five hundred years of the shared clock.
+pub(super) const MAX_GENERATION: u64 = (1 << 44) - 2;
 const PURPOSE: &str = "coarse update";
 /// The largest size or tolerance, in millimetres.
 const MAX_LENGTH: u64 = 1 << 40;
 
+/// The generation of an entity that changes owners now. The time tells it from an older entity with
+/// its name.
+pub(super) fn generation_after(cx: &Context, last: u64) -> u64 {
+    (cx.clock().as_micros() / 1000).max(last.saturating_add(1))
+}
+
 /// What an item of a cell's feed stands for.
 #[derive(Clone, Copy)]
-pub(super) enum Item {
+pub(super) enum CellItem {
     Header,
     /// The crowd in the child with this octant.
     Crowd(usize),
@@ -42,7 +50,7 @@ pub(super) enum Item {
     Entity(Entity),
 }
 
-impl Item {
+impl CellItem {
     pub(super) const HEADER: u64 = 0;
     /// The ids of entities begin here.
     pub(super) const FIRST_ENTITY: u64 = 1 << 32;
@@ -75,7 +83,7 @@ pub(crate) enum Kind {
 
 impl Kind {
     /// Whether the root of a group lists it, and no game owns it.
-    pub(super) fn is_kept(&self) -> bool {
+    pub(super) fn is_unowned(&self) -> bool {
         matches!(self, Self::Dormant | Self::Placed(_))
     }
 
@@ -103,8 +111,10 @@ impl Kind {
     }
 }
 
+/// Who and roughly where an entity is. Its owner signs it, and cells list it.
 #[derive(Clone)]
 pub(super) struct CoarseUpdate {
+    pub(super) entity: Entity,
     pub(super) generation: u64,
     pub(super) serial: u64,
     pub(super) owner: Contact,
@@ -121,7 +131,7 @@ pub(super) struct CoarseUpdate {
 }
 
 impl CoarseUpdate {
-    /// Reads a coarse update whose id suits it. It is its owner's only after [`CoarseUpdate::check`].
+    /// Checks that the id fits the update, but no signature: that is for [`Self::verify`].
     pub(super) fn decode(cx: &Context, entity: Entity, value: &Bytes) -> Result<Self, Malformed> {
         if value.len() > MAX_BYTES {
             return Err(Malformed("a coarse update is too large"));
@@ -130,11 +140,12 @@ impl CoarseUpdate {
         if wire.name.len().max(wire.protocol.len()) > MAX_NAME || wire.track.len() > 7 {
             return Err(Malformed("a coarse update has a name or a track that is too long"));
         }
-        if wire.generation >= super::snapshot::MAX_GENERATION {
+        if wire.generation >= MAX_GENERATION {
             return Err(Malformed("a coarse update's generation is too high"));
         }
         let length = |length: u64| metres(length.min(MAX_LENGTH) as i64);
         let coarse = Self {
+            entity,
             kind: Kind::from_wire(wire.kind(), &wire.group),
             generation: wire.generation,
             serial: wire.serial,
@@ -155,39 +166,42 @@ impl CoarseUpdate {
     }
 
     /// Checks the signature in the `value` that it was read from, and its grant chain.
-    pub(super) fn check(
+    pub(super) fn verify(
         &self,
         cx: &mut Context,
-        entity: Entity,
         value: &Bytes,
-        proved: Option<&Self>,
+        known: Option<&Self>,
     ) -> Result<(), Malformed> {
         let wire::Signed { coarse, signature } = wire::Signed::decode(value.clone())?;
-        let text: [&[u8]; 2] = [&entity.0.to_be_bytes(), &coarse];
+        let text: [&[u8]; 2] = [&self.entity.0.to_be_bytes(), &coarse];
         cx.overlay.verify(&self.owner.key(), PURPOSE, &text, &signature)?;
-        self.check_chain(cx, entity, proved)
+        self.verify_chain(cx, known)
     }
 
-    /// Checks its grant chain, unless a coarse update that is `proved` has the same.
-    pub(super) fn check_chain(
+    /// Checks its grant chain, unless an update that is `known` to be genuine has the same.
+    pub(super) fn verify_chain(
         &self,
         cx: &mut Context,
-        entity: Entity,
-        proved: Option<&Self>,
+        known: Option<&Self>,
     ) -> Result<(), Malformed> {
-        if proved.is_some_and(|it| it.owner.id() == self.owner.id() && it.chain == self.chain) {
+        if known.is_some_and(|it| it.owner.id() == self.owner.id() && it.chain == self.chain) {
             return Ok(());
         }
-        self.chain.check(cx.overlay, entity, self.owner.id())
+        self.chain.verify(cx.overlay, self.entity, self.owner.id())
     }
 
-    /// Whether it can stand beside `old`. A mortal entity goes on only with its owner or an heir, so
-    /// a former owner cannot take it back.
+    /// Whether it can stand beside `old`. A mortal entity goes on only with its owner or a peer
+    /// that it was granted to, so a former owner cannot take it back.
     pub(super) fn may_follow(&self, old: &Self) -> bool {
         self.kind != Kind::Mortal
             || self.order() <= old.order()
             || self.owner.id() == old.owner.id()
             || self.chain.succeeds(&old.chain, old.owner.id())
+    }
+
+    /// The next update, which says that the entity is gone.
+    pub(super) fn tombstone(&self) -> Self {
+        Self { serial: self.serial + 1, gone: true, ..self.clone() }
     }
 
     /// The key of a placed object's group.
@@ -197,7 +211,7 @@ impl CoarseUpdate {
     }
 
     /// Signs one of this peer's own.
-    pub(super) fn encode(&self, cx: &Context, entity: Entity) -> Bytes {
+    pub(super) fn encode(&self, cx: &Context) -> Bytes {
         let (kind, group) = self.kind.to_wire();
         let wire = wire::CoarseUpdate {
             generation: self.generation,
@@ -217,7 +231,7 @@ impl CoarseUpdate {
             chain: self.chain.to_wire(),
         };
         let coarse = Bytes::from(wire.encode_to_vec());
-        let signature = cx.overlay.sign(PURPOSE, &[&entity.0.to_be_bytes(), &coarse]);
+        let signature = cx.overlay.sign(PURPOSE, &[&self.entity.0.to_be_bytes(), &coarse]);
         wire::Signed { coarse, signature: signature.to_vec().into() }.encode_to_vec().into()
     }
 
@@ -226,7 +240,7 @@ impl CoarseUpdate {
         (self.chain.turn(), self.generation, self.serial)
     }
 
-    /// The cell of this depth in which it was when it was sighted. It is counted only there.
+    /// The cell of this depth in which its track begins. It is counted only there.
     pub(super) fn home(&self, depth: u8) -> Cell {
         Cell::at(self.track.position(self.track.at), depth)
     }

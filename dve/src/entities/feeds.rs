@@ -2,7 +2,7 @@
 
 use palmier_overlay::{Contact, Id};
 use palmier_proto::interest::{Listing, Post, Stream, message::Body};
-use palmier_scribe::{Sieve, Source};
+use palmier_scribe::{Item, Sieve, Source};
 use prost::Message;
 
 use crate::{context::Context, space::Cell};
@@ -27,6 +27,13 @@ pub(super) fn follow_stream(cx: &mut Context, owner: &Contact, stream: Stream) -
     let name = stream.encode_to_vec();
     let (key, source) = (stream_key(owner.id(), &name), Source::owner(owner.clone(), name.into()));
     cx.scribe.follow(cx.overlay, key, source).ok().map(|()| key)
+}
+
+/// Changes an item of a feed whose root this peer is.
+pub(super) fn set_item(cx: &mut Context, feed: Id, item: Item) {
+    if let Err(error) = cx.scribe.set_item(cx.overlay, feed, item) {
+        tracing::warn!(%feed, %error, "a feed is full");
+    }
 }
 
 /// Sends listings to a cell's root. What is refused or lost is made good by the next renewal.

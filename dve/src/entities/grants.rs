@@ -30,7 +30,7 @@ struct Grant {
     signature: Signature,
 }
 
-/// A persistent entity's has only the tenure of its ownership record, in place of the salt.
+/// A persistent entity has no grants, and its salt is the tenure of its ownership record.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct GrantChain {
     salt: u64,
@@ -52,17 +52,12 @@ pub(super) fn is_persistent(entity: Entity) -> bool {
     entity.0 / PERSISTENT == 1
 }
 
-/// The entity that is spawned once under a key.
-pub(super) fn keyed(key: &str) -> Entity {
-    Entity(PERSISTENT | hashed(KEYED, Id::default(), key.as_bytes()).0)
-}
-
 pub(super) fn is_keyed(entity: Entity) -> bool {
     entity.0 & KEYED != 0
 }
 
-fn text(entity: Entity, turn: u64, heir: Id) -> Vec<u8> {
-    [&entity.0.to_be_bytes()[..], &turn.to_be_bytes(), &u128::from(heir).to_be_bytes()].concat()
+fn text(entity: Entity, turn: u64, receiver: Id) -> Vec<u8> {
+    [&entity.0.to_be_bytes()[..], &turn.to_be_bytes(), &u128::from(receiver).to_be_bytes()].concat()
 }
 
 impl GrantChain {
@@ -73,6 +68,12 @@ impl GrantChain {
             return (Entity(PERSISTENT | salt & (KEYED - 1)), Self::default());
         }
         (hashed(MORTAL, overlay.id(), &salt.to_be_bytes()), Self { salt, ..Self::default() })
+    }
+
+    /// The entity that is spawned once under a key.
+    pub(super) fn keyed(overlay: &mut Overlay, key: &str) -> (Entity, Self) {
+        let entity = Entity(PERSISTENT | hashed(KEYED, Id::default(), key.as_bytes()).0);
+        (entity, Self::of_tenure(overlay.random().random::<u32>().into()))
     }
 
     pub(super) fn of_tenure(tenure: u64) -> Self {
@@ -110,7 +111,7 @@ impl GrantChain {
         self.grants.last().map_or(0, |grant| grant.turn)
     }
 
-    /// Whether an id is one that an entity of this kind and grant chain has. It checks no signature.
+    /// Whether an entity of this kind and grant chain can have an id. It checks no signature.
     pub(super) fn fits(&self, entity: Entity, kind: &Kind, owner: Id) -> bool {
         match kind {
             Kind::Mortal => {
@@ -124,16 +125,17 @@ impl GrantChain {
     }
 
     /// Checks that the grants lead to `owner`.
-    pub(super) fn check(
+    pub(super) fn verify(
         &self,
         overlay: &mut Overlay,
         entity: Entity,
         owner: Id,
     ) -> Result<(), Malformed> {
-        let heirs = self.grants.iter().skip(1).map(|next| next.giver.id()).chain([owner]);
-        self.grants.iter().zip(heirs).try_for_each(|(Grant { giver, turn, signature }, heir)| {
-            overlay.verify(giver, PURPOSE, &[&text(entity, *turn, heir)], signature)
-        })
+        let receivers = self.grants.iter().skip(1).map(|next| next.giver.id()).chain([owner]);
+        for (Grant { giver, turn, signature }, receiver) in self.grants.iter().zip(receivers) {
+            overlay.verify(giver, PURPOSE, &[&text(entity, *turn, receiver)], signature)?;
+        }
+        Ok(())
     }
 
     /// Whether it has a grant by which `owner` gave the entity away under the grant chain `old`.
@@ -142,13 +144,13 @@ impl GrantChain {
         self.grants.iter().any(|grant| Some(grant.turn) == next && grant.giver.id() == owner)
     }
 
-    /// The grant chain under which `heir` owns this peer's entity, unless it would be too long.
-    pub(super) fn granted(&self, overlay: &Overlay, entity: Entity, heir: Id) -> Option<Self> {
+    /// The grant chain under which `receiver` owns this peer's entity, unless it would be too long.
+    pub(super) fn granted(&self, overlay: &Overlay, entity: Entity, receiver: Id) -> Option<Self> {
         if is_persistent(entity) {
             return Some(self.clone());
         }
         let (mut grants, turn) = (self.grants.clone(), self.turn().checked_add(1)?);
-        let signature = overlay.sign(PURPOSE, &[&text(entity, turn, heir)]);
+        let signature = overlay.sign(PURPOSE, &[&text(entity, turn, receiver)]);
         grants.push(Grant { giver: overlay.key(), turn, signature });
         // Where the entity has come back to a peer, the way in between proves nothing more.
         let recent = grants.len().saturating_sub(RECENT);

@@ -10,18 +10,14 @@ use crate::{Error, Position, limits::MAX_COORDINATE, space::millimetres};
 /// The widest area: one that holds the whole world from any corner of it.
 const MAX_REACH: f64 = 4.0 * MAX_COORDINATE;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Shape {
-    Sphere(f64),
-    Cuboid(DVec3),
-}
-
 /// What an observer wants to see. Its area moves with it, and an entity is in the area when any
 /// part of the entity's [size](crate::Spawn::size) is.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[must_use]
 pub struct Interest {
-    shape: Shape,
+    /// The area is a box that reaches this far on each axis, or else a sphere.
+    half: DVec3,
+    radius: f64,
     pub(crate) smallest: f64,
     with: u64,
     without: u64,
@@ -33,12 +29,21 @@ pub struct Interest {
 impl Interest {
     /// Everything within `radius` metres.
     pub fn sphere(radius: f64) -> Self {
-        Self::of(Shape::Sphere(radius))
+        Self {
+            half: DVec3::ZERO,
+            radius,
+            smallest: 0.0,
+            with: 0,
+            without: 0,
+            nearest: usize::MAX,
+            coarse: false,
+            crowds_beyond: MAX_REACH,
+        }
     }
 
     /// Everything in a box along the axes, which reaches this far from the observer each way.
     pub fn cuboid(reach: impl Position) -> Self {
-        Self::of(Shape::Cuboid(reach.to_3d().into()))
+        Self { half: reach.to_3d().into(), ..Self::sphere(0.0) }
     }
 
     /// Only entities of at least this size. Crowds of smaller ones still show as a whole.
@@ -72,56 +77,39 @@ impl Interest {
         Self { crowds_beyond: distance, ..self }
     }
 
-    fn of(shape: Shape) -> Self {
-        let (nearest, crowds_beyond) = (usize::MAX, MAX_REACH);
-        Self { shape, smallest: 0.0, with: 0, without: 0, nearest, coarse: false, crowds_beyond }
-    }
-
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let lengths =
-            self.extent().to_array().into_iter().chain([self.smallest, self.crowds_beyond]);
-        lengths
-            .into_iter()
-            .try_for_each(|length| Error::check_number("a distance", length, 0.0, MAX_REACH))
+        let [x, y, z] = self.extent().to_array();
+        let check = |length| Error::check_number("a distance", length, 0.0, MAX_REACH);
+        [x, y, z, self.smallest, self.crowds_beyond].into_iter().try_for_each(check)
     }
 
     pub(crate) fn from_wire(wire: wire::Interest) -> Result<Self, Malformed> {
-        let wire::Interest { reach, smallest, with, without, nearest, coarse, crowds_beyond } =
-            wire;
-        let shape = match reach[..] {
-            [radius] => Shape::Sphere(radius),
-            [x, y, z] => Shape::Cuboid(DVec3::new(x, y, z)),
+        let wire::Interest { smallest, with, without, coarse, crowds_beyond, .. } = wire;
+        let area = match wire.reach[..] {
+            [radius] => Self::sphere(radius),
+            [x, y, z] => Self::cuboid([x, y, z]),
             _ => return Err(Malformed("an interest has no shape")),
         };
-        let nearest = nearest.try_into().unwrap_or(usize::MAX);
-        let interest = Self { shape, smallest, with, without, nearest, coarse, crowds_beyond };
+        let nearest = wire.nearest.try_into().unwrap_or(usize::MAX);
+        let interest = Self { smallest, with, without, nearest, coarse, crowds_beyond, ..area };
         interest.check().map(|()| interest).map_err(|_| Malformed("an interest is out of range"))
     }
 
     pub(crate) fn to_wire(self) -> wire::Interest {
-        let Self { shape, smallest, with, without, nearest, coarse, crowds_beyond } = self;
-        let reach = match shape {
-            Shape::Sphere(radius) => vec![radius],
-            Shape::Cuboid(reach) => reach.to_array().into(),
-        };
+        let Self { half, radius, smallest, with, without, nearest, coarse, crowds_beyond } = self;
+        let reach = if half == DVec3::ZERO { vec![radius] } else { half.to_array().into() };
         let nearest = nearest as u64;
         wire::Interest { reach, smallest, with, without, nearest, coarse, crowds_beyond }
     }
 
     /// How far the area reaches on each axis.
     pub(crate) fn extent(&self) -> DVec3 {
-        match self.shape {
-            Shape::Sphere(radius) => DVec3::splat(radius),
-            Shape::Cuboid(reach) => reach,
-        }
+        self.half + self.radius
     }
 
     /// The area as a box, by its reach on each axis, and a distance around that.
     pub(crate) fn hull(&self) -> (DVec3, f64) {
-        match self.shape {
-            Shape::Sphere(radius) => (DVec3::ZERO, radius),
-            Shape::Cuboid(reach) => (reach, 0.0),
-        }
+        (self.half, self.radius)
     }
 
     pub(crate) fn reach(&self) -> f64 {
@@ -131,17 +119,11 @@ impl Interest {
     /// How far outside the area a point is, given the way to it from the observer. Inside, it is
     /// negative.
     pub(crate) fn gap(&self, offset: DVec3) -> f64 {
-        match self.shape {
-            Shape::Sphere(radius) => offset.length() - radius,
-            Shape::Cuboid(reach) => {
-                let beyond = offset.abs() - reach;
-                // A flat box has no inside along its third axis.
-                let inside = DVec3::select(reach.cmpeq(DVec3::ZERO), DVec3::MIN, beyond);
-                match beyond.max(DVec3::ZERO).length() {
-                    0.0 => inside.max_element(),
-                    outside => outside,
-                }
-            }
+        let beyond = offset.abs() - self.half;
+        match beyond.max(DVec3::ZERO).length() {
+            // A flat box has no inside along its third axis.
+            0.0 => DVec3::select(self.half.cmpeq(DVec3::ZERO), DVec3::MIN, beyond).max_element(),
+            outside => outside - self.radius,
         }
     }
 

@@ -1,7 +1,14 @@
-//! Entities, by Abrams' three tiers of interest. `docs/interest.md` describes them.
+//! Entities, by Abrams' three tiers of interest. `docs/internals/entities.md` has the protocols.
 //!
-//! A peer has its `own` entities and a `view` for its observers, and keeps the `index` of tier one for
-//! some cells. `ownership` moves entities between peers, and `names` finds them. Those two are made on
+//! A position goes through three parts:
+//!
+//! 1. [`own`]: the owner publishes it, coarsely to a cell of the octree, and in detail on the
+//!    entity's feeds.
+//! 2. [`index`]: the cell's root passes the coarse update on to those who follow the cell.
+//! 3. [`view`]: an observer's peer matches that against its interest, and follows the entity's
+//!    feed. The entity enters the view in `view/observer.rs`.
+//!
+//! [`ownership`] moves entities between peers, and [`names`] finds them. Those two are made on
 //! first use, since most peers of a simulation need neither.
 
 mod calls;
@@ -23,37 +30,35 @@ use std::sync::Arc;
 use palmier_overlay::{Id, Malformed, Notice, Standing, Time, Watch};
 use palmier_proto::interest::{Message, message::Body};
 use palmier_scribe::FeedEvent;
-use rand::RngExt;
 
-use self::{
-    calls::USUAL_SPEED,
-    coarse::Kind,
-    grants::GrantChain,
-    index::Index,
-    names::Names,
-    own::Owned,
-    ownership::{Holdings, Ownership},
-    snapshot::Snapshot,
-    view::View,
-};
+pub(crate) use self::{calls::observer, own::OwnEntity, ownership::record, protocol::Rules};
 pub use self::{
     calls::{Change, NewEntity},
     interest::Interest,
     placement::Placement,
     protocol::{Detail, Glimpse, Protocol},
 };
-pub(crate) use self::{own::OwnEntity, ownership::record, protocol::Rules};
+use self::{
+    coarse::Kind,
+    grants::GrantChain,
+    index::Index,
+    names::Names,
+    own::{Description, Local, OwnEntities},
+    ownership::Ownership,
+    view::View,
+};
 use crate::{
-    Entity, Error, Position, Ticket,
+    Entity, Error, Ticket,
     context::{Arrival, Context},
     messages::Homes,
-    space::{Cell, locate},
+    space::Cell,
     store::{Client, Done, Tagged},
+    wire::{NAMES, OWNERSHIP},
 };
 
 #[derive(Default)]
 pub(crate) struct Entities {
-    owned: Owned,
+    owned: OwnEntities,
     pub(crate) view: View,
     pub(crate) index: Index,
     names: Option<Box<Names>>,
@@ -62,56 +67,32 @@ pub(crate) struct Entities {
 
 /// The game's calls.
 impl Entities {
-    pub(crate) fn spawn(
-        &mut self,
-        cx: &mut Context,
-        new: NewEntity,
-        position: impl Position,
-    ) -> Result<Entity, Error> {
-        let own = new.at(cx, position)?;
-        self.owned.spawn(cx, &mut self.view, own)
-    }
-
-    pub(crate) fn watch(
-        &mut self,
-        cx: &mut Context,
-        interest: Interest,
-        position: impl Position,
-    ) -> Result<Entity, Error> {
-        let position = interest.check().and(locate(position))?;
-        let own = OwnEntity::new(cx, position, USUAL_SPEED, None, Some(interest));
-        self.owned.spawn(cx, &mut self.view, own)
+    pub(crate) fn spawn(&mut self, cx: &mut Context, own: OwnEntity) -> Result<Entity, Error> {
+        self.local(cx).spawn(own)
     }
 
     /// Spawns a persistent entity, unless the world has or had one under this key.
     pub(crate) fn spawn_once(
         &mut self,
         cx: &mut Context,
-        (ticket, key): (Ticket, &str),
-        (mut new, position): (NewEntity, impl Position),
+        ticket: Ticket,
+        key: &str,
+        mut own: OwnEntity,
         provisional: bool,
     ) -> Result<(), Error> {
         Error::check_name(key)?;
-        new.persistent = true;
-        let (entity, own) = (grants::keyed(key), new.at(cx, position)?);
-        let (snapshot, description) =
-            own.snapshot(cx, entity).zip(own.description()).ok_or(Error::NoSuchEntity)?;
-        let (rules, tenure) =
-            (description.rules.clone(), cx.overlay.random().random::<u32>().into());
-        self.owned.check_room(entity, &snapshot.name)?;
-        self.view.know_protocol(cx, &rules)?;
-        let snapshot = Snapshot { chain: GrantChain::of_tenure(tenure), ..snapshot };
-        let saves = &mut self.ownership.get_or_insert_default().saves;
-        saves.spawn_once(cx, ticket, (snapshot, rules), provisional)
+        (own.entity, own.chain) = GrantChain::keyed(cx.overlay, key);
+        let (ownership, mut local) = self.ownership(cx);
+        ownership.saves.spawn_once(&mut local, ticket, own, provisional)
     }
 
     pub(crate) fn despawn(&mut self, cx: &mut Context, entity: Entity) -> Result<(), Error> {
-        self.own(entity).ok_or(Error::NoSuchEntity)?;
-        if let Some(last) = self.owned.snapshot(cx, entity).filter(|it| it.kind == Kind::Persistent)
-        {
-            self.ownership.get_or_insert_default().saves.end(cx, &last);
+        let tenure = self.own(entity).ok_or(Error::NoSuchEntity)?.chain.tenure();
+        if self.owned.is(entity, Kind::Persistent) {
+            self.ownership.get_or_insert_default().saves.end(cx, entity, tenure);
         }
-        self.owned.despawn(cx, &mut self.view, entity)
+        self.local(cx).despawn(entity);
+        Ok(())
     }
 
     pub(crate) fn change(
@@ -120,8 +101,10 @@ impl Entities {
         entity: Entity,
         change: Change,
     ) -> Result<(), Error> {
-        change.check()?;
-        self.revise(cx, entity, !change.is_motion(), |own, cx| change.apply(own, cx))
+        let save = !change.is_motion();
+        change.apply(self.own_mut(entity)?, cx)?;
+        self.publish(cx, entity, save);
+        Ok(())
     }
 
     /// Notes the zones that an entity takes along to its next owner.
@@ -131,7 +114,9 @@ impl Entities {
         entity: Entity,
         zones: Vec<Arc<str>>,
     ) -> Result<(), Error> {
-        self.revise(cx, entity, true, |own, _| own.zones = zones)
+        self.own_mut(entity)?.zones = zones;
+        self.publish(cx, entity, true);
+        Ok(())
     }
 
     pub(crate) fn find(
@@ -140,7 +125,6 @@ impl Entities {
         ticket: Ticket,
         name: &str,
     ) -> Result<(), Error> {
-        Error::check_name(name)?;
         self.names.get_or_insert_default().find(cx, &self.owned, ticket, name)
     }
 
@@ -151,34 +135,33 @@ impl Entities {
         entity: Entity,
         to: Id,
     ) -> Result<(), Error> {
-        let (ownership, mut holdings) = self.ownership(cx);
-        ownership.handovers.start(&mut holdings, &mut ownership.saves, ticket, entity, to)
+        let (Ownership { handovers, saves, .. }, mut local) = self.ownership(cx);
+        handovers.start(&mut local, saves, ticket, entity, to)
     }
 
     /// Leaves to others the entities that outlive this peer.
     pub(crate) fn hand_off(&mut self, cx: &mut Context) {
-        let (ownership, mut holdings) = self.ownership(cx);
-        ownership.hand_off(&mut holdings);
+        let (ownership, mut local) = self.ownership(cx);
+        ownership.hand_off(&mut local);
     }
 
-    fn revise(
-        &mut self,
-        cx: &mut Context,
-        entity: Entity,
-        save: bool,
-        change: impl FnOnce(&mut OwnEntity, &Context),
-    ) -> Result<(), Error> {
-        self.own(entity).ok_or(Error::NoSuchEntity)?;
-        self.ownership.iter_mut().filter(|_| save).for_each(|it| it.saves.touch(cx, entity));
-        self.owned.change(cx, &mut self.view, entity, change)
+    fn own_mut(&mut self, entity: Entity) -> Result<&mut OwnEntity, Error> {
+        self.owned.get_mut(entity).filter(|own| !own.is_unowned()).ok_or(Error::NoSuchEntity)
+    }
+
+    fn publish(&mut self, cx: &mut Context, entity: Entity, save: bool) {
+        if save && let Some(ownership) = &mut self.ownership {
+            ownership.saves.touch(cx, entity);
+        }
+        self.local(cx).publish(entity);
     }
 }
 
 /// What the other parts ask.
 impl Entities {
-    /// One of the game's own entities or observers. It has no say over what this peer lists as a root.
+    /// One of the game's own entities or observers.
     pub(crate) fn own(&self, entity: Entity) -> Option<&OwnEntity> {
-        self.owned.get(entity).filter(|own| own.description().is_none_or(|it| !it.kind.is_kept()))
+        self.owned.get(entity).filter(|own| !own.is_unowned())
     }
 
     /// Whether an entity is the game's, or may be again when its handover is declined.
@@ -197,7 +180,7 @@ impl Entities {
 
     /// The owner of another peer's entity that is in view or was lately found.
     pub(crate) fn owner_of(&self, entity: Entity) -> Option<Id> {
-        self.view.owner_of(entity).or_else(|| self.names.as_ref()?.searches.owner_of(entity))
+        self.view.owner_of(entity).or_else(|| self.names.as_ref()?.found.get(&entity).copied())
     }
 
     /// How many ownership records have yet to say what has become of their entities.
@@ -207,8 +190,8 @@ impl Entities {
 
     /// Whether a peer that is about to stop has something to finish.
     pub(crate) fn is_busy(&self, resigned: bool) -> bool {
-        self.ownership.as_ref().is_some_and(|ownership| ownership.is_busy())
-            || !resigned && self.names.as_ref().is_some_and(|it| it.searches.is_busy())
+        self.ownership.as_ref().is_some_and(|it| it.handovers.is_busy() || it.saves.unsaved() > 0)
+            || !resigned && self.names.as_ref().is_some_and(|names| names.is_searching())
     }
 
     pub(crate) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
@@ -239,18 +222,24 @@ impl Entities {
         Ok(())
     }
 
-    pub(crate) fn on_index_message(
+    /// Takes a message for the names, for ownership, or else about a cell.
+    pub(crate) fn on_message(
         &mut self,
         cx: &mut Context,
+        protocol: u32,
         arrival: Arrival,
     ) -> Result<(), Malformed> {
+        if protocol == NAMES {
+            return self.names.get_or_insert_default().on_message(cx, &self.owned, arrival);
+        } else if protocol == OWNERSHIP {
+            let (ownership, mut local) = self.ownership(cx);
+            return ownership.on_message(&mut local, arrival);
+        }
         let Arrival { from, key, keyed, payload } = arrival;
         let Message { cell, body } = Message::decode(payload)?;
         let cell = Cell::from_path(cell)?;
         match body {
-            Some(Body::Post(post)) if keyed => {
-                return self.index.on_post(cx, (from, key), cell, post);
-            }
+            Some(Body::Post(post)) if keyed => self.index.on_post(cx, from, key, cell, post)?,
             Some(Body::Post(_)) => return Err(Malformed("a post is not routed to its cell")),
             Some(Body::Redirect(depth))
                 if key == cx.me() && cx.could_own(from, cx.cell_key(cell)) =>
@@ -263,63 +252,45 @@ impl Entities {
         Ok(())
     }
 
-    pub(crate) fn on_names_message(
-        &mut self,
-        cx: &mut Context,
-        arrival: Arrival,
-    ) -> Result<(), Malformed> {
-        self.names.get_or_insert_default().on_message(cx, &self.owned, arrival)
-    }
-
-    pub(crate) fn on_ownership_message(
-        &mut self,
-        cx: &mut Context,
-        arrival: Arrival,
-    ) -> Result<(), Malformed> {
-        let (ownership, mut holdings) = self.ownership(cx);
-        ownership.on_message(&mut holdings, arrival)
-    }
-
     /// Takes the store's answer to a request about an ownership record.
     pub(crate) fn on_record(&mut self, cx: &mut Context, client: Client, done: Done) {
-        let (ownership, mut holdings) = self.ownership(cx);
-        ownership.on_object(&mut holdings, client, done);
+        let (ownership, mut local) = self.ownership(cx);
+        ownership.on_record(&mut local, client, done);
     }
 
-    /// Takes the news of a group whose root this peer is. If `whole`, it has no other tagged objects.
+    /// Takes the `news` of a group whose root this peer is. If `whole`, it has no other tagged
+    /// objects.
     pub(crate) fn on_tagged(
         &mut self,
         cx: &mut Context,
         group: Id,
         whole: bool,
-        objects: Vec<Tagged>,
+        news: Vec<Tagged>,
     ) {
         // The last peer to leave is a root again, but only to save.
         if cx.overlay.standing() != Standing::Leaving {
-            let (Ownership { stand_in, saves, .. }, mut holdings) = self.ownership(cx);
-            stand_in.on_placed((&mut holdings, saves), group, whole, objects);
+            let (Ownership { stand_in, saves, .. }, mut local) = self.ownership(cx);
+            stand_in.on_tagged(&mut local, saves, group, whole, news);
         }
     }
 
     /// This peer is no longer the root of a group.
     pub(crate) fn on_deposed(&mut self, cx: &mut Context, group: Id) {
-        if self.ownership.is_some() {
-            let (ownership, mut holdings) = self.ownership(cx);
-            ownership.stand_in.give_up(&mut holdings, group);
+        if let Self { ownership: Some(ownership), owned, view, .. } = self {
+            ownership.stand_in.give_up(&mut Local { cx, owned, view }, group);
         }
     }
 
     pub(crate) fn on_notice(&mut self, cx: &mut Context, notice: &Notice) {
-        self.names.iter_mut().for_each(|names| names.listings.on_notice(cx, notice));
-        if self.ownership.is_some() {
-            let (ownership, mut holdings) = self.ownership(cx);
-            ownership.on_notice(&mut holdings, notice);
+        self.names.iter_mut().for_each(|names| names.directory.on_notice(cx, notice));
+        if let Self { ownership: Some(ownership), owned, view, .. } = self {
+            ownership.on_notice(&mut Local { cx, owned, view }, notice);
         }
         match notice {
-            Notice::Joined | Notice::ClockStepped => self.owned.on_joined(cx, &mut self.view),
+            Notice::Joined | Notice::ClockStepped => self.local(cx).on_joined(),
             Notice::Resigned => {
                 self.hand_off(cx);
-                self.owned.despawn_all(cx, &mut self.view);
+                self.local(cx).despawn_all();
                 self.view.close(cx);
             }
             _ => {}
@@ -327,37 +298,42 @@ impl Entities {
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        let names = self.names.as_ref().map_or(Time::NEVER, |it| it.deadline());
-        let ownership = self.ownership.as_ref().map_or(Time::NEVER, |it| it.deadline());
-        let tiers =
-            self.owned.alarm.time().min(self.view.alarm.time()).min(self.index.alarm.time());
-        tiers.min(names).min(ownership)
+        let Self { owned, view, index, names, ownership } = self;
+        let names = names.as_ref().map_or(Time::NEVER, |it| it.deadline());
+        let ownership = ownership.as_ref().map_or(Time::NEVER, |it| it.deadline());
+        owned.alarm.time().min(view.alarm.time()).min(index.alarm.time()).min(names).min(ownership)
     }
 
     pub(crate) fn on_deadline(&mut self, cx: &mut Context) {
-        self.owned.on_deadline(cx, &mut self.view);
-        // The view lets go of a cell by what its table holds, so it goes before a root changes that.
+        self.local(cx).on_deadline();
+        // The view lets go of a cell by what its table holds, so it runs before a root changes it.
         self.view.on_deadline(cx);
         self.index.on_deadline(cx);
-        for (entity, name) in self.owned.take_arrivals(cx) {
-            self.names.get_or_insert_default().registrations.add(cx, name);
-            if self.owned.kind(entity) == Some(&Kind::Persistent) {
-                self.ownership.get_or_insert_default().saves.hold(cx, entity);
+        if cx.has_joined() {
+            for (entity, name) in std::mem::take(&mut self.owned.arrivals) {
+                self.names.get_or_insert_default().register(cx, name);
+                if self.owned.is(entity, Kind::Persistent) {
+                    self.ownership.get_or_insert_default().saves.hold(cx, entity);
+                }
             }
         }
         let orphans = self.view.take_orphans();
         if self.ownership.is_some() || !orphans.is_empty() {
-            let (ownership, mut holdings) = self.ownership(cx);
-            ownership.on_deadline(&mut holdings, orphans);
+            let (ownership, mut local) = self.ownership(cx);
+            ownership.on_deadline(&mut local, orphans);
         }
         self.names.iter_mut().for_each(|names| names.on_deadline(cx, &self.owned));
+    }
+
+    fn local<'a, 'b>(&'a mut self, cx: &'a mut Context<'b>) -> Local<'a, 'b> {
+        Local { cx, owned: &mut self.owned, view: &mut self.view }
     }
 
     fn ownership<'a, 'b>(
         &'a mut self,
         cx: &'a mut Context<'b>,
-    ) -> (&'a mut Ownership, Holdings<'a, 'b>) {
+    ) -> (&'a mut Ownership, Local<'a, 'b>) {
         let Self { ownership, owned, view, .. } = self;
-        (ownership.get_or_insert_default(), Holdings { cx, owned, view })
+        (ownership.get_or_insert_default(), Local { cx, owned, view })
     }
 }

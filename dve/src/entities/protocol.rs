@@ -92,8 +92,8 @@ impl<T> Protocol<T> {
         self
     }
 
-    /// Decides how much to take of each entity. It is asked many times a second, so it must be quick. It
-    /// [cannot call](crate::World#callbacks) the `World`.
+    /// Decides how much to take of each entity. It is asked many times a second, so it must be
+    /// quick. It [cannot call](crate::World#callbacks) the `World`.
     pub fn filter(mut self, filter: impl Fn(&Glimpse) -> Detail + Send + Sync + 'static) -> Self {
         self.rules.filter = Arc::new(filter);
         self

@@ -2,30 +2,19 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use palmier_overlay::{Malformed, SharedTime};
 use palmier_proto::ownership as wire;
 
 use super::{
-    coarse::{Item, Kind},
+    coarse::{CellItem, Kind, MAX_GENERATION},
     grants::GrantChain,
 };
 use crate::{
     Entity, Error, Interest,
-    context::Context,
     limits::{MAX_COORDINATE, MAX_SPEED, MAX_ZONES},
     motion::{ReplicatedState, Track},
     space::Cell,
 };
-
-/// The highest generation that is believed: some five hundred years of the shared clock.
-pub(super) const MAX_GENERATION: u64 = (1 << 44) - 2;
-
-/// The generation of an entity that changes owners now. The time tells it from an older entity with
-/// its name.
-pub(super) fn generation_after(cx: &Context, last: u64) -> u64 {
-    (cx.clock().as_micros() / 1000).max(last.saturating_add(1))
-}
 
 #[derive(Clone)]
 pub(super) struct Snapshot {
@@ -47,10 +36,6 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub(super) fn decode(value: &Bytes) -> Result<Self, Malformed> {
-        Self::from_wire(wire::Snapshot::decode(value.clone())?)
-    }
-
     pub(super) fn from_wire(wire: wire::Snapshot) -> Result<Self, Malformed> {
         let checked = Error::check_name(&wire.name)
             .and(Error::check_name(&wire.protocol))
@@ -59,8 +44,8 @@ impl Snapshot {
             .and(Error::check_data(&wire.state))
             .and(Error::check_number("a size", wire.size, 0.0, MAX_COORDINATE))
             .and(Error::check_number("a speed", wire.speed, 0.0, MAX_SPEED));
-        if checked.is_err() || wire.entity < Item::FIRST_ENTITY || wire.generation > MAX_GENERATION
-        {
+        let in_range = wire.entity >= CellItem::FIRST_ENTITY && wire.generation <= MAX_GENERATION;
+        if checked.is_err() || !in_range {
             return Err(Malformed("an entity is out of its limits"));
         }
         let track =

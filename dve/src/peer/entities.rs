@@ -7,7 +7,7 @@ use super::Peer;
 use crate::{
     CellStatus, Crowd, Delivery, Entity, Error, Interest, Position, Protocol, Seen, Ticket,
     context::Context,
-    entities::{Change, Entities, NewEntity},
+    entities::{Change, Entities, NewEntity, observer},
     messages::Homes,
 };
 
@@ -19,7 +19,7 @@ impl Peer {
         new: NewEntity,
         at: impl Position,
     ) -> Result<Entity, Error> {
-        self.play(overlay, |entities, cx| entities.spawn(cx, new, at))
+        self.play(overlay, |entities, cx| entities.spawn(cx, new.at(cx, at)?))
     }
 
     /// See [`Spawn::once`](crate::Spawn::once).
@@ -27,13 +27,14 @@ impl Peer {
         &mut self,
         overlay: &mut Overlay,
         key: &str,
-        new: NewEntity,
+        mut new: NewEntity,
         at: impl Position,
     ) -> Result<Ticket, Error> {
+        new.persistent = true;
         let provisional = self.provisional_claims;
         self.request(overlay, |peer, overlay, ticket| {
             peer.play(overlay, |entities, cx| {
-                entities.spawn_once(cx, (ticket, key), (new, at), provisional)
+                entities.spawn_once(cx, ticket, key, new.at(cx, at)?, provisional)
             })
         })
     }
@@ -44,7 +45,7 @@ impl Peer {
         interest: Interest,
         at: impl Position,
     ) -> Result<Entity, Error> {
-        self.play(overlay, |entities, cx| entities.watch(cx, interest, at))
+        self.play(overlay, |entities, cx| entities.spawn(cx, observer(cx, interest, at.to_3d())?))
     }
 
     pub fn despawn(&mut self, overlay: &mut Overlay, entity: Entity) -> Result<(), Error> {

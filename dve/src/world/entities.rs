@@ -69,7 +69,8 @@ impl Spawn<'_> {
 
     /// Spawns it here as a [persistent](Spawn::persistent) entity, unless the world has one under
     /// `key` or has ever had one. So every player, and every start of a game, can ask for the same
-    /// boss. It is a [claim](World::put), and ends in [`Outcome::Spawned`](crate::Outcome::Spawned).
+    /// boss. It is a [claim](World::put), and ends in
+    /// [`Outcome::Spawned`](crate::Outcome::Spawned).
     pub fn once(self, key: &str, position: impl Position) -> Result<Ticket, Error> {
         self.encoded?;
         self.world.call(|peer, overlay| peer.spawn_once(overlay, key, self.new, position))
@@ -147,8 +148,8 @@ impl World {
         self.change(entity, Change::TurnTo(orientation.map(Into::into)))
     }
 
-    /// Sets up to [`MAX_VALUES`](crate::limits::MAX_VALUES) numbers that change with time, such as the angles of joints. They
-    /// are predicted and smoothed like the position.
+    /// Sets up to [`MAX_VALUES`](crate::limits::MAX_VALUES) numbers that change with time, such as
+    /// the angles of joints. They are predicted and smoothed like the position.
     pub fn set_values(&self, entity: Entity, values: &[f64]) -> Result<(), Error> {
         self.change(entity, Change::SetValues(values))
     }
@@ -226,15 +227,15 @@ impl World {
     ///
     /// Go on moving the entity meanwhile. Once the other peer has agreed, which is a round trip
     /// before the end, calls about it fail with [`Error::NoSuchEntity`]. After
-    /// [`Error::Declined`] it is still this peer's. After [`Error::Unavailable`] it is not. A mortal
-    /// entity's handover then goes on, and the other peer has it once the two are in touch. Should
-    /// that one refuse it, this peer gets `Adopted`.
+    /// [`Error::Declined`] it is still this peer's. After [`Error::Unavailable`] it is not. A
+    /// mortal entity's handover then goes on, and the other peer has it once the two are in touch.
+    /// Should that one refuse it, this peer gets `Adopted`.
     pub fn hand_over(&self, entity: Entity, to: Id) -> Result<Ticket, Error> {
         self.call(|peer, overlay| peer.hand_over(overlay, entity, to))
     }
 
     /// Describes a write of an object that has a position, so that it enters views like an entity
-    /// of `protocol`, and stays when this peer goes. [`Seen::object`](crate::Seen::object) names it.
+    /// of `protocol`, and outlives this peer. [`Seen::object`](crate::Seen::object) names it.
     ///
     /// It is an ordinary object, whose value is the state as MessagePack. Placing it again moves or
     /// changes it, [`World::put`] leaves it where it is, and [`World::delete`] takes it away.

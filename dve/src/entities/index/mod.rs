@@ -19,10 +19,8 @@ use palmier_scribe::{FeedEvent, Scribe};
 use smallvec::SmallVec;
 
 use self::root::Root;
-use crate::{
-    CellStatus, Entity, cells::Roots, context::Context, entities::feeds::named_cell, space::Cell,
-    store::Done,
-};
+use super::feeds::named_cell;
+use crate::{CellStatus, Entity, cells::Roots, context::Context, space::Cell, store::Done};
 
 /// The most bytes that one other peer lists in all cells here.
 const MAX_LISTED: usize = 128 * 1024 * 1024;
@@ -45,15 +43,15 @@ impl Index {
     }
 
     /// Takes the answer to a read or a write of some cell's shape.
-    pub(crate) fn on_object(&mut self, cx: &mut Context, Done { ticket, group, result, .. }: Done) {
-        if let Some(root) = self.roots.get_mut(group) {
-            root.on_shape(cx, ticket, result);
+    pub(crate) fn on_object(&mut self, cx: &mut Context, done: Done) {
+        if let Some(root) = self.roots.get_mut(done.group) {
+            root.on_shape(cx, done);
             self.alarm.set(root.due());
         }
     }
 
     pub(super) fn on_wanted(&mut self, cx: &mut Context, key: Id, name: &Bytes) {
-        let opener = cx.scribe.feed_opener(key).unwrap_or(cx.overlay.id());
+        let opener = cx.scribe.feed_opener(key).unwrap_or(cx.me());
         if named_cell(name).and_then(|cell| self.open(cx, (opener, key), cell)).is_none() {
             cx.scribe.close_feed(cx.overlay, key);
         }
@@ -68,7 +66,8 @@ impl Index {
     pub(super) fn on_post(
         &mut self,
         cx: &mut Context,
-        (from, key): (Id, Id),
+        from: Id,
+        key: Id,
         cell: Cell,
         mut post: Post,
     ) -> Result<(), Malformed> {
@@ -76,7 +75,7 @@ impl Index {
             return Ok(());
         }
         let all = || self.roots.values().flat_map(|root| root.registry.charges());
-        if let Some(root) = self.roots.get(key).filter(|_| from != cx.overlay.id()) {
+        if let Some(root) = self.roots.get(key).filter(|_| from != cx.me()) {
             post.listings.retain(|listing| {
                 let growth = root.registry.growth(Entity(listing.item), &listing.value);
                 let fits = growth == 0 || self.listed.take(cx.now(), from, growth, all);
@@ -84,8 +83,8 @@ impl Index {
             });
         }
         let Some(root) = self.roots.get_mut(key) else { return Ok(()) };
-        let (taken, due) = (root.on_post(cx, from, post), root.due());
-        self.alarm.set(due);
+        let taken = root.on_post(cx, from, post);
+        self.alarm.set(root.due());
         taken
     }
 
@@ -110,7 +109,7 @@ impl Index {
         }
         let mut idle = Vec::new();
         for root in self.roots.values_mut() {
-            if root.due() <= cx.now() && !root.tend(cx) {
+            if root.due() <= cx.now() && !root.on_deadline(cx) {
                 idle.push(root.key);
             }
             self.alarm.set(root.due().max(cx.now() + GRAIN));
@@ -126,7 +125,7 @@ impl Index {
         self.roots.open(cx, (from, key), |cx| {
             (cx.cell_key(cell) == key).then(|| cx.scribe.open_feed(cx.overlay, key).ok())??;
             let root = Root::new(cx, key, cell);
-            root.parent().inspect(|&parent| self.below.entry(parent).or_default().push(key));
+            root.parent.inspect(|&parent| self.below.entry(parent).or_default().push(key));
             self.alarm.set(root.due());
             Some(root)
         })
@@ -134,7 +133,7 @@ impl Index {
 
     fn close(&mut self, cx: &mut Context, key: Id) -> Option<Box<Root>> {
         let root = self.roots.remove(key)?;
-        if let Some(parent) = root.parent() {
+        if let Some(parent) = root.parent {
             cx.scribe.unfollow(cx.overlay, parent);
             let others = self.below.entry(parent).or_default();
             others.retain(|other| *other != key);

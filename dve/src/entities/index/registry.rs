@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Map, Shares, Time};
-use palmier_proto::interest::Listing;
 use palmier_scribe::{Item, Keep};
 
 use crate::{
     Entity,
     context::Context,
-    entities::coarse::{CoarseUpdate, LEASE},
+    entities::{
+        coarse::{CoarseUpdate, LEASE},
+        feeds::set_item,
+    },
     space::Cell,
 };
 
@@ -30,9 +32,9 @@ pub(super) enum Origin {
     Parent,
 }
 
-struct Entry {
-    coarse: CoarseUpdate,
-    value: Bytes,
+pub(super) struct Entry {
+    pub(super) coarse: CoarseUpdate,
+    pub(super) value: Bytes,
     inherited: bool,
     /// A withdrawn entry stays for a lease, so that a late post cannot bring it back.
     withdrawn: bool,
@@ -58,17 +60,8 @@ impl Registry {
     }
 
     /// The entities that their owners have listed here.
-    pub(super) fn residents(&self) -> impl Iterator<Item = (Entity, &CoarseUpdate)> {
-        self.listed().map(|(entity, entry)| (*entity, &entry.coarse))
-    }
-
-    pub(super) fn listings(&self) -> impl Iterator<Item = Listing> {
-        let listing = |(entity, entry): (&Entity, &Entry)| Listing {
-            item: entity.0,
-            value: entry.value.clone(),
-            withdrawn: false,
-        };
-        self.listed().map(listing)
+    pub(super) fn residents(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values().filter(|entry| !entry.inherited && !entry.withdrawn)
     }
 
     /// Each entry's owner and weight.
@@ -82,45 +75,46 @@ impl Registry {
         (OVERHEAD + value.len()).saturating_sub(old)
     }
 
-    /// Takes a coarse update unless a later one is known. `stays` is false for a last word. One that its
-    /// owner has posted needs no signature here.
+    /// Takes a coarse update unless a later one is known. `stays` is false for a withdrawal. One
+    /// that its owner has posted needs no signature here.
     pub(super) fn take(
         &mut self,
         cx: &mut Context,
         cell: Cell,
-        (entity, coarse, value): (Entity, CoarseUpdate, &Bytes),
+        coarse: CoarseUpdate,
+        value: &Bytes,
         origin: Origin,
         stays: bool,
     ) -> Result<(), Malformed> {
+        let (entity, owner) = (coarse.entity, coarse.owner.id());
         let stay = coarse.stay_in(cell, cx.clock()).filter(|_| stays && !coarse.gone);
         let (old, inherited) = (self.entries.get(&entity), origin == Origin::Parent);
         let shown = old.filter(|old| !old.withdrawn);
         let ignored = match old {
             Some(old) if !coarse.may_follow(&old.coarse) => true,
+            Some(old) if old.coarse.order() > coarse.order() => true,
             // Only its owner renews a listing.
-            Some(old) if origin == Origin::FormerRoot && old.coarse.order() == coarse.order() => {
+            Some(old) if old.coarse.order() == coarse.order() && origin == Origin::FormerRoot => {
                 true
             }
-            Some(old) if old.coarse.order() > coarse.order() => true,
             // An entity that changes levels is withdrawn by one origin and listed by the other.
             Some(old) => stay.is_none() && !old.withdrawn && old.inherited != inherited,
             None => stay.is_none() && inherited || self.entries.len() >= MAX_ENTRIES,
         };
-        let owner = coarse.owner.id();
         if ignored || cx.overlay.is_banned(owner) {
             return Ok(());
         }
-        let growth = if owner == cx.overlay.id() { 0 } else { self.growth(entity, value) };
+        let growth = if owner == cx.me() { 0 } else { self.growth(entity, value) };
         let all = || charges(&self.entries);
         let room = growth == 0 || self.shares.take(cx.now(), owner, growth, all);
         if !cx.admits(room) {
             return Ok(());
         }
-        let proved = old.map(|old| &old.coarse);
+        let known = old.map(|old| &old.coarse);
         if origin == Origin::Owner {
-            coarse.check_chain(cx, entity, proved)?;
+            coarse.verify_chain(cx, known)?;
         } else if old.is_none_or(|old| old.value != value) {
-            coarse.check(cx, entity, value, proved)?;
+            coarse.verify(cx, value, known)?;
         }
         let renewed = shown.is_some_and(|old| old.coarse.order() == coarse.order());
         let news = if stay.is_some() { !renewed } else { shown.is_some() };
@@ -139,12 +133,6 @@ impl Registry {
         Ok(())
     }
 
-    /// Ends the leases of some owners.
-    pub(super) fn expel(&mut self, expelled: impl Fn(Id) -> bool) {
-        let entries = self.entries.values_mut().filter(|it| expelled(it.coarse.owner.id()));
-        entries.for_each(|entry| entry.lease = Time::ZERO);
-    }
-
     /// The parent no longer has the coarse update that was inherited from it.
     pub(super) fn disinherit(&mut self, entity: Entity, until: Time) {
         if let Some(entry) = self.entries.get_mut(&entity).filter(|entry| entry.inherited) {
@@ -152,9 +140,10 @@ impl Registry {
         }
     }
 
-    /// Forgets what has lapsed, and hands on what has changed. An empty last word says that an
-    /// entity's owner has fallen silent.
-    pub(super) fn flush(&mut self, now: Time, mut set: impl FnMut(Item)) {
+    /// Sets what has changed in the cell's feed, and forgets what has lapsed. A withdrawal without
+    /// a value says that the entity's owner has fallen silent, or is banned.
+    pub(super) fn flush(&mut self, cx: &mut Context, feed: Id) {
+        let now = cx.now();
         for (entity, ()) in std::mem::take(&mut self.changed) {
             let Some(entry) = self.entries.get(&entity) else { continue };
             let keep = match entry.lapse - now {
@@ -162,17 +151,15 @@ impl Registry {
                 stay if stay < LONG => Keep::For(stay),
                 _ => Keep::Always,
             };
-            set(Item::new(entity.0, entry.value.clone(), keep).marked(entry.coarse.attributes));
+            let item = Item::new(entity.0, entry.value.clone(), keep);
+            set_item(cx, feed, item.marked(entry.coarse.attributes));
         }
         self.entries.retain(|&entity, entry| {
-            if entry.lease <= now && now < entry.lapse && !entry.withdrawn {
-                set(Item::new(entity.0, Bytes::new(), Keep::Not));
+            let expired = entry.lease <= now || cx.overlay.is_banned(entry.coarse.owner.id());
+            if expired && now < entry.lapse && !entry.withdrawn {
+                set_item(cx, feed, Item::new(entity.0, Bytes::new(), Keep::Not));
             }
-            now < entry.lease.min(entry.lapse)
+            !expired && now < entry.lapse
         });
-    }
-
-    fn listed(&self) -> impl Iterator<Item = (&Entity, &Entry)> {
-        self.entries.iter().filter(|(_, entry)| !entry.inherited && !entry.withdrawn)
     }
 }

@@ -5,23 +5,23 @@ use std::{collections::BTreeSet, time::Duration};
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Time};
 use palmier_proto::interest::{Header, Listing, Post, message::Body};
-use palmier_scribe::{FeedEvent, Item as Change, Keep, Sieve, rivals};
+use palmier_scribe::{FeedEvent, Item, Keep, Sieve, rivals};
 use prost::Message;
 
 use super::{
     above::Above,
-    registry::{Origin, Registry},
+    registry::{Entry, Origin, Registry},
     shape::Shape,
 };
 use crate::{
-    CellStatus, Error, Outcome, Ticket,
+    CellStatus,
     context::Context,
     entities::{
-        coarse::{Aggregate, CoarseUpdate, Item, LEASE, RENEWAL},
-        feeds,
-        feeds::follow_cell,
+        coarse::{Aggregate, CellItem, CoarseUpdate, LEASE, RENEWAL},
+        feeds::{self, follow_cell, set_item},
     },
     space::Cell,
+    store::Done,
 };
 
 /// Coarse updates wait up to this long, so that they share packets.
@@ -46,7 +46,7 @@ struct Report {
 pub(super) struct Root {
     pub(super) key: Id,
     cell: Cell,
-    parent: Option<Id>,
+    pub(super) parent: Option<Id>,
     above: Above,
     shape: Shape,
     header: Option<Header>,
@@ -59,13 +59,13 @@ pub(super) struct Root {
     occupied: Time,
     used: Time,
     flushed: Time,
-    tended: Time,
+    reviewed: Time,
 }
 
 impl Root {
     pub(super) fn new(cx: &mut Context, key: Id, cell: Cell) -> Self {
-        let (now, parent) =
-            (cx.now(), cell.parent().and_then(|parent| follow_cell(cx, parent, Sieve::default())));
+        let now = cx.now();
+        let parent = cell.parent().and_then(|parent| follow_cell(cx, parent, Sieve::default()));
         let mut root = Self {
             key,
             cell,
@@ -80,24 +80,19 @@ impl Root {
             occupied: now,
             used: now,
             flushed: Time::ZERO,
-            tended: now,
+            reviewed: now,
         };
-        for (item, value, keep) in
-            parent.map(|key| cx.scribe.items(cx.overlay, key)).unwrap_or_default()
-        {
+        let items = parent.map(|parent| cx.scribe.items(cx.overlay, parent));
+        for (item, value, keep) in items.unwrap_or_default() {
             _ = root.inherit(cx, item, &value, keep);
         }
         root.update_header(cx);
         root
     }
 
-    pub(super) fn parent(&self) -> Option<Id> {
-        self.parent
-    }
-
     pub(super) fn due(&self) -> Time {
         let paced = if self.registry.has_changed() { self.flushed + PACE } else { Time::NEVER };
-        paced.min(self.tended + HOUSEKEEPING)
+        paced.min(self.reviewed + HOUSEKEEPING)
     }
 
     pub(super) fn status(&self, followers: usize) -> CellStatus {
@@ -108,19 +103,14 @@ impl Root {
             live: self.is_live(),
             split: self.header.is_some_and(|header| header.split),
             followers,
-            entities: self.registry.residents().map(|(entity, _)| entity).collect(),
+            entities: self.registry.residents().map(|entry| entry.coarse.entity).collect(),
         }
     }
 
-    pub(super) fn on_shape(
-        &mut self,
-        cx: &mut Context,
-        ticket: Ticket,
-        result: Result<Outcome, Error>,
-    ) {
-        if self.shape == Shape::Reading(ticket) {
-            self.shape = Shape::as_read(cx.now(), result);
-            self.take_stock(cx);
+    pub(super) fn on_shape(&mut self, cx: &mut Context, done: Done) {
+        if self.shape == Shape::Reading(done.ticket) {
+            self.shape = Shape::as_read(cx.now(), done.result);
+            self.recount(cx);
         }
     }
 
@@ -130,13 +120,13 @@ impl Root {
         from: Id,
         post: Post,
     ) -> Result<(), Malformed> {
-        // Only a former root posts for others. It could replay what it likes, so only a new root listens.
+        // A former root posts for others. It could replay anything, so only a new root listens.
         let handing_over =
             cx.now() < self.opened + LEASE && rivals(cx.overlay, from, self.key) < SUCCESSION;
         let (mut misplaced, mut crowds) = (BTreeSet::new(), false);
         for Listing { item, value, withdrawn } in post.listings {
-            match Item::of(item) {
-                Item::Entity(entity) => {
+            match CellItem::of(item) {
+                CellItem::Entity(entity) => {
                     let coarse = CoarseUpdate::decode(cx, entity, &value)?;
                     let (owner, group) = (coarse.owner.id(), coarse.group(cx));
                     let keeps = group.is_none_or(|group| cx.could_own(owner, group));
@@ -145,10 +135,9 @@ impl Root {
                     }
                     misplaced.extend(self.misplaced(&coarse).filter(|_| !withdrawn));
                     let origin = if owner == from { Origin::Owner } else { Origin::FormerRoot };
-                    let listing = (entity, coarse, &value);
-                    self.registry.take(cx, self.cell, listing, origin, !withdrawn)?;
+                    self.registry.take(cx, self.cell, coarse, &value, origin, !withdrawn)?;
                 }
-                Item::Crowd(octant) if self.cell.depth() < Cell::DEEPEST => {
+                CellItem::Crowd(octant) if self.cell.depth() < Cell::DEEPEST => {
                     let child = cx.cell_key(self.cell.child(octant));
                     if handing_over || cx.could_own(from, child) {
                         crowds |= self.on_report(cx, octant, value)?;
@@ -159,7 +148,7 @@ impl Root {
         }
         self.redirect(cx, misplaced);
         if crowds {
-            self.take_stock(cx);
+            self.recount(cx);
         }
         Ok(())
     }
@@ -174,7 +163,7 @@ impl Root {
             FeedEvent::Lapsed { item } => self.disinherit(cx, item),
             FeedEvent::Attached if self.told.0.count > 0 => {
                 let lost =
-                    |parent| cx.scribe.item(parent, Item::crowd(self.cell.octant())).is_none();
+                    |parent| cx.scribe.item(parent, CellItem::crowd(self.cell.octant())).is_none();
                 if self.parent.is_some_and(lost) {
                     self.tell_parent(cx, self.told.0);
                 }
@@ -186,23 +175,20 @@ impl Root {
     }
 
     /// Returns whether the cell is still of use.
-    pub(super) fn tend(&mut self, cx: &mut Context) -> bool {
+    pub(super) fn on_deadline(&mut self, cx: &mut Context) -> bool {
         let (now, key) = (cx.now(), self.key);
-        self.tended = now;
+        self.reviewed = now;
         if self.registry.has_changed() {
             self.flushed = now;
         }
-        self.registry.expel(|owner| cx.overlay.is_banned(owner));
-        self.registry.flush(now, |change| set(cx, key, change));
+        self.registry.flush(cx, key);
         for (octant, report) in self.children.iter_mut().enumerate() {
-            if report
-                .take_if(|report| report.lease <= now)
-                .is_some_and(|old| old.aggregate.count > 0)
-            {
-                set(cx, key, Change::new(Item::crowd(octant), Bytes::new(), Keep::Not));
+            let expired = report.take_if(|report| report.lease <= now);
+            if expired.is_some_and(|old| old.aggregate.count > 0) {
+                set_item(cx, key, Item::new(CellItem::crowd(octant), Bytes::new(), Keep::Not));
             }
         }
-        self.take_stock(cx);
+        self.recount(cx);
         let split = self.shape.is_split() == Some(true);
         if self.told.0.count > 0 || split || cx.scribe.is_followed(key) {
             self.used = now;
@@ -212,13 +198,14 @@ impl Root {
 
     /// Passes the listings on to the key's new owner.
     pub(super) fn hand_over(&self, cx: &mut Context) {
-        let report = |(octant, report): (usize, &Option<Report>)| {
-            let value =
-                report.filter(|report| report.aggregate.count > 0)?.aggregate.encode(cx.clock());
-            Some(Listing { item: Item::crowd(octant), value, withdrawn: false })
-        };
-        let crowds: Vec<_> = self.children.iter().enumerate().filter_map(report).collect();
-        feeds::post(cx, self.cell, self.registry.listings().chain(crowds));
+        let now = cx.clock();
+        let entities = self.registry.residents().map(|it| (it.coarse.entity.0, it.value.clone()));
+        let crowds = self.children.iter().enumerate().filter_map(|(octant, report)| {
+            let aggregate = report.filter(|report| report.aggregate.count > 0)?.aggregate;
+            Some((CellItem::crowd(octant), aggregate.encode(now)))
+        });
+        let listing = |(item, value)| Listing { item, value, withdrawn: false };
+        feeds::post(cx, self.cell, entities.chain(crowds).map(listing));
     }
 
     fn is_live(&self) -> bool {
@@ -235,22 +222,20 @@ impl Root {
         // Whether or not the new value is taken, the parent no longer has the old one.
         self.disinherit(cx, item);
         let stays = keep != Keep::Not;
-        match Item::of(item) {
-            Item::Header if stays => self.above.header = Some(Header::decode(value.clone())?),
-            Item::Crowd(octant) if stays => self.above.note_crowd(self.cell, item, octant),
-            Item::Entity(entity) if value.is_empty() => self.registry.disinherit(entity, cx.now()),
-            Item::Entity(entity) => {
+        match CellItem::of(item) {
+            CellItem::Header if stays => self.above.header = Some(Header::decode(value.clone())?),
+            CellItem::Crowd(octant) if stays => {
+                self.above.note(self.cell, item, |sibling| sibling.octant() == octant)
+            }
+            CellItem::Entity(entity) if value.is_empty() => {
+                self.registry.disinherit(entity, cx.now())
+            }
+            CellItem::Entity(entity) => {
                 let coarse = CoarseUpdate::decode(cx, entity, value)?;
                 if stays {
-                    self.above.note_entity(self.cell, item, &coarse, cx.clock());
+                    self.above.note(self.cell, item, |it| coarse.stay_in(it, cx.clock()).is_some());
                 }
-                self.registry.take(
-                    cx,
-                    self.cell,
-                    (entity, coarse, value),
-                    Origin::Parent,
-                    stays,
-                )?;
+                self.registry.take(cx, self.cell, coarse, value, Origin::Parent, stays)?;
             }
             _ => {}
         }
@@ -259,7 +244,7 @@ impl Root {
 
     fn disinherit(&mut self, cx: &Context, item: u64) {
         self.above.forget(item);
-        if let Item::Entity(entity) = Item::of(item) {
+        if let CellItem::Entity(entity) = CellItem::of(item) {
             // A new root above may not have heard from the owner yet.
             self.registry.disinherit(entity, cx.now() + LEASE / 2);
         }
@@ -280,18 +265,18 @@ impl Root {
         let changed = old.map(|old| old.aggregate).unwrap_or_default() != aggregate;
         if changed {
             let keep = if aggregate.count > 0 { Keep::Always } else { Keep::Not };
-            set(cx, self.key, Change::new(Item::crowd(octant), value, keep));
+            set_item(cx, self.key, Item::new(CellItem::crowd(octant), value, keep));
         }
         Ok(changed)
     }
 
     /// Counts the cell's entities, and acts on the count.
-    fn take_stock(&mut self, cx: &mut Context) {
+    fn recount(&mut self, cx: &mut Context) {
         let (now, depth) = (cx.now(), self.cell.depth());
         let below = self.children.iter().flatten().map(|report| report.aggregate);
         let mut all = below.fold(Aggregate::default(), Aggregate::joined);
         let (mut small, mut guests) = (all.count, None);
-        for (_, coarse) in self.registry.residents() {
+        for Entry { coarse, .. } in self.registry.residents() {
             let one = Aggregate { count: 1, centre: coarse.track.position(cx.clock()) };
             if coarse.home(depth) == self.cell {
                 all = all.joined(one);
@@ -321,7 +306,7 @@ impl Root {
 
     fn tell_parent(&mut self, cx: &mut Context, aggregate: Aggregate) {
         self.told = (aggregate, cx.now());
-        let (item, value) = (Item::crowd(self.cell.octant()), aggregate.encode(cx.clock()));
+        let (item, value) = (CellItem::crowd(self.cell.octant()), aggregate.encode(cx.clock()));
         if let Some(parent) = self.cell.parent() {
             feeds::post(cx, parent, [Listing { item, value, withdrawn: false }]);
         }
@@ -341,14 +326,11 @@ impl Root {
         let header = Header { home: home.into(), split, empty_beyond };
         let old = self.header.replace(header);
         if old != Some(header) {
-            set(
-                cx,
-                self.key,
-                Change::new(Item::HEADER, header.encode_to_vec().into(), Keep::Always),
-            );
+            let value = header.encode_to_vec().into();
+            set_item(cx, self.key, Item::new(CellItem::HEADER, value, Keep::Always));
         }
         if old.is_none_or(|old| (old.home, old.split) != (header.home, split)) {
-            let misplaced = self.registry.residents().filter_map(|(_, one)| self.misplaced(one));
+            let misplaced = self.registry.residents().filter_map(|it| self.misplaced(&it.coarse));
             self.redirect(cx, misplaced.collect());
         }
     }
@@ -369,11 +351,5 @@ impl Root {
             // Its renewals ask again.
             cx.route_to(owner, (self.cell.path(), Body::Redirect(depth)));
         }
-    }
-}
-
-fn set(cx: &mut Context, feed: Id, item: Change) {
-    if let Err(error) = cx.scribe.set_item(cx.overlay, feed, item) {
-        tracing::warn!(%feed, %error, "a cell is full");
     }
 }

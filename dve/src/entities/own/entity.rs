@@ -6,18 +6,17 @@ use bytes::Bytes;
 use glam::DVec3;
 use palmier_overlay::{Id, Map, SharedTime, Time};
 use palmier_proto::interest as wire;
-use palmier_scribe::Item;
 
-use super::{Outbox, listing::Listed};
+use super::listing::{Listed, Outbox};
 use crate::{
     Entity, Interest, Prediction,
     context::Context,
     entities::{
         Rules,
-        coarse::{CoarseUpdate, Kind, RENEWAL},
-        feeds::first_guess,
+        coarse::{CoarseUpdate, Kind, RENEWAL, generation_after},
+        feeds::{first_guess, set_item},
         grants::GrantChain,
-        snapshot::generation_after,
+        snapshot::Snapshot,
         view::{View, Viewpoint},
     },
     limits::MAX_RATES,
@@ -25,7 +24,7 @@ use crate::{
     space::Cell,
 };
 
-/// A step is a teleport if it is this many metres longer than a few times the entity's speed allows.
+/// A step is a teleport if it is this many metres longer than a sprint would be.
 const JUMP: f64 = 100.0;
 /// How many times its usual speed an entity is believed to go for a moment.
 const SPRINT: f64 = 4.0;
@@ -50,25 +49,27 @@ pub(crate) struct Description {
 }
 
 pub(crate) struct OwnEntity {
+    /// It gets its id and its `chain` when it is spawned.
+    pub(in crate::entities) entity: Entity,
     pub(crate) mover: Mover,
     pub(crate) interest: Option<Interest>,
     /// The zones that it has joined, which go with it to its next owner.
     pub(crate) zones: Vec<Arc<str>>,
-    description: Option<Description>,
-    pub(super) stated_speed: f64,
+    pub(in crate::entities) description: Option<Description>,
+    stated_speed: f64,
     measured_speed: f64,
     /// When and where the present stride began.
     stride: (SharedTime, DVec3),
     pub(super) generation: u64,
-    pub(super) chain: GrantChain,
+    pub(in crate::entities) chain: GrantChain,
     /// The peer that handed it over, and when.
     pub(super) giver: Option<Box<(Id, Time)>>,
     /// The depth of the smallest cells that suit it, and of the lowest that are in use around it.
     deepest: u8,
-    pub(super) depth: u8,
+    depth: u8,
     pub(super) listed: Option<Listed>,
     pub(super) streams: Vec<(Id, Stream)>,
-    /// When it must next be reviewed, on the peer's own clock.
+    /// When it must next be published, on the peer's own clock.
     pub(super) due: Time,
 }
 
@@ -81,6 +82,7 @@ impl OwnEntity {
         interest: Option<Interest>,
     ) -> Self {
         let mut own = Self {
+            entity: Entity(0),
             mover: Mover::new(cx.clock(), position),
             interest,
             zones: Vec::new(),
@@ -99,6 +101,39 @@ impl OwnEntity {
         };
         own.begin(cx);
         own
+    }
+
+    /// Goes on from a snapshot, in the generation that it names.
+    pub(super) fn resume(cx: &Context, snapshot: Snapshot, rules: Rules) -> Self {
+        let Snapshot { name, kind, replicated, size, attributes, speed, interest, .. } = snapshot;
+        let Snapshot { entity, chain, generation, depth, zones, .. } = snapshot;
+        let ReplicatedState { track, state } = replicated;
+        let mover = Mover::resume(&track, cx.clock());
+        let description = Description { name, rules, kind, state, size, attributes };
+        let new = Self::new(cx, mover.position(), speed, Some(description), interest);
+        Self { entity, chain, generation, depth, zones, mover, ..new }
+    }
+
+    /// The entity as it is at this moment, and the rules to resume it by. An observer has none.
+    pub(in crate::entities) fn snapshot(&self, cx: &Context) -> Option<(Snapshot, Rules)> {
+        let description = self.description.as_ref()?;
+        let snapshot = Snapshot {
+            entity: self.entity,
+            chain: self.chain.clone(),
+            generation: self.generation,
+            name: description.name.clone(),
+            protocol: description.rules.name.clone(),
+            kind: description.kind.clone(),
+            replicated: self.replicated(cx.clock()),
+            time: cx.clock(),
+            size: description.size,
+            speed: self.stated_speed,
+            attributes: description.attributes,
+            depth: self.depth,
+            interest: self.interest,
+            zones: self.zones.clone(),
+        };
+        Some((snapshot, description.rules.clone()))
     }
 
     pub(crate) fn move_to(&mut self, cx: &Context, position: DVec3) {
@@ -126,8 +161,9 @@ impl OwnEntity {
         self.mover.coarse_track(now, SPRINT * self.speed()).velocity(now)
     }
 
-    pub(in crate::entities) fn description(&self) -> Option<&Description> {
-        self.description.as_ref()
+    /// Whether this peer only lists it, as the root of a group. The game has no say over it.
+    pub(in crate::entities) fn is_unowned(&self) -> bool {
+        self.description.as_ref().is_some_and(|description| description.kind.is_unowned())
     }
 
     /// Starts afresh in tier one.
@@ -137,54 +173,40 @@ impl OwnEntity {
     }
 
     /// Tells this peer's view, the entity's cells and its followers whatever they need to know.
-    pub(super) fn review(
-        &mut self,
-        cx: &mut Context,
-        view: &mut View,
-        entity: Entity,
-        outbox: &mut Outbox,
-    ) {
+    pub(super) fn publish(&mut self, cx: &mut Context, view: &mut View, outbox: &mut Outbox) {
         let now = cx.clock();
         self.measure_speed(cx);
         let rests = self.mover.next_rest(now);
-        let prediction =
-            self.description.as_ref().map_or(Prediction::Hold, |it| it.rules.prediction);
-        let track = self.mover.track(prediction, now);
+        let truth = self.replicated(now);
         let viewpoint = self.interest.map(|interest| Viewpoint {
             interest,
-            track: track.clone(),
+            track: truth.track.clone(),
             velocity: self.velocity(now),
             deepest: self.deepest,
         });
-        view.set_viewpoint(cx, entity, viewpoint);
+        view.set_viewpoint(cx, self.entity, viewpoint);
         self.due = cx.local(rests);
-        let Some(state) = self.description.as_ref().map(|description| description.state.clone())
-        else {
+        if self.description.is_none() {
             return;
-        };
-        let truth = ReplicatedState { track, state };
+        }
         if let Some(coarse) = self.new_coarse_update(cx, &truth) {
-            view.see_own(cx, entity, coarse.clone());
-            let (depth, old) = (self.depth.min(self.deepest), self.listed.take());
-            self.listed = Some(Listed::post(cx, (entity, coarse), depth, old, outbox));
+            view.see_own(cx, coarse.clone());
+            let depth = self.depth.min(self.deepest);
+            self.listed = Some(Listed::post(cx, coarse, depth, self.listed.take(), outbox));
         }
         for (feed, stream) in &mut self.streams {
-            let again = stream.tend(&truth, rests == SharedTime::NEVER, now, setter(cx, *feed));
+            let set = |item| set_item(cx, *feed, item);
+            let again = stream.tend(&truth, rests == SharedTime::NEVER, now, set);
             self.due = self.due.min(cx.local(again));
         }
-        view.move_own(cx, entity, truth);
+        view.move_own(cx, self.entity, truth);
     }
 
-    /// Returns whether the entity is concerned.
+    /// Takes the depth that the cell which counts the entity has asked for. Returns whether it has.
     pub(super) fn redirect(&mut self, redirects: &Map<Cell, u8>) -> bool {
-        let home = self.listed.as_ref().filter(|_| !redirects.is_empty()).and_then(Listed::home);
+        let listed = self.listed.as_ref().filter(|_| !redirects.is_empty());
+        let home = listed.and_then(|listed| Some(listed.coarse.home(listed.depth()?)));
         home.and_then(|home| redirects.get(&home)).map(|&depth| self.depth = depth).is_some()
-    }
-
-    /// Makes the listing due for renewal if it is in the cell with this feed.
-    pub(super) fn expire_in(&mut self, cx: &Context, feed: Id) -> bool {
-        let listed = self.listed.as_mut().filter(|listed| listed.is_in(cx, feed));
-        listed.map(|listed| listed.posted = Time::ZERO).is_some()
     }
 
     /// Starts to fill a feed. Returns false if the entity has no such feed.
@@ -193,57 +215,55 @@ impl OwnEntity {
         // Each feed costs every update, and a peer could name any number of earlier generations.
         let recent = name.generation < self.generation && self.streams.len() < 2 * MAX_RATES;
         let known = (name.generation == self.generation || recent) && rate < MAX_RATES;
-        let Some(Description { rules, state, .. }) = self.description.as_ref().filter(|_| known)
-        else {
+        let Some(Description { rules, .. }) = self.description.as_ref().filter(|_| known) else {
             return false;
         };
         let Some(&rate) = rules.rates.get(rate).or(rules.rates.last()) else { return false };
         let now = cx.clock();
-        let truth = ReplicatedState {
-            track: self.mover.track(rules.prediction, now),
-            state: state.clone(),
-        };
+        let stream = Stream::new(rate, &self.replicated(now), now, |item| set_item(cx, feed, item));
         self.streams.retain(|(other, _)| *other != feed);
-        self.streams.push((feed, Stream::new(rate, &truth, now, setter(cx, feed))));
+        self.streams.push((feed, stream));
         true
     }
 
     /// Renews the listing, and closes the feeds that nobody follows.
-    pub(super) fn tidy(&mut self, cx: &mut Context, entity: Entity, outbox: &mut Outbox) {
-        self.listed.iter_mut().for_each(|listed| listed.renew_if_due(cx.now(), entity, outbox));
+    pub(super) fn tidy(&mut self, cx: &mut Context, outbox: &mut Outbox) {
+        self.listed.iter_mut().for_each(|listed| listed.renew_if_due(cx.now(), outbox));
         self.streams.retain(|&(feed, _)| {
-            cx.scribe.is_followed(feed) || {
+            let followed = cx.scribe.is_followed(feed);
+            if !followed {
                 cx.scribe.close_feed(cx.overlay, feed);
-                false
             }
+            followed
         });
         if self.measured_speed > self.stated_speed || self.has_settled_aside(cx) {
             self.due = cx.now();
         }
     }
 
-    pub(super) fn end(
-        self,
-        cx: &mut Context,
-        view: &mut View,
-        entity: Entity,
-        outbox: &mut Outbox,
-    ) {
-        view.set_viewpoint(cx, entity, None);
-        view.disown(cx, entity);
+    /// Tells the view, the cells and the followers that it is gone.
+    pub(super) fn end(self, cx: &mut Context, view: &mut View, outbox: &mut Outbox) {
+        view.set_viewpoint(cx, self.entity, None);
+        view.disown(cx, self.entity);
         self.streams.iter().for_each(|&(feed, _)| cx.scribe.close_feed(cx.overlay, feed));
         if let Some(listed) = self.listed {
-            let serial = listed.coarse.serial + 1;
-            let last = CoarseUpdate { serial, gone: true, ..listed.coarse.clone() };
-            Listed::post(cx, (entity, last), 0, Some(listed), outbox);
+            Listed::post(cx, listed.coarse.tombstone(), 0, Some(listed), outbox);
         }
     }
 
-    /// Whether it has long rested a little way from its coarse update, by which the nearest are picked.
+    fn replicated(&self, now: SharedTime) -> ReplicatedState {
+        let (prediction, state) = match &self.description {
+            Some(description) => (description.rules.prediction, description.state.clone()),
+            None => (Prediction::Hold, Bytes::new()),
+        };
+        ReplicatedState { track: self.mover.track(prediction, now), state }
+    }
+
+    /// Whether it has long rested a little off its coarse track, by which the nearest are picked.
     fn has_settled_aside(&self, cx: &Context) -> bool {
-        let sighted = self.listed.as_ref().map(|listed| listed.coarse.track.position(cx.clock()));
+        let listed_at = self.listed.as_ref().map(|listed| listed.coarse.track.position(cx.clock()));
         self.mover.moved() + RENEWAL <= cx.clock()
-            && sighted.is_some_and(|at| at.distance(self.mover.position()) > ASIDE)
+            && listed_at.is_some_and(|at| at.distance(self.mover.position()) > ASIDE)
     }
 
     fn speed(&self) -> f64 {
@@ -251,10 +271,8 @@ impl OwnEntity {
     }
 
     fn smallest_cell(&self, cx: &Context, speed: f64) -> f64 {
-        cx.config.smallest_cell(
-            self.description.as_ref().map_or(0.0, |description| description.size),
-            speed,
-        )
+        let size = self.description.as_ref().map_or(0.0, |description| description.size);
+        cx.config.smallest_cell(size, speed)
     }
 
     fn measure_speed(&mut self, cx: &Context) {
@@ -293,6 +311,7 @@ impl OwnEntity {
             }
         }
         Some(CoarseUpdate {
+            entity: self.entity,
             generation: self.generation,
             serial: self.listed.as_ref().map_or(0, |listed| listed.coarse.serial + 1),
             owner: cx.overlay.contact().clone(),
@@ -308,9 +327,4 @@ impl OwnEntity {
             gone: false,
         })
     }
-}
-
-fn setter(cx: &mut Context, feed: Id) -> impl FnMut(Item) {
-    // Three items of a checked size cannot fill a feed.
-    move |item| _ = cx.scribe.set_item(cx.overlay, feed, item)
 }

@@ -1,16 +1,14 @@
-//! Tier one at the owner: the cells in which an entity is listed, and the coarse update that they hold.
+//! Tier one at the owner: the cells that list an entity, and the coarse update that they hold.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use glam::DVec3;
-use palmier_overlay::{Id, SharedTime, Time};
+use palmier_overlay::{Map, SharedTime, Time};
 use palmier_proto::interest::Listing;
 use smallvec::SmallVec;
 
-use super::Outbox;
 use crate::{
-    Entity,
     context::Context,
     entities::coarse::{CoarseUpdate, RENEWAL, SLACK},
     space::{Bounds, Cell},
@@ -19,20 +17,23 @@ use crate::{
 /// A cell that an entity has left is not told so if the old coarse update lapses there this soon.
 const LAPSING: Duration = Duration::from_secs(3);
 
+/// The listings that are about to be posted to each cell.
+pub(super) type Outbox = Map<Cell, Vec<Listing>>;
+
 pub(super) struct Listed {
     pub(super) coarse: CoarseUpdate,
     encoded: Bytes,
     /// All of one depth. There are several only where a large entity reaches over a border.
-    cells: SmallVec<[Cell; 1]>,
+    pub(super) cells: SmallVec<[Cell; 1]>,
     span: Bounds,
     pub(super) posted: Time,
 }
 
 impl Listed {
-    /// Lists a coarse update in the cells of a depth, and withdraws `old` from those that it has left.
+    /// Lists an update in the cells of a depth, and withdraws `old` from those that it has left.
     pub(super) fn post(
         cx: &Context,
-        (entity, coarse): (Entity, CoarseUpdate),
+        coarse: CoarseUpdate,
         depth: u8,
         old: Option<Self>,
         outbox: &mut Outbox,
@@ -41,15 +42,14 @@ impl Listed {
         let body = Bounds::point(position).grown((coarse.size - SLACK).max(0.0));
         let cells: SmallVec<_> = Cell::meeting(body, depth).filter(|_| !coarse.gone).collect();
         let span = cells.iter().fold(body, |span, cell: &Cell| span.union(cell.bounds()));
-        let new =
-            Self { encoded: coarse.encode(cx, entity), coarse, cells, span, posted: cx.now() };
-        new.renew(entity, outbox);
+        let new = Self { encoded: coarse.encode(cx), coarse, cells, span, posted: cx.now() };
+        new.renew(outbox);
         let Some(old) = old else { return new };
         let walked = !new.coarse.gone && old.coarse.track.jumps == new.coarse.track.jumps;
         for &cell in old.cells.iter().filter(|cell| !new.cells.contains(cell)) {
             let lapses = old.coarse.stay_in(cell, cx.clock()).is_none_or(|stay| stay <= LAPSING);
             if !(walked && lapses) {
-                outbox.entry(cell).or_default().push(new.listing(entity, true));
+                outbox.entry(cell).or_default().push(new.listing(true));
             }
         }
         new
@@ -59,15 +59,6 @@ impl Listed {
         self.cells.first().map(|cell| cell.depth())
     }
 
-    /// The cell that counts the entity, and so may send it elsewhere.
-    pub(super) fn home(&self) -> Option<Cell> {
-        self.depth().map(|depth| self.coarse.home(depth))
-    }
-
-    pub(super) fn is_in(&self, cx: &Context, feed: Id) -> bool {
-        self.cells.iter().any(|&cell| cx.cell_key(cell) == feed)
-    }
-
     /// Whether the coarse update still serves for an entity that is truly here.
     pub(super) fn fits(&self, position: DVec3, now: SharedTime) -> bool {
         let CoarseUpdate { track, tolerance, size, .. } = &self.coarse;
@@ -75,20 +66,20 @@ impl Listed {
             && self.span.grown(SLACK).contains(Bounds::point(position).grown(*size))
     }
 
-    pub(super) fn renew_if_due(&mut self, now: Time, entity: Entity, outbox: &mut Outbox) {
+    pub(super) fn renew_if_due(&mut self, now: Time, outbox: &mut Outbox) {
         if self.posted == Time::ZERO || self.posted + RENEWAL <= now {
             self.posted = now;
-            self.renew(entity, outbox);
+            self.renew(outbox);
         }
     }
 
-    fn renew(&self, entity: Entity, outbox: &mut Outbox) {
+    fn renew(&self, outbox: &mut Outbox) {
         for &cell in &self.cells {
-            outbox.entry(cell).or_default().push(self.listing(entity, false));
+            outbox.entry(cell).or_default().push(self.listing(false));
         }
     }
 
-    fn listing(&self, entity: Entity, withdrawn: bool) -> Listing {
-        Listing { item: entity.0, value: self.encoded.clone(), withdrawn }
+    fn listing(&self, withdrawn: bool) -> Listing {
+        Listing { item: self.coarse.entity.0, value: self.encoded.clone(), withdrawn }
     }
 }

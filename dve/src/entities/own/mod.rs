@@ -1,24 +1,33 @@
 //! The entities and observers that this peer owns.
+//!
+//! One comes by a *spawn*, or is *installed* from a snapshot. It goes by a *despawn*, or is
+//! *released* to its next owner. After each change, [`OwnEntity::publish`] tells those who need it.
 
 mod entity;
 mod listing;
-mod transfer;
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Alarm, Id, Map, Shares, Time};
-use palmier_proto::interest::{Listing, Stream};
+use palmier_proto::interest::Stream;
 use prost::Message;
 
 pub(crate) use self::entity::{Description, OwnEntity};
-use self::transfer::{Former, MAX_TRANSFERS, check_count};
-use super::{coarse::Kind, grants::GrantChain, view::View};
+use self::listing::Outbox;
+use super::{
+    Rules,
+    coarse::{CoarseUpdate, Kind},
+    feeds::{self, stream_key},
+    grants::GrantChain,
+    snapshot::Snapshot,
+    view::View,
+};
 use crate::{
-    Entity, Error,
+    Entity, Error, Event,
     context::Context,
-    entities::{feeds, feeds::stream_key},
     limits::MAX_ENTITIES,
+    messages::{Home, Homes},
     space::Cell,
 };
 
@@ -26,120 +35,124 @@ use crate::{
 const HOUSEKEEPING: Duration = Duration::from_secs(2);
 /// The least time between two passes over all entities.
 const GRAIN: Duration = Duration::from_millis(10);
+/// A former owner keeps an entity's feeds open for this long. Observers take a closed feed for the
+/// entity's end, unless they have heard of its next generation.
+const LINGER: Duration = Duration::from_secs(8);
+/// For this long, messages that a giver passes on may still arrive.
+const FORWARDING: Duration = Duration::from_secs(40);
+/// The most placed objects and dormant entities that one root lists.
+const MAX_UNOWNED: usize = 262_144;
+/// The most entities that a peer has from one giver.
+const MAX_TRANSFERS: usize = MAX_ENTITIES / 4;
 
-/// The listings that are about to be posted to each cell.
-type Outbox = Map<Cell, Vec<Listing>>;
+/// An entity that has been released.
+struct Former {
+    own: OwnEntity,
+    receiver: Option<Id>,
+    until: Time,
+}
 
 #[derive(Default)]
-pub(super) struct Owned {
-    own: Map<Entity, OwnEntity>,
+pub(super) struct OwnEntities {
+    all: Map<Entity, OwnEntity>,
     names: Map<Arc<str>, Entity>,
-    /// How many of `own` this peer lists as the root of a group, and not for the game.
-    kept: usize,
+    /// How many of `all` this peer lists as the root of a group, and not for the game.
+    unowned: usize,
     /// The game's entities that the directory and their ownership records have yet to hear of.
-    arrivals: Map<Entity, ()>,
+    pub(super) arrivals: Map<Entity, Arc<str>>,
     /// Those that have come to the game from elsewhere, and have yet to enter their zones.
     pub(super) installed: Vec<Entity>,
     former: Map<Entity, Former>,
     /// Those that are handed over and may yet be declined.
     pub(super) giving: Map<Entity, ()>,
     transfers: Shares<MAX_TRANSFERS>,
-    /// The highest generation that has been despawned. A later entity of that name must be above it.
-    despawned: u64,
-    /// The depths that cells have asked for. They are taken together, in one pass over all entities.
+    /// The highest generation that has been despawned. A later entity of that name must pass it.
+    pub(super) despawned: u64,
+    /// The depths that cells have asked for. They are taken together, in one pass over `all`.
     redirects: Map<Cell, u8>,
     next_housekeeping: Time,
     pub(super) alarm: Alarm,
 }
 
-fn post(cx: &mut Context, outbox: Outbox) {
-    if cx.has_joined() {
-        outbox.into_iter().for_each(|(cell, listings)| feeds::post(cx, cell, listings));
-    }
+/// The own entities, with what a change to one of them must reach: the view and the network.
+pub(super) struct Local<'a, 'b> {
+    pub(super) cx: &'a mut Context<'b>,
+    pub(super) owned: &'a mut OwnEntities,
+    pub(super) view: &'a mut View,
 }
 
-impl Owned {
+impl OwnEntities {
     pub(super) fn get(&self, entity: Entity) -> Option<&OwnEntity> {
-        self.own.get(&entity)
+        self.all.get(&entity)
     }
 
-    pub(super) fn spawn(
-        &mut self,
-        cx: &mut Context,
-        view: &mut View,
-        mut own: OwnEntity,
-    ) -> Result<Entity, Error> {
-        check_count(self.own.len() - self.kept, MAX_ENTITIES)?;
-        let persistent =
-            own.description().is_some_and(|description| description.kind == Kind::Persistent);
-        let (entity, chain) = GrantChain::create(cx.overlay, persistent);
-        own.chain = chain;
-        if let Some(Description { name, rules, .. }) = own.description() {
-            if self.names.contains_key(name) {
-                return Err(Error::NameTaken);
-            }
-            view.know_protocol(cx, rules)?;
-            self.names.insert(name.clone(), entity);
-            self.arrivals.insert(entity, ());
+    /// A change takes effect with [`Local::publish`].
+    pub(super) fn get_mut(&mut self, entity: Entity) -> Option<&mut OwnEntity> {
+        self.all.get_mut(&entity)
+    }
+
+    pub(super) fn description(&self, entity: Entity) -> Option<&Description> {
+        self.get(entity)?.description.as_ref()
+    }
+
+    /// Whether an entity is here, as one of this kind.
+    pub(super) fn is(&self, entity: Entity, kind: Kind) -> bool {
+        self.description(entity).is_some_and(|description| description.kind == kind)
+    }
+
+    pub(super) fn generation(&self, entity: Entity) -> Option<u64> {
+        self.get(entity).map(|own| own.generation)
+    }
+
+    /// One of the game's entities as it is at this moment, and the rules to install it by.
+    pub(super) fn snapshot(&self, cx: &Context, entity: Entity) -> Option<(Snapshot, Rules)> {
+        self.get(entity).filter(|own| !own.is_unowned())?.snapshot(cx)
+    }
+
+    /// The game's entity with a name.
+    pub(super) fn named(&self, name: &str) -> Option<&OwnEntity> {
+        self.get(*self.names.get(name)?).filter(|own| !own.is_unowned())
+    }
+
+    /// A coarse update of the game's entity with a name, as it is at this moment.
+    pub(super) fn find(&self, cx: &Context, name: &str) -> Option<CoarseUpdate> {
+        let own = self.named(name)?;
+        let track = own.mover.coarse_track(cx.clock(), f64::MAX);
+        Some(CoarseUpdate { track, ..own.listed.as_ref()?.coarse.clone() })
+    }
+
+    pub(super) fn persistent(&self) -> impl Iterator<Item = Entity> {
+        self.all.keys().copied().filter(|&entity| self.is(entity, Kind::Persistent))
+    }
+
+    /// Checks that the game could have an entity under a name.
+    pub(super) fn check_room(&self, entity: Entity, name: &str) -> Result<(), Error> {
+        if self.names.get(name).is_some_and(|&other| other != entity) {
+            return Err(Error::NameTaken);
         }
-        own.generation = own.generation.max(self.despawned + 1);
-        self.own.insert(entity, own);
-        self.alarm.set(cx.now());
-        self.change(cx, view, entity, |_, _| {}).map(|()| entity)
+        check_count(self.all.len() - self.unowned, MAX_ENTITIES)
     }
 
-    pub(super) fn despawn(
-        &mut self,
-        cx: &mut Context,
-        view: &mut View,
-        entity: Entity,
-    ) -> Result<(), Error> {
-        let own = self.own.swap_remove(&entity).ok_or(Error::NoSuchEntity)?;
-        self.strike(&own);
-        self.arrivals.swap_remove(&entity);
-        self.despawned = self.despawned.max(own.generation);
-        let mut outbox = Outbox::default();
-        own.end(cx, view, entity, &mut outbox);
-        post(cx, outbox);
-        Ok(())
+    /// Whether the game may have one more entity from a peer.
+    pub(super) fn admits_transfer(&mut self, now: Time, giver: Id) -> bool {
+        let given = || self.all.values().filter_map(|own| Some((own.giver.as_ref()?.0, 1)));
+        self.transfers.take(now, giver, 1, given)
     }
 
-    pub(super) fn despawn_all(&mut self, cx: &mut Context, view: &mut View) {
-        let mut outbox = Outbox::default();
-        self.names.clear();
-        self.kept = 0;
-        self.own.drain(..).for_each(|(entity, own)| own.end(cx, view, entity, &mut outbox));
-        post(cx, outbox);
+    pub(super) fn note_giver(&mut self, now: Time, entity: Entity, giver: Id) {
+        self.all.entry(entity).and_modify(|own| own.giver = Some(Box::new((giver, now))));
     }
 
-    pub(super) fn change(
-        &mut self,
-        cx: &mut Context,
-        view: &mut View,
-        entity: Entity,
-        change: impl FnOnce(&mut OwnEntity, &Context),
-    ) -> Result<(), Error> {
-        let own = self.own.get_mut(&entity).ok_or(Error::NoSuchEntity)?;
-        change(own, cx);
-        let mut outbox = Outbox::default();
-        own.review(cx, view, entity, &mut outbox);
-        self.alarm.set(own.due);
-        post(cx, outbox);
-        Ok(())
-    }
-
-    /// The shared clock is right from now on, and posts arrive. A generation from before that
-    /// could lose to the one of a former run.
-    pub(super) fn on_joined(&mut self, cx: &mut Context, view: &mut View) {
-        self.review_where(cx, view, |own, cx| {
-            own.begin(cx);
-            true
-        });
-        self.alarm.set(cx.now());
+    /// The handover of an entity that was released to a receiver is over.
+    pub(super) fn free_name(&mut self, entity: Entity, name: &str) {
+        self.giving.swap_remove(&entity);
+        if self.named(name).is_none() && self.names.get(name) == Some(&entity) {
+            self.names.swap_remove(name);
+        }
     }
 
     pub(super) fn on_redirect(&mut self, cx: &Context, cell: Cell, depth: u8) {
-        if self.redirects.len() < self.own.len() {
+        if self.redirects.len() < self.all.len() {
             self.redirects.insert(cell, depth);
             self.alarm.set(cx.now() + GRAIN);
         }
@@ -147,58 +160,212 @@ impl Owned {
 
     /// An observer wants one of an entity's feeds.
     pub(super) fn on_wanted(&mut self, cx: &mut Context, feed: Id, name: &Bytes) {
-        let named = |stream: &Stream| stream_key(cx.overlay.id(), &stream.encode_to_vec()) == feed;
+        let named = |stream: &Stream| stream_key(cx.me(), &stream.encode_to_vec()) == feed;
         let opened = Stream::decode(name.clone()).ok().filter(named).is_some_and(|stream| {
             let entity = Entity(stream.entity);
             let former = self.former.get_mut(&entity).map(|former| &mut former.own);
-            self.own.get_mut(&entity).or(former).is_some_and(|own| own.open(cx, feed, stream))
+            self.all.get_mut(&entity).or(former).is_some_and(|own| own.open(cx, feed, stream))
         });
         if !opened {
             cx.scribe.close_feed(cx.overlay, feed);
         }
     }
 
-    /// A cell has dropped an entity. If that is ours and belongs there, the cell has a new root.
-    pub(super) fn on_lapsed(&mut self, cx: &mut Context, feed: Id, entity: Entity) {
-        if self.own.get_mut(&entity).is_some_and(|own| own.expire_in(cx, feed)) {
+    /// A cell has dropped an entity. If that is ours and belongs there, the cell has a new root, so
+    /// the listing is renewed at once.
+    pub(super) fn on_lapsed(&mut self, cx: &Context, feed: Id, entity: Entity) {
+        if let Some(listed) = self.get_mut(entity).and_then(|own| own.listed.as_mut())
+            && listed.cells.iter().any(|&cell| cx.cell_key(cell) == feed)
+        {
+            listed.posted = Time::ZERO;
             self.next_housekeeping = cx.now();
             self.alarm.set(cx.now());
         }
     }
 
-    pub(super) fn on_deadline(&mut self, cx: &mut Context, view: &mut View) {
-        let now = cx.now();
-        if !self.alarm.ring(now) {
-            return;
+    /// Frees the name or the room that an entity has taken up.
+    fn unregister(&mut self, own: &OwnEntity) {
+        if own.is_unowned() {
+            self.unowned -= 1;
+        } else if let Some(name) = own.name() {
+            self.names.swap_remove(name);
         }
-        self.forget_former(cx, view);
-        let redirects = std::mem::take(&mut self.redirects);
-        if self.own.is_empty() {
-            return;
+    }
+}
+
+impl Homes for OwnEntities {
+    fn home(&self, entity: Entity) -> Option<Home> {
+        match self.description(entity) {
+            Some(description) if !description.kind.is_unowned() => Some(Home::Here),
+            _ => self.former.get(&entity)?.receiver.map(Home::HandedTo),
         }
-        self.review_where(cx, view, |own, _| own.redirect(&redirects) || own.due <= now);
-        if self.next_housekeeping <= now {
-            self.next_housekeeping = now + HOUSEKEEPING;
-            let mut outbox = Outbox::default();
-            self.own.iter_mut().for_each(|(&entity, own)| own.tidy(cx, entity, &mut outbox));
-            post(cx, outbox);
-        }
-        self.alarm.set(self.next_housekeeping);
     }
 
-    fn review_where(
-        &mut self,
-        cx: &mut Context,
-        view: &mut View,
-        picks: impl Fn(&mut OwnEntity, &Context) -> bool,
-    ) {
-        let mut outbox = Outbox::default();
-        for (&entity, own) in &mut self.own {
-            if picks(own, cx) {
-                own.review(cx, view, entity, &mut outbox);
-            }
-            self.alarm.set(own.due.max(cx.now() + GRAIN));
-        }
-        post(cx, outbox);
+    fn is_forwarder(&self, now: Time, entity: Entity, peer: Id) -> bool {
+        let both = [self.get(entity), self.former.get(&entity).map(|former| &former.own)];
+        let mut givers = both.into_iter().filter_map(|own| own?.giver.as_deref());
+        givers.any(|&(giver, since)| giver == peer && now < since + FORWARDING)
     }
+}
+
+impl Local<'_, '_> {
+    pub(super) fn spawn(&mut self, mut own: OwnEntity) -> Result<Entity, Error> {
+        check_count(self.owned.all.len() - self.owned.unowned, MAX_ENTITIES)?;
+        let persistent = own.description.as_ref().is_some_and(|it| it.kind == Kind::Persistent);
+        (own.entity, own.chain) = GrantChain::create(self.cx.overlay, persistent);
+        if let Some(Description { name, rules, .. }) = &own.description {
+            self.owned.check_room(own.entity, name)?;
+            self.view.know_protocol(self.cx, rules)?;
+        }
+        own.generation = own.generation.max(self.owned.despawned + 1);
+        Ok(self.insert(own))
+    }
+
+    /// Owns an entity from now on, in the generation that its snapshot names.
+    pub(super) fn install(&mut self, snapshot: Snapshot, rules: Rules) -> Result<(), Error> {
+        if snapshot.kind.is_unowned() {
+            check_count(self.owned.unowned, MAX_UNOWNED)?;
+        } else {
+            self.owned.check_room(snapshot.entity, &snapshot.name)?;
+            self.owned.installed.push(snapshot.entity);
+        }
+        self.release(snapshot.entity, None);
+        self.insert(OwnEntity::resume(self.cx, snapshot, rules));
+        Ok(())
+    }
+
+    /// Installs an entity and tells the game so. Returns whether there was room for it.
+    pub(super) fn adopt(&mut self, snapshot: Snapshot, rules: Rules, from: Option<Id>) -> bool {
+        let entity = snapshot.entity;
+        let installed = self.install(snapshot, rules).is_ok();
+        if installed && let Some(known) = self.view.known(entity) {
+            let seen = known.reported(self.cx.clock()).into();
+            self.cx.inbox.push(Event::Adopted { seen, from });
+        }
+        installed
+    }
+
+    pub(super) fn publish(&mut self, entity: Entity) {
+        let Some(own) = self.owned.all.get_mut(&entity) else { return };
+        let mut outbox = Outbox::default();
+        own.publish(self.cx, self.view, &mut outbox);
+        self.owned.alarm.set(own.due);
+        self.post(outbox);
+    }
+
+    /// Stops owning an entity without ending it. If there is a `receiver`, messages to the entity
+    /// are passed on, and its name stays taken until [`OwnEntities::free_name`].
+    pub(super) fn release(&mut self, entity: Entity, receiver: Option<Id>) {
+        let Self { cx, owned, view } = self;
+        let Some(mut own) = owned.all.swap_remove(&entity) else { return };
+        if receiver.is_none() {
+            owned.unregister(&own);
+        } else {
+            owned.giving.insert(entity, ());
+        }
+        view.set_viewpoint(cx, entity, None);
+        if let Some(mut earlier) = owned.former.swap_remove(&entity) {
+            own.streams.append(&mut earlier.own.streams);
+        }
+        owned.former.insert(entity, Former { own, receiver, until: cx.now() + LINGER });
+        owned.alarm.set(cx.now() + LINGER);
+    }
+
+    pub(super) fn despawn(&mut self, entity: Entity) {
+        let Some(own) = self.owned.all.swap_remove(&entity) else { return };
+        self.owned.unregister(&own);
+        self.owned.arrivals.swap_remove(&entity);
+        self.owned.despawned = self.owned.despawned.max(own.generation);
+        let mut outbox = Outbox::default();
+        own.end(self.cx, self.view, &mut outbox);
+        self.post(outbox);
+    }
+
+    pub(super) fn despawn_all(&mut self) {
+        let mut outbox = Outbox::default();
+        self.owned.names.clear();
+        self.owned.unowned = 0;
+        self.owned.all.drain(..).for_each(|(_, own)| own.end(self.cx, self.view, &mut outbox));
+        self.post(outbox);
+    }
+
+    /// The shared clock is right from now on, and posts arrive. A generation from before that
+    /// could lose to the one of a former run.
+    pub(super) fn on_joined(&mut self) {
+        self.owned.all.values_mut().for_each(|own| own.begin(self.cx));
+        self.publish_where(|_| true);
+        self.owned.alarm.set(self.cx.now());
+    }
+
+    pub(super) fn on_deadline(&mut self) {
+        let now = self.cx.now();
+        if !self.owned.alarm.ring(now) {
+            return;
+        }
+        self.forget_former();
+        let redirects = std::mem::take(&mut self.owned.redirects);
+        if self.owned.all.is_empty() {
+            return;
+        }
+        self.publish_where(|own| own.redirect(&redirects) || own.due <= now);
+        if self.owned.next_housekeeping <= now {
+            self.owned.next_housekeeping = now + HOUSEKEEPING;
+            let mut outbox = Outbox::default();
+            self.owned.all.values_mut().for_each(|own| own.tidy(self.cx, &mut outbox));
+            self.post(outbox);
+        }
+        self.owned.alarm.set(self.owned.next_housekeeping);
+    }
+
+    fn insert(&mut self, own: OwnEntity) -> Entity {
+        let entity = own.entity;
+        if own.is_unowned() {
+            self.owned.unowned += 1;
+        } else if let Some(name) = own.name() {
+            self.owned.names.insert(name.clone(), entity);
+            self.owned.arrivals.insert(entity, name.clone());
+        }
+        self.owned.all.insert(entity, own);
+        self.owned.alarm.set(self.cx.now());
+        self.publish(entity);
+        entity
+    }
+
+    fn publish_where(&mut self, picks: impl Fn(&mut OwnEntity) -> bool) {
+        let mut outbox = Outbox::default();
+        for own in self.owned.all.values_mut() {
+            if picks(own) {
+                own.publish(self.cx, self.view, &mut outbox);
+            }
+            self.owned.alarm.set(own.due.max(self.cx.now() + GRAIN));
+        }
+        self.post(outbox);
+    }
+
+    fn post(&mut self, outbox: Outbox) {
+        if self.cx.has_joined() {
+            outbox.into_iter().for_each(|(cell, listings)| feeds::post(self.cx, cell, listings));
+        }
+    }
+
+    /// Closes the feeds of the entities that were released long enough ago.
+    fn forget_former(&mut self) {
+        let Self { cx, owned, view } = self;
+        owned.former.retain(|&entity, former| {
+            if cx.now() < former.until {
+                owned.alarm.set(former.until);
+                return true;
+            }
+            former.own.streams.iter().for_each(|&(feed, _)| cx.scribe.close_feed(cx.overlay, feed));
+            if !owned.all.contains_key(&entity) {
+                view.disown(cx, entity);
+            }
+            false
+        });
+    }
+}
+
+/// Checks that there is room for one more.
+fn check_count(count: usize, limit: usize) -> Result<(), Error> {
+    Error::check_size("the number of entities", count + 1, limit)
 }

@@ -9,21 +9,21 @@
 use std::time::Duration;
 
 use palmier_overlay::{Alarm, Id, Malformed, Map, Shares, Standing, Time};
-use palmier_proto::{
-    ownership as wire,
-    ownership::{HandoverStatus, message::Body},
-};
+use palmier_proto::ownership::{self as wire, HandoverStatus as Status, message::Body};
 
-use super::{Holdings, record, saves::Saves};
+use super::{
+    record::{self, Record},
+    saves::Saves,
+};
 use crate::{
     Act, Entity, Error, Outcome, Ticket,
     context::Context,
     entities::{
         Rules,
-        coarse::Kind,
-        grants,
-        grants::GrantChain,
-        snapshot::{Snapshot, generation_after},
+        coarse::{Kind, generation_after},
+        grants::{self, GrantChain},
+        own::Local,
+        snapshot::Snapshot,
     },
     requests::{Due, Requests, Retry},
     store::{Client, Done},
@@ -39,13 +39,16 @@ const REMINDER: Retry = Retry::every(Duration::from_secs(5), Duration::MAX);
 const FRESH: Duration = Duration::from_secs(2);
 /// The receiver remembers a handover for this long after it is settled, to know late copies.
 const MEMORY: Duration = Duration::from_secs(180);
-/// The most handovers that a peer has under way, and the most that it remembers. One
-/// giver may have a quarter of those.
+/// The most handovers that a peer has under way, and the most that it remembers. One giver may have
+/// a quarter of those.
 const MAX_OUTGOING: usize = 4096;
 const MAX_INCOMING: usize = 65_536;
 const UNSAVED: &str = "the entity could not be saved first";
-const WORN: &str =
+const TOO_MANY_OWNERS: &str =
     "the entity has had too many different owners: spawn it anew, or make it persistent";
+
+/// The other peer, and the number that the giver has chosen.
+type HandoverId = (Id, u64);
 
 struct Outgoing {
     /// `None` once it is overdue.
@@ -63,7 +66,7 @@ struct Outgoing {
 /// An accepted offer.
 struct Incoming {
     /// The answer to its transfer.
-    status: Option<HandoverStatus>,
+    status: Option<Status>,
     settled: bool,
     /// When it was last accepted, or else settled.
     since: Time,
@@ -73,10 +76,10 @@ struct Incoming {
 pub(in crate::entities) struct Handovers {
     outgoing: Requests<u64, Outgoing>,
     /// The oldest first.
-    incoming: Map<(Id, u64), Incoming>,
+    incoming: Map<HandoverId, Incoming>,
     shares: Shares<{ MAX_INCOMING / 4 }>,
     /// The offers that wait for a read of the record, each with the tenure that it names.
-    inquiries: Map<Ticket, ((Id, u64), u64)>,
+    inquiries: Map<Ticket, (HandoverId, u64)>,
     alarm: Alarm,
 }
 
@@ -94,19 +97,16 @@ impl Outgoing {
         cx.overlay.probe(self.to, RESEND);
     }
 
-    fn finish(&mut self, cx: &mut Context, result: Result<Outcome, Error>) {
-        if let Some(ticket) = self.ticket.take() {
-            cx.inbox.finish(ticket, result);
-        }
+    /// Ends the handover for the game and for the receiver.
+    fn settle(self, cx: &mut Context, number: u64, result: Result<Outcome, Error>) {
+        self.ticket.inspect(|&ticket| cx.inbox.finish(ticket, result));
+        cx.reach(self.to, (number, Body::Settled(true)));
     }
 }
 
+/// The giver's side.
 impl Handovers {
-    pub(super) fn deadline(&self) -> Time {
-        self.outgoing.deadline().min(self.alarm.time())
-    }
-
-    pub(super) fn is_busy(&self) -> bool {
+    pub(in crate::entities) fn is_busy(&self) -> bool {
         self.outgoing.iter().any(|(_, outgoing)| outgoing.ticket.is_some())
     }
 
@@ -120,23 +120,26 @@ impl Handovers {
         self.offers_of(entity).next().is_some()
     }
 
+    /// The number of an offer that this receiver has accepted.
+    pub(super) fn accepted_offer(&self, entity: Entity, receiver: Id) -> Option<u64> {
+        Some(self.offers_of(entity).find(|(_, it)| it.accepted && it.to == receiver)?.0)
+    }
+
     fn offers_of(&self, entity: Entity) -> impl Iterator<Item = (u64, &Outgoing)> {
-        self.outgoing
-            .iter()
-            .filter(move |(_, it)| it.snapshot.entity == entity && it.given.is_none())
+        let offers = self.outgoing.iter().filter(|(_, it)| it.given.is_none());
+        offers.filter(move |(_, it)| it.snapshot.entity == entity)
     }
 
     pub(in crate::entities) fn start(
         &mut self,
-        Holdings { cx, owned, .. }: &mut Holdings,
+        Local { cx, owned, .. }: &mut Local,
         saves: &mut Saves,
         ticket: Ticket,
         entity: Entity,
         to: Id,
     ) -> Result<(), Error> {
-        let (snapshot, rules) =
-            owned.snapshot(cx, entity).zip(owned.rules(entity)).ok_or(Error::NoSuchEntity)?;
-        if to == cx.overlay.id() {
+        let (snapshot, rules) = owned.snapshot(cx, entity).ok_or(Error::NoSuchEntity)?;
+        if to == cx.me() {
             cx.inbox.finish(ticket, Ok(Outcome::HandedOver));
             return Ok(());
         }
@@ -161,242 +164,76 @@ impl Handovers {
         }
     }
 
-    pub(super) fn on_offer(
-        &mut self,
-        holdings: &mut Holdings,
-        from: Id,
-        number: u64,
-        offer: &wire::Snapshot,
-    ) {
-        let (now, name, protocol) = (holdings.cx.now(), &*offer.name, &*offer.protocol);
-        if self.incoming.len() >= MAX_INCOMING
-            && self.incoming.first().is_some_and(|(_, oldest)| oldest.since + MEMORY <= now)
-        {
-            // Givers that have died never settle.
-            let mut excess = 0..MAX_INCOMING / 16;
-            self.incoming.retain(|_, it| now < it.since + MEMORY || excess.next().is_none());
-        }
-        let all = || self.incoming.keys().map(|&(giver, _)| (giver, 1));
-        let status = match judge(holdings, Entity(offer.entity), name, protocol) {
-            Ok(_) if holdings.cx.overlay.is_banned(from) => HandoverStatus::Unwanted,
-            Ok(_) if !holdings.cx.vet.allows(Act::Handover { from, name, protocol }) => {
-                HandoverStatus::Unwanted
-            }
-            Ok(_)
-                if self.incoming.len() >= MAX_INCOMING || !self.shares.take(now, from, 1, all) =>
-            {
-                HandoverStatus::Full
-            }
-            Ok(_) if grants::is_persistent(Entity(offer.entity)) => {
-                let tenure = GrantChain::from_wire(offer.chain.clone()).map_or(0, |it| it.tenure());
-                return self.inquire(holdings.cx, (from, number), Entity(offer.entity), tenure);
-            }
-            Ok(_) => HandoverStatus::Accepted,
-            Err(refusal) => refusal,
-        };
-        self.answer_offer(holdings.cx, (from, number), status);
-    }
-
-    /// Takes the record of an entity that is on offer.
-    pub(super) fn on_object(&mut self, cx: &mut Context, Done { ticket, result, .. }: Done) {
-        if let Some((offer, tenure)) = self.inquiries.swap_remove(&ticket)
-            && let Ok(Outcome::Read { value, version, .. }) = result
-        {
-            let record = value.and_then(|value| Snapshot::decode(&value).ok());
-            let rightful = record.map_or(version == 0, |record| record.chain.tenure() == tenure);
-            let refusal = (!rightful).then_some(HandoverStatus::Superseded);
-            if let Some(open) = self.incoming.get_mut(&offer).filter(|it| it.status.is_none()) {
-                (open.status, open.since) = (refusal, cx.now());
-            }
-            self.answer_offer(cx, offer, refusal.unwrap_or(HandoverStatus::Accepted));
-        }
-    }
-
-    /// Reads the record first, since a giver that has been cut off may not know that it has lost it.
-    fn inquire(&mut self, cx: &mut Context, offer: (Id, u64), entity: Entity, tenure: u64) {
-        let asked = self.inquiries.values().any(|(other, _)| *other == offer);
-        if !asked && self.inquiries.len() < MAX_OUTGOING {
-            let ticket = record::read(cx, Client::Handovers, entity);
-            self.inquiries.extend(ticket.map(|ticket| (ticket, (offer, tenure))));
-        }
-    }
-
-    fn answer_offer(
-        &mut self,
-        cx: &mut Context,
-        (from, number): (Id, u64),
-        status: HandoverStatus,
-    ) {
-        if status == HandoverStatus::Accepted {
-            let new = Incoming { status: None, settled: false, since: cx.now() };
-            self.incoming.entry((from, number)).or_insert(new);
-        }
-        cx.reach(from, (number, Body::OfferStatus(status.into())));
-    }
-
-    pub(super) fn on_named(
-        &mut self,
-        holdings: &mut Holdings,
-        saves: &mut Saves,
-        (entity, receiver): (Entity, Id),
-    ) {
-        let waiting = self.offers_of(entity).find(|(_, it)| it.accepted && it.to == receiver);
-        if let Some((number, _)) = waiting {
-            self.on_offer_status(
-                holdings,
-                saves,
-                (receiver, number),
-                HandoverStatus::Accepted.into(),
-            );
-        }
-    }
-
+    /// Returns whether the entity is now to be [given](Self::give).
     pub(super) fn on_offer_status(
         &mut self,
-        holdings: &mut Holdings,
-        saves: &mut Saves,
-        (from, number): (Id, u64),
+        cx: &mut Context,
+        id: HandoverId,
         status: i32,
-    ) {
-        let Holdings { cx, owned, view } = holdings;
-        let Some(outgoing) = self.outgoing.get_mut(number) else {
-            return cx.reach(from, (number, Body::Settled(true)));
-        };
-        if outgoing.to != from {
-            return;
-        } else if outgoing.given.is_some() {
+    ) -> bool {
+        let (from, number) = id;
+        match (self.outgoing.get(number), result(status)) {
+            (None, _) => cx.reach(from, (number, Body::Settled(true))),
+            (Some(outgoing), _) if outgoing.to != from => {}
             // It answers a reminder, or else a repeated offer.
-            if outgoing.ticket.is_none() {
-                outgoing.send(cx, number);
-            }
-            return;
+            (Some(outgoing), _) if outgoing.ticket.is_none() => outgoing.send(cx, number),
+            (Some(outgoing), _) if outgoing.given.is_some() => {}
+            (Some(_), Ok(_)) => return true,
+            (Some(_), Err(refusal)) => self.settle(cx, number, Err(refusal)),
         }
-        let present = owned.snapshot(cx, outgoing.snapshot.entity).ok_or(Error::NoSuchEntity);
-        let grant = |snapshot: Snapshot| {
-            let chain = snapshot.chain.granted(cx.overlay, snapshot.entity, from);
-            Ok((chain.ok_or(Error::Declined { reason: WORN })?, snapshot))
-        };
-        match result(status).and(present).and_then(grant) {
-            // If this peer died now, nobody would know to ask the receiver.
-            Ok((_, Snapshot { entity, kind: Kind::Persistent, .. }))
-                if !saves.take_receiver(entity, from) =>
-            {
-                outgoing.accepted = true;
-                self.name_receiver(cx, saves, entity);
-            }
-            Ok((chain, snapshot)) => {
-                owned.release(cx, view, snapshot.entity, Some(from));
-                (outgoing.snapshot, outgoing.given) = (snapshot, Some(chain));
-                outgoing.send(cx, number);
-                self.outgoing.restart(cx.now(), number, TRANSFER);
-            }
-            Err(error) => {
-                outgoing.finish(cx, Err(error));
-                self.settle(cx, from, number);
-            }
-        }
+        false
     }
 
-    pub(super) fn on_transfer(
-        &mut self,
-        holdings: &mut Holdings,
-        from: Id,
-        number: u64,
-        transfer: Snapshot,
-    ) -> Result<(), Malformed> {
-        // Without a record of the offer, this peer cannot tell what it has said before.
-        let Some(Incoming { status, since, .. }) = self.incoming.get_mut(&(from, number)) else {
-            self.on_reminder(holdings.cx, from, number);
-            return Ok(());
+    /// Sends the entity of an accepted offer, unless its record has yet to name the receiver.
+    pub(super) fn give(&mut self, local: &mut Local, saves: &mut Saves, number: u64) {
+        let Some(outgoing) = self.outgoing.get_mut(number) else { return };
+        let (entity, to) = (outgoing.snapshot.entity, outgoing.to);
+        let Some((snapshot, _)) = local.owned.snapshot(local.cx, entity) else {
+            return self.settle(local.cx, number, Err(Error::NoSuchEntity));
         };
-        let (me, now) = (holdings.cx.overlay.id(), holdings.cx.now());
-        if status.is_none() {
-            let owned = matches!(holdings.owned.kind(transfer.entity), Some(Kind::Mortal));
-            if owned || !transfer.chain.fits(transfer.entity, &transfer.kind.awake(), me) {
-                return Err(Malformed("a transfer is not its sender's to give"));
-            }
-            transfer.chain.check(holdings.cx.overlay, transfer.entity, me)?;
-            if grants::is_persistent(transfer.entity) && *since + FRESH <= now {
-                self.inquire(holdings.cx, (from, number), transfer.entity, transfer.chain.tenure());
-                return Ok(());
-            }
+        let Some(chain) = snapshot.chain.granted(local.cx.overlay, entity, to) else {
+            return self.settle(local.cx, number, Err(Error::Declined { reason: TOO_MANY_OWNERS }));
+        };
+        // If this peer died now, nobody would know to ask the receiver.
+        if snapshot.kind == Kind::Persistent && !saves.take_receiver(entity, to) {
+            outgoing.accepted = true;
+            return self.name_receiver(local.cx, saves, entity);
         }
-        let status = *status.get_or_insert_with(|| {
-            let taken = judge(holdings, transfer.entity, &transfer.name, &transfer.protocol)
-                .and_then(|rules| {
-                    let (entity, name, protocol) =
-                        (transfer.entity, &*transfer.name, &*transfer.protocol);
-                    if !holdings.cx.vet.allows(Act::Handover { from, name, protocol }) {
-                        return Err(HandoverStatus::Unwanted);
-                    } else if holdings.owned.kind(entity) == Some(&Kind::Persistent) {
-                        return Err(HandoverStatus::Superseded);
-                    } else if !holdings.owned.admits_transfer(now, from) {
-                        return Err(HandoverStatus::Full);
-                    }
-                    let generation = generation_after(holdings.cx, transfer.generation);
-                    let transfer = Snapshot { generation, kind: transfer.kind.awake(), ..transfer };
-                    holdings
-                        .adopt(transfer, rules, Some(from))
-                        .map_err(|_| HandoverStatus::Full)?;
-                    holdings.owned.note_giver(now, entity, from);
-                    Ok(())
-                });
-            taken.err().unwrap_or(HandoverStatus::Accepted)
-        });
-        holdings.cx.reach(from, (number, Body::TransferStatus(status.into())));
-        Ok(())
+        local.release(entity, Some(to));
+        (outgoing.snapshot, outgoing.given) = (snapshot, Some(chain));
+        outgoing.send(local.cx, number);
+        self.outgoing.restart(local.cx.now(), number, TRANSFER);
     }
 
-    pub(super) fn on_transfer_status(
-        &mut self,
-        holdings: &mut Holdings,
-        from: Id,
-        number: u64,
-        status: i32,
-    ) {
-        let outgoing = self.outgoing.get_mut(number);
-        let Some(outgoing) = outgoing.filter(|it| it.to == from && it.given.is_some()) else {
-            return;
-        };
-        let (Outgoing { snapshot, rules, .. }, mut result) = (&*outgoing, result(status));
-        if outgoing.ticket.is_some() {
-            holdings.owned.free_name(snapshot.entity, &snapshot.name);
+    pub(super) fn on_transfer_status(&mut self, local: &mut Local, id: HandoverId, status: i32) {
+        let (from, number) = id;
+        let outgoing = self.outgoing.get(number).filter(|it| it.to == from && it.given.is_some());
+        let Some(Outgoing { ticket, snapshot, rules, .. }) = outgoing else { return };
+        if ticket.is_some() {
+            local.owned.free_name(snapshot.entity, &snapshot.name);
         }
+        let mut result = result(status);
         if matches!(result, Err(Error::Declined { .. })) {
-            let generation = generation_after(holdings.cx, snapshot.generation);
-            let (snapshot, rules) = (Snapshot { generation, ..snapshot.clone() }, rules.clone());
-            if outgoing.ticket.is_some() {
-                result =
-                    holdings.owned.install(holdings.cx, holdings.view, snapshot, rules).and(result);
-            } else if holdings.cx.overlay.standing() == Standing::Leaving
-                || holdings.adopt(snapshot, rules, Some(from)).is_err()
+            let generation = generation_after(local.cx, snapshot.generation);
+            let snapshot = Snapshot { generation, ..snapshot.clone() };
+            if ticket.is_some() {
+                result = local.install(snapshot, rules.clone()).and(result);
+            } else if local.cx.overlay.standing() == Standing::Leaving
+                || !local.adopt(snapshot, rules.clone(), Some(from))
             {
                 // There may be room for it after the next reminder.
                 return;
             }
         }
-        outgoing.finish(holdings.cx, result);
-        self.settle(holdings.cx, from, number);
+        self.settle(local.cx, number, result);
     }
 
-    pub(super) fn on_reminder(&self, cx: &mut Context, from: Id, number: u64) {
-        let answer = match self.incoming.get(&(from, number)).map(|it| it.status) {
-            Some(Some(status)) => Body::TransferStatus(status.into()),
-            Some(None) => Body::OfferStatus(HandoverStatus::Accepted.into()),
-            None => Body::TransferStatus(HandoverStatus::Forgotten.into()),
-        };
-        cx.reach(from, (number, answer));
+    pub(super) fn deadline(&self) -> Time {
+        self.outgoing.deadline().min(self.alarm.time())
     }
 
-    pub(super) fn on_settled(&mut self, cx: &Context, from: Id, number: u64) {
-        if let Some(incoming) = self.incoming.get_mut(&(from, number)).filter(|it| !it.settled) {
-            (incoming.settled, incoming.since) = (true, cx.now());
-            self.alarm.set(cx.now() + MEMORY);
-        }
-    }
-
-    pub(super) fn on_deadline(&mut self, holdings: &mut Holdings) {
-        let now = holdings.cx.now();
+    pub(super) fn on_deadline(&mut self, local: &mut Local) {
+        let now = local.cx.now();
         if self.alarm.ring(now) {
             self.incoming.retain(|_, it| !it.settled || now < it.since + MEMORY);
             let oldest = self.incoming.values().filter(|it| it.settled).map(|it| it.since).min();
@@ -405,72 +242,195 @@ impl Handovers {
         while let Some(due) = self.outgoing.next_due(now) {
             match due {
                 Due::Again(number, Outgoing { ticket: None, to, .. }, _) => {
-                    holdings.cx.reach(*to, (number, Body::Reminder(true)));
+                    local.cx.reach(*to, (number, Body::Reminder(true)));
                 }
-                Due::Again(number, outgoing, _) => outgoing.send(holdings.cx, number),
-                Due::Expired(number, outgoing) => self.on_overdue(holdings, number, outgoing),
+                Due::Again(number, outgoing, _) => outgoing.send(local.cx, number),
+                Due::Expired(number, outgoing) => self.on_overdue(local, number, outgoing),
             }
         }
     }
 
-    fn on_overdue(
-        &mut self,
-        Holdings { cx, owned, .. }: &mut Holdings,
-        number: u64,
-        mut outgoing: Outgoing,
-    ) {
+    fn on_overdue(&mut self, local: &mut Local, number: u64, mut outgoing: Outgoing) {
+        let Local { cx, owned, .. } = local;
         if outgoing.given.is_none() {
             let reason = if outgoing.accepted { UNSAVED } else { "it does not answer" };
-            outgoing.finish(cx, Err(Error::Declined { reason }));
-            return self.settle(cx, outgoing.to, number);
+            return outgoing.settle(cx, number, Err(Error::Declined { reason }));
         }
+        owned.free_name(outgoing.snapshot.entity, &outgoing.snapshot.name);
         let reason = "the entity was sent, but the other peer has not said that it came";
-        outgoing.finish(cx, Err(Error::Unavailable { reason }));
-        let snapshot = &mut outgoing.snapshot;
-        owned.free_name(snapshot.entity, &snapshot.name);
         // A persistent one has found an owner through its record by now.
-        if snapshot.kind != Kind::Mortal {
-            return self.settle(cx, outgoing.to, number);
+        if outgoing.snapshot.kind != Kind::Mortal {
+            return outgoing.settle(cx, number, Err(Error::Unavailable { reason }));
         }
-        snapshot.replicated.track = snapshot.replicated.track.halted();
+        outgoing
+            .ticket
+            .take()
+            .inspect(|&it| cx.inbox.finish(it, Err(Error::Unavailable { reason })));
+        outgoing.snapshot.replicated.track = outgoing.snapshot.replicated.track.halted();
         self.outgoing.start(cx.now(), number, outgoing, REMINDER);
         self.outgoing.hasten(number, cx.now() + RESEND);
     }
 
-    fn settle(&mut self, cx: &mut Context, to: Id, number: u64) {
-        self.outgoing.remove(number);
-        cx.reach(to, (number, Body::Settled(true)));
+    fn settle(&mut self, cx: &mut Context, number: u64, result: Result<Outcome, Error>) {
+        if let Some(outgoing) = self.outgoing.remove(number) {
+            outgoing.settle(cx, number, result);
+        }
     }
 }
 
+/// The receiver's side.
+impl Handovers {
+    pub(super) fn on_offer(&mut self, local: &mut Local, id: HandoverId, offer: wire::Snapshot) {
+        let (now, from, entity) = (local.cx.now(), id.0, Entity(offer.entity));
+        if self.incoming.len() >= MAX_INCOMING
+            && self.incoming.first().is_some_and(|(_, oldest)| oldest.since + MEMORY <= now)
+        {
+            // Givers that have died never settle.
+            let mut excess = 0..MAX_INCOMING / 16;
+            self.incoming.retain(|_, it| now < it.since + MEMORY || excess.next().is_none());
+        }
+        let act = Act::Handover { from, name: &offer.name, protocol: &offer.protocol };
+        let all = || self.incoming.keys().map(|&(giver, _)| (giver, 1));
+        let status = match rules_for(local, entity, &offer.name, &offer.protocol) {
+            Ok(_) if local.cx.overlay.is_banned(from) || !local.cx.vet.allows(act) => {
+                Status::Unwanted
+            }
+            Ok(_) if self.incoming.len() >= MAX_INCOMING => Status::Full,
+            Ok(_) if !self.shares.take(now, from, 1, all) => Status::Full,
+            Ok(_) if grants::is_persistent(entity) => {
+                let tenure = offer.chain.map_or(0, |chain| chain.salt);
+                return self.inquire(local.cx, id, entity, tenure);
+            }
+            Ok(_) => Status::Accepted,
+            Err(refusal) => refusal,
+        };
+        self.answer_offer(local.cx, id, status);
+    }
+
+    /// Reads the record first, since a giver that was cut off may not know that it has lost it.
+    fn inquire(&mut self, cx: &mut Context, id: HandoverId, entity: Entity, tenure: u64) {
+        let asked = self.inquiries.values().any(|(other, _)| *other == id);
+        if !asked && self.inquiries.len() < MAX_OUTGOING {
+            let ticket = record::read(cx, Client::Handovers, entity);
+            self.inquiries.extend(ticket.map(|ticket| (ticket, (id, tenure))));
+        }
+    }
+
+    /// Takes the record of an entity that is on offer.
+    pub(super) fn on_record(&mut self, cx: &mut Context, Done { ticket, result, .. }: Done) {
+        if let Some((id, tenure)) = self.inquiries.swap_remove(&ticket)
+            && let Ok(Outcome::Read { value, version, .. }) = result
+        {
+            let record = value.and_then(|value| Record::decode(value).ok());
+            let rightful = record.map_or(version == 0, |it| it.snapshot.chain.tenure() == tenure);
+            let refusal = (!rightful).then_some(Status::Superseded);
+            if let Some(open) = self.incoming.get_mut(&id).filter(|it| it.status.is_none()) {
+                (open.status, open.since) = (refusal, cx.now());
+            }
+            self.answer_offer(cx, id, refusal.unwrap_or(Status::Accepted));
+        }
+    }
+
+    fn answer_offer(&mut self, cx: &mut Context, (from, number): HandoverId, status: Status) {
+        if status == Status::Accepted {
+            let new = Incoming { status: None, settled: false, since: cx.now() };
+            self.incoming.entry((from, number)).or_insert(new);
+        }
+        cx.reach(from, (number, Body::OfferStatus(status.into())));
+    }
+
+    pub(super) fn on_transfer(
+        &mut self,
+        local: &mut Local,
+        id: HandoverId,
+        transfer: wire::Snapshot,
+    ) -> Result<(), Malformed> {
+        let transfer = Snapshot::from_wire(transfer)?;
+        // Without a note of the offer, this peer cannot tell what it has said before.
+        if let Some(incoming) = self.incoming.get_mut(&id).filter(|it| it.status.is_none()) {
+            let (entity, chain, me) = (transfer.entity, &transfer.chain, local.cx.me());
+            if local.owned.is(entity, Kind::Mortal)
+                || !chain.fits(entity, &transfer.kind.awake(), me)
+            {
+                return Err(Malformed("a transfer is not its sender's to give"));
+            }
+            chain.verify(local.cx.overlay, entity, me)?;
+            if grants::is_persistent(entity) && incoming.since + FRESH <= local.cx.now() {
+                self.inquire(local.cx, id, entity, chain.tenure());
+                return Ok(());
+            }
+            incoming.status = Some(take(local, id.0, transfer));
+        }
+        self.report(local.cx, id);
+        Ok(())
+    }
+
+    /// Tells the giver how its handover stands. That also answers a reminder.
+    pub(super) fn report(&self, cx: &mut Context, (from, number): HandoverId) {
+        let answer = match self.incoming.get(&(from, number)).map(|it| it.status) {
+            Some(Some(status)) => Body::TransferStatus(status.into()),
+            Some(None) => Body::OfferStatus(Status::Accepted.into()),
+            None => Body::TransferStatus(Status::Forgotten.into()),
+        };
+        cx.reach(from, (number, answer));
+    }
+
+    pub(super) fn on_settled(&mut self, cx: &Context, id: HandoverId) {
+        if let Some(incoming) = self.incoming.get_mut(&id).filter(|it| !it.settled) {
+            (incoming.settled, incoming.since) = (true, cx.now());
+            self.alarm.set(cx.now() + MEMORY);
+        }
+    }
+}
+
+/// Gives the game an entity that has been transferred, unless there is a reason to refuse it.
+fn take(local: &mut Local, from: Id, transfer: Snapshot) -> Status {
+    let (Snapshot { entity, name, protocol, .. }, now) = (&transfer, local.cx.now());
+    let rules = match rules_for(local, *entity, name, protocol) {
+        Ok(_) if !local.cx.vet.allows(Act::Handover { from, name, protocol }) => {
+            return Status::Unwanted;
+        }
+        Ok(_) if local.owned.is(*entity, Kind::Persistent) => return Status::Superseded,
+        Ok(rules) => rules,
+        Err(refusal) => return refusal,
+    };
+    let (entity, generation) = (*entity, generation_after(local.cx, transfer.generation));
+    let snapshot = Snapshot { generation, kind: transfer.kind.awake(), ..transfer };
+    if !local.owned.admits_transfer(now, from) || !local.adopt(snapshot, rules, Some(from)) {
+        return Status::Full;
+    }
+    local.owned.note_giver(now, entity, from);
+    Status::Accepted
+}
+
 /// The rules by which this peer would own an entity, or why it would not.
-pub(super) fn judge(
-    holdings: &Holdings,
+pub(super) fn rules_for(
+    local: &Local,
     entity: Entity,
     name: &str,
     protocol: &str,
-) -> Result<Rules, HandoverStatus> {
-    if holdings.cx.overlay.standing() == Standing::Leaving {
-        return Err(HandoverStatus::Leaving);
+) -> Result<Rules, Status> {
+    if local.cx.overlay.standing() == Standing::Leaving {
+        return Err(Status::Leaving);
     }
-    let rules = holdings.view.rules(protocol).ok_or(HandoverStatus::UnknownProtocol)?;
-    match holdings.owned.check_room(entity, name) {
+    let rules = local.view.protocols.get(protocol).ok_or(Status::UnknownProtocol)?;
+    match local.owned.check_room(entity, name) {
         Ok(()) => Ok(rules.clone()),
-        Err(Error::NameTaken) => Err(HandoverStatus::NameTaken),
-        Err(_) => Err(HandoverStatus::Full),
+        Err(Error::NameTaken) => Err(Status::NameTaken),
+        Err(_) => Err(Status::Full),
     }
 }
 
 fn result(status: i32) -> Result<Outcome, Error> {
-    let reason = match HandoverStatus::try_from(status) {
-        Ok(HandoverStatus::Accepted) => return Ok(Outcome::HandedOver),
-        Ok(HandoverStatus::UnknownProtocol) => "it lacks the entity's protocol",
-        Ok(HandoverStatus::NameTaken) => "it has an entity with that name",
-        Ok(HandoverStatus::Full) => "it has too many entities",
-        Ok(HandoverStatus::Leaving) => "it is leaving",
-        Ok(HandoverStatus::Unwanted) => "its game does not allow it",
-        Ok(HandoverStatus::Superseded) => "another peer has adopted the entity",
-        Ok(HandoverStatus::Forgotten) => {
+    let reason = match Status::try_from(status) {
+        Ok(Status::Accepted) => return Ok(Outcome::HandedOver),
+        Ok(Status::UnknownProtocol) => "it lacks the entity's protocol",
+        Ok(Status::NameTaken) => "it has an entity with that name",
+        Ok(Status::Full) => "it has too many entities",
+        Ok(Status::Leaving) => "it is leaving",
+        Ok(Status::Unwanted) => "its game does not allow it",
+        Ok(Status::Superseded) => "another peer has adopted the entity",
+        Ok(Status::Forgotten) => {
             let reason = "the entity was sent, but the other peer has restarted";
             return Err(Error::Unavailable { reason });
         }

@@ -4,14 +4,18 @@
 //! A record names a *tenure*, which begins with a spawn or an adoption and lasts through handovers.
 
 use bytes::Bytes;
-use palmier_overlay::Id;
+use palmier_overlay::{Id, Malformed};
 use palmier_proto::{interest::Place, ownership as wire, store::Operation};
 use prost::Message;
 
 use crate::{
     Entity, Ticket,
     context::Context,
-    entities::{coarse::Kind, grants, snapshot::Snapshot},
+    entities::{
+        coarse::{Kind, generation_after},
+        grants,
+        snapshot::Snapshot,
+    },
     keys::Reserved,
     store::{Client, Request},
 };
@@ -26,9 +30,8 @@ pub(super) struct Record {
     pub(super) receiver: Option<Id>,
 }
 
-/// How a record is written.
 #[derive(Clone, Copy)]
-pub(super) struct Terms {
+pub(super) struct WriteOptions {
     pub(super) client: Client,
     /// Whether a branch may grant it.
     pub(super) provisional: bool,
@@ -38,15 +41,16 @@ pub(super) struct Terms {
 }
 
 impl Record {
-    pub(super) fn decode(value: Bytes) -> Option<Self> {
-        let record = wire::Snapshot::decode(value).ok()?;
+    pub(super) fn decode(value: Bytes) -> Result<Self, Malformed> {
+        let record = wire::Snapshot::decode(value)?;
         let (writer, receiver) = (record.owner.map(Id::from), record.receiver.map(Id::from));
-        Some(Self { snapshot: Snapshot::from_wire(record).ok()?, writer, receiver })
+        Ok(Self { snapshot: Snapshot::from_wire(record)?, writer, receiver })
     }
 }
 
 pub(super) fn read(cx: &mut Context, client: Client, entity: Entity) -> Option<Ticket> {
-    request(cx, client, entity, Request::get)
+    let (group, object) = address(&cx.overlay.config().world, entity);
+    cx.request(client, group, Request::get(object))
 }
 
 /// Writes a record over a version. Between branches of one size, the older tenure wins.
@@ -54,31 +58,35 @@ pub(super) fn write(
     cx: &mut Context,
     snapshot: &Snapshot,
     expect: u64,
-    Terms { client, provisional, restates, receiver }: Terms,
+    options: WriteOptions,
 ) -> Option<Ticket> {
-    let (owner, receiver) = (Some(cx.me().into()), receiver.map(Id::into));
+    let (owner, receiver) = (Some(cx.me().into()), options.receiver.map(Id::into));
     let record = wire::Snapshot { owner, receiver, ..snapshot.to_wire() };
-    let yields = if snapshot.kind == Kind::Dormant { u64::MAX } else { snapshot.chain.tenure() };
-    request(cx, client, snapshot.entity, |object| {
-        let mut write = Request::write(object, Some(record.encode_to_vec().into()), Some(expect));
-        (write.operation.provisional, write.operation.yields) = (provisional, yields);
-        write.operation.restates = restates;
-        write.tagged(tag())
-    })
+    let (group, object) = address(&cx.overlay.config().world, snapshot.entity);
+    let mut write = Request::write(object, Some(record.encode_to_vec().into()), Some(expect));
+    write.operation.provisional = options.provisional;
+    write.operation.restates = options.restates;
+    write.operation.yields =
+        if snapshot.kind == Kind::Dormant { u64::MAX } else { snapshot.chain.tenure() };
+    cx.request(options.client, group, write.tagged(tag()))
 }
 
 /// The record of an entity with a key stays, empty, so that it is not spawned again.
 pub(super) fn end(cx: &mut Context, entity: Entity, expect: u64) -> Option<Ticket> {
-    request(cx, Client::Saves, entity, |object| {
-        let value = grants::is_keyed(entity).then(Bytes::new);
-        let mut write = Request::write(object, value, Some(expect));
-        write.operation.provisional = true;
-        write
-    })
+    let (group, object) = address(&cx.overlay.config().world, entity);
+    let mut write = Request::write(object, grants::is_keyed(entity).then(Bytes::new), Some(expect));
+    write.operation.provisional = true;
+    cx.request(Client::Saves, group, write)
 }
 
 pub(crate) fn tag() -> Bytes {
     Place { ownership: true, ..Place::default() }.encode_to_vec().into()
+}
+
+/// The generation for an entity that is taken from its record. On a branch it is the very next, so
+/// that observers do not prefer it to that of an owner that has played on.
+pub(super) fn next_generation(cx: &Context, last: u64, provisional: bool) -> u64 {
+    if provisional { last + 1 } else { generation_after(cx, last) }
 }
 
 /// An entity as it lies without an owner: at rest.
@@ -90,15 +98,13 @@ pub(super) fn dormant(mut snapshot: Snapshot) -> Snapshot {
 /// Whether a write saves or ends a persistent entity, in the place of its record.
 pub(crate) fn is_record(world: &str, group: Id, write: &Operation) -> bool {
     let Some(entity) = entity_of(&write.object) else { return false };
-    let saves = |value: &Bytes| {
-        Snapshot::decode(value)
-            .is_ok_and(|it| it.entity == entity && it.kind.awake() == Kind::Persistent)
-            && write.tag == tag()
-    };
+    let fits = |it: Snapshot| it.entity == entity && it.kind.awake() == Kind::Persistent;
+    let record = write.value.clone().and_then(|value| Record::decode(value).ok());
+    let saves = write.tag == tag() && record.is_some_and(|record| fits(record.snapshot));
     let ends = write.tag.is_empty() && write.value.as_ref().is_none_or(Bytes::is_empty);
     grants::is_persistent(entity)
         && address(world, entity) == (group, write.object.clone())
-        && (ends || write.value.as_ref().is_some_and(saves))
+        && (ends || saves)
 }
 
 /// The group and the object that hold a record.
@@ -108,14 +114,4 @@ pub(crate) fn address(world: &str, entity: Entity) -> (Id, String) {
 
 pub(crate) fn entity_of(object: &str) -> Option<Entity> {
     u64::from_str_radix(object, 16).ok().map(Entity)
-}
-
-fn request(
-    cx: &mut Context,
-    client: Client,
-    entity: Entity,
-    request: impl FnOnce(String) -> Request,
-) -> Option<Ticket> {
-    let (group, object) = address(&cx.overlay.config().world, entity);
-    cx.request(client, group, request(object))
 }

@@ -9,17 +9,15 @@ use bytes::Bytes;
 use palmier_overlay::{Alarm, Id, Map, Time};
 use palmier_proto::ownership::message::Body;
 
-use super::{
-    Holdings,
-    record::{self, Record, Terms},
-};
+use super::record::{self, Record, WriteOptions};
 use crate::{
     Entity, Error, Event, Object, Outcome, Ticket,
     context::Context,
     entities::{
         Rules,
-        coarse::Kind,
-        snapshot::{Snapshot, generation_after},
+        coarse::{Kind, MAX_GENERATION, generation_after},
+        own::{Local, OwnEntity},
+        snapshot::Snapshot,
     },
     store::{Client, Done},
 };
@@ -27,7 +25,7 @@ use crate::{
 /// How often an owner saves an entity that only moves, which also shows that it lives. On a branch
 /// it saves more often, to learn soon after the merge whether the entity is still its own.
 pub(super) const SAVING: Duration = Duration::from_secs(10);
-const SAVING_APART: Duration = Duration::from_secs(2);
+const SAVING_SOON: Duration = Duration::from_secs(2);
 /// The least time between two saves of one entity.
 const SPACING: Duration = Duration::from_millis(400);
 /// The least time between two passes over all records.
@@ -35,15 +33,20 @@ const GRAIN: Duration = Duration::from_millis(50);
 /// How long after losing a peer an owner begins new generations. That is before a branch opens.
 const PRECAUTION: Duration = Duration::from_secs(20);
 
-const SAVE: Terms =
-    Terms { client: Client::Saves, provisional: true, restates: false, receiver: None };
+const SAVE: WriteOptions =
+    WriteOptions { client: Client::Saves, provisional: true, restates: false, receiver: None };
 
 /// What a record is to say.
+#[derive(Default)]
 enum Intent {
+    #[default]
     Owned,
     Dormant(Box<Snapshot>),
     /// With the tenure in which it was despawned.
     Ended(u64),
+    /// The same, while only a branch knows of it. The trunk's root may have made it dormant
+    /// meanwhile, and it would come back.
+    EndedOnBranch(u64),
 }
 
 /// How far a receiver's name has come.
@@ -54,6 +57,7 @@ enum Naming {
     Saved,
 }
 
+#[derive(Default)]
 struct Save {
     intent: Intent,
     /// `None` until it has been read again.
@@ -62,12 +66,11 @@ struct Save {
     asked: Option<(Ticket, bool)>,
     last: Time,
     due: Time,
-    /// A generation that observers may know of, which the entity must pass.
+    /// A generation that observers may know of, which the entity must pass. `u64::MAX` if unknown.
     rival: u64,
     failing: bool,
-    /// Whether a trunk may know the entity, and whether only a branch knows of its end so far.
+    /// Whether a trunk may know the entity.
     on_trunk: bool,
-    on_branch: bool,
     receiver: Option<(Id, Naming)>,
 }
 
@@ -87,26 +90,10 @@ pub(in crate::entities) struct Saves {
 }
 
 impl Save {
-    fn new(intent: Intent, version: Option<u64>, now: Time) -> Self {
-        let (asked, last, rival, failing, on_trunk, on_branch, receiver) = Default::default();
-        Self {
-            intent,
-            version,
-            asked,
-            last,
-            due: now,
-            rival,
-            failing,
-            on_trunk,
-            on_branch,
-            receiver,
-        }
-    }
-
     /// Has it saved as soon as may be.
     fn touch(&mut self, now: Time) {
         self.asked.iter_mut().for_each(|(_, changed)| *changed = true);
-        let routine = self.on_branch || matches!(self.intent, Intent::Owned);
+        let routine = matches!(self.intent, Intent::Owned | Intent::EndedOnBranch(_));
         let spacing = if routine { SPACING } else { Duration::ZERO };
         self.due = self.due.min(now.max(self.last + spacing));
     }
@@ -119,14 +106,15 @@ impl Save {
     }
 
     /// Makes the next request. Returns false if the entity is no longer this peer's concern.
-    fn ask(&mut self, Holdings { cx, owned, .. }: &mut Holdings, entity: Entity) -> bool {
+    fn ask(&mut self, Local { cx, owned, .. }: &mut Local, entity: Entity) -> bool {
         let ticket = match (&self.intent, self.version) {
-            (Intent::Owned, _) if owned.kind(entity) != Some(&Kind::Persistent) => return false,
-            (_, None) => record::read(cx, Client::Saves, entity),
+            (Intent::Owned, _) if !owned.is(entity, Kind::Persistent) => return false,
+            (_, None) | (Intent::EndedOnBranch(_), _) => record::read(cx, Client::Saves, entity),
             (Intent::Owned, Some(version)) => {
                 self.advance_naming(Naming::Due, Naming::Sent);
-                let terms = Terms { receiver: self.receiver.map(|(it, _)| it), ..SAVE };
-                owned.snapshot(cx, entity).and_then(|it| record::write(cx, &it, version, terms))
+                let options = WriteOptions { receiver: self.receiver.map(|(it, _)| it), ..SAVE };
+                let snapshot = owned.snapshot(cx, entity);
+                snapshot.and_then(|(snapshot, _)| record::write(cx, &snapshot, version, options))
             }
             (Intent::Dormant(last), Some(version)) => record::write(cx, last, version, SAVE),
             (Intent::Ended(_), Some(version)) => record::end(cx, entity, version),
@@ -139,69 +127,71 @@ impl Save {
     /// Takes the record as it stands. Returns whether it is still this peer's to write.
     fn on_read(
         &mut self,
-        holdings: &mut Holdings,
+        local: &mut Local,
         entity: Entity,
         value: Option<Bytes>,
         version: u64,
     ) -> bool {
-        let own = match &self.intent {
-            Intent::Owned => holdings.owned.snapshot(holdings.cx, entity),
-            Intent::Dormant(snapshot) => Some(Snapshot::clone(snapshot)),
-            _ => None,
+        let (tenure, generation) = match (&self.intent, local.owned.snapshot(local.cx, entity)) {
+            (Intent::Owned, None) => return false,
+            (Intent::Owned, Some((own, _))) => (own.chain.tenure(), own.generation),
+            (Intent::Dormant(last), _) => (last.chain.tenure(), last.generation),
+            (Intent::Ended(tenure) | Intent::EndedOnBranch(tenure), _) => (*tenure, u64::MAX),
         };
-        let (tenure, generation) = match (&self.intent, &own) {
-            (Intent::Ended(tenure), _) => (*tenure, u64::MAX),
-            (_, Some(own)) => (own.chain.tenure(), own.generation),
-            _ => return false,
-        };
-        let (owner, saved) =
-            value.and_then(Record::decode).map(|it| (it.writer, it.snapshot)).unzip();
-        let owner = owner.flatten();
-        let is_own = saved.as_ref().map_or(version == 0, |saved| {
-            saved.chain.tenure() == tenure
-                && (saved.kind == Kind::Dormant || saved.generation <= generation)
+        let record = value.and_then(|value| Record::decode(value).ok());
+        let dormant = record.as_ref().is_some_and(|it| it.snapshot.kind == Kind::Dormant);
+        let is_own = record.as_ref().map_or(version == 0, |Record { snapshot, .. }| {
+            snapshot.chain.tenure() == tenure && (dormant || snapshot.generation <= generation)
         });
-        let contested = (generation, Body::Contested(entity.0));
         if is_own {
             self.version = Some(version);
             // Its root has taken this peer for dead, and lists it.
-            if saved.is_some_and(|saved| saved.kind == Kind::Dormant) {
+            if dormant {
                 self.rival = u64::MAX;
             }
-        } else if matches!(self.intent, Intent::Owned) {
-            tracing::debug!(peer = %holdings.cx.me(), ?entity, generation, ?owner, "yielding");
-            if saved.is_some() {
-                holdings.release(entity)
-            } else {
-                holdings.end(entity)
-            }
-            holdings.cx.inbox.push(Event::Yielded { entity });
-            // Observers follow this peer's generation, which whoever lists the entity must pass.
-            match saved.zip(owner) {
-                Some((saved, _)) if saved.kind == Kind::Dormant => {
-                    let saved = Snapshot { generation: generation.max(saved.generation), ..saved };
-                    record::write(holdings.cx, &saved, version, Terms { restates: true, ..SAVE });
-                }
-                Some((_, owner)) => _ = holdings.cx.route_to(owner, contested),
-                None => {}
-            }
-        } else if let Some(owner) = owner {
-            // Observers may have seen this peer end it.
-            holdings.cx.route_to(owner, contested);
+            return true;
         }
-        is_own
+        let yields = matches!(self.intent, Intent::Owned);
+        if yields {
+            tracing::debug!(peer = %local.cx.me(), ?entity, generation, "yielding");
+            if record.is_some() {
+                local.release(entity, None)
+            } else {
+                local.despawn(entity)
+            }
+            local.cx.inbox.push(Event::Yielded { entity });
+        }
+        // Observers follow this peer's generation, or have seen it end the entity. Whoever lists
+        // the entity now must pass that.
+        let Some(Record { snapshot, writer: Some(writer), .. }) = record else { return false };
+        if yields && dormant {
+            let saved = Snapshot { generation: generation.max(snapshot.generation), ..snapshot };
+            record::write(local.cx, &saved, version, WriteOptions { restates: true, ..SAVE });
+        } else {
+            local.cx.route_to(writer, (generation, Body::Contested(entity.0)));
+        }
+        false
+    }
+
+    /// Begins a new generation, if the entity's own has not passed its rival's.
+    fn pass_rival(&mut self, local: &mut Local, entity: Entity) {
+        let rival = std::mem::take(&mut self.rival);
+        if let Some((snapshot, rules)) = local.owned.snapshot(local.cx, entity)
+            && snapshot.generation <= rival
+        {
+            let last = if rival < MAX_GENERATION { rival } else { snapshot.generation };
+            let generation = generation_after(local.cx, last);
+            _ = local.install(Snapshot { generation, ..snapshot }, rules);
+        }
     }
 }
 
 impl Saves {
     /// Saves an entity from now on. One that has been handed over has a record of unknown version.
     pub(in crate::entities) fn hold(&mut self, cx: &Context, entity: Entity) {
-        let save =
-            self.held.entry(entity).or_insert_with(|| Save::new(Intent::Owned, Some(0), cx.now()));
         // Until it has written the record, the record's root watches a former owner.
-        (save.intent, save.last, save.on_branch) = (Intent::Owned, Time::ZERO, false);
-        save.touch(cx.now());
-        self.alarm.set(save.due);
+        self.held.entry(entity).and_modify(|save| save.last = Time::ZERO);
+        self.decide(cx, entity, Intent::Owned);
     }
 
     /// Saves the name of the peer that is to be given an entity.
@@ -220,28 +210,29 @@ impl Saves {
 
     /// Takes on a record that this peer has just written.
     pub(super) fn hold_written(&mut self, cx: &Context, entity: Entity, version: u64) {
-        let due = cx.now() + SAVING_APART;
-        let save =
-            Save { last: cx.now(), on_trunk: true, ..Save::new(Intent::Owned, Some(version), due) };
-        self.held.insert(entity, save);
+        let (version, last, due) = (Some(version), cx.now(), cx.now() + SAVING_SOON);
+        self.held.insert(entity, Save { version, last, due, on_trunk: true, ..Save::default() });
         self.alarm.set(due);
     }
 
     /// Spawns an entity if it has no record yet.
     pub(in crate::entities) fn spawn_once(
         &mut self,
-        cx: &mut Context,
+        Local { cx, owned, view }: &mut Local,
         ticket: Ticket,
-        (snapshot, rules): (Snapshot, Rules),
+        own: OwnEntity,
         provisional: bool,
     ) -> Result<(), Error> {
-        let entity = snapshot.entity;
+        let (snapshot, rules) = own.snapshot(cx).ok_or(Error::NoSuchEntity)?;
+        let entity = own.entity;
+        owned.check_room(entity, &snapshot.name)?;
+        view.know_protocol(cx, &rules)?;
         if self.has(entity) {
-            let result = Ok(Outcome::Spawned { entity, new: false, provisional: false });
-            cx.inbox.finish(ticket, result);
+            let outcome = Outcome::Spawned { entity, new: false, provisional: false };
+            cx.inbox.finish(ticket, Ok(outcome));
         } else {
-            let asked = record::write(cx, &snapshot, 0, Terms { provisional, ..SAVE })
-                .ok_or(Error::Busy)?;
+            let options = WriteOptions { provisional, ..SAVE };
+            let asked = record::write(cx, &snapshot, 0, options).ok_or(Error::Busy)?;
             self.spawning.insert(asked, PendingSpawn { ticket, snapshot, rules });
         }
         Ok(())
@@ -253,7 +244,7 @@ impl Saves {
 
     /// How many records have yet to say what has become of their entities.
     pub(in crate::entities) fn unsaved(&self) -> usize {
-        let is_unsaved = |it: &&Save| !matches!(it.intent, Intent::Owned) && !it.on_branch;
+        let is_unsaved = |it: &&Save| matches!(it.intent, Intent::Dormant(_) | Intent::Ended(_));
         self.spawning.len() + self.held.values().filter(is_unsaved).count()
     }
 
@@ -265,22 +256,17 @@ impl Saves {
         }
     }
 
-    /// Goes by a record that this peer has as its root. Returns whether the entity is still its own.
-    pub(super) fn keeps(
-        &mut self,
-        holdings: &mut Holdings,
-        entity: Entity,
-        object: &Object,
-    ) -> bool {
+    /// Takes a record that this peer has as its root. Returns whether the entity is still its own.
+    pub(super) fn keeps(&mut self, local: &mut Local, entity: Entity, object: &Object) -> bool {
         let Some(save) = self.held.get_mut(&entity) else { return true };
-        if !save.on_read(holdings, entity, object.value.clone(), object.version) {
+        if !save.on_read(local, entity, object.value.clone(), object.version) {
             self.held.swap_remove(&entity);
         }
-        self.touch(holdings.cx, entity);
+        self.touch(local.cx, entity);
         self.has(entity)
     }
 
-    pub(in crate::entities) fn touch_all(&mut self, cx: &Context) {
+    pub(super) fn touch_all(&mut self, cx: &Context) {
         self.held.values_mut().for_each(|save| save.touch(cx.now()));
         self.alarm.set(cx.now());
     }
@@ -293,66 +279,65 @@ impl Saves {
 
     /// A peer that is cut off takes entities with the very next generation. They must be past that
     /// before it returns, or observers would follow it until it has yielded.
-    pub(in crate::entities) fn on_lost(&mut self, cx: &Context) {
+    pub(super) fn on_lost(&mut self, cx: &Context) {
         if !self.held.is_empty() {
             self.precaution.set(cx.now() + PRECAUTION);
         }
     }
 
-    pub(in crate::entities) fn end(&mut self, cx: &Context, snapshot: &Snapshot) {
-        self.decide(cx, snapshot.entity, Intent::Ended(snapshot.chain.tenure()));
+    pub(in crate::entities) fn end(&mut self, cx: &Context, entity: Entity, tenure: u64) {
+        self.decide(cx, entity, Intent::Ended(tenure));
     }
 
-    /// Lays entities to rest as they are, for their observers to adopt.
-    pub(super) fn hand_off(&mut self, holdings: &mut Holdings, picks: impl Fn(Entity) -> bool) {
+    /// Saves entities as dormant, for their observers to adopt.
+    pub(super) fn hand_off(&mut self, local: &mut Local, picks: impl Fn(Entity) -> bool) {
         for entity in self.held.keys().copied().filter(|&it| picks(it)).collect::<Vec<_>>() {
-            if let Some(snapshot) = holdings.owned.snapshot(holdings.cx, entity) {
-                holdings.release(entity);
-                self.decide(holdings.cx, entity, Intent::Dormant(record::dormant(snapshot).into()));
+            if let Some((snapshot, _)) = local.owned.snapshot(local.cx, entity) {
+                local.release(entity, None);
+                self.decide(local.cx, entity, Intent::Dormant(record::dormant(snapshot).into()));
             }
         }
     }
 
     /// Returns the entity and its receiver, if that has now been named.
-    pub(super) fn on_object(
-        &mut self,
-        holdings: &mut Holdings,
-        done: Done,
-    ) -> Option<(Entity, Id)> {
+    pub(super) fn on_record(&mut self, local: &mut Local, done: Done) -> Option<(Entity, Id)> {
         let Done { ticket, object, result, .. } = done;
         if let Some(spawning) = self.spawning.swap_remove(&ticket) {
-            self.on_spawned(holdings, spawning, result);
+            self.on_spawned(local, spawning, result);
             return None;
         }
         let entity = record::entity_of(&object)?;
         let save = self.held.get_mut(&entity)?;
         let (_, changed) = save.asked.take_if(|(asked, _)| *asked == ticket)?;
-        let (now, mut named) = (holdings.cx.now(), None);
+        let (now, mut named) = (local.cx.now(), None);
+        let on_branch = matches!(save.intent, Intent::EndedOnBranch(_));
         let stays = match result {
-            Ok(Outcome::Read { provisional: true, .. }) if save.on_branch => {
+            Ok(Outcome::Read { provisional: true, .. }) if on_branch => {
                 save.due = now + SAVING;
                 true
             }
             Ok(Outcome::Read { value, version, .. }) => {
-                (save.due, save.on_branch) = (now, false);
-                save.on_read(holdings, entity, value, version)
+                if let Intent::EndedOnBranch(tenure) = save.intent {
+                    save.intent = Intent::Ended(tenure);
+                }
+                save.due = now;
+                save.on_read(local, entity, value, version)
             }
             Ok(Outcome::Written { version, provisional, .. }) => {
                 (save.version, save.failing) = (Some(version), false);
                 named = save.advance_naming(Naming::Sent, Naming::Saved);
                 if !changed {
-                    save.due = save.last + if provisional { SAVING_APART } else { SAVING };
+                    save.due = save.last + if provisional { SAVING_SOON } else { SAVING };
                 }
-                let rival = std::mem::take(&mut save.rival);
-                if holdings.owned.generation(entity).is_some_and(|own| own <= rival) {
-                    holdings.renew(entity, rival);
-                }
-                // The trunk's root may have laid it to rest meanwhile, and it would come back.
+                save.pass_rival(local, entity);
                 save.on_trunk |= !provisional;
-                save.on_branch =
-                    provisional && save.on_trunk && matches!(save.intent, Intent::Ended(_));
-                save.version.take_if(|_| save.on_branch);
-                changed || save.on_branch || matches!(save.intent, Intent::Owned)
+                if provisional
+                    && save.on_trunk
+                    && let Intent::Ended(tenure) = save.intent
+                {
+                    (save.intent, save.version) = (Intent::EndedOnBranch(tenure), None);
+                }
+                changed || matches!(save.intent, Intent::Owned | Intent::EndedOnBranch(_))
             }
             Err(Error::Stale { .. }) => {
                 (save.version, save.due) = (None, now);
@@ -360,9 +345,9 @@ impl Saves {
             }
             Err(error) => {
                 if !std::mem::replace(&mut save.failing, true) {
-                    holdings.cx.inbox.push(Event::SaveFailed { entity, error });
+                    local.cx.inbox.push(Event::SaveFailed { entity, error });
                 }
-                save.due = now + SAVING_APART;
+                save.due = now + SAVING_SOON;
                 true
             }
             Ok(_) => true,
@@ -378,17 +363,17 @@ impl Saves {
         self.alarm.time().min(self.precaution.time())
     }
 
-    pub(super) fn on_deadline(&mut self, holdings: &mut Holdings) {
-        let now = holdings.cx.now();
-        if self.precaution.ring(now) && holdings.cx.overlay.is_online() {
+    pub(super) fn on_deadline(&mut self, local: &mut Local) {
+        let now = local.cx.now();
+        if self.precaution.ring(now) && local.cx.overlay.is_online() {
             self.held.values_mut().for_each(|save| save.rival = u64::MAX);
-            self.touch_all(holdings.cx);
+            self.touch_all(local.cx);
         }
         if !self.alarm.ring(now) {
             return;
         }
         self.held.retain(|&entity, save| {
-            if save.due <= now && save.asked.is_none() && !save.ask(holdings, entity) {
+            if save.due <= now && save.asked.is_none() && !save.ask(local, entity) {
                 return false;
             }
             if save.asked.is_none() {
@@ -399,28 +384,24 @@ impl Saves {
     }
 
     fn decide(&mut self, cx: &Context, entity: Entity, intent: Intent) {
-        self.held
-            .entry(entity)
-            .or_insert_with(|| Save::new(Intent::Owned, Some(0), cx.now()))
-            .intent = intent;
+        let new = || Save { version: Some(0), due: cx.now(), ..Save::default() };
+        self.held.entry(entity).or_insert_with(new).intent = intent;
         self.touch(cx, entity);
     }
 
     fn on_spawned(
         &mut self,
-        holdings: &mut Holdings,
-        spawning: PendingSpawn,
+        local: &mut Local,
+        PendingSpawn { ticket, mut snapshot, rules }: PendingSpawn,
         result: Result<Outcome, Error>,
     ) {
-        let PendingSpawn { ticket, mut snapshot, rules } = spawning;
         let entity = snapshot.entity;
-        snapshot.generation = generation_after(holdings.cx, snapshot.generation);
+        snapshot.generation = generation_after(local.cx, snapshot.generation);
         let result = match result {
             // If this peer has no room after all, the entity falls dormant.
             Ok(Outcome::Written { version, provisional, .. }) => {
-                let new =
-                    holdings.owned.install(holdings.cx, holdings.view, snapshot, rules).is_ok();
-                self.hold_written(holdings.cx, entity, version);
+                let new = local.install(snapshot, rules).is_ok();
+                self.hold_written(local.cx, entity, version);
                 Ok(Outcome::Spawned { entity, new, provisional })
             }
             Err(Error::Stale { provisional, .. }) => {
@@ -428,6 +409,6 @@ impl Saves {
             }
             other => other,
         };
-        holdings.cx.inbox.finish(ticket, result);
+        local.cx.inbox.finish(ticket, result);
     }
 }

@@ -3,65 +3,42 @@
 
 use std::time::Duration;
 
-use glam::DVec3;
-use palmier_overlay::{Alarm, Id, Malformed, Map, Time, Watch};
+use palmier_overlay::{Alarm, Id, Map, Time, Watch};
 use palmier_proto::{interest::Place, ownership::message::Body};
 
 use super::{
-    Holdings,
-    claims::{Aim, Claims},
+    claims::{Claims, Goal},
+    record::{self, Record},
     saves::{SAVING, Saves},
 };
 use crate::{
     Entity, Object, Placement, Prediction, Protocol,
     context::Context,
     entities::{
-        coarse::Kind,
-        feeds::first_guess,
+        Rules,
+        coarse::{Kind, generation_after},
         grants,
-        grants::GrantChain,
-        snapshot::{Snapshot, generation_after},
+        own::{Description, Local, OwnEntity},
+        snapshot::Snapshot,
     },
-    motion::{Mover, ReplicatedState},
-    space::Cell,
     store::Tagged,
 };
 
-/// An owner is questioned when it has not saved a record for this long, and when its link fails.
+/// An owner is suspected when it has not saved a record for this long, and when its link fails.
 const SILENCE: Duration = Duration::from_secs(SAVING.as_secs() * 5 / 2);
 /// How long an owner's link may be silent before it is probed.
 const HEARTBEAT: Duration = Duration::from_millis(1500);
 /// The time between two passes over all owners.
 const GRAIN: Duration = Duration::from_millis(250);
 
-enum Kept {
-    Object(Entity),
-    Record(Entity),
-}
-
-/// The records that one peer has written last, each with its version and when that came.
-type Owned = Map<Entity, (u64, Time)>;
-
 #[derive(Default)]
 pub(in crate::entities) struct StandIn {
-    groups: Map<Id, Map<String, Kept>>,
-    owners: Map<Id, Owned>,
+    /// The entity of each tagged object, in the groups whose root this peer is.
+    groups: Map<Id, Map<String, Entity>>,
+    /// The records that each peer has written last: their versions, and when it is suspected.
+    owners: Map<Id, Map<Entity, (u64, Time)>>,
     owner_of: Map<Entity, Id>,
-    /// The latest generation of an object that was deleted, which a new one of its name must pass.
-    ended: u64,
     pub(super) alarm: Alarm,
-}
-
-impl Kept {
-    fn entity(&self) -> Entity {
-        let (Self::Object(entity) | Self::Record(entity)) = *self;
-        entity
-    }
-
-    /// The entity, if this peer lists it as its stand-in.
-    fn listed(&self, holdings: &Holdings) -> Option<Entity> {
-        Some(self.entity()).filter(|&entity| holdings.owned.kind(entity).is_some_and(Kind::is_kept))
-    }
 }
 
 impl StandIn {
@@ -75,25 +52,28 @@ impl StandIn {
         records.for_each(|(_, due)| *due = Time::ZERO);
     }
 
-    /// Leaves a group's things to its next root.
-    pub(in crate::entities) fn give_up(&mut self, holdings: &mut Holdings, group: Id) {
-        for kept in self.groups.swap_remove(&group).into_iter().flat_map(Map::into_values) {
-            self.unwatch(kept.entity());
-            kept.listed(holdings).inspect(|&entity| holdings.release(entity));
+    /// Leaves a group's entities to its next root.
+    pub(in crate::entities) fn give_up(&mut self, local: &mut Local, group: Id) {
+        for entity in self.groups.swap_remove(&group).into_iter().flat_map(Map::into_values) {
+            self.unwatch(entity);
+            if local.owned.get(entity).is_some_and(OwnEntity::is_unowned) {
+                local.release(entity, None);
+            }
         }
     }
 
-    pub(in crate::entities) fn give_up_all(&mut self, holdings: &mut Holdings) {
+    pub(super) fn give_up_all(&mut self, local: &mut Local) {
         while let Some((&group, _)) = self.groups.last() {
-            self.give_up(holdings, group);
+            self.give_up(local, group);
         }
     }
 
     /// News that is `whole` follows a takeover or a merge. Another root may have listed the group's
-    /// things meanwhile, so all begin a new generation.
-    pub(in crate::entities) fn on_placed(
+    /// entities meanwhile, so all begin a new generation.
+    pub(in crate::entities) fn on_tagged(
         &mut self,
-        (holdings, saves): (&mut Holdings, &mut Saves),
+        local: &mut Local,
+        saves: &mut Saves,
         group: Id,
         whole: bool,
         objects: Vec<Tagged>,
@@ -101,21 +81,24 @@ impl StandIn {
         let mut all = self.groups.swap_remove(&group).unwrap_or_default();
         let mut removed = if whole { std::mem::take(&mut all) } else { Map::default() };
         for tagged in objects {
-            let (kept, object) =
-                (self.keep((holdings, saves), group, whole, &tagged), tagged.object);
-            match kept {
-                Ok(kept) => {
-                    removed.swap_remove(&object.name);
-                    all.insert(object.name, kept);
-                }
-                Err(_) => removed.extend(all.swap_remove_entry(&object.name)),
+            // An object has none if it is deleted, or if its tag makes no sense.
+            let entity = match Place::decode(tagged.tag.clone()) {
+                Ok(place) if place.ownership => self.on_record(local, saves, whole, &tagged),
+                Ok(place) => list_object(local, group, whole, place, &tagged.object),
+                Err(_) => None,
+            };
+            if let Some(entity) = entity {
+                removed.swap_remove(&tagged.object.name);
+                all.insert(tagged.object.name, entity);
+            } else {
+                removed.extend(all.swap_remove_entry(&tagged.object.name));
             }
         }
-        for kept in removed.into_values() {
-            self.unwatch(kept.entity());
-            let Some(entity) = kept.listed(holdings) else { continue };
-            self.ended = self.ended.max(holdings.owned.generation(entity).unwrap_or(0));
-            holdings.end(entity);
+        for entity in removed.into_values() {
+            self.unwatch(entity);
+            if local.owned.get(entity).is_some_and(OwnEntity::is_unowned) {
+                local.despawn(entity);
+            }
         }
         if !all.is_empty() {
             self.groups.insert(group, all);
@@ -129,12 +112,12 @@ impl StandIn {
         }
         for (&owner, records) in &mut self.owners {
             cx.overlay.probe(owner, HEARTBEAT);
-            let heard = owner == cx.overlay.id() || cx.overlay.is_linked(owner);
-            for (&entity, (version, due)) in
-                records.iter_mut().filter(|(_, it)| !heard || it.1 <= now)
-            {
-                claims.question(cx, entity, owner, Aim::LayToRest(*version));
-                *due = now + SAVING / 2;
+            let heard = owner == cx.me() || cx.overlay.is_linked(owner);
+            for (&entity, (version, due)) in records {
+                if !heard || *due <= now {
+                    claims.make_dormant(cx, entity, owner, Goal::DormantAsRoot(*version));
+                    *due = now + SAVING / 2;
+                }
             }
             self.alarm.set(now + GRAIN);
         }
@@ -149,99 +132,79 @@ impl StandIn {
         }
     }
 
-    /// Fails for an object that is deleted, or whose place makes no sense.
-    fn keep(
+    /// Watches the owner that a record names, or lists its entity as dormant.
+    fn on_record(
         &mut self,
-        (holdings, saves): (&mut Holdings, &mut Saves),
-        group: Id,
+        local: &mut Local,
+        saves: &mut Saves,
         whole: bool,
-        Tagged { object, author, tag }: &Tagged,
-    ) -> Result<Kept, Malformed> {
-        let (place, value) =
-            (Place::decode(tag.clone())?, object.value.clone().unwrap_or_default());
-        if place.ownership {
-            let record =
-                Some(Snapshot::decode(&value)?).filter(|it| grants::is_persistent(it.entity));
-            let record =
-                record.ok_or(Malformed("an ownership record is not of a persistent entity"))?;
-            return Ok(self.keep_record((holdings, saves), whole, (record, *author), object));
-        }
-        let entity = grants::placed(group, &object.name);
-        let (old, clock) = (holdings.owned.generation(entity), holdings.cx.clock());
-        let Placement { position, size, .. } = Placement::from_wire(&place)?;
-        let position = DVec3::from(position);
-        let state = [&object.version.to_be_bytes(), &value[..]].concat().into();
-        let same = holdings.owned.rules(entity).is_some_and(|old| *old.name == place.protocol);
-        if same && !whole {
-            _ = holdings.owned.change(holdings.cx, holdings.view, entity, |own, cx| {
-                own.move_to(cx, position);
-                own.revise(|it| {
-                    (it.state, it.size, it.attributes) = (state, size, place.attributes)
-                });
-            });
-        } else {
-            let track = Mover::new(clock, position).track(Prediction::Hold, clock);
-            let snapshot = Snapshot {
-                entity,
-                generation: generation_after(holdings.cx, old.unwrap_or(0).max(self.ended)),
-                chain: GrantChain::default(),
-                name: object.name.as_str().into(),
-                protocol: place.protocol.into(),
-                kind: Kind::Placed(place.group.into()),
-                replicated: ReplicatedState { track, state },
-                time: clock,
-                size,
-                speed: 0.0,
-                attributes: place.attributes,
-                depth: first_guess(holdings.cx, Cell::DEEPEST),
-                interest: None,
-                zones: Vec::new(),
-            };
-            list(holdings, snapshot);
-        }
-        Ok(Kept::Object(entity))
-    }
-
-    fn keep_record(
-        &mut self,
-        (holdings, saves): (&mut Holdings, &mut Saves),
-        whole: bool,
-        (snapshot, author): (Snapshot, Id),
-        object: &Object,
-    ) -> Kept {
-        let (entity, now) = (snapshot.entity, holdings.cx.now());
+        &Tagged { ref object, author, .. }: &Tagged,
+    ) -> Option<Entity> {
+        let snapshot = Record::decode(object.value.clone()?).ok()?.snapshot;
+        let entity = Some(snapshot.entity).filter(|&it| grants::is_persistent(it))?;
+        let (now, listed) = (local.cx.now(), local.owned.generation(entity).unwrap_or(0));
         self.unwatch(entity);
-        let kind = holdings.owned.kind(entity).cloned();
         if snapshot.kind == Kind::Persistent {
-            if kind == Some(Kind::Dormant) {
+            if local.owned.is(entity, Kind::Dormant) {
                 // It may have been listed anew while the claim was on its way.
-                let listed = holdings.owned.generation(entity).unwrap_or(0);
                 if snapshot.generation <= listed {
-                    holdings.cx.route_to(author, (listed, Body::Contested(entity.0)));
+                    local.cx.route_to(author, (listed, Body::Contested(entity.0)));
                 }
-                holdings.release(entity);
+                local.release(entity, None);
             }
             // An owner that has lately restarted has a link, but not the entity.
             let due = if whole { now } else { now + SILENCE };
             self.owners.entry(author).or_default().insert(entity, (object.version, due));
             self.owner_of.insert(entity, author);
             self.alarm.set(now + GRAIN);
-        } else if kind != Some(Kind::Persistent) || !saves.keeps(holdings, entity, object) {
-            // Observers must not prefer a branch's word to an owner that has played on.
-            let last = holdings.owned.generation(entity).unwrap_or(0).max(snapshot.generation);
-            let generation =
-                if object.provisional { last + 1 } else { generation_after(holdings.cx, last) };
-            let peer = holdings.cx.overlay.id();
+        } else if !local.owned.is(entity, Kind::Persistent) || !saves.keeps(local, entity, object) {
+            let last = local.owned.generation(entity).unwrap_or(0).max(snapshot.generation);
+            let generation = record::next_generation(local.cx, last, object.provisional);
+            let peer = local.cx.me();
             tracing::debug!(%peer, ?entity, generation, object.provisional, "listing as dormant");
-            list(holdings, Snapshot { generation, interest: None, ..snapshot });
+            list(local, Snapshot { generation, interest: None, ..snapshot });
         }
-        Kept::Record(entity)
+        Some(entity)
     }
 }
 
-fn list(Holdings { cx, owned, view }: &mut Holdings, snapshot: Snapshot) {
-    let rules = Protocol::<()>::new(&snapshot.protocol).prediction(Prediction::Hold).rules;
-    if let Err(error) = owned.install(cx, view, snapshot, rules) {
+/// Lists a placed object, or changes its listing.
+fn list_object(
+    local: &mut Local,
+    group: Id,
+    whole: bool,
+    place: Place,
+    object: &Object,
+) -> Option<Entity> {
+    let entity = grants::placed(group, &object.name);
+    let Placement { protocol, position, size, attributes } = Placement::from_wire(&place).ok()?;
+    let value = object.value.as_deref().unwrap_or_default();
+    let state = [&object.version.to_be_bytes(), value].concat().into();
+    let same = local.owned.description(entity).is_some_and(|old| *old.rules.name == protocol);
+    if let Some(own) = local.owned.get_mut(entity).filter(|_| same && !whole) {
+        own.move_to(local.cx, position.into());
+        own.revise(|it| (it.state, it.size, it.attributes) = (state, size, attributes));
+        local.publish(entity);
+    } else {
+        let (name, kind) = (object.name.as_str().into(), Kind::Placed(place.group.into()));
+        let description =
+            Description { name, rules: rules(&protocol), kind, state, size, attributes };
+        let new = OwnEntity::new(local.cx, position.into(), 0.0, Some(description), None);
+        let (snapshot, _) = new.snapshot(local.cx)?;
+        let last = local.owned.generation(entity).unwrap_or(0).max(local.owned.despawned);
+        list(local, Snapshot { entity, generation: generation_after(local.cx, last), ..snapshot });
+    }
+    Some(entity)
+}
+
+fn list(local: &mut Local, snapshot: Snapshot) {
+    let rules = rules(&snapshot.protocol);
+    if let Err(error) = local.install(snapshot, rules) {
         tracing::warn!(%error, "cannot list an object");
     }
+}
+
+/// A root need not know the game's protocol, since what it lists is at rest.
+fn rules(protocol: &str) -> Rules {
+    Protocol::<()>::new(protocol).prediction(Prediction::Hold).rules
 }

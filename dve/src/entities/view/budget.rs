@@ -18,15 +18,11 @@ const NARROWEST: f64 = 1.0 / 1024.0;
 pub(super) struct Budget {
     bytes: u64,
     since: Time,
-    focus: Option<f64>,
+    /// While over budget: the share of an observer's reach that it still sees in full.
+    pub(super) focus: Option<f64>,
 }
 
 impl Budget {
-    /// While over budget: the share of an observer's reach that it still sees in full.
-    pub(super) fn focus(&self) -> Option<f64> {
-        self.focus
-    }
-
     pub(super) fn add(&mut self, bytes: usize) {
         self.bytes += bytes as u64 + OVERHEAD;
     }

@@ -1,4 +1,7 @@
 //! The entities that this peer knows of, an index of where they are, and their feeds.
+//!
+//! The signature of a coarse update is checked only once something depends on it, so the far side
+//! of a stadium costs nothing.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,8 +27,8 @@ use crate::{
     space::Bounds,
 };
 
-/// A coarse update that no cell lists is believed for this long. The entity may be changing cells, or
-/// its cell may have a new root that has yet to hear from it.
+/// A coarse update that no cell lists is believed for this long. The entity may be changing cells,
+/// or its cell may have a new root that has yet to hear from it.
 const GRACE: Duration = Duration::from_secs(8);
 /// A moving entity's box in the index holds its way for this long.
 const HORIZON: Duration = Duration::from_secs(5);
@@ -53,6 +56,11 @@ pub(super) struct Catalogue {
 
 fn leaf(entity: Entity, bounds: Bounds) -> Leaf {
     Leaf::new(Rectangle::from_corners(bounds.min.into(), bounds.max.into()), entity)
+}
+
+/// A name is unique only on its owner.
+fn full_name(coarse: &CoarseUpdate) -> (Id, Arc<str>) {
+    (coarse.owner.id(), coarse.name.clone())
 }
 
 impl Catalogue {
@@ -96,7 +104,8 @@ impl Catalogue {
         stays: bool,
     ) -> Result<(), Malformed> {
         let silent = value.is_some_and(Bytes::is_empty);
-        let heard = value.filter(|_| !silent).map_or(Ok(()), |it| self.hear(cx, cell, entity, it));
+        let heard =
+            value.filter(|_| !silent).map_or(Ok(()), |it| self.receive(cx, cell, entity, it));
         let Some(known) = self.known.get_mut(&entity).filter(|known| !known.own) else {
             return heard;
         };
@@ -120,10 +129,10 @@ impl Catalogue {
         heard
     }
 
-    pub(super) fn see_own(&mut self, cx: &mut Context, entity: Entity, coarse: CoarseUpdate) {
-        self.prove(cx, entity);
-        let generation = coarse.generation;
-        self.matcher(cx, entity, coarse, true);
+    pub(super) fn see_own(&mut self, cx: &mut Context, coarse: CoarseUpdate) {
+        let CoarseUpdate { entity, generation, .. } = coarse;
+        self.verify(cx, entity);
+        self.insert(cx, coarse, true);
         let known = self.known.get_mut(&entity);
         if let Some(known) = known.filter(|known| known.coarse.generation == generation) {
             (known.own, known.broken) = (true, None);
@@ -131,6 +140,12 @@ impl Catalogue {
             known.believed = if known.ended { cx.now() } else { Time::NEVER };
             self.place(cx, entity);
         }
+    }
+
+    /// Says that an observer has a use for an entity. Returns false if it turns out to be forged.
+    pub(super) fn rely_on(&mut self, cx: &mut Context, entity: Entity) -> bool {
+        self.verify(cx, entity);
+        self.get_mut(entity).map(|known| known.watched = true).is_some()
     }
 
     /// Returns whether anything has changed.
@@ -146,10 +161,7 @@ impl Catalogue {
         feed: Id,
         event: &FeedEvent,
     ) -> Result<bool, Malformed> {
-        let Some(known) = self.feeds.get(&feed).and_then(|entity| self.known.get_mut(entity))
-        else {
-            return Ok(false);
-        };
+        let Some(known) = self.followed_on(feed) else { return Ok(false) };
         let current = known.following.filter(|following| following.feed == feed);
         let latest = current.is_some_and(|current| current.generation == known.coarse.generation);
         match event {
@@ -169,7 +181,7 @@ impl Catalogue {
         if known.is_orphan() {
             self.orphans.push(entity);
         }
-        if known.coarse.owner.id() == cx.overlay.id() {
+        if known.coarse.owner.id() == cx.me() {
             return;
         }
         let (generation, wanted) = (known.coarse.generation, cx.now() + LATE);
@@ -223,20 +235,73 @@ impl Catalogue {
         disputed
     }
 
-    pub(super) fn forget(&mut self, entity: Entity) {
+    fn forget(&mut self, entity: Entity) {
         let Some(known) = self.known.swap_remove(&entity) else { return };
         self.reviews.cancel(entity);
         known.indexed.inspect(|&bounds| _ = self.index.remove(&leaf(entity, bounds)));
-        let name = (known.coarse.owner.id(), known.coarse.name);
+        let name = full_name(&known.coarse);
         if self.names.get(&name) == Some(&entity) {
             self.names.swap_remove(&name);
         }
     }
 
-    /// Another entity with the owner and the name of this one. One of the two must end.
-    pub(super) fn namesake(&self, entity: Entity, coarse: &CoarseUpdate) -> Option<Entity> {
-        let name = (coarse.owner.id(), coarse.name.clone());
-        self.names.get(&name).copied().filter(|&other| other != entity)
+    /// Checks an entity's coarse update if that is still to do, and forgets a forged one.
+    fn verify(&mut self, cx: &mut Context, entity: Entity) {
+        let Some(known) = self.get_mut(entity) else { return };
+        let value = known.unchecked.take();
+        if value.is_some_and(|value| known.coarse.verify(cx, &value, None).is_err()) {
+            self.forget(entity);
+        }
+    }
+
+    /// Takes a coarse update that a cell has passed on, unless it is old or not its owner's.
+    fn receive(
+        &mut self,
+        cx: &mut Context,
+        cell: Id,
+        entity: Entity,
+        value: &Bytes,
+    ) -> Result<(), Malformed> {
+        let new = CoarseUpdate::decode(cx, entity, value)?;
+        let known = self.get(entity);
+        let old = |known: &Known| match &known.unchecked {
+            Some(unchecked) => unchecked == value,
+            None => known.coarse.order() >= new.order(),
+        };
+        if known.is_some_and(old) {
+            return Ok(());
+        }
+        let follows = |old: &CoarseUpdate| {
+            (&old.owner, &old.chain, &old.name) == (&new.owner, &new.chain, &new.name)
+                && old.order() < new.order()
+        };
+        let continues = known.is_none_or(|known| follows(&known.coarse));
+        // A forgery could then only hide what this cell could hide anyway.
+        let idle = |known: &Known| {
+            !(known.watched || known.own || known.ended) && known.cells.iter().all(|it| *it == cell)
+        };
+        // Of two with one name, one must end. One that keeps its owner and its name displaces none.
+        let namesake = match known {
+            Some(_) if continues => None,
+            _ => self.names.get(&full_name(&new)).copied().filter(|&other| other != entity),
+        };
+        let waits = continues && known.is_none_or(idle) && namesake.is_none() && !new.gone;
+        if !waits {
+            let genuine = known.filter(|it| it.unchecked.is_none()).map(|it| &it.coarse);
+            new.verify(cx, value, genuine)?;
+            for other in namesake.into_iter().chain((!continues).then_some(entity)) {
+                self.verify(cx, other);
+            }
+        }
+        if self.get(entity).is_some_and(|known| !new.may_follow(&known.coarse)) {
+            return Err(Malformed("a coarse update is not of the entity's owner, nor of the next"));
+        }
+        let order = new.order();
+        self.insert(cx, new, false);
+        if let Some(known) = self.get_mut(entity).filter(|known| known.coarse.order() == order) {
+            known.unchecked = waits.then(|| Bytes::copy_from_slice(value));
+        }
+        Ok(())
     }
 
     fn has_room(&mut self, now: Time, owner: Id) -> bool {
@@ -244,17 +309,12 @@ impl Catalogue {
         self.known.len() < MAX_KNOWN && self.shares.take(now, owner, 1, all)
     }
 
-    pub(super) fn matcher(
-        &mut self,
-        cx: &mut Context,
-        entity: Entity,
-        coarse: CoarseUpdate,
-        own: bool,
-    ) {
-        let name = (coarse.owner.id(), coarse.name.clone());
-        let (generation, gone) = (coarse.generation, coarse.gone);
+    /// Stores a coarse update unless a later one is known.
+    fn insert(&mut self, cx: &mut Context, coarse: CoarseUpdate, own: bool) {
+        let CoarseUpdate { entity, generation, gone, .. } = coarse;
+        let name = full_name(&coarse);
         let room = own || self.known.contains_key(&entity) || self.has_room(cx.now(), name.0);
-        let kept = coarse.kind.is_kept();
+        let unowned = coarse.kind.is_unowned();
         match self.known.get_mut(&entity) {
             Some(known) if known.coarse.order() >= coarse.order() => return,
             Some(known) => {
@@ -265,7 +325,7 @@ impl Catalogue {
                     known.own = false;
                     self.departed.push(entity);
                 }
-                let old = (known.coarse.owner.id(), known.coarse.name.clone());
+                let old = full_name(&known.coarse);
                 if gone && !own && coarse.kind == Kind::Persistent {
                     self.orphans.push(entity);
                 }
@@ -280,13 +340,13 @@ impl Catalogue {
             None if room => _ = self.known.insert(entity, Known::new(coarse)),
             None => return cx.scribe.count_refusal(),
         }
-        if kept {
+        if unowned {
             return;
         }
         // A name is unique on its peer, so of two with one name the older is from before a restart.
         let rival = self.names.get(&name).and_then(|rival| self.known.get_mut(rival));
         let outlived = match rival {
-            _ if gone || !own && name.0 == cx.overlay.id() => true,
+            _ if gone || !own && name.0 == cx.me() => true,
             Some(rival) if !own && rival.coarse.generation > generation => true,
             Some(rival) => {
                 rival.ended = true;
@@ -319,18 +379,18 @@ impl Catalogue {
         self.reviews.set(entity, if review <= now { now + LATE } else { review });
     }
 
+    fn followed_on(&mut self, feed: Id) -> Option<&mut Known> {
+        self.known.get_mut(self.feeds.get(&feed)?)
+    }
+
     /// Takes what a feed holds. Returns whether that is news.
     fn read(&mut self, cx: &mut Context, feed: Id) -> Result<bool, Malformed> {
-        let Some(known) = self.feeds.get(&feed).and_then(|entity| self.known.get_mut(entity))
-        else {
+        let Some(known) = self.followed_on(feed) else { return Ok(false) };
+        let replicated = ReplicatedState::read(|item| cx.scribe.item(feed, item))?;
+        if replicated.is_none() || known.own {
             return Ok(false);
-        };
-        let Some(replicated) =
-            ReplicatedState::read(|item| cx.scribe.item(feed, item))?.filter(|_| !known.own)
-        else {
-            return Ok(false);
-        };
-        let news = known.broken.take().is_some() | known.refine(Some(replicated), cx.clock());
+        }
+        let news = known.broken.take().is_some() | known.refine(replicated, cx.clock());
         if let Some(former) = known.former.take_if(|former| *former != feed) {
             self.drop_feed(cx, former);
         }

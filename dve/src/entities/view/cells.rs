@@ -12,13 +12,13 @@ use palmier_proto::interest::Header;
 use palmier_scribe::{FeedEvent, Keep, Sieve};
 use smallvec::SmallVec;
 
-use super::{catalogue::Catalogue, observer::Observer};
+use super::{Viewpoint, catalogue::Catalogue, observer::Observer};
 use crate::{
-    Entity, Interest,
+    Crowd, Entity, Interest,
     cells::{AHEAD, Cover},
     context::Context,
     entities::{
-        coarse::{Aggregate, Item, SLACK},
+        coarse::{Aggregate, CellItem, SLACK},
         feeds::{first_guess, follow_cell},
     },
     space::{Bounds, Cell, Face},
@@ -31,7 +31,7 @@ const CLIMBING: Duration = Duration::from_secs(3);
 const FEW: usize = 8;
 /// A crowd is seen as one where its cell is at most this share of its distance wide.
 const COMPACT: f64 = 0.25;
-/// The most cells that one observer descends into. Beyond that the farthest entities show as crowds.
+/// The most cells that one observer descends into. Past that, the farthest entities show as crowds.
 const MAX_DESCENT: usize = 1024;
 
 struct Followed {
@@ -94,19 +94,19 @@ impl Cells {
             FeedEvent::Lapsed { item } => (*item, None, false),
             _ => return Ok(false),
         };
-        match (Item::of(item), value) {
-            (Item::Entity(entity), value) => {
+        match (CellItem::of(item), value) {
+            (CellItem::Entity(entity), value) => {
                 catalogue.on_listing(cx, feed, entity, value, stays)?
             }
             // A new root takes a moment to find its header, and the old one serves until then.
-            (Item::Header, Some(value)) if stays => {
+            (CellItem::Header, Some(value)) if stays => {
                 let header = Header::decode(value.clone())?;
                 if cell.header.replace(header).is_none_or(|old| old.home != header.home) {
                     cell.since = cx.now();
                 }
                 return Ok(true);
             }
-            (Item::Crowd(octant), value) => {
+            (CellItem::Crowd(octant), value) => {
                 let known = cell.crowds.len();
                 cell.crowds.retain(|(other, _)| *other != octant);
                 if let Some(value) = value.filter(|_| stays) {
@@ -128,25 +128,11 @@ impl Cells {
         }
     }
 
-    pub(super) fn choose<'a>(
-        &mut self,
-        cx: &mut Context,
-        catalogue: &mut Catalogue,
-        observers: impl Iterator<Item = &'a mut Observer>,
-        focus: Option<f64>,
-    ) {
-        self.note_splits();
-        for observer in observers {
-            self.choose_for(cx, catalogue, observer, focus);
-        }
-        self.release(cx, catalogue, cx.now());
-    }
-
     /// Lets go of the cells that are no longer wanted at `time`.
     pub(super) fn release(&mut self, cx: &mut Context, catalogue: &mut Catalogue, time: Time) {
         for Followed { key, .. } in self.cells.release(time) {
             for (item, ..) in cx.scribe.items(cx.overlay, key) {
-                if let Item::Entity(entity) = Item::of(item) {
+                if let CellItem::Entity(entity) = CellItem::of(item) {
                     _ = catalogue.on_listing(cx, key, entity, None, false);
                 }
             }
@@ -155,20 +141,20 @@ impl Cells {
         }
     }
 
-    fn choose_for(
+    /// Follows the cells that an observer needs, and notes the crowds that it sees as a whole.
+    pub(super) fn choose(
         &mut self,
         cx: &mut Context,
         catalogue: &mut Catalogue,
         observer: &mut Observer,
         focus: Option<f64>,
     ) {
-        let (interest, here) =
-            (observer.viewpoint.interest, observer.viewpoint.track.position(cx.clock()));
+        let Viewpoint { interest, ref track, velocity, deepest } = observer.viewpoint;
+        let here = track.position(cx.clock());
         let finest = Cell::depth_for(cx.config.smallest_cell(interest.smallest, 0.0));
-        let base = Cell::depth_for(interest.reach()).min(observer.viewpoint.deepest).min(finest);
+        let base = Cell::depth_for(interest.reach()).min(deepest).min(finest);
         let own = Cell::at(here, base);
-        let ahead =
-            here + (observer.viewpoint.velocity * AHEAD.as_secs_f64()).clamp_length_max(own.side());
+        let ahead = here + (velocity * AHEAD.as_secs_f64()).clamp_length_max(own.side());
         let area = Area { interest, here, ahead };
 
         let guess = observer.depth.unwrap_or_else(|| first_guess(cx, base));
@@ -217,7 +203,7 @@ impl Cells {
                 }
             }
         }
-        observer.aggregates = merged(here, aggregates);
+        observer.crowds = merged(here, aggregates);
     }
 
     /// The best cell to follow for the space of `base`: itself, or one above it.
@@ -237,7 +223,8 @@ impl Cells {
         base.ancestor(guess.max(live))
     }
 
-    fn note_splits(&mut self) {
+    /// Notes which cells are split, by the headers. That goes before each round of choosing.
+    pub(super) fn note_splits(&mut self) {
         self.split.clear();
         for (cell, followed) in self.cells.iter() {
             let Some(header) = followed.header else { continue };
@@ -271,16 +258,15 @@ impl Cells {
         let followed = self.cells.get_mut(cell)?;
         if !followed.sieve.covers(sieve) {
             followed.sieve = followed.sieve.or(sieve);
-            follow_cell(cx, cell, sieve)
-                .into_iter()
-                .for_each(|key| cx.scribe.unfollow(cx.overlay, key));
+            // Following it again widens the sieve, and the first follow still holds.
+            follow_cell(cx, cell, sieve).inspect(|&key| cx.scribe.unfollow(cx.overlay, key));
         }
         Some(followed)
     }
 }
 
 /// Joins the crowds that look like one from `viewpoint`, as those on two sides of a border do.
-fn merged(viewpoint: DVec3, aggregates: Vec<Aggregate>) -> Vec<Aggregate> {
+fn merged(viewpoint: DVec3, aggregates: Vec<Aggregate>) -> Vec<Crowd> {
     let mut crowds: Vec<Aggregate> = Vec::new();
     for aggregate in aggregates {
         let near = |crowd: &&mut Aggregate| {
@@ -292,5 +278,5 @@ fn merged(viewpoint: DVec3, aggregates: Vec<Aggregate>) -> Vec<Aggregate> {
             None => crowds.push(aggregate),
         }
     }
-    crowds
+    crowds.into_iter().map(|it| Crowd { count: it.count, centre: it.centre.into() }).collect()
 }

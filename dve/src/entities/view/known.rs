@@ -7,7 +7,7 @@ use palmier_overlay::{Id, SharedTime, Time};
 use smallvec::SmallVec;
 
 use crate::{
-    Entity, PlacedObject, Seen,
+    PlacedObject, Seen,
     entities::coarse::{CoarseUpdate, Kind, LEASE},
     motion::{Blend, ReplicatedState, Track},
     space::Bounds,
@@ -30,8 +30,8 @@ pub(super) struct Following {
     pub(super) wanted: Time,
 }
 
-pub(super) struct Known {
-    pub(super) coarse: CoarseUpdate,
+pub(in crate::entities) struct Known {
+    pub(in crate::entities) coarse: CoarseUpdate,
     /// The coarse update as it came, while its signature is unchecked.
     pub(super) unchecked: Option<Bytes>,
     /// Whether an observer has had a use for it, so that every coarse update is checked at once.
@@ -39,7 +39,7 @@ pub(super) struct Known {
     /// Whether a cell has listed a coarse update that was refused or outranked by an end. It may
     /// be believed once this one is forgotten: too many handovers may lie between the two.
     pub(super) disputed: bool,
-    pub(super) own: bool,
+    pub(in crate::entities) own: bool,
     /// The feeds of the cells that list it.
     pub(super) cells: SmallVec<[Id; 2]>,
     /// Until when the coarse update is believed. `Time::NEVER` while a cell lists it.
@@ -50,9 +50,9 @@ pub(super) struct Known {
     pub(super) following: Option<Following>,
     /// The feed that serves until the one that replaces it has answered.
     pub(super) former: Option<Id>,
-    pub(super) fine: Option<Box<ReplicatedState>>,
+    pub(in crate::entities) fine: Option<Box<ReplicatedState>>,
     /// When that came, on the shared clock.
-    pub(super) refined: SharedTime,
+    pub(in crate::entities) refined: SharedTime,
     /// Rise when its track and its state change, so that observers can tell.
     pub(super) moves: u32,
     pub(super) changes: u32,
@@ -63,7 +63,7 @@ pub(super) struct Known {
 }
 
 impl Known {
-    pub(super) fn new(coarse: CoarseUpdate) -> Self {
+    pub(in crate::entities) fn new(coarse: CoarseUpdate) -> Self {
         Self {
             ended: coarse.gone,
             coarse,
@@ -105,7 +105,7 @@ impl Known {
     }
 
     /// Whether it is waiting to be adopted.
-    pub(super) fn is_orphan(&self) -> bool {
+    pub(in crate::entities) fn is_orphan(&self) -> bool {
         let lost = self.coarse.kind == Kind::Persistent && self.broken.is_some();
         !self.ended && (lost || self.coarse.kind == Kind::Dormant)
     }
@@ -133,13 +133,13 @@ impl Known {
     }
 
     /// The entity on its track, as events report it.
-    pub(super) fn reported(&self, entity: Entity, clock: SharedTime) -> Seen {
-        self.seen(entity, &self.track().pose(clock), clock)
+    pub(in crate::entities) fn reported(&self, clock: SharedTime) -> Seen {
+        self.seen(&self.track().pose(clock), clock)
     }
 
     /// The entity on its way to that track, as it should be drawn.
-    pub(super) fn drawn(&self, entity: Entity, clock: SharedTime) -> Seen {
-        self.seen(entity, &self.blend.pose(self.track(), clock), clock)
+    pub(super) fn drawn(&self, clock: SharedTime) -> Seen {
+        self.seen(&self.blend.pose(self.track(), clock), clock)
     }
 
     /// Notes that an observer shows it. If none has just now, there is nothing to glide from.
@@ -162,8 +162,9 @@ impl Known {
         }
     }
 
-    fn seen(&self, entity: Entity, pose: &[f64], clock: SharedTime) -> Seen {
-        let (coarse, (position, orientation, values)) = (&self.coarse, self.track().parts(pose));
+    fn seen(&self, pose: &[f64], clock: SharedTime) -> Seen {
+        let coarse = &self.coarse;
+        let (position, orientation, values) = self.track().parts(pose);
         let mut state = self.fine.as_ref().map(|fine| fine.state.clone());
         let object = match (&coarse.kind, &mut state) {
             (Kind::Placed(group), Some(state)) => state.try_get_u64().ok().map(|version| {
@@ -172,7 +173,7 @@ impl Known {
             _ => None,
         };
         Seen {
-            entity,
+            entity: coarse.entity,
             owner: coarse.owner.id(),
             name: coarse.name.clone(),
             protocol: coarse.protocol.clone(),

@@ -1,26 +1,24 @@
-//! What this peer's observers see. They share the `cells` that they follow and one `catalogue` of entities,
-//! so nothing is fetched twice.
+//! What this peer's observers see.
+//!
+//! [`cells`] follows the cells around them, which fill the [`catalogue`] with coarse updates. Each
+//! [`observer`] is matched against the catalogue, and that is where an entity enters its view. All
+//! observers share the cells and the catalogue, so nothing is fetched twice.
 
 mod budget;
 mod catalogue;
 mod cells;
 mod known;
-mod matcher;
 mod observer;
-mod owners;
-mod proofs;
 
 use std::{sync::Arc, time::Duration};
 
-use palmier_overlay::{Alarm, Id, Malformed, Map, Time};
+use palmier_overlay::{Alarm, Contact, Id, Malformed, Map, Time};
 use palmier_scribe::FeedEvent;
 
-pub(super) use self::observer::Viewpoint;
 use self::{budget::Budget, catalogue::Catalogue, cells::Cells, observer::Observer};
-use super::coarse::CoarseUpdate;
-use crate::{
-    Crowd, Entity, Error, Seen, context::Context, entities::Rules, motion::ReplicatedState,
-};
+pub(super) use self::{known::Known, observer::Viewpoint};
+use super::{Rules, coarse::CoarseUpdate};
+use crate::{Crowd, Entity, Error, Seen, context::Context, motion::ReplicatedState};
 
 /// Tier two runs this often, and up to once a frame when there is news.
 const MATCHING: Duration = Duration::from_millis(100);
@@ -35,7 +33,7 @@ type Protocols = Map<Arc<str>, Rules>;
 #[derive(Default)]
 pub(crate) struct View {
     observers: Map<Entity, Observer>,
-    protocols: Protocols,
+    pub(super) protocols: Protocols,
     cells: Cells,
     catalogue: Catalogue,
     budget: Budget,
@@ -66,23 +64,57 @@ impl View {
         if self.news && (self.observers.len() == 1 || self.matched + FRAME <= cx.now()) {
             self.run_match(cx);
         }
-        let shown = self.observers.get(&observer).into_iter().flat_map(Observer::shown);
-        shown
-            .filter_map(|entity| Some(self.catalogue.get(entity)?.drawn(entity, cx.clock())))
-            .collect()
+        let shown = self.observers.get(&observer).into_iter().flat_map(|it| it.shown.keys());
+        shown.filter_map(|&entity| Some(self.known(entity)?.drawn(cx.clock()))).collect()
     }
 
     pub(crate) fn crowds(&self, observer: Entity) -> Vec<Crowd> {
-        self.observers.get(&observer).map(Observer::crowds).unwrap_or_default()
+        self.observers.get(&observer).map(|it| it.crowds.clone()).unwrap_or_default()
+    }
+
+    /// The contact of a peer that owns a known entity.
+    pub(crate) fn contact_of(&self, peer: Id) -> Option<&Contact> {
+        self.catalogue.all().map(|known| &known.coarse.owner).find(|owner| owner.id() == peer)
+    }
+
+    pub(super) fn known(&self, entity: Entity) -> Option<&Known> {
+        self.catalogue.get(entity)
+    }
+
+    /// The other peer whose game moves an entity.
+    pub(super) fn owner_of(&self, entity: Entity) -> Option<Id> {
+        let known =
+            self.known(entity).filter(|it| !it.ended && !it.own && it.unchecked.is_none())?;
+        (!known.coarse.kind.is_unowned()).then(|| known.coarse.owner.id())
+    }
+
+    /// The entities without an owner that observers have wanted since the last call.
+    pub(super) fn take_orphans(&mut self) -> Vec<Entity> {
+        std::mem::take(&mut self.catalogue.orphans)
+    }
+
+    /// How far an entity is from each observer that sees it in detail, as a share of its reach.
+    pub(super) fn distances(
+        &self,
+        cx: &Context,
+        to: &Known,
+    ) -> impl Iterator<Item = (Entity, f64)> {
+        let (CoarseUpdate { size, attributes, .. }, clock) = (&to.coarse, cx.clock());
+        self.observers.iter().filter_map(move |(&entity, observer)| {
+            let Viewpoint { interest, track, .. } = &observer.viewpoint;
+            let offset = to.track().position(clock) - track.position(clock);
+            let sees = interest.admits(*size, *attributes) && interest.gap(offset) <= *size;
+            let share = (offset.length() / interest.reach()).min(1.0);
+            (sees && !interest.coarse).then_some((entity, share))
+        })
     }
 
     /// Adds a protocol unless one has its name.
     pub(super) fn know_protocol(&mut self, cx: &Context, rules: &Rules) -> Result<(), Error> {
         if self.protocols.contains_key(&rules.name) {
-            Ok(())
-        } else {
-            self.add_protocol(cx, rules.clone())
+            return Ok(());
         }
+        self.add_protocol(cx, rules.clone())
     }
 
     /// Says where one of this peer's entities is and what it wants to see, if anything.
@@ -93,8 +125,8 @@ impl View {
         viewpoint: Option<Viewpoint>,
     ) {
         let Some(viewpoint) = viewpoint else {
-            if let Some(observer) = self.observers.swap_remove(&entity) {
-                observer.close(cx, entity, &self.catalogue);
+            if let Some(mut observer) = self.observers.swap_remove(&entity) {
+                observer.show(cx, &mut self.catalogue, Map::default());
             }
             return;
         };
@@ -107,14 +139,21 @@ impl View {
         }
         match self.observers.get_mut(&entity) {
             Some(observer) => observer.viewpoint = viewpoint,
-            None => _ = self.observers.insert(entity, Observer::new(viewpoint)),
+            None => _ = self.observers.insert(entity, Observer::new(entity, viewpoint)),
         }
     }
 
     /// Own entities are seen without the network, and exactly.
-    pub(super) fn see_own(&mut self, cx: &mut Context, entity: Entity, coarse: CoarseUpdate) {
-        self.catalogue.see_own(cx, entity, coarse);
+    pub(super) fn see_own(&mut self, cx: &mut Context, coarse: CoarseUpdate) {
+        self.catalogue.see_own(cx, coarse);
         self.alarm.set(cx.now() + MATCHING);
+    }
+
+    /// Ends an entity that has left this peer, unless its next owner has been heard of.
+    pub(super) fn disown(&mut self, cx: &mut Context, entity: Entity) {
+        if let Some(known) = self.known(entity).filter(|known| known.own) {
+            self.see_own(cx, known.coarse.tombstone());
+        }
     }
 
     pub(super) fn move_own(&mut self, cx: &Context, entity: Entity, truth: ReplicatedState) {
@@ -157,25 +196,25 @@ impl View {
         if !self.alarm.ring(now) {
             return;
         }
-        let covers = self.next_cover <= now && cx.has_joined();
-        if covers {
+        if self.next_cover <= now && cx.has_joined() {
             self.next_cover = now + COVERING;
             self.budget.review(now, cx.config.download);
-            self.cells.choose(
-                cx,
-                &mut self.catalogue,
-                self.observers.values_mut(),
-                self.budget.focus(),
-            );
+            self.cells.note_splits();
+            for observer in self.observers.values_mut() {
+                self.cells.choose(cx, &mut self.catalogue, observer, self.budget.focus);
+            }
+            self.cells.release(cx, &mut self.catalogue, now);
         }
-        if self.matched + if self.news { FRAME } else { MATCHING } <= now {
+        if self.next_match() <= now {
             self.run_match(cx);
         }
-        if !self.observers.is_empty() || !self.cells.is_empty() {
-            self.alarm.set(self.matched + if self.news { FRAME } else { MATCHING });
-        } else {
-            self.alarm.set(self.catalogue.due().max(now + MATCHING));
-        }
+        let idle = self.observers.is_empty() && self.cells.is_empty();
+        let due = if idle { self.catalogue.due().max(now + MATCHING) } else { self.next_match() };
+        self.alarm.set(due);
+    }
+
+    fn next_match(&self) -> Time {
+        self.matched + if self.news { FRAME } else { MATCHING }
     }
 
     fn note_news(&mut self, cx: &Context) {
@@ -185,8 +224,8 @@ impl View {
 
     fn run_match(&mut self, cx: &mut Context) {
         (self.matched, self.news) = (cx.now(), false);
-        for (&entity, observer) in &mut self.observers {
-            observer.look(cx, entity, &mut self.catalogue, &self.protocols, self.budget.focus());
+        for observer in self.observers.values_mut() {
+            observer.update(cx, &mut self.catalogue, &self.protocols, self.budget.focus);
         }
         // Only now, so that nothing is forgotten before it has left, however long the peer slept.
         for entity in self.catalogue.review(cx) {

@@ -1,4 +1,4 @@
-//! The directory itself: the latest owners of the names whose keys are near this peer.
+//! This peer's part of the directory: the latest owners of the names whose keys are near it.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -6,9 +6,11 @@ use palmier_overlay::{Alarm, Id, Malformed, Map, Notice, Shares, Time};
 use palmier_proto::names::{Lease, Owners, Postponement, message::Body};
 use smallvec::SmallVec;
 
-use super::{LEASE, LONGEST_WAIT, MAX_OWNERS, RENEWAL};
+use super::{LONGEST_WAIT, MAX_OWNERS, RENEWAL};
 use crate::context::Context;
 
+/// How long a registration lasts.
+const LEASE: Duration = Duration::from_secs(150);
 /// How many peers hold a name's listing, the key's owner among them.
 const COPIES: usize = 3;
 /// The most names that a peer holds. One other peer may bring half. Further ones are dropped.
@@ -29,7 +31,7 @@ struct Listing {
 }
 
 #[derive(Default)]
-pub(in crate::entities) struct Listings {
+pub(in crate::entities) struct Directory {
     names: Map<Id, Listing>,
     shares: Shares<{ MAX_NAMES / 2 }>,
     pub(super) alarm: Alarm,
@@ -55,13 +57,13 @@ impl Listing {
     }
 }
 
-impl Listings {
+impl Directory {
     pub(super) fn owners(&self, cx: &Context, key: Id) -> Owners {
         self.names.get(&key).map(|listing| listing.encode(key, cx.now())).unwrap_or_default()
     }
 
     pub(super) fn on_register(&mut self, cx: &mut Context, key: Id, owner: Id) {
-        let (now, me) = (cx.now(), cx.overlay.id());
+        let (now, me) = (cx.now(), cx.me());
         let Some(listing) = self.open(cx, owner, key) else { return };
         listing.add(owner, now + LEASE);
         let copy = listing.encode(key, now);
@@ -104,7 +106,7 @@ impl Listings {
         for (&key, listing) in &mut self.names {
             let root = cx.overlay.nearest(key, 1).pop();
             let unaware = std::mem::replace(&mut listing.root, root) != root || root == lost;
-            if let Some(root) = root.filter(|&root| unaware && root != cx.overlay.id()) {
+            if let Some(root) = root.filter(|&root| unaware && root != cx.me()) {
                 cx.reach(root, (0, Body::Copy(listing.encode(key, cx.now()))));
             }
         }
