@@ -184,9 +184,7 @@ impl Peer {
                 self.messages.on_message(cx, entities.homes(), (arrival, way.as_ref()))
             }
             (REGIONS, _) => self.regions.on_message(cx, arrival),
-            (INDEX, _) => entities.on_index_message(cx, arrival),
-            (NAMES, _) => entities.on_names_message(cx, arrival),
-            (OWNERSHIP, _) => entities.on_ownership_message(cx, arrival),
+            (INDEX | NAMES | OWNERSHIP, _) => entities.on_message(cx, protocol, arrival),
             (EVENTS, _) => self.with_events(overlay, |events, cx| events.on_message(cx, arrival)),
             (STORE, Some(way)) => cx.store.on_deliver(cx.overlay, way),
             (STORE, None) => cx.store.on_direct(cx.overlay, arrival.from, arrival.payload),
