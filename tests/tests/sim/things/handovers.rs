@@ -190,7 +190,7 @@ fn a_handover_ends_with_one_owner_after_a_cut_of_any_length() {
     });
 }
 
-/// The title then no longer leads from the owner that the observer knows to the present one.
+/// The grant chain then no longer leads from the owner that the observer knows to the present one.
 #[test]
 fn an_observer_that_has_missed_many_handovers_sees_the_entity_again() {
     for_seeds(4, |seed| {

@@ -3,8 +3,11 @@
 mod churn;
 mod finding;
 mod handovers;
+mod partitions;
 mod persistence;
+mod persistent_handovers;
 mod placing;
+mod scene;
 mod telling;
 
 use std::{fmt::Debug, panic::RefUnwindSafe, time::Duration};
