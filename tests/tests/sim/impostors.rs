@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use palmier::{Bytes, Delivery, Entity, Event, Id, Outcome, Profile, Protocol, Seen, sim::Folder};
 use palmier_overlay::{Class, Parcel};
-use palmier_proto::{interest, messages, regions, scribe, store};
+use palmier_proto::{interest, messages, ownership, regions, scribe, store};
 use prost::Message;
 
 use crate::town::Town;
@@ -12,6 +12,7 @@ use crate::town::Town;
 const MESSAGES: u32 = 1;
 const OBJECTS: u32 = 2;
 const INDEX: u32 = 4;
+const OWNERSHIP: u32 = 7;
 const REGIONS: u32 = 8;
 const GROUP: &str = "hall";
 
@@ -84,7 +85,7 @@ fn an_entity_obeys_only_its_owner_and_that_owners_heir() {
     let lists =
         |peer: &usize| town.worlds[*peer].cells().iter().any(|it| it.entities.contains(&eye));
     let mut others = (1..12).filter(|peer| !lists(peer));
-    let [maker, heir, liar] = [(); 3].map(|()| others.next().unwrap());
+    let [maker, receiver, liar] = [(); 3].map(|()| others.next().unwrap());
     let salt = 7u64;
     let hash = Id::hash(&[&bytes(town.id(maker))[..], &salt.to_be_bytes()].concat());
     let item = u128::from(hash) as u64 | 1 << 63;
@@ -116,7 +117,7 @@ fn an_entity_obeys_only_its_owner_and_that_owners_heir() {
         listing(&town, (liar, liar), 9, vec![]),
         listing(&town, (maker, liar), 9, vec![]),
         listing(&town, (liar, liar), 9, grant(&town, liar, liar)),
-        listing(&town, (liar, liar), 9, grant(&town, maker, heir)),
+        listing(&town, (liar, liar), 9, grant(&town, maker, receiver)),
         interest::Listing { withdrawn: true, ..genuine.clone() },
         old,
     ];
@@ -125,10 +126,14 @@ fn an_entity_obeys_only_its_owner_and_that_owners_heir() {
         assert_eq!(state(&town), Some((maker, 2)));
     }
 
-    town.list(heir, eye, &listing(&town, (heir, heir), 3, grant(&town, maker, heir)));
-    assert_eq!(state(&town), Some((heir, 3)));
+    town.list(
+        receiver,
+        eye,
+        &listing(&town, (receiver, receiver), 3, grant(&town, maker, receiver)),
+    );
+    assert_eq!(state(&town), Some((receiver, 3)));
     town.list(maker, eye, &listing(&town, (maker, maker), 9, vec![]));
-    assert_eq!(state(&town), Some((heir, 3)));
+    assert_eq!(state(&town), Some((receiver, 3)));
 
     town.pass(Duration::from_secs(40));
     town.list(liar, eye, &genuine);
@@ -160,6 +165,24 @@ fn a_persistent_entity_outlasts_another_peers_word_of_its_end() {
 }
 
 #[test]
+fn an_absurd_generation_of_one_entity_hides_no_later_ones() {
+    let (mut town, eye, liar) = scene();
+    let monsters = Protocol::new("monster");
+    let elf = town.worlds[1].spawn(&monsters, "elf", &()).persistent().at([1.0, 0.0]).unwrap();
+    town.pass(Duration::from_secs(5));
+    let item = format!("{elf:?}").trim_matches(|it: char| !it.is_numeric()).parse().unwrap();
+    let body = Some(ownership::message::Body::Contested(item));
+    town.send_raw(liar, 1, OWNERSHIP, &ownership::Message { number: (1 << 44) - 4, body });
+    town.pass(Duration::from_secs(5));
+    town.worlds[1].despawn(elf).unwrap();
+    for _ in 0..3 {
+        let orc = town.worlds[1].spawn(&monsters, "orc", &()).at([1.0, 0.0]).unwrap();
+        town.until("it is seen", 5, |town| town.orc(eye).is_some_and(|it| it.entity == orc));
+        town.worlds[1].despawn(orc).unwrap();
+    }
+}
+
+#[test]
 fn a_ball_can_be_passed_for_ever() {
     let (mut town, eye, _) = scene();
     let balls = Protocol::new("ball");
@@ -169,7 +192,9 @@ fn a_ball_can_be_passed_for_ever() {
         let (from, to) = (1 + turn % 5, town.id(1 + (turn + 1) % 5));
         let ticket = town.worlds[from].hand_over(ball, to).unwrap();
         assert_eq!(town.finish(from, ticket), Ok(Outcome::HandedOver));
-        town.until("the heir has it", 10, |town| town.orc(eye).is_some_and(|it| it.owner == to));
+        town.until("the receiver has it", 10, |town| {
+            town.orc(eye).is_some_and(|it| it.owner == to)
+        });
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) use self::entity::{Description, OwnEntity};
 use self::listing::Outbox;
 use super::{
     Rules,
-    coarse::{CoarseUpdate, Kind},
+    coarse::{CoarseUpdate, Kind, MAX_GENERATION},
     feeds::{self, stream_key},
     grants::GrantChain,
     snapshot::Snapshot,
@@ -275,7 +275,9 @@ impl Local<'_, '_> {
         let Some(own) = self.owned.all.swap_remove(&entity) else { return };
         self.owned.unregister(&own);
         self.owned.arrivals.swap_remove(&entity);
-        self.owned.despawned = self.owned.despawned.max(own.generation);
+        // Another peer can push one entity's generation to the limit. Later ones must not follow.
+        let plausible = self.owned.despawned.max(MAX_GENERATION / 2) + 1;
+        self.owned.despawned = self.owned.despawned.max(own.generation.min(plausible));
         let mut outbox = Outbox::default();
         own.end(self.cx, self.view, &mut outbox);
         self.post(outbox);
