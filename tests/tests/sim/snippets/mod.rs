@@ -1,6 +1,7 @@
 //! The manual's pieces of Rust that are no whole programs, word for word, with what they take for
 //! granted. `manual.rs` keeps them equal to their pages.
 
+mod entities;
 mod events;
 mod messages;
 mod objects;
