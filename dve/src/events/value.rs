@@ -2,6 +2,7 @@
 
 use std::{cell::OnceCell, cmp::Ordering, sync::Arc};
 
+use ordered_float::OrderedFloat;
 use palmier_overlay::Malformed;
 use palmier_proto::{events as wire, events::value::Value as Wire};
 use rmpv::ValueRef;
@@ -17,46 +18,11 @@ pub struct Value(Scalar);
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Scalar {
     Flag(bool),
-    Number(Number),
+    /// The sum of a float and an integer. The float holds the first 53 bits, so each number has one
+    /// form, and the pairs are in the order of their sums.
+    Number(OrderedFloat<f64>, i128),
     Text(Arc<str>),
 }
-
-/// A whole number within 128 bits is never `Real`, so that equal numbers look the same.
-#[derive(Debug, Clone, Copy)]
-enum Number {
-    Negative(i128),
-    Natural(u128),
-    Real(f64),
-}
-
-impl Ord for Number {
-    fn cmp(&self, other: &Self) -> Ordering {
-        match (*self, *other) {
-            (Self::Negative(a), Self::Negative(b)) => a.cmp(&b),
-            (Self::Natural(a), Self::Natural(b)) => a.cmp(&b),
-            (Self::Real(a), Self::Real(b)) => a.total_cmp(&b),
-            (Self::Negative(_), Self::Natural(_)) => Ordering::Less,
-            (Self::Negative(a), Self::Real(b)) => (a as f64).total_cmp(&b),
-            // Only the largest whole numbers can round to a real one.
-            (Self::Natural(a), Self::Real(b)) => (a as f64).total_cmp(&b).then(Ordering::Less),
-            _ => other.cmp(self).reverse(),
-        }
-    }
-}
-
-impl PartialOrd for Number {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Number {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Number {}
 
 macro_rules! whole_numbers {
     ($($whole:ty),*) => {$(
@@ -72,24 +38,19 @@ whole_numbers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 
 impl From<i128> for Value {
     fn from(number: i128) -> Self {
-        Self(Scalar::Number(number.try_into().map_or(Number::Negative(number), Number::Natural)))
+        Self::whole(number.signum(), number.unsigned_abs())
     }
 }
 
 impl From<u128> for Value {
     fn from(number: u128) -> Self {
-        Self(Scalar::Number(Number::Natural(number)))
+        Self::whole(1, number)
     }
 }
 
 impl From<f64> for Value {
     fn from(number: f64) -> Self {
-        let whole = number.fract() == 0.0 && (i128::MIN as f64..u128::MAX as f64).contains(&number);
-        Self(Scalar::Number(match whole {
-            true if number < 0.0 => Number::Negative(number as i128),
-            true => Number::Natural(number as u128),
-            false => Number::Real(number),
-        }))
+        Self(Scalar::Number(number.into(), 0))
     }
 }
 
@@ -124,6 +85,13 @@ impl From<Entity> for Value {
 }
 
 impl Value {
+    fn whole(sign: i128, magnitude: u128) -> Self {
+        let bits = u128::BITS - magnitude.leading_zeros();
+        let rest = magnitude % (1 << bits.saturating_sub(f64::MANTISSA_DIGITS));
+        let float = sign as f64 * (magnitude - rest) as f64;
+        Self(Scalar::Number(float.into(), sign * rest as i128))
+    }
+
     /// Values of different types have no order, and neither has what is not a number.
     pub(super) fn compare(&self, other: &Self) -> Option<Ordering> {
         let alike = std::mem::discriminant(&self.0) == std::mem::discriminant(&other.0);
@@ -132,45 +100,35 @@ impl Value {
 
     /// About the bytes that it takes on the wire.
     pub(super) fn size(&self) -> usize {
-        const DIGITS: usize = 40;
+        const WIDE: usize = 40;
+        let narrow = i64::MIN as f64..u64::MAX as f64;
         12 + match self.0 {
             Scalar::Text(ref text) => text.len(),
-            Scalar::Number(Number::Natural(number)) if u64::try_from(number).is_err() => DIGITS,
-            Scalar::Number(Number::Negative(number)) if i64::try_from(number).is_err() => DIGITS,
+            Scalar::Number(float, _) if float.is_finite() && !narrow.contains(&float.0) => WIDE,
             _ => 0,
         }
     }
 
     pub(super) fn decode(value: wire::Value) -> Result<Self, Malformed> {
+        let rest = i128::from(value.rest_high) << 64 | i128::from(value.rest_low as u64);
         Ok(match value.value.ok_or(Malformed("a value is of no known type"))? {
             Wire::Flag(flag) => flag.into(),
-            Wire::Natural(number) => number.into(),
-            Wire::Integer(number) => number.into(),
-            Wire::Real(number) => number.into(),
+            Wire::Number(float) => Self(Scalar::Number(float.into(), rest)),
             Wire::Text(text) => text.into(),
-            Wire::Digits(digits) => (digits.parse::<u128>().map(Self::from))
-                .or_else(|_| digits.parse::<i128>().map(Self::from))
-                .map_err(|_| Malformed("a value is no integer of 128 bits"))?,
         })
     }
 
     pub(super) fn encode(&self) -> wire::Value {
-        let value = match self.0 {
-            Scalar::Flag(flag) => Wire::Flag(flag),
-            Scalar::Number(Number::Natural(number)) => {
-                number.try_into().map_or_else(|_| Wire::Digits(number.to_string()), Wire::Natural)
-            }
-            Scalar::Number(Number::Negative(number)) => {
-                number.try_into().map_or_else(|_| Wire::Digits(number.to_string()), Wire::Integer)
-            }
-            Scalar::Number(Number::Real(number)) => Wire::Real(number),
-            Scalar::Text(ref text) => Wire::Text(text.to_string()),
+        let (value, rest) = match self.0 {
+            Scalar::Flag(flag) => (Wire::Flag(flag), 0),
+            Scalar::Number(float, rest) => (Wire::Number(float.0), rest),
+            Scalar::Text(ref text) => (Wire::Text(text.to_string()), 0),
         };
-        wire::Value { value: Some(value) }
+        wire::Value { value: Some(value), rest_high: (rest >> 64) as i64, rest_low: rest as i64 }
     }
 
     fn is_nan(&self) -> bool {
-        matches!(self.0, Scalar::Number(Number::Real(number)) if number.is_nan())
+        matches!(self.0, Scalar::Number(float, _) if float.is_nan())
     }
 }
 
