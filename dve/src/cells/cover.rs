@@ -58,6 +58,16 @@ impl<T> Cover<T> {
         Some(it)
     }
 
+    /// Drops the cells that are no longer wanted, unless `keeps` has a use for them. It is told how
+    /// long ago each was last wanted.
+    pub(crate) fn release_unless(
+        &mut self,
+        now: Time,
+        mut keeps: impl FnMut(&mut T, Duration) -> bool,
+    ) {
+        self.0.retain(|_, (it, wanted)| now < *wanted + LATE || keeps(it, now - *wanted));
+    }
+
     /// Takes out the cells that are no longer wanted at `time`.
     pub(crate) fn release(&mut self, time: Time) -> impl Iterator<Item = T> {
         self.0.extract_if(.., move |_, (_, wanted)| *wanted + LATE <= time).map(|(_, (it, _))| it)

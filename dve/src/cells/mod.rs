@@ -1,4 +1,4 @@
-//! The octree, as far as entities and listeners use it alike. Each has a tree of its own on this code.
+//! The octree, as far as entities and listeners use it alike. Each has its own tree on this code.
 //!
 //! A cell's key is owned by one peer, which keeps it among its `roots`. That root decides when to
 //! `split` it. A peer that needs the cells of an area keeps a `cover` of them.

@@ -4,11 +4,11 @@ use palmier_overlay::{Id, Map, Shares};
 
 use crate::context::Context;
 
-/// The most cells that one peer is the root of, and the most that one other peer has brought about.
+/// The most cells that one peer is the root of, and the most that one other peer has opened.
 const MAX_ROOTS: usize = 16_384;
 const MAX_OPENED: usize = MAX_ROOTS / 4;
 
-/// By their keys, each with the peer that has brought it about.
+/// By their keys, each with the peer that has opened it.
 pub(crate) struct Roots<T> {
     all: Map<Id, (Id, Box<T>)>,
     opened: Shares<MAX_OPENED>,

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use palmier_overlay::Time;
-/// A split cell merges when its children have held less than a third of a crowd for this long. The gap
-/// in both numbers and time keeps it from flapping.
+
+/// A split cell merges when its children have held less than a third of a crowd for this long. The
+/// gap in both numbers and time keeps it from flapping.
 const SPARSE: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(10);
 

@@ -18,8 +18,8 @@ pub(super) const MAX_DEPTH: usize = 16;
 pub struct Field(Arc<str>);
 
 impl Field {
-    /// A field by its name, such as `"victim"`. Dots lead into structs and lists, as in `"hit.at.0"`,
-    /// and `""` is the whole of data that is a plain value.
+    /// A field by its name, such as `"victim"`. Dots lead into structs and lists, as in
+    /// `"hit.at.0"`, and `""` is the whole of data that is a plain value.
     pub fn new(path: &str) -> Self {
         Self(path.into())
     }

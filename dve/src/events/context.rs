@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use palmier_overlay::Map;
 
-use super::{Traffic, courses::Rule, memory::Memory};
-use crate::entities::Entities;
+use super::{Formula, Traffic, memory::Memory};
+use crate::{Error, entities::Entities};
 
 pub(crate) type Context<'a> = crate::context::Context<'a, Shared<'a>>;
 
 pub(crate) struct Shared<'a> {
     pub(super) entities: &'a Entities,
     pub(super) memory: &'a mut Memory,
-    pub(super) formulas: &'a mut Map<Arc<str>, Rule>,
+    pub(super) formulas: &'a mut Map<Arc<str>, Formula<()>>,
     /// Counts the events and copies that have come for this peer's listeners.
     pub(super) deliveries: &'a mut u64,
 }
@@ -21,7 +21,7 @@ pub(crate) struct Shared<'a> {
 #[derive(Default)]
 pub(crate) struct Common {
     memory: Memory,
-    formulas: Map<Arc<str>, Rule>,
+    formulas: Map<Arc<str>, Formula<()>>,
 }
 
 impl Common {
@@ -33,4 +33,9 @@ impl Common {
         let Self { memory, formulas } = self;
         Shared { entities, memory, formulas, deliveries: &mut traffic.deliveries }
     }
+}
+
+/// What is stamped with the shared time needs that to have begun.
+pub(super) fn check_joined(cx: &Context) -> Result<(), Error> {
+    cx.has_joined().then_some(()).ok_or(Error::NotJoined)
 }

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use palmier_overlay::Malformed;
+use palmier_overlay::{Malformed, SharedTime};
 use palmier_proto::{events as wire, events::demand::Topic};
 
 use super::{
@@ -14,8 +14,8 @@ use super::{
     value::{Fields, Value},
 };
 
-/// Past the first size a topic's conditions give way to the whole topic. Past the second all do, and
-/// if the names alone are too long, all topics are wanted.
+/// Past the first size a topic's conditions give way to the whole topic. Past the second all do,
+/// and if the names alone are too long, all topics are wanted.
 const MAX_FILTER: usize = 8 * 1024;
 const MAX_DEMAND: usize = 32 * 1024;
 
@@ -94,19 +94,28 @@ impl Filter {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Demand {
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Demand {
     topics: BTreeMap<Arc<str>, Filter>,
     everything: bool,
     size: usize,
+    /// Events from before this time are of no use.
+    pub(super) since: SharedTime,
+}
+
+impl Default for Demand {
+    fn default() -> Self {
+        Self { topics: BTreeMap::new(), everything: false, size: 0, since: SharedTime::NEVER }
+    }
 }
 
 impl Demand {
     pub(super) fn merged<'a>(demands: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut all = Self::default();
         for demand in demands {
+            all.since = all.since.min(demand.since);
             if demand.everything {
-                return demand.clone();
+                all.want_everything();
             }
             for (topic, filter) in &demand.topics {
                 all.change(topic, |own| own.merge(filter));
@@ -123,7 +132,7 @@ impl Demand {
     pub(super) fn opened(&self) -> Self {
         let topics = self.topics.keys().map(|topic| (topic.clone(), Filter::open())).collect();
         let size = self.topics.keys().map(|topic| name_size(topic)).sum();
-        Self { topics, everything: self.everything, size }
+        Self { topics, size, ..*self }
     }
 
     pub(super) fn has_topic(&self, topic: &str) -> bool {
@@ -134,17 +143,24 @@ impl Demand {
         self.everything || self.topics.get(topic).is_some_and(|filter| filter.passes(fields))
     }
 
+    /// Whether they want the same events, though perhaps since different times.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self.everything == other.everything && self.topics == other.topics
+    }
+
     /// Whether it plainly wants all that `other` does.
     pub(super) fn covers(&self, other: &Self) -> bool {
         let has = |(topic, filter)| self.topics.get(topic).is_some_and(|own| own.covers(filter));
-        self.everything || !other.everything && other.topics.iter().all(has)
+        self.since <= other.since
+            && (self.everything || !other.everything && other.topics.iter().all(has))
     }
 
     /// A condition that this release cannot read, or that is too deep, wants its whole topic.
     pub(super) fn decode(demand: Option<wire::Demand>) -> Result<Self, Malformed> {
-        let wire::Demand { topics, everything } = demand.ok_or(Malformed("a demand is missing"))?;
-        let mut demand = Self { everything, ..Self::default() };
-        for Topic { name, condition } in topics {
+        let wire = demand.ok_or(Malformed("a demand is missing"))?;
+        let since = SharedTime::from_micros(wire.since);
+        let mut demand = Self { everything: wire.everything, since, ..Self::default() };
+        for Topic { name, condition } in wire.topics {
             let term = condition.and_then(|condition| Term::decode(condition).ok());
             let term = term.filter(|term| term.depth() <= MAX_DEPTH + 1);
             demand.add(&name.into(), &term.unwrap_or(Term::ALWAYS));
@@ -158,7 +174,7 @@ impl Demand {
             condition: Some(filter.term().encode()),
         };
         let topics = self.topics.iter().map(topic).collect();
-        Some(wire::Demand { topics, everything: self.everything })
+        Some(wire::Demand { topics, everything: self.everything, since: self.since.as_micros() })
     }
 
     fn change(&mut self, topic: &Arc<str>, change: impl FnOnce(&mut Filter)) {
@@ -174,9 +190,13 @@ impl Demand {
             *self = self.opened();
             // With room to spare, or each further condition would open them all again.
             if self.size > MAX_DEMAND / 2 {
-                *self = Self { everything: true, ..Self::default() };
+                self.want_everything();
             }
         }
+    }
+
+    fn want_everything(&mut self) {
+        *self = Self { everything: true, since: self.since, ..Self::default() };
     }
 }
 

@@ -4,20 +4,24 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use palmier_overlay::{Map, SharedTime};
 
-use super::{Context, areas::Trail, demand::Demand, gate::Gate, value::Fields, zones::Memberships};
+use super::{
+    Context, areas::Trail, demand::Demand, gate::Gate, memberships::Memberships, value::Fields,
+};
 use crate::{Condition, Entity, Error, Event, Listener, Occurrence, limits::MAX_LISTENERS};
 
 /// Clocks differ, so a listener also gets what was raised this long before it began.
 const SLACK: Duration = Duration::from_millis(100);
+/// The most topics of one listener.
+const MAX_TOPICS: usize = 256;
 
-pub(super) struct Listening {
-    pub(super) entity: Entity,
-    pub(super) topics: Map<Arc<str>, Condition>,
-    pub(super) gate: Option<Box<Gate>>,
-    pub(super) since: SharedTime,
+struct Listening {
+    entity: Entity,
+    topics: Map<Arc<str>, Condition>,
+    gate: Option<Box<Gate>>,
+    since: SharedTime,
 }
 
-/// A gate that is taken out of its listener, so that the game's judges can run while the peer goes on.
+/// A gate that is taken out of its listener, so that the game's judges can run without the lock.
 pub(crate) struct Judging {
     listener: Listener,
     entity: Entity,
@@ -37,8 +41,8 @@ impl Judging {
 pub(crate) struct Listeners {
     all: Map<Listener, Listening>,
     by_topic: Map<Arc<str>, BTreeSet<Listener>>,
-    /// Where each listening entity has lately been, and how many listeners it has.
-    trails: Map<Entity, (Trail, usize)>,
+    /// Where each listening entity has lately been.
+    trails: Map<Entity, Trail>,
     pub(super) memberships: Memberships,
     /// The listeners whose gates have something to ask.
     ready: BTreeSet<Listener>,
@@ -51,15 +55,29 @@ impl Listeners {
         self.all.is_empty() && self.memberships.is_empty()
     }
 
-    pub(super) fn add(&mut self, cx: &mut Context, new: Listening) -> Result<Listener, Error> {
-        cx.shared.entities.own(new.entity).ok_or(Error::NoSuchEntity)?;
+    pub(crate) fn add(
+        &mut self,
+        cx: &mut Context,
+        entity: Entity,
+        named: Vec<(Arc<str>, Condition)>,
+        gate: Option<Box<Gate>>,
+    ) -> Result<Listener, Error> {
+        Error::check_size("the number of a listener's topics", named.len(), MAX_TOPICS)?;
+        let mut topics = Map::default();
+        for (topic, condition) in named {
+            let condition = topics.swap_remove(&topic).into_iter().fold(condition, Condition::or);
+            Error::check_name(&topic).and(condition.check())?;
+            topics.insert(topic, condition);
+        }
+        cx.shared.entities.own(entity).ok_or(Error::NoSuchEntity)?;
         Error::check_size("the number of listeners", self.all.len() + 1, MAX_LISTENERS)?;
         let listener = Listener(cx.inbox.number().0);
-        for topic in new.topics.keys() {
+        for topic in topics.keys() {
             self.by_topic.entry(topic.clone()).or_default().insert(listener);
         }
-        self.trails.entry(new.entity).or_default().1 += 1;
-        self.all.insert(listener, new);
+        self.trails.entry(entity).or_default();
+        let since = if cx.has_joined() { cx.clock() } else { SharedTime::ZERO };
+        self.all.insert(listener, Listening { entity, topics, gate, since });
         self.changed = true;
         Ok(listener)
     }
@@ -73,35 +91,35 @@ impl Listeners {
             }
         }
         self.ready.remove(&listener);
-        match self.trails.get_mut(&old.entity) {
-            Some((_, count @ 2..)) => *count -= 1,
-            _ => _ = self.trails.swap_remove(&old.entity),
-        }
         self.changed = true;
     }
 
     /// Those that began before the shared clock did, begin now.
     pub(super) fn on_joined(&mut self, now: SharedTime) {
-        self.all
-            .values_mut()
-            .filter(|it| it.since == SharedTime::ZERO)
-            .for_each(|it| it.since = now);
+        for listening in self.all.values_mut().filter(|it| it.since == SharedTime::ZERO) {
+            listening.since = now;
+        }
+        self.changed = true;
+    }
+
+    pub(super) fn set_zones(&mut self, now: SharedTime, entity: Entity, zones: &[Arc<str>]) {
+        self.memberships.set(now, entity, zones);
         self.changed = true;
     }
 
     pub(super) fn trails(&self) -> impl Iterator<Item = (Entity, &Trail)> {
-        self.trails.iter().map(|(&entity, (trail, _))| (entity, trail))
+        self.trails.iter().map(|(&entity, trail)| (entity, trail))
     }
 
-    /// For each zone in which this peer has an entity: what is wanted there, and since when.
-    pub(super) fn demands(&self) -> Map<Arc<str>, (Demand, SharedTime)> {
-        let unwanted = || (Demand::default(), SharedTime::NEVER);
-        let mut zones: Map<_, _> = self.memberships.zones().map(|it| (it, unwanted())).collect();
+    /// What is wanted in each zone in which this peer has an entity.
+    pub(super) fn demands(&self) -> Map<Arc<str>, Demand> {
+        let mut zones: Map<_, _> =
+            self.memberships.zones().map(|zone| (zone, Demand::default())).collect();
         for listening in self.all.values() {
             for (zone, entered) in self.memberships.around(listening.entity) {
-                let (demand, since) = zones.entry(zone).or_insert_with(unwanted);
+                let demand = zones.entry(zone).or_default();
                 listening.topics.iter().for_each(|(topic, when)| demand.add(topic, &when.0));
-                *since = (listening.since.max(entered) - SLACK).min(*since);
+                demand.since = demand.since.min(listening.since.max(entered) - SLACK);
             }
         }
         zones
@@ -116,7 +134,7 @@ impl Listeners {
                 continue;
             };
             let entity = *entity;
-            let touches = |(trail, _): &(Trail, _)| trail.meets(cx, entity, event);
+            let touches = |trail: &Trail| trail.meets(cx, entity, event);
             let concerned = *since <= latest
                 && cx.shared.entities.own(entity).is_some()
                 && self.memberships.was_in(entity, &event.zones, latest)
@@ -167,6 +185,10 @@ impl Listeners {
         }
         gone.into_iter().for_each(|listener| self.remove(listener));
         self.changed |= self.memberships.retain(|entity| cx.shared.entities.may_keep(entity));
-        self.trails.iter_mut().for_each(|(&entity, (trail, _))| trail.extend(cx, entity));
+        if self.changed {
+            let listening: BTreeSet<_> = self.all.values().map(|it| it.entity).collect();
+            self.trails.retain(|entity, _| listening.contains(entity));
+        }
+        self.trails.iter_mut().for_each(|(&entity, trail)| trail.extend(cx, entity));
     }
 }

@@ -1,7 +1,7 @@
 //! What a peer remembers of recent events: which it has had, and those that may yet be wanted.
 //!
-//! Every peer on an event's way holds it for a while. When a neighbour is new or wants more, it gets
-//! what it has missed. So nothing is lost while a subscription filter is on its way, or while a tree is mended.
+//! Every peer on an event's way holds it for a while. When a neighbour is new or wants more, it
+//! gets what it has missed. So nothing is lost while a filter is on its way or a tree is repaired.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -16,23 +16,19 @@ use super::{Context, raised::Raised};
 pub(super) const MEMORY: Duration = Duration::from_secs(10);
 /// How far another peer's clock may be ahead.
 pub(super) const SKEW: Duration = Duration::from_secs(2);
-/// The most series of events that are remembered, and the most of one author. An author's events are
-/// a series at each zone or cell that they pass here, and so are the steps of a continuous event.
+/// The most series of events that are remembered, and the most of one author. An author's events
+/// are a series at each zone or cell that they pass here, and so are a continuous event's steps.
 const MAX_SERIES: usize = 1 << 18;
 const MAX_OF_AUTHOR: usize = 1 << 15;
-/// The most gaps in a series: as many as an author's allowance can leave.
+/// The most gaps in a series: as many as an author can raise while they are held.
 const MAX_HOLES: usize = 16_384;
 /// The most bytes of events that a peer holds. Further ones are passed on, but only at once.
 const MAX_HELD: usize = 128 * 1024 * 1024;
-/// The most bytes of events that a peer raises while they are held, each with about 500 more.
-const MAX_RAISED: usize = 16 * 1024 * 1024;
 
 #[derive(Default)]
 pub(super) struct Memory {
     seen: Duplicates<(Id, u64), { MEMORY.as_secs() + SKEW.as_secs() }, MAX_HOLES>,
     shares: Shares<MAX_OF_AUTHOR>,
-    /// The number of this peer's last event. The high half is drawn at each start.
-    pub(super) number: Option<u64>,
     /// No less than all of this peer's [`Recent`] hold.
     pub(super) held: usize,
     /// Since when events may have been missed, until the game is told.
@@ -63,7 +59,7 @@ fn moment(clock: SharedTime) -> Time {
     Time::from_micros(clock.as_micros())
 }
 
-/// Whether a number of an author's series has not come before. It is remembered, unless too many are.
+/// Whether a number of an author's series is new. It is remembered, unless too many are.
 pub(super) fn is_new(cx: &mut Context, series: (Id, u64), number: u64) -> bool {
     let (now, Memory { seen, shares, .. }) = (moment(cx.clock()), &mut *cx.shared.memory);
     let room = seen.window(&series).is_some()
@@ -75,32 +71,6 @@ pub(super) fn is_new(cx: &mut Context, series: (Id, u64), number: u64) -> bool {
 /// Marks the held events that a neighbour has. It is not 0, and no other neighbour has it.
 pub(super) fn mark(cx: &mut Context) -> u32 {
     cx.overlay.random().random_range(1..=u32::MAX)
-}
-
-/// Limits what this peer raises, since others must hold it.
-#[derive(Default)]
-pub(super) struct Allowance {
-    /// The time and the size of each recent event, and the sum of those sizes.
-    spent: VecDeque<(SharedTime, usize)>,
-    bytes: usize,
-}
-
-impl Allowance {
-    pub(super) fn has_room(&mut self, now: SharedTime) -> bool {
-        while let Some((_, size)) = self.spent.pop_front_if(|(time, _)| *time + MEMORY < now) {
-            self.bytes -= size;
-        }
-        self.bytes < MAX_RAISED
-    }
-
-    pub(super) fn spend(&mut self, raised: &Raised) {
-        self.bytes += raised.size();
-        self.spent.push_back((raised.event.time, raised.size()));
-    }
-
-    pub(super) fn last_used(&self) -> Option<SharedTime> {
-        self.spent.back().map(|&(time, _)| time)
-    }
 }
 
 pub(super) struct Held {
@@ -119,7 +89,7 @@ impl Held {
 
 /// The events that one zone or cell holds.
 #[derive(Default)]
-pub(super) struct Recent {
+pub(crate) struct Recent {
     events: VecDeque<Held>,
     pub(super) bytes: usize,
 }

@@ -1,11 +1,10 @@
 //! Events: O'Connell's topics, constraints and zones, and Heger's areas and continuous events.
-//! `docs/events.md` describes them.
+//! `docs/internals/events.md` describes the protocol.
 //!
-//! However an event travels, through the trees of `zones` or the cells of `areas`, or is computed as
-//! a step of one of the `courses`, it ends in the same exact match at the `listeners`.
+//! However an event travels, through the trees of `zones` or the cells of `areas`, or is computed
+//! as a step of one of the `courses`, it ends in the same exact match at the `listeners`.
 
 mod areas;
-mod calls;
 mod condition;
 mod context;
 mod courses;
@@ -13,7 +12,10 @@ mod demand;
 mod gate;
 mod listeners;
 mod losses;
+mod memberships;
 mod memory;
+mod outbox;
+mod queries;
 mod raised;
 mod signed;
 mod topic;
@@ -21,28 +23,31 @@ mod traffic;
 mod value;
 mod zones;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use palmier_overlay::{Alarm, Id, Malformed, Notice, SharedTime, Time, Watch};
 use palmier_proto::events::{Message, message::Body};
 
+pub use self::{
+    areas::EventCellStatus,
+    condition::{Condition, Field},
+    courses::{Formula, NewCourse},
+    gate::Verdict,
+    outbox::NewEvent,
+    topic::Topic,
+    value::Value,
+};
 use self::{
-    areas::Areas,
+    areas::{Brokers, Reporter},
+    context::check_joined,
     courses::{CourseRequests, Ledgers, Runner},
     listeners::Listeners,
     losses::Losses,
-    memory::Allowance,
+    memberships::{check_count, check_name, joined},
+    outbox::Outbox,
+    queries::Queries,
     raised::Raised,
     zones::Zones,
-};
-pub use self::{
-    areas::EventCellStatus,
-    calls::{NewCourse, NewEvent},
-    condition::{Condition, Field},
-    courses::Formula,
-    gate::Verdict,
-    topic::Topic,
-    value::Value,
 };
 pub(crate) use self::{
     context::{Common, Context},
@@ -50,27 +55,24 @@ pub(crate) use self::{
     listeners::Judging,
     traffic::Traffic,
 };
-use crate::{Event, context::Arrival};
+use crate::{Course, Entity, Error, Event, Ticket, context::Arrival};
 
 /// How often listeners are followed, trees looked at and leases checked.
 const TICK: Duration = Duration::from_millis(100);
 /// The least time between two ticks, while listeners come and go.
 const HASTE: Duration = Duration::from_millis(20);
-/// A peer that has just raised an event stays this long before it leaves, for subscription filters that are on
-/// their way and to notice a dead link.
-const FAREWELL: Duration = Duration::from_millis(2500);
-/// The same at most, while it lacks its place in a tree.
-const LONG_FAREWELL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Events {
     pub(crate) listeners: Listeners,
+    outbox: Outbox,
     zones: Zones,
-    areas: Areas,
-    runner: Runner,
-    requests: CourseRequests,
+    queries: Queries,
+    reporter: Reporter,
+    pub(crate) brokers: Brokers,
+    pub(crate) runner: Runner,
+    pub(crate) requests: CourseRequests,
     pub(crate) ledgers: Ledgers,
-    allowance: Allowance,
     losses: Losses,
     /// The shared time at the last tick, by which the game's own thread judges deadlines.
     ticked: SharedTime,
@@ -78,12 +80,63 @@ pub(crate) struct Events {
     step: Alarm,
 }
 
-/// Whether one of this peer's events has not got on its way.
-fn is_stuck(cx: &Context, zones: &Zones, areas: &Areas, raised: &Raised) -> bool {
-    cx.scribe.is_cut_off() || zones.has_stranded(cx, &raised.event) || areas.owes(raised)
-}
-
 impl Events {
+    pub(crate) fn raise(&mut self, cx: &mut Context, new: NewEvent) -> Result<(), Error> {
+        check_joined(cx)?;
+        let raised = self.outbox.raise(cx, &mut self.zones, &self.reporter, new)?;
+        raised.is_new_at(cx, cx.me());
+        self.listeners.deliver(cx, &raised.event);
+        Ok(())
+    }
+
+    /// Takes an entity out of one zone and into another, and returns its zones.
+    pub(crate) fn change_zone(
+        &mut self,
+        cx: &mut Context,
+        entity: Entity,
+        leave: Option<&str>,
+        join: Option<(&str, Ticket)>,
+    ) -> Result<Vec<Arc<str>>, Error> {
+        leave.into_iter().chain(join.map(|(zone, _)| zone)).try_for_each(check_name)?;
+        cx.shared.entities.own(entity).ok_or(Error::NoSuchEntity)?;
+        let kept = joined(cx, entity).filter(|&zone| Some(&**zone) != leave);
+        let mut zones: BTreeSet<_> = kept.cloned().collect();
+        if let Some((zone, ticket)) = join {
+            zones.insert(zone.into());
+            check_count(zones.len())?;
+            self.zones.enter(cx, zone, ticket)?;
+        }
+        let zones = Vec::from_iter(zones);
+        self.listeners.set_zones(cx.clock(), entity, &zones);
+        Ok(zones)
+    }
+
+    /// Puts an entity in the zones that it has brought, and in no others.
+    pub(crate) fn restore_zones(&mut self, cx: &Context, entity: Entity) {
+        self.listeners.set_zones(cx.clock(), entity, &Vec::from_iter(joined(cx, entity).cloned()));
+    }
+
+    pub(crate) fn list_zone(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        zone: &str,
+    ) -> Result<(), Error> {
+        check_name(zone).and(check_joined(cx))?;
+        let key = self.zones.visit(cx, zone)?;
+        self.queries.start(cx, key, ticket)
+    }
+
+    pub(crate) fn launch<P>(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        course: (&Formula<P>, NewCourse),
+    ) -> Result<Course, Error> {
+        self.step.set(cx.now());
+        self.requests.launch(cx, ticket, course, &mut self.runner)
+    }
+
     pub(crate) fn on_message(
         &mut self,
         cx: &mut Context,
@@ -93,32 +146,34 @@ impl Events {
         // Or it is for a peer that is gone.
         let body = Message::decode(payload)?.body.filter(|_| routed || key == cx.me());
         let Some(body) = body else { return Ok(()) };
-        let brokers = &mut self.areas.brokers;
         match body {
             Body::Filter(filter) => {
-                self.areas.on_filter();
+                self.outbox.may_post = true;
                 self.zones.on_filter(cx, from, filter)?;
             }
             Body::Spread(spread) => {
                 let raised = self.zones.on_spread(cx, from, spread)?;
-                // Even one that only passes through, since a listener may be newer than this peer's subscription filter.
+                // Even one that only passes through: a listener may be newer than the last filter.
                 if let Some(raised) = raised.filter(|raised| raised.is_new_at(cx, cx.me())) {
                     *cx.shared.deliveries += u64::from(self.listeners.deliver(cx, &raised.event));
                 }
             }
             Body::MemberQuery(query) => {
-                self.zones.on_member_query(cx, from, query);
-                self.zones.tend_queries(cx, &self.listeners.memberships);
+                self.queries.on_query(cx, &self.zones, from, query);
+                self.queries.tend(cx, &self.zones, &self.listeners.memberships);
             }
             Body::MemberList(list) => {
-                self.zones.on_member_list(from, list);
-                self.zones.tend_queries(cx, &self.listeners.memberships);
+                self.queries.on_list(from, list);
+                self.queries.tend(cx, &self.zones, &self.listeners.memberships);
             }
-            Body::Report(report) => brokers.on_report(cx, from, report)?,
-            Body::Post(post) => brokers.on_post(cx, (from, routed), post)?,
-            Body::Receipt(receipt) => self.areas.on_receipt(cx, from, receipt)?,
-            Body::Assignment(assignment) => brokers.on_assignment(cx, from, assignment)?,
-            Body::Answer(answer) => self.areas.on_answer(cx, from, answer, &mut self.runner)?,
+            Body::Report(report) => self.brokers.on_report(cx, from, report)?,
+            Body::Post(post) => self.brokers.on_post(cx, (from, routed), post)?,
+            Body::Receipt(receipt) => self.outbox.on_receipt(cx, from, receipt)?,
+            Body::Assignment(assignment) => self.brokers.on_assignment(cx, from, assignment)?,
+            Body::Answer(answer) if answer.child != 0 => {
+                self.brokers.on_answer(cx, from, answer)?
+            }
+            Body::Answer(answer) => self.reporter.on_answer(cx, from, answer, &mut self.runner)?,
             Body::Raised(signed) => {
                 if let Some(raised) = Raised::admit(cx, cx.me(), signed)? {
                     *cx.shared.deliveries += 1;
@@ -130,7 +185,7 @@ impl Events {
                 self.step.set(cx.now());
             }
             // Nobody has signed it, so only a cell that this peer reports to is believed.
-            Body::Step(step) if self.areas.reporter.roots().any(|root| root == from) => {
+            Body::Step(step) if self.reporter.roots().any(|root| root == from) => {
                 courses::on_step(cx, &mut self.listeners, step)?;
             }
             Body::Step(_) => {}
@@ -144,18 +199,20 @@ impl Events {
         match *notice {
             Notice::Joined => self.listeners.on_joined(cx.clock()),
             Notice::ClockStepped => self.ledgers.on_clock_stepped(cx),
-            Notice::RingChanged => self.areas.brokers.on_ring_changed(cx),
+            Notice::RingChanged => self.brokers.on_ring_changed(cx),
             Notice::Lost(peer) => {
                 self.zones.on_lost(cx.clock(), peer);
-                self.areas.on_lost(peer);
+                self.outbox.may_post = true;
+                self.reporter.on_lost(peer);
+                self.brokers.on_lost(peer);
             }
-            Notice::Stopped => self.abandon(cx),
+            Notice::Stopped => self.outbox.abandon(cx, &self.zones),
             Notice::Resigned => {
-                self.abandon(cx);
+                self.outbox.abandon(cx, &self.zones);
                 (self.listeners, self.runner) = Default::default();
                 self.zones.leave_all(cx);
-                self.areas.reporter.withdraw(cx, SharedTime::NEVER);
-                self.areas.brokers.on_ring_changed(cx);
+                self.reporter.withdraw(cx, Time::NEVER);
+                self.brokers.on_ring_changed(cx);
             }
             _ => {}
         }
@@ -183,26 +240,30 @@ impl Events {
 
     /// Makes sure of the next tick, unless there is nothing to tend.
     pub(crate) fn stay_awake(&mut self, cx: &Context) {
-        let quiet = self.listeners.is_empty() && self.zones.is_empty() && self.areas.is_empty();
-        let still = self.runner.is_empty() && self.requests.is_empty() && self.ledgers.is_empty();
-        let forgotten = self.losses.is_empty() && cx.shared.memory.is_empty();
-        if cx.has_joined() && !(quiet && still && forgotten) {
+        let is_idle = self.listeners.is_empty()
+            && self.outbox.is_empty()
+            && self.zones.is_empty()
+            && self.queries.is_empty()
+            && self.reporter.is_empty()
+            && self.brokers.is_empty()
+            && self.runner.is_empty()
+            && self.requests.is_empty()
+            && self.ledgers.is_empty()
+            && cx.shared.memory.is_empty();
+        if cx.has_joined() && !is_idle {
             let wait = if self.listeners.changed { self.ticked + HASTE - cx.clock() } else { TICK };
             self.tick.set(cx.now() + wait);
         }
     }
 
     pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
-        list.extend(self.areas.reporter.roots().map(|root| (root, Watch::Steady)));
-        self.areas.brokers.watches(list);
+        list.extend(self.reporter.roots().map(|root| (root, Watch::Steady)));
+        self.brokers.watches(list);
     }
 
     /// Whether a peer that is about to leave has something of its game's to finish.
     pub(crate) fn is_busy(&self, now: SharedTime) -> bool {
-        let stay =
-            if self.zones.is_busy() || self.areas.is_busy() { LONG_FAREWELL } else { FAREWELL };
-        !self.requests.is_empty()
-            || self.allowance.last_used().is_some_and(|time| now < time + stay)
+        !self.requests.is_empty() || self.outbox.is_busy(now, &self.zones)
     }
 
     pub(crate) fn is_ready(&self) -> bool {
@@ -218,29 +279,23 @@ impl Events {
         matches!(event, Event::Heard { occurrence, .. } if occurrence.is_overdue(self.ticked))
     }
 
-    pub(crate) fn cells(&self) -> Vec<EventCellStatus> {
-        self.areas.brokers.status().collect()
-    }
-
-    fn abandon(&mut self, cx: &mut Context) {
-        self.losses.abandon(cx, |cx, raised| is_stuck(cx, &self.zones, &self.areas, raised));
-    }
-
     fn tend(&mut self, cx: &mut Context) {
         self.ticked = cx.clock();
-        self.losses.expire(cx, |cx, raised| is_stuck(cx, &self.zones, &self.areas, raised));
+        self.outbox.expire(cx, &self.zones);
         cx.shared.memory.tend(self.ticked);
-        cx.shared.memory.held = self.zones.held() + self.areas.brokers.held();
+        cx.shared.memory.held = self.zones.held() + self.brokers.held();
         self.listeners.tend(cx);
         if std::mem::take(&mut self.listeners.changed) {
             self.zones.want(cx, self.listeners.demands());
         }
         self.zones.tend(cx);
-        self.zones.tend_queries(cx, &self.listeners.memberships);
-        self.areas.reporter.tend(cx, &self.listeners, self.zones.wanted(), &self.runner);
-        self.areas.tend(cx, &self.zones);
+        self.queries.tend(cx, &self.zones, &self.listeners.memberships);
+        self.reporter.tend(cx, &self.listeners, self.zones.demand(), &self.runner);
+        self.reporter.take_rerooted().for_each(|cell| self.outbox.repeat(cell, cx.clock()));
+        self.outbox.tend(cx, &self.zones, &self.reporter);
+        self.brokers.tend(cx);
         self.requests.tend(cx);
         self.ledgers.tend(cx);
-        self.losses.tend(cx, !self.listeners.is_empty());
+        self.losses.tend(cx, !self.listeners.is_empty(), self.outbox.has_raised());
     }
 }

@@ -3,36 +3,29 @@
 use std::sync::Arc;
 
 use palmier_overlay::{Id, Malformed, SharedTime};
-use palmier_proto::{events as wire, events::Signed};
+use palmier_proto::events::{self as wire, Post, Signed, Way, message::Body};
 
 use super::{
-    Context,
-    memory::{MEMORY, SKEW},
-    zones,
+    Context, memberships,
+    memory::{MEMORY, SKEW, is_new},
+    signed::{detached, peek, sign, verify},
 };
-use crate::{
-    Act, Error, Occurrence, Shape,
-    events::{
-        memory::is_new,
-        signed::{detached, peek, sign, verify},
-    },
-};
+use crate::{Act, Error, Occurrence, Shape, space::Cell};
 
 const PURPOSE: &str = "event";
 /// What a held event costs beside its parts.
 const OVERHEAD: usize = 256;
 
-pub(super) struct Raised {
+pub(crate) struct Raised {
     pub(super) event: Arc<Occurrence>,
     pub(super) signed: Signed,
     pub(super) number: u64,
 }
 
 impl Raised {
-    pub(super) fn new(cx: &mut Context, event: Occurrence) -> Self {
-        let last = cx.shared.memory.number.unwrap_or_else(|| cx.random() << u32::BITS);
+    pub(super) fn new(cx: &Context, number: u64, event: Occurrence) -> Self {
         let text = wire::Raised {
-            number: *cx.shared.memory.number.insert(last.wrapping_add(1)),
+            number,
             time: event.time.as_micros(),
             topic: event.topic.to_string(),
             data: event.data.clone(),
@@ -40,7 +33,7 @@ impl Raised {
             area: event.area.iter().map(Shape::encode).collect(),
             deadline: event.deadline.map(SharedTime::as_micros),
         };
-        Self { event: event.into(), signed: sign(cx, PURPOSE, &text), number: text.number }
+        Self { event: event.into(), signed: sign(cx, PURPOSE, &text), number }
     }
 
     /// Reads an event that is to be held at the zone or cell with this key.
@@ -61,13 +54,11 @@ impl Raised {
     ) -> Result<Option<Self>, Malformed> {
         let (from, text) = peek::<wire::Raised>(&signed)?;
         let wire::Raised { number, time, topic, data, zones, area, deadline } = text;
-        let (time, deadline) =
-            (SharedTime::from_micros(time), deadline.map(SharedTime::from_micros));
-        if cx.shared.memory.has(series(from, number, place), number)
-            && cx.clock() <= time + MEMORY + SKEW
-            || time > cx.clock() + SKEW
-            || cx.overlay.is_banned(from)
-        {
+        let time = SharedTime::from_micros(time);
+        let deadline = deadline.map(SharedTime::from_micros);
+        let is_duplicate = cx.shared.memory.has(series(from, number, place), number)
+            && cx.clock() <= time + MEMORY + SKEW;
+        if is_duplicate || time > cx.clock() + SKEW || cx.overlay.is_banned(from) {
             return Ok(None);
         } else if cx.overlay.age(time) > MEMORY {
             // Some link has held it up, and it can no longer be told from a replay.
@@ -94,6 +85,10 @@ impl Raised {
         is_new(cx, series(self.event.from, self.number, place), self.number)
     }
 
+    pub(super) fn post(&self, cell: Cell, way: Way) -> Body {
+        Body::Post(Post { cell: cell.path(), raised: Some(self.signed.clone()), way: way.into() })
+    }
+
     pub(super) fn size(&self) -> usize {
         OVERHEAD + self.event.size() + self.signed.text.len() - self.event.data.len()
     }
@@ -105,6 +100,6 @@ fn series(author: Id, number: u64, place: Id) -> (Id, u64) {
 
 pub(super) fn check(event: &Occurrence) -> Result<(), Error> {
     Error::check_name(&event.topic).and(Error::check_data(&event.data))?;
-    zones::check_count(event.zones.len()).and(Shape::check_area(&event.area))?;
-    event.zones.iter().try_for_each(|zone| zones::check_name(zone))
+    memberships::check_count(event.zones.len()).and(Shape::check_area(&event.area))?;
+    event.zones.iter().try_for_each(|zone| memberships::check_name(zone))
 }

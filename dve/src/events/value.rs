@@ -133,7 +133,7 @@ impl Value {
 }
 
 /// An event's data, which is parsed only if a condition asks for a field.
-pub(super) struct Fields<'a> {
+pub(crate) struct Fields<'a> {
     data: &'a [u8],
     parsed: OnceCell<Option<ValueRef<'a>>>,
 }

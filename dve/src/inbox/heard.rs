@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, SharedTime};
-use palmier_proto::events as wire;
+use palmier_overlay::{Id, SharedTime};
 use serde::{Deserialize, Serialize};
 
 use crate::{Entity, Shape};
@@ -66,17 +65,6 @@ impl Course {
     /// The first step that is due at `time` or later.
     pub fn step_at(self, time: SharedTime) -> u64 {
         time.as_micros().saturating_sub(self.start).div_ceil(self.interval.max(1))
-    }
-
-    pub(crate) fn decode(course: Option<wire::Course>) -> Result<Self, Malformed> {
-        let course = course.ok_or(Malformed("a step is of no continuous event"))?;
-        let wire::Course { id, home, start, interval } = course;
-        Ok(Self { id, home, start, interval })
-    }
-
-    pub(crate) fn encode(self) -> Option<wire::Course> {
-        let Self { id, home, start, interval } = self;
-        Some(wire::Course { id, home, start, interval })
     }
 }
 

@@ -19,7 +19,7 @@ impl Peer {
         entity: Entity,
         topics: Vec<(Arc<str>, Condition)>,
     ) -> Result<Listener, Error> {
-        self.ask_events(overlay, |events, cx| events.listen(cx, entity, topics, None))
+        self.ask_events(overlay, |events, cx| events.listeners.add(cx, entity, topics, None))
     }
 
     pub fn unlisten(&mut self, overlay: &mut Overlay, listener: Listener) {
@@ -68,7 +68,7 @@ impl Peer {
         overlay: &mut Overlay,
         formula: &Formula<P>,
     ) -> Result<(), Error> {
-        self.ask_events(overlay, |_, cx| Events::add_formula(cx, formula))
+        self.ask_events(overlay, |_, cx| formula.add(cx))
     }
 
     pub fn launch<P>(
@@ -79,8 +79,9 @@ impl Peer {
     ) -> Result<(Course, Ticket), Error> {
         self.ask_events(overlay, |events, cx| {
             let ticket = cx.inbox.open()?;
-            let course =
-                events.launch(cx, ticket, formula, new).inspect_err(|_| cx.inbox.withdraw(ticket));
+            let course = events
+                .launch(cx, ticket, (formula, new))
+                .inspect_err(|_| cx.inbox.withdraw(ticket));
             Ok((course?, ticket))
         })
     }
@@ -95,17 +96,17 @@ impl Peer {
     ) -> Result<Ticket, Error> {
         self.request(overlay, |peer, overlay, ticket| {
             peer.ask_events(overlay, |events, cx| {
-                events.amend(cx, ticket, (course, step), parameters)
+                events.requests.amend(cx, ticket, (course, step), parameters)
             })
         })
     }
 
     pub fn delegate_steps(&mut self, overlay: &mut Overlay, delegate: bool) {
-        self.with_events(overlay, |events, _| events.delegate_steps(delegate));
+        self.with_events(overlay, |events, _| events.runner.delegates = delegate);
     }
 
     pub fn event_cells(&self) -> Vec<EventCellStatus> {
-        self.events().map(Events::cells).unwrap_or_default()
+        self.events().map(|events| events.brokers.status()).unwrap_or_default()
     }
 
     pub(crate) fn events_mut(&mut self) -> Option<&mut Events> {

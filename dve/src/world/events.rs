@@ -56,12 +56,12 @@ impl Listen<'_> {
         self
     }
 
-    /// Starts it. Whatever is raised from this moment on is for it, so there is nothing to wait for.
+    /// Starts it. It hears whatever is raised from now on, so there is nothing to wait for.
     pub fn start(self) -> Result<Listener, Error> {
         let Self { world, entity, topics, gate } = self;
         world.judged.fetch_or(gate.is_some(), Ordering::Relaxed);
         world.call(|peer, overlay| {
-            peer.ask_events(overlay, |it, cx| it.listen(cx, entity, topics, gate))
+            peer.ask_events(overlay, |it, cx| it.listeners.add(cx, entity, topics, gate))
         })
     }
 }
@@ -124,8 +124,9 @@ pub struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    /// Ends it after this many steps. Otherwise it goes on until it is [ended](World::end_course), or has
-    /// not been [amended](World::amend_course) for [`MAX_COURSE_AGE`](crate::limits::MAX_COURSE_AGE).
+    /// Ends it after this many steps. Otherwise it goes on until it is [ended](World::end_course),
+    /// or has not been [amended](World::amend_course) for
+    /// [`MAX_COURSE_AGE`](crate::limits::MAX_COURSE_AGE).
     pub fn steps(self, count: u64) -> Self {
         Self { course: NewCourse { steps: Some(count), ..self.course }, ..self }
     }
@@ -135,15 +136,15 @@ impl Launch<'_> {
         Self { course: NewCourse { starting: Some(time), ..self.course }, ..self }
     }
 
-    /// Sends it at once to all whom any of its next 1,024 steps would touch where they stand. That is
-    /// Heger's maximum area: more copies, but none is late. Otherwise each is sent just in time.
+    /// Sends it at once to all whom any of its next 1,024 steps would touch where they stand. That
+    /// is Heger's maximum area: more copies, but none is late. Otherwise each is sent just in time.
     pub fn maximum_area(self) -> Self {
         Self { course: NewCourse { maximum_area: true, ..self.course }, ..self }
     }
 
     /// Launches it, with this long between its steps. The request ends in
-    /// [`Outcome::Launched`](crate::Outcome::Launched) once the event would outlive this peer. After
-    /// [`Error::Unavailable`] it may be running all the same.
+    /// [`Outcome::Launched`](crate::Outcome::Launched) once the event would outlive this peer.
+    /// After [`Error::Unavailable`] it may be running all the same.
     pub fn every(self, interval: Duration) -> Result<(Course, Ticket), Error> {
         let course = NewCourse { parameters: self.parameters?, every: interval, ..self.course };
         self.world.call(|peer, overlay| peer.launch(overlay, &self.formula, course))
@@ -152,8 +153,8 @@ impl Launch<'_> {
 
 impl World {
     /// Describes a listener of one of this peer's entities or observers. It gets
-    /// [`Event::Heard`](crate::Event::Heard) for the events of `topic` that are raised in the entity's
-    /// zones, and for those whose area meets the entity's [`Interest`](crate::Interest).
+    /// [`Event::Heard`](crate::Event::Heard) for the events of `topic` that are raised in the
+    /// entity's zones, and for those whose area meets the entity's [`Interest`](crate::Interest).
     ///
     /// It ends when the entity is despawned or handed over.
     pub fn listen<T>(&self, entity: Entity, topic: &Topic<T>) -> Listen<'_> {
@@ -166,15 +167,15 @@ impl World {
     }
 
     /// Describes an event. Whoever [listens](World::listen) gets it once, this peer's own listeners
-    /// too, and the raiser never learns who that is. One that cannot be got on its way comes back in
+    /// too, and the raiser never learns who that is. One that cannot be sent comes back in
     /// [`Event::Unheard`](crate::Event::Unheard).
     pub fn raise<T: Serialize>(&self, topic: &Topic<T>, data: &T) -> Raise<'_> {
         let event = NewEvent { topic: topic.name.clone(), ..NewEvent::default() };
         Raise { world: self, event, data: encode_event(data) }
     }
 
-    /// Puts one of this peer's entities or observers in a zone, beside any that it is in. Zones nest
-    /// by their names: `"castle/cellar"` is within `"castle"`, and so hears what is raised there.
+    /// Puts one of this peer's entities or observers in a zone, beside any that it is in. Zones
+    /// nest by their names: `"castle/cellar"` is within `"castle"`, and hears what is raised there.
     ///
     /// It hears what is raised from this moment on. The request ends in
     /// [`Outcome::InZone`](crate::Outcome::InZone) once others can list it. An entity keeps its
@@ -183,7 +184,7 @@ impl World {
         self.call(|peer, overlay| peer.join_zone(overlay, entity, None, zone))
     }
 
-    /// Takes an entity out of one zone and into another. It misses nothing of the zones around both.
+    /// Moves an entity from one zone to another. It misses nothing of those around both.
     pub fn change_zone(&self, entity: Entity, from: &str, to: &str) -> Result<Ticket, Error> {
         self.call(|peer, overlay| peer.join_zone(overlay, entity, Some(from), to))
     }
@@ -204,21 +205,21 @@ impl World {
         self.call(|peer, overlay| peer.zone_members(overlay, zone))
     }
 
-    /// Runs the continuous events of this formula from now on. Give it to every peer, also those that
-    /// do not listen: a cell's root that lacks it must send such events to more peers than they touch.
+    /// Runs the continuous events of this formula from now on. Add it even on peers that do not
+    /// listen: a cell's root that lacks it must send such events to more peers than they touch.
     pub fn add_formula<P>(&self, formula: &Formula<P>) -> Result<(), Error> {
         self.call(|peer, overlay| peer.add_formula(overlay, formula))
     }
 
-    /// Describes a continuous event, and adds its formula unless one has that name. It is sent once to
-    /// each peer that it will touch, and every step is [heard](World::listen) like a single event.
+    /// Describes a continuous event, and adds its formula unless one has that name. It is sent once
+    /// to each peer that it will touch, and each step is [heard](World::listen) like any event.
     pub fn launch<P: Serialize>(&self, formula: &Formula<P>, parameters: &P) -> Launch<'_> {
-        let (formula, parameters) = (formula.untyped(), encode(parameters));
+        let (formula, parameters) = (formula.cast(), encode(parameters));
         Launch { world: self, formula, course: NewCourse::default(), parameters }
     }
 
-    /// Gives a continuous event of this formula other parameters from a step on, in place of any that
-    /// were to come. Any peer may. It ends in [`Outcome::Amended`](crate::Outcome::Amended).
+    /// Gives a continuous event of this formula other parameters from a step on, in place of any
+    /// that were to come. Any peer may. It ends in [`Outcome::Amended`](crate::Outcome::Amended).
     ///
     /// All copies must hear of it first, so the step should be a second or two ahead, or it ends in
     /// [`Error::TooLate`]. `None` takes the soonest that is safe.

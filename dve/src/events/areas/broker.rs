@@ -1,36 +1,50 @@
 //! The root of one cell, which matches the events there against those who listen there.
 //!
 //! It is itself a listener at the cell above, for all that its own listeners want. So an event that
-//! enters above comes down only where somebody is, and one goes up only if a wide area subscription wants it.
+//! enters above comes down only where somebody is, and goes up only for a wide subscription.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use palmier_overlay::{Class, Id, Malformed, Map, Parcel, SharedTime};
-use palmier_proto::events::{Answer, Post, Report, Way, message::Body};
+use palmier_proto::events::{Answer, Assignment, Report, Way, message::Body};
 
 use super::{
     cells::{above, fits_below},
     client::{Client, Clients, Who},
-    subscription::HINDSIGHT,
+    subscription::{AreaSubscription, HINDSIGHT},
     uplink::{LEASE, REPEATED, Uplink},
 };
 use crate::{
+    Course,
     cells::Split,
     events::{
         Context,
-        courses::{Assigned, Managed},
+        courses::{Managed, Record},
         demand::Demand,
         memory::{Held, Recent},
         raised::Raised,
         value::Fields,
-        zones::Wanted,
     },
     space::Cell,
     wire::Wire,
 };
 
+/// A cell whose events a peer matches, because it owns the cell's key.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct EventCellStatus {
+    /// The cell's lowest corner.
+    pub corner: [f64; 3],
+    /// Its side in metres.
+    pub side: f64,
+    /// How many peers report to this very cell.
+    pub listeners: usize,
+    /// The continuous events whose manager it is.
+    pub manages: Vec<Course>,
+}
+
 pub(super) struct Broker {
-    pub(super) cell: Cell,
+    cell: Cell,
     pub(super) key: Id,
     pub(super) clients: Clients,
     pub(super) recent: Recent,
@@ -46,25 +60,33 @@ pub(super) struct Broker {
 
 impl Broker {
     pub(super) fn new(cx: &Context, cell: Cell, key: Id) -> Self {
-        let (clients, recent, courses, split, told_above, told_below) = Default::default();
-        let (uplink, parent_split) = (above(cell).map(|above| Uplink::new(cx, above)), true);
         Self {
             cell,
             key,
-            clients,
-            recent,
-            courses,
-            uplink,
-            parent_split,
-            split,
-            told_above,
-            told_below,
+            clients: Clients::default(),
+            recent: Recent::default(),
+            courses: Map::default(),
+            uplink: above(cell).map(|above| Uplink::new(cx, above)),
+            parent_split: true,
+            split: Split::default(),
+            told_above: Demand::default(),
+            told_below: Demand::default(),
             changed: true,
         }
     }
 
     pub(super) fn root_above(&self) -> Option<Id> {
         self.uplink.as_ref()?.root
+    }
+
+    pub(super) fn status(&self) -> EventCellStatus {
+        let peers = self.clients.iter().filter(|(who, _)| matches!(who, Who::Peer(_)));
+        EventCellStatus {
+            corner: self.cell.bounds().min.into(),
+            side: self.cell.side(),
+            listeners: peers.filter(|(_, client)| client.is_present()).count(),
+            manages: self.courses.values().filter_map(Managed::managed).collect(),
+        }
     }
 
     pub(super) fn on_post(&mut self, cx: &mut Context, raised: Arc<Raised>, way: Way) {
@@ -76,10 +98,10 @@ impl Broker {
         self.recent.push(cx.shared.memory, held);
     }
 
-    pub(super) fn on_assigned(&mut self, cx: &mut Context, assigned: Assigned) {
-        let managed = self.courses.entry(assigned.record.course.id);
-        let managed = managed.or_insert_with(|| Managed::new(self.cell, assigned.record.clone()));
-        managed.on_assigned(cx, &self.clients, assigned);
+    pub(super) fn on_assignment(&mut self, cx: &mut Context, record: Arc<Record>, new: Assignment) {
+        let managed = self.courses.entry(record.course.id);
+        let managed = managed.or_insert_with(|| Managed::new(self.cell, record.clone()));
+        managed.on_assignment(cx, &self.clients, record, new);
     }
 
     pub(super) fn on_report(&mut self, cx: &mut Context, who: Who, client: Client) {
@@ -105,7 +127,10 @@ impl Broker {
         let Some(uplink) = &mut self.uplink else { return Ok(()) };
         if uplink.on_answer(cx, from, &answer) {
             self.parent_split = answer.split || self.cell.depth() <= Cell::DISTRICT;
-            let (who, client) = (Who::Cell(uplink.cell, Way::Up), Client::above(cx, from, answer)?);
+            // The answer is the report of the cell above, and costs its root no share here.
+            let (who, time) = (Who::Cell(uplink.cell, Way::Up), cx.clock().as_micros());
+            let report = Report { demand: answer.demand, time, ..Report::default() };
+            let client = Client { size: 0, ..Client::new(cx, who, (from, 0), report)? };
             self.serve(cx, who, client);
         }
         Ok(())
@@ -123,7 +148,7 @@ impl Broker {
         self.drop_clients(|client| client.time + LEASE < now || cx.overlay.is_banned(client.peer));
         self.courses.retain(|_, managed| managed.tend(cx, &self.clients));
         if self.uplink.as_ref().is_some_and(|uplink| uplink.is_due(now)) || self.changed {
-            self.take_stock(cx);
+            self.update(cx);
         }
         let listens = self.clients.keys().any(|who| who.is_beyond(Way::Down));
         listens || !self.recent.is_empty() || !self.courses.is_empty()
@@ -133,8 +158,7 @@ impl Broker {
     /// ones, whose raisers may have had a receipt.
     pub(super) fn hand_over(mut self, cx: &mut Context) {
         for held in self.recent.since(cx.clock() - REPEATED, cx.clock()) {
-            let (raised, way) = (Some(held.raised.signed.clone()), held.way.into());
-            cx.route(self.key, Body::Post(Post { cell: self.cell.path(), raised, way }));
+            cx.route(self.key, held.raised.post(self.cell, held.way));
         }
         self.courses.values_mut().for_each(|managed| managed.hand_off(cx));
         for (&who, client) in self.clients.iter().filter(|(who, _)| who.is_beyond(Way::Down)) {
@@ -142,16 +166,16 @@ impl Broker {
         }
     }
 
-    /// Takes a client's latest word, and sends it what that shows it to lack.
+    /// Takes a client's latest report, and sends it what that shows it to lack.
     fn serve(&mut self, cx: &mut Context, who: Who, mut client: Client) {
         let same = |old: &&Client| (old.peer, old.incarnation) == (client.peer, client.incarnation);
         let old = self.clients.get(&who).filter(same);
-        let changed = old.is_none_or(|old| old.demand != client.demand);
+        let changed = old.is_none_or(|old| !old.demand.is_like(&client.demand));
         let since = match (old, who) {
-            (Some(_), Who::Peer(_)) => client.since.max(client.pending - HINDSIGHT),
+            (Some(_), Who::Peer(_)) => client.demand.since.max(client.pending - HINDSIGHT),
             (Some(_), Who::Cell(..)) if !changed => SharedTime::NEVER,
-            (_, Who::Cell(..)) => client.since.max(cx.clock() - REPEATED),
-            (None, Who::Peer(_)) => client.since,
+            (_, Who::Cell(..)) => client.demand.since.max(cx.clock() - REPEATED),
+            (None, Who::Peer(_)) => client.demand.since,
         };
         client.mark = old.map_or(client.mark, |old| old.mark);
         for held in self.recent.since(since, cx.clock()) {
@@ -170,13 +194,10 @@ impl Broker {
     }
 
     /// Splits or merges, and tells the cells above and below what has changed.
-    fn take_stock(&mut self, cx: &mut Context) {
+    fn update(&mut self, cx: &mut Context) {
         let (now, most) = (cx.clock(), cx.config.listeners + 1);
-        let fits = |client: &Client| {
-            client.subscriptions.iter().any(|subscription| {
-                subscription.is_current() && fits_below(subscription.reach(), self.cell)
-            })
-        };
+        let is_small = |it: &AreaSubscription| it.is_current() && fits_below(it.reach(), self.cell);
+        let fits = |client: &Client| client.subscriptions.iter().any(is_small);
         let small = self.crowd(most, |_, client| fits(client)).len();
         let below =
             self.crowd(most, |who, client| matches!(who, Who::Cell(..)) && fits(client)).len();
@@ -185,23 +206,22 @@ impl Broker {
             self.crowd(most, |_, _| self.cell.depth() > Cell::DISTRICT).into_iter().collect();
 
         self.changed = false;
-        let ((up, since), (down, _)) = (self.wanted(Way::Down), self.wanted_above());
-        if let Some(uplink) =
-            self.uplink.as_mut().filter(|it| it.is_due(now) || up != self.told_above)
+        let (up, down) = (self.wanted(Way::Down), self.wanted_above());
+        if let Some(uplink) = &mut self.uplink
+            && (uplink.is_due(now) || !up.is_like(&self.told_above))
         {
-            let (demand, child) = (up.encode(), self.cell.path());
-            let since = since.as_micros();
-            uplink.report(cx, Report { demand, since, child, crowd, ..Report::default() });
+            let child = self.cell.path();
+            uplink.report(cx, Report { demand: up.encode(), child, crowd, ..Report::default() });
         }
         self.told_above = up;
-        if down != self.told_below {
+        if !down.is_like(&self.told_below) {
             self.told_below = down;
             let children = self.clients.keys().filter(|who| !who.is_beyond(Way::Up));
             children.for_each(|&child| self.answer(cx, child, SharedTime::ZERO));
         }
     }
 
-    /// Up to `most` of the peers that some clients stand for. One may listen in several cells below.
+    /// Up to `most` of the peers that some clients stand for. One may be in several cells below.
     fn crowd(&self, most: usize, counts: impl Fn(Who, &Client) -> bool) -> BTreeSet<u32> {
         let clients = self.clients.iter().filter(|(who, it)| it.is_present() && counts(**who, it));
         let (mut peers, mut crowd) =
@@ -215,16 +235,14 @@ impl Broker {
     }
 
     /// What the clients want of events that come one way.
-    fn wanted(&self, way: Way) -> Wanted {
-        let clients = self.clients.iter().filter(|(who, _)| who.is_beyond(way)).map(|(_, it)| it);
-        let since = clients.clone().map(|client| client.since).min().unwrap_or(SharedTime::NEVER);
-        (Demand::merged(clients.map(|client| &client.demand)), since)
+    fn wanted(&self, way: Way) -> Demand {
+        let clients = self.clients.iter().filter(|(who, _)| who.is_beyond(way));
+        Demand::merged(clients.map(|(_, client)| &client.demand))
     }
 
     /// Nothing enters below a district, so nothing rises from there.
-    fn wanted_above(&self) -> Wanted {
-        let wide = self.cell.depth() < Cell::DISTRICT;
-        if wide { self.wanted(Way::Up) } else { (Demand::default(), SharedTime::NEVER) }
+    fn wanted_above(&self) -> Demand {
+        if self.cell.depth() < Cell::DISTRICT { self.wanted(Way::Up) } else { Demand::default() }
     }
 
     fn address(&self, who: Who) -> Answer {
@@ -239,13 +257,12 @@ impl Broker {
         let mut answer =
             Answer { time: time.as_micros(), split, parent_split, ..self.address(who) };
         if let Who::Cell(..) = who {
-            let (demand, since) = self.wanted_above();
-            (answer.demand, answer.since) = (demand.encode(), since.as_micros());
+            answer.demand = self.wanted_above().encode();
         }
         let good = |(id, version): &(&u64, &u64)| {
             self.courses.get(*id).is_some_and(|managed| managed.record.version == **version)
         };
-        answer.vouched = client.copies.iter().filter(good).map(|(&id, _)| id).collect();
+        answer.confirmed = client.copies.iter().filter(good).map(|(&id, _)| id).collect();
         cx.send(client.peer, Body::Answer(answer));
     }
 }
@@ -259,7 +276,7 @@ fn offer(
     plain: &mut Option<Parcel>,
 ) {
     let Raised { event, signed, .. } = &*held.raised;
-    if !client.is_touched((&event.area, event.time), &event.topic, fields)
+    if !client.is_touched(event, event.time, fields)
         || !who.is_beyond(held.way)
         || who == Who::Peer(event.from)
         || held.sent.contains(&client.mark)
@@ -272,9 +289,6 @@ fn offer(
             let parcel = plain.get_or_insert_with(|| Body::Raised(signed.clone()).parcel());
             cx.overlay.send(peer, parcel, Class::Reliable);
         }
-        Who::Cell(cell, way) => {
-            let post = Post { cell: cell.path(), raised: Some(signed.clone()), way: way.into() };
-            cx.send(client.peer, Body::Post(post));
-        }
+        Who::Cell(cell, way) => cx.send(client.peer, held.raised.post(cell, way)),
     }
 }

@@ -6,62 +6,51 @@ use palmier_proto::events::{
 };
 
 use super::{
-    broker::Broker,
+    broker::{Broker, EventCellStatus},
     cells::above,
     client::{Client, Who},
 };
 use crate::{
-    EventCellStatus,
     cells::Roots,
-    events::{Context, courses::Assigned, memory::SKEW, raised::Raised, signed::peek},
+    events::{Context, courses::Record, memory::SKEW, raised::Raised, signed::peek},
     space::Cell,
 };
 
 /// The most clients and continuous events of one cell.
 const MAX_CLIENTS: usize = 4096;
 const MAX_COURSES: usize = 16_384;
-/// The most bytes of reports, and the most steps of continuous events, of one peer in all cells here.
+/// The most bytes of reports, and steps of continuous events, that one peer has in all cells here.
 const MAX_REPORTED: usize = 32 * 1024 * 1024;
 const MAX_ASSIGNED: usize = 1 << 19;
 
 #[derive(Default)]
-pub(in crate::events) struct Brokers {
+pub(crate) struct Brokers {
     all: Roots<Broker>,
     reported: Shares<MAX_REPORTED>,
     assigned: Shares<MAX_ASSIGNED>,
 }
 
 impl Brokers {
-    pub(in crate::events) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.all.is_empty()
     }
 
-    pub(in crate::events) fn held(&self) -> usize {
+    pub(crate) fn held(&self) -> usize {
         self.all.values().map(|broker| broker.recent.bytes).sum()
     }
 
-    pub(in crate::events) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
+    pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
         for broker in self.all.values() {
             list.extend(broker.root_above().map(|root| (root, Watch::Steady)));
             list.extend(broker.clients.values().map(|client| (client.peer, Watch::Hold)));
         }
     }
 
-    /// The cells that this peer serves, each with the continuous events that it manages.
-    pub(in crate::events) fn status(&self) -> impl Iterator<Item = EventCellStatus> {
-        self.all.values().map(|broker| EventCellStatus {
-            corner: broker.cell.bounds().min.into(),
-            side: broker.cell.side(),
-            listeners: broker
-                .clients
-                .iter()
-                .filter(|(who, it)| matches!(who, Who::Peer(_)) && it.is_present())
-                .count(),
-            manages: broker.courses.values().filter_map(|it| it.managed()).collect(),
-        })
+    pub(crate) fn status(&self) -> Vec<EventCellStatus> {
+        self.all.values().map(Broker::status).collect()
     }
 
-    pub(in crate::events) fn on_report(
+    pub(crate) fn on_report(
         &mut self,
         cx: &mut Context,
         from: Id,
@@ -83,14 +72,13 @@ impl Brokers {
             self.all.get_mut(key).into_iter().for_each(|it| it.on_withdrawal(who, time));
             return Ok(());
         }
-        let client = Client::reporting(cx, who, &contact, report)?;
+        let client = Client::new(cx, who, (from, contact.incarnation()), report)?;
         let Some(broker) = self.open(cx, (from, key), cell) else { return Ok(()) };
         let old = broker.clients.get(&who).map(|old| old.size);
         let room = old.is_some() || broker.clients.len() < MAX_CLIENTS;
+        let growth = client.size.saturating_sub(old.unwrap_or(0));
         let clients = || self.all.values().flat_map(|broker| broker.clients.values());
-        let (growth, all) = (client.size.saturating_sub(old.unwrap_or(0)), || {
-            clients().map(|it| (it.peer, it.size))
-        });
+        let all = || clients().map(|client| (client.peer, client.size));
         let room = room && self.reported.take(cx.now(), from, growth, all);
         if let Some(broker) = self.all.get_mut(key).filter(|_| cx.admits(room)) {
             cx.overlay.connect(&contact);
@@ -100,7 +88,7 @@ impl Brokers {
     }
 
     /// `routed` says that the sender has not picked this peer, and so cannot have been mistaken.
-    pub(in crate::events) fn on_post(
+    pub(crate) fn on_post(
         &mut self,
         cx: &mut Context,
         (from, routed): (Id, bool),
@@ -114,11 +102,11 @@ impl Brokers {
             }
             return Ok(());
         }
-        if let Some((author, text)) =
-            post.raised.as_ref().filter(|_| routed).map(peek::<Text>).transpose()?
+        if let Some(signed) = post.raised.as_ref().filter(|_| routed)
+            && let (author, Text { number, .. }) = peek(signed)?
             && author == from
         {
-            cx.send(from, Body::Receipt(Receipt { cell: post.cell, number: text.number }));
+            cx.send(from, Body::Receipt(Receipt { cell: post.cell, number }));
         }
         let raised = Raised::admit_at(cx, key, post.raised)?;
         if let Some((raised, broker)) = raised.zip(self.all.get_mut(key)) {
@@ -127,7 +115,7 @@ impl Brokers {
         Ok(())
     }
 
-    pub(in crate::events) fn on_assignment(
+    pub(crate) fn on_assignment(
         &mut self,
         cx: &mut Context,
         from: Id,
@@ -136,56 +124,50 @@ impl Brokers {
         let cell = Cell::from_path(assignment.cell)?;
         let key = cx.cell_key(cell);
         let Some(broker) = self.open(cx, (from, key), cell) else { return Ok(()) };
-        let known = |id| broker.courses.get(&id).map(|managed| &managed.record);
-        let Some(assigned) = Assigned::read(cx, assignment, known)? else { return Ok(()) };
-        if !broker.courses.contains_key(&assigned.record.course.id) {
-            let room = broker.courses.len() < MAX_COURSES;
-            let courses = || self.all.values().flat_map(|broker| broker.courses.values());
-            let all = || courses().map(|managed| (managed.record.author, managed.record.weight()));
-            let room = room
-                && self.assigned.take(
-                    cx.now(),
-                    assigned.record.author,
-                    assigned.record.weight(),
-                    all,
-                );
-            if !cx.admits(room) {
-                return Ok(());
-            }
-        }
-        if let Some(broker) = self.all.get_mut(key) {
-            broker.on_assigned(cx, assigned);
+        let record = Record::read(assignment.record.as_ref())?;
+        let known = broker.courses.get(&record.course.id).map(|managed| &managed.record);
+        let record = match known {
+            Some(known) if known.version == record.version => known.clone(),
+            Some(known) if known.version > record.version => return Ok(()),
+            _ if !record.verify(cx)? => return Ok(()),
+            _ => record.into(),
+        };
+        let (is_new, has_room) = (known.is_none(), broker.courses.len() < MAX_COURSES);
+        let courses = || self.all.values().flat_map(|broker| broker.courses.values());
+        let all = || courses().map(|managed| (managed.record.author, managed.record.weight()));
+        let room = !is_new
+            || has_room && self.assigned.take(cx.now(), record.author, record.weight(), all);
+        if let Some(broker) = self.all.get_mut(key).filter(|_| cx.admits(room)) {
+            broker.on_assignment(cx, record, assignment);
         }
         Ok(())
     }
 
-    pub(super) fn on_answer(
+    pub(crate) fn on_answer(
         &mut self,
         cx: &mut Context,
         from: Id,
         answer: Answer,
     ) -> Result<(), Malformed> {
-        let child = Cell::from_path(answer.child)?;
-        self.all
-            .get_mut(cx.cell_key(child))
-            .map_or(Ok(()), |broker| broker.on_answer(cx, from, answer))
+        let broker = self.all.get_mut(cx.cell_key(Cell::from_path(answer.child)?));
+        broker.map_or(Ok(()), |broker| broker.on_answer(cx, from, answer))
     }
 
-    pub(super) fn on_lost(&mut self, peer: Id) {
+    pub(crate) fn on_lost(&mut self, peer: Id) {
         self.all.values_mut().for_each(|broker| broker.on_lost(peer));
     }
 
-    pub(in crate::events) fn on_ring_changed(&mut self, cx: &mut Context) {
+    pub(crate) fn on_ring_changed(&mut self, cx: &mut Context) {
         self.all.extract(|it| !cx.overlay.owns(it.key)).into_iter().for_each(|it| it.hand_over(cx));
     }
 
-    pub(super) fn tend(&mut self, cx: &mut Context) {
+    pub(crate) fn tend(&mut self, cx: &mut Context) {
         self.all.extract(|broker| !broker.tend(cx));
     }
 
     /// A cell's broker, which is made if this peer owns the key and the limits allow.
     fn open(&mut self, cx: &mut Context, (from, key): (Id, Id), cell: Cell) -> Option<&mut Broker> {
-        self.all
-            .open(cx, (from, key), |cx| cx.overlay.owns(key).then(|| Broker::new(cx, cell, key)))
+        let make = |cx: &mut Context| cx.overlay.owns(key).then(|| Broker::new(cx, cell, key));
+        self.all.open(cx, (from, key), make)
     }
 }

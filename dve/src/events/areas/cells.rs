@@ -1,7 +1,7 @@
 //! Which cells of the octree serve an area.
 //!
-//! Whatever is small starts at the districts. Above them only every third level is used, which keeps
-//! the way short for what is wide.
+//! Whatever is small starts at the districts. Above them only every third level is used, which
+//! keeps the way short for what is wide.
 
 use glam::DVec3;
 
@@ -15,7 +15,7 @@ const STRIDE: u8 = 3;
 const MAX_CELLS: usize = 32;
 
 /// The cells of one level that meet any of some boxes.
-pub(in crate::events) fn covering(boxes: impl Iterator<Item = Bounds> + Clone) -> Vec<Cell> {
+pub(crate) fn covering(boxes: impl Iterator<Item = Bounds> + Clone) -> Vec<Cell> {
     let at = |depth: u8| {
         let mut cells = Vec::new();
         for cell in boxes.clone().flat_map(|bounds| Cell::meeting(bounds, depth)) {
@@ -28,12 +28,12 @@ pub(in crate::events) fn covering(boxes: impl Iterator<Item = Bounds> + Clone) -
 }
 
 /// The one among an area's cells that holds the centre of its first shape.
-pub(in crate::events) fn central(area: &[Shape]) -> Option<Cell> {
+pub(crate) fn central(area: &[Shape]) -> Option<Cell> {
     let depth = covering(area.iter().map(Shape::bounds)).first()?.depth();
     Some(Cell::at(area.first()?.centre(), depth))
 }
 
-pub(in crate::events) fn top() -> Cell {
+pub(crate) fn top() -> Cell {
     Cell::at(DVec3::ZERO, 0)
 }
 

@@ -1,8 +1,8 @@
 //! A peer as a listener in space: it reports its area subscriptions to the cells that they meet.
 
-use std::{cell::LazyCell, time::Duration};
+use std::cell::LazyCell;
 
-use palmier_overlay::{Id, Map, SharedTime};
+use palmier_overlay::{Id, Malformed, Map, SharedTime, Time};
 use palmier_proto::events::{Answer, Report};
 
 use super::{
@@ -12,21 +12,14 @@ use super::{
 };
 use crate::{
     Entity,
-    events::{
-        Context, courses::Runner, demand::Demand, listeners::Listeners, memory::MEMORY,
-        zones::Wanted,
-    },
+    cells::{AHEAD, Cover},
+    events::{Context, courses::Runner, demand::Demand, listeners::Listeners, memory::MEMORY},
     space::Cell,
 };
 
-/// An area subscription is also reported where it will be this much later.
-const AHEAD: Duration = Duration::from_secs(1);
-/// A cell is told that its last area subscription has gone after this long.
-const LATE: Duration = Duration::from_secs(2);
-/// A peer with more area subscriptions in a cell, past ones included, listens to the whole of it.
+/// A peer with more subscriptions in a cell, past ones included, listens to the whole of it.
 pub(super) const MAX_SUBSCRIPTIONS: usize = 128;
-/// The most cells that a peer reports to, and that one area subscription descends into.
-const MAX_CELLS: usize = 16_384;
+/// The most cells that one subscription descends into.
 const MAX_DESCENT: usize = 64;
 
 type Subscriptions = Vec<(Entity, AreaSubscription)>;
@@ -35,97 +28,93 @@ struct Reported {
     uplink: Uplink,
     /// The current ones, as they were reported. `None` stands for the whole cell.
     subscriptions: Option<Subscriptions>,
-    /// When it last had any.
-    needed: SharedTime,
     /// Whether what is wanted has changed since the last report.
     outdated: bool,
 }
 
 impl Reported {
-    fn foretells(&self, subscriptions: &Subscriptions) -> bool {
-        let has = |old: &Subscriptions, (entity, subscription): &(Entity, AreaSubscription)| {
-            old.iter().any(|(other, old)| other == entity && old.foretells(subscription))
-        };
-        self.subscriptions
-            .as_ref()
-            .is_none_or(|old| subscriptions.iter().all(|subscription| has(old, subscription)))
+    fn new(cx: &Context, cell: Cell) -> Self {
+        Self { uplink: Uplink::new(cx, cell), subscriptions: None, outdated: true }
     }
 
-    /// Adds the past area subscriptions that have met the cell. Returns false if that leaves none.
+    /// Whether the last report is still close enough to the truth.
+    fn predicts(&self, current: &Subscriptions) -> bool {
+        let Some(old) = &self.subscriptions else { return true };
+        current.iter().all(|(entity, truth)| {
+            old.iter().any(|(other, old)| other == entity && old.predicts(truth))
+        })
+    }
+
+    /// Adds the past subscriptions that had met the cell by a time. Returns false if the report has
+    /// none at all, and so is a withdrawal.
     fn send(
         &mut self,
         cx: &mut Context,
         current: Subscriptions,
-        past: &[AreaSubscription],
+        (past, by): (&[AreaSubscription], SharedTime),
         report: Report,
     ) -> bool {
         let bounds = self.uplink.cell.bounds();
-        let past = past.iter().filter(|subscription| subscription.has_met(bounds, self.needed));
-        let mut subscriptions: Vec<_> =
-            current.iter().map(|(_, subscription)| *subscription).chain(past.copied()).collect();
-        self.subscriptions = Some(current).filter(|_| subscriptions.len() <= MAX_SUBSCRIPTIONS);
+        let past = past.iter().filter(|it| it.has_met(bounds, by));
+        let all = current.iter().map(|(_, it)| it).chain(past);
+        let mut subscriptions: Vec<_> = all.map(AreaSubscription::encode).collect();
+        self.subscriptions = Some(current);
         self.outdated = false;
-        if self.subscriptions.is_none() {
-            subscriptions = vec![AreaSubscription::fixed(bounds)];
+        if subscriptions.len() > MAX_SUBSCRIPTIONS {
+            self.subscriptions = None;
+            subscriptions = vec![AreaSubscription::fixed(bounds).encode()];
         }
-        self.uplink.report(
-            cx,
-            Report {
-                subscriptions: subscriptions.iter().map(AreaSubscription::encode).collect(),
-                ..report
-            },
-        );
-        !subscriptions.is_empty()
+        let stays = !subscriptions.is_empty();
+        self.uplink.report(cx, Report { subscriptions, ..report });
+        stays
     }
 }
 
 #[derive(Default)]
-pub(in crate::events) struct Reporter {
-    cells: Map<Cell, Reported>,
+pub(crate) struct Reporter {
+    cells: Cover<Reported>,
     /// The cells whose children should be used, and when that was last heard.
     split: Map<Cell, SharedTime>,
-    /// What was last reported beside the area subscriptions.
+    /// What was last reported beside the subscriptions.
     demand: Demand,
-    was_weak: bool,
-    /// Whether the cells' roots should run continuous events for this peer.
-    pub(in crate::events) weak: bool,
+    delegated: bool,
 }
 
 impl Reporter {
-    pub(in crate::events) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.cells.is_empty()
     }
 
-    pub(in crate::events) fn roots(&self) -> impl Iterator<Item = Id> {
-        self.cells.values().filter_map(|reported| reported.uplink.root)
+    pub(crate) fn roots(&self) -> impl Iterator<Item = Id> {
+        self.cells.iter().filter_map(|(_, reported)| reported.uplink.root)
     }
 
-    pub(super) fn root_of(&self, cell: Cell) -> Option<Id> {
-        self.cells.get(&cell)?.uplink.root
+    pub(crate) fn root_of(&self, cell: Cell) -> Option<Id> {
+        self.cells.get(cell)?.uplink.root
     }
 
-    /// The cells that have lost a root.
-    pub(super) fn take_broken(&mut self) -> impl Iterator<Item = Cell> {
-        let cells = self.cells.values_mut().map(|reported| &mut reported.uplink);
-        cells.filter_map(|uplink| std::mem::take(&mut uplink.broken).then_some(uplink.cell))
+    /// The cells that have lost a root since the last call.
+    pub(crate) fn take_rerooted(&mut self) -> impl Iterator<Item = Cell> {
+        let cells = self.cells.iter_mut();
+        cells.filter_map(|(cell, it)| std::mem::take(&mut it.uplink.root_changed).then_some(cell))
     }
 
-    pub(super) fn on_lost(&mut self, peer: Id) {
-        self.cells.values_mut().for_each(|reported| reported.uplink.on_lost(peer));
+    pub(crate) fn on_lost(&mut self, peer: Id) {
+        self.cells.iter_mut().for_each(|(_, reported)| reported.uplink.on_lost(peer));
     }
 
-    /// Returns whether the answer is believed.
-    pub(super) fn on_answer(
+    pub(crate) fn on_answer(
         &mut self,
         cx: &mut Context,
         from: Id,
-        cell: Cell,
-        answer: &Answer,
-    ) -> bool {
-        let Some(Reported { uplink, .. }) = self.cells.get_mut(&cell) else { return false };
+        answer: Answer,
+        runner: &mut Runner,
+    ) -> Result<(), Malformed> {
+        let cell = Cell::from_path(answer.cell)?;
+        let Some(Reported { uplink, .. }) = self.cells.get_mut(cell) else { return Ok(()) };
         let served = uplink.served;
-        if !uplink.on_answer(cx, from, answer) {
-            return false;
+        if !uplink.on_answer(cx, from, &answer) {
+            return Ok(());
         } else if served + MEMORY < uplink.served {
             cx.shared.memory.miss(served);
         }
@@ -138,65 +127,57 @@ impl Reporter {
                 self.split.swap_remove(&above);
             }
         }
-        true
+        runner.confirm(cx.clock(), &answer.confirmed);
+        Ok(())
     }
 
-    pub(in crate::events) fn tend(
+    pub(crate) fn tend(
         &mut self,
         cx: &mut Context,
         listeners: &Listeners,
-        wanted: Option<&Wanted>,
+        demand: Option<&Demand>,
         runner: &Runner,
     ) {
         let now = cx.clock();
         self.split.retain(|_, heard| now < *heard + LEASE);
-        let Some((demand, since)) = wanted else { return self.withdraw(cx, now - LATE) };
-        let (weak, changed) = (self.weak, *demand != self.demand || self.weak != self.was_weak);
-        if changed {
-            (self.demand, self.was_weak) = (demand.clone(), weak);
-            self.cells.values_mut().for_each(|reported| reported.outdated = true);
+        let Some(demand) = demand else { return self.withdraw(cx, cx.now()) };
+        if !demand.is_like(&self.demand) || runner.delegates != self.delegated {
+            (self.demand, self.delegated) = (demand.clone(), runner.delegates);
+            self.cells.iter_mut().for_each(|(_, reported)| reported.outdated = true);
         }
         let past =
             LazyCell::new(|| listeners.trails().flat_map(|(_, it)| it.past()).collect::<Vec<_>>());
         let report = || {
-            let (demand, since, copies) = (demand.encode(), since.as_micros(), runner.editions());
-            Report { demand, since, copies, weak, ..Report::default() }
+            let (copies, delegates) = (runner.versions(), runner.delegates);
+            Report { demand: demand.encode(), copies, delegates, ..Report::default() }
         };
-        for (cell, subscriptions) in self.sort(listeners) {
-            if !cx.admits(self.cells.len() < MAX_CELLS || self.cells.contains_key(&cell)) {
-                continue;
-            }
-            let new = || Reported {
-                uplink: Uplink::new(cx, cell),
-                subscriptions: None,
-                needed: now,
-                outdated: true,
-            };
-            let reported = self.cells.entry(cell).or_insert_with(new);
-            reported.needed = now;
-            if reported.outdated
-                || !reported.foretells(&subscriptions)
-                || reported.uplink.is_due(now)
+        for (cell, current) in self.sort(listeners) {
+            if let Some(reported) = self.cells.want(cx, cell, |cx| Some(Reported::new(cx, cell)))
+                && (reported.outdated
+                    || !reported.predicts(&current)
+                    || reported.uplink.is_due(now))
             {
-                reported.send(cx, subscriptions, &past, report());
+                reported.send(cx, current, (&past, now), report());
             }
         }
         // A cell that a listener has left may still get an event from when it was there.
-        self.withdraw(cx, now - MEMORY);
-        self.cells.retain(|_, reported| {
-            let told = reported.subscriptions.as_ref().is_some_and(Vec::is_empty);
-            let due = reported.needed + LATE < now && (!told || reported.uplink.is_due(now));
-            !due || reported.send(cx, Vec::new(), &past, report())
+        self.cells.release_unless(cx.now(), |reported, idle| {
+            if idle > MEMORY {
+                reported.uplink.report(cx, Report::default());
+                return false;
+            }
+            let knows = reported.subscriptions.as_ref().is_some_and(Vec::is_empty);
+            knows && !reported.uplink.is_due(now)
+                || reported.send(cx, Vec::new(), (&past, now - idle), report())
         });
     }
 
-    /// Withdraws from the cells that have not been needed since a time.
-    pub(in crate::events) fn withdraw(&mut self, cx: &mut Context, since: SharedTime) {
-        for (_, mut old) in self.cells.extract_if(.., |_, reported| reported.needed < since) {
-            old.uplink.report(cx, Report::default());
-        }
+    /// Withdraws from the cells that are no longer wanted at `time`.
+    pub(crate) fn withdraw(&mut self, cx: &mut Context, time: Time) {
+        self.cells.release(time).for_each(|mut old| old.uplink.report(cx, Report::default()));
     }
 
+    /// The current subscriptions, by the cells that they are for.
     fn sort(&self, listeners: &Listeners) -> Map<Cell, Subscriptions> {
         let mut sorted = Map::<Cell, Subscriptions>::default();
         for (entity, trail) in listeners.trails() {

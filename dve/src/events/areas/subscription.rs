@@ -1,4 +1,4 @@
-//! Where a listener hears: its area of interest, dead-reckoned for a cell and remembered for itself.
+//! Where a listener hears: its area of interest, as a cell predicts it and as it has been.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -13,7 +13,8 @@ use crate::{
     space::Bounds,
 };
 
-/// An area subscription is reported anew when it is off by this share of its reach, and at least by these metres.
+/// A subscription is reported anew when it is off by this share of its reach, and at least by these
+/// metres.
 const TOLERANCE: f64 = 0.015;
 const LEAST_TOLERANCE: f64 = 1.0;
 /// A report is believed for this long before it was made, since that is how late it may come.
@@ -24,7 +25,7 @@ const LENIENCE: f64 = 0.15;
 
 /// All within `radius` of a box that moves in a straight line.
 #[derive(Debug, Clone, Copy)]
-pub(in crate::events) struct AreaSubscription {
+pub(crate) struct AreaSubscription {
     core: Bounds,
     radius: f64,
     velocity: DVec3,
@@ -67,8 +68,8 @@ impl AreaSubscription {
         self.core.union(self.core_at(self.at + ahead)).grown(self.radius + self.tolerance())
     }
 
-    /// Whether this report still serves for an area subscription that is truly there.
-    pub(super) fn foretells(&self, truth: &Self) -> bool {
+    /// Whether this one, which was reported, is still close enough to the truth.
+    pub(super) fn predicts(&self, truth: &Self) -> bool {
         let (core, grown) = (self.core_at(truth.at), (truth.radius - self.radius).abs());
         let off = core.min.distance(truth.core.min).max(core.max.distance(truth.core.max));
         off + grown <= self.tolerance()
@@ -79,22 +80,15 @@ impl AreaSubscription {
             && area.iter().any(|shape| shape.is_within(self.radius, self.core_at(time)))
     }
 
-    pub(super) fn decode(
-        subscription: &wire::AreaSubscription,
-        at: SharedTime,
-    ) -> Result<Self, Malformed> {
-        let (&wire::AreaSubscription { ref numbers, radius, from, until }, flaw) =
-            (subscription, Malformed("it is not an area subscription"));
-        let finite = numbers.iter().chain([&radius]).all(|number| number.is_finite());
-        let (([min, max, velocity], []), true) = (numbers.as_chunks(), finite) else {
-            return Err(flaw);
+    pub(super) fn decode(wire: &wire::AreaSubscription, at: SharedTime) -> Result<Self, Malformed> {
+        let finite = wire.numbers.iter().chain([&wire.radius]).all(|number| number.is_finite());
+        let (([min, max, velocity], []), true) = (wire.numbers.as_chunks(), finite) else {
+            return Err(Malformed("it is not an area subscription"));
         };
         let core = Bounds::between((*min).into(), (*max).into());
-        let (from, until) = (
-            SharedTime::from_micros(from),
-            until.map_or(SharedTime::NEVER, SharedTime::from_micros),
-        );
-        Ok(Self { core, radius, velocity: (*velocity).into(), at, from, until })
+        let from = SharedTime::from_micros(wire.from);
+        let until = wire.until.map_or(SharedTime::NEVER, SharedTime::from_micros);
+        Ok(Self { core, radius: wire.radius, velocity: (*velocity).into(), at, from, until })
     }
 
     /// With the tolerance, so that the cell need not know it.
@@ -111,7 +105,7 @@ impl AreaSubscription {
         Bounds { min: self.core.min + way, max: self.core.max + way }
     }
 
-    /// Whether the listener has walked from an earlier area subscription to this one, and not jumped.
+    /// Whether the listener has walked from an earlier subscription to this one, and not jumped.
     fn follows(&self, earlier: &Self) -> bool {
         let way = self.speed().max(earlier.speed()) * HINDSIGHT.as_secs_f64() + self.tolerance();
         self.reach() <= earlier.reach() + self.tolerance()
@@ -129,18 +123,16 @@ impl AreaSubscription {
 
 /// Where an entity has lately been, so that an event which comes late is judged by its own time.
 #[derive(Default)]
-pub(in crate::events) struct Trail(VecDeque<(SharedTime, Option<AreaSubscription>)>);
+pub(crate) struct Trail(VecDeque<(SharedTime, Option<AreaSubscription>)>);
 
 impl Trail {
     pub(super) fn latest(&self) -> Option<&AreaSubscription> {
         self.0.back()?.1.as_ref()
     }
 
-    pub(in crate::events) fn extend(&mut self, cx: &Context, entity: Entity) {
+    pub(crate) fn extend(&mut self, cx: &Context, entity: Entity) {
         let (now, subscription) = (cx.clock(), AreaSubscription::of(cx, entity));
-        let look = |subscription: &AreaSubscription| {
-            (subscription.core, subscription.radius, subscription.velocity)
-        };
+        let look = |it: &AreaSubscription| (it.core, it.radius, it.velocity);
         match self.0.back_mut() {
             Some((_, last)) if last.as_ref().map(look) == subscription.as_ref().map(look) => {
                 last.iter_mut().for_each(|last| last.at = now);
@@ -152,15 +144,13 @@ impl Trail {
         }
     }
 
-    /// Where it was before the latest area subscription, for events that come late: one box for each walk or rest.
+    /// Where it was before, for events that come late: one box for each walk or rest.
     pub(super) fn past(&self) -> Vec<AreaSubscription> {
         let (mut past, mut walks) = (Vec::<AreaSubscription>::new(), false);
         // A report makes good its last moments, which must not be matched against a whole walk.
         let resting = self.latest().filter(|latest| latest.speed() == 0.0);
         let is_recent = |end| resting.is_some_and(|latest| latest.from - HINDSIGHT < end);
-        for ((_, subscription), (end, next)) in
-            self.0.iter().zip(self.0.range(self.0.len().min(1)..))
-        {
+        for ((_, subscription), (end, next)) in self.0.iter().zip(self.0.iter().skip(1)) {
             let Some(subscription) = subscription else { continue };
             let new = AreaSubscription { velocity: DVec3::ZERO, until: *end, ..*subscription };
             match past.last_mut().filter(|last| walks && is_recent(last.until) == is_recent(*end)) {
@@ -174,17 +164,14 @@ impl Trail {
         }
         // The latest of a walk reaches back by itself, and more exactly.
         let walker = self.latest().filter(|latest| walks && latest.speed() > 0.0);
-        walker.zip(past.last_mut()).into_iter().for_each(|(latest, last)| last.until = latest.from);
+        if let Some((latest, last)) = walker.zip(past.last_mut()) {
+            last.until = latest.from;
+        }
         past
     }
 
     /// Whether the entity met an event's area just before it, or just after.
-    pub(in crate::events) fn meets(
-        &self,
-        cx: &Context,
-        entity: Entity,
-        event: &Occurrence,
-    ) -> bool {
+    pub(crate) fn meets(&self, cx: &Context, entity: Entity, event: &Occurrence) -> bool {
         let meets = |subscription: &AreaSubscription| {
             let radius = subscription.radius + LENIENCE * subscription.speed();
             event.area.iter().any(|shape| shape.is_within(radius, subscription.core))

@@ -8,11 +8,11 @@ use palmier_proto::events::{Answer, Report, message::Body};
 use crate::{events::Context, space::Cell};
 
 /// How often a report is made, at least, and how long it holds.
-pub(in crate::events) const RENEWAL: Duration = Duration::from_secs(4);
-pub(in crate::events) const LEASE: Duration = Duration::from_secs(12);
-pub(super) const RETRY: Duration = Duration::from_millis(1500);
+pub(crate) const RENEWAL: Duration = Duration::from_secs(4);
+pub(crate) const LEASE: Duration = Duration::from_secs(12);
+pub(crate) const RETRY: Duration = Duration::from_millis(1500);
 /// What a cell's new root is given of the past. Older events would come too late.
-pub(super) const REPEATED: Duration = Duration::from_secs(9);
+pub(crate) const REPEATED: Duration = Duration::from_secs(9);
 
 pub(super) struct Uplink {
     pub(super) cell: Cell,
@@ -23,14 +23,14 @@ pub(super) struct Uplink {
     pub(super) served: SharedTime,
     /// The time of the first that has had no answer since.
     pending: Option<SharedTime>,
-    /// Whether its root has changed. The last may have been one of two, whatever it has answered.
-    pub(super) broken: bool,
+    /// The former root may have been one of two, whatever it has answered.
+    pub(super) root_changed: bool,
 }
 
 impl Uplink {
     pub(super) fn new(cx: &Context, cell: Cell) -> Self {
         let (key, sent) = (cx.cell_key(cell), SharedTime::ZERO);
-        Self { cell, key, root: None, sent, served: cx.clock(), pending: None, broken: false }
+        Self { cell, key, root: None, sent, served: cx.clock(), pending: None, root_changed: false }
     }
 
     pub(super) fn is_due(&self, now: SharedTime) -> bool {
@@ -45,20 +45,18 @@ impl Uplink {
         }
         self.sent = cx.clock();
         let pending = self.pending.get_or_insert(self.sent).as_micros();
-        let (cell, contact) = (self.cell.path(), cx.overlay.contact().encode());
-        cx.route(
-            self.key,
-            Body::Report(Report { cell, contact, time: self.sent.as_micros(), pending, ..report }),
-        );
+        let (cell, time) = (self.cell.path(), self.sent.as_micros());
+        let contact = cx.overlay.contact().encode();
+        cx.route(self.key, Body::Report(Report { cell, contact, time, pending, ..report }));
     }
 
-    /// Returns whether it is the word of the cell's root.
+    /// Returns whether it is from the cell's root.
     pub(super) fn on_answer(&mut self, cx: &Context, from: Id, answer: &Answer) -> bool {
         let time = SharedTime::from_micros(answer.time).min(self.sent);
         if answer.moved {
             self.on_lost(from);
         } else if self.root == Some(from) || cx.could_own(from, self.key) {
-            self.broken |= self.root.replace(from).is_some_and(|former| former != from);
+            self.root_changed |= self.root.replace(from).is_some_and(|former| former != from);
             self.served = self.served.max(time);
             self.pending = self.pending.filter(|_| time < self.sent).map(|first| first.max(time));
         }
@@ -67,7 +65,7 @@ impl Uplink {
 
     pub(super) fn on_lost(&mut self, peer: Id) {
         if self.root.take_if(|root| *root == peer).is_some() {
-            (self.sent, self.broken) = (SharedTime::ZERO, true);
+            (self.sent, self.root_changed) = (SharedTime::ZERO, true);
         }
     }
 }

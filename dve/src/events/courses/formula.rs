@@ -8,45 +8,27 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Error, Shape, Topic,
     codec::{decode, encode_event},
+    events::Context,
 };
+
+/// The most formulas that a peer knows.
+const MAX_FORMULAS: usize = 4096;
 
 /// A step's area and its encoded effect, or `None` for parameters of another type.
 type Compute = dyn Fn(&[u8], u64) -> Option<(Vec<Shape>, Result<Bytes, Error>)> + Send + Sync;
 
-/// A formula without its types.
-#[derive(Clone)]
-pub(in crate::events) struct Rule {
-    pub(in crate::events) name: Arc<str>,
-    pub(in crate::events) topic: Arc<str>,
-    compute: Arc<Compute>,
-}
-
-impl Rule {
-    /// Fails for a step that is beyond the limits of an event.
-    pub(super) fn compute(
-        &self,
-        parameters: &[u8],
-        step: u64,
-    ) -> Option<Result<(Vec<Shape>, Bytes), Error>> {
-        let (area, effect) = (self.compute)(parameters, step)?;
-        Some(
-            Shape::check_area(&area)
-                .and(effect)
-                .and_then(|it| Error::check_data(&it).map(|()| (area, it))),
-        )
-    }
-}
-
 /// How to compute the steps of a continuous event from parameters of the type `P`. Peers know it by
 /// its name, so it must give the same on all of them.
 pub struct Formula<P> {
-    pub(in crate::events) rule: Rule,
+    name: Arc<str>,
+    pub(super) topic: Arc<str>,
+    compute: Arc<Compute>,
     parameters: PhantomData<fn(P) -> P>,
 }
 
 impl<P: DeserializeOwned> Formula<P> {
-    /// `step` gives the area and the effect of the step with a number, from 0. Listeners get that as
-    /// an event of `topic`. A step without an area reaches nobody.
+    /// `step` gives the area and the effect of the step with a number, from 0. Listeners get that
+    /// as an event of `topic`. A step without an area reaches nobody.
     ///
     /// It runs while the peer is locked, on parameters that any peer may have chosen. So it must be
     /// quick and must not panic, and it [cannot call](crate::World#callbacks) the `World`.
@@ -65,33 +47,55 @@ impl<P: DeserializeOwned> Formula<P> {
 impl<P> Formula<P> {
     /// The same for parameters and effects that are MessagePack already. `step` gives `None` for
     /// parameters that it cannot read.
-    pub fn of_bytes(
-        name: &str,
-        topic: &str,
-        step: impl Fn(&[u8], u64) -> Option<(Vec<Shape>, Result<Bytes, Error>)> + Send + Sync + 'static,
-    ) -> Self {
-        let rule = Rule { name: name.into(), topic: topic.into(), compute: Arc::new(step) };
-        Self { rule, parameters: PhantomData }
-    }
-
-    pub(crate) fn untyped(&self) -> Formula<()> {
-        Formula { rule: self.rule.clone(), parameters: PhantomData }
+    pub fn of_bytes<F>(name: &str, topic: &str, step: F) -> Self
+    where
+        F: Fn(&[u8], u64) -> Option<(Vec<Shape>, Result<Bytes, Error>)> + Send + Sync + 'static,
+    {
+        let compute = Arc::new(step);
+        Self { name: name.into(), topic: topic.into(), compute, parameters: PhantomData }
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
-        &self.rule.name
+        &self.name
+    }
+
+    /// A clone with another type of parameters. A peer keeps all its formulas with `()`.
+    pub(crate) fn cast<Q>(&self) -> Formula<Q> {
+        let (name, topic) = (self.name.clone(), self.topic.clone());
+        Formula { name, topic, compute: self.compute.clone(), parameters: PhantomData }
+    }
+
+    /// Makes it known to this peer, in place of any with its name.
+    pub(crate) fn add(&self, cx: &mut Context) -> Result<(), Error> {
+        Error::check_name(&self.name).and(Error::check_name(&self.topic))?;
+        let formulas = &mut cx.shared.formulas;
+        let count = formulas.len() + usize::from(!formulas.contains_key(&self.name));
+        Error::check_size("the number of formulas", count, MAX_FORMULAS)?;
+        formulas.insert(self.name.clone(), self.cast());
+        Ok(())
+    }
+
+    /// `None` for parameters of another type. Fails for a step beyond the limits of an event.
+    pub(super) fn compute(
+        &self,
+        parameters: &[u8],
+        step: u64,
+    ) -> Option<Result<(Vec<Shape>, Bytes), Error>> {
+        let (area, effect) = (self.compute)(parameters, step)?;
+        let effect = Shape::check_area(&area).and(effect);
+        Some(effect.and_then(|data| Error::check_data(&data).map(|()| (area, data))))
     }
 }
 
 impl<P> Clone for Formula<P> {
     fn clone(&self) -> Self {
-        Self { rule: self.rule.clone(), parameters: PhantomData }
+        self.cast()
     }
 }
 
 impl<P> fmt::Debug for Formula<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Formula").field(&self.rule.name).finish()
+        f.debug_tuple("Formula").field(&self.name).finish()
     }
 }

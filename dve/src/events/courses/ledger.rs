@@ -1,15 +1,14 @@
 //! The ledger of one cell: the continuous events that were launched there, as replicated objects.
 //!
-//! It stays put while they move, so it is where they are amended. It also renews each one's lease at
-//! the cell that should manage it now. So an event outlives its manager, and the ledger's own root.
+//! It stays put while they move, so it is where they are amended. It also renews each one's lease
+//! at the cell that should manage it now. So an event outlives its manager, and the ledger's root.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Map, SharedTime, Time};
-use palmier_proto::{
-    events as wire,
-    events::{Assignment, Reply, Request, message::Body, reply::Status, request::What},
+use palmier_proto::events::{
+    self as wire, Assignment, Reply, Request, message::Body, reply::Status, request::What,
 };
 use prost::Message;
 
@@ -26,8 +25,7 @@ use crate::{
     },
     limits::MAX_GROUP_BYTES,
     space::Cell,
-    store,
-    store::{Patience, Tagged},
+    store::{self, Patience, Tagged},
 };
 
 /// The low half of a ledger's key. The high half is its cell's, so one peer mostly owns both.
@@ -53,12 +51,12 @@ pub(super) fn key(cx: &Context, home: u64) -> Result<Id, Malformed> {
 }
 
 /// Whether a group of objects is a ledger.
-pub(in crate::events) fn is_ledger(group: Id) -> bool {
+pub(crate) fn is_ledger(group: Id) -> bool {
     u128::from(group) as u64 == MARK
 }
 
 struct Entry {
-    record: Arc<Record>,
+    record: Record,
     renewed: SharedTime,
     manager: Option<Cell>,
     /// When this peer found it to be from the future. Unless the clock steps there, it was saved
@@ -68,9 +66,17 @@ struct Entry {
 
 struct Write {
     slot: u32,
-    record: Arc<Record>,
+    record: Record,
     asker: Id,
     reply: Reply,
+}
+
+/// What becomes of a request. Each answer names a step, as a `Reply` does.
+enum Decision {
+    Answer(Status, u64),
+    /// It is answered once this record is in that slot.
+    Write(u32, Record, u64),
+    Ignore,
 }
 
 pub(super) struct Ledger {
@@ -84,7 +90,7 @@ pub(super) struct Ledger {
 impl Entry {
     fn new(cx: &Context, record: Record, manager: Option<Cell>) -> Self {
         let foreign = record.is_ahead_of(cx.clock()).then(|| cx.now());
-        Self { record: record.into(), renewed: SharedTime::ZERO, manager, foreign }
+        Self { record, renewed: SharedTime::ZERO, manager, foreign }
     }
 
     /// Whether its launch can no longer be repeated, and no copy has to hear of its end.
@@ -140,11 +146,8 @@ impl Ledger {
         for Object { name, value, .. } in objects.into_iter().map(|it| it.object) {
             let Ok(slot) = name.parse() else { continue };
             let old = self.slots.remove(&slot).or(old.remove(&slot));
-            let Ok(record) =
-                Record::read(value.and_then(|it| wire::Record::decode(it).ok()).as_ref())
-            else {
-                continue;
-            };
+            let record = value.and_then(|it| wire::Record::decode(it).ok());
+            let Ok(record) = Record::read(record.as_ref()) else { continue };
             let manager =
                 old.filter(|old| old.record.course == record.course).and_then(|it| it.manager);
             self.slots.insert(slot, Entry::new(cx, record, manager));
@@ -190,27 +193,33 @@ impl Ledger {
             return Ok(());
         }
         let repeated = self.writes.values().any(|it| (it.asker, it.reply.number) == (from, number));
-        let answer = match request.what {
-            _ if repeated || self.writes.len() >= MAX_WAITING => None,
+        let decision = match request.what {
+            _ if repeated || self.writes.len() >= MAX_WAITING => Decision::Ignore,
             Some(What::Launch(launch)) => {
                 let record = Record::launched(launch)?;
                 if (record.author, record.course.home) != (from, request.home) {
                     return Err(Malformed("a launch is not its sender's, or for another ledger"));
                 }
-                self.launch(cx, number, record)?.map(|status| (status, 0))
+                self.launch(cx, record)?
             }
             Some(What::Amendment(amendment)) => {
-                let amendment = Some(Amendment::read(&amendment)?).filter(|it| it.author == from);
-                self.amend(
-                    cx,
-                    number,
-                    amendment.ok_or(Malformed("an amendment is not its sender's"))?,
-                )?
+                let amendment = Amendment::read(&amendment)?;
+                if amendment.author != from {
+                    return Err(Malformed("an amendment is not its sender's"));
+                }
+                self.amend(cx, number, amendment)?
             }
-            None => None,
+            None => Decision::Ignore,
         };
-        if let Some((status, step)) = answer {
-            cx.send(from, Body::Reply(Reply { number, status: status.into(), step }));
+        match decision {
+            Decision::Answer(status, step) => {
+                cx.send(from, Body::Reply(Reply { number, status: status.into(), step }));
+            }
+            Decision::Write(slot, record, step) => {
+                let reply = Reply { number, status: Status::Done.into(), step };
+                self.write(cx, Write { slot, record, asker: from, reply });
+            }
+            Decision::Ignore => {}
         }
         Ok(())
     }
@@ -236,92 +245,66 @@ impl Ledger {
     }
 
     /// Each slot's record, with those that are being written first.
-    fn records(&self) -> impl Iterator<Item = (u32, &Arc<Record>)> {
+    fn records(&self) -> impl Iterator<Item = (u32, &Record)> {
         let writes = self.writes.values().rev().map(|write| (write.slot, &write.record));
         let present = self.slots.iter().filter(|(_, entry)| entry.foreign.is_none());
         writes.chain(present.map(|(&slot, entry)| (slot, &entry.record)))
     }
 
-    /// Returns the answer, unless that waits for a write.
-    fn launch(
-        &mut self,
-        cx: &mut Context,
-        number: u64,
-        record: Record,
-    ) -> Result<Option<Status>, Malformed> {
+    fn launch(&self, cx: &mut Context, record: Record) -> Result<Decision, Malformed> {
         let (now, author) = (cx.clock(), record.author);
         if self.records().any(|(_, known)| known.course == record.course) {
-            return Ok(Some(Status::Done));
+            return Ok(Decision::Answer(Status::Done, 0));
         } else if !record.verify(cx)? {
-            return Ok(Some(Status::Vetoed));
+            return Ok(Decision::Answer(Status::Vetoed, 0));
         }
         let own =
             || self.records().map(|(_, it)| it).filter(|it| it.author == author && now < it.ends());
         let is_endless = |record: &Record| record.launch.steps.is_none();
         if own().count() >= MAX_LIVE {
-            return Ok(Some(Status::TooMany));
+            return Ok(Decision::Answer(Status::TooMany, 0));
         } else if is_endless(&record) && own().filter(|it| is_endless(it)).count() >= MAX_ENDLESS {
-            return Ok(Some(Status::TooManyEndless));
+            return Ok(Decision::Answer(Status::TooManyEndless, 0));
         } else if self.records().map(|(_, it)| it.size()).sum::<usize>() > MAX_BYTES {
-            return Ok(Some(Status::Busy));
+            return Ok(Decision::Answer(Status::Busy, 0));
         }
-        let (range, first) = if record.ends() < now + BRIEF {
-            (0, 0)
-        } else {
-            (SLOTS, record.course.id as u32 % SLOTS)
-        };
+        let is_brief = record.ends() < now + BRIEF;
+        let (range, first) =
+            if is_brief { (0, 0) } else { (SLOTS, record.course.id as u32 % SLOTS) };
         let taken: Map<u32, ()> = self.writes.values().map(|write| (write.slot, ())).collect();
         let is_free = |slot: &u32| {
             !taken.contains_key(slot) && self.slots.get(slot).is_none_or(|it| it.is_spent(now))
         };
         let Some(slot) = (0..SLOTS).map(|step| range + (first + step) % SLOTS).find(is_free) else {
-            return Ok(Some(Status::Busy));
+            return Ok(Decision::Answer(Status::Busy, 0));
         };
         // Its first steps do not wait for the replicas.
         let mut entry = Entry::new(cx, record, None);
         entry.renew(cx, Some(author));
-        self.write(
-            cx,
-            Write {
-                slot,
-                record: entry.record,
-                asker: author,
-                reply: Reply { number, ..Reply::default() },
-            },
-        );
-        Ok(None)
+        Ok(Decision::Write(slot, entry.record, 0))
     }
 
-    fn amend(
-        &mut self,
-        cx: &mut Context,
-        number: u64,
-        new: Amendment,
-    ) -> Result<Option<(Status, u64)>, Malformed> {
+    fn amend(&self, cx: &mut Context, number: u64, new: Amendment) -> Result<Decision, Malformed> {
         let (now, asker, step) = (cx.clock(), new.author, new.text.step);
         let Some((slot, old)) = self.records().find(|(_, it)| it.course.id == new.text.course)
         else {
-            return Ok(Some((Status::NoSuchCourse, 0)));
+            return Ok(Decision::Answer(Status::NoSuchCourse, 0));
         };
         let done = old.amendments.iter().find(|it| (it.author, it.text.number) == (asker, number));
         let earliest = old.course.step_at(now + NOTICE);
         Ok(match done {
-            Some(done) => Some((Status::Done, done.text.step)),
+            Some(done) => Decision::Answer(Status::Done, done.text.step),
             None if step >= old.end && new.text.parameters.is_none() => {
-                Some((Status::Done, old.end))
+                Decision::Answer(Status::Done, old.end)
             }
-            None if step >= old.end => Some((Status::NoSuchCourse, 0)),
-            None if step < earliest => Some((Status::TooLate, earliest)),
+            None if step >= old.end => Decision::Answer(Status::NoSuchCourse, 0),
+            None if step < earliest => Decision::Answer(Status::TooLate, earliest),
             // Another has come between. Its author will sign it again.
-            None if new.text.time <= old.version => None,
+            None if new.text.time <= old.version => Decision::Ignore,
             None => match old.amended(new, now) {
-                None => Some((Status::Busy, 0)),
-                Some(record) if !record.verify(cx)? => Some((Status::Vetoed, 0)),
-                Some(record) => {
-                    let reply = Reply { number, step, ..Reply::default() };
-                    self.write(cx, Write { slot, record: record.into(), asker, reply });
-                    None
-                }
+                None => Decision::Answer(Status::Busy, 0),
+                Some(record) if !record.verify(cx)? => Decision::Answer(Status::Vetoed, 0),
+                Some(record) => Decision::Write(slot, record, step),
             },
         })
     }

@@ -5,8 +5,8 @@
 
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
-use palmier_overlay::{Id, Malformed, Map, SharedTime};
-use palmier_proto::events::{Assignment, Step, Way, message::Body};
+use palmier_overlay::{Id, Map, SharedTime};
+use palmier_proto::events::{self as wire, Assignment, Step, Way, message::Body};
 
 use super::{
     record::{MAX_AHEAD, Record},
@@ -23,43 +23,14 @@ use crate::{
     space::Cell,
 };
 
-/// A copy is sent this long before it is needed. Any sooner, and more would go to those who turn away.
+/// A copy is sent this long before it is needed. Sooner, more would go to those who turn away.
 const LEAD: Duration = Duration::from_millis(600);
 /// A report that lacks a copy which was sent this long before shows that the copy was lost.
 const TRANSIT: Duration = Duration::from_secs(2);
 /// The most peers that are listed as served.
 const MAX_SERVED: usize = 4096;
 
-/// An assignment, read and checked.
-pub(in crate::events) struct Assigned {
-    pub(in crate::events) record: Arc<Record>,
-    way: Way,
-    until: SharedTime,
-    served: Vec<Id>,
-    manages: bool,
-}
-
-impl Assigned {
-    /// `None` if the game does not allow it.
-    pub(in crate::events) fn read<'a>(
-        cx: &mut Context,
-        assignment: Assignment,
-        known: impl FnOnce(u64) -> Option<&'a Arc<Record>>,
-    ) -> Result<Option<Self>, Malformed> {
-        let record = Record::read(assignment.record.as_ref())?;
-        let record = match known(record.course.id) {
-            Some(known) if known.version == record.version => known.clone(),
-            Some(known) if known.version > record.version => return Ok(None),
-            _ if !record.verify(cx)? => return Ok(None),
-            _ => record.into(),
-        };
-        let until = SharedTime::from_micros(assignment.until).min(cx.clock() + LEASE + SKEW);
-        let served = assignment.served.iter().take(MAX_SERVED).map(|&peer| peer.into()).collect();
-        Ok(Some(Self { record, way: assignment.way(), until, served, manages: assignment.manages }))
-    }
-}
-
-#[derive(Clone, Copy)]
+/// What a peer or a cell is known to have.
 struct Served {
     version: u64,
     /// A cell's lease.
@@ -70,9 +41,15 @@ struct Served {
     hearsay: bool,
 }
 
-pub(in crate::events) struct Managed {
+impl Served {
+    fn new(now: SharedTime, version: u64) -> Self {
+        Self { version, until: now, sent: now, known: now, hearsay: false }
+    }
+}
+
+pub(crate) struct Managed {
     cell: Cell,
-    pub(in crate::events) record: Arc<Record>,
+    pub(crate) record: Arc<Record>,
     until: SharedTime,
     manages: bool,
     /// The way that it has come, or `Across` if it has come several.
@@ -83,63 +60,61 @@ pub(in crate::events) struct Managed {
     /// Without the formula, it goes to all who want its topic.
     blind: bool,
     served: Map<Who, Served>,
-    /// The next step of each weak peer.
+    /// The next step of each peer that delegates.
     stepped: Map<Id, u64>,
 }
 
 impl Managed {
-    pub(in crate::events) fn new(cell: Cell, record: Arc<Record>) -> Self {
+    pub(crate) fn new(cell: Cell, record: Arc<Record>) -> Self {
         let (until, manages, way, steps, next, blind, served, stepped) = Default::default();
         Self { cell, record, until, manages, way, steps, next, blind, served, stepped }
     }
 
-    pub(in crate::events) fn managed(&self) -> Option<Course> {
+    pub(crate) fn managed(&self) -> Option<Course> {
         self.manages.then_some(self.record.course)
     }
 
-    pub(in crate::events) fn on_assigned(
+    pub(crate) fn on_assignment(
         &mut self,
         cx: &mut Context,
         clients: &Clients,
-        assigned: Assigned,
+        record: Arc<Record>,
+        assignment: Assignment,
     ) {
-        let (now, version) = (cx.clock(), assigned.record.version);
+        let (now, version, way) = (cx.clock(), record.version, assignment.way());
         let news = self.way.is_none() || self.record.version < version;
-        self.way =
-            Some(self.way.filter(|&way| way != assigned.way).map_or(assigned.way, |_| Way::Across));
-        (self.until, self.record) = (self.until.max(assigned.until), assigned.record);
-        self.manages |= assigned.manages;
-        for peer in assigned.served {
-            let served = self.served.get(&Who::Peer(peer));
+        self.record = record;
+        self.way = Some(if self.way.is_none_or(|old| old == way) { way } else { Way::Across });
+        let until = SharedTime::from_micros(assignment.until).min(now + LEASE + SKEW);
+        self.until = self.until.max(until);
+        self.manages |= assignment.manages;
+        for who in assignment.served.iter().take(MAX_SERVED).map(|&it| Who::Peer(it.into())) {
+            let served = self.served.get(&who);
             if served.is_none_or(|it| it.version < version) && self.served.len() < 2 * MAX_SERVED {
-                self.served.insert(
-                    Who::Peer(peer),
-                    Served { version, until: now, sent: now, known: now, hearsay: true },
-                );
+                self.served.insert(who, Served { hearsay: true, ..Served::new(now, version) });
             }
         }
         if news {
             (self.steps, self.next) = (VecDeque::new(), 0);
             self.compute(cx);
             for (&who, client) in clients {
-                self.on_client(cx, (who, client), client.since, Some(client));
+                self.on_client(cx, (who, client), client.demand.since, Some(client));
             }
             let stale = self.served.iter().filter(|(_, served)| served.version < version);
             for who in stale.map(|(&who, _)| who).collect::<Vec<_>>() {
                 self.send(cx, who, clients.get(&who), false);
             }
         } else {
-            let cells = clients.iter().filter(|(who, _)| matches!(who, Who::Cell(..)));
-            cells.for_each(|(&who, client)| {
-                self.serve(cx, (who, client), now - LEAD..SharedTime::NEVER)
-            });
+            for (&who, client) in clients.iter().filter(|(who, _)| matches!(who, Who::Cell(..))) {
+                self.serve(cx, (who, client), now - LEAD..SharedTime::NEVER);
+            }
         }
         self.hand_on(cx, if news { SharedTime::ZERO } else { now });
     }
 
-    /// Takes a client's word on what it has, and serves it for the steps from `since` on. One
+    /// Takes a client's report of what it has, and serves it for the steps from `since` on. One
     /// without a `former` report has just come, and lacks whatever it does not name.
-    pub(in crate::events) fn on_client(
+    pub(crate) fn on_client(
         &mut self,
         cx: &mut Context,
         (who, client): (Who, &Client),
@@ -147,7 +122,7 @@ impl Managed {
         former: Option<&Client>,
     ) {
         let (now, stranger) = (cx.clock(), former.is_none());
-        if let (Who::Peer(peer), true) = (who, client.weak)
+        if let (Who::Peer(peer), true) = (who, client.delegates)
             && let Some(&next) = self.stepped.get(&peer)
         {
             // Those that have been run were matched against where it was thought to be.
@@ -164,10 +139,8 @@ impl Managed {
                 since = lost.map_or(since, |lost| since.min(lost.sent));
             }
             (_, Some(&version), _) => {
-                self.served.insert(
-                    who,
-                    Served { version, until: now, sent: now - TRANSIT, known: now, hearsay: false },
-                );
+                self.served
+                    .insert(who, Served { sent: now - TRANSIT, ..Served::new(now, version) });
                 if version < self.record.version {
                     self.send(cx, who, Some(client), false);
                 }
@@ -177,7 +150,7 @@ impl Managed {
     }
 
     /// Returns whether its lease holds.
-    pub(in crate::events) fn tend(&mut self, cx: &mut Context, clients: &Clients) -> bool {
+    pub(crate) fn tend(&mut self, cx: &mut Context, clients: &Clients) -> bool {
         let now = cx.clock();
         while self.steps.pop_front_if(|step| step.time + MEMORY < now).is_some() {}
         self.served.retain(|_, served| now < served.known + TRUST);
@@ -188,7 +161,7 @@ impl Managed {
         for times in new.into_iter().chain(near) {
             clients.iter().for_each(|(&who, client)| self.serve(cx, (who, client), times.clone()));
         }
-        for (&who, client) in clients.iter().filter(|(_, client)| client.weak) {
+        for (&who, client) in clients.iter().filter(|(_, client)| client.delegates) {
             self.run_for(cx, who, client);
         }
         self.hand_on(cx, now - LEAD);
@@ -196,11 +169,11 @@ impl Managed {
     }
 
     /// Leaves it to the cell's next root.
-    pub(in crate::events) fn hand_off(&mut self, cx: &mut Context) {
+    pub(crate) fn hand_off(&mut self, cx: &mut Context) {
         self.send(cx, Who::Cell(self.cell, self.way.unwrap_or_default()), None, self.manages);
     }
 
-    /// Computes the steps that have come into sight. Returns the time of the first, if there is news.
+    /// Computes the steps that are now in range. Returns the time of the first, if there is news.
     fn compute(&mut self, cx: &Context) -> Option<SharedTime> {
         let (record, now) = (&self.record, cx.clock());
         let mut steps = record.steps(now - MEMORY, now + LEAD);
@@ -235,25 +208,21 @@ impl Managed {
         // The maximum area is met where the client is, not where it might be by then.
         let latest = cx.clock() + LEAD;
         let touches = |step: &Occurrence| touches(step, step.time.min(latest), client);
-        let needs = match self.blind {
-            true => client.demand.has_topic(&self.record.topic),
-            false => {
-                !client.weak
-                    && self
-                        .steps_since(times.start)
-                        .take_while(|it| it.time < times.end)
-                        .any(touches)
-            }
+        let needs = if self.blind {
+            client.demand.has_topic(&self.record.topic)
+        } else {
+            let mut steps = self.steps_since(times.start).take_while(|it| it.time < times.end);
+            !client.delegates && steps.any(touches)
         };
         if needs {
             self.send(cx, who, Some(client), false);
         }
     }
 
-    /// Sends a weak peer the steps that are due and touch it.
+    /// Sends a peer that delegates the steps that are due and touch it.
     fn run_for(&mut self, cx: &mut Context, who: Who, client: &Client) {
         let (Who::Peer(peer), course) = (who, self.record.course) else { return };
-        let (now, first) = (cx.clock(), course.step_at(client.since));
+        let (now, first) = (cx.clock(), course.step_at(client.demand.since));
         let next = self.stepped.insert(peer, course.step_at(now)).unwrap_or(first);
         let due = self.steps_since(course.time_of(next)).take_while(|step| step.time < now);
         self.send_steps(cx, client, due);
@@ -266,9 +235,10 @@ impl Managed {
         steps: impl Iterator<Item = &'a Occurrence>,
     ) {
         let Record { course, author, topic, .. } = &*self.record;
+        let Course { id, home, start, interval } = *course;
         for step in steps.filter(|step| touches(step, step.time, client)) {
             let step = Step {
-                course: course.encode(),
+                course: Some(wire::Course { id, home, start, interval }),
                 author: Some((*author).into()),
                 topic: topic.to_string(),
                 number: course.step_at(step.time),
@@ -285,21 +255,20 @@ impl Managed {
         if !self.manages {
             return;
         }
-        let met = match self.blind {
-            true => vec![cells::top()],
-            false => cells::covering(
-                self.steps_since(since).flat_map(|step| &step.area).map(Shape::bounds),
-            ),
+        let met = if self.blind {
+            vec![cells::top()]
+        } else {
+            cells::covering(self.steps_since(since).flat_map(|step| &step.area).map(Shape::bounds))
         };
         let next = self.steps_since(cx.clock()).next().and_then(|step| cells::central(&step.area));
-        let heir = next.filter(|&heir| heir != self.cell);
-        for cell in met.into_iter().filter(|&cell| Some(cell) != heir) {
+        let successor = next.filter(|&successor| successor != self.cell);
+        for cell in met.into_iter().filter(|&cell| Some(cell) != successor) {
             if cell != self.cell && !self.is_served(Who::Cell(cell, Way::Across)) {
                 self.send(cx, Who::Cell(cell, Way::Across), None, false);
             }
         }
-        if let Some(heir) = heir {
-            self.send(cx, Who::Cell(heir, Way::Across), None, true);
+        if let Some(successor) = successor {
+            self.send(cx, Who::Cell(successor, Way::Across), None, true);
             self.manages = false;
         }
     }
@@ -321,7 +290,7 @@ impl Managed {
                 }
             }
         }
-        self.served.insert(who, Served { version, until, sent: now, known: now, hearsay: false });
+        self.served.insert(who, Served { until, ..Served::new(now, version) });
     }
 
     fn served_peers(&self) -> Vec<palmier_proto::overlay::Id> {
@@ -336,5 +305,5 @@ impl Managed {
 }
 
 fn touches(step: &Occurrence, time: SharedTime, client: &Client) -> bool {
-    client.is_touched((&step.area, time), &step.topic, &Fields::of(&step.data))
+    client.is_touched(step, time, &Fields::of(&step.data))
 }

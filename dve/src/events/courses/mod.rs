@@ -1,7 +1,7 @@
 //! Heger's continuous events: sent once, and computed by all whom they touch.
 //!
-//! The game's `requests` go to a `ledger`, which keeps each event's `record`. Cells serve it while it
-//! is `managed` there, and each listener's `runner` computes the steps by its `formula`.
+//! The game's `requests` go to a `ledger`, which keeps each event's `record`. Cells serve it while
+//! it is `managed` there, and each listener's `runner` computes the steps by its `formula`.
 
 mod formula;
 mod ledger;
@@ -13,12 +13,12 @@ mod runner;
 use palmier_overlay::{Id, Malformed};
 use palmier_proto::events::Request;
 
-pub use self::formula::Formula;
 use self::ledger::Ledger;
+pub use self::{formula::Formula, requests::NewCourse};
 pub(super) use self::{
-    formula::Rule,
     ledger::is_ledger,
-    managed::{Assigned, Managed},
+    managed::Managed,
+    record::Record,
     requests::CourseRequests,
     runner::{Runner, on_step},
 };

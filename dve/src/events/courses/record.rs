@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, SharedTime};
-use palmier_proto::{events as wire, events::Signed};
+use palmier_proto::events::{self as wire, Signed};
 use prost::Message;
 
 use crate::{
@@ -44,10 +44,10 @@ impl Amendment {
 }
 
 #[derive(Clone)]
-pub(in crate::events) struct Record {
-    pub(in crate::events) course: Course,
-    pub(in crate::events) author: Id,
-    pub(in crate::events) version: u64,
+pub(crate) struct Record {
+    pub(crate) course: Course,
+    pub(crate) author: Id,
+    pub(crate) version: u64,
     pub(super) topic: Arc<str>,
     pub(super) launch: wire::Launch,
     signed: Signed,
@@ -68,7 +68,7 @@ pub(super) fn check(launch: &wire::Launch) -> Result<(), Error> {
 
 impl Record {
     /// Reads it without checking who has signed it.
-    pub(super) fn read(record: Option<&wire::Record>) -> Result<Self, Malformed> {
+    pub(crate) fn read(record: Option<&wire::Record>) -> Result<Self, Malformed> {
         let flaw = Malformed("a continuous event is beyond its limits");
         let record = record.filter(|it| it.amendments.len() <= MAX_AMENDMENTS).ok_or(flaw)?;
         let signed = record.launch.as_ref().filter(|it| it.text.len() <= 3 * MAX_PARAMETER_BYTES);
@@ -97,11 +97,9 @@ impl Record {
     }
 
     /// Checks the signatures, and returns whether the game allows all that they sign.
-    pub(super) fn verify(&self, cx: &mut Context) -> Result<bool, Malformed> {
+    pub(crate) fn verify(&self, cx: &mut Context) -> Result<bool, Malformed> {
         verify(cx, LAUNCH, &self.signed)?;
-        self.amendments
-            .iter()
-            .try_for_each(|amendment| verify(cx, AMENDMENT, &amendment.signed))?;
+        self.amendments.iter().try_for_each(|it| verify(cx, AMENDMENT, &it.signed))?;
         let allows = |from, parameters: Option<&Bytes>| {
             let (creator, formula) = (self.author, self.launch.formula.as_str());
             let parameters = parameters.map(|parameters| &parameters[..]);
@@ -141,7 +139,7 @@ impl Record {
     }
 
     /// How many of its steps a cell holds at once, or what it costs beside them.
-    pub(in crate::events) fn weight(&self) -> usize {
+    pub(crate) fn weight(&self) -> usize {
         let ahead = if self.launch.maximum_area { MAX_AHEAD } else { 0 };
         let recent = MEMORY.as_micros() as u64 / self.course.interval;
         (recent + ahead).min(self.launch.steps.unwrap_or(u64::MAX)).max(32) as usize
@@ -160,14 +158,13 @@ impl Record {
     pub(super) fn step(&self, cx: &Context, number: u64) -> Option<Occurrence> {
         let amended = self.amendments.iter().rev().filter(|it| it.text.step <= number);
         let parameters = amended.filter_map(|it| it.text.parameters.as_ref()).next();
-        let rule = cx.shared.formulas.get(self.launch.formula.as_str());
-        let rule = rule.filter(|rule| rule.topic == self.topic)?;
+        let formula = cx.shared.formulas.get(self.launch.formula.as_str());
+        let formula = formula.filter(|it| it.topic == self.topic)?;
         let step = match parameters {
-            Some(amended) => rule.compute(amended, number).unwrap_or(Err(unreadable())),
-            None => rule.compute(&self.launch.parameters, number)?,
+            Some(amended) => formula.compute(amended, number).unwrap_or(Err(unreadable())),
+            None => formula.compute(&self.launch.parameters, number)?,
         };
-        let warn =
-            |error: &Error| tracing::warn!(formula = ?rule.name, number, %error, "skips a step");
+        let warn = |error: &Error| tracing::warn!(?formula, number, %error, "skips a step");
         let (area, data) = step.inspect_err(warn).unwrap_or_default();
         Some(occurrence((self.course, number), self.author, self.topic.clone(), area, data))
     }

@@ -3,22 +3,21 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::Id;
-use palmier_proto::{
-    events as wire,
-    events::{Reply, Signed, message::Body, reply::Status, request::What},
+use palmier_overlay::{Id, SharedTime};
+use palmier_proto::events::{
+    self as wire, Reply, Signed, message::Body, reply::Status, request::What,
 };
 
 use super::{
-    Rule, Runner, ledger,
-    ledger::{MAX_ENDLESS, MAX_LIVE, NOTICE},
-    record,
-    record::{AMENDMENT, LAUNCH, MAX_AHEAD, Record, unreadable},
+    Formula, Runner,
+    ledger::{self, MAX_ENDLESS, MAX_LIVE, NOTICE},
+    record::{self, AMENDMENT, LAUNCH, MAX_AHEAD, Record, unreadable},
 };
 use crate::{
     Course, Error, Outcome, Ticket,
-    events::{Context, areas::cells, signed::sign},
-    limits::MAX_PARAMETER_BYTES,
+    events::{Context, areas::cells, check_joined, signed::sign},
+    limits::{MAX_COURSE_AGE, MAX_PARAMETER_BYTES},
+    motion::seconds,
     requests::{Due, Requests, Retry},
 };
 
@@ -26,6 +25,19 @@ pub(super) const GIVE_UP: Duration = Duration::from_secs(30);
 const RETRY: Retry = Retry::every(Duration::from_secs(1), GIVE_UP);
 /// The most requests that are under way.
 const MAX_REQUESTS: usize = 4096;
+
+/// A continuous event that is to be launched. [`Launch`](crate::Launch) explains its fields.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct NewCourse {
+    /// As MessagePack.
+    pub parameters: Bytes,
+    pub every: Duration,
+    pub starting: Option<SharedTime>,
+    pub steps: Option<u64>,
+    pub maximum_area: bool,
+}
 
 enum Aim {
     Launch(Signed),
@@ -41,54 +53,71 @@ struct Request {
 
 /// By their numbers. Only the first about each event is sent, which keeps them in order.
 #[derive(Default)]
-pub(in crate::events) struct CourseRequests(Requests<u64, Request>);
+pub(crate) struct CourseRequests(Requests<u64, Request>);
 
 impl CourseRequests {
-    pub(in crate::events) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// This peer's own `runner` needs no copy from anybody.
-    pub(in crate::events) fn launch(
+    pub(crate) fn launch<P>(
         &mut self,
         cx: &mut Context,
         ticket: Ticket,
-        (rule, mut launch): (&Rule, wire::Launch),
-        runner: Option<&mut Runner>,
+        (formula, new): (&Formula<P>, NewCourse),
+        runner: &mut Runner,
     ) -> Result<Course, Error> {
-        (launch.formula, launch.topic) = (rule.name.to_string(), rule.topic.to_string());
+        check_joined(cx)?;
+        let (start, day) = (new.starting.unwrap_or(cx.clock()), MAX_COURSE_AGE.as_secs_f64());
+        Error::check_number("the seconds until the start", seconds(cx.clock(), start), -day, day)?;
+        if !cx.shared.formulas.contains_key(formula.name()) {
+            formula.add(cx)?;
+        }
+        let mut launch = wire::Launch {
+            number: cx.random(),
+            home: cells::top().path(),
+            formula: formula.name().into(),
+            topic: formula.topic.to_string(),
+            parameters: new.parameters,
+            start: start.as_micros(),
+            interval: new.every.as_micros().try_into().unwrap_or(u64::MAX),
+            steps: new.steps,
+            maximum_area: new.maximum_area,
+            time: cx.clock().as_micros(),
+        };
         record::check(&launch)?;
-        let mut home = None;
         for step in 0..launch.steps.unwrap_or(MAX_AHEAD).min(MAX_AHEAD) {
-            home =
-                cells::central(&rule.compute(&launch.parameters, step).ok_or_else(unreadable)??.0);
-            if home.is_some() {
+            let (area, _) = formula.compute(&launch.parameters, step).ok_or_else(unreadable)??;
+            if let Some(home) = cells::central(&area) {
+                launch.home = home.path();
                 break;
             }
         }
-        (launch.home, launch.number) = (home.unwrap_or(cells::top()).path(), cx.random());
-        launch.time = cx.clock().as_micros();
         let signed = sign(cx, LAUNCH, &launch);
         let record = Record::launched(signed.clone()).map_err(|_| unreadable())?;
         self.add(cx, ticket, record.course, Aim::Launch(signed))?;
-        runner.into_iter().for_each(|runner| runner.add(cx, record.clone()));
+        if !runner.delegates {
+            runner.add(cx, record.clone());
+        }
         Ok(record.course)
     }
 
-    pub(in crate::events) fn amend(
+    pub(crate) fn amend(
         &mut self,
         cx: &mut Context,
         ticket: Ticket,
         (course, step): (Course, Option<u64>),
         parameters: Option<Bytes>,
     ) -> Result<(), Error> {
+        check_joined(cx)?;
         let size = parameters.as_ref().map_or(0, Bytes::len);
         Error::check_size("the parameters' size", size, MAX_PARAMETER_BYTES)?;
         ledger::key(cx, course.home).map_err(|_| Error::NoSuchCourse)?;
         self.add(cx, ticket, course, Aim::Amend(step, parameters))
     }
 
-    pub(in crate::events) fn on_reply(
+    pub(crate) fn on_reply(
         &mut self,
         cx: &mut Context,
         from: Id,
@@ -113,38 +142,30 @@ impl CourseRequests {
             }
             (Ok(Status::Busy), _) => Err(Error::Busy),
             (Ok(Status::NoSuchCourse), _) => Err(Error::NoSuchCourse),
-            (Err(_), _) => Err(Error::Unavailable {
-                reason: "the ledger's answer is one that this release lacks",
-            }),
+            (Err(_), _) => Err(Error::Unavailable { reason: "the ledger's answer is unknown" }),
         };
         if result.is_err() && matches!(aim, Aim::Launch(_)) {
             runner.remove(course);
         }
         self.0.remove(reply.number);
         cx.inbox.finish(ticket, result);
-        self.send_first(cx, course);
+        self.first(course).inspect(|&next| self.send(cx, course, next));
     }
 
-    pub(in crate::events) fn tend(&mut self, cx: &mut Context) {
+    pub(crate) fn tend(&mut self, cx: &mut Context) {
         let silence = Error::Unavailable { reason: "the event's ledger did not answer" };
         while let Some(due) = self.0.next_due(cx.now()) {
             match due {
-                Due::Again(number, &mut Request { course, .. }, _) => {
-                    self.first(course)
-                        .filter(|it| it.0 == number)
-                        .inspect(|it| it.1.send(cx, number));
-                }
+                Due::Again(number, &mut Request { course, .. }, _) => self.send(cx, course, number),
                 Due::Expired(_, request) => cx.inbox.finish(request.ticket, Err(silence.clone())),
             }
         }
     }
 
-    fn first(&self, course: Course) -> Option<(u64, &Request)> {
-        self.0.iter().filter(|(_, it)| it.course == course).min_by_key(|(_, it)| it.ticket)
-    }
-
-    fn send_first(&self, cx: &mut Context, course: Course) {
-        self.first(course).inspect(|(number, request)| request.send(cx, *number));
+    /// The number of the oldest request about an event.
+    fn first(&self, course: Course) -> Option<u64> {
+        let all = self.0.iter().filter(|(_, request)| request.course == course);
+        all.min_by_key(|(_, request)| request.ticket).map(|(number, _)| number)
     }
 
     fn add(
@@ -157,21 +178,20 @@ impl CourseRequests {
         if self.0.len() >= MAX_REQUESTS {
             return Err(Error::Busy);
         }
-        let (number, waits) = (cx.random(), self.first(course).is_some());
+        let number = cx.random();
         self.0.start(cx.now(), number, Request { ticket, course, aim }, RETRY);
-        if !waits {
-            self.send_first(cx, course);
-        }
+        self.send(cx, course, number);
         Ok(())
     }
-}
 
-impl Request {
-    fn send(&self, cx: &mut Context, number: u64) {
-        let (now, course) = (cx.clock(), self.course);
-        let what = match &self.aim {
+    /// Sends a request, unless it has to wait for an older one.
+    fn send(&self, cx: &mut Context, course: Course, number: u64) {
+        let request = self.0.get(number).filter(|_| self.first(course) == Some(number));
+        let (Some(request), Ok(key)) = (request, ledger::key(cx, course.home)) else { return };
+        let now = cx.clock();
+        let what = match &request.aim {
             Aim::Launch(launch) => What::Launch(launch.clone()),
-            // Its time is the event's version, so it is signed anew in case another has come between.
+            // Its time is the event's version, so it is signed anew in case another came first.
             Aim::Amend(step, parameters) => {
                 let (time, parameters) = (now.as_micros(), parameters.clone());
                 let step = step.unwrap_or(course.step_at(now + 2 * NOTICE));
@@ -179,11 +199,6 @@ impl Request {
                 What::Amendment(sign(cx, AMENDMENT, &text))
             }
         };
-        if let Ok(key) = ledger::key(cx, course.home) {
-            cx.route(
-                key,
-                Body::Request(wire::Request { number, home: course.home, what: Some(what) }),
-            );
-        }
+        cx.route(key, Body::Request(wire::Request { number, home: course.home, what: Some(what) }));
     }
 }

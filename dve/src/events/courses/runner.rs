@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use palmier_overlay::{Id, Malformed, Map, SharedTime, Shares};
-use palmier_proto::{events as wire, events::Edition};
+use palmier_proto::{events as wire, events::CourseVersion};
 
 use super::record::{Record, occurrence};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// A copy is dropped when no cell has vouched for it for this long. So one that has missed its end
+/// A copy is dropped when no cell has confirmed it for this long. So one that has missed its end
 /// does not run for ever, and one that was long cut off starts afresh.
 pub(super) const TRUST: Duration = Duration::from_secs(20);
 /// The most copies that a peer runs, and the most of one author.
@@ -25,35 +25,37 @@ const MAX_OF_AUTHOR: usize = MAX_COPIES / 2;
 struct Running {
     record: Record,
     next: u64,
-    vouched: SharedTime,
+    confirmed: SharedTime,
     /// Whether the game has been told that its formula is missing.
     stuck: bool,
 }
 
 #[derive(Default)]
-pub(in crate::events) struct Runner {
+pub(crate) struct Runner {
     copies: Map<u64, Running>,
     shares: Shares<MAX_OF_AUTHOR>,
+    /// Whether the cells' roots should run continuous events for this peer.
+    pub(crate) delegates: bool,
 }
 
 impl Runner {
-    pub(in crate::events) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.copies.is_empty()
     }
 
-    pub(in crate::events) fn editions(&self) -> Vec<Edition> {
-        let edition =
-            |(&course, copy): (_, &Running)| Edition { course, version: copy.record.version };
-        self.copies.iter().map(edition).collect()
+    pub(crate) fn versions(&self) -> Vec<CourseVersion> {
+        let version =
+            |(&course, copy): (_, &Running)| CourseVersion { course, version: copy.record.version };
+        self.copies.iter().map(version).collect()
     }
 
-    pub(in crate::events) fn vouch(&mut self, now: SharedTime, courses: &[u64]) {
+    pub(crate) fn confirm(&mut self, now: SharedTime, courses: &[u64]) {
         for course in courses {
-            self.copies.entry(*course).and_modify(|copy| copy.vouched = now);
+            self.copies.entry(*course).and_modify(|copy| copy.confirmed = now);
         }
     }
 
-    pub(in crate::events) fn on_copy(
+    pub(crate) fn on_copy(
         &mut self,
         cx: &mut Context,
         copy: &wire::Record,
@@ -68,16 +70,16 @@ impl Runner {
     }
 
     pub(super) fn add(&mut self, cx: &mut Context, record: Record) {
-        let (id, vouched) = (record.course.id, cx.clock());
+        let (id, confirmed) = (record.course.id, cx.clock());
         if let Some(copy) = self.copies.get_mut(&id) {
-            (copy.record, copy.vouched) = (record, vouched);
+            (copy.record, copy.confirmed) = (record, confirmed);
             return;
         }
         let all = || self.copies.values().map(|copy| (copy.record.author, 1));
         let room =
             self.copies.len() < MAX_COPIES && self.shares.take(cx.now(), record.author, 1, all);
         if cx.admits(room) {
-            self.copies.insert(id, Running { record, next: 0, vouched, stuck: false });
+            self.copies.insert(id, Running { record, next: 0, confirmed, stuck: false });
         }
     }
 
@@ -86,14 +88,10 @@ impl Runner {
     }
 
     /// Runs the steps that are due, in the order of their times. Returns when the next one is.
-    pub(in crate::events) fn run(
-        &mut self,
-        cx: &mut Context,
-        listeners: &mut Listeners,
-    ) -> SharedTime {
+    pub(crate) fn run(&mut self, cx: &mut Context, listeners: &mut Listeners) -> SharedTime {
         let (now, mut due, mut soonest) = (cx.clock(), Vec::new(), SharedTime::NEVER);
         self.copies.retain(|_, copy| {
-            let alive = now < copy.vouched + TRUST && now < copy.record.ends() + MEMORY;
+            let alive = now < copy.confirmed + TRUST && now < copy.record.ends() + MEMORY;
             alive && !cx.overlay.is_banned(copy.record.author)
         });
         for Running { record, next, stuck, .. } in self.copies.values_mut() {
@@ -119,7 +117,7 @@ impl Runner {
 }
 
 /// Takes a step that a cell's root has run for this peer.
-pub(in crate::events) fn on_step(
+pub(crate) fn on_step(
     cx: &mut Context,
     listeners: &mut Listeners,
     step: wire::Step,
@@ -127,7 +125,10 @@ pub(in crate::events) fn on_step(
     let wire::Step { course, author, topic, number, area, data } = step;
     Error::check_data(&data).map_err(|_| Malformed("a step is too large"))?;
     let (from, area) = (Id::required(author)?, Shape::decode_area(&area)?);
-    let step = occurrence((Course::decode(course)?, number), from, topic.into(), area, data);
+    let wire::Course { id, home, start, interval } =
+        course.ok_or(Malformed("a step is of no continuous event"))?;
+    let course = Course { id, home, start, interval };
+    let step = occurrence((course, number), from, topic.into(), area, data);
     if (cx.clock() - MEMORY..cx.clock() + SKEW).contains(&step.time) && !cx.overlay.is_banned(from)
     {
         *cx.shared.deliveries += u64::from(deliver(cx, listeners, step));

@@ -3,22 +3,21 @@
 //! An entity listens in the trees of its zones and of all around them, and raises only into its
 //! own. That is why an event reaches inner zones and not outer ones.
 
-mod memberships;
-mod queries;
 mod relay;
 mod root_watch;
 
 use std::{sync::Arc, time::Duration};
 
 use palmier_overlay::{Id, Malformed, Map, SharedTime, Time};
-use palmier_proto::events::{MemberList, MemberQuery, Spread, SubscriptionFilter};
+use palmier_proto::events::{Spread, SubscriptionFilter};
 
-pub(super) use self::{
-    memberships::{Memberships, WORLD, check_count, check_name, lineage},
-    relay::Wanted,
+pub(super) use self::relay::Relay;
+use super::{
+    Context,
+    demand::Demand,
+    memberships::{WORLD, lineage},
+    raised::Raised,
 };
-use self::{queries::Queries, relay::Relay};
-use super::{Context, raised::Raised};
 use crate::{Error, Occurrence, Outcome, Ticket, keys::Reserved};
 
 /// The most trees that a peer is in for its own game, and the most that it serves for others.
@@ -35,7 +34,7 @@ pub(super) struct Zones {
     relays: Map<Id, Relay>,
     /// The keys of those that this peer has joined.
     keys: Map<Arc<str>, Id>,
-    queries: Queries,
+    /// The calls that wait for this peer to have its place in a zone, and when each was made.
     joins: Vec<(Ticket, Arc<str>, Time)>,
 }
 
@@ -50,7 +49,7 @@ fn zones_of(event: &Occurrence) -> impl Iterator<Item = &str> {
 
 impl Zones {
     pub(super) fn is_empty(&self) -> bool {
-        self.relays.is_empty() && self.queries.is_empty() && self.joins.is_empty()
+        self.relays.is_empty() && self.joins.is_empty()
     }
 
     /// Whether something that the game has raised may still wait for a tree.
@@ -63,8 +62,12 @@ impl Zones {
         self.relays.values().map(|relay| relay.recent.bytes).sum()
     }
 
+    pub(super) fn relay(&self, key: Id) -> Option<&Relay> {
+        self.relays.get(&key)
+    }
+
     /// What this peer's listeners want, whatever the zone.
-    pub(super) fn wanted(&self) -> Option<&Wanted> {
+    pub(super) fn demand(&self) -> Option<&Demand> {
         self.joined(WORLD)?.own.as_ref()
     }
 
@@ -74,49 +77,42 @@ impl Zones {
     }
 
     /// Whether this peer has been out of touch with one of an event's trees ever since raising it.
-    pub(super) fn has_stranded(&self, cx: &Context, event: &Occurrence) -> bool {
-        let is_adrift = |zone| self.joined(zone).is_some_and(|it| it.is_adrift(cx, event.time));
-        if event.area.is_empty() { zones_of(event).any(is_adrift) } else { is_adrift(WORLD) }
+    pub(super) fn is_out_of_touch(&self, cx: &Context, event: &Occurrence) -> bool {
+        let is_out = |zone| self.joined(zone).is_some_and(|it| it.is_out_of_touch(cx, event.time));
+        if event.area.is_empty() { zones_of(event).any(is_out) } else { is_out(WORLD) }
     }
 
-    /// Joins a zone's tree, or stays in it for a while longer.
+    /// Joins a zone's tree, or stays in it for a while longer. Returns its key.
     pub(super) fn visit(&mut self, cx: &mut Context, zone: &str) -> Result<Id, Error> {
-        let now = cx.clock();
-        self.join(cx, zone)?.used = now;
-        self.keys.get(zone).copied().ok_or(Error::Busy)
+        let relay = self.join(cx, zone)?;
+        relay.used = cx.clock();
+        Ok(relay.key)
     }
 
-    pub(super) fn want(&mut self, cx: &mut Context, mut zones: Map<Arc<str>, Wanted>) {
+    pub(super) fn want(&mut self, cx: &mut Context, mut zones: Map<Arc<str>, Demand>) {
         for relay in self.relays.values_mut() {
             relay.want(relay.name.as_ref().and_then(|name| zones.swap_remove(name)));
         }
-        for (zone, wanted) in zones {
-            let joined = self.join(cx, &zone).map(|relay| relay.want(Some(wanted)));
+        for (zone, demand) in zones {
+            let joined = self.join(cx, &zone).map(|relay| relay.want(Some(demand)));
             cx.admits(joined.is_ok());
         }
     }
 
-    /// Joins the trees that an entity needs for a zone.
-    pub(super) fn enter(&mut self, cx: &mut Context, zone: &str) -> Result<(), Error> {
+    /// Joins the trees that an entity needs for a zone. The ticket ends once this peer has its
+    /// place in all of them.
+    pub(super) fn enter(
+        &mut self,
+        cx: &mut Context,
+        zone: &str,
+        ticket: Ticket,
+    ) -> Result<(), Error> {
         if self.joins.len() >= MAX_JOINS {
             return Err(Error::Busy);
         }
-        lineage(zone).try_for_each(|zone| self.join(cx, zone).map(drop))
-    }
-
-    /// Ends a ticket once this peer has its place in all of those trees.
-    pub(super) fn confirm(&mut self, cx: &Context, ticket: Ticket, zone: &str) {
+        lineage(zone).try_for_each(|zone| self.join(cx, zone).map(drop))?;
         self.joins.push((ticket, zone.into(), cx.now()));
-    }
-
-    pub(super) fn list(
-        &mut self,
-        cx: &mut Context,
-        ticket: Ticket,
-        zone: &str,
-    ) -> Result<(), Error> {
-        let key = self.visit(cx, zone)?;
-        self.queries.start(cx, key, ticket)
+        Ok(())
     }
 
     pub(super) fn raise(&mut self, cx: &mut Context, raised: &Arc<Raised>) -> Result<(), Error> {
@@ -161,21 +157,6 @@ impl Zones {
         }
         relay.spread(cx, from, &raised);
         Ok(Some(raised))
-    }
-
-    pub(super) fn on_member_query(&mut self, cx: &mut Context, from: Id, query: MemberQuery) {
-        let zone = query.zone.map(Id::from).unwrap_or_default();
-        if self.relays.get(&zone).is_some_and(|relay| relay.neighbours().any(|it| it == from)) {
-            self.queries.on_query(cx, from, zone, query);
-        }
-    }
-
-    pub(super) fn on_member_list(&mut self, from: Id, list: MemberList) {
-        self.queries.on_member_list(from, list);
-    }
-
-    pub(super) fn tend_queries(&mut self, cx: &mut Context, own: &Memberships) {
-        self.queries.tend(cx, &self.relays, own);
     }
 
     pub(super) fn on_lost(&mut self, now: SharedTime, peer: Id) {

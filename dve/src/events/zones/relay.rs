@@ -19,26 +19,27 @@ use crate::{
     wire::Wire,
 };
 
-/// The least time between two exact subscription filters to one neighbour, and between two unanswered ones.
+/// The least time between two exact filters to one neighbour, and between two unanswered ones.
 const CALM: Duration = Duration::from_secs(1);
-const MENDING: Duration = Duration::from_secs(4);
+/// How long those beyond a lost neighbour take to come back.
+const REPAIR: Duration = Duration::from_secs(4);
 /// This long after its last event a peer makes sure of its link, so that it knows before it leaves.
 const CHECK: Duration = Duration::from_millis(300);
 
-/// A demand, and the time from which events are of use to it.
-pub(in crate::events) type Wanted = (Demand, SharedTime);
-
+#[derive(Default)]
 struct Neighbour {
-    bond: u32,
-    /// Its own number for the bond, and its subscription filter, once it has told one.
+    /// This peer's random number for the time that it has had the neighbour.
+    session: u32,
+    /// The neighbour's own such number, and its filter, once it has sent one.
     heard: u32,
-    wants: Option<Wanted>,
+    wants: Option<Demand>,
     /// Marks the held events that it has.
     mark: u32,
     /// What it has said of the root's age, and what it was told of that.
     rooted: SharedTime,
     told_rooted: SharedTime,
-    told: Option<Wanted>,
+    /// The last filter that it was sent, unless it needs that again.
+    told: Option<Demand>,
     told_at: SharedTime,
     /// Whether this side's demand may have changed since, and whether it was told too much.
     outdated: bool,
@@ -46,31 +47,24 @@ struct Neighbour {
 }
 
 impl Neighbour {
-    fn new(cx: &mut Context) -> Self {
-        let (bond, mark, told_at) = (mark(cx), mark(cx), SharedTime::ZERO);
-        let (wants, told, outdated, inexact) = (None, None, true, false);
-        let (rooted, told_rooted) = Default::default();
-        Self { bond, heard: 0, wants, mark, rooted, told_rooted, told, told_at, outdated, inexact }
-    }
-
     fn wants(&self, event: &Occurrence, fields: &Fields) -> bool {
-        let wants =
-            |(demand, since): &Wanted| *since <= event.time && demand.wants(&event.topic, fields);
+        let wants = |it: &Demand| it.since <= event.time && it.wants(&event.topic, fields);
         self.wants.as_ref().is_some_and(wants)
     }
 }
 
-pub(super) struct Relay {
-    key: Id,
+#[derive(Default)]
+pub(crate) struct Relay {
+    pub(super) key: Id,
     /// Only a peer that has joined the tree knows the zone's name. Others are its root, or forward.
-    pub(super) name: Option<Arc<str>>,
+    pub(crate) name: Option<Arc<str>>,
     /// What this peer wants, while it has an entity in the zone.
-    pub(super) own: Option<Wanted>,
+    pub(super) own: Option<Demand>,
     /// When the game last had other business with the zone.
     pub(super) used: SharedTime,
     /// When the link to the `witness` was last probed, and when it was last found silent.
-    checked: SharedTime,
-    doubted: SharedTime,
+    probed: SharedTime,
+    suspected: SharedTime,
     attached: bool,
     parent: Option<Id>,
     root_watch: RootWatch,
@@ -82,25 +76,14 @@ pub(super) struct Relay {
 
 impl Relay {
     pub(super) fn new(key: Id) -> Self {
-        let (name, own, used, checked, doubted, root_watch, neighbours, recent) =
-            Default::default();
-        Self {
-            key,
-            name,
-            own,
-            used,
-            checked,
-            doubted,
-            attached: false,
-            parent: None,
-            root_watch,
-            torn: None,
-            neighbours,
-            recent,
-        }
+        Self { key, ..Self::default() }
     }
 
-    pub(super) fn neighbours(&self) -> impl Iterator<Item = Id> {
+    pub(crate) fn has_neighbour(&self, peer: Id) -> bool {
+        self.neighbours.contains_key(&peer)
+    }
+
+    pub(crate) fn neighbours(&self) -> impl Iterator<Item = Id> {
         self.neighbours.keys().copied()
     }
 
@@ -110,16 +93,16 @@ impl Relay {
     }
 
     /// Whether also those beyond a lost neighbour have had the time to come back.
-    pub(super) fn is_whole(&self, now: SharedTime) -> bool {
-        self.is_settled() && self.torn.is_none_or(|torn| torn + MENDING <= now)
+    pub(crate) fn is_whole(&self, now: SharedTime) -> bool {
+        self.is_settled() && self.torn.is_none_or(|torn| torn + REPAIR <= now)
     }
 
     /// Whether this peer has been out of touch with the tree ever since a time. While events from
-    /// then are still held, a doubt is enough, since the tree may not be mended yet.
-    pub(super) fn is_adrift(&self, cx: &Context, since: SharedTime) -> bool {
-        // The tether first looks a tick after the tree is joined.
-        self.root_watch.adrift.is_some_and(|adrift| adrift <= since + TICK)
-            || cx.clock() < since + MEMORY && since <= self.doubted
+    /// then are still held, a suspicion is enough, since the tree may not be repaired yet.
+    pub(super) fn is_out_of_touch(&self, cx: &Context, since: SharedTime) -> bool {
+        // The root watch first looks a tick after the tree is joined.
+        self.root_watch.detached.is_some_and(|detached| detached <= since + TICK)
+            || cx.clock() < since + MEMORY && since <= self.suspected
     }
 
     /// A neighbour whose answers show that this peer is in touch.
@@ -132,7 +115,7 @@ impl Relay {
         self.neighbours.values().any(|neighbour| neighbour.wants(event, &fields))
     }
 
-    pub(super) fn want(&mut self, own: Option<Wanted>) {
+    pub(super) fn want(&mut self, own: Option<Demand>) {
         if self.own != own {
             self.own = own;
             self.note_change(None);
@@ -152,18 +135,18 @@ impl Relay {
         from: Id,
         filter: SubscriptionFilter,
     ) -> Result<(), Malformed> {
-        let wanted = (Demand::decode(filter.demand)?, SharedTime::from_micros(filter.since));
+        let demand = Demand::decode(filter.demand)?;
         self.follow_tree(cx);
         let Some(neighbour) = self.neighbours.get_mut(&from) else { return Ok(()) };
-        if std::mem::replace(&mut neighbour.heard, filter.bond) != filter.bond {
+        if std::mem::replace(&mut neighbour.heard, filter.session) != filter.session {
             neighbour.mark = mark(cx);
         }
-        if filter.heard != neighbour.bond {
-            (neighbour.told, neighbour.outdated) = (None, true);
+        if filter.heard != neighbour.session {
+            neighbour.told = None;
         }
-        let since = wanted.1;
-        (neighbour.wants, neighbour.rooted) =
-            (Some(wanted), SharedTime::from_micros(filter.rooted));
+        let since = demand.since;
+        neighbour.wants = Some(demand);
+        neighbour.rooted = SharedTime::from_micros(filter.rooted);
         for held in self.recent.since(since, cx.clock()) {
             let event = held.raised.event.clone();
             offer(cx, self.key, held, (from, neighbour), &Fields::of(&event.data));
@@ -190,8 +173,8 @@ impl Relay {
         self.follow_tree(cx);
         self.follow_root(cx);
         self.tell(cx);
-        if self.checked < self.used && self.used + CHECK <= cx.clock() {
-            self.checked = cx.clock();
+        if self.probed < self.used && self.used + CHECK <= cx.clock() {
+            self.probed = cx.clock();
             // What was heard lately may have left before the event did.
             self.witness().inspect(|&peer| cx.overlay.probe(peer, Duration::ZERO));
         }
@@ -209,7 +192,7 @@ impl Relay {
     fn follow_tree(&mut self, cx: &mut Context) {
         let is_silent = |peer| cx.overlay.contact_of(peer).is_some() && !cx.overlay.is_linked(peer);
         if self.witness().is_some_and(is_silent) {
-            self.doubted = cx.clock();
+            self.suspected = cx.clock();
         }
         let tree = cx.scribe.tree(self.key);
         self.parent = tree.as_ref().and_then(|it| it.parent);
@@ -224,7 +207,8 @@ impl Relay {
             self.note_change(None);
         }
         for peer in peers {
-            self.neighbours.entry(peer).or_insert_with(|| Neighbour::new(cx));
+            let new = || Neighbour { session: mark(cx), mark: mark(cx), ..Neighbour::default() };
+            self.neighbours.entry(peer).or_insert_with(new);
         }
     }
 
@@ -233,8 +217,8 @@ impl Relay {
         others.for_each(|(_, neighbour)| neighbour.outdated = true);
     }
 
-    /// A subscription filter for more goes at once. While changes follow each other closely it is for whole topics,
-    /// so that a crowd of arrivals costs a few small messages.
+    /// A filter for more goes at once. While changes follow each other closely it is for whole
+    /// topics, so that a crowd of arrivals costs a few small messages.
     fn tell(&mut self, cx: &mut Context) {
         let now = cx.clock();
         for index in 0..self.neighbours.len() {
@@ -242,10 +226,11 @@ impl Relay {
             let rooted =
                 if self.parent == Some(peer) { SharedTime::ZERO } else { self.root_watch.rooted };
             if std::mem::replace(&mut neighbour.told_rooted, rooted) != rooted {
-                (neighbour.told, neighbour.outdated) = (None, true);
+                neighbour.told = None;
             }
             let (calm, unanswered) = (neighbour.told_at + CALM <= now, neighbour.wants.is_none());
-            if !(neighbour.outdated || calm && (neighbour.inexact || unanswered)) {
+            let is_news = neighbour.told.is_none() || neighbour.outdated;
+            if !(is_news || calm && (neighbour.inexact || unanswered)) {
                 continue;
             }
             let exact = self.wanted_apart_from(peer);
@@ -253,14 +238,17 @@ impl Relay {
             let filter = match &neighbour.told {
                 None => Some(exact.clone()),
                 Some(told) if calm => (*told != exact || unanswered).then(|| exact.clone()),
-                Some(told) if told.0.covers(&exact.0) && told.1 <= exact.1 => None,
-                Some(_) => Some((exact.0.opened(), exact.1)),
+                Some(told) if told.covers(&exact) => None,
+                Some(_) => Some(exact.opened()),
             };
-            if let Some((demand, since)) = &filter {
-                let (zone, demand, since) =
-                    (Some(self.key.into()), demand.encode(), since.as_micros());
-                let (bond, heard, rooted) = (neighbour.bond, neighbour.heard, rooted.as_micros());
-                let body = SubscriptionFilter { zone, demand, since, bond, heard, rooted };
+            if let Some(demand) = &filter {
+                let body = SubscriptionFilter {
+                    zone: Some(self.key.into()),
+                    demand: demand.encode(),
+                    session: neighbour.session,
+                    heard: neighbour.heard,
+                    rooted: rooted.as_micros(),
+                };
                 // Without a link the neighbour is about to be lost, or will ask again.
                 cx.overlay.send(peer, &Body::Filter(body).parcel(), Class::Reliable);
                 (neighbour.told, neighbour.told_at) = (filter, now);
@@ -269,11 +257,9 @@ impl Relay {
         }
     }
 
-    fn wanted_apart_from(&self, peer: Id) -> Wanted {
+    fn wanted_apart_from(&self, peer: Id) -> Demand {
         let others = self.neighbours.iter().filter(|(other, _)| **other != peer);
-        let filters = others.filter_map(|(_, it)| it.wants.as_ref()).chain(&self.own);
-        let since = filters.clone().map(|(_, since)| *since).min().unwrap_or(SharedTime::NEVER);
-        (Demand::merged(filters.map(|(demand, _)| demand)), since)
+        Demand::merged(others.filter_map(|(_, it)| it.wants.as_ref()).chain(&self.own))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A peer's hold on a zone's tree, which shows when events may have passed it by.
+//! A peer's contact with the root of a zone's tree, which shows when it may have missed events.
 //!
 //! It is out of touch while it has no way to the root. In a partition each side has a root, and the
 //! side that loses its own learns from the other's age how long the two were apart.
@@ -19,9 +19,9 @@ pub(super) struct RootWatch {
     /// Since when the tree has had its root, or zero.
     pub(super) rooted: SharedTime,
     /// Since when this peer has had no other root.
-    loyal: SharedTime,
+    same_root: SharedTime,
     /// Since when it has been out of touch, if it is.
-    pub(super) adrift: Option<SharedTime>,
+    pub(super) detached: Option<SharedTime>,
 }
 
 impl RootWatch {
@@ -35,24 +35,24 @@ impl RootWatch {
     ) -> Option<SharedTime> {
         let now = cx.clock();
         if std::mem::replace(&mut self.parent, parent).is_some_and(|it| !cx.overlay.is_linked(it)) {
-            self.adrift.get_or_insert(now - cx.overlay.config().heartbeat - SUSPICION);
+            self.detached.get_or_insert(now - cx.overlay.config().heartbeat - SUSPICION);
         }
         let rooted = match (is_root, std::mem::replace(&mut self.is_root, is_root)) {
             (true, true) => Some(self.rooted),
-            (true, false) => Some(self.adrift.unwrap_or(now).max(SharedTime::from_micros(1))),
+            (true, false) => Some(self.detached.unwrap_or(now).max(SharedTime::from_micros(1))),
             (false, _) => told.filter(|_| parent.is_some_and(|it| cx.overlay.is_linked(it))),
         };
         let Some(rooted) = rooted.filter(|&rooted| rooted != SharedTime::ZERO) else {
-            self.adrift.get_or_insert(now);
+            self.detached.get_or_insert(now);
             return None;
         };
-        let mut since = self.adrift.take().unwrap_or(now);
+        let mut since = self.detached.take().unwrap_or(now);
         match std::mem::replace(&mut self.rooted, rooted) {
-            SharedTime::ZERO => self.loyal = since,
+            SharedTime::ZERO => self.same_root = since,
             former if former == rooted => {}
             _ => {
-                since = since.min(rooted.max(self.loyal));
-                self.loyal = since;
+                since = since.min(rooted.max(self.same_root));
+                self.same_root = since;
             }
         }
         (since + MEMORY < now).then_some(since)

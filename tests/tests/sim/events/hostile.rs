@@ -110,7 +110,7 @@ fn garbled_messages_harm_nobody() {
         let [a, b, c] = [(); 3].map(|()| extreme(random));
         let (now, demand) = (
             town.worlds[0].clock().as_micros(),
-            Some(wire::Demand { everything: true, topics: Vec::new() }),
+            Some(wire::Demand { everything: true, topics: Vec::new(), since: a }),
         );
         let launch = wire::Launch {
             start: [a, now][round % 2],
@@ -134,9 +134,8 @@ fn garbled_messages_harm_nobody() {
                 contact: town.contact(liar),
                 time: now,
                 demand,
-                since: a,
                 subscriptions,
-                weak: b == 1,
+                delegates: b == 1,
                 crowd: vec![c as u32],
                 ..<_>::default()
             }),
@@ -158,7 +157,6 @@ fn garbled_messages_harm_nobody() {
                 time: b,
                 child: TOP,
                 demand,
-                since: c,
                 ..<_>::default()
             }),
             _ => Body::Copy(record),
