@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use palmier::{Entity, Event, Field, Formula, Interest, Profile, Shape, Topic, World};
+use palmier::{
+    Entity, Event, Field, Formula, Interest, Outcome, Profile, Shape, Ticket, Topic, Verdict, World,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Done, SECOND};
@@ -50,6 +52,56 @@ fn each_of_the_manuals_single_events_reaches_those_whom_it_names() {
     single_events(&town.worlds[0], me, Hit { victim: me }).unwrap();
     town.pass(5 * SECOND);
     assert_eq!([heard(&town, 1), heard(&town, 2)], [4, 2]);
+}
+
+#[derive(Serialize, Deserialize)]
+struct Crash {
+    a: Entity,
+    b: Entity,
+    force: f64,
+}
+
+fn constraints(world: &World, me: Entity, crashes: Topic<Crash>) -> Done {
+    let involved = Field::new("a").is(me).or(Field::new("b").is(me));
+    let hard = Field::new("force").at_least(2.5);
+    let myself = world.id();
+    world
+        .listen(me, &crashes)
+        .when(involved.and(hard))
+        .before(move |crash| if crash.from == myself { Verdict::Discard } else { Verdict::Pass })
+        .start()?;
+    Ok(())
+}
+
+#[test]
+fn the_manuals_constraints_pass_the_hard_crashes_that_others_raise() {
+    let (mut town, crashes) = (Town::new(Profile::Fast, 2, 1), Topic::new("crash"));
+    let [me, other] = [0, 1].map(|peer| observer(&town.worlds[peer]));
+    constraints(&town.worlds[0], me, crashes.clone()).unwrap();
+    for (peer, b, force) in [(1, me, 2.5), (1, me, 2.0), (1, other, 9.0), (0, me, 9.0)] {
+        let crash = Crash { a: other, b, force };
+        town.worlds[peer].raise(&crashes, &crash).everywhere().send().unwrap();
+    }
+    town.pass(5 * SECOND);
+    assert_eq!(heard(&town, 0), 1);
+}
+
+#[rustfmt::skip]
+fn zones(world: &World, me: Entity) -> Result<Ticket, palmier::Error> {
+    world.join_zone(me, "castle/hall")?;
+    world.change_zone(me, "castle/hall", "castle/cellar")?;    // misses nothing of "castle"
+    let ticket = world.zone_members("castle")?;                // ends in Outcome::ZoneMembers
+    Ok(ticket)
+}
+
+#[test]
+fn the_manuals_castle_lists_who_is_in_its_cellar() {
+    let mut town = Town::new(Profile::Fast, 3, 1);
+    let ticket = zones(&town.worlds[0], observer(&town.worlds[0])).unwrap();
+    let Ok(Outcome::ZoneMembers { members, .. }) = town.finish(0, ticket) else {
+        panic!("no list")
+    };
+    assert_eq!(Vec::from_iter(members.iter().map(|it| &*it.zone)), ["castle/cellar"]);
 }
 
 #[derive(Serialize, Deserialize)]
