@@ -1,6 +1,8 @@
-//! The queue of future events: a calendar with a page for each millisecond.
+//! The future events, in a calendar queue with a page for each millisecond.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
+
+use slab::Slab;
 
 use crate::Time;
 
@@ -18,8 +20,7 @@ struct Entry {
 
 /// Gives events back in order of time, and in order of insertion where times are equal.
 pub(super) struct Calendar<E> {
-    events: Vec<Option<E>>,
-    free: Vec<u32>,
+    events: Slab<E>,
     /// Only the open page is sorted.
     pages: Vec<Vec<Entry>>,
     open: u64,
@@ -33,8 +34,7 @@ pub(super) struct Calendar<E> {
 impl<E> Calendar<E> {
     pub(super) fn new() -> Self {
         Self {
-            events: Vec::new(),
-            free: Vec::new(),
+            events: Slab::new(),
             pages: vec![Vec::new(); PAGES as usize],
             open: 0,
             done: 0,
@@ -45,11 +45,7 @@ impl<E> Calendar<E> {
 
     /// Adds an event, which must not be earlier than the last one taken.
     pub(super) fn push(&mut self, time: Time, event: E) {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.events.push(None);
-            self.events.len() as u32 - 1
-        });
-        self.events[slot as usize] = Some(event);
+        let slot = self.events.insert(event) as u32;
         let micros = time.as_micros();
         let (number, entry) = locate(micros, slot);
         let page = &mut self.pages[(number % PAGES) as usize];
@@ -74,8 +70,7 @@ impl<E> Calendar<E> {
                     return None;
                 }
                 self.done += 1;
-                self.free.push(entry.slot);
-                return Some((time, self.events[entry.slot as usize].take()?));
+                return Some((time, self.events.remove(entry.slot as usize)));
             }
             if self.open >= last {
                 return None;
@@ -88,7 +83,7 @@ impl<E> Calendar<E> {
     pub(super) fn preview(&self, count: usize) -> impl Iterator<Item = &E> {
         let page = &self.pages[(self.open % PAGES) as usize][self.done..];
         let count = if self.done % count == 1 { count } else { 0 };
-        page.iter().take(count).filter_map(|entry| self.events[entry.slot as usize].as_ref())
+        page.iter().take(count).map(|entry| &self.events[entry.slot as usize])
     }
 
     /// Opens the next page that may hold something, but none beyond `last`.
@@ -97,7 +92,7 @@ impl<E> Calendar<E> {
         self.pages[(self.open % PAGES) as usize] = Vec::new();
         self.done = 0;
         self.open += 1;
-        if self.events.len() == self.free.len() + self.distant.len() {
+        if self.events.len() == self.distant.len() {
             let next = self.distant.peek().map(|Reverse((micros, ..))| micros >> PAGE_BITS);
             self.open = next.unwrap_or(last).min(last);
         }

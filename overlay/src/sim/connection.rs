@@ -6,15 +6,17 @@ use std::{
     time::Duration,
 };
 
+use slab::Slab;
+
 use super::Peer;
 use crate::{Time, driver::ConnectionId};
 
-/// Names one end of a connection. Events may outlast it, hence the generation.
+/// Names one end of a connection. Events may outlast it, hence the serial number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct EndId {
-    /// Twice the connection's index, plus one for the listener.
+    /// Twice the connection's slot, plus one for the listener.
     index: u32,
-    generation: NonZeroU32,
+    serial: NonZeroU32,
 }
 
 impl EndId {
@@ -49,6 +51,11 @@ pub(super) enum Path {
 
 pub(super) struct End {
     pub(super) peer: Peer,
+    /// The peer at the other end.
+    pub(super) remote: Peer,
+    pub(super) path: Path,
+    /// In microseconds, which keeps the table small.
+    delay: u32,
     pub(super) id: ConnectionId,
     pub(super) state: State,
     /// When it last received anything, an acknowledgement too.
@@ -63,14 +70,15 @@ pub(super) struct End {
     pub(super) unread: u32,
     /// Whether the node waits to hear that the stream is writable.
     pub(super) blocked: bool,
-    /// Whether its stream waits for a path, in `Network::stalled`.
-    pub(super) stalled: bool,
 }
 
 impl End {
-    fn new(peer: Peer, now: Time) -> Self {
+    fn new([peer, remote]: [Peer; 2], path: Path, delay: Duration, now: Time) -> Self {
         Self {
             peer,
+            remote,
+            path,
+            delay: delay.as_micros().try_into().unwrap_or(u32::MAX),
             id: ConnectionId(0),
             state: State::Opening,
             heard: now,
@@ -79,71 +87,58 @@ impl End {
             stream_arrives: now,
             unread: 0,
             blocked: false,
-            stalled: false,
         }
     }
-}
 
-struct Connection {
-    ends: [End; 2],
-    path: Path,
-    delay_micros: u32,
-    generation: NonZeroU32,
+    /// How long a packet takes to the other end.
+    pub(super) fn delay(&self) -> Duration {
+        Duration::from_micros(self.delay.into())
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Connections {
-    slots: Vec<Connection>,
-    free: Vec<u32>,
+    slots: Slab<(NonZeroU32, [End; 2])>,
+    opened: u32,
 }
 
 impl Connections {
     /// Returns the dialler's end.
     pub(super) fn open(
         &mut self,
-        peers: [Peer; 2],
+        [a, b]: [Peer; 2],
         path: Path,
         delay: Duration,
         now: Time,
     ) -> EndId {
-        let ends = peers.map(|peer| End::new(peer, now));
-        let delay_micros = delay.as_micros().try_into().unwrap_or(u32::MAX);
-        let slot = self.free.pop().unwrap_or(self.slots.len() as u32);
-        let old = self.slots.get_mut(slot as usize);
-        let generation = old.as_ref().map_or(NonZeroU32::MIN, |old| old.generation);
-        let connection = Connection { ends, path, delay_micros, generation };
-        match old {
-            Some(old) => *old = connection,
-            None => self.slots.push(connection),
-        }
-        EndId { index: 2 * slot, generation }
+        let serial = NonZeroU32::MIN.saturating_add(self.opened);
+        self.opened = self.opened.wrapping_add(1);
+        let ends = [[a, b], [b, a]].map(|peers| End::new(peers, path, delay, now));
+        EndId { index: 2 * self.slots.insert((serial, ends)) as u32, serial }
     }
 
     /// Closes one end, and forgets the connection once both are closed.
     pub(super) fn close(&mut self, end: EndId) {
         self[end].state = State::Closed;
         if self[end.other()].state == State::Closed {
-            let generation = end.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
-            self.slots[end.slot()].generation = generation;
-            self.free.push(end.slot() as u32);
+            self.slots.remove(end.slot());
         }
     }
 
-    /// The state of an end, unless the connection is forgotten.
-    pub(super) fn state(&self, end: EndId) -> Option<State> {
-        (self.slots[end.slot()].generation == end.generation).then(|| self[end].state)
+    /// An end, unless its connection is forgotten. Whatever handles an event must start with this.
+    pub(super) fn get(&self, end: EndId) -> Option<&End> {
+        let (serial, _) = self.slots.get(end.slot())?;
+        (*serial == end.serial).then(|| &self[end])
     }
 
-    pub(super) fn path(&self, end: EndId) -> Path {
-        self.slots[end.slot()].path
+    pub(super) fn is_open(&self, end: EndId) -> bool {
+        self.get(end).is_some_and(|end| end.state == State::Open)
     }
 
-    pub(super) fn set_path(&mut self, end: EndId, path: Path) {
-        self.slots[end.slot()].path = path;
-    }
-
-    pub(super) fn delay(&self, end: EndId) -> Duration {
-        Duration::from_micros(self.slots[end.slot()].delay_micros.into())
+    /// Lets no packet arrive any more, in either direction.
+    pub(super) fn sever(&mut self, end: EndId) {
+        self[end].path = Path::Broken;
+        self[end.other()].path = Path::Broken;
     }
 }
 
@@ -151,12 +146,12 @@ impl Index<EndId> for Connections {
     type Output = End;
 
     fn index(&self, end: EndId) -> &End {
-        &self.slots[end.slot()].ends[end.index as usize % 2]
+        &self.slots[end.slot()].1[end.index as usize % 2]
     }
 }
 
 impl IndexMut<EndId> for Connections {
     fn index_mut(&mut self, end: EndId) -> &mut End {
-        &mut self.slots[end.slot()].ends[end.index as usize % 2]
+        &mut self.slots[end.slot()].1[end.index as usize % 2]
     }
 }

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::{
     Peer,
-    connection::{EndId, Path, State},
-    machine::{self, Machine},
+    connection::{End, EndId, Path, State},
     network::{Event, Network},
     transfer::{ACK_FRAME, HEADERS},
 };
@@ -29,8 +28,8 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// One pass this often over a peer's connections replaces a timer for each.
 pub(super) const SWEEP: Duration = Duration::from_secs(5);
 
-/// The one-way trips through a relay before a circuit's own handshake ends it as a direct one would,
-/// and from then until a hole is punched.
+/// The one-way trips through a relay that come before a circuit's handshake, and those from its end
+/// until a hole is punched.
 const CIRCUIT_TRIPS: u32 = 5;
 const PUNCH_TRIPS: u32 = 6;
 
@@ -38,67 +37,58 @@ const PUNCH_TRIPS: u32 = 6;
 pub(super) struct Dial {
     target: Target,
     listener: Option<Peer>,
-    way: Way,
-    life: u32,
+    path: Path,
+    /// For a hole punch: the relayed connection on which both sides have agreed to dial at once.
+    punch: Option<EndId>,
+    run: u32,
     tries: u32,
     ends: Time,
-}
-
-#[derive(Clone, Copy)]
-enum Way {
-    Direct,
-    Through(Peer),
-    /// Both sides dial at once, as they have agreed on this relayed connection.
-    Punch(EndId),
 }
 
 impl Network {
     pub(super) fn dial(&mut self, peer: Peer, target: Target) {
         let machine = &self.machines[peer.index()];
-        let find = |contact: &Contact| self.holder(contact.id(), |it| machine::is_at(it, contact));
-        let is_connected = |other| {
-            machine.ends.iter().flatten().any(|end| self.connections[end.other()].peer == other)
+        let is_connected =
+            |other| machine.ends.iter().flatten().any(|&end| self.connections[end].remote == other);
+        let find = |contact: &Contact| {
+            self.find(contact.id(), |twin| self.machines[twin.index()].is_at(contact))
         };
-        let (listener, way) = match &target {
-            Target::Bootstrap(index) => (machine.bootstrap.get(*index).copied(), Way::Direct),
-            Target::Peer { peer, relay: None, .. } => (find(peer), Way::Direct),
+        let (listener, path) = match &target {
+            Target::Bootstrap(index) => (machine.bootstrap.get(*index).copied(), Path::Direct),
+            Target::Peer { peer, relay: None, .. } => (find(peer), Path::Direct),
             Target::Peer { peer, relay: Some(relay), .. } => {
-                let relay = self.holder(*relay, is_connected);
-                relay.map_or((None, Way::Direct), |relay| (find(peer), Way::Through(relay)))
+                let relay = self.find(*relay, is_connected);
+                relay.map_or((None, Path::Broken), |relay| (find(peer), Path::Through(relay)))
             }
         };
-        let trips = if matches!(way, Way::Direct) { 1 } else { CIRCUIT_TRIPS };
-        let delay =
-            listener.map_or(DIAL_TIMEOUT, |listener| trips * self.delay(peer, listener, way));
-        self.start_dial(peer, (target, listener, way), delay.min(DIAL_TIMEOUT));
+        let trips = if path == Path::Direct { 1 } else { CIRCUIT_TRIPS };
+        let wait = listener.map_or(DIAL_TIMEOUT, |to| trips * self.delay(peer, to, path));
+        let ends = self.now + DIAL_TIMEOUT;
+        let dial = Dial { target, listener, path, punch: None, run: machine.run, tries: 0, ends };
+        self.after(wait.min(DIAL_TIMEOUT), peer, Event::Dial(Box::new(dial)));
     }
 
     pub(super) fn on_dial(&mut self, peer: Peer, mut dial: Box<Dial>) -> Option<LinkEvent> {
-        if dial.life != self.machines[peer.index()].life {
+        if dial.run != self.machines[peer.index()].run {
             return None;
         }
         let Some(listener) = dial.listener.filter(|_| self.now < dial.ends) else {
             let error = DialError::Unreachable("nobody answered".into());
-            let punch = matches!(dial.way, Way::Punch(_));
-            return (!punch).then_some(LinkEvent::DialFailed(dial.target, error));
+            return dial.punch.is_none().then_some(LinkEvent::DialFailed(dial.target, error));
         };
         if listener == peer {
             return Some(LinkEvent::DialFailed(dial.target, DialError::OwnAddress));
         }
         let open = self.paths.is_open(peer, listener) && self.paths.is_open(listener, peer);
-        let passes = match (dial.way, &dial.target) {
-            (Way::Through(relay), _) => self.can_relay(relay, [peer, listener]),
-            (Way::Punch(end), _) if self.connections.state(end) != Some(State::Open) => {
-                return None;
-            }
-            (Way::Punch(end), _) => open && self.reaches(end),
-            (Way::Direct, Target::Peer { peer: contact, .. }) => {
-                open && self.answers([peer, listener], Some(contact))
-            }
-            (Way::Direct, _) => open && self.answers([peer, listener], None),
+        let passes = match (dial.path, dial.punch, &dial.target) {
+            (Path::Through(relay), ..) => self.can_relay(relay, [peer, listener]),
+            (_, Some(circuit), _) if !self.connections.is_open(circuit) => return None,
+            (_, Some(circuit), _) => open && self.reaches(circuit),
+            (.., Target::Peer { peer: it, .. }) => open && self.answers([peer, listener], Some(it)),
+            (.., Target::Bootstrap(_)) => open && self.answers([peer, listener], None),
         };
         if passes && self.machines[listener.index()].is_running() && !self.paths.loses() {
-            self.shake_hands(peer, listener, *dial);
+            self.handshake([peer, listener], *dial);
         } else {
             self.machines[peer.index()].count_out(1, INITIAL);
             let wait = backoff(FIRST_RETRY, dial.tries, dial.ends - self.now);
@@ -108,63 +98,51 @@ impl Network {
         None
     }
 
-    fn start_dial(&mut self, peer: Peer, dial: (Target, Option<Peer>, Way), wait: Duration) {
-        let ((target, listener, way), life) = (dial, self.machines[peer.index()].life);
-        let ends = self.now + DIAL_TIMEOUT;
-        let dial = Dial { target, listener, way, life, tries: 0, ends };
-        self.after(wait, peer, Event::Dial(Box::new(dial)));
-    }
-
-    fn delay(&self, from: Peer, to: Peer, way: Way) -> Duration {
-        match way {
-            Way::Through(relay) => self.paths.delay(from, relay) + self.paths.delay(relay, to),
-            Way::Direct | Way::Punch(_) => self.paths.delay(from, to),
+    fn delay(&self, from: Peer, to: Peer, path: Path) -> Duration {
+        match path {
+            Path::Through(relay) => self.paths.delay(from, relay) + self.paths.delay(relay, to),
+            Path::Direct | Path::Broken => self.paths.delay(from, to),
         }
     }
 
     /// The first packet has arrived. The answer opens the dialler's end, and a third the other.
-    fn shake_hands(&mut self, dialler: Peer, listener: Peer, Dial { target, way, .. }: Dial) {
-        let (peers, delay) = ([dialler, listener], self.delay(dialler, listener, way));
-        let path = if let Way::Through(relay) = way { Path::Through(relay) } else { Path::Direct };
-        let first = self.connections.open(peers, path, delay, self.now);
-        let bootstrap = if let Target::Bootstrap(index) = target { Some(index) } else { None };
-        let bytes = if path == Path::Direct { HANDSHAKE_BYTES } else { CIRCUIT_BYTES };
+    fn handshake(&mut self, peers @ [dialler, listener]: [Peer; 2], dial: Dial) {
+        let delay = self.delay(dialler, listener, dial.path);
+        let first = self.connections.open(peers, dial.path, delay, self.now);
+        let bootstrap = if let Target::Bootstrap(index) = dial.target { Some(index) } else { None };
+        let bytes = if dial.path == Path::Direct { HANDSHAKE_BYTES } else { CIRCUIT_BYTES };
         let mut time = self.now;
-        for (end, peer, bootstrap) in [(first, dialler, bootstrap), (first.other(), listener, None)]
-        {
+        for (end, bootstrap) in [(first, bootstrap), (first.other(), None)] {
             self.count_out(end, HANDSHAKE_PACKETS, bytes);
-            let machine = &mut self.machines[peer.index()];
-            machine.count_in(HANDSHAKE_PACKETS);
-            self.connections[end].id = machine.attach(end);
+            let peer = self.connections[end].peer;
+            self.machines[peer.index()].count_in(HANDSHAKE_PACKETS);
+            self.connections[end].id = self.machines[peer.index()].attach(end);
             time = time + delay + self.retransmissions(end.other(), SEGMENT);
             self.connections[end.other()].stream_arrives = time;
             self.calendar.push(time, (peer, Event::Up(end, bootstrap)));
         }
-        if path != Path::Direct && self.can_punch(peers) {
-            let wait = (time - self.now) + PUNCH_TRIPS * delay;
-            self.start_dial(dialler, (target, Some(listener), Way::Punch(first)), wait);
+        if dial.path != Path::Direct && self.can_punch(peers) {
+            let ends = self.now + DIAL_TIMEOUT;
+            let punch = Dial { path: Path::Direct, punch: Some(first), tries: 0, ends, ..dial };
+            self.calendar.push(time + PUNCH_TRIPS * delay, (dialler, Event::Dial(Box::new(punch))));
         }
     }
 
-    pub(super) fn on_up(&mut self, end: EndId, bootstrap: Option<usize>) -> Option<LinkEvent> {
-        self.connections.state(end).filter(|&state| state == State::Opening)?;
-        self.connections[end].state = State::Open;
-        let peer = self.identity(self.connections[end.other()].peer).0;
-        let mut new = NewConnection::new(self.connections[end].id, peer, None);
-        (new.dialled, new.bootstrap) = (end.is_dialler(), bootstrap);
-        match self.connections.path(end) {
-            Path::Through(relay) => new.relay = Some(self.identity(relay).0),
-            _ => {
-                (new.round_trip, new.datagram_size) =
-                    (Some(2 * self.connections.delay(end)), SEGMENT)
-            }
+    pub(super) fn on_up(&mut self, id: EndId, bootstrap: Option<usize>) -> Option<LinkEvent> {
+        let end = self.connections.get(id).filter(|end| end.state == State::Opening)?;
+        let mut new = NewConnection::new(end.id, self.machines[end.remote.index()].id, None);
+        (new.dialled, new.bootstrap) = (id.is_dialler(), bootstrap);
+        match end.path {
+            Path::Through(relay) => new.relay = Some(self.machines[relay.index()].id),
+            _ => (new.round_trip, new.datagram_size) = (Some(2 * end.delay()), SEGMENT),
         }
+        self.connections[id].state = State::Open;
         Some(LinkEvent::Up(new))
     }
 
     pub(super) fn on_down(&mut self, end: EndId) -> Option<LinkEvent> {
-        let state = self.connections.state(end).filter(|&state| state != State::Closed)?;
-        let id = self.connections[end].id;
+        let &End { state, id, .. } =
+            self.connections.get(end).filter(|it| it.state != State::Closed)?;
         self.release(end);
         (state == State::Open).then_some(LinkEvent::Down(id))
     }
@@ -176,11 +154,11 @@ impl Network {
 
     /// Tells the other end that this one is gone, in one packet that is not sent again.
     pub(super) fn reset(&mut self, end: EndId) {
-        self.machines[self.connections[end].peer.index()].count_out(1, HEADERS + ACK_FRAME);
+        let End { peer, remote, .. } = self.connections[end];
+        self.machines[peer.index()].count_out(1, HEADERS + ACK_FRAME);
         if self.reaches(end) && !self.paths.loses() {
-            let to = self.connections[end.other()].peer;
-            self.machines[to.index()].count_in(1);
-            self.after(self.connections.delay(end), to, Event::Down(end.other()));
+            self.machines[remote.index()].count_in(1);
+            self.send(end, Duration::ZERO, Event::Down(end.other()));
         }
     }
 
@@ -191,7 +169,9 @@ impl Network {
             self.release(end);
         }
         let machine = &mut self.machines[peer.index()];
-        *machine = Machine::off(machine.life + 1);
+        machine.run += 1;
+        (machine.process, machine.pause, machine.timer) = (None, None, Time::NEVER);
+        machine.ends = Vec::new();
     }
 
     pub(super) fn sweep(&mut self, peer: Peer) {
@@ -206,11 +186,11 @@ impl Network {
                 self.keep_alive(end);
             }
         }
-        self.after(SWEEP, peer, Event::Sweep(self.machines[peer.index()].life));
+        self.after(SWEEP, peer, Event::Sweep(self.machines[peer.index()].run));
     }
 
     fn keep_alive(&mut self, end: EndId) {
-        let (from, to) = (self.connections[end].peer, self.connections[end.other()].peer);
+        let End { peer: from, remote: to, .. } = self.connections[end];
         self.machines[from.index()].count_out(1, HEADERS + 1);
         if !self.reaches(end) || !self.machines[to.index()].is_running() || self.paths.loses() {
             return;
@@ -233,7 +213,7 @@ impl Network {
     }
 
     fn release(&mut self, end: EndId) {
-        let (peer, id) = (self.connections[end].peer, self.connections[end].id);
+        let End { peer, id, .. } = self.connections[end];
         self.machines[peer.index()].ends[id.0 as usize] = None;
         self.stalled.swap_remove(&end);
         self.connections.close(end);

@@ -1,4 +1,4 @@
-//! The computer that one peer runs on: its address, its counters and its table of connections.
+//! The computer that one peer runs on: its key, its address, its counters and its connections.
 
 use std::{
     net::Ipv4Addr,
@@ -13,11 +13,11 @@ use bytes::Bytes;
 
 use super::{Peer, connection::EndId, network::Event, skew::Skew};
 use crate::{
-    Contact, Time, Traffic,
-    driver::{ConnectionId, Meter, Runtime},
+    Contact, Id, PublicKey, Time, Traffic,
+    driver::{ConnectionId, Lane, Meter, Runtime},
 };
 
-/// The port that every simulated peer listens on.
+/// The port that every simulated peer listens on, until its address changes.
 const PORT: u16 = 4000;
 /// The bytes of datagrams that a socket holds for a paused peer: the default of Linux.
 const RECEIVE_BUFFER: usize = 208 * 1024;
@@ -26,29 +26,28 @@ const BUFFER_ENTRY: usize = 768;
 /// The table of connections grows by this many at a time.
 const GROWTH: usize = 16;
 
-/// What one run of a peer shares with its handles.
-pub(super) struct Process {
-    peer: Peer,
-    clock: Arc<AtomicU64>,
-    skew: Option<Skew>,
-    woken: Sender<Peer>,
-    meter: Meter,
+/// What stands between a peer and the Internet.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Nat {
+    /// Nothing: anybody can dial it.
+    #[default]
+    None,
+    /// A router that keeps its ports, so that two such peers can punch a hole.
+    Punchable,
+    /// A router that picks a new port for every connection. The peer can dial those without a
+    /// router, and needs a relay to all others.
+    Strict,
 }
 
-impl Process {
-    pub(super) fn new(
-        peer: Peer,
-        clock: Arc<AtomicU64>,
-        skew: Option<Skew>,
-        woken: Sender<Peer>,
-    ) -> Arc<Self> {
-        Arc::new(Self { peer, clock, skew, woken, meter: Meter::default() })
-    }
-
-    /// The true time of a moment on its own clock.
-    pub(super) fn when(&self, own: Time) -> Time {
-        self.skew.as_ref().map_or(own, |skew| skew.when(own))
-    }
+/// What one run of a peer shares with its handles.
+pub(super) struct Process {
+    pub(super) peer: Peer,
+    /// The true time, in microseconds.
+    pub(super) clock: Arc<AtomicU64>,
+    pub(super) skew: Option<Skew>,
+    pub(super) woken: Sender<Peer>,
+    pub(super) meter: Meter,
 }
 
 impl Runtime for Process {
@@ -77,7 +76,7 @@ pub(super) struct Pause {
 
 impl Pause {
     pub(super) fn defer(&mut self, event: Event) {
-        if let Event::Datagram(_, packet) | Event::Multicast(packet) = &event {
+        if let Event::Packet(_, Lane::Datagram, packet) | Event::Multicast(packet) = &event {
             self.buffered += packet.len() + BUFFER_ENTRY;
             if self.buffered > RECEIVE_BUFFER {
                 return;
@@ -88,10 +87,17 @@ impl Pause {
 }
 
 pub(super) struct Machine {
-    /// Absent while the peer is dead.
+    pub(super) id: Id,
+    pub(super) key: PublicKey,
+    ip: Ipv4Addr,
+    pub(super) port: u16,
+    pub(super) nat: Nat,
+    /// Whether its LAN keeps multicast from it.
+    pub(super) deaf: bool,
+    /// Counts its stops, so that what one run began does not reach the next.
+    pub(super) run: u32,
+    /// Absent while the peer is stopped. The fields below belong to it too.
     pub(super) process: Option<Arc<Process>>,
-    /// Counts its deaths, so that what one run began does not reach the next.
-    pub(super) life: u32,
     pub(super) pause: Option<Box<Pause>>,
     /// The earliest timer event in the calendar.
     pub(super) timer: Time,
@@ -101,9 +107,39 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub(super) fn off(life: u32) -> Self {
-        let (process, pause, bootstrap, ends) = Default::default();
-        Self { process, life, pause, timer: Time::NEVER, bootstrap, ends }
+    pub(super) fn new(peer: Peer, key: PublicKey) -> Self {
+        Self {
+            id: key.id(),
+            key,
+            ip: ip(peer),
+            port: PORT,
+            nat: Nat::None,
+            deaf: false,
+            run: 0,
+            process: None,
+            pause: None,
+            timer: Time::NEVER,
+            bootstrap: Vec::new(),
+            ends: Vec::new(),
+        }
+    }
+
+    /// Its QUIC and TCP multiaddrs.
+    pub(super) fn addresses(&self) -> [Bytes; 2] {
+        let (ip, port) = (self.ip.octets(), self.port.to_be_bytes());
+        let quic = [&[0x04][..], &ip, &[0x91, 0x02], &port, &[0xcd, 0x03]].concat();
+        let tcp = [&[0x04][..], &ip, &[0x06], &port].concat();
+        [quic.into(), tcp.into()]
+    }
+
+    /// Whether a contact names its IP address.
+    pub(super) fn is_at(&self, contact: &Contact) -> bool {
+        contact.addresses().iter().any(|address| address.get(1..5) == Some(&self.ip.octets()))
+    }
+
+    /// Whether its address has changed since a contact was made.
+    pub(super) fn has_moved_from(&self, contact: &Contact) -> bool {
+        self.port != PORT && contact.addresses() != self.addresses()
     }
 
     /// Whether its transport answers packets.
@@ -136,19 +172,6 @@ impl Machine {
 /// A peer's address as a user would write it.
 pub(super) fn address(peer: Peer) -> String {
     format!("{}:{PORT}", ip(peer))
-}
-
-/// A peer's QUIC and TCP multiaddrs, after so many changes of address.
-pub(super) fn addresses(peer: Peer, moves: u16) -> [Bytes; 2] {
-    let (ip, port) = (ip(peer).octets(), PORT.wrapping_add(moves).to_be_bytes());
-    let quic = [&[0x04][..], &ip, &[0x91, 0x02], &port, &[0xcd, 0x03]].concat();
-    let tcp = [&[0x04][..], &ip, &[0x06], &port].concat();
-    [quic.into(), tcp.into()]
-}
-
-/// Whether a contact names a peer's IP address.
-pub(super) fn is_at(peer: Peer, contact: &Contact) -> bool {
-    contact.addresses().iter().any(|address| address.get(1..5) == Some(&ip(peer).octets()))
 }
 
 fn ip(peer: Peer) -> Ipv4Addr {

@@ -33,18 +33,18 @@ use rand::{RngExt, SeedableRng};
 pub use self::keys::StandIn;
 pub use self::{
     delays::{Delays, MatrixError},
-    nat::Nat,
+    machine::Nat,
     paths::Faults,
 };
 use self::{
     machine::{Machine, Process},
-    network::{Event, Input, Network, Socket},
+    network::{Event, Network, Socket},
     paths::Paths,
     skew::Skew,
 };
 use crate::{
     Application, Config, Contact, Handle, Id, PublicKey, Random, Time,
-    driver::{Node, Origin, Runtime},
+    driver::{Meter, Node, Origin, Runtime},
 };
 
 /// One simulated peer, through all of its restarts. It has meaning only to the simulator that
@@ -111,7 +111,7 @@ impl<A: Application> Simulator<A> {
 
     /// A peer's node id.
     pub fn id(&self, peer: Peer) -> Id {
-        self.network.identity(peer).0
+        self.network.machines[peer.index()].id
     }
 
     /// Starts a new peer, which founds a world if `bootstrap` is empty.
@@ -139,7 +139,7 @@ impl<A: Application> Simulator<A> {
         known: Vec<Contact>,
         application: A,
     ) -> (Peer, Handle<A>) {
-        let peer = self.add_machine(self.network.identity(of).1);
+        let peer = self.add_machine(self.network.machines[of.index()].key);
         (peer, self.restart(peer, config, bootstrap, known, application))
     }
 
@@ -157,23 +157,24 @@ impl<A: Application> Simulator<A> {
         application: A,
     ) -> Handle<A> {
         self.crash(peer);
+        let machine = &mut self.network.machines[peer.index()];
         let origin = Origin {
-            keys: Arc::new(StandIn(self.network.identity(peer).1)),
+            keys: Arc::new(StandIn(machine.key)),
             incarnation: self.seeds.random(),
-            addresses: self.network.addresses(peer).into(),
+            addresses: machine.addresses().into(),
             bootstrap: bootstrap.iter().copied().map(machine::address).collect(),
             known,
             seed: self.seeds.random(),
         };
         let skew = self.skewed.then(|| Skew::draw(&mut self.skews));
-        let process = Process::new(peer, self.clock.clone(), skew, self.waker.clone());
+        let (clock, woken) = (self.clock.clone(), self.waker.clone());
+        let process = Arc::new(Process { peer, clock, skew, woken, meter: Meter::default() });
         process.wake();
         let handle =
             Handle::new(Node::new(config, origin, application, process.now()), process.clone());
         self.nodes[peer.index()] = Some(handle.clone());
-        let machine = &mut self.network.machines[peer.index()];
         (machine.process, machine.bootstrap) = (Some(process), bootstrap.into());
-        let sweep = Event::Sweep(machine.life);
+        let sweep = Event::Sweep(machine.run);
         self.network.after(lifetime::SWEEP, peer, sweep);
         self.network.announce(peer);
         handle
@@ -183,7 +184,7 @@ impl<A: Application> Simulator<A> {
     /// exactly that time. Returns `None` once all that is due by `until` is done.
     pub fn step(&mut self, until: Time) -> Option<Peer> {
         while let Some((peer, event)) = self.next_event(until) {
-            if self.handle(peer, event) {
+            if self.handle(peer, event).is_some() {
                 return Some(peer);
             }
         }
@@ -194,7 +195,7 @@ impl<A: Application> Simulator<A> {
     /// Makes [`Simulator::step`] return this peer at a time, or after its pause if it is paused
     /// then. A peer may have many alarms, and they die with it.
     pub fn alarm(&mut self, peer: Peer, at: Time) {
-        let alarm = Event::Alarm(self.network.machines[peer.index()].life);
+        let alarm = Event::Alarm(self.network.machines[peer.index()].run);
         if self.nodes[peer.index()].is_some() {
             self.network.after(at - self.now(), peer, alarm);
         }
@@ -220,7 +221,7 @@ impl<A: Application> Simulator<A> {
 
     /// Puts a peer behind a router, or takes that away. Its open connections go on.
     pub fn set_nat(&mut self, peer: Peer, nat: Nat) {
-        self.network.sites[peer.index()].nat = nat;
+        self.network.machines[peer.index()].nat = nat;
     }
 
     /// Puts a peer on the LAN with this number, whose peers can dial each other behind any router.
@@ -232,14 +233,15 @@ impl<A: Application> Simulator<A> {
 
     /// Keeps its LAN's multicast from a peer, as some access points do, or lets it through again.
     pub fn set_deaf(&mut self, peer: Peer, deaf: bool) {
-        self.network.sites[peer.index()].deaf = deaf;
+        self.network.machines[peer.index()].deaf = deaf;
     }
 
     /// Gives a peer a new address, which breaks all its connections without a word.
     pub fn relocate(&mut self, peer: Peer) {
         self.network.relocate(peer);
         if let Some(node) = &self.nodes[peer.index()] {
-            node.drive(|node| node.set_addresses(&self.network.addresses(peer)));
+            let addresses = self.network.machines[peer.index()].addresses();
+            node.drive(|node| node.set_addresses(&addresses));
             self.network.after(Duration::ZERO, peer, Event::Flush);
         }
     }
@@ -271,10 +273,8 @@ impl<A: Application> Simulator<A> {
 
     fn add_machine(&mut self, key: PublicKey) -> Peer {
         let peer = Peer(self.nodes.len() as u32);
-        self.network.identities.push((key.id(), key));
-        self.network.holders.entry(key.id()).or_default().push(peer);
-        self.network.sites.push(Default::default());
-        self.network.machines.push(Machine::off(0));
+        self.network.by_id.entry(key.id()).or_default().push(peer);
+        self.network.machines.push(Machine::new(peer, key));
         self.nodes.push(None);
         peer
     }
@@ -295,38 +295,60 @@ impl<A: Application> Simulator<A> {
         })
     }
 
-    /// Returns whether the program should look at the peer.
-    fn handle(&mut self, peer: Peer, event: Event) -> bool {
-        let (now, machine) = (self.now(), &mut self.network.machines[peer.index()]);
+    /// Plays the transport's part in an event, and passes on what comes of it to the node. Returns
+    /// the peer if the program should look at it.
+    fn handle(&mut self, peer: Peer, event: Event) -> Option<Peer> {
+        let network = &mut self.network;
+        let machine = &mut network.machines[peer.index()];
         if let Some(pause) = &mut machine.pause {
             if !matches!(event, Event::Resume) {
                 pause.defer(event);
-            } else if pause.until <= now {
+            } else if pause.until <= network.now {
                 self.overdue.extend(pause.backlog.drain(..).map(|event| (peer, event)));
                 machine.pause = None;
             }
-            return false;
+            return None;
         }
-        match event {
-            _ if machine.process.is_none() => false,
-            Event::Alarm(life) => life == machine.life,
-            event => self.network.handle(peer, event).is_some_and(|input| self.run(peer, input)),
-        }
+        let news = match event {
+            _ if machine.process.is_none() => return None,
+            Event::Alarm(run) => return (run == machine.run).then_some(peer),
+            Event::Packet(end, lane, packet) => {
+                let connection = network.receive(end, lane, packet.len())?;
+                return self.turn(peer, |node, _| node.on_packet(connection, packet));
+            }
+            Event::Multicast(packet) => {
+                return self.turn(peer, |node, _| node.on_multicast(packet));
+            }
+            Event::Discover(other) => {
+                return self.turn(peer, |node, network| network.discover(peer, node, other));
+            }
+            Event::Timer(time) if time == machine.timer => {
+                machine.timer = Time::NEVER;
+                return self.turn(peer, |node, _| node.on_deadline());
+            }
+            Event::Flush => return self.turn(peer, |_, _| {}),
+            Event::Dial(dial) => network.on_dial(peer, dial)?,
+            Event::Up(end, bootstrap) => network.on_up(end, bootstrap)?,
+            Event::Down(end) => network.on_down(end)?,
+            Event::DialledBack(end, reachable) => network.on_dialled_back(end, reachable)?,
+            Event::Retransmit(end, failures) => {
+                network.retransmit(end, failures);
+                return None;
+            }
+            Event::Sweep(run) if run == machine.run => {
+                network.sweep(peer);
+                return None;
+            }
+            Event::Timer(_) | Event::Sweep(_) | Event::Resume => return None,
+        };
+        self.turn(peer, |node, _| node.on_link(news))
     }
 
-    /// Runs a node on one input. Returns whether its application has events.
-    fn run(&mut self, peer: Peer, input: Input) -> bool {
-        let Some(handle) = &self.nodes[peer.index()] else { return false };
+    /// Gives a node one input, and sends what comes of it. Returns the peer if it has events.
+    fn turn(&mut self, peer: Peer, input: impl FnOnce(&mut Node<A>, &mut Network)) -> Option<Peer> {
         let network = &mut self.network;
-        let (stopped, has_events) = handle.drive(|node| {
-            match input {
-                Input::Packet(connection, packet) => node.on_packet(connection, packet),
-                Input::Link(event) => node.on_link(event),
-                Input::Multicast(packet) => node.on_multicast(packet),
-                Input::Discover(other) => network.discover(peer, node, other),
-                Input::Deadline => node.on_deadline(),
-                Input::Flush => {}
-            }
+        let (stopped, has_events) = self.nodes[peer.index()].as_ref()?.drive(|node| {
+            input(node, network);
             node.flush(&mut Socket { network, peer });
             network.set_timer(peer, node.deadline());
             (node.is_stopped(), node.application().has_events())
@@ -334,6 +356,6 @@ impl<A: Application> Simulator<A> {
         if stopped {
             self.crash(peer);
         }
-        has_events
+        has_events.then_some(peer)
     }
 }

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::{
     Peer,
-    connection::{EndId, Path, State},
+    connection::{End, EndId, Path},
     lifetime::HANDSHAKE_PACKETS,
-    machine,
+    machine::Nat,
     network::{Event, Network},
 };
 use crate::{
@@ -19,44 +17,16 @@ use crate::{
 /// How long a peer tries to dial back.
 const DIAL_BACK: Duration = Duration::from_secs(4);
 
-/// What stands between a peer and the Internet.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Nat {
-    /// Nothing: anybody can dial it.
-    #[default]
-    None,
-    /// A router that keeps its ports, so that two such peers can punch a hole.
-    Punchable,
-    /// A router that picks a new port for every connection. The peer can dial those without a
-    /// router, and needs a relay to all others.
-    Strict,
-}
-
-/// One peer's place on the network, which outlasts its restarts.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Site {
-    pub(super) nat: Nat,
-    /// How often its address has changed.
-    pub(super) moves: u16,
-    /// Whether its LAN keeps multicast from it.
-    pub(super) deaf: bool,
-}
-
 impl Network {
-    pub(super) fn addresses(&self, peer: Peer) -> [Bytes; 2] {
-        machine::addresses(peer, self.sites[peer.index()].moves)
-    }
-
     /// Whether a dial that goes by this contact, or else by a name, gets through.
     pub(super) fn answers(&self, [from, peer]: [Peer; 2], contact: Option<&Contact>) -> bool {
-        let Site { nat, moves, .. } = self.sites[peer.index()];
-        let current = |contact: &Contact| moves == 0 || contact.addresses() == self.addresses(peer);
-        (nat == Nat::None || self.paths.share_lan(from, peer)) && contact.is_none_or(current)
+        let machine = &self.machines[peer.index()];
+        let stale = contact.is_some_and(|contact| machine.has_moved_from(contact));
+        !stale && (machine.nat == Nat::None || self.paths.share_lan(from, peer))
     }
 
     pub(super) fn can_punch(&self, peers: [Peer; 2]) -> bool {
-        let nats = peers.map(|peer| self.sites[peer.index()].nat);
+        let nats = peers.map(|peer| self.machines[peer.index()].nat);
         nats.contains(&Nat::None)
             || !nats.contains(&Nat::Strict)
             || self.paths.share_lan(peers[0], peers[1])
@@ -66,11 +36,8 @@ impl Network {
     pub(super) fn can_relay(&self, relay: Peer, peers: [Peer; 2]) -> bool {
         let connected = |peer: Peer| {
             self.machines[peer.index()].ends.iter().flatten().any(|&end| {
-                self.connections[end.other()].peer == relay
-                    && self.connections[end.other()].state == State::Open
-                    && self.connections.path(end) == Path::Direct
-                    && self.reaches(end)
-                    && self.reaches(end.other())
+                let End { remote, path, .. } = self.connections[end];
+                remote == relay && path == Path::Direct && self.gets_answer(end)
             })
         };
         self.machines[relay.index()].is_running() && peers.into_iter().all(connected)
@@ -78,31 +45,31 @@ impl Network {
 
     /// Asks the peer at the other end to dial this one back.
     pub(super) fn dial_back(&mut self, end: EndId) {
-        let (peer, delay) = (self.connections[end].peer, self.connections.delay(end));
-        let reachable = self.answers([self.connections[end.other()].peer, peer], None);
+        let End { peer, remote, .. } = self.connections[end];
+        let (reachable, delay) =
+            (self.answers([remote, peer], None), self.connections[end].delay());
         let wait = if reachable { 5 * delay } else { 2 * delay + DIAL_BACK };
         self.after(wait, peer, Event::DialledBack(end, reachable));
     }
 
     pub(super) fn on_dialled_back(&mut self, end: EndId, reachable: bool) -> Option<LinkEvent> {
-        self.connections.state(end).filter(|&state| state == State::Open)?;
-        let peers = [end, end.other()].map(|end| self.connections[end].peer);
-        let open = self.connections[end.other()].state == State::Open;
-        (open && self.reaches(end) && self.reaches(end.other())).then_some(())?;
-        for peer in peers.into_iter().filter(|_| reachable) {
+        if !self.connections.is_open(end) || !self.gets_answer(end) {
+            return None;
+        }
+        let End { peer, remote, .. } = self.connections[end];
+        for peer in [peer, remote].into_iter().filter(|_| reachable) {
             self.machines[peer.index()].count_out(HANDSHAKE_PACKETS, HANDSHAKE_BYTES);
             self.machines[peer.index()].count_in(HANDSHAKE_PACKETS);
         }
-        Some(LinkEvent::DialledBack(self.identity(peers[1]).0, reachable))
+        Some(LinkEvent::DialledBack(self.machines[remote.index()].id, reachable))
     }
 
     /// Ends, without a packet, all that goes through a peer as a relay.
     pub(super) fn break_circuits(&mut self, relay: Peer) {
         for end in self.ends_of(relay) {
-            let client = self.connections[end.other()].peer;
-            for circuit in self.ends_of(client) {
-                if self.connections.path(circuit) == Path::Through(relay) {
-                    self.connections.set_path(circuit, Path::Broken);
+            for circuit in self.ends_of(self.connections[end].remote) {
+                if self.connections[circuit].path == Path::Through(relay) {
+                    self.connections.sever(circuit);
                 }
             }
         }
@@ -110,9 +77,14 @@ impl Network {
 
     /// Gives a peer a new address, at which none of its connections goes on.
     pub(super) fn relocate(&mut self, peer: Peer) {
-        let moves = &mut self.sites[peer.index()].moves;
-        *moves = moves.wrapping_add(1);
+        let port = &mut self.machines[peer.index()].port;
+        *port = port.wrapping_add(1);
         self.break_circuits(peer);
-        self.ends_of(peer).into_iter().for_each(|end| self.connections.set_path(end, Path::Broken));
+        self.ends_of(peer).into_iter().for_each(|end| self.connections.sever(end));
+    }
+
+    /// Whether the other end is open, and packets pass both ways.
+    fn gets_answer(&self, end: EndId) -> bool {
+        self.connections.is_open(end.other()) && self.reaches(end) && self.reaches(end.other())
     }
 }

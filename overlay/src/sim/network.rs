@@ -10,12 +10,11 @@ use super::{
     connection::{Connections, EndId},
     lifetime::Dial,
     machine::{self, Machine},
-    nat::Site,
     paths::Paths,
 };
 use crate::{
-    Application, Id, Map, PublicKey, Time,
-    driver::{ConnectionId, Lane, LinkEvent, Node, Runtime, Target, Transport},
+    Application, Id, Map, Time,
+    driver::{ConnectionId, Lane, Node, Runtime, Target, Transport},
 };
 
 /// How many events are read ahead at once.
@@ -25,10 +24,9 @@ const DISCOVERY: Duration = Duration::from_millis(100);
 /// IPv4, UDP, and the nonce and tag of the encryption.
 const MULTICAST_HEADERS: usize = 28 + 12 + 16;
 
-/// Something that is due at one peer. A number is the [`Machine::life`] that it is meant for.
+/// Something that is due at one peer. A number is the [`Machine::run`] that it is meant for.
 pub(super) enum Event {
-    Stream(EndId, Bytes),
-    Datagram(EndId, Bytes),
+    Packet(EndId, Lane, Bytes),
     Multicast(Bytes),
     /// mDNS has found this peer.
     Discover(Peer),
@@ -49,26 +47,13 @@ pub(super) enum Event {
     Resume,
 }
 
-/// What an event means for a node.
-pub(super) enum Input {
-    Packet(ConnectionId, Bytes),
-    Multicast(Bytes),
-    Discover(Peer),
-    Link(LinkEvent),
-    Deadline,
-    Flush,
-}
-
 pub(super) struct Network {
     pub(super) now: Time,
     pub(super) calendar: Calendar<(Peer, Event)>,
     pub(super) paths: Paths,
     pub(super) machines: Vec<Machine>,
-    /// Each peer's node id and key, in the order of `machines`.
-    pub(super) identities: Vec<(Id, PublicKey)>,
     /// The peers that have each id: one, unless it has twins.
-    pub(super) holders: Map<Id, Vec<Peer>>,
-    pub(super) sites: Vec<Site>,
+    pub(super) by_id: Map<Id, Vec<Peer>>,
     pub(super) connections: Connections,
     /// Stream packets that wait for a path to the other end.
     pub(super) stalled: Map<EndId, Vec<Bytes>>,
@@ -81,24 +66,16 @@ impl Network {
             calendar: Calendar::new(),
             paths,
             machines: Vec::new(),
-            identities: Vec::new(),
-            holders: Map::default(),
-            sites: Vec::new(),
+            by_id: Map::default(),
             connections: Connections::default(),
             stalled: Map::default(),
         }
     }
 
-    pub(super) fn identity(&self, peer: Peer) -> (Id, PublicKey) {
-        self.identities.get(peer.index()).copied().unwrap_or((Id::default(), PublicKey([0; 32])))
-    }
-
     /// The peer with an id. Of twins, it is one that `fits` if there is any.
-    pub(super) fn holder(&self, id: Id, fits: impl Fn(Peer) -> bool) -> Option<Peer> {
-        match self.holders.get(&id)?[..] {
-            [only] => Some(only),
-            ref twins => twins.iter().find(|&&twin| fits(twin)).or(twins.first()).copied(),
-        }
+    pub(super) fn find(&self, id: Id, fits: impl Fn(Peer) -> bool) -> Option<Peer> {
+        let twins = self.by_id.get(&id)?;
+        twins.iter().find(|&&twin| fits(twin)).or(twins.first()).copied()
     }
 
     pub(super) fn after(&mut self, wait: Duration, peer: Peer, event: Event) {
@@ -110,9 +87,11 @@ impl Network {
         let next = self.calendar.pop(until);
         // A large run mostly waits for memory. Reading ahead lets many of those waits overlap.
         for (peer, event) in self.calendar.preview(READ_AHEAD) {
-            if let Event::Stream(end, packet) | Event::Datagram(end, packet) = event {
-                let (machine, ends) = (&self.machines[peer.index()], &self.connections);
-                black_box((ends[*end].heard, ends[end.other()].heard, ends.delay(*end)));
+            if let Event::Packet(end, _, packet) = event {
+                let machine = &self.machines[peer.index()];
+                black_box(
+                    [*end, end.other()].map(|end| self.connections.get(end).map(|it| it.heard)),
+                );
                 black_box(machine.process.as_ref().map(|process| process.traffic()));
                 black_box(packet.first().copied());
             }
@@ -123,7 +102,8 @@ impl Network {
     /// Makes sure that the node is run at `deadline` on its own clock, or sooner.
     pub(super) fn set_timer(&mut self, peer: Peer, deadline: Time) {
         let Machine { process, timer, .. } = &mut self.machines[peer.index()];
-        let deadline = process.as_ref().map_or(deadline, |process| process.when(deadline));
+        let skew = process.as_ref().and_then(|process| process.skew.as_ref());
+        let deadline = skew.map_or(deadline, |skew| skew.when(deadline));
         // Time must pass even if a node keeps asking for the present.
         let deadline = deadline.max(self.now + Duration::from_micros(1));
         if deadline < *timer {
@@ -150,36 +130,12 @@ impl Network {
     fn multicast(&mut self, peer: Peer, packet: &Bytes) {
         self.machines[peer.index()].count_out(1, MULTICAST_HEADERS + packet.len());
         for other in self.paths.on_lan_of(peer).collect::<Vec<_>>() {
-            let deaf = self.sites[other.index()].deaf;
+            let deaf = self.machines[other.index()].deaf;
             if !deaf && self.paths.is_open(peer, other) && !self.paths.loses() {
                 self.machines[other.index()].count_in(1);
                 self.after(self.paths.delay(peer, other), other, Event::Multicast(packet.clone()));
             }
         }
-    }
-
-    /// Plays the transport's part in an event at a running peer.
-    pub(super) fn handle(&mut self, peer: Peer, event: Event) -> Option<Input> {
-        let machine = &mut self.machines[peer.index()];
-        match event {
-            Event::Stream(end, packet) => return self.receive(end, Lane::Stream, packet),
-            Event::Datagram(end, packet) => return self.receive(end, Lane::Datagram, packet),
-            Event::Dial(dial) => return self.on_dial(peer, dial).map(Input::Link),
-            Event::Up(end, bootstrap) => return self.on_up(end, bootstrap).map(Input::Link),
-            Event::Down(end) => return self.on_down(end).map(Input::Link),
-            Event::DialledBack(end, yes) => return self.on_dialled_back(end, yes).map(Input::Link),
-            Event::Multicast(packet) => return Some(Input::Multicast(packet)),
-            Event::Discover(other) => return Some(Input::Discover(other)),
-            Event::Flush => return Some(Input::Flush),
-            Event::Timer(time) if time == machine.timer => {
-                machine.timer = Time::NEVER;
-                return Some(Input::Deadline);
-            }
-            Event::Retransmit(end, failures) => self.retransmit(end, failures),
-            Event::Sweep(life) if life == machine.life => self.sweep(peer),
-            Event::Timer(_) | Event::Sweep(_) | Event::Alarm(_) | Event::Resume => {}
-        }
-        None
     }
 }
 

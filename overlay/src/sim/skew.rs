@@ -12,19 +12,14 @@ const MAX_DRIFT: f64 = 100e-6;
 #[derive(Clone, Copy)]
 pub(super) struct Skew {
     offset: u64,
-    /// What it gains in a unit of true time, and in a unit of its own.
+    /// What it gains in a unit of true time.
     drift: f64,
-    own_drift: f64,
 }
 
 impl Skew {
     pub(super) fn draw(random: &mut Random) -> Self {
         let drift = random.random_range(-MAX_DRIFT..=MAX_DRIFT);
-        Self {
-            offset: random.random_range(0..=MAX_OFFSET),
-            drift,
-            own_drift: drift / (1.0 + drift),
-        }
+        Self { offset: random.random_range(0..=MAX_OFFSET), drift }
     }
 
     /// What the clock shows at a true time.
@@ -39,7 +34,7 @@ impl Skew {
         }
         let run = own.as_micros().saturating_sub(self.offset);
         // One more makes up for the rounding.
-        Time::from_micros(stretch(run, -self.own_drift).saturating_add(1))
+        Time::from_micros(stretch(run, -self.drift / (1.0 + self.drift)).saturating_add(1))
     }
 }
 

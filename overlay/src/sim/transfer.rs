@@ -5,13 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    connection::{EndId, Path, State},
-    network::{Event, Input, Network},
+    connection::{End, EndId, Path, State},
+    network::{Event, Network},
 };
 use crate::{
     Time, backoff,
     driver::{
-        Lane,
+        ConnectionId, Lane,
         quic_model::{ACK_DELAY, ACK_EVERY, SEGMENT, SEND_WINDOW},
     },
 };
@@ -49,22 +49,22 @@ impl Network {
 
     pub(super) fn send_stream(&mut self, end: EndId, packet: Bytes) {
         self.connections[end].unread += packet.len() as u32;
-        if !self.connections[end].stalled && self.reaches(end) {
-            return self.launch_stream(end, packet);
-        }
-        self.stalled.entry(end).or_default().push(packet);
-        if !std::mem::replace(&mut self.connections[end].stalled, true) {
+        if let Some(waiting) = self.stalled.get_mut(&end) {
+            waiting.push(packet);
+        } else if self.reaches(end) {
+            self.launch_stream(end, packet);
+        } else {
+            self.stalled.insert(end, vec![packet]);
             self.retransmit(end, 0);
         }
     }
 
     /// Sends what is stalled if there is a path, and otherwise a probe that is lost.
     pub(super) fn retransmit(&mut self, end: EndId, failures: u32) {
-        if self.connections.state(end) != Some(State::Open) {
+        if !self.connections.is_open(end) {
             return;
         }
         if self.reaches(end) {
-            self.connections[end].stalled = false;
             for packet in self.stalled.swap_remove(&end).unwrap_or_default() {
                 self.launch_stream(end, packet);
             }
@@ -76,10 +76,11 @@ impl Network {
         }
     }
 
-    pub(super) fn receive(&mut self, end: EndId, lane: Lane, packet: Bytes) -> Option<Input> {
-        let state = self.connections.state(end)?;
-        let segments = packet.len().div_ceil(SEGMENT).max(1);
-        self.machines[self.connections[end].peer.index()].count_in(segments);
+    /// Takes a packet of `size` bytes. Returns the connection, unless the node must not get it.
+    pub(super) fn receive(&mut self, end: EndId, lane: Lane, size: usize) -> Option<ConnectionId> {
+        let &End { peer, id, state, .. } = self.connections.get(end)?;
+        let segments = size.div_ceil(SEGMENT).max(1);
+        self.machines[peer.index()].count_in(segments);
         match state {
             State::Open => {}
             State::Opening => return None,
@@ -91,19 +92,24 @@ impl Network {
         self.acknowledge(end, segments);
         if lane == Lane::Stream {
             let writer = &mut self.connections[end.other()];
-            writer.unread -= packet.len() as u32;
+            writer.unread -= size as u32;
             if writer.unread < SEND_WINDOW && std::mem::take(&mut writer.blocked) {
-                let peer = writer.peer;
-                self.after(self.connections.delay(end), peer, Event::Flush);
+                self.send(end, Duration::ZERO, Event::Flush);
             }
         }
-        Some(Input::Packet(self.connections[end].id, packet))
+        Some(id)
+    }
+
+    /// Has something happen at the other end, one delay from now and `late` more.
+    pub(super) fn send(&mut self, end: EndId, late: Duration, event: Event) {
+        let end = &self.connections[end];
+        self.after(end.delay() + late, end.remote, event);
     }
 
     /// Whether a packet from this end would find the other peer alive.
     pub(super) fn reaches(&self, end: EndId) -> bool {
         let (from, to) = (&self.connections[end], &self.connections[end.other()]);
-        let open = match self.connections.path(end) {
+        let open = match from.path {
             Path::Direct => self.paths.is_open(from.peer, to.peer),
             Path::Through(relay) => {
                 self.machines[relay.index()].is_running()
@@ -137,29 +143,33 @@ impl Network {
     }
 
     fn launch_datagram(&mut self, end: EndId, packet: Bytes) {
-        let delay = self.connections.delay(end) + self.paths.lateness();
-        self.after(delay, self.connections[end.other()].peer, Event::Datagram(end.other(), packet));
+        let late = self.paths.lateness();
+        self.send(end, late, Event::Packet(end.other(), Lane::Datagram, packet));
     }
 
     fn launch_stream(&mut self, end: EndId, packet: Bytes) {
         let segments = packet.len().div_ceil(SEGMENT).max(1);
         self.charge(end, segments, segments * STREAM_FRAME + packet.len());
         let size = STREAM_FRAME + packet.len() / segments;
-        let legs = if self.connections.path(end) == Path::Direct { 1 } else { 2 };
+        let legs = if self.connections[end].path == Path::Direct { 1 } else { 2 };
         let late = (0..segments * legs).map(|_| self.retransmissions(end, size)).max();
-        let arrives = self.now + self.connections.delay(end) + late.unwrap_or_default();
+        let sender = &mut self.connections[end];
+        let arrives = self.now + sender.delay() + late.unwrap_or_default();
         // Nothing overtakes a packet that is being sent again.
-        let arrives = arrives.max(self.connections[end].stream_arrives);
-        self.connections[end].stream_arrives = arrives;
-        let to = self.connections[end.other()].peer;
-        self.calendar.push(arrives, (to, Event::Stream(end.other(), packet)));
+        sender.stream_arrives = sender.stream_arrives.max(arrives);
+        let event = Event::Packet(end.other(), Lane::Stream, packet);
+        self.calendar.push(sender.stream_arrives, (sender.remote, event));
     }
 
     /// QUIC's probe timeout, with an eighth of the round trip standing in for its variation. On a
     /// busy connection the next packet shows the loss sooner; the last gap stands in for the next.
     fn probe_timeout(&self, end: EndId, failures: u32) -> Duration {
         let gap = (self.now - self.connections[end].heard).clamp(GRANULARITY, ACK_DELAY);
-        backoff(self.connections.delay(end) * 9 / 4 + gap, failures.min(MAX_BACKOFF), Duration::MAX)
+        backoff(
+            self.connections[end].delay() * 9 / 4 + gap,
+            failures.min(MAX_BACKOFF),
+            Duration::MAX,
+        )
     }
 
     /// Counts packets that leave an end. An acknowledgement that it owes rides along.
@@ -173,7 +183,7 @@ impl Network {
 
     /// Counts packets at their sender, and at the relay that passes them on.
     pub(super) fn count_out(&self, end: EndId, packets: usize, mut bytes: usize) {
-        if let Path::Through(relay) = self.connections.path(end) {
+        if let Path::Through(relay) = self.connections[end].path {
             bytes += packets * CIRCUIT_FRAME;
             self.machines[relay.index()].count_in(packets);
             self.machines[relay.index()].count_out(packets, bytes);
@@ -204,7 +214,7 @@ impl Network {
     }
 
     pub(super) fn count_acknowledgements(&mut self, end: EndId, count: usize) {
-        let (from, to) = (self.connections[end].peer, self.connections[end.other()].peer);
+        let End { peer: from, remote: to, .. } = self.connections[end];
         self.machines[from.index()].count_out(count, count * (HEADERS + ACK_FRAME));
         if self.reaches(end) {
             let arrived = (0..count).filter(|_| !self.paths.loses()).count();
