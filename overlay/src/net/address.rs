@@ -25,7 +25,7 @@ pub struct Address {
     host: Host,
     port: u16,
     /// `None` is both.
-    carrier: Option<Carrier>,
+    kind: Option<TransportKind>,
     peer: Option<PeerId>,
 }
 
@@ -39,15 +39,15 @@ enum Host {
 
 /// A transport protocol, the preferred one first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Carrier {
+pub(super) enum TransportKind {
     Quic,
     Tcp,
 }
 
-/// One socket with one protocol.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// One way to reach a peer: an IP address, a port and a transport.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Route {
-    pub(super) carrier: Carrier,
+    pub(super) kind: TransportKind,
     pub(super) socket: SocketAddr,
 }
 
@@ -89,14 +89,14 @@ impl Address {
         matches!(self.host, Host::Ip(ip) if ip.is_unspecified())
     }
 
-    pub(super) fn carriers(&self) -> impl Iterator<Item = Carrier> + use<> {
-        let only = self.carrier;
-        Carrier::ALL.into_iter().filter(move |&carrier| only.is_none_or(|only| only == carrier))
+    pub(super) fn kinds(&self) -> impl Iterator<Item = TransportKind> + use<> {
+        let only = self.kind;
+        TransportKind::ALL.into_iter().filter(move |&kind| only.is_none_or(|only| only == kind))
     }
 
     /// One for each of its protocols, the preferred one first.
     pub(super) fn multiaddrs(&self) -> impl Iterator<Item = Multiaddr> {
-        self.carriers().map(|carrier| self.multiaddr(carrier))
+        self.kinds().map(|kind| self.multiaddr(kind))
     }
 
     /// The socket, if no name has to be looked up for it.
@@ -127,7 +127,7 @@ impl Address {
         Ok(sockets)
     }
 
-    fn multiaddr(&self, carrier: Carrier) -> Multiaddr {
+    fn multiaddr(&self, kind: TransportKind) -> Multiaddr {
         let host = match &self.host {
             Host::Ip(ip) => Protocol::from(*ip),
             Host::Name(name) => Protocol::Dns(name.into()),
@@ -135,7 +135,7 @@ impl Address {
             Host::Name6(name) => Protocol::Dns6(name.into()),
         };
         let peer = self.peer.map(Protocol::P2p);
-        peer.into_iter().fold(carrier.multiaddr(host, self.port), Multiaddr::with)
+        peer.into_iter().fold(kind.multiaddr(host, self.port), Multiaddr::with)
     }
 
     fn from_host_and_port(text: &str) -> Result<Self, String> {
@@ -155,7 +155,7 @@ impl Address {
             Host::Name(host_name(host)?)
         };
         let port = port.parse().map_err(|_| "the port must be a number from 0 to 65535")?;
-        Ok(Self { host, port, carrier: None, peer: None })
+        Ok(Self { host, port, kind: None, peer: None })
     }
 
     fn from_multiaddr(multiaddr: &Multiaddr) -> Result<Self, String> {
@@ -172,12 +172,12 @@ impl Address {
             Some(Protocol::Dns6(name)) => Host::Name6(host_name(name)?),
             _ => return Err("a multiaddr must begin with /ip4, /ip6, /dns, /dns4 or /dns6".into()),
         };
-        let (carrier, port) = match parts[1..] {
-            [Protocol::Udp(port), Protocol::QuicV1] => (Carrier::Quic, port),
-            [Protocol::Tcp(port)] => (Carrier::Tcp, port),
+        let (kind, port) = match parts[1..] {
+            [Protocol::Udp(port), Protocol::QuicV1] => (TransportKind::Quic, port),
+            [Protocol::Tcp(port)] => (TransportKind::Tcp, port),
             _ => return Err("the host must be followed by /udp/PORT/quic-v1 or /tcp/PORT".into()),
         };
-        Ok(Self { host, port, carrier: Some(carrier), peer })
+        Ok(Self { host, port, kind: Some(kind), peer })
     }
 }
 
@@ -216,8 +216,8 @@ impl FromStr for Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.carrier, &self.host) {
-            (Some(carrier), _) => write!(f, "{}", self.multiaddr(carrier)),
+        match (self.kind, &self.host) {
+            (Some(kind), _) => write!(f, "{}", self.multiaddr(kind)),
             (None, Host::Ip(ip)) => write!(f, "{}", SocketAddr::new(*ip, self.port)),
             (None, Host::Name(name) | Host::Name4(name) | Host::Name6(name)) => {
                 write!(f, "{name}:{}", self.port)
@@ -229,11 +229,11 @@ impl fmt::Display for Address {
 impl From<SocketAddr> for Address {
     fn from(socket: SocketAddr) -> Self {
         let host = Host::Ip(socket.ip().to_canonical());
-        Self { host, port: socket.port(), carrier: None, peer: None }
+        Self { host, port: socket.port(), kind: None, peer: None }
     }
 }
 
-impl Carrier {
+impl TransportKind {
     pub(super) const ALL: [Self; 2] = [Self::Quic, Self::Tcp];
 
     fn multiaddr(self, host: Protocol<'_>, port: u16) -> Multiaddr {
@@ -245,7 +245,7 @@ impl Carrier {
     }
 
     pub(super) fn at(self, socket: SocketAddr) -> Route {
-        Route { carrier: self, socket }
+        Route { kind: self, socket }
     }
 }
 
@@ -253,13 +253,13 @@ impl Route {
     /// Reads a multiaddr that names an IP address and can be dialled.
     pub(super) fn from_multiaddr(multiaddr: &Multiaddr) -> Option<Self> {
         let address = Address::from_multiaddr(multiaddr).ok()?;
-        let (carrier, socket) = (address.carrier?, address.socket()?);
+        let (kind, socket) = (address.kind?, address.socket()?);
         let nobody = match socket.ip() {
             IpAddr::V4(ip) => ip.octets()[0] == 0 || ip.is_broadcast(),
             IpAddr::V6(ip) => ip.is_unspecified(),
         };
         let useless = nobody || socket.ip().is_multicast() || socket.port() == 0;
-        (!useless).then_some(Self { carrier, socket })
+        (!useless).then_some(Self { kind, socket })
     }
 
     pub(super) fn scope(&self) -> Scope {
@@ -267,6 +267,6 @@ impl Route {
     }
 
     pub(super) fn multiaddr(self) -> Multiaddr {
-        self.carrier.multiaddr(self.socket.ip().into(), self.socket.port())
+        self.kind.multiaddr(self.socket.ip().into(), self.socket.port())
     }
 }

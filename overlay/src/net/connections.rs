@@ -7,13 +7,10 @@ use std::{
 
 use libp2p::{PeerId, Stream, swarm};
 use parking_lot::Mutex;
+use slab::Slab;
 
 use super::{
-    handler::{Opened, Opener},
-    keys::node_id,
-    lanes::Lanes,
-    own_addresses::OwnAddresses,
-    transport::Path,
+    handler::Opened, keys::node_id, lanes::Lanes, own_addresses::OwnAddresses, transport::Path,
 };
 use crate::{
     Application, Map,
@@ -32,7 +29,6 @@ pub(super) struct Connection {
     pub(super) path: Path,
     pub(super) dialled: bool,
     pub(super) lanes: Lanes,
-    pub(super) opener: Opener,
     /// Whether it is direct, and its peer belongs to this world.
     pub(super) admitted: bool,
     /// A request for a dial back that has overtaken the peer's greeting.
@@ -56,7 +52,7 @@ impl Wake for ConnectionWaker {
 }
 
 pub(super) struct Connections {
-    slots: Vec<Option<Connection>>,
+    slots: Slab<Connection>,
     /// The connections that have something to do.
     ready: Arc<Mutex<Vec<usize>>>,
     /// What the node has not been told yet.
@@ -76,14 +72,11 @@ impl Connections {
     pub(super) fn add(
         &mut self,
         (id, peer): (swarm::ConnectionId, PeerId),
-        Opened { stream, opener, path, dialled }: Opened,
+        Opened { stream, path, dialled }: Opened,
         target: Option<&Target>,
         own: &OwnAddresses,
     ) {
-        let index = self.slots.iter().position(Option::is_none).unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() - 1
-        });
+        let index = self.slots.vacant_key();
         let mut new = NewConnection::new(ConnectionId(index as u32), node_id(peer), target);
         let quic = if let Path::Quic(connection) = &path { Some(connection) } else { None };
         self.quic.lock().extend(quic.map(|quic| (new.id, quic.clone())));
@@ -97,17 +90,17 @@ impl Connections {
         tracing::debug!(?new, address = %path.multiaddr(), "connected");
         self.note(LinkEvent::Up(new));
         let (admitted, early, requests) = Default::default();
-        self.slots[index] =
-            Some(Connection { id, peer, path, dialled, lanes, opener, admitted, early, requests });
+        let connection = Connection { id, peer, path, dialled, lanes, admitted, early, requests };
+        self.slots.insert(connection);
     }
 
     /// The swarm must then close it.
     pub(super) fn remove(&mut self, id: ConnectionId) -> Option<Connection> {
         self.quic.lock().swap_remove(&id);
-        self.slots.get_mut(id.0 as usize)?.take()
+        self.slots.try_remove(id.0 as usize)
     }
 
-    /// Keeps news for the next report.
+    /// Keeps an event for the next report.
     pub(super) fn note(&mut self, event: LinkEvent) {
         self.events.push(event);
         self.driver.wake_by_ref();
@@ -121,7 +114,7 @@ impl Connections {
         ready.dedup();
         for index in ready {
             let id = ConnectionId(index as u32);
-            let Some(Connection { lanes, .. }) = &mut self.slots[index] else { continue };
+            let Some(Connection { lanes, .. }) = self.slots.get_mut(index) else { continue };
             if let Err(error) = lanes.poll(&mut self.scratch, |packet| node.on_packet(id, packet)) {
                 tracing::debug!(connection = index, %error, "a connection ended");
                 ended.extend(self.remove(id));
@@ -132,23 +125,23 @@ impl Connections {
     }
 
     pub(super) fn get(&mut self, id: ConnectionId) -> Option<&mut Connection> {
-        self.slots.get_mut(id.0 as usize)?.as_mut()
+        self.slots.get_mut(id.0 as usize)
     }
 
     /// Looks one up by the swarm's name for it.
     pub(super) fn find(&mut self, id: swarm::ConnectionId) -> Option<&mut Connection> {
-        self.slots.iter_mut().flatten().find(|connection| connection.id == id)
+        self.slots.iter_mut().map(|(_, it)| it).find(|connection| connection.id == id)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Connection> {
-        self.slots.iter().flatten()
+        self.slots.iter().map(|(_, connection)| connection)
     }
 
-    /// Forgets all news, and returns all connections for the swarm to close.
+    /// Forgets all events, and returns all connections for the swarm to close.
     pub(super) fn clear(&mut self) -> Vec<Connection> {
         self.events.clear();
         self.quic.lock().clear();
         self.ready.lock().clear();
-        self.slots.iter_mut().filter_map(Option::take).collect()
+        self.slots.drain().collect()
     }
 }

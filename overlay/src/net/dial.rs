@@ -2,7 +2,7 @@
 
 use std::{error::Error, io, net::IpAddr, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, channel::oneshot, stream::FuturesUnordered};
 use libp2p::{
     Multiaddr, PeerId,
     core::{Endpoint, transport::PortUse},
@@ -11,13 +11,13 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Address,
-    address::{Carrier, Route},
+    address::{Route, TransportKind},
     transport::{Secured, Transports},
 };
 use crate::{Contact, DialError, driver::Scope};
 
 /// How long QUIC has to itself before TCP is tried as well.
-const HEAD_START: Duration = Duration::from_millis(500);
+pub(super) const HEAD_START: Duration = Duration::from_millis(500);
 /// The time between attempts with one protocol.
 const SPACING: Duration = Duration::from_millis(200);
 /// The most attempts with one protocol.
@@ -26,8 +26,8 @@ pub(super) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 /// How often a relay is asked for one circuit, and for how long in all.
 const CIRCUIT_ATTEMPTS: usize = 3;
 const CIRCUIT_TIMEOUT: Duration = Duration::from_secs(8);
-/// How many head starts the other side of a punch has.
-const KNOCKS: usize = 4;
+/// How many times the listener of a punch opens its NAT, a head start apart, before it dials too.
+const NAT_OPENINGS: usize = 4;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) type Dialled = Result<Secured, DialError>;
@@ -65,9 +65,19 @@ impl Dialler {
         self.race(&routes, PortUse::Reuse, |found| found.to_bytes() == wanted).await
     }
 
-    /// Reaches a peer from new sockets, for which no NAT has a mapping.
-    pub(super) async fn back(self, peer: PeerId, routes: Vec<Route>) -> Dialled {
-        self.race(&routes, PortUse::New, |found| found == peer).await
+    /// Tells whether a peer answers dials from new sockets, for which no NAT has a mapping.
+    pub(super) async fn back(
+        self,
+        peer: PeerId,
+        routes: Vec<Route>,
+        mut result: oneshot::Sender<bool>,
+    ) {
+        tokio::select! {
+            dialled = self.race(&routes, PortUse::New, |found| found == peer) => {
+                _ = result.send(dialled.is_ok());
+            }
+            () = result.cancellation() => {}
+        }
     }
 
     /// Reaches a guest through a relay, whose reservation may be a moment late.
@@ -98,9 +108,9 @@ impl Dialler {
     /// if that has not come, for the other side may be the only one that can be reached.
     pub(super) async fn punch(self, peer: PeerId, routes: Vec<Route>, role: Endpoint) -> Dialled {
         if role.is_listener() {
-            for _ in 0..KNOCKS {
-                let quic = routes.iter().filter(|route| route.carrier == Carrier::Quic);
-                quic.for_each(|route| self.transports.knock(route.socket));
+            for _ in 0..NAT_OPENINGS {
+                let quic = routes.iter().filter(|route| route.kind == TransportKind::Quic);
+                quic.for_each(|route| self.transports.open_nat(route.socket));
                 sleep(HEAD_START).await;
             }
         }
@@ -129,7 +139,7 @@ impl Dialler {
                 Err(_) => DialError::Unreachable("no answer".into()),
             };
             tracing::debug!(address = %route.multiaddr(), %error, "an attempt failed");
-            // Silence comes last and says least.
+            // The first error is kept, since timeouts come last and say least.
             failure.get_or_insert(error);
         }
         Err(failure.unwrap_or_else(|| DialError::Unreachable("it has no usable address".into())))
@@ -154,10 +164,11 @@ pub(super) fn routes(contact: &Contact, scope: Scope, interfaces: &[IpAddr]) -> 
 
 /// When to try each route.
 fn schedule(routes: &[Route]) -> impl Iterator<Item = (Duration, Route)> {
-    let has_quic = routes.iter().any(|route| route.carrier == Carrier::Quic);
-    Carrier::ALL.into_iter().flat_map(move |carrier| {
-        let start = if carrier == Carrier::Tcp && has_quic { HEAD_START } else { Duration::ZERO };
-        let routes = routes.iter().filter(move |route| route.carrier == carrier);
+    let has_quic = routes.iter().any(|route| route.kind == TransportKind::Quic);
+    TransportKind::ALL.into_iter().flat_map(move |kind| {
+        let start =
+            if kind == TransportKind::Tcp && has_quic { HEAD_START } else { Duration::ZERO };
+        let routes = routes.iter().filter(move |route| route.kind == kind);
         (0..).zip(routes.take(MAX_ATTEMPTS)).map(move |(n, &route)| (start + SPACING * n, route))
     })
 }
@@ -172,11 +183,11 @@ async fn resolve(address: &Address) -> io::Result<Vec<Route>> {
             timeout(LOOKUP_TIMEOUT, lookup).await.map_err(late)???
         }
     };
-    let routes = |socket| address.carriers().map(move |carrier| carrier.at(socket));
+    let routes = |socket| address.kinds().map(move |kind| kind.at(socket));
     Ok(sockets.into_iter().flat_map(routes).collect())
 }
 
-/// Words a failure by its root cause, which may hold text from the other side.
+/// Describes a failure by its root cause, which may hold text from the other side.
 pub(super) fn unreachable(mut cause: &dyn Error) -> DialError {
     while let Some(deeper) = cause.source() {
         cause = deeper;

@@ -8,14 +8,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::FutureExt;
-use tokio::time::{Sleep, sleep};
+use futures::{FutureExt, StreamExt};
+use tokio::time::{Interval, MissedTickBehavior, Sleep, interval, sleep};
 
 use super::{
     Identity, Options,
+    command::Command,
     connections::QuicConnections,
-    endpoint::{Abilities, Endpoint},
-    keys::Keyring,
+    endpoint::Endpoint,
+    keys::{self, Keyring},
+    own_addresses::OwnAddresses,
     tasks::{Signal, Spawner, Tasks},
 };
 use crate::{
@@ -25,13 +27,21 @@ use crate::{
 
 /// The most turns before the runtime's other tasks get theirs.
 const TURNS: usize = 8;
-/// How often the machine's addresses are listed again, for a player who changes networks.
-const INTERFACE_CHECK: Duration = Duration::from_secs(1);
+/// How often the machine's addresses are listed again, for a player who changes networks. UPnP
+/// needs the poll too: after some of the router's answers, libp2p does not ask to be woken again.
+const TICK: Duration = Duration::from_secs(1);
 
 /// The swarm under a driver: [our own](super::own_swarm), or [the user's](super::swarm).
 pub(super) trait Backend {
-    /// Carries out the endpoint's commands, and reports to it.
-    fn poll(&mut self, cx: &mut Context<'_>, endpoint: &mut Endpoint);
+    const HAS_RELAY: bool;
+
+    fn execute(&mut self, command: Command, endpoint: &mut Endpoint);
+
+    /// Advances the swarm, unless the user does, and reports to the endpoint.
+    fn poll(&mut self, _: &mut Context<'_>, _: &mut Endpoint) {}
+
+    /// Called every [`TICK`].
+    fn on_tick(&mut self) {}
 }
 
 /// What the driver shares with the program's side.
@@ -53,8 +63,8 @@ impl Runtime for Machine {
     }
 
     fn loss(&self, connection: ConnectionId) -> Option<Loss> {
-        let (mut loss, path) =
-            (Loss::default(), self.quic.upgrade()?.lock().get(&connection)?.stats().path);
+        let path = self.quic.upgrade()?.lock().get(&connection)?.stats().path;
+        let mut loss = Loss::default();
         (loss.sent, loss.lost) = (path.sent_packets, path.lost_packets);
         Some(loss)
     }
@@ -76,10 +86,8 @@ pub(super) struct Driver<A: Application, B> {
     machine: Arc<Machine>,
     /// Raises the machine's signal.
     waker: Waker,
-    next_interface_check: Time,
+    ticks: Interval,
     timer: Pin<Box<Sleep>>,
-    /// When the timer rings.
-    armed: Time,
 }
 
 impl<A: Application, B: Backend> Driver<A, B> {
@@ -90,14 +98,17 @@ impl<A: Application, B: Backend> Driver<A, B> {
         options: Options,
         identity: &Identity,
         application: A,
-        backend: impl FnOnce(Spawner) -> io::Result<(B, Abilities)>,
+        addresses: OwnAddresses,
+        backend: impl FnOnce(Spawner) -> io::Result<B>,
     ) -> io::Result<Self> {
-        let (meter, signal, swarm_signal) =
-            (Arc::<Meter>::default(), Signal::raised(), Signal::raised());
-        let (waker, (tasks, spawner)) = (Waker::from(signal.clone()), Tasks::new(meter.clone()));
-        let (backend, abilities) = backend(spawner)?;
+        let (signal, swarm_signal) = (Signal::raised(), Signal::raised());
+        let (waker, meter) = (Waker::from(signal.clone()), Arc::<Meter>::default());
+        let (spawner, tasks) = Spawner::new(meter.clone());
+        let backend = backend(spawner)?;
+        let me = keys::keypair(identity)?.public().to_peer_id();
         let wakers = [waker.clone(), swarm_signal.clone().into()];
-        let endpoint = Endpoint::new(&config, &options, abilities, meter.clone(), wakers);
+        let endpoint =
+            Endpoint::new(&config, &options, me, addresses, B::HAS_RELAY, meter.clone(), wakers);
         let quic = Arc::downgrade(&endpoint.connections.quic);
         let machine = Arc::new(Machine { started: Instant::now(), meter, quic, signal });
         let origin = Origin {
@@ -108,11 +119,11 @@ impl<A: Application, B: Backend> Driver<A, B> {
             known: options.known,
             seed: rand::random(),
         };
+        let node = Node::new(config, origin, application, machine.now());
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
-            handle: Handle::new(
-                Node::new(config, origin, application, machine.now()),
-                machine.clone(),
-            ),
+            handle: Handle::new(node, machine.clone()),
             backend,
             endpoint,
             tasks,
@@ -120,19 +131,18 @@ impl<A: Application, B: Backend> Driver<A, B> {
             readable: false,
             machine,
             waker,
-            next_interface_check: Time::ZERO + INTERFACE_CHECK,
+            ticks,
             timer: Box::pin(sleep(Duration::ZERO)),
-            armed: Time::NEVER,
         })
     }
 
-    /// Is ready once the node has stopped.
+    /// Ready once the node has stopped.
     pub(super) fn poll(&mut self, cx: &Context<'_>) -> Poll<()> {
         for _ in 0..TURNS {
             if !self.machine.signal.take(cx.waker()) {
                 return Poll::Pending;
             }
-            // Asked before the sockets get a turn, so that a halt is silent.
+            // Checked before the sockets get a turn, so that a halt sends nothing.
             if self.handle.drive(|node| node.is_stopped()) {
                 return Poll::Ready(());
             }
@@ -144,13 +154,21 @@ impl<A: Application, B: Backend> Driver<A, B> {
 
     fn turn(&mut self) {
         let cx = &mut Context::from_waker(&self.waker);
-        self.tasks.poll(cx);
+        while let Poll::Ready(Some(())) = self.tasks.poll_next_unpin(cx) {}
         if self.swarm_signal.take(&self.waker) {
             // The next turn must come, to ask the signal again.
             self.waker.wake_by_ref();
             let waker = Waker::from(self.swarm_signal.clone());
-            self.endpoint.poll(&mut Context::from_waker(&waker));
-            self.backend.poll(&mut Context::from_waker(&waker), &mut self.endpoint);
+            let cx = &mut Context::from_waker(&waker);
+            while self.ticks.poll_tick(cx).is_ready() {
+                self.endpoint.check_interfaces();
+                self.backend.on_tick();
+            }
+            self.endpoint.poll(cx);
+            while let Poll::Ready(Some(command)) = self.endpoint.commands.poll_next_unpin(cx) {
+                self.backend.execute(command, &mut self.endpoint);
+            }
+            self.backend.poll(cx, &mut self.endpoint);
         }
         let (now, deadline) = self.handle.drive(|node| {
             self.endpoint.report(cx, node);
@@ -162,21 +180,17 @@ impl<A: Application, B: Backend> Driver<A, B> {
             self.readable = node.application().has_events();
             (now, if node.is_stopped() { now } else { node.deadline() })
         });
-        if self.next_interface_check <= now {
-            self.next_interface_check = now + INTERFACE_CHECK;
-            self.endpoint.check_interfaces();
+        if deadline <= now {
+            self.machine.wake();
+        } else if let Some(deadline) = self.machine.started.checked_add(deadline - Time::ZERO) {
+            self.arm(deadline.into());
         }
-        self.arm(now, deadline.min(self.next_interface_check));
     }
 
     /// A timer that rings early does no harm, so it is not moved for a later deadline.
-    fn arm(&mut self, now: Time, deadline: Time) {
-        if deadline <= now {
-            return self.machine.wake();
-        }
-        if deadline < self.armed || self.timer.is_elapsed() {
-            self.armed = deadline;
-            self.timer.as_mut().reset((self.machine.started + (deadline - Time::ZERO)).into());
+    fn arm(&mut self, deadline: tokio::time::Instant) {
+        if deadline < self.timer.deadline() || self.timer.is_elapsed() {
+            self.timer.as_mut().reset(deadline);
         }
         if self.timer.poll_unpin(&mut Context::from_waker(&self.waker)).is_ready() {
             self.machine.wake();

@@ -4,24 +4,22 @@
 //! The node sees it as its [`Transport`]. The swarm reports to it, and takes its [`Command`]s.
 
 use std::{
-    collections::VecDeque,
     net::SocketAddr,
     sync::Arc,
     task::{Context, Poll, Waker},
 };
 
 use bytes::Bytes;
+use futures::channel::mpsc;
 use libp2p::{PeerId, swarm};
 
 use super::{
     Address, Options,
-    connections::{Connection, Connections},
+    command::{Command, Commands},
+    connections::Connections,
     handler::Report,
     lan::{discovery::Discovery, multicast::Multicast},
-    nat::{
-        dial_back::{DialBack, DialBacks},
-        router::Router,
-    },
+    nat::{dial_back::DialBacks, router::Router},
     own_addresses::OwnAddresses,
 };
 use crate::{
@@ -29,30 +27,14 @@ use crate::{
     driver::{ConnectionId, Lane, LinkEvent, Meter, Node, Target, Transport},
 };
 
-/// What only a swarm can do.
-pub(super) enum Command {
-    Dial(Target),
-    /// Lets the peer on a direct connection use this one's relay, and be its relay.
-    Admit(swarm::ConnectionId, PeerId),
-    Reserve(PeerId),
-    Close(swarm::ConnectionId, PeerId),
-}
-
-/// What an endpoint must know of its swarm.
-pub(super) struct Abilities {
-    pub(super) me: PeerId,
-    pub(super) addresses: OwnAddresses,
-    pub(super) dial_back: DialBack,
-    pub(super) has_relay: bool,
-}
-
 pub(super) struct Endpoint {
     pub(super) connections: Connections,
     pub(super) addresses: OwnAddresses,
     /// The addresses that the user gave, and then those found on the LAN.
     pub(super) bootstrap: Vec<Address>,
-    pub(super) commands: VecDeque<Command>,
-    /// What the core has dialled the connections for whose stream is not open yet.
+    pub(super) commands: mpsc::UnboundedReceiver<Command>,
+    swarm: Commands,
+    /// The target of each connection that the core has dialled, until its stream is open.
     pub(super) targets: Map<swarm::ConnectionId, Target>,
     dial_backs: DialBacks,
     has_relay: bool,
@@ -71,21 +53,25 @@ impl Endpoint {
     pub(super) fn new(
         config: &Config,
         options: &Options,
-        swarm: Abilities,
+        me: PeerId,
+        addresses: OwnAddresses,
+        has_relay: bool,
         meter: Arc<Meter>,
         [driver, waker]: [Waker; 2],
     ) -> Self {
-        let discovery = config.lan.then(|| Discovery::new(swarm.me));
+        let discovery = config.lan.then(|| Discovery::new(me));
         let multicast =
             config.lan.then(|| Multicast::new(&config.world, options.secret.as_ref(), meter));
+        let (swarm, commands) = Commands::new();
         let mut endpoint = Self {
             connections: Connections::new(driver),
-            addresses: swarm.addresses,
+            addresses,
             bootstrap: options.bootstrap.clone(),
-            commands: VecDeque::new(),
+            commands,
             targets: Map::default(),
-            dial_backs: DialBacks::new(swarm.dial_back, waker.clone()),
-            has_relay: swarm.has_relay,
+            dial_backs: DialBacks::new(swarm.clone(), waker.clone()),
+            swarm,
+            has_relay,
             upnp: options.upnp,
             router: None,
             discovery: optional(discovery, "mDNS"),
@@ -122,21 +108,20 @@ impl Endpoint {
             }
         }
         self.multicast.iter().for_each(|lane| lane.poll(cx, |packet| node.on_multicast(packet)));
-        self.connections.report(node).into_iter().for_each(|ended| self.hang_up(&ended));
+        for ended in self.connections.report(node) {
+            self.swarm.send(Command::Close(ended.id, ended.peer));
+        }
     }
 
     /// Looks whether the machine's addresses have changed.
     pub(super) fn check_interfaces(&mut self) {
         if self.addresses.refresh() {
-            tracing::debug!(interfaces = ?self.addresses.interfaces(), "has moved");
+            tracing::debug!(interfaces = ?self.addresses.interfaces(), "new interfaces");
             self.use_interfaces();
-        } else if self.upnp {
-            // After some of the router's answers, libp2p does not ask to be woken for the next.
-            self.waker.wake_by_ref();
         }
     }
 
-    /// Takes the word of a connection's handler.
+    /// Takes a report from a connection's handler.
     pub(super) fn on_report(&mut self, id: swarm::ConnectionId, peer: PeerId, report: Report) {
         match report {
             Report::Opened(opened) => {
@@ -150,7 +135,7 @@ impl Endpoint {
             }
             Report::Failed => {
                 self.fail(id, "it is no Palmier peer");
-                self.command(Command::Close(id, peer));
+                self.swarm.send(Command::Close(id, peer));
             }
         }
     }
@@ -164,19 +149,10 @@ impl Endpoint {
         self.connections.note(LinkEvent::DialFailed(target, error));
     }
 
-    fn hang_up(&mut self, connection: &Connection) {
-        self.command(Command::Close(connection.id, connection.peer));
-    }
-
     fn fail(&mut self, id: swarm::ConnectionId, why: &str) {
         if let Some(target) = self.targets.swap_remove(&id) {
             self.on_dial_failed(target, DialError::Unreachable(why.into()));
         }
-    }
-
-    fn command(&mut self, command: Command) {
-        self.commands.push_back(command);
-        self.waker.wake_by_ref();
     }
 
     /// Starts over with all that depends on the interfaces.
@@ -186,7 +162,6 @@ impl Endpoint {
         self.multicast.iter_mut().for_each(|lane| lane.join(self.addresses.interfaces()));
         self.router = self.upnp.then(|| Router::ask(&local));
         (self.addresses.mapped, self.addresses.changed) = (Vec::new(), true);
-        self.waker.wake_by_ref();
     }
 }
 
@@ -196,7 +171,7 @@ fn optional<T>(made: Option<std::io::Result<T>>, what: &str) -> Option<T> {
 
 impl Transport for Endpoint {
     fn dial(&mut self, target: Target) {
-        self.command(Command::Dial(target));
+        self.swarm.send(Command::Dial(target));
     }
 
     fn send(&mut self, id: ConnectionId, lane: Lane, packet: Bytes) {
@@ -206,7 +181,9 @@ impl Transport for Endpoint {
     }
 
     fn close(&mut self, id: ConnectionId) {
-        self.connections.remove(id).inspect(|closed| self.hang_up(closed));
+        if let Some(closed) = self.connections.remove(id) {
+            self.swarm.send(Command::Close(closed.id, closed.peer));
+        }
     }
 
     fn is_writable(&mut self, id: ConnectionId, lane: Lane) -> bool {
@@ -227,16 +204,14 @@ impl Transport for Endpoint {
         let Some(remote) = connection.path.remote() else { return };
         connection.admitted = true;
         self.dial_backs.admit(connection, remote.socket.ip(), &self.addresses);
-        let admit = Command::Admit(connection.id, connection.peer);
-        self.command(admit);
+        self.swarm.send(Command::Admit(connection.id, connection.peer));
     }
 
     fn reserve(&mut self, id: ConnectionId) {
         let Some(connection) = self.connections.get(id).filter(|_| self.has_relay) else { return };
-        // A punch aims at the address that a relay sees.
+        // A hole punch needs the address at which a relay sees this peer.
         self.dial_backs.request(connection, None);
-        let reserve = Command::Reserve(connection.peer);
-        self.command(reserve);
+        self.swarm.send(Command::Reserve(connection.peer));
     }
 
     fn has_relay(&self) -> bool {

@@ -6,16 +6,11 @@
 
 use std::{
     collections::VecDeque,
-    convert::Infallible,
     pin::Pin,
     task::{Context, Poll},
 };
 
-use futures::{
-    FutureExt, StreamExt,
-    channel::{mpsc, oneshot},
-    future::Either,
-};
+use futures::{FutureExt, channel::oneshot, future::Either};
 use libp2p::{
     Stream, StreamProtocol,
     core::{
@@ -49,36 +44,22 @@ pub enum Report {
 #[derive(Debug)]
 pub struct Opened {
     pub(super) stream: Stream,
-    pub(super) opener: Opener,
     pub(super) path: Path,
     pub(super) dialled: bool,
 }
 
-/// Opens streams for dial backs.
-#[derive(Debug)]
-pub(super) struct Opener(mpsc::UnboundedSender<oneshot::Sender<Stream>>);
-
-impl Opener {
-    pub(super) fn open(&self) -> oneshot::Receiver<Stream> {
-        let (asker, stream) = oneshot::channel();
-        // If the connection has ended, the receiver says so.
-        let _ = self.0.unbounded_send(asker);
-        stream
-    }
-}
-
 type Upgrade = ReadyUpgrade<StreamProtocol>;
-/// Who waits for a stream for a dial back. Nobody does for the main one.
-type Asker = Option<oneshot::Sender<Stream>>;
-type Action = ConnectionHandlerEvent<Upgrade, Asker, Report>;
+/// Waits for a new stream for a dial back.
+pub(super) type Asker = oneshot::Sender<Stream>;
+type Action = ConnectionHandlerEvent<Upgrade, Option<Asker>, Report>;
 
 enum Stage {
     /// The connection is not ours, unless the other side opens the stream.
     Idle,
     /// The stream is due by this time.
     Opening(Pin<Box<Sleep>>),
-    Open(mpsc::UnboundedReceiver<oneshot::Sender<Stream>>),
-    Failed,
+    /// It has been opened, or has failed.
+    Done,
 }
 
 /// Opens and accepts the streams of one connection.
@@ -105,33 +86,33 @@ impl Handler {
 
     fn on_opened(&mut self, stream: Stream) {
         if matches!(self.stage, Stage::Idle | Stage::Opening(_)) {
-            let (opener, askers) = mpsc::unbounded();
-            self.stage = Stage::Open(askers);
-            let (opener, path, dialled) = (Opener(opener), self.path.clone(), self.dialled);
-            self.report(Report::Opened(Box::new(Opened { stream, opener, path, dialled })));
+            self.stage = Stage::Done;
+            let opened = Opened { stream, path: self.path.clone(), dialled: self.dialled };
+            self.report(Report::Opened(Box::new(opened)));
         }
     }
 
     fn fail(&mut self) {
         if matches!(self.stage, Stage::Opening(_)) {
-            self.stage = Stage::Failed;
+            self.stage = Stage::Done;
             self.report(Report::Failed);
         }
     }
 }
 
-fn open(protocol: StreamProtocol, asker: Asker) -> Action {
+fn open(protocol: StreamProtocol, asker: Option<Asker>) -> Action {
     let protocol = SubstreamProtocol::new(ReadyUpgrade::new(protocol), asker);
     Action::OutboundSubstreamRequest { protocol }
 }
 
 impl ConnectionHandler for Handler {
-    type FromBehaviour = Infallible;
+    type FromBehaviour = Asker;
     type ToBehaviour = Report;
     type InboundProtocol = SelectUpgrade<Upgrade, Upgrade>;
     type OutboundProtocol = Upgrade;
     type InboundOpenInfo = ();
-    type OutboundOpenInfo = Asker;
+    /// Nobody asks for the main stream.
+    type OutboundOpenInfo = Option<Asker>;
 
     fn listen_protocol(&self) -> SubstreamProtocol<Self::InboundProtocol> {
         let [main, dial_back] = [PROTOCOL, DIAL_BACK].map(ReadyUpgrade::new);
@@ -144,18 +125,10 @@ impl ConnectionHandler for Handler {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Action> {
-        match &mut self.stage {
-            Stage::Opening(deadline) => {
-                if deadline.poll_unpin(cx).is_ready() {
-                    self.fail();
-                }
-            }
-            Stage::Open(askers) => {
-                if let Poll::Ready(asker @ Some(_)) = askers.poll_next_unpin(cx) {
-                    self.actions.push_back(open(DIAL_BACK, asker));
-                }
-            }
-            Stage::Idle | Stage::Failed => {}
+        if let Stage::Opening(deadline) = &mut self.stage
+            && deadline.poll_unpin(cx).is_ready()
+        {
+            self.fail();
         }
         let Some(action) = self.actions.pop_front() else { return Poll::Pending };
         // It holds something only for a moment, a few times in the life of a connection.
@@ -163,13 +136,13 @@ impl ConnectionHandler for Handler {
         Poll::Ready(action)
     }
 
-    fn on_behaviour_event(&mut self, never: Infallible) {
-        match never {}
+    fn on_behaviour_event(&mut self, asker: Asker) {
+        self.actions.push_back(open(DIAL_BACK, Some(asker)));
     }
 
     fn on_connection_event(
         &mut self,
-        event: ConnectionEvent<'_, Self::InboundProtocol, Upgrade, (), Asker>,
+        event: ConnectionEvent<'_, Self::InboundProtocol, Upgrade, (), Option<Asker>>,
     ) {
         match event {
             ConnectionEvent::FullyNegotiatedInbound(inbound) => match inbound.protocol {

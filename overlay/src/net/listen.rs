@@ -1,15 +1,15 @@
-//! Binding the sockets, and telling others where they are.
+//! Binding the sockets that a peer listens on.
 
 use std::{
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
 use socket2::{Domain, Socket, Type};
 
 use super::{
     Address, Options, StartError,
-    address::{Carrier, Route},
+    address::{Route, TransportKind},
 };
 
 const FOUNDER_PORT: u16 = 4000;
@@ -19,13 +19,10 @@ const BACKLOG: i32 = 1024;
 /// One UDP socket serves every connection, so it must hold a burst from all of them.
 pub(super) const UDP_BUFFER: usize = 2 << 20;
 
-/// The sockets that a peer listens on.
 #[derive(Default)]
 pub(super) struct Sockets {
-    pub(super) udp: Vec<UdpSocket>,
-    pub(super) tcp: Vec<TcpListener>,
-    /// Where they are bound, wildcards included.
-    pub(super) routes: Vec<Route>,
+    /// Each with its address, which may be a wildcard.
+    pub(super) bound: Vec<(Route, Socket)>,
     /// Where the user says that they can be reached.
     pub(super) external: Vec<Route>,
 }
@@ -61,39 +58,34 @@ impl Sockets {
     }
 
     pub(super) fn port(&self) -> u16 {
-        self.routes.first().map_or(0, |route| route.socket.port())
+        self.bound.first().map_or(0, |(route, _)| route.socket.port())
     }
 
     fn add(&mut self, address: &Address, preferred: Option<u16>) -> Result<(), StartError> {
         let failed = |cause| StartError::Listen { address: address.to_string(), cause };
         let socket = address.resolve().map_err(failed)?[0];
-        let bind = |port| Self::bind_port(address, SocketAddr::new(socket.ip(), port));
-        let chosen = socket.port() != 0;
-        let mut bound = bind(if chosen { socket.port() } else { preferred.unwrap_or(0) });
+        let bind = |port| bind_all(address, SocketAddr::new(socket.ip(), port));
+        let mut bound =
+            bind(if socket.port() == 0 { preferred.unwrap_or(0) } else { socket.port() });
         for _ in 0..ATTEMPTS {
-            if bound.is_err() && !chosen {
+            if bound.is_err() && socket.port() == 0 {
                 bound = bind(0);
             }
         }
-        let bound = bound.map_err(failed)?;
-        self.udp.extend(bound.udp);
-        self.tcp.extend(bound.tcp);
-        self.routes.extend(bound.routes);
+        self.bound.extend(bound.map_err(failed)?);
         Ok(())
     }
+}
 
-    /// Binds all of the address's protocols to one port, or none.
-    fn bind_port(address: &Address, mut socket: SocketAddr) -> io::Result<Self> {
-        let mut bound = Self::default();
-        for carrier in address.carriers() {
-            socket = match carrier {
-                Carrier::Quic => bound.udp.push_mut(bind_udp(socket)?).local_addr()?,
-                Carrier::Tcp => bound.tcp.push_mut(bind_tcp(socket)?).local_addr()?,
-            };
-            bound.routes.push(carrier.at(socket));
-        }
-        Ok(bound)
+/// Binds all of the address's protocols to one port, or none.
+fn bind_all(address: &Address, mut local: SocketAddr) -> io::Result<Vec<(Route, Socket)>> {
+    let mut bound = Vec::new();
+    for kind in address.kinds() {
+        let socket = bind(kind.at(local))?;
+        local = socket.local_addr()?.as_socket().unwrap_or(local);
+        bound.push((kind.at(local), socket));
     }
+    Ok(bound)
 }
 
 fn external(address: &Address) -> io::Result<Vec<Route>> {
@@ -104,7 +96,7 @@ fn external(address: &Address) -> io::Result<Vec<Route>> {
     if socket.ip().is_multicast() {
         return Err(io::Error::other("a multicast address cannot be dialled"));
     }
-    Ok(address.carriers().map(|carrier| carrier.at(socket)).collect())
+    Ok(address.kinds().map(|kind| kind.at(socket)).collect())
 }
 
 fn default_address(options: &Options, lan: bool) -> (Ipv4Addr, u16) {
@@ -117,29 +109,23 @@ fn default_address(options: &Options, lan: bool) -> (Ipv4Addr, u16) {
     }
 }
 
-pub(super) fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
-    let socket = open(address, Type::DGRAM)?;
-    if let Err(error) = socket.set_recv_buffer_size(UDP_BUFFER) {
-        tracing::debug!(%error, "keeping the system's UDP buffer");
-    }
-    socket.bind(&address.into())?;
-    Ok(socket.into())
-}
-
-fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = open(address, Type::STREAM)?;
-    // On Unix this only lets a restart pass its closed connections. On Windows it shares the port.
-    socket.set_reuse_address(cfg!(unix))?;
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    Ok(socket.into())
-}
-
-fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), kind, None)?;
+pub(super) fn bind(Route { kind, socket: address }: Route) -> io::Result<Socket> {
+    let tcp = kind == TransportKind::Tcp;
+    let domain = Domain::for_address(address);
+    let socket = Socket::new(domain, if tcp { Type::STREAM } else { Type::DGRAM }, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
     }
     socket.set_nonblocking(true)?;
+    if tcp {
+        // On Unix a restart can then pass its closed connections. Windows would share the port.
+        socket.set_reuse_address(cfg!(unix))?;
+    } else if let Err(error) = socket.set_recv_buffer_size(UDP_BUFFER) {
+        tracing::debug!(%error, "keeping the system's UDP buffer");
+    }
+    socket.bind(&address.into())?;
+    if tcp {
+        socket.listen(BACKLOG)?;
+    }
     Ok(socket)
 }

@@ -5,6 +5,7 @@
 
 mod acks;
 mod address;
+mod command;
 mod connections;
 mod dial;
 mod driver;
@@ -30,7 +31,7 @@ mod window;
 use std::{
     future::poll_fn,
     io,
-    sync::{Arc, mpsc},
+    sync::{Arc, Weak, mpsc},
     task::Poll,
     thread,
     time::Duration,
@@ -46,7 +47,7 @@ pub use self::{
     keys::Secret,
     options::{Options, StartError},
 };
-use self::{driver::Driver, listen::Sockets, own_swarm::OwnSwarm};
+use self::{driver::Driver, listen::Sockets, own_addresses::OwnAddresses, own_swarm::OwnSwarm};
 pub use crate::driver::{Identity, IdentityError};
 use crate::{Application, Config, Handle};
 
@@ -58,8 +59,8 @@ pub struct Peer<A: Application> {
     handle: Handle<A>,
     peer_id: PeerId,
     port: u16,
-    /// Shared with the task that polls it, so that a drop need not wait for that task to run.
-    driver: Arc<Mutex<Option<Driver<A, OwnSwarm>>>>,
+    /// Owned by the task that polls it. A drop takes it away, and so need not wait for that task.
+    driver: Weak<Mutex<Option<Driver<A, OwnSwarm>>>>,
     /// It closes with the node's thread, if that is its own.
     ended: Option<Mutex<mpsc::Receiver<()>>>,
 }
@@ -94,15 +95,24 @@ fn launch<A: Application>(
     let span = tracing::info_span!("peer", id = %identity.id());
     let (port, key) = (sockets.port(), keys::keypair(identity)?);
     let driver = {
-        let _context = own_runtime.iter().flat_map(|own| &own.0).map(|it| it.enter()).next();
-        let (lan, relay_budget) = (config.lan, options.relay_budget);
-        let swarm = |spawner| OwnSwarm::new(&key, sockets, lan, relay_budget, spawner);
-        span.in_scope(|| Driver::new(config, options, identity, application, swarm))?
+        let _context = own_runtime.as_ref().and_then(|own| Some(own.0.as_ref()?.enter()));
+        let bound = sockets.bound.iter().map(|&(route, _)| route).collect();
+        let addresses = OwnAddresses::new(bound, sockets.external.clone(), config.lan);
+        let relay_budget = options.relay_budget;
+        let swarm = |spawner| OwnSwarm::new(&key, sockets, relay_budget, spawner);
+        span.in_scope(|| Driver::new(config, options, identity, application, addresses, swarm))?
     };
     let handle = driver.handle.clone();
     let driver = Arc::new(Mutex::new(Some(driver)));
-    let task = Task(driver.clone()).run().instrument(span);
-    let mut peer = Peer { handle, peer_id: key.public().to_peer_id(), port, driver, ended: None };
+    let peer_id = key.public().to_peer_id();
+    let mut peer = Peer { handle, peer_id, port, driver: Arc::downgrade(&driver), ended: None };
+    let task = poll_fn(move |cx| {
+        // It is dropped under the lock, so that whoever finds it gone finds its port free.
+        let mut driver = driver.lock();
+        driver.take_if(|driver| driver.poll(cx).is_ready());
+        if driver.is_some() { Poll::Pending } else { Poll::Ready(()) }
+    });
+    let task = task.instrument(span);
     match own_runtime {
         Some(own) => {
             let (ending, ended) = mpsc::channel::<()>();
@@ -130,30 +140,14 @@ impl Drop for OwnRuntime {
     }
 }
 
-/// Polls a driver, and drops it when the node stops or the task is itself dropped.
-struct Task<A: Application>(Arc<Mutex<Option<Driver<A, OwnSwarm>>>>);
-
-impl<A: Application> Task<A> {
-    async fn run(self) {
-        poll_fn(|cx| self.0.lock().as_mut().map_or(Poll::Ready(()), |driver| driver.poll(cx)))
-            .await;
-    }
-}
-
-impl<A: Application> Drop for Task<A> {
-    fn drop(&mut self) {
-        *self.0.lock() = None;
-    }
-}
-
 impl<A: Application> Peer<A> {
     /// The program's side of the node.
     pub fn handle(&self) -> &Handle<A> {
         &self.handle
     }
 
-    /// Blocks until the node has stopped, or for `limit`. A node without a thread of its own may need
-    /// this very one, and is not waited for.
+    /// Blocks until the node has stopped, or for `limit`. If the node has no thread of its own, it
+    /// returns at once, since the node may need the caller's thread.
     pub fn wait(&self, limit: Duration) {
         self.ended.iter().for_each(|ended| _ = ended.lock().recv_timeout(limit));
     }
@@ -180,6 +174,6 @@ impl<A: Application> Drop for Peer<A> {
     fn drop(&mut self) {
         // The driver then ends its turn early, so the lock is soon free.
         self.handle.halt();
-        *self.driver.lock() = None;
+        self.driver.upgrade().inspect(|driver| *driver.lock() = None);
     }
 }

@@ -7,12 +7,15 @@ use std::{
 };
 
 use futures::{
-    AsyncRead, AsyncWrite, StreamExt,
+    StreamExt,
     stream::{BoxStream, unfold},
 };
 use libp2p::core::muxing::{StreamMuxer, StreamMuxerEvent};
 use quinn::{Connection, ConnectionError, RecvStream, SendStream};
+use tokio::io::{Join, join};
+use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 
+type Stream = Compat<Join<RecvStream, SendStream>>;
 /// Opens or accepts a stream only while it is polled.
 type Streams = BoxStream<'static, Result<(SendStream, RecvStream), ConnectionError>>;
 
@@ -33,7 +36,7 @@ impl Muxer {
 fn poll_stream(streams: &mut Streams, cx: &mut Context<'_>) -> Poll<io::Result<Stream>> {
     let next = ready!(streams.poll_next_unpin(cx));
     let (send, receive) = next.unwrap_or(Err(ConnectionError::LocallyClosed))?;
-    Poll::Ready(Ok(Stream { send, receive }))
+    Poll::Ready(Ok(join(receive, send).compat()))
 }
 
 impl StreamMuxer for Muxer {
@@ -55,38 +58,5 @@ impl StreamMuxer for Muxer {
 
     fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<StreamMuxerEvent>> {
         Poll::Pending
-    }
-}
-
-pub(super) struct Stream {
-    send: SendStream,
-    receive: RecvStream,
-}
-
-impl AsyncRead for Stream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut [u8],
-    ) -> Poll<io::Result<usize>> {
-        AsyncRead::poll_read(Pin::new(&mut self.receive), cx, buffer)
-    }
-}
-
-impl AsyncWrite for Stream {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        AsyncWrite::poll_write(Pin::new(&mut self.send), cx, buffer)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.send).poll_flush(cx)
-    }
-
-    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.send).poll_close(cx)
     }
 }

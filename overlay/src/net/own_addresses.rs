@@ -6,10 +6,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use indexmap::IndexSet;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::address::{Carrier, Route};
+use super::address::{Route, TransportKind};
 use crate::driver::Scope;
 
 /// The peers of a process share one list of interfaces, which is at most this old.
@@ -17,7 +18,7 @@ const FRESH: Duration = Duration::from_millis(500);
 /// How many of the latest observations are kept.
 const MAX_OBSERVED: usize = 3;
 
-/// A port for each of [`Carrier::ALL`], or 0.
+/// A port for each of [`TransportKind::ALL`], or 0.
 pub(super) type Ports = [u16; 2];
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ pub(super) struct OwnAddresses {
     external: Vec<Route>,
     /// What the router forwards.
     pub(super) mapped: Vec<Route>,
-    /// Addresses of no interface at which a dial back got through, at most one for each IP version.
+    /// Addresses that no interface has but a dial back has reached, one for each IP version.
     proven: Vec<IpAddr>,
     /// Where others have seen this peer, the latest first.
     observed: Vec<Route>,
@@ -87,8 +88,8 @@ impl OwnAddresses {
     /// The ports for a peer at `remote` to dial.
     pub(super) fn ports(&self, remote: IpAddr) -> Ports {
         let stated = || self.external.iter().filter(|it| it.socket.is_ipv4() == remote.is_ipv4());
-        Carrier::ALL.map(|carrier| {
-            let route = stated().chain(self.facing(remote)).find(|it| it.carrier == carrier);
+        TransportKind::ALL.map(|kind| {
+            let route = stated().chain(self.facing(remote)).find(|it| it.kind == kind);
             route.map_or(0, |it| it.socket.port())
         })
     }
@@ -122,26 +123,28 @@ impl OwnAddresses {
         self.advertised().iter().map(|route| route.multiaddr().to_vec().into()).collect()
     }
 
-    /// Where another guest should aim to punch a hole, the likeliest first.
-    pub(super) fn candidates(&self) -> Vec<Route> {
+    /// What another guest should dial to punch a hole, the likeliest first.
+    pub(super) fn candidates(&self) -> IndexSet<Route> {
         // The port that a TCP connection came from is of no use, but a NAT may keep the UDP one.
-        let guess = |seen: &Route| match seen.carrier {
-            Carrier::Quic => Some(*seen),
-            Carrier::Tcp => self.at(seen.socket.ip()).find(|it| it.carrier == Carrier::Quic),
+        let guess = |seen: &Route| match seen.kind {
+            TransportKind::Quic => Some(*seen),
+            TransportKind::Tcp => {
+                self.at(seen.socket.ip()).find(|it| it.kind == TransportKind::Quic)
+            }
         };
         let routes = self.observed.iter().filter_map(guess).chain(self.advertised());
-        distinct(routes.filter(|route| route.scope() == Scope::Global))
+        routes.filter(|route| route.scope() == Scope::Global).collect()
     }
 
     /// The sockets at this machine's own addresses, the most widely useful first.
     pub(super) fn local(&self) -> Vec<Route> {
         let mut routes = Vec::new();
-        for &Route { carrier, socket } in &self.bound {
+        for &Route { kind, socket } in &self.bound {
             if socket.ip().is_unspecified() {
                 let ips = self.interfaces.iter().filter(|ip| ip.is_ipv4() == socket.is_ipv4());
-                routes.extend(ips.map(|&ip| carrier.at(SocketAddr::new(ip, socket.port()))));
+                routes.extend(ips.map(|&ip| kind.at(SocketAddr::new(ip, socket.port()))));
             } else {
-                routes.push(carrier.at(socket));
+                routes.push(kind.at(socket));
             }
         }
         routes.sort_by_key(|route| {
@@ -151,9 +154,9 @@ impl OwnAddresses {
         routes
     }
 
-    fn advertised(&self) -> Vec<Route> {
+    fn advertised(&self) -> IndexSet<Route> {
         let stated = self.external.iter().chain(&self.mapped).copied();
-        distinct(stated.chain(self.proven.iter().flat_map(|&ip| self.at(ip))).chain(self.local()))
+        stated.chain(self.proven.iter().flat_map(|&ip| self.at(ip))).chain(self.local()).collect()
     }
 
     /// The sockets that a packet from `remote` could arrive at.
@@ -164,15 +167,8 @@ impl OwnAddresses {
 
     /// This peer's ports at an address that leads to them.
     fn at(&self, ip: IpAddr) -> impl Iterator<Item = Route> {
-        self.facing(ip).map(move |it| it.carrier.at(SocketAddr::new(ip, it.socket.port())))
+        self.facing(ip).map(move |it| it.kind.at(SocketAddr::new(ip, it.socket.port())))
     }
-}
-
-fn distinct(routes: impl Iterator<Item = Route>) -> Vec<Route> {
-    routes.fold(Vec::new(), |mut kept, route| {
-        kept.extend((!kept.contains(&route)).then_some(route));
-        kept
-    })
 }
 
 /// Whether the Internet has no route to it.

@@ -22,7 +22,10 @@ use quinn::{
 };
 use quinn_proto::RandomConnectionIdGenerator;
 
-use super::{acks::DelayedAcks, listen::bind_udp, nat::pacing, tasks::Spawner, window::Floored};
+use super::{
+    acks::DelayedAcks, address::TransportKind, listen::bind, nat::pacing, tasks::Spawner,
+    window::FlooredCubic,
+};
 use crate::driver::quic_model::{ACK_EVERY, IDLE_TIMEOUT, KEEP_ALIVE, SEND_WINDOW};
 
 /// Sets how soon a lost handshake packet is repeated: after three times this.
@@ -35,36 +38,38 @@ const MAX_STREAMS: u32 = 16;
 /// Every packet carries a connection id, and this many bytes tell a peer's connections apart.
 const CONNECTION_ID: usize = 4;
 
+struct Port {
+    local: SocketAddr,
+    socket: Arc<dyn AsyncUdpSocket>,
+    endpoint: Endpoint,
+}
+
 pub(super) struct Quic {
     ports: Vec<Port>,
     config: EndpointConfig,
     client: ClientConfig,
+    server: ServerConfig,
     runtime: Arc<Spawner>,
 }
 
 impl Quic {
-    pub(super) fn new(
-        key: &Keypair,
-        sockets: Vec<UdpSocket>,
-        spawner: Spawner,
-    ) -> io::Result<Self> {
+    pub(super) fn new(key: &Keypair, spawner: Spawner) -> io::Result<Self> {
         let (client, server) = tls_configs(key).map_err(io::Error::other)?;
         let (config, runtime) = (endpoint_config(key), Arc::new(spawner));
-        let listen = |socket| Port::new(socket, &config, Some(server.clone()), &runtime);
-        let ports = sockets.into_iter().map(listen).collect::<io::Result<_>>()?;
-        Ok(Self { ports, config, client, runtime })
+        Ok(Self { ports: Vec::new(), config, client, server, runtime })
     }
 
-    /// Where each socket is bound, and what accepts there.
-    pub(super) fn endpoints(&self) -> impl Iterator<Item = (SocketAddr, Endpoint)> {
-        self.ports.iter().map(|port| (port.local, port.endpoint.clone()))
+    /// Takes a bound socket, and returns what accepts there.
+    pub(super) fn listen(&mut self, socket: UdpSocket) -> io::Result<Endpoint> {
+        let port = self.port(socket, Some(self.server.clone()))?;
+        Ok(self.ports.push_mut(port).endpoint.clone())
     }
 
-    /// Sends a byte to `remote`, from the socket that would dial it. No QUIC endpoint answers that.
-    pub(super) fn knock(&mut self, destination: SocketAddr) -> io::Result<()> {
+    /// Sends a byte from the socket that would dial `destination`. No QUIC endpoint answers that.
+    pub(super) fn open_nat(&mut self, destination: SocketAddr) -> io::Result<()> {
         let (ecn, segment_size, src_ip) = Default::default();
-        let knock = Transmit { destination, contents: &[0], ecn, segment_size, src_ip };
-        self.port_towards(destination)?.socket.try_send(&knock)
+        let byte = Transmit { destination, contents: &[0], ecn, segment_size, src_ip };
+        self.port_towards(destination)?.socket.try_send(&byte)
     }
 
     pub(super) fn connect(
@@ -105,32 +110,19 @@ impl Quic {
             (false, true) => Ipv6Addr::LOCALHOST.into(),
             (false, false) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        Port::new(bind_udp(SocketAddr::new(ip, 0))?, &self.config, None, &self.runtime)
+        self.port(bind(TransportKind::Quic.at(SocketAddr::new(ip, 0)))?.into(), None)
     }
-}
 
-struct Port {
-    local: SocketAddr,
-    socket: Arc<dyn AsyncUdpSocket>,
-    endpoint: Endpoint,
-}
-
-impl Port {
-    fn new(
-        socket: UdpSocket,
-        config: &EndpointConfig,
-        server: Option<ServerConfig>,
-        runtime: &Arc<Spawner>,
-    ) -> io::Result<Self> {
-        let (local, socket) = (socket.local_addr()?, runtime.wrap_udp_socket(socket)?);
-        let (config, runtime) = (config.clone(), runtime.clone());
+    fn port(&self, socket: UdpSocket, server: Option<ServerConfig>) -> io::Result<Port> {
+        let (local, socket) = (socket.local_addr()?, self.runtime.wrap_udp_socket(socket)?);
+        let (config, runtime) = (self.config.clone(), self.runtime.clone());
         let endpoint = Endpoint::new_with_abstract_socket(config, server, socket.clone(), runtime)?;
-        Ok(Self { local, socket, endpoint })
+        Ok(Port { local, socket, endpoint })
     }
 }
 
 /// Makes room for circuits. Not every connection has it, since room for streams takes memory.
-pub(super) fn widen(connection: &quinn::Connection) {
+pub(super) fn raise_limits(connection: &quinn::Connection) {
     connection.set_max_concurrent_bi_streams((pacing::MAX_STREAMS as u32).into());
     // A circuit that waits for the relay's budget must not hold up the connection.
     connection.set_receive_window((8 * RECEIVE_WINDOW).into());
@@ -173,7 +165,7 @@ fn transport_config(keep_alive: Option<Duration>) -> Arc<TransportConfig> {
         .keep_alive_interval(keep_alive)
         .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
         .ack_frequency_config(Some(acknowledgements))
-        .congestion_controller_factory(Arc::new(Floored))
+        .congestion_controller_factory(Arc::new(FlooredCubic))
         .initial_rtt(FIRST_ROUND_TRIP)
         // Nearly all packets are small, so probes for larger ones would cost more than they save.
         .mtu_discovery_config(None)

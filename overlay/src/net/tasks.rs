@@ -1,7 +1,7 @@
 //! All of a peer runs in one tokio task, quinn's and libp2p's futures included.
 //!
 //! A packet then passes from the socket to the node, and the answer back, without waking another
-//! task or thread. And to drop that task is to close every socket at once, without a word.
+//! task or thread. And to drop that task is to close every socket at once, as a crash would.
 
 use std::{
     io,
@@ -10,23 +10,21 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    task::{Context, Poll, Wake, Waker},
+    task::{Wake, Waker},
     time::Instant,
 };
 
 use futures::{
-    StreamExt, channel::mpsc, future::BoxFuture, stream::FuturesUnordered, task::AtomicWaker,
+    StreamExt, channel::mpsc, future::BoxFuture, stream::BufferUnordered, task::AtomicWaker,
 };
+use libp2p::swarm::Executor;
 use quinn::{AsyncTimer, AsyncUdpSocket, TokioRuntime};
 
 use super::udp::Udp;
 use crate::driver::Meter;
 
-/// The futures that quinn and libp2p have spawned.
-pub(super) struct Tasks {
-    running: FuturesUnordered<BoxFuture<'static, ()>>,
-    spawned: mpsc::UnboundedReceiver<BoxFuture<'static, ()>>,
-}
+/// The futures that have been spawned. Polling it runs them all.
+pub(super) type Tasks = BufferUnordered<mpsc::UnboundedReceiver<BoxFuture<'static, ()>>>;
 
 /// Adds to [`Tasks`].
 #[derive(Debug, Clone)]
@@ -35,21 +33,14 @@ pub(super) struct Spawner {
     pub(super) meter: Arc<Meter>,
 }
 
-impl Tasks {
-    pub(super) fn new(meter: Arc<Meter>) -> (Self, Spawner) {
+impl Spawner {
+    pub(super) fn new(meter: Arc<Meter>) -> (Self, Tasks) {
         let (tasks, spawned) = mpsc::unbounded();
-        (Self { running: FuturesUnordered::new(), spawned }, Spawner { tasks, meter })
-    }
-
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) {
-        while let Poll::Ready(Some(task)) = self.spawned.poll_next_unpin(cx) {
-            self.running.push(task);
-        }
-        while let Poll::Ready(Some(())) = self.running.poll_next_unpin(cx) {}
+        (Self { tasks, meter }, spawned.buffer_unordered(usize::MAX))
     }
 }
 
-impl libp2p::swarm::Executor for Spawner {
+impl Executor for Spawner {
     fn exec(&self, task: BoxFuture<'static, ()>) {
         // This fails only while the peer is being dropped.
         let _ = self.tasks.unbounded_send(task);
@@ -62,7 +53,7 @@ impl quinn::Runtime for Spawner {
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
-        libp2p::swarm::Executor::exec(self, task);
+        self.exec(task);
     }
 
     fn wrap_udp_socket(&self, socket: std::net::UdpSocket) -> io::Result<Arc<dyn AsyncUdpSocket>> {

@@ -1,8 +1,8 @@
-//! The transports as the swarm sees them, with a side door for what it cannot express.
+//! QUIC, TCP and circuits, as one libp2p transport.
 //!
 //! A swarm knows nothing of datagrams, and cannot race the addresses of a peer whose id it has not
-//! been told. So a dial is raced outside and handed in, and the path behind each of the swarm's
-//! connections is handed out.
+//! been told. So a dial is raced outside the swarm and [passed in](Transports::set_next_dial), and
+//! the path behind each of the swarm's connections is [passed out](Transports::take_path_slot).
 
 use std::{
     io,
@@ -33,32 +33,35 @@ use libp2p::{
 };
 use multistream_select::{Version::V1Lazy, dialer_select_proto, listener_select_proto};
 use parking_lot::Mutex;
+use socket2::Socket;
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Semaphore,
     time::timeout,
 };
 
 use super::{
     HANDSHAKE_TIMEOUT,
-    address::{Carrier, Route},
-    listen::Sockets,
+    address::{Route, TransportKind},
     muxer::Muxer,
     nat::{
-        pacing::{Budget, MAX_STREAMS, Paced},
+        pacing::{Budget, MAX_NEGOTIATING, MAX_STREAMS, Paced},
         relay,
     },
     quic::{self, Quic},
     tasks::Spawner,
-    tcp::{self, MeteredTcp},
+    tcp,
 };
-use crate::driver::Meter;
+use crate::{Map, driver::Meter};
 
 const NOISE: &str = "/noise";
 const YAMUX: &str = "/yamux/1.0.0";
 /// The most streams on a relayed connection, which carries no circuits itself.
 const RELAYED_STREAMS: usize = 16;
 
-type Handshake<T> = BoxFuture<'static, io::Result<T>>;
+type Handshake<T = Secured> = BoxFuture<'static, io::Result<T>>;
+/// What connects to a socket: the local and the remote address, and a handshake that has not begun.
+type Incoming = BoxStream<'static, (Route, SocketAddr, Handshake)>;
 
 /// A connection whose handshake is done.
 pub(super) struct Secured {
@@ -83,7 +86,7 @@ impl Path {
     /// Where the other end is now, if it is reached straight by QUIC or TCP.
     pub(super) fn remote(&self) -> Option<Route> {
         match self {
-            Self::Quic(connection) => Some(Carrier::Quic.at(connection.remote_address())),
+            Self::Quic(connection) => Some(TransportKind::Quic.at(connection.remote_address())),
             Self::Plain(address) => Route::from_multiaddr(address),
             Self::Relayed(_) => None,
         }
@@ -93,7 +96,7 @@ impl Path {
         match self {
             Self::Relayed(relay) => relay::through(*relay),
             Self::Plain(address) => address.clone(),
-            Self::Quic(connection) => Carrier::Quic.at(connection.remote_address()).multiaddr(),
+            Self::Quic(quic) => TransportKind::Quic.at(quic.remote_address()).multiaddr(),
         }
     }
 }
@@ -104,55 +107,74 @@ async fn secure_quic(connecting: io::Result<quinn::Connecting>) -> io::Result<Se
     Ok(Secured { peer: quic::peer_of(&connection)?, muxer, path: Path::Quic(connection) })
 }
 
-/// Puts Noise and Yamux on a plain stream.
-async fn secure<S>(
-    stream: S,
-    noise: noise::Config,
-    role: Endpoint,
-    path: Path,
-) -> io::Result<Secured>
-where
-    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-{
-    let (mut yamux, relayed) = (yamux::Config::default(), matches!(path, Path::Relayed(_)));
-    // Yamux counts the streams of both sides together.
-    yamux.set_max_num_streams(if relayed { RELAYED_STREAMS } else { 2 * MAX_STREAMS });
-    let (peer, muxer) = if role.is_dialer() {
-        let (_, stream) = dialer_select_proto(stream, [NOISE], V1Lazy).await?;
-        let (peer, stream) =
-            noise.upgrade_outbound(stream, NOISE).await.map_err(io::Error::other)?;
-        let (_, stream) = dialer_select_proto(stream, [YAMUX], V1Lazy).await?;
-        (peer, yamux.upgrade_outbound(stream, YAMUX).await?)
-    } else {
-        let (_, stream) = listener_select_proto(stream, [NOISE]).await?;
-        let (peer, stream) =
-            noise.upgrade_inbound(stream, NOISE).await.map_err(io::Error::other)?;
-        let (_, stream) = listener_select_proto(stream, [YAMUX]).await?;
-        (peer, yamux.upgrade_inbound(stream, YAMUX).await?)
+fn accept_quic(local: Route, endpoint: quinn::Endpoint) -> Incoming {
+    let accept = move |endpoint: quinn::Endpoint| async move {
+        let incoming = endpoint.accept().await?;
+        let remote = incoming.remote_address();
+        let handshake = async { secure_quic(Ok(incoming.accept()?)).await };
+        Some(((local, remote, handshake.boxed()), endpoint))
     };
-    Ok(Secured { peer, muxer: StreamMuxerBox::new(muxer), path })
+    unfold(endpoint, accept).boxed()
 }
 
-enum Caller {
-    Quic(Box<quinn::Incoming>),
-    Tcp(TcpStream),
+/// Puts Noise and Yamux on plain streams.
+#[derive(Clone)]
+struct Upgrader {
+    noise: noise::Config,
+    meter: Arc<Meter>,
+}
+
+impl Upgrader {
+    fn accept_tcp(self, local: Route, listener: TcpListener) -> Incoming {
+        let accept = move |(upgrader, listener): (Self, _)| async move {
+            let (stream, remote) = tcp::accept(&listener).await;
+            let handshake = upgrader.clone().secure_tcp(stream, Endpoint::Listener);
+            Some(((local, remote, handshake.boxed()), (upgrader, listener)))
+        };
+        unfold((self, listener), accept).boxed()
+    }
+
+    async fn secure_tcp(self, stream: TcpStream, role: Endpoint) -> io::Result<Secured> {
+        let path = Path::Plain(TransportKind::Tcp.at(stream.peer_addr()?).multiaddr());
+        let stream = tcp::metered(stream, self.meter.clone())?;
+        self.secure(stream, role, path).await
+    }
+
+    async fn secure<S>(self, stream: S, role: Endpoint, path: Path) -> io::Result<Secured>
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        let (mut yamux, relayed) = (yamux::Config::default(), matches!(path, Path::Relayed(_)));
+        // Yamux counts the streams of both sides together.
+        yamux.set_max_num_streams(if relayed { RELAYED_STREAMS } else { 2 * MAX_STREAMS });
+        let (peer, muxer) = if role.is_dialer() {
+            let (_, stream) = dialer_select_proto(stream, [NOISE], V1Lazy).await?;
+            let (peer, stream) =
+                self.noise.upgrade_outbound(stream, NOISE).await.map_err(io::Error::other)?;
+            let (_, stream) = dialer_select_proto(stream, [YAMUX], V1Lazy).await?;
+            (peer, yamux.upgrade_outbound(stream, YAMUX).await?)
+        } else {
+            let (_, stream) = listener_select_proto(stream, [NOISE]).await?;
+            let (peer, stream) =
+                self.noise.upgrade_inbound(stream, NOISE).await.map_err(io::Error::other)?;
+            let (_, stream) = listener_select_proto(stream, [YAMUX]).await?;
+            (peer, yamux.upgrade_inbound(stream, YAMUX).await?)
+        };
+        Ok(Secured { peer, muxer: StreamMuxerBox::new(muxer), path })
+    }
 }
 
 #[derive(Clone)]
 pub(super) struct Transports(Arc<Mutex<Inner>>);
 
 struct Inner {
-    me: PeerId,
-    /// A swarm refuses connections with its own key, so it is given this name for them.
-    alias: PeerId,
     quic: Quic,
-    noise: noise::Config,
-    meter: Arc<Meter>,
-    /// What comes in at each socket, with the local and the remote address.
-    callers: SelectAll<BoxStream<'static, (Route, SocketAddr, Caller)>>,
+    upgrader: Upgrader,
+    incoming: SelectAll<Incoming>,
     listener: ListenerId,
     circuits: client::Transport,
-    turns: relay::Turns,
+    /// Limits the circuits that are being opened through each relay.
+    opening: Map<PeerId, Arc<Semaphore>>,
     budget: Arc<Budget>,
     /// What the swarm's next dial yields.
     dial: Option<Handshake<(PeerId, StreamMuxerBox)>>,
@@ -161,29 +183,15 @@ struct Inner {
 }
 
 impl Inner {
-    fn over_tcp(
-        &self,
-        stream: impl Future<Output = io::Result<TcpStream>> + Send + 'static,
-        remote: Route,
-        role: Endpoint,
-    ) -> Handshake<Secured> {
-        let (noise, meter, path) =
-            (self.noise.clone(), self.meter.clone(), Path::Plain(remote.multiaddr()));
-        async move { secure(MeteredTcp::new(stream.await?, meter)?, noise, role, path).await }
-            .boxed()
-    }
-
-    fn accept(&mut self, handshake: Handshake<Secured>) -> Handshake<(PeerId, StreamMuxerBox)> {
+    fn accept(&mut self, handshake: Handshake) -> Handshake<(PeerId, StreamMuxerBox)> {
         self.for_swarm(async { timeout(HANDSHAKE_TIMEOUT, handshake).await? }.boxed())
     }
 
-    fn for_swarm(&mut self, handshake: Handshake<Secured>) -> Handshake<(PeerId, StreamMuxerBox)> {
+    fn for_swarm(&mut self, handshake: Handshake) -> Handshake<(PeerId, StreamMuxerBox)> {
         self.slot = PathSlot::default();
         let (slot, budget) = (self.slot.clone(), self.budget.clone());
-        let (me, alias) = (self.me, self.alias);
         let unpack = move |Secured { peer, muxer, path }| {
             slot.get_or_init(|| path);
-            let peer = if peer == me { alias } else { peer };
             (peer, StreamMuxerBox::new(Paced::new(muxer, budget)))
         };
         handshake.map_ok(unpack).boxed()
@@ -193,93 +201,72 @@ impl Inner {
 impl Transports {
     pub(super) fn new(
         key: &Keypair,
-        sockets: Sockets,
+        sockets: Vec<(Route, Socket)>,
         circuits: client::Transport,
         budget: Arc<Budget>,
         spawner: Spawner,
     ) -> io::Result<Self> {
-        let (meter, mut callers) = (spawner.meter.clone(), SelectAll::new());
-        let quic = Quic::new(key, sockets.udp, spawner)?;
-        for (local, endpoint) in quic.endpoints() {
-            let accept = move |endpoint: quinn::Endpoint| async move {
-                let new = Box::new(endpoint.accept().await?);
-                Some(((Carrier::Quic.at(local), new.remote_address(), Caller::Quic(new)), endpoint))
-            };
-            callers.push(unfold(endpoint, accept).boxed());
+        let noise = noise::Config::new(key).map_err(io::Error::other)?;
+        let upgrader = Upgrader { noise, meter: spawner.meter.clone() };
+        let (mut quic, mut incoming) = (Quic::new(key, spawner)?, SelectAll::new());
+        for (local, socket) in sockets {
+            incoming.push(match local.kind {
+                TransportKind::Quic => accept_quic(local, quic.listen(socket.into())?),
+                TransportKind::Tcp => {
+                    upgrader.clone().accept_tcp(local, TcpListener::from_std(socket.into())?)
+                }
+            });
         }
-        for listener in sockets.tcp {
-            let local = Carrier::Tcp.at(listener.local_addr()?);
-            let accept = move |listener| async move {
-                let (stream, remote) = tcp::accept(&listener).await;
-                Some(((local, remote, Caller::Tcp(stream)), listener))
-            };
-            callers.push(unfold(TcpListener::from_std(listener)?, accept).boxed());
-        }
-        let (me, alias, listener) =
-            (key.public().to_peer_id(), PeerId::random(), ListenerId::next());
-        let (noise, (turns, dial, slot)) =
-            (noise::Config::new(key).map_err(io::Error::other)?, Default::default());
-        let inner = Inner {
-            me,
-            alias,
-            quic,
-            noise,
-            meter,
-            callers,
-            listener,
-            circuits,
-            turns,
-            budget,
-            dial,
-            slot,
-        };
+        let (listener, (opening, dial, slot)) = (ListenerId::next(), Default::default());
+        let inner =
+            Inner { quic, upgrader, incoming, listener, circuits, opening, budget, dial, slot };
         Ok(Self(Arc::new(Mutex::new(inner))))
     }
 
-    /// The peer that the swarm knows under a name.
-    pub(super) fn true_name(&self, peer: PeerId) -> PeerId {
-        let inner = self.0.lock();
-        if peer == inner.alias { inner.me } else { peer }
-    }
-
     /// Dials a route. TCP takes a new port whatever `port_use` says.
-    pub(super) fn connect(&self, to: Route, port_use: PortUse) -> Handshake<Secured> {
+    pub(super) fn connect(&self, to: Route, port_use: PortUse) -> Handshake {
         let mut inner = self.0.lock();
-        match to.carrier {
-            Carrier::Quic => secure_quic(inner.quic.connect(to.socket, port_use)).boxed(),
-            Carrier::Tcp => inner.over_tcp(TcpStream::connect(to.socket), to, Endpoint::Dialer),
+        match to.kind {
+            TransportKind::Quic => secure_quic(inner.quic.connect(to.socket, port_use)).boxed(),
+            TransportKind::Tcp => {
+                let upgrader = inner.upgrader.clone();
+                let secure = |stream| upgrader.secure_tcp(stream, Endpoint::Dialer);
+                TcpStream::connect(to.socket).and_then(secure).boxed()
+            }
         }
     }
 
     /// Dials a peer through a relay. Many such dials wait for their turn, rather than fail.
-    pub(super) fn circuit(&self, relay: PeerId, peer: PeerId) -> Handshake<Secured> {
+    pub(super) fn circuit(&self, relay: PeerId, peer: PeerId) -> Handshake {
         let (inner, role) = (&mut *self.0.lock(), Endpoint::Dialer);
         let address = relay::through(relay).with(Protocol::P2p(peer));
         let dial = inner.circuits.dial(address, DialOpts { role, port_use: PortUse::Reuse });
-        let (turns, noise) = (inner.turns.at(relay), inner.noise.clone());
+        inner.opening.retain(|_, limit| Arc::strong_count(limit) > 1);
+        let limit = inner.opening.entry(relay).or_insert(Semaphore::new(MAX_NEGOTIATING).into());
+        let (limit, upgrader) = (limit.clone(), inner.upgrader.clone());
         Box::pin(async move {
-            let turn = turns.acquire().await;
+            let permit = limit.acquire().await;
             let stream = dial.map_err(io::Error::other)?.await.map_err(io::Error::other)?;
-            drop(turn);
-            secure(stream, noise, role, Path::Relayed(relay)).await
+            drop(permit);
+            upgrader.secure(stream, role, Path::Relayed(relay)).await
         })
     }
 
     /// Makes this peer's NAT expect QUIC from `remote`.
-    pub(super) fn knock(&self, remote: SocketAddr) {
-        if let Err(error) = self.0.lock().quic.knock(remote) {
-            tracing::debug!(%remote, %error, "cannot knock");
+    pub(super) fn open_nat(&self, remote: SocketAddr) {
+        if let Err(error) = self.0.lock().quic.open_nat(remote) {
+            tracing::debug!(%remote, %error, "cannot send through the NAT");
         }
     }
 
     /// Makes this the outcome of the swarm's next dial.
-    pub(super) fn hand_in(&self, dial: Handshake<Secured>) {
+    pub(super) fn set_next_dial(&self, dial: Handshake) {
         let mut inner = self.0.lock();
         inner.dial = Some(inner.for_swarm(dial));
     }
 
     /// The slot of the connection that the swarm is announcing.
-    pub(super) fn hand_out(&self) -> PathSlot {
+    pub(super) fn take_path_slot(&self) -> PathSlot {
         std::mem::take(&mut self.0.lock().slot)
     }
 }
@@ -316,18 +303,11 @@ impl Transport for Transports {
         cx: &mut Context<'_>,
     ) -> Poll<TransportEvent<Self::ListenerUpgrade, io::Error>> {
         let inner = &mut *self.0.lock();
-        if let Poll::Ready(Some((local, remote, caller))) = inner.callers.poll_next_unpin(cx) {
-            let remote = local.carrier.at(remote);
-            let handshake = match caller {
-                Caller::Quic(new) => async { secure_quic(Ok(new.accept()?)).await }.boxed(),
-                Caller::Tcp(stream) => {
-                    inner.over_tcp(async { Ok(stream) }, remote, Endpoint::Listener)
-                }
-            };
+        if let Poll::Ready(Some((local, remote, handshake))) = inner.incoming.poll_next_unpin(cx) {
             return Poll::Ready(TransportEvent::Incoming {
                 listener_id: inner.listener,
                 local_addr: local.multiaddr(),
-                send_back_addr: remote.multiaddr(),
+                send_back_addr: local.kind.at(remote).multiaddr(),
                 upgrade: inner.accept(handshake),
             });
         }
@@ -337,11 +317,11 @@ impl Transport for Transports {
             _ => None,
         };
         Poll::Ready(event.map_upgrade(|stream| {
-            let noise = inner.noise.clone();
+            let upgrader = inner.upgrader.clone();
             inner.accept(Box::pin(async move {
                 let path = Path::Relayed(relay.ok_or(io::ErrorKind::NotConnected)?);
-                secure(stream.await.map_err(io::Error::other)?, noise, Endpoint::Listener, path)
-                    .await
+                let stream = stream.await.map_err(io::Error::other)?;
+                upgrader.secure(stream, Endpoint::Listener, path).await
             }))
         }))
     }

@@ -9,6 +9,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use futures::{Stream, stream::unfold};
 use quinn::{
     AsyncUdpSocket, UdpPoller,
     udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState},
@@ -44,7 +45,8 @@ fn segments(length: usize, stride: usize) -> usize {
 
 impl AsyncUdpSocket for Udp {
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
-        Box::pin(Writer { udp: self, waiting: None })
+        let wait = |udp: Arc<Self>| async move { Some((udp.socket.writable().await, udp)) };
+        Box::pin(Writable(Box::pin(unfold(self, wait))))
     }
 
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
@@ -97,28 +99,16 @@ impl AsyncUdpSocket for Udp {
 }
 
 /// One connection's wait for room. The socket's own `poll_send_ready` would wake only the last.
-struct Writer {
-    udp: Arc<Udp>,
-    waiting: Option<Pin<Box<dyn Future<Output = io::Result<()>> + Send + Sync>>>,
-}
+struct Writable(Pin<Box<dyn Stream<Item = io::Result<()>> + Send + Sync>>);
 
-impl UdpPoller for Writer {
+impl UdpPoller for Writable {
     fn poll_writable(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { udp, waiting } = &mut *self;
-        if udp.socket.try_io(Interest::WRITABLE, || Ok(())).is_err() {
-            let udp = udp.clone();
-            let room = waiting.get_or_insert(Box::pin(async move { udp.socket.writable().await }));
-            let result = ready!(room.as_mut().poll(cx));
-            *waiting = None;
-            return Poll::Ready(result);
-        }
-        *waiting = None;
-        Poll::Ready(Ok(()))
+        self.0.as_mut().poll_next(cx).map(|room| room.unwrap_or(Ok(())))
     }
 }
 
-impl fmt::Debug for Writer {
+impl fmt::Debug for Writable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.udp.fmt(f)
+        f.write_str("Writable")
     }
 }

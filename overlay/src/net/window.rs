@@ -10,14 +10,14 @@ use quinn_proto::RttEstimator;
 
 use crate::driver::quic_model::ACK_EVERY;
 
-pub(super) struct Floored;
+pub(super) struct FlooredCubic;
 
 struct Window {
     cubic: Box<dyn Controller>,
     mtu: u16,
 }
 
-impl ControllerFactory for Floored {
+impl ControllerFactory for FlooredCubic {
     fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
         Box::new(Window { cubic: Arc::new(CubicConfig::default()).build(now, mtu), mtu })
     }

@@ -31,9 +31,9 @@ const MAX_DATAGRAM: usize = 2048;
 const BATCH: usize = 64;
 
 /// What seals and opens a world's datagrams.
-struct Seal(LessSafeKey);
+struct Cipher(LessSafeKey);
 
-impl Seal {
+impl Cipher {
     fn new(world: &str, secret: Option<&Secret>) -> io::Result<Self> {
         let purpose = format!("palmier multicast key {world}");
         let key = secret.map_or_else(|| Sha256::digest(&purpose).to_vec(), |it| it.key(&purpose));
@@ -42,7 +42,7 @@ impl Seal {
     }
 
     #[allow(clippy::disallowed_methods, reason = "all peers share the key, so no seed will do")]
-    fn close(&self, packet: &[u8]) -> Option<Vec<u8>> {
+    fn seal(&self, packet: &[u8]) -> Option<Vec<u8>> {
         let (nonce, mut body) = (rand::random::<[u8; NONCE_LEN]>(), packet.to_vec());
         let once = Nonce::assume_unique_for_key(nonce);
         self.0.seal_in_place_append_tag(once, Aad::empty(), &mut body).ok()?;
@@ -57,7 +57,7 @@ impl Seal {
 
 pub(in crate::net) struct Multicast {
     group: SocketAddrV4,
-    seal: Seal,
+    cipher: Cipher,
     meter: Arc<Meter>,
     receiver: Option<UdpSocket>,
     /// One for each interface.
@@ -75,8 +75,8 @@ impl Multicast {
         // The last 256 groups of the local scope belong to other protocols.
         let ip = Ipv4Addr::new(239, 255, hash[0] % 255, hash[1]);
         let port = FIRST_PORT + u16::from_be_bytes([hash[2], hash[3]]) % PORTS;
-        let (group, seal) = (SocketAddrV4::new(ip, port), Seal::new(world, secret)?);
-        Ok(Self { group, seal, meter, receiver: None, senders: Vec::new() })
+        let (group, cipher) = (SocketAddrV4::new(ip, port), Cipher::new(world, secret)?);
+        Ok(Self { group, cipher, meter, receiver: None, senders: Vec::new() })
     }
 
     /// Joins the group afresh, on whichever of the interfaces it can.
@@ -97,7 +97,7 @@ impl Multicast {
     }
 
     pub(in crate::net) fn send(&self, packet: &[u8]) {
-        let Some(datagram) = self.seal.close(packet) else { return };
+        let Some(datagram) = self.cipher.seal(packet) else { return };
         for sender in &self.senders {
             match sender.send_to(&datagram, &self.group.into()) {
                 Ok(sent) => {
@@ -115,7 +115,7 @@ impl Multicast {
             let mut datagram = ReadBuf::uninit(&mut buffer);
             let Poll::Ready(read) = receiver.poll_recv(cx, &mut datagram) else { return };
             self.meter.count_in(read.is_ok().into());
-            if let Some(packet) = self.seal.open(datagram.filled_mut()) {
+            if let Some(packet) = self.cipher.open(datagram.filled_mut()) {
                 deliver(Bytes::copy_from_slice(packet));
             }
         }
@@ -152,11 +152,12 @@ mod tests {
     #[test]
     fn only_the_same_world_with_the_same_secret_opens_a_datagram() {
         let (right, wrong) = (Secret::new("right"), Secret::new("wrong"));
-        let seal = |world, secret| Seal::new(world, secret).unwrap();
-        let datagram = seal("a", Some(&right)).close(b"a packet").unwrap();
-        let opened = |seal: Seal| seal.open(&mut datagram.clone()).map(|packet| packet.to_vec());
-        assert_eq!(opened(seal("a", Some(&right))).unwrap(), b"a packet");
-        for other in [seal("b", Some(&right)), seal("a", Some(&wrong)), seal("a", None)] {
+        let cipher = |world, secret| Cipher::new(world, secret).unwrap();
+        let datagram = cipher("a", Some(&right)).seal(b"a packet").unwrap();
+        let opened =
+            |cipher: Cipher| cipher.open(&mut datagram.clone()).map(|packet| packet.to_vec());
+        assert_eq!(opened(cipher("a", Some(&right))).unwrap(), b"a packet");
+        for other in [cipher("b", Some(&right)), cipher("a", Some(&wrong)), cipher("a", None)] {
             assert_eq!(opened(other), None);
         }
         assert!(!datagram.windows(6).any(|bytes| bytes == b"packet"));
@@ -164,14 +165,14 @@ mod tests {
 
     #[test]
     fn a_datagram_that_is_changed_or_cut_is_dropped() {
-        let seal = Seal::new("a", None).unwrap();
-        let datagram = seal.close(b"a packet").unwrap();
-        assert_ne!(seal.close(b"a packet").unwrap(), datagram);
+        let cipher = Cipher::new("a", None).unwrap();
+        let datagram = cipher.seal(b"a packet").unwrap();
+        assert_ne!(cipher.seal(b"a packet").unwrap(), datagram);
         for place in 0..datagram.len() {
             let mut changed = datagram.clone();
             changed[place] ^= 1;
-            assert_eq!(seal.open(&mut changed), None);
-            assert_eq!(seal.open(&mut datagram.clone()[..place]), None);
+            assert_eq!(cipher.open(&mut changed), None);
+            assert_eq!(cipher.open(&mut datagram.clone()[..place]), None);
         }
     }
 }

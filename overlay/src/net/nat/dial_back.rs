@@ -14,17 +14,23 @@ use std::{
 
 use futures::{
     AsyncReadExt, AsyncWriteExt, FutureExt, StreamExt,
+    channel::oneshot,
     future::{BoxFuture, join},
     stream::FuturesUnordered,
 };
 use libp2p::{Multiaddr, PeerId, Stream};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{
     driver::{LinkEvent, Scope},
     net::{
-        address::{Carrier, Route},
+        address::{Route, TransportKind},
+        command::{Command, Commands},
         connections::Connection,
+        dial::{ATTEMPT_TIMEOUT, HEAD_START},
         keys::node_id,
         own_addresses::{OwnAddresses, Ports},
     },
@@ -34,15 +40,11 @@ use crate::{
 const MAX_DIAL_BACKS: usize = 128;
 const MAX_REQUESTS: usize = 4;
 /// A request counts against the limits for at least this long, which makes them limits of rate too.
-const SHORTEST: Duration = Duration::from_secs(1);
+const MIN_HOLD: Duration = Duration::from_secs(1);
 /// How long either side waits for the other.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// The least time between two requests that the core has not asked for.
-const UNASKED: Duration = Duration::from_secs(60);
-
-/// Finds out from new sockets whether a peer answers at any of the routes, unless it cannot.
-pub(in crate::net) type DialBack =
-    Arc<dyn Fn(PeerId, Vec<Route>) -> BoxFuture<'static, Option<bool>> + Send + Sync>;
+const UNSOLICITED_INTERVAL: Duration = Duration::from_secs(60);
 
 enum Answer {
     /// A peer has said where it sees this one. The result follows on the stream if it is wanted.
@@ -52,16 +54,17 @@ enum Answer {
 
 pub(in crate::net) struct DialBacks {
     running: FuturesUnordered<BoxFuture<'static, Option<Answer>>>,
-    /// Each dial back in progress holds a clone.
-    dial_back: DialBack,
-    last_unasked: Option<Instant>,
+    commands: Commands,
+    permits: Arc<Semaphore>,
+    last_unsolicited: Option<Instant>,
     /// Has [`DialBacks::poll`] called.
     waker: Waker,
 }
 
 impl DialBacks {
-    pub(in crate::net) fn new(dial_back: DialBack, waker: Waker) -> Self {
-        Self { running: FuturesUnordered::new(), dial_back, last_unasked: None, waker }
+    pub(in crate::net) fn new(commands: Commands, waker: Waker) -> Self {
+        let permits = Arc::new(Semaphore::new(MAX_DIAL_BACKS));
+        Self { running: FuturesUnordered::new(), commands, permits, last_unsolicited: None, waker }
     }
 
     /// Starts to serve a connection, whose other end is at `remote`, now that it is admitted.
@@ -76,9 +79,9 @@ impl DialBacks {
         }
         // The core never has a founder dialled back, so one behind a forwarded port would not learn
         // its address.
-        let rested = self.last_unasked.is_none_or(|last| last.elapsed() > UNASKED);
-        if !connection.dialled && rested && own.is_hidden_from(remote) {
-            self.last_unasked = Some(Instant::now());
+        let due = self.last_unsolicited.is_none_or(|last| last.elapsed() > UNSOLICITED_INTERVAL);
+        if !connection.dialled && due && own.is_hidden_from(remote) {
+            self.last_unsolicited = Some(Instant::now());
             self.request(connection, Some(own.ports(remote)));
         }
     }
@@ -96,10 +99,12 @@ impl DialBacks {
 
     /// Asks where the other end sees this peer, and with `ports` to be dialled back there.
     pub(in crate::net) fn request(&mut self, connection: &Connection, ports: Option<Ports>) {
-        let (peer, opening) = (connection.peer, connection.opener.open());
+        let peer = connection.peer;
+        let (asker, opening) = oneshot::channel();
+        self.commands.send(Command::OpenStream(connection.id, peer, asker));
         self.run(async move {
             let mut stream = opening.await.ok()?;
-            let seen = timeout(PATIENCE, request(&mut stream, ports.unwrap_or_default())).await;
+            let seen = timeout(TIMEOUT, request(&mut stream, ports.unwrap_or_default())).await;
             Some(Answer::Seen(peer, seen.ok()??, ports.map(|_| Box::new(stream))))
         });
     }
@@ -112,15 +117,15 @@ impl DialBacks {
         }
         let room = Arc::strong_count(&connection.requests) <= MAX_REQUESTS;
         let Some(seen) = connection.path.remote().filter(|_| room) else { return };
-        let free = Arc::strong_count(&self.dial_back) <= MAX_DIAL_BACKS;
         let (peer, held) = (connection.peer, connection.requests.clone());
-        let dial_back = free.then(|| self.dial_back.clone());
+        let permit = self.permits.clone().try_acquire_owned().ok();
+        let swarm = permit.is_some().then(|| self.commands.clone());
         self.run(async move {
-            let served = timeout(PATIENCE, serve(*stream, peer, seen, dial_back.as_ref()));
-            if let (Ok(Err(error)), ()) = join(served, sleep(SHORTEST)).await {
+            let served = timeout(TIMEOUT, serve(*stream, peer, seen, swarm));
+            if let (Ok(Err(error)), ()) = join(served, sleep(MIN_HOLD)).await {
                 tracing::debug!(%peer, %error, "cannot dial a peer back");
             }
-            drop(held);
+            drop((held, permit));
             None
         });
     }
@@ -134,11 +139,12 @@ impl DialBacks {
         while let Some(answer) = ready!(self.running.poll_next_unpin(cx)) {
             match answer {
                 Some(Answer::Seen(by, seen, stream)) => {
+                    tracing::debug!(%by, address = %seen.multiaddr(), "is seen at an address");
                     own.observe(seen);
                     let (ip, Some(mut stream)) = (seen.socket.ip(), stream) else { continue };
                     let trusted = own.is_stated_elsewhere(ip);
                     self.run(async move {
-                        let result = timeout(PATIENCE, read_byte(&mut stream));
+                        let result = timeout(TIMEOUT, read_byte(&mut stream));
                         Some(Answer::Result(by, ip, trusted || result.await.ok()?.ok()? == 1))
                     });
                 }
@@ -168,24 +174,27 @@ async fn request(stream: &mut Stream, ports: Ports) -> Option<Route> {
     Route::from_multiaddr(&Multiaddr::try_from(address).ok()?)
 }
 
-/// Answers the peer that is `seen` there. Without a way to dial, it only tells it that.
+/// Answers the peer that is `seen` there. Without a swarm to dial with, it only tells it that.
 async fn serve(
     mut stream: Stream,
     asker: PeerId,
     seen: Route,
-    dial_back: Option<&DialBack>,
+    swarm: Option<Commands>,
 ) -> io::Result<()> {
     let mut ports = [[0; 2]; 2];
     stream.read_exact(ports.as_flattened_mut()).await?;
     let address = seen.multiaddr().to_vec();
     stream.write_all(&[&[address.len() as u8], &address[..]].concat()).await?;
     stream.flush().await?;
-    if let Some(dial_back) = dial_back {
-        let named = Carrier::ALL.into_iter().zip(ports.map(u16::from_be_bytes));
-        let route = |(carrier, port): (Carrier, u16)| {
-            (port != 0).then(|| carrier.at(SocketAddr::new(seen.socket.ip(), port)))
+    if let Some(swarm) = swarm {
+        let named = TransportKind::ALL.into_iter().zip(ports.map(u16::from_be_bytes));
+        let route = |(kind, port): (TransportKind, u16)| {
+            (port != 0).then(|| kind.at(SocketAddr::new(seen.socket.ip(), port)))
         };
-        if let Some(reached) = dial_back(asker, named.filter_map(route).collect()).await {
+        let (sender, result) = oneshot::channel();
+        swarm.send(Command::DialBack(asker, named.filter_map(route).collect(), sender));
+        let result = timeout(HEAD_START + ATTEMPT_TIMEOUT, result).await;
+        if let Ok(reached) = result.unwrap_or(Ok(false)) {
             stream.write_all(&[reached.into()]).await?;
         }
     }

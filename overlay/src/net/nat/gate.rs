@@ -74,7 +74,7 @@ impl<B: NetworkBehaviour> Gate<B> {
         }
     }
 
-    fn shut(&self) -> Handler<THandler<B>> {
+    fn closed(&self) -> Handler<THandler<B>> {
         Handler { inner: None, budget: self.budget.clone() }
     }
 }
@@ -90,7 +90,7 @@ impl<B: NetworkBehaviour> NetworkBehaviour for Gate<B> {
         _: &Multiaddr,
         _: &Multiaddr,
     ) -> Result<THandler<Self>, ConnectionDenied> {
-        Ok(self.shut())
+        Ok(self.closed())
     }
 
     fn handle_established_outbound_connection(
@@ -101,7 +101,7 @@ impl<B: NetworkBehaviour> NetworkBehaviour for Gate<B> {
         _: Endpoint,
         _: PortUse,
     ) -> Result<THandler<Self>, ConnectionDenied> {
-        Ok(self.shut())
+        Ok(self.closed())
     }
 
     fn on_swarm_event(&mut self, event: FromSwarm<'_>) {
@@ -127,29 +127,30 @@ impl<B: NetworkBehaviour> NetworkBehaviour for Gate<B> {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<B::ToSwarm, THandlerInEvent<Self>>> {
         if let Some((peer_id, id, handler)) = self.admissions.pop_front() {
-            let (handler, event) = (NotifyHandler::One(id), Order::Admit(Box::new(handler)));
+            let (handler, event) = (NotifyHandler::One(id), Message::Admit(Box::new(handler)));
             return Poll::Ready(ToSwarm::NotifyHandler { peer_id, handler, event });
         }
         loop {
             match ready!(self.inner.poll(cx)) {
                 // The core says where a peer is.
                 ToSwarm::ExternalAddrConfirmed(_) | ToSwarm::ExternalAddrExpired(_) => {}
-                action => return Poll::Ready(action.map_in(Order::Pass)),
+                action => return Poll::Ready(action.map_in(Message::Pass)),
             }
         }
     }
 }
 
-pub(in crate::net) enum Order<H: ConnectionHandler> {
+/// From the gate to its handler.
+pub(in crate::net) enum Message<H: ConnectionHandler> {
     Admit(Box<H>),
     Pass(H::FromBehaviour),
 }
 
-impl<H: ConnectionHandler> fmt::Debug for Order<H> {
+impl<H: ConnectionHandler> fmt::Debug for Message<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Admit(_) => f.write_str("Admit"),
-            Self::Pass(order) => order.fmt(f),
+            Self::Pass(message) => message.fmt(f),
         }
     }
 }
@@ -161,7 +162,7 @@ pub(in crate::net) struct Handler<H> {
 }
 
 impl<H: ConnectionHandler> ConnectionHandler for Handler<H> {
-    type FromBehaviour = Order<H>;
+    type FromBehaviour = Message<H>;
     type ToBehaviour = H::ToBehaviour;
     type InboundProtocol = Either<SendWrapper<H::InboundProtocol>, SendWrapper<DeniedUpgrade>>;
     type OutboundProtocol = H::OutboundProtocol;
@@ -189,11 +190,11 @@ impl<H: ConnectionHandler> ConnectionHandler for Handler<H> {
         })
     }
 
-    fn on_behaviour_event(&mut self, order: Order<H>) {
-        match (order, &mut self.inner) {
-            (Order::Admit(handler), inner) => *inner = Some(handler),
-            (Order::Pass(order), Some(inner)) => inner.on_behaviour_event(order),
-            (Order::Pass(_), None) => {}
+    fn on_behaviour_event(&mut self, message: Message<H>) {
+        match (message, &mut self.inner) {
+            (Message::Admit(handler), inner) => *inner = Some(handler),
+            (Message::Pass(message), Some(inner)) => inner.on_behaviour_event(message),
+            (Message::Pass(_), None) => {}
         }
     }
 

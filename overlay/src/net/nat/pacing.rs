@@ -9,7 +9,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::{Context, Poll, Waker, ready},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -18,14 +18,18 @@ use libp2p::core::muxing::{
     StreamMuxer, StreamMuxerBox, StreamMuxerEvent, StreamMuxerExt, SubstreamBox,
 };
 use parking_lot::Mutex;
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, Sleep, sleep},
+};
+use tokio_util::sync::PollSemaphore;
 
 use crate::{Time, TokenBucket};
 
 /// The most streams that one side of a connection has open.
 pub(in crate::net) const MAX_STREAMS: usize = 528;
-/// The most of them that are still being opened. libp2p's relay loses the eleventh.
-pub(super) const MAX_UNSETTLED: usize = 8;
+/// The most of them that are still being negotiated. libp2p's relay loses the eleventh.
+pub(in crate::net) const MAX_NEGOTIATING: usize = 8;
 /// The budget of this long may be spent at once.
 const BURST: Duration = Duration::from_millis(250);
 
@@ -61,44 +65,29 @@ impl Budget {
             return None;
         }
         let (now, mut bucket) = (Time::ZERO + self.started.elapsed(), self.bucket.lock());
-        bucket.charge(
-            now,
-            Duration::from_micros((bytes as u64 * 1_000_000).div_ceil(self.rate.get())),
-        );
+        let micros = (bytes as u64 * 1_000_000).div_ceil(self.rate.get());
+        bucket.charge(now, Duration::from_micros(micros));
         (!bucket.allows(now, BURST)).then(|| Box::pin(sleep(bucket.opens(BURST) - now)))
-    }
-}
-
-/// The streams that this side of a connection has opened.
-#[derive(Default)]
-struct Count {
-    open: usize,
-    unsettled: usize,
-    waiting: Option<Waker>,
-}
-
-impl Count {
-    fn release(&mut self, open: bool, unsettled: bool) {
-        self.open -= usize::from(open);
-        self.unsettled -= usize::from(unsettled);
-        self.waiting.take().into_iter().for_each(Waker::wake);
     }
 }
 
 pub(in crate::net) struct Paced {
     muxer: StreamMuxerBox,
     budget: Arc<Budget>,
-    count: Arc<Mutex<Count>>,
+    /// These two limit the streams that this side opens.
+    open: PollSemaphore,
+    negotiating: PollSemaphore,
 }
 
 impl Paced {
     pub(in crate::net) fn new(muxer: StreamMuxerBox, budget: Arc<Budget>) -> Self {
-        Self { muxer, budget, count: Arc::default() }
+        let limit = |permits| PollSemaphore::new(Arc::new(Semaphore::new(permits)));
+        Self { muxer, budget, open: limit(MAX_STREAMS), negotiating: limit(MAX_NEGOTIATING) }
     }
 
-    fn wrap(&self, inner: SubstreamBox, stage: Stage) -> Stream {
-        let count = (stage != Stage::Settled).then(|| self.count.clone());
-        Stream { inner, budget: self.budget.clone(), pause: None, stage, count }
+    fn wrap(&self, inner: SubstreamBox) -> Stream {
+        let budget = self.budget.clone();
+        Stream { inner, budget, pause: None, answered: false, negotiating: None, _open: None }
     }
 }
 
@@ -107,20 +96,14 @@ impl StreamMuxer for Paced {
     type Error = io::Error;
 
     fn poll_inbound(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<Stream>> {
-        self.muxer.poll_inbound_unpin(cx).map_ok(|stream| self.wrap(stream, Stage::Settled))
+        self.muxer.poll_inbound_unpin(cx).map_ok(|stream| self.wrap(stream))
     }
 
     fn poll_outbound(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<Stream>> {
-        let mut count = self.count.lock();
-        if count.open >= MAX_STREAMS || count.unsettled >= MAX_UNSETTLED {
-            count.waiting = Some(cx.waker().clone());
-            return Poll::Pending;
-        }
-        drop(count);
+        let open = ready!(self.open.poll_acquire(cx));
+        let negotiating = ready!(self.negotiating.poll_acquire(cx));
         let stream = ready!(self.muxer.poll_outbound_unpin(cx))?;
-        let mut count = self.count.lock();
-        (count.open, count.unsettled) = (count.open + 1, count.unsettled + 1);
-        Poll::Ready(Ok(self.wrap(stream, Stage::Asking)))
+        Poll::Ready(Ok(Stream { negotiating, _open: open, ..self.wrap(stream) }))
     }
 
     fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -132,21 +115,14 @@ impl StreamMuxer for Paced {
     }
 }
 
-/// A stream is settled by the first write after an answer.
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    Asking,
-    Answered,
-    Settled,
-}
-
 pub(in crate::net) struct Stream {
     inner: SubstreamBox,
     budget: Arc<Budget>,
     pause: Option<Pin<Box<Sleep>>>,
-    stage: Stage,
-    /// Only for a stream that this side opened.
-    count: Option<Arc<Mutex<Count>>>,
+    /// The first write after an answer ends the negotiation.
+    answered: bool,
+    negotiating: Option<OwnedSemaphorePermit>,
+    _open: Option<OwnedSemaphorePermit>,
 }
 
 impl AsyncRead for Stream {
@@ -160,9 +136,7 @@ impl AsyncRead for Stream {
         }
         let read = ready!(Pin::new(&mut self.inner).poll_read(cx, buffer))?;
         self.pause = self.budget.charge(read);
-        if self.stage == Stage::Asking {
-            self.stage = Stage::Answered;
-        }
+        self.answered = true;
         Poll::Ready(Ok(read))
     }
 }
@@ -173,9 +147,8 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         buffer: &[u8],
     ) -> Poll<io::Result<usize>> {
-        if self.stage == Stage::Answered {
-            self.stage = Stage::Settled;
-            self.count.iter().for_each(|count| count.lock().release(false, true));
+        if self.answered {
+            self.negotiating = None;
         }
         Pin::new(&mut self.inner).poll_write(cx, buffer)
     }
@@ -186,13 +159,5 @@ impl AsyncWrite for Stream {
 
     fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.inner).poll_close(cx)
-    }
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        if let Some(count) = &self.count {
-            count.lock().release(true, self.stage != Stage::Settled);
-        }
     }
 }

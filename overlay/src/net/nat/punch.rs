@@ -9,11 +9,8 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use futures::{
-    FutureExt,
-    channel::oneshot,
-    future::{self, Either::Left},
-};
+use futures::FutureExt;
+use indexmap::IndexSet;
 use libp2p::{
     Multiaddr, PeerId,
     core::{Endpoint, transport::PortUse},
@@ -23,6 +20,7 @@ use libp2p::{
         THandler, THandlerInEvent, THandlerOutEvent, ToSwarm, derive_prelude::Either, dummy,
     },
 };
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::relay;
 use crate::{
@@ -33,31 +31,33 @@ use crate::{
 
 /// The most addresses that are offered, and the most that are tried.
 const MAX_CANDIDATES: usize = 12;
-/// The most dials for one relayed connection. DCUtR makes three, unless the other side keeps asking.
+/// The most dials for one relayed connection. DCUtR makes three, or more if the other side asks.
 const MAX_DIALS: usize = 3;
 
 struct Punch {
     peer: PeerId,
     dcutr: dcutr::Behaviour,
-    /// The dials so far. To drop the sender ends the dial.
-    dials: Vec<(ConnectionId, Option<oneshot::Sender<()>>)>,
+    dials: Vec<ConnectionId>,
+    /// Dropping them cancels the dials.
+    guards: Vec<DropGuard>,
 }
 
 pub(in crate::net) struct Punches {
     dialler: Dialler,
-    /// Where the other side should aim, the likeliest first.
-    pub(in crate::net) candidates: Vec<Route>,
+    /// The addresses that the other side should dial, the likeliest first.
+    pub(in crate::net) candidates: IndexSet<Route>,
     punches: Map<ConnectionId, Punch>,
     actions: VecDeque<ToSwarm<dcutr::Event, THandlerInEvent<Self>>>,
 }
 
 impl Punches {
     pub(in crate::net) fn new(dialler: Dialler) -> Self {
-        Self { dialler, candidates: Vec::new(), punches: Map::default(), actions: VecDeque::new() }
+        let (candidates, punches, actions) = Default::default();
+        Self { dialler, candidates, punches, actions }
     }
 
     /// Stops trying for a peer, now that there is a direct connection to it.
-    pub(in crate::net) fn settle(&mut self, peer: PeerId) {
+    pub(in crate::net) fn cancel(&mut self, peer: PeerId) {
         self.punches.retain(|_, punch| punch.peer != peer);
     }
 
@@ -68,7 +68,8 @@ impl Punches {
             let candidate = NewExternalAddrCandidate { addr: &route.multiaddr() };
             dcutr.on_swarm_event(FromSwarm::NewExternalAddrCandidate(candidate));
         }
-        &mut self.punches.entry(id).or_insert(Punch { peer, dcutr, dials: Vec::new() }).dcutr
+        let punch = Punch { peer, dcutr, dials: Vec::new(), guards: Vec::new() };
+        &mut self.punches.entry(id).or_insert(punch).dcutr
     }
 
     /// Takes what a punch wants done. It wants something only right after it has been told news.
@@ -79,21 +80,20 @@ impl Punches {
                 if dials.len() == MAX_DIALS {
                     continue;
                 }
-                dials.push((opts.connection_id(), None));
+                dials.push(opts.connection_id());
             }
             self.actions.push_back(action);
         }
     }
 
-    /// The relayed connection that a dial is for, and the dial's place there.
-    fn find(&self, dial: ConnectionId) -> Option<(ConnectionId, usize)> {
-        let place = |punch: &Punch| punch.dials.iter().position(|(id, _)| *id == dial);
-        self.punches.iter().find_map(|(id, punch)| Some((*id, place(punch)?)))
+    /// The relayed connection that a dial is for.
+    fn find(&self, dial: ConnectionId) -> Option<ConnectionId> {
+        self.punches.iter().find(|(_, punch)| punch.dials.contains(&dial)).map(|(&id, _)| id)
     }
 }
 
-/// Where to aim, of what the other side names. Nothing shows that a relayed peer is near.
-fn aims(addresses: &[Multiaddr]) -> Vec<Route> {
+/// Those of the other side's addresses that may be dialled. Nothing shows that it is near.
+fn targets(addresses: &[Multiaddr]) -> Vec<Route> {
     let routes = addresses.iter().filter_map(Route::from_multiaddr);
     routes.filter(|route| route.scope() == Scope::Global).take(MAX_CANDIDATES).collect()
 }
@@ -123,16 +123,15 @@ impl NetworkBehaviour for Punches {
         addresses: &[Multiaddr],
         role: Endpoint,
     ) -> Result<Vec<Multiaddr>, ConnectionDenied> {
-        let Some((relayed, place)) = self.find(id) else { return Ok(Vec::new()) };
-        let routes = aims(addresses);
-        let (punch, (hold, ended)) = (&mut self.punches[&relayed], oneshot::channel());
-        punch.dials[place].1 = Some(hold);
-        let dial = self.dialler.clone().punch(punch.peer, routes, role).boxed();
-        let dial = future::select(dial, ended).map(|first| match first {
-            Left((dialled, _)) => dialled.map_err(io::Error::other),
-            _ => Err(io::Error::other("it is no longer needed")),
+        let Some(relayed) = self.find(id) else { return Ok(Vec::new()) };
+        let (punch, token) = (&mut self.punches[&relayed], CancellationToken::new());
+        punch.guards.push(token.clone().drop_guard());
+        let dial = self.dialler.clone().punch(punch.peer, targets(addresses), role);
+        let dial = token.run_until_cancelled_owned(dial).map(|dialled| match dialled {
+            Some(dialled) => dialled.map_err(io::Error::other),
+            None => Err(io::Error::other("it is no longer needed")),
         });
-        self.dialler.transports.hand_in(dial.boxed());
+        self.dialler.transports.set_next_dial(dial.boxed());
         Ok(Vec::new())
     }
 
@@ -156,7 +155,7 @@ impl NetworkBehaviour for Punches {
                 self.punches.swap_remove(&closed.connection_id);
             }
             FromSwarm::DialFailure(failure) => {
-                let Some((relayed, _)) = self.find(failure.connection_id) else { return };
+                let Some(relayed) = self.find(failure.connection_id) else { return };
                 self.punches[&relayed].dcutr.on_swarm_event(event);
                 self.collect(relayed);
             }
@@ -190,7 +189,8 @@ mod tests {
         let hosts = ["ip4/127.0.0.1", "ip4/169.254.7.7", "ip6/::ffff:169.254.7.7", "ip6/fe80::7"];
         let address = |host: &str| format!("/{host}/udp/9/quic-v1").parse().unwrap();
         let named: Vec<_> = hosts.into_iter().chain(["ip4/192.0.2.2"]).map(address).collect();
-        let aims: Vec<_> = aims(&named).iter().map(|route| route.socket.to_string()).collect();
-        assert_eq!(aims, ["192.0.2.2:9"]);
+        let dialled: Vec<_> =
+            targets(&named).iter().map(|route| route.socket.to_string()).collect();
+        assert_eq!(dialled, ["192.0.2.2:9"]);
     }
 }

@@ -1,10 +1,6 @@
-//! libp2p's circuit relay, set up for play.
+//! libp2p's circuit relay, with limits that suit a game.
 
-use std::{
-    num::NonZeroU64,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{num::NonZeroU64, time::Duration};
 
 use libp2p::{
     Multiaddr, PeerId,
@@ -12,10 +8,8 @@ use libp2p::{
     relay,
     swarm::{FromSwarm, NetworkBehaviour, behaviour::ExternalAddrConfirmed},
 };
-use tokio::sync::Semaphore;
 
-use super::pacing::{MAX_STREAMS, MAX_UNSETTLED};
-use crate::Map;
+use super::pacing::MAX_STREAMS;
 
 /// The bytes a second over all circuits, unless the options name another number.
 pub(in crate::net) const BUDGET: NonZeroU64 = NonZeroU64::new(8 << 20).unwrap();
@@ -26,18 +20,18 @@ const MAX_CIRCUITS: usize = 32_768;
 const MAX_CIRCUITS_PER_PEER: usize = 512;
 /// Reservations and circuits end with their connections. The expiry of a reservation is sent as a
 /// date, so this also keeps a wrong clock from mattering.
-const FOR_GOOD: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
+const FOREVER: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
 
 const _: () = assert!(MAX_CIRCUITS_PER_PEER < MAX_STREAMS);
 
 pub(in crate::net) fn server(me: PeerId) -> relay::Behaviour {
     let config = relay::Config {
         max_reservations: MAX_RESERVATIONS,
-        reservation_duration: FOR_GOOD,
+        reservation_duration: FOREVER,
         max_circuits: MAX_CIRCUITS,
         // It refuses a peer that already has more than this.
         max_circuits_per_peer: MAX_CIRCUITS_PER_PEER - 1,
-        max_circuit_duration: FOR_GOOD,
+        max_circuit_duration: FOREVER,
         max_circuit_bytes: 0,
         // Many players may share an address. What each asks for is charged to the budget.
         reservation_rate_limiters: Vec::new(),
@@ -68,18 +62,4 @@ pub(in crate::net) fn named_in(address: &Multiaddr) -> Option<PeerId> {
         (Protocol::P2p(relay), Protocol::P2pCircuit) => Some(relay),
         _ => None,
     })
-}
-
-/// Limits the circuits that are being opened through each relay.
-#[derive(Default)]
-pub(in crate::net) struct Turns(Map<PeerId, Weak<Semaphore>>);
-
-impl Turns {
-    pub(in crate::net) fn at(&mut self, relay: PeerId) -> Arc<Semaphore> {
-        self.0.retain(|_, turns| turns.strong_count() > 0);
-        let known = self.0.entry(relay).or_default();
-        let turns = known.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(MAX_UNSETTLED)));
-        *known = Arc::downgrade(&turns);
-        turns
-    }
 }

@@ -38,7 +38,7 @@ impl Router {
                 ToSwarm::ExternalAddrConfirmed(address) => {
                     tracing::info!(%address, "the router forwards a port");
                     mapped.extend(Route::from_multiaddr(&address));
-                    mapped.sort_by_key(|route| route.carrier);
+                    mapped.sort_by_key(|route| route.kind);
                 }
                 ToSwarm::ExternalAddrExpired(address) => {
                     mapped.retain(|route| route.multiaddr() != address);

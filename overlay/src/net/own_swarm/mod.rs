@@ -1,12 +1,10 @@
 //! Our own swarm, on our own sockets, with a relay and hole punching.
 
 mod openings;
-mod reservations;
 
 use std::{
     io,
     num::NonZeroU64,
-    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -17,18 +15,21 @@ use futures::{
 };
 use libp2p::{
     PeerId, Swarm, Transport,
-    core::upgrade::Version,
+    core::{transport::ListenerId, upgrade::Version},
     identity::Keypair,
     relay::{Behaviour as Server, Event as Relayed, client},
-    swarm::{self, NetworkBehaviour, SwarmEvent, dial_opts::DialOpts},
+    swarm::{
+        self, Executor, NetworkBehaviour, NotifyHandler, SwarmEvent, ToSwarm, dial_opts::DialOpts,
+    },
 };
 use tracing::Instrument;
 
-use self::{openings::Openings, reservations::Reservations};
+use self::openings::Openings;
 use super::{
+    command::Command,
     dial::{self, Dialled, Dialler},
     driver::Backend,
-    endpoint::{Abilities, Command, Endpoint},
+    endpoint::Endpoint,
     handler::Report,
     keys::node_id,
     listen::Sockets,
@@ -38,19 +39,18 @@ use super::{
         punch::Punches,
         relay,
     },
-    own_addresses::OwnAddresses,
     quic,
     tasks::Spawner,
     transport::{Path, Transports},
 };
-use crate::driver::Target;
+use crate::{Map, driver::Target};
 
 /// The most swarm events handled in one turn.
 const EVENTS: usize = 64;
 
 #[derive(NetworkBehaviour)]
 struct Stack {
-    /// It hands in its dials, so it must hear of them before `openings` asks for their paths.
+    /// It passes its dials to the transport, so it must come before `openings` takes their paths.
     punches: Punches,
     openings: Openings,
     server: Gate<Server>,
@@ -61,22 +61,23 @@ pub(super) struct OwnSwarm {
     swarm: Swarm<Stack>,
     dialler: Dialler,
     dials: FuturesUnordered<BoxFuture<'static, (Target, Dialled)>>,
-    reservations: Reservations,
+    /// The relays that this peer listens at. One without a listener is asked at the next tick.
+    reservations: Map<PeerId, Option<ListenerId>>,
+    spawner: Spawner,
 }
 
 impl OwnSwarm {
     pub(super) fn new(
         key: &Keypair,
         sockets: Sockets,
-        lan: bool,
         relay_budget: Option<NonZeroU64>,
         spawner: Spawner,
-    ) -> io::Result<(Self, Abilities)> {
-        let addresses = OwnAddresses::new(sockets.routes.clone(), sockets.external.clone(), lan);
-        let (me, budget) =
-            (key.public().to_peer_id(), Budget::new(relay_budget.unwrap_or(relay::BUDGET)));
+    ) -> io::Result<Self> {
+        let me = key.public().to_peer_id();
+        let budget = Budget::new(relay_budget.unwrap_or(relay::BUDGET));
         let (circuits, client) = client::new(me);
-        let transports = Transports::new(key, sockets, circuits, budget.clone(), spawner.clone())?;
+        let transports =
+            Transports::new(key, sockets.bound, circuits, budget.clone(), spawner.clone())?;
         let dialler = Dialler { transports: transports.clone(), me };
         let stack = Stack {
             punches: Punches::new(dialler.clone()),
@@ -84,40 +85,25 @@ impl OwnSwarm {
             server: Gate::new(relay::server(me), budget.clone()),
             client: Gate::new(client, budget),
         };
-        let config = swarm::Config::with_executor(spawner)
+        let config = swarm::Config::with_executor(spawner.clone())
             // The greeting travels with the request for the protocol, a round trip sooner.
             .with_substream_upgrade_protocol_override(Version::V1Lazy)
             // A stream that had to wait would be buffered unread.
             .with_max_negotiating_inbound_streams(2 * MAX_STREAMS);
-        let (swarm, back) = (Swarm::new(transports.boxed(), stack, me, config), dialler.clone());
-        let dial_back =
-            move |peer, routes| back.clone().back(peer, routes).map(|it| Some(it.is_ok())).boxed();
-        let abilities =
-            Abilities { me, addresses, dial_back: Arc::new(dial_back), has_relay: true };
-        let (dials, reservations) = Default::default();
-        Ok((Self { swarm, dialler, dials, reservations }, abilities))
+        // A swarm refuses connections from its own id, but twins must meet. So it gets another id.
+        let swarm = Swarm::new(transports.boxed(), stack, PeerId::random(), config);
+        Ok(Self {
+            swarm,
+            dialler,
+            dials: FuturesUnordered::new(),
+            reservations: Map::default(),
+            spawner,
+        })
     }
 
-    fn execute(&mut self, command: Command, endpoint: &Endpoint) {
-        let Stack { server, client, .. } = self.swarm.behaviour_mut();
-        match command {
-            Command::Dial(target) => self.dial(target, endpoint),
-            Command::Admit(id, peer) => {
-                server.admit(id, relay::blank(peer));
-                client.admit(id, relay::blank(peer));
-            }
-            Command::Reserve(relay) => {
-                widen(endpoint, relay);
-                self.reservations.reserve(relay, &mut self.swarm);
-            }
-            Command::Close(id, peer) => {
-                server.dismiss(id);
-                client.dismiss(id);
-                self.swarm.close_connection(id);
-                if !admitted(endpoint).any(|other| other == peer) {
-                    self.reservations.forget(peer);
-                }
-            }
+    fn listen_at_relays(&mut self) {
+        for (&relay, listener) in self.reservations.iter_mut().filter(|(_, it)| it.is_none()) {
+            *listener = self.swarm.listen_on(relay::through(relay)).ok();
         }
     }
 
@@ -146,7 +132,7 @@ impl OwnSwarm {
         };
         let options = DialOpts::unknown_peer_id().address(secured.path.multiaddr()).build();
         let id = options.connection_id();
-        self.dialler.transports.hand_in(future::ok(secured).boxed());
+        self.dialler.transports.set_next_dial(future::ok(secured).boxed());
         endpoint.targets.insert(id, target);
         self.swarm.dial(options).unwrap_or_else(|_| endpoint.on_closed(id));
     }
@@ -154,16 +140,15 @@ impl OwnSwarm {
     fn on_event(&mut self, event: SwarmEvent<StackEvent>, endpoint: &mut Endpoint) {
         match event {
             SwarmEvent::Behaviour(StackEvent::Openings((id, peer, report))) => {
-                let peer = self.dialler.transports.true_name(peer);
                 if matches!(&report, Report::Opened(it) if !matches!(it.path, Path::Relayed(_))) {
-                    self.swarm.behaviour_mut().punches.settle(peer);
+                    self.swarm.behaviour_mut().punches.cancel(peer);
                 }
                 endpoint.on_report(id, peer, report);
             }
             SwarmEvent::Behaviour(StackEvent::Server(
                 Relayed::ReservationReqAccepted { src_peer_id, .. }
                 | Relayed::CircuitReqAccepted { src_peer_id, .. },
-            )) => widen(endpoint, src_peer_id),
+            )) => raise_limits(endpoint, src_peer_id),
             SwarmEvent::Behaviour(StackEvent::Server(Relayed::ReservationClosed { .. })) => {}
             SwarmEvent::Behaviour(StackEvent::Server(event)) => tracing::debug!(?event, "relaying"),
             SwarmEvent::Behaviour(StackEvent::Punches(event)) => {
@@ -175,7 +160,9 @@ impl OwnSwarm {
             }
             SwarmEvent::ListenerClosed { listener_id, reason, .. } => {
                 tracing::debug!(?reason, "a reservation has ended");
-                self.reservations.on_ended(listener_id);
+                for listener in self.reservations.values_mut() {
+                    listener.take_if(|it| *it == listener_id);
+                }
             }
             _ => {}
         }
@@ -183,18 +170,51 @@ impl OwnSwarm {
 }
 
 impl Backend for OwnSwarm {
+    const HAS_RELAY: bool = true;
+
+    fn execute(&mut self, command: Command, endpoint: &mut Endpoint) {
+        let Stack { openings, server, client, .. } = self.swarm.behaviour_mut();
+        match command {
+            Command::Dial(target) => self.dial(target, endpoint),
+            Command::DialBack(peer, routes, result) => {
+                self.spawner.exec(self.dialler.clone().back(peer, routes, result).boxed());
+            }
+            Command::OpenStream(id, peer_id, event) => {
+                let handler = NotifyHandler::One(id);
+                openings.actions.push_back(ToSwarm::NotifyHandler { peer_id, handler, event });
+            }
+            Command::Admit(id, peer) => {
+                server.admit(id, relay::blank(peer));
+                client.admit(id, relay::blank(peer));
+            }
+            Command::Reserve(relay) => {
+                raise_limits(endpoint, relay);
+                self.reservations.entry(relay).or_default();
+                self.listen_at_relays();
+            }
+            Command::Close(id, peer) => {
+                server.dismiss(id);
+                client.dismiss(id);
+                self.swarm.close_connection(id);
+                if !admitted(endpoint).any(|other| other == peer) {
+                    self.reservations.swap_remove(&peer);
+                }
+            }
+        }
+    }
+
+    fn on_tick(&mut self) {
+        self.listen_at_relays();
+    }
+
     fn poll(&mut self, cx: &mut Context<'_>, endpoint: &mut Endpoint) {
         if endpoint.addresses.changed {
             self.swarm.behaviour_mut().punches.candidates = endpoint.addresses.candidates();
-        }
-        while let Some(command) = endpoint.commands.pop_front() {
-            self.execute(command, endpoint);
         }
         while let Poll::Ready(Some((target, dialled))) = self.dials.poll_next_unpin(cx) {
             self.on_dialled(target, dialled, endpoint);
         }
         for _ in 0..EVENTS {
-            self.reservations.poll(cx, &mut self.swarm);
             let Poll::Ready(Some(event)) = self.swarm.poll_next_unpin(cx) else { return };
             self.on_event(event, endpoint);
         }
@@ -208,10 +228,10 @@ fn admitted(endpoint: &Endpoint) -> impl Iterator<Item = PeerId> {
 }
 
 /// Makes room for circuits on the connections to a peer.
-fn widen(endpoint: &Endpoint, peer: PeerId) {
+fn raise_limits(endpoint: &Endpoint, peer: PeerId) {
     for connection in endpoint.connections.iter().filter(|it| it.peer == peer) {
         if let Path::Quic(connection) = &connection.path {
-            quic::widen(connection);
+            quic::raise_limits(connection);
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::VecDeque,
-    convert::Infallible,
     net::{IpAddr, Ipv6Addr},
     task::{Context, Poll},
 };
@@ -17,7 +16,7 @@ use crate::{
     Map,
     net::{
         address::Route,
-        handler::{Handler, Report},
+        handler::{Asker, Handler, Report},
         transport::{PathSlot, Transports},
     },
 };
@@ -34,12 +33,12 @@ pub(super) struct Openings {
     transports: Transports,
     /// The path of each connection whose stream is not open, and a caller's source.
     opening: Map<ConnectionId, (PathSlot, Option<IpAddr>)>,
-    events: VecDeque<Event>,
+    pub(super) actions: VecDeque<ToSwarm<Event, Asker>>,
 }
 
 impl Openings {
     pub(super) fn new(transports: Transports) -> Self {
-        Self { transports, opening: Map::default(), events: VecDeque::new() }
+        Self { transports, opening: Map::default(), actions: VecDeque::new() }
     }
 
     fn handler(&self, id: ConnectionId, role: Endpoint) -> Result<Handler, ConnectionDenied> {
@@ -48,7 +47,7 @@ impl Openings {
     }
 }
 
-/// Who is held to account for a caller. Whoever has one IPv6 address has its whole network.
+/// The source that a caller counts against. Whoever has one IPv6 address has its whole network.
 fn source(remote: &Multiaddr) -> Option<IpAddr> {
     match Route::from_multiaddr(remote)?.socket.ip() {
         ip if ip.is_loopback() => None,
@@ -67,7 +66,7 @@ impl NetworkBehaviour for Openings {
         _: &Multiaddr,
         remote: &Multiaddr,
     ) -> Result<(), ConnectionDenied> {
-        let (path, source) = (self.transports.hand_out(), source(remote));
+        let (path, source) = (self.transports.take_path_slot(), source(remote));
         let alike = self.opening.values().filter(|(_, other)| *other == source);
         if self.opening.len() >= MAX_OPENING
             || source.is_some() && alike.count() >= MAX_OPENING_PER_SOURCE
@@ -96,7 +95,7 @@ impl NetworkBehaviour for Openings {
         _: &[Multiaddr],
         _: Endpoint,
     ) -> Result<Vec<Multiaddr>, ConnectionDenied> {
-        self.opening.insert(id, (self.transports.hand_out(), None));
+        self.opening.insert(id, (self.transports.take_path_slot(), None));
         Ok(Vec::new())
     }
 
@@ -125,10 +124,10 @@ impl NetworkBehaviour for Openings {
         if matches!(report, Report::Opened(_)) {
             self.opening.swap_remove(&id);
         }
-        self.events.push_back((id, peer, report));
+        self.actions.push_back(ToSwarm::GenerateEvent((id, peer, report)));
     }
 
-    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Event, Infallible>> {
-        self.events.pop_front().map(ToSwarm::GenerateEvent).map_or(Poll::Pending, Poll::Ready)
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Event, Asker>> {
+        self.actions.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 }

@@ -3,39 +3,25 @@
 //! Every dial takes a new port. From the listening one, two peers that dial each other at once
 //! would meet in one TCP connection, and a dial back would pass a NAT that others cannot.
 
-use std::{
-    collections::VecDeque,
-    net::IpAddr,
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::{collections::VecDeque, net::IpAddr};
 
-use futures::{
-    FutureExt, StreamExt,
-    channel::{mpsc, oneshot},
-};
+use futures::channel::oneshot;
 use libp2p::{
     Multiaddr, PeerId, TransportError,
     swarm::{
         self, CloseConnection, ConnectionId, ExternalAddresses, FromSwarm, ListenAddresses,
-        ToSwarm,
+        NotifyHandler, ToSwarm,
         dial_opts::{DialOpts, PeerCondition},
     },
 };
-use tokio::time::timeout;
 
 use super::Action;
 use crate::{
     DialError, Map,
     driver::Target,
     net::{
-        address::Route,
-        dial::{self, ATTEMPT_TIMEOUT},
-        driver::Backend,
-        endpoint::{Abilities, Command, Endpoint},
-        options::MAX_EXTERNAL,
-        own_addresses::OwnAddresses,
-        transport::Path,
+        address::Route, command::Command, dial, driver::Backend, endpoint::Endpoint,
+        options::MAX_EXTERNAL, transport::Path,
     },
 };
 
@@ -56,26 +42,14 @@ pub(super) struct UserSwarm {
     pub(super) actions: VecDeque<Action>,
     /// The dials that this behaviour has asked for.
     dials: Map<ConnectionId, Purpose>,
-    /// Peers to dial back, where, and who waits for the result.
-    dial_backs: mpsc::UnboundedReceiver<(PeerId, Vec<Route>, oneshot::Sender<bool>)>,
     listening: ListenAddresses,
     external: ExternalAddresses,
 }
 
 impl UserSwarm {
-    pub(super) fn new(me: PeerId) -> (Self, Abilities) {
-        let (requests, dial_backs) = mpsc::unbounded();
-        let dial_back = move |peer, routes| {
-            let (sender, result) = oneshot::channel();
-            // If the behaviour is gone, so is the result.
-            let _ = requests.unbounded_send((peer, routes, sender));
-            timeout(ATTEMPT_TIMEOUT, result).map(|it| it.map_or(Some(false), Result::ok)).boxed()
-        };
-        let addresses = OwnAddresses::new(Vec::new(), Vec::new(), false);
-        let abilities =
-            Abilities { me, addresses, dial_back: Arc::new(dial_back), has_relay: false };
+    pub(super) fn new(me: PeerId) -> Self {
         let (actions, dials, listening, external) = Default::default();
-        (Self { me, actions, dials, dial_backs, listening, external }, abilities)
+        Self { me, actions, dials, listening, external }
     }
 
     pub(super) fn is_for_core(&self, id: ConnectionId) -> bool {
@@ -84,7 +58,7 @@ impl UserSwarm {
 
     pub(super) fn on_swarm_event(&mut self, event: FromSwarm<'_>, endpoint: &mut Endpoint) {
         if self.listening.on_swarm_event(&event) | self.external.on_swarm_event(&event) {
-            self.relocate(endpoint);
+            self.update_addresses(endpoint);
         }
         match event {
             FromSwarm::ConnectionEstablished(new) => {
@@ -108,11 +82,9 @@ impl UserSwarm {
             FromSwarm::DialFailure(it) => self.on_dial_failed(it.connection_id, it.error, endpoint),
             FromSwarm::ConnectionClosed(closed) => {
                 // Its stream may never show that.
-                endpoint
-                    .connections
-                    .find(closed.connection_id)
-                    .into_iter()
-                    .for_each(|it| it.lanes.end());
+                if let Some(connection) = endpoint.connections.find(closed.connection_id) {
+                    connection.lanes.end();
+                }
                 endpoint.on_closed(closed.connection_id);
             }
             _ => {}
@@ -122,7 +94,7 @@ impl UserSwarm {
     /// Closes all that is ours, and drops what a stopped node will never need.
     pub(super) fn close_all(&mut self, endpoint: &mut Endpoint) {
         endpoint.connections.clear().iter().for_each(|it| self.close(it.id, it.peer));
-        for command in endpoint.commands.drain(..) {
+        while let Ok(command) = endpoint.commands.try_recv() {
             if let Command::Close(id, peer) = command {
                 self.close(id, peer);
             }
@@ -135,12 +107,12 @@ impl UserSwarm {
     }
 
     /// Takes those of the swarm's addresses that other peers can dial.
-    fn relocate(&self, endpoint: &mut Endpoint) {
+    fn update_addresses(&self, endpoint: &mut Endpoint) {
         let scoped = |ip| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
         let listening = self.listening.iter().filter_map(Route::from_multiaddr);
         let mut bound: Vec<_> = listening.filter(|route| !scoped(route.socket.ip())).collect();
         // The swarm keeps them in no order.
-        bound.sort_unstable_by_key(|route| (route.carrier, route.socket));
+        bound.sort_unstable_by_key(|route| (route.kind, route.socket));
         let external = self.external.iter().filter_map(Route::from_multiaddr).take(MAX_EXTERNAL);
         endpoint.addresses.rebind(bound, external.collect());
         endpoint.waker.wake_by_ref();
@@ -154,16 +126,9 @@ impl UserSwarm {
             Target::Peer { ref peer, scope, .. } => {
                 let id = PeerId::from_bytes(&peer.key().peer_id())
                     .map_err(|it| dial::unreachable(&it))?;
-                let purpose = Purpose::Core {
-                    target: target.clone(),
-                    untried: VecDeque::new(),
-                    failure: None,
-                };
-                self.dial_peer(
-                    id,
-                    dial::routes(peer, scope, endpoint.addresses.interfaces()),
-                    purpose,
-                );
+                let routes = dial::routes(peer, scope, endpoint.addresses.interfaces());
+                let (target, untried) = (target.clone(), VecDeque::new());
+                self.dial_peer(id, routes, Purpose::Core { target, untried, failure: None });
                 Ok(())
             }
             Target::Bootstrap(index) if endpoint.bootstrap[index].peer() == Some(self.me) => {
@@ -211,7 +176,7 @@ impl UserSwarm {
             Some(Purpose::Core { target, untried, failure }) => {
                 let next = match explain(error, matches!(target, Target::Bootstrap(_))) {
                     Some(error @ (DialError::OwnAddress | DialError::WrongPeer(_))) => Err(error),
-                    // Silence, which is all that UDP gives, comes first and says least.
+                    // The last error is kept: QUIC is tried first, and can only time out.
                     error => self.dial_next(&target, untried, error.or(failure)),
                 };
                 next.unwrap_or_else(|error| endpoint.on_dial_failed(target, error));
@@ -229,24 +194,29 @@ impl UserSwarm {
 }
 
 impl Backend for UserSwarm {
-    fn poll(&mut self, cx: &mut Context<'_>, endpoint: &mut Endpoint) {
-        while let Some(command) = endpoint.commands.pop_front() {
-            match command {
-                Command::Dial(target) => {
-                    self.dial(&target, endpoint)
-                        .unwrap_or_else(|it| endpoint.on_dial_failed(target, it));
+    const HAS_RELAY: bool = false;
+
+    fn execute(&mut self, command: Command, endpoint: &mut Endpoint) {
+        match command {
+            Command::Dial(target) => {
+                if let Err(error) = self.dial(&target, endpoint) {
+                    endpoint.on_dial_failed(target, error);
                 }
-                Command::Close(id, peer) => self.close(id, peer),
-                Command::Admit(..) | Command::Reserve(_) => {}
             }
-        }
-        while let Poll::Ready(Some((peer, routes, result))) = self.dial_backs.poll_next_unpin(cx) {
-            self.dial_peer(peer, routes, Purpose::Back(result));
+            Command::DialBack(peer, routes, result) => {
+                self.dial_peer(peer, routes, Purpose::Back(result))
+            }
+            Command::OpenStream(id, peer_id, event) => {
+                let handler = NotifyHandler::One(id);
+                self.actions.push_back(ToSwarm::NotifyHandler { peer_id, handler, event });
+            }
+            Command::Close(id, peer) => self.close(id, peer),
+            Command::Admit(..) | Command::Reserve(_) => {}
         }
     }
 }
 
-/// Words the swarm's error, unless its transport took none of the addresses.
+/// Describes the swarm's error, unless its transport took none of the addresses.
 fn explain(error: &swarm::DialError, bootstrap: bool) -> Option<DialError> {
     match error {
         // The swarm has taken out the addresses that it listens at.

@@ -15,7 +15,6 @@
 mod backend;
 
 use std::{
-    convert::Infallible,
     io,
     task::{Context, Poll},
 };
@@ -31,12 +30,13 @@ use self::backend::UserSwarm;
 use super::{
     Identity, Options, StartError,
     driver::Driver,
-    handler::{Handler, Report},
+    handler::{Asker, Handler, Report},
+    own_addresses::OwnAddresses,
     transport::Path,
 };
 use crate::{Application, Config, ConfigError, Handle};
 
-type Action = ToSwarm<Event, Infallible>;
+type Action = ToSwarm<Event, Asker>;
 
 /// Runs a node with the application `A`. Dropping it stops the node as a crash would.
 pub struct Behaviour<A: Application> {
@@ -88,8 +88,9 @@ impl<A: Application> Behaviour<A> {
         tokio::runtime::Handle::try_current()
             .map_err(|error| StartError::System(io::Error::other(error)))?;
         let backend = |_| Ok(UserSwarm::new(key.public().to_peer_id()));
-        let driver =
-            Driver::new(config, options, &Identity::from_secret(secret), application, backend);
+        let identity = Identity::from_secret(secret);
+        let addresses = OwnAddresses::new(Vec::new(), Vec::new(), false);
+        let driver = Driver::new(config, options, &identity, application, addresses, backend);
         Ok(Self { driver: driver.map_err(StartError::System)?, stage: Stage::Running })
     }
 
