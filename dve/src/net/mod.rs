@@ -5,8 +5,8 @@ mod writer;
 use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
 use palmier_overlay::{
-    net,
-    net::{Address, Identity, Options, Secret},
+    Config,
+    net::{self, Address, Identity, Options, Secret},
 };
 
 use self::writer::{Jobs, Writer};
@@ -45,7 +45,7 @@ pub enum StartError {
     /// A setting, an address or a socket does not work. The inner error says which to change.
     #[error(transparent)]
     Network(#[from] NetworkError),
-    /// The data folder cannot be used. It is left as it was; see [`FolderProblem`](crate::FolderProblem).
+    /// The data folder [cannot be used](crate::FolderProblem). It is left as it was.
     #[error(transparent)]
     Folder(#[from] FolderError),
 }
@@ -187,28 +187,18 @@ impl Builder {
 
     /// Starts the peer on a thread of its own, and returns without waiting for the network.
     pub fn start(self) -> Result<World, StartError> {
-        let (mut config, mut parts) =
-            (self.settings.overlay(&self.name), peer::Peer::new(&self.settings));
-        config.lan = self.lan;
-        // A folder must not be given a name that no world can have.
-        config.validate().map_err(NetworkError::from)?;
-        SettingError::check("quota", self.quota, MIN_QUOTA..=u64::MAX)
-            .map_err(NetworkError::from)?;
-        if self.keep_all && self.data_dir.is_none() {
-            return Err(
-                NetworkError::from(SettingError::new("keep-all", "needs a data folder")).into()
-            );
-        }
+        let config = self.config().map_err(NetworkError::from)?;
+        let mut parts = peer::Peer::new(&self.settings);
         let (mut options, mut identity, mut opened) = (self.options, self.identity, None);
         if let Some(path) = &self.data_dir {
             let given = identity.as_ref().filter(|_| !self.new_identity).map(Identity::to_secret);
             let (folder, held) = Folder::open(path, &self.name, given)?;
             identity =
                 identity.or(held.secret.filter(|_| !self.new_identity).map(Identity::from_secret));
-            options = held
-                .port
-                .into_iter()
-                .fold(options.known(held.known.clone()), Options::preferred_port);
+            options = options.known(held.known.clone());
+            if let Some(port) = held.port {
+                options = options.preferred_port(port);
+            }
             let copied = held.copied || self.new_identity;
             let uses = DiskUse { quota: self.quota, keep_all: self.keep_all, copied };
             let (jobs, queue) = Jobs::new(held.known, held.clock);
@@ -230,5 +220,17 @@ impl Builder {
         let mut world = World::new(peer.handle().clone());
         world.driver = Box::new(Running { peer, identity, _writer: writer });
         Ok(world)
+    }
+
+    /// Checks the settings first, since a folder must not be given a name that no world can have.
+    fn config(&self) -> Result<Config, SettingError> {
+        let mut config = self.settings.overlay(&self.name);
+        config.lan = self.lan;
+        config.validate()?;
+        SettingError::check("quota", self.quota, MIN_QUOTA..=u64::MAX)?;
+        if self.keep_all && self.data_dir.is_none() {
+            return Err(SettingError::new("keep-all", "needs a data folder"));
+        }
+        Ok(config)
     }
 }

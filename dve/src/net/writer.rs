@@ -2,12 +2,8 @@
 
 use std::{
     io,
-    sync::{
-        mpsc,
-        mpsc::{Receiver, Sender},
-    },
-    thread,
-    thread::JoinHandle,
+    sync::mpsc::{self, Receiver, Sender},
+    thread::{self, JoinHandle},
 };
 
 use palmier_overlay::{Contact, Handle, Overlay, SharedTime, Time};

@@ -23,10 +23,10 @@ const WORLD: &str = "simulation";
 /// A simulated network and its clock.
 pub struct Simulation {
     simulator: Simulator<peer::Peer>,
-    /// What new peers get.
+    /// The folder that new peers get.
     folder: Option<Folder>,
     folders: BTreeMap<Peer, Drive>,
-    islanders: BTreeSet<Peer>,
+    on_lan: BTreeSet<Peer>,
 }
 
 impl Simulation {
@@ -36,7 +36,7 @@ impl Simulation {
             simulator: Simulator::new(seed, delays),
             folder: None,
             folders: BTreeMap::new(),
-            islanders: BTreeSet::new(),
+            on_lan: BTreeSet::new(),
         }
     }
 
@@ -82,14 +82,14 @@ impl Simulation {
     ) -> (Peer, World) {
         let (peer, world) = self.launch(settings, bootstrap, true);
         self.simulator.set_lan(peer, lan);
-        self.islanders.insert(peer);
+        self.on_lan.insert(peer);
         (peer, world)
     }
 
     /// Starts a peer again with the same id, and crashes it first if it lives.
     pub fn restart(&mut self, peer: Peer, settings: &Settings, bootstrap: &[Peer]) -> World {
         let (parts, known) = open(self.folders.get(&peer), settings, self.now());
-        let config = config(settings, self.islanders.contains(&peer));
+        let config = config(settings, self.on_lan.contains(&peer));
         World::new(self.simulator.restart(peer, config, bootstrap, known, parts))
     }
 
@@ -103,8 +103,8 @@ impl Simulation {
         renamed: bool,
     ) -> (Peer, World) {
         let folder = self.folders.get(&of).map(Drive::copy);
-        let ((parts, known), config) =
-            (open(folder.as_ref(), settings, self.now()), config(settings, false));
+        let (parts, known) = open(folder.as_ref(), settings, self.now());
+        let config = config(settings, false);
         let (peer, handle) = if renamed {
             let (peer, _) =
                 self.simulator.spawn(config.clone(), bootstrap, peer::Peer::new(settings));
@@ -209,8 +209,8 @@ fn config(settings: &Settings, lan: bool) -> Config {
 }
 
 fn open(folder: Option<&Drive>, settings: &Settings, now: Time) -> (peer::Peer, Vec<Contact>) {
-    folder.map_or_else(
-        || (peer::Peer::new(settings), Vec::new()),
-        |folder| folder.open(settings, now),
-    )
+    match folder {
+        Some(folder) => folder.open(settings, now),
+        None => (peer::Peer::new(settings), Vec::new()),
+    }
 }
