@@ -15,6 +15,7 @@ mod losses;
 mod memberships;
 mod memory;
 mod outbox;
+mod overlaps;
 mod queries;
 mod raised;
 mod signed;
@@ -45,6 +46,7 @@ use self::{
     losses::Losses,
     memberships::{check_count, check_name, joined},
     outbox::Outbox,
+    overlaps::Overlaps,
     queries::Queries,
     raised::Raised,
     zones::Zones,
@@ -74,6 +76,7 @@ pub(crate) struct Events {
     pub(crate) requests: CourseRequests,
     pub(crate) ledgers: Ledgers,
     losses: Losses,
+    overlaps: Overlaps,
     /// The shared time at the last tick, by which the game's own thread judges deadlines.
     ticked: SharedTime,
     tick: Alarm,
@@ -189,6 +192,17 @@ impl Events {
                 courses::on_step(cx, &mut self.listeners, step)?;
             }
             Body::Step(_) => {}
+            Body::Missed(since) if self.outbox.has_raised() => {
+                cx.shared.memory.miss(SharedTime::from_micros(since).min(cx.clock()));
+            }
+            Body::Missed(_) => {}
+            Body::Overlap(theirs) => {
+                let both = self.overlaps.owned(cx, from).min(Some(Duration::from_micros(theirs)));
+                // After a shorter one, the recent events have been handed over.
+                if let Some(both) = both.filter(|&both| both > areas::REPEATED) {
+                    self.brokers.miss(cx.clock() - both);
+                }
+            }
             Body::Request(request) => self.ledgers.on_request(cx, from, request)?,
             Body::Reply(reply) => self.requests.on_reply(cx, from, reply, &mut self.runner),
         }
@@ -238,8 +252,9 @@ impl Events {
         }
     }
 
-    /// Makes sure of the next tick, unless there is nothing to tend.
-    pub(crate) fn stay_awake(&mut self, cx: &Context) {
+    /// Follows the ring, and makes sure of the next tick unless there is nothing to tend.
+    pub(crate) fn settle(&mut self, cx: &mut Context) {
+        self.overlaps.follow(cx);
         let is_idle = self.listeners.is_empty()
             && self.outbox.is_empty()
             && self.zones.is_empty()

@@ -31,7 +31,13 @@ impl Traffic {
         let counts = match protocol {
             EVENTS => !matches!(
                 Message::decode(payload.clone()).ok().and_then(|it| it.body),
-                None | Some(Body::Report(_) | Body::Answer(_) | Body::Reply(_) | Body::Receipt(_))
+                None | Some(
+                    Body::Report(_)
+                        | Body::Answer(_)
+                        | Body::Reply(_)
+                        | Body::Receipt(_)
+                        | Body::Overlap(_)
+                )
             ),
             STORE if group().is_some_and(|group| is_ledger(group.into())) => !matches!(
                 store::Message::decode(payload.clone()).ok().and_then(|it| it.body),

@@ -140,7 +140,7 @@ impl Peer {
         let (events, common) = &mut **self.events.get_or_insert_default();
         let cx = &mut self.services.with(overlay, common.share(&self.entities, &mut self.traffic));
         let result = action(events, cx);
-        events.stay_awake(cx);
+        events.settle(cx);
         result
     }
 

@@ -20,9 +20,8 @@ pub(crate) mod handle;
 mod node;
 
 pub use self::{handle::Runtime, node::Node};
-#[doc(hidden)]
 pub use crate::basics::quic_model;
 pub use crate::basics::{
-    ConnectionId, Identity, IdentityError, Keys, Lane, LinkEvent, MAX_PACKET, Meter, NewConnection,
-    Origin, Scope, Target, Transport,
+    ConnectionId, DialError, Identity, IdentityError, Keys, Lane, LinkEvent, MAX_PACKET, Meter,
+    NewConnection, Origin, PublicKey, Scope, Signature, Target, Transport,
 };

@@ -89,7 +89,7 @@ fn a_peer_that_drops_some_key_updates_is_caught() {
 #[test]
 fn a_peer_that_falls_silent_is_caught() {
     let deaf = |_: &World, event| if is_message(&event) { Vec::new() } else { vec![event] };
-    assert_caught(false, Liar(deaf), "lacks key update");
+    assert_caught(false, Liar(deaf), "lacks reliable message");
 }
 
 #[test]

@@ -79,6 +79,11 @@ impl Broker {
         self.uplink.as_ref()?.root
     }
 
+    /// Since when the cell above has not answered, if that is longer than events are held.
+    pub(super) fn outage(&self, now: SharedTime) -> Option<SharedTime> {
+        self.uplink.as_ref()?.outage(now)
+    }
+
     pub(super) fn status(&self) -> EventCellStatus {
         let peers = self.clients.iter().filter(|(who, _)| matches!(who, Who::Peer(_)));
         EventCellStatus {

@@ -9,10 +9,18 @@ use super::{
     broker::{Broker, EventCellStatus},
     cells::above,
     client::{Client, Who},
+    raisers::Raisers,
+    uplink::RENEWAL,
 };
 use crate::{
     cells::Roots,
-    events::{Context, courses::Record, memory::SKEW, raised::Raised, signed::peek},
+    events::{
+        Context,
+        courses::Record,
+        memory::{MEMORY, SKEW},
+        raised::Raised,
+        signed::peek,
+    },
     space::Cell,
 };
 
@@ -26,13 +34,14 @@ const MAX_ASSIGNED: usize = 1 << 19;
 #[derive(Default)]
 pub(crate) struct Brokers {
     all: Roots<Broker>,
+    raisers: Raisers,
     reported: Shares<MAX_REPORTED>,
     assigned: Shares<MAX_ASSIGNED>,
 }
 
 impl Brokers {
     pub(crate) fn is_empty(&self) -> bool {
-        self.all.is_empty()
+        self.all.is_empty() && self.raisers.is_idle()
     }
 
     pub(crate) fn held(&self) -> usize {
@@ -73,6 +82,11 @@ impl Brokers {
             return Ok(());
         }
         let client = Client::new(cx, who, (from, contact.incarnation()), report)?;
+        // The reports of the cell below arrive, but nothing from here has reached it for too long.
+        let served = client.pending - RENEWAL;
+        if child.is_some() && served + MEMORY < time {
+            self.miss(served);
+        }
         let Some(broker) = self.open(cx, (from, key), cell) else { return Ok(()) };
         let old = broker.clients.get(&who).map(|old| old.size);
         let room = old.is_some() || broker.clients.len() < MAX_CLIENTS;
@@ -110,6 +124,7 @@ impl Brokers {
         }
         let raised = Raised::admit_at(cx, key, post.raised)?;
         if let Some((raised, broker)) = raised.zip(self.all.get_mut(key)) {
+            self.raisers.note(cx.clock(), raised.event.from);
             broker.on_post(cx, raised, way);
         }
         Ok(())
@@ -153,6 +168,11 @@ impl Brokers {
         broker.map_or(Ok(()), |broker| broker.on_answer(cx, from, answer))
     }
 
+    /// Tells those who have raised events here since a time that these may have been lost.
+    pub(crate) fn miss(&mut self, since: SharedTime) {
+        self.raisers.miss(since);
+    }
+
     pub(crate) fn on_lost(&mut self, peer: Id) {
         self.all.values_mut().for_each(|broker| broker.on_lost(peer));
     }
@@ -162,6 +182,10 @@ impl Brokers {
     }
 
     pub(crate) fn tend(&mut self, cx: &mut Context) {
+        if let Some(since) = self.all.values().filter_map(|it| it.outage(cx.clock())).min() {
+            self.miss(since);
+        }
+        self.raisers.tend(cx);
         self.all.extract(|broker| !broker.tend(cx));
     }
 

@@ -7,6 +7,7 @@ mod broker;
 mod brokers;
 pub(super) mod cells;
 mod client;
+mod raisers;
 mod reporter;
 mod subscription;
 mod uplink;

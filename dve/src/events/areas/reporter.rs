@@ -166,6 +166,10 @@ impl Reporter {
                 reported.uplink.report(cx, Report::default());
                 return false;
             }
+            // No answer may come before the cell is let go.
+            if let Some(since) = reported.uplink.outage(now) {
+                cx.shared.memory.miss(since);
+            }
             let knows = reported.subscriptions.as_ref().is_some_and(Vec::is_empty);
             knows && !reported.uplink.is_due(now)
                 || reported.send(cx, Vec::new(), (&past, now - idle), report())
@@ -174,7 +178,10 @@ impl Reporter {
 
     /// Withdraws from the cells that are no longer wanted at `time`.
     pub(crate) fn withdraw(&mut self, cx: &mut Context, time: Time) {
-        self.cells.release(time).for_each(|mut old| old.uplink.report(cx, Report::default()));
+        for mut old in self.cells.release(time) {
+            old.uplink.outage(cx.clock()).inspect(|&since| cx.shared.memory.miss(since));
+            old.uplink.report(cx, Report::default());
+        }
     }
 
     /// The current subscriptions, by the cells that they are for.

@@ -5,7 +5,10 @@ use std::time::Duration;
 use palmier_overlay::{Id, SharedTime};
 use palmier_proto::events::{Answer, Report, message::Body};
 
-use crate::{events::Context, space::Cell};
+use crate::{
+    events::{Context, memory::MEMORY},
+    space::Cell,
+};
 
 /// How often a report is made, at least, and how long it holds.
 pub(crate) const RENEWAL: Duration = Duration::from_secs(4);
@@ -36,6 +39,11 @@ impl Uplink {
     pub(super) fn is_due(&self, now: SharedTime) -> bool {
         self.sent == SharedTime::ZERO
             || self.sent + if self.pending.is_some() { RETRY } else { RENEWAL } <= now
+    }
+
+    /// Since when the root has not answered, if that is longer than events are held.
+    pub(super) fn outage(&self, now: SharedTime) -> Option<SharedTime> {
+        Some(self.served).filter(|&served| self.pending.is_some() && served + MEMORY < now)
     }
 
     /// Reports are routed, which finds a new root by itself.

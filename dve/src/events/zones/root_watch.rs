@@ -11,6 +11,9 @@ use crate::events::{Context, memory::MEMORY};
 
 /// A silent peer is suspected within a heartbeat and this.
 const SUSPICION: Duration = Duration::from_secs(1);
+/// Changes of root that lie further apart than this are not put down to one partition.
+const APART: Duration = Duration::from_secs(600);
+const MAX_ROOTS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct RootWatch {
@@ -18,8 +21,9 @@ pub(super) struct RootWatch {
     is_root: bool,
     /// Since when the tree has had its root, or zero.
     pub(super) rooted: SharedTime,
-    /// Since when this peer has had no other root.
-    same_root: SharedTime,
+    /// This peer's roots so far, the oldest first: each one's `rooted`, and since when it was this
+    /// peer's.
+    roots: Vec<(SharedTime, SharedTime)>,
     /// Since when it has been out of touch, if it is.
     pub(super) detached: Option<SharedTime>,
 }
@@ -47,14 +51,22 @@ impl RootWatch {
             return None;
         };
         let mut since = self.detached.take().unwrap_or(now);
-        match std::mem::replace(&mut self.rooted, rooted) {
-            SharedTime::ZERO => self.same_root = since,
-            former if former == rooted => {}
-            _ => {
-                since = since.min(rooted.max(self.same_root));
-                self.same_root = since;
-            }
+        if std::mem::replace(&mut self.rooted, rooted) != rooted {
+            since = since.min(self.apart_since(now, rooted).unwrap_or(now));
+            self.roots.drain(..self.roots.len().saturating_sub(MAX_ROOTS - 1));
+            self.roots.push((rooted, since));
         }
         (since + MEMORY < now).then_some(since)
+    }
+
+    /// Since when the tree under a new root may have had events that this peer's has not.
+    fn apart_since(&self, now: SharedTime, rooted: SharedTime) -> Option<SharedTime> {
+        if let Some(left) = self.roots.windows(2).rfind(|pair| pair[0].0 == rooted) {
+            return Some(left[1].1);
+        }
+        // In a partition both sides may have changed roots, this one first.
+        let began_first = |it: &&(SharedTime, SharedTime)| it.0 <= rooted && rooted < it.0 + APART;
+        let own = self.roots.iter().skip(1).rfind(began_first).filter(|_| rooted + MEMORY < now);
+        Some(own.map_or(rooted.max(self.roots.first()?.1), |&(_, since)| since))
     }
 }

@@ -1,4 +1,4 @@
-//! Published messages: at most once, and key updates once, in order, or reported as a gap.
+//! Published messages: at most once, and reliable messages once, in order, or reported as a gap.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -107,7 +107,7 @@ impl Updates {
             .and_then(|index| self.messages.get(index))
             .filter(|(series, _)| series.group == group && self.ids[&series.author] == from)
             .context("it received a message that was not published")?;
-        let kind = if series.reliable { "key update" } else { "update" };
+        let kind = if series.reliable { "reliable message" } else { "update" };
         let what = || format!("{kind} {place} of {} in {}", series.author, GROUPS[group]);
         ensure!(self.is_member(run, group), "it received {} without a subscription", what());
         ensure!(series.author != run, "it received its own {}", what());
@@ -129,7 +129,7 @@ impl Updates {
         self.gaps += 1;
         for (&author, _) in self.ids.iter().filter(|(_, id)| **id == from) {
             let excused = !self.gentle || self.ended.contains(&from);
-            ensure!(excused, "it gave up on key updates of {author} in {}", GROUPS[group]);
+            ensure!(excused, "it gave up on reliable messages of {author} in {}", GROUPS[group]);
             let series = Series { author, group, reliable: true };
             self.receptions.entry((run, series)).or_default().gap = true;
         }
@@ -137,7 +137,7 @@ impl Updates {
     }
 
     /// Every member must have the last message of each series of these authors. A reported gap
-    /// will do for a key update if `lenient`, and then ordinary updates are not looked at.
+    /// will do for a reliable message if `lenient`, and then ordinary updates are not looked at.
     pub(crate) fn check_complete(&self, authors: &[Incarnation], lenient: bool) -> Result<()> {
         for (&(run, group), membership) in &self.members {
             let name = GROUPS[group];
@@ -147,7 +147,7 @@ impl Updates {
                 let due = series.group == group && author != run && authors.contains(&author);
                 let gap = || self.receptions.get(&(run, series)).is_some_and(|it| it.gap);
                 if due && !(lenient && (!reliable || gap())) {
-                    let kind = if reliable { "key update" } else { "update" };
+                    let kind = if reliable { "reliable message" } else { "update" };
                     let complete = self.next_owed(run, series) == Some(length);
                     ensure!(complete, "{run} lacks {kind} {} of {author} in {name}", length - 1);
                 }
