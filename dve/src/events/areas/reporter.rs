@@ -148,7 +148,7 @@ impl Reporter {
         let past =
             LazyCell::new(|| listeners.trails().flat_map(|(_, it)| it.past()).collect::<Vec<_>>());
         let report = || {
-            let (copies, delegates) = (runner.versions(), runner.delegates);
+            let (copies, delegates) = (runner.versions(now), runner.delegates);
             Report { demand: demand.encode(), copies, delegates, ..Report::default() }
         };
         for (cell, current) in self.sort(listeners) {

@@ -77,6 +77,8 @@ enum Decision {
     /// It is answered once this record is in that slot.
     Write(u32, Record, u64),
     Ignore,
+    /// The ledger lacks the event.
+    Unknown,
 }
 
 pub(super) struct Ledger {
@@ -136,9 +138,13 @@ impl Ledger {
     /// Starts to read a ledger, unless too many requests are under way. Any request makes this peer
     /// the objects' root, which then reports them all.
     pub(super) fn load(cx: &mut Context, key: Id) -> Option<Self> {
-        let ledger = Self::new(key);
-        let ticket = ledger.request(cx, store::Request::get("0"))?;
-        Some(Self { loading: Some((ticket, Vec::new())), ..ledger })
+        let mut ledger = Self::new(key);
+        ledger.read(cx, Vec::new());
+        ledger.loading.is_some().then_some(ledger)
+    }
+
+    fn read(&mut self, cx: &mut Context, waiting: Vec<(Id, Request)>) {
+        self.loading = self.request(cx, store::Request::get("0")).map(|ticket| (ticket, waiting));
     }
 
     pub(super) fn on_tagged(&mut self, cx: &mut Context, whole: bool, objects: Vec<Tagged>) {
@@ -174,10 +180,16 @@ impl Ledger {
                 Err(_) => return,
             }
             cx.send(asker, Body::Reply(reply));
-        } else if let Some((_, waiting)) =
-            self.loading.take_if(|it| it.0 == ticket).filter(|_| result.is_ok())
+        } else if let Some((_, waiting)) = self.loading.take_if(|it| it.0 == ticket)
+            && let Ok(Outcome::Read { provisional, .. }) = result
         {
-            waiting.into_iter().for_each(|(from, request)| _ = self.on_request(cx, from, request));
+            for (from, request) in waiting {
+                // A branch cannot know that there is no such event, so its asker tries again.
+                if self.serve(cx, from, &request) == Ok(false) && !provisional {
+                    let (number, status) = (request.number, Status::NoSuchCourse.into());
+                    cx.send(from, Body::Reply(Reply { number, status, step: 0 }));
+                }
+            }
         }
     }
 
@@ -187,23 +199,30 @@ impl Ledger {
         from: Id,
         request: Request,
     ) -> Result<(), Malformed> {
-        let number = request.number;
         if let Some((_, waiting)) = &mut self.loading {
             waiting.extend((waiting.len() < MAX_WAITING).then_some((from, request)));
-            return Ok(());
+        } else if !self.serve(cx, from, &request)? {
+            // This peer may be just back from a partition, in which the event was launched.
+            self.read(cx, vec![(from, request)]);
         }
+        Ok(())
+    }
+
+    /// Returns false if the request is about an event that the ledger lacks.
+    fn serve(&mut self, cx: &mut Context, from: Id, request: &Request) -> Result<bool, Malformed> {
+        let number = request.number;
         let repeated = self.writes.values().any(|it| (it.asker, it.reply.number) == (from, number));
-        let decision = match request.what {
+        let decision = match &request.what {
             _ if repeated || self.writes.len() >= MAX_WAITING => Decision::Ignore,
             Some(What::Launch(launch)) => {
-                let record = Record::launched(launch)?;
+                let record = Record::launched(launch.clone())?;
                 if (record.author, record.course.home) != (from, request.home) {
                     return Err(Malformed("a launch is not its sender's, or for another ledger"));
                 }
                 self.launch(cx, record)?
             }
             Some(What::Amendment(amendment)) => {
-                let amendment = Amendment::read(&amendment)?;
+                let amendment = Amendment::read(amendment)?;
                 if amendment.author != from {
                     return Err(Malformed("an amendment is not its sender's"));
                 }
@@ -220,8 +239,9 @@ impl Ledger {
                 self.write(cx, Write { slot, record, asker: from, reply });
             }
             Decision::Ignore => {}
+            Decision::Unknown => return Ok(false),
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Returns whether it is still of use.
@@ -288,7 +308,7 @@ impl Ledger {
         let (now, asker, step) = (cx.clock(), new.author, new.text.step);
         let Some((slot, old)) = self.records().find(|(_, it)| it.course.id == new.text.course)
         else {
-            return Ok(Decision::Answer(Status::NoSuchCourse, 0));
+            return Ok(Decision::Unknown);
         };
         let done = old.amendments.iter().find(|it| (it.author, it.text.number) == (asker, number));
         let earliest = old.course.step_at(now + NOTICE);

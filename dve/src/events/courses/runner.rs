@@ -30,6 +30,13 @@ struct Running {
     stuck: bool,
 }
 
+impl Running {
+    /// One that is not stays for a while, so that a new copy goes on from its last step.
+    fn is_trusted(&self, now: SharedTime) -> bool {
+        now < self.confirmed + TRUST
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Runner {
     copies: Map<u64, Running>,
@@ -43,10 +50,10 @@ impl Runner {
         self.copies.is_empty()
     }
 
-    pub(crate) fn versions(&self) -> Vec<CourseVersion> {
+    pub(crate) fn versions(&self, now: SharedTime) -> Vec<CourseVersion> {
         let version =
             |(&course, copy): (_, &Running)| CourseVersion { course, version: copy.record.version };
-        self.copies.iter().map(version).collect()
+        self.copies.iter().filter(|(_, copy)| copy.is_trusted(now)).map(version).collect()
     }
 
     pub(crate) fn confirm(&mut self, now: SharedTime, courses: &[u64]) {
@@ -61,7 +68,8 @@ impl Runner {
         copy: &wire::Record,
     ) -> Result<(), Malformed> {
         let record = Record::read(Some(copy))?;
-        let known = self.copies.get(&record.course.id).map(|copy| copy.record.version);
+        let known = self.copies.get(&record.course.id).filter(|it| it.is_trusted(cx.clock()));
+        let known = known.map(|copy| copy.record.version);
         if known < Some(record.version) && record.verify(cx)? {
             *cx.shared.deliveries += 1;
             self.add(cx, record);
@@ -91,10 +99,11 @@ impl Runner {
     pub(crate) fn run(&mut self, cx: &mut Context, listeners: &mut Listeners) -> SharedTime {
         let (now, mut due, mut soonest) = (cx.clock(), Vec::new(), SharedTime::NEVER);
         self.copies.retain(|_, copy| {
-            let alive = now < copy.confirmed + TRUST && now < copy.record.ends() + MEMORY;
+            let alive = now < (copy.confirmed + TRUST).min(copy.record.ends()) + MEMORY;
             alive && !cx.overlay.is_banned(copy.record.author)
         });
-        for Running { record, next, stuck, .. } in self.copies.values_mut() {
+        let trusted = self.copies.values_mut().filter(|copy| copy.is_trusted(now));
+        for Running { record, next, stuck, .. } in trusted {
             let steps = record.steps(now - MEMORY, now + Duration::from_micros(1));
             *next = steps.start.max(*next);
             while *next < steps.end

@@ -16,6 +16,8 @@ use crate::chaos::plan::Terrain;
 
 /// Under faults, a copy may run a stale version for this long.
 const STALE: Duration = Duration::from_secs(20);
+/// Each peer runs a step by its own shared clock, which may be this far off.
+const CLOCK_ERROR: Duration = Duration::from_millis(10);
 
 /// The parameters of a continuous event: a sphere that goes back and forth.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -142,7 +144,8 @@ impl Launched {
         };
         ensure!(heard.values().all(|&it| it == version), "listeners disagree: {heard:?}");
         let Some(scope) = self.scope(version, step, at) else { return Ok(()) };
-        for id in listeners.audience(timeline, &scope, until) {
+        let audience = listeners.audience(timeline, &scope, until);
+        for id in audience.filter(|&id| listeners.start(id) + CLOCK_ERROR <= at.real) {
             let told = !strict && timeline.was_told(id.0, at.real);
             let who = || listeners.describe(id, at.real);
             ensure!(told || heard.contains_key(&id), "{} did not hear {scope:?}", who());

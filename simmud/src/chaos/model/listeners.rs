@@ -185,6 +185,10 @@ impl Listeners {
         self.all.values().filter(|it| is_open(&it.during)).map(|it| it.entity).collect()
     }
 
+    pub(super) fn start(&self, id: ListenerId) -> Time {
+        self.all[&id].during.start.real
+    }
+
     pub(super) fn has_listened(&self, run: Incarnation, during: &Range<Time>) -> bool {
         let own = self.all.iter().filter(|((owner, _), _)| *owner == run);
         covers(own.map(|(_, it)| real(&it.during)), during)
