@@ -35,7 +35,7 @@ use crate::{
     keys::key_of,
     messages::Messages,
     regions::Regions,
-    store::{Client, Output, Overruled, Proposal, Store, Unsaved},
+    store::{Client, Conflict, Output, Proposal, Store, Unsaved},
     vetting::Vet,
     wire::{
         AVATAR_CHANNEL, EVENTS, GAME_CHANNEL, INDEX, MESSAGES, NAMES, OBJECT_CHANNEL, OWNERSHIP,
@@ -239,7 +239,7 @@ impl Peer {
                     cx.inbox.push(Event::Object { group, object });
                 }
             }
-            Output::Conflict(Overruled { group, name, winner, lost, cut }) => {
+            Output::Conflict(Conflict { group, name, winner, lost, cut }) => {
                 if key_of(cx.overlay, &name) == group {
                     cx.inbox.push(Event::Conflict {
                         group: name,
@@ -250,7 +250,7 @@ impl Peer {
                 }
             }
             Output::Publish(group, changes) => groups::announce(cx, group, Some(changes)),
-            Output::Stocked(group) => groups::announce(cx, group, None),
+            Output::NoteChanged(group) => groups::announce(cx, group, None),
             Output::Refused => cx.scribe.count_refusal(),
             Output::Save(batch) => _ = self.disk.as_mut().map(|disk| disk.save(cx.overlay, batch)),
         }

@@ -122,7 +122,7 @@ pub(crate) struct Tagged {
 
 /// A write of this peer's that has lost. It is reported again after a restart, until
 /// [`Store::acknowledge`] is called.
-pub(crate) struct Overruled {
+pub(crate) struct Conflict {
     pub(crate) group: Id,
     /// The group's name, as its root gives it.
     pub(crate) name: Arc<str>,
@@ -135,11 +135,11 @@ pub(crate) struct Overruled {
 pub(crate) enum Output {
     Done(Client, Done),
     Changed(Id, Object),
-    Conflict(Overruled),
+    Conflict(Conflict),
     /// For the members of a group. It may be dropped.
     Publish(Id, Bytes),
     /// The group's [note](Store::note) may have changed.
-    Stocked(Id),
+    NoteChanged(Id),
     /// Confirmed changes to a group whose root this peer is. If `whole`, the group has no other
     /// tagged objects.
     Tagged {

@@ -8,11 +8,11 @@ use std::{
 use palmier_overlay::{Id, Malformed, Map, Standing, Time};
 use palmier_proto::{
     store as wire,
-    store::{Ack, Conflict, Dot, Operation, Patience, Reply, message::Body, outcome::Status},
+    store::{Ack, Dot, Operation, Patience, Reply, message::Body, outcome::Status},
 };
 use rand::RngExt;
 
-use super::{Done, MAX_BATCH, Output, Overruled, Request, context::Context};
+use super::{Conflict, Done, MAX_BATCH, Output, Request, context::Context};
 use crate::{
     Error, Object, Outcome, Ticket,
     requests::{Attempt, Due, Requests, Retry},
@@ -61,7 +61,7 @@ struct Queue {
     flying: usize,
     /// Conflicts on objects that the flight writes. The lost write may be that very one, and the
     /// program must hear that it was confirmed before it hears that it has lost.
-    overruled: Vec<Overruled>,
+    withheld: Vec<Conflict>,
 }
 
 impl Queue {
@@ -160,7 +160,7 @@ impl Requester {
         &mut self,
         cx: &mut Context,
         group: Id,
-        Conflict { name, loss, value, version, provisional }: Conflict,
+        wire::Conflict { name, loss, value, version, provisional }: wire::Conflict,
     ) -> Result<(), Malformed> {
         let loss = loss.ok_or(Malformed("a conflict names no write"))?;
         let key = (group, Ack { object: loss.object.clone(), dot: loss.dot });
@@ -178,11 +178,11 @@ impl Requester {
         self.conflicts.insert(key, false);
         let queue = self.queues.get_mut(&group).filter(|queue| queue.is_writing(&loss.object));
         let winner = Object { name: loss.object, value, version, provisional };
-        let overruled =
-            Overruled { group, name: name.into(), winner, lost: loss.value, cut: loss.cut };
+        let conflict =
+            Conflict { group, name: name.into(), winner, lost: loss.value, cut: loss.cut };
         match queue {
-            Some(queue) => queue.overruled.push(overruled),
-            None => cx.emit(Output::Conflict(overruled)),
+            Some(queue) => queue.withheld.push(conflict),
+            None => cx.emit(Output::Conflict(conflict)),
         }
         Ok(())
     }
@@ -253,7 +253,7 @@ impl Requester {
         let Some(queue) = self.queues.get_mut(&group).filter(|it| joined && it.flying == 0) else {
             return;
         };
-        queue.overruled.drain(..).for_each(|overruled| cx.emit(Output::Conflict(overruled)));
+        queue.withheld.drain(..).for_each(|conflict| cx.emit(Output::Conflict(conflict)));
         if queue.pending.is_empty() {
             self.queues.remove(&group);
             return;

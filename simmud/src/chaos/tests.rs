@@ -77,7 +77,7 @@ fn a_peer_that_delivers_twice_is_caught() {
 }
 
 #[test]
-fn a_peer_that_drops_some_key_updates_is_caught() {
+fn a_peer_that_drops_some_reliable_messages_is_caught() {
     let mut count = 0;
     let lose = |_: &World, event| {
         count += 1;

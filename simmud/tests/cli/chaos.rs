@@ -16,9 +16,9 @@ fn a_few_seeds_break_no_invariant() {
 /// Gifts from owners that were cut off, a spawn that meets a gift, a member's copy before a holder's,
 /// a root that returns with its branch, one that owns what it should list, a doubt that was lost,
 /// a splinter of survivors, a claim that reached two roots, a voter that missed a new line, an
-/// adoption that crossed a new listing, owners that yield to a dormant entity's deed, two lost leaves
+/// adoption that crossed a new listing, owners that yield to a dormant entity's record, two lost leaves
 /// that have both moved, a founder that nobody remembers, a guest that knows many dead members,
-/// the retry of a write that its trunk has dropped, a giver that is the root of the deed and loses
+/// the retry of a write that its trunk has dropped, a giver that is the root of the record and loses
 /// the receiver, an owner that dies as it begins a generation, a despawn on a branch that outranks
 /// the owner, a second adoption that crosses a leave, a gift that outlasts an outage, and a giver
 /// that dies before the receiver has saved.
@@ -29,6 +29,15 @@ fn seeds_with_rare_turns_break_no_invariant() {
         430085, 430155, 441652, 450229, 450952, 470057, 481118,
     ];
     for seed in seeds {
+        assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);
+    }
+}
+
+/// A zone whose root changes twice in a partition, copies that lapse and return, a ledger that is back
+/// from a partition, and a copy that is meant for a peer before its restart.
+#[test]
+fn seeds_with_rare_turns_of_events_break_no_invariant() {
+    for seed in [30050, 501148, 501542, 501156, 501528] {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);
     }
 }

@@ -60,7 +60,7 @@ fn a_broadcast_reaches_everybody_else() {
 }
 
 #[test]
-fn loss_costs_ordinary_updates_and_no_key_updates() {
+fn loss_costs_ordinary_updates_and_no_reliable_messages() {
     let words = "sim --peers 20 --duration 15s --activities positions --loss 0.1";
     assert!((0.5..0.95).contains(&delivered(&report(words, &[]))));
     let reliable = report(words, &["--reliable"]);

@@ -69,7 +69,7 @@ fn kill_a_busy_root(size: usize, profile: &str, updates: usize) -> Duration {
 }
 
 #[test]
-fn key_updates_arrive_once_and_in_order_when_the_root_is_killed() {
+fn reliable_messages_arrive_once_and_in_order_when_the_root_is_killed() {
     kill_a_busy_root(5, "paper", 60);
     kill_a_busy_root(5, "fast", 60);
 }

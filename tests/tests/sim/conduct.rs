@@ -287,7 +287,7 @@ fn peers_that_came_without_an_address_keep_the_cap() {
                 true => town.sim.start_on_lan(settings, &[], 0),
                 false => town.sim.start(settings, &bootstrap),
             };
-            town.seat(spawned);
+            town.insert(spawned);
             town.pass(10 * SECOND);
         }
         for peer in [1, 2].into_iter().filter(|_| !lan) {

@@ -122,8 +122,8 @@ fn conditions_compare_numbers_of_any_width_exactly() {
     let ranked =
         ranks.iter().enumerate().flat_map(|(rank, all)| all.iter().map(move |&it| (rank, it)));
     let (mut town, topic) = (Town::new(Profile::Fast, 2, 1), Topic::<Number>::new("number"));
-    let ear = town.worlds[1].watch(Interest::sphere(1.0), [0, 0]).unwrap();
-    town.worlds[1].join_zone(ear, "bank").unwrap();
+    let subscriber = town.worlds[1].watch(Interest::sphere(1.0), [0, 0]).unwrap();
+    town.worlds[1].join_zone(subscriber, "bank").unwrap();
 
     // One listener at a time, so that the raiser filters by just its condition.
     for (rank, bound) in ranked.clone().chain([(1, Signed(i128::MIN))]) {
@@ -134,7 +134,7 @@ fn conditions_compare_numbers_of_any_width_exactly() {
                 Ordering::Greater => field.above(bound.value()),
             });
             let when = when.into_iter().reduce(Condition::or).unwrap();
-            let listener = town.worlds[1].listen(ear, &topic).when(when).start().unwrap();
+            let listener = town.worlds[1].listen(subscriber, &topic).when(when).start().unwrap();
             town.pass(3 * SECOND);
             for (_, number) in ranked.clone() {
                 town.worlds[0].raise(&topic, &number).zone("bank").send().unwrap();
@@ -156,6 +156,6 @@ fn conditions_compare_numbers_of_any_width_exactly() {
     world.spawn(&numbers, "debt", &low).at([0, 0]).unwrap();
     town.worlds[1].add_protocol(&numbers).unwrap();
     town.until("a state may be that low", 10, |town| {
-        town.worlds[1].visible(ear).iter().any(|it| numbers.state(it) == Some(low))
+        town.worlds[1].visible(subscriber).iter().any(|it| numbers.state(it) == Some(low))
     });
 }

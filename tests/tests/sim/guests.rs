@@ -37,7 +37,7 @@ impl Town {
         members.into_iter().take(2).collect()
     }
 
-    fn await_lodging(&mut self, guests: &[usize], seconds: u64) {
+    fn await_hosts(&mut self, guests: &[usize], seconds: u64) {
         self.until("each guest stays with its nearest members", seconds, |town| {
             guests.iter().all(|&guest| town.worlds[guest].status().hosts == town.due_hosts(guest))
         });
@@ -60,7 +60,7 @@ impl Town {
 fn guests_stay_with_the_nearest_members_and_own_no_keys() {
     let mut town = Town::new(Profile::Fast, 60, 1);
     let guests = town.guests([Nat::Punchable, Nat::Strict].repeat(10));
-    town.await_lodging(&guests, 5);
+    town.await_hosts(&guests, 5);
     let ids: BTreeSet<_> = guests.iter().map(|&guest| town.id(guest)).collect();
     assert!(
         town.worlds.iter().flat_map(|it| it.status().leaf_set).all(|leaf| !ids.contains(&leaf))
@@ -75,7 +75,7 @@ fn guests_stay_with_the_nearest_members_and_own_no_keys() {
     (1..15).for_each(|member| town.crash(member));
     (15..25).for_each(|member| town.leave(member));
     town.pass(5 * SECOND);
-    town.await_lodging(&guests, 30);
+    town.await_hosts(&guests, 30);
     assert!(guests.iter().all(|&guest| town.count(guest, |it| *it == Event::Joined) == 1));
 }
 

@@ -79,7 +79,7 @@ impl Town {
 }
 
 #[test]
-fn an_entity_obeys_only_its_owner_and_that_owners_heir() {
+fn an_entity_obeys_only_its_owner_and_that_owners_successor() {
     let (mut town, eye, _) = scene();
     town.pass(Duration::from_secs(20));
     let lists =

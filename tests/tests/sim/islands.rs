@@ -18,7 +18,7 @@ impl Town {
             let bootstrap = Vec::from_iter((index < informed).then(|| self.peers[0]));
             let spawned = self.sim.start_on_lan(&self.settings, &bootstrap, lan);
             self.sim.set_nat(spawned.0, Nat::Punchable);
-            self.seat(spawned)
+            self.insert(spawned)
         };
         (0..size).map(add).collect()
     }
@@ -202,7 +202,7 @@ fn islanders_do_not_make_each_other_members_of_a_public_ring() {
         let mut island = Vec::new();
         for _ in 0..10 {
             let spawned = town.sim.start_on_lan(&town.settings, &[town.peers[0]], 0);
-            island.push(town.seat(spawned));
+            island.push(town.insert(spawned));
             town.pass(7 * SECOND);
         }
         town.await_role(&island, Role::Member, 5);

@@ -47,10 +47,10 @@ impl Town {
     pub(crate) fn add(&mut self) -> usize {
         let bootstrap = Vec::from_iter(self.living.first().map(|&first| self.peers[first]));
         let spawned = self.sim.start(&self.settings, &bootstrap);
-        self.seat(spawned)
+        self.insert(spawned)
     }
 
-    pub(crate) fn seat(&mut self, (peer, world): (Peer, World)) -> usize {
+    pub(crate) fn insert(&mut self, (peer, world): (Peer, World)) -> usize {
         self.peers.push(peer);
         self.worlds.push(world);
         self.events.push(Vec::new());

@@ -8,7 +8,7 @@
 mod above;
 mod registry;
 mod root;
-mod shape;
+mod split_state;
 
 use std::time::Duration;
 
@@ -42,10 +42,10 @@ impl Index {
         self.roots.values().map(|root| root.status(followers(root.key))).collect()
     }
 
-    /// Takes the answer to a read or a write of some cell's shape.
+    /// Takes the answer to a read or a write of some cell's split.
     pub(crate) fn on_object(&mut self, cx: &mut Context, done: Done) {
         if let Some(root) = self.roots.get_mut(done.group) {
-            root.on_shape(cx, done);
+            root.on_split_state(cx, done);
             self.alarm.set(root.due());
         }
     }

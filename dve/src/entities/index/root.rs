@@ -11,7 +11,7 @@ use prost::Message;
 use super::{
     above::Above,
     registry::{Entry, Origin, Registry},
-    shape::Shape,
+    split_state::SplitState,
 };
 use crate::{
     CellStatus,
@@ -48,7 +48,7 @@ pub(super) struct Root {
     cell: Cell,
     pub(super) parent: Option<Id>,
     above: Above,
-    shape: Shape,
+    split: SplitState,
     header: Option<Header>,
     pub(super) registry: Registry,
     /// When this peer became the root.
@@ -71,7 +71,7 @@ impl Root {
             cell,
             parent,
             above: Above::default(),
-            shape: Shape::default(),
+            split: SplitState::default(),
             header: None,
             registry: Registry::default(),
             opened: now,
@@ -107,9 +107,9 @@ impl Root {
         }
     }
 
-    pub(super) fn on_shape(&mut self, cx: &mut Context, done: Done) {
-        if self.shape == Shape::Reading(done.ticket) {
-            self.shape = Shape::as_read(cx.now(), done.result);
+    pub(super) fn on_split_state(&mut self, cx: &mut Context, done: Done) {
+        if self.split == SplitState::Reading(done.ticket) {
+            self.split = SplitState::as_read(cx.now(), done.result);
             self.recount(cx);
         }
     }
@@ -189,7 +189,7 @@ impl Root {
             }
         }
         self.recount(cx);
-        let split = self.shape.is_split() == Some(true);
+        let split = self.split.is_split() == Some(true);
         if self.told.0.count > 0 || split || cx.scribe.is_followed(key) {
             self.used = now;
         }
@@ -287,7 +287,7 @@ impl Root {
         }
         // What only reaches into the cell is counted elsewhere, but must be found here too.
         let all = guests.filter(|_| all.count == 0).unwrap_or(all);
-        self.shape.decide(cx, self.key, if self.is_live() { small } else { 0 });
+        self.split.decide(cx, self.key, if self.is_live() { small } else { 0 });
         self.update_header(cx);
 
         let (old, told) = self.told;
@@ -316,8 +316,8 @@ impl Root {
     fn update_header(&mut self, cx: &mut Context) {
         let (depth, live) = (self.cell.depth(), self.is_live());
         let split = if live && (Cell::DISTRICT..Cell::DEEPEST).contains(&depth) {
-            self.shape.read(cx, self.key);
-            self.shape.is_split()
+            self.split.read(cx, self.key);
+            self.split.is_split()
         } else {
             Some(depth < Cell::DISTRICT)
         };
@@ -337,7 +337,7 @@ impl Root {
 
     /// The owner of an entity that belongs at another depth, with that depth.
     fn misplaced(&self, coarse: &CoarseUpdate) -> Option<(Id, u32)> {
-        // While the shape is being read the header is out of date, and would contradict the parent.
+        // While the split is being read, the header is out of date, and would contradict the parent.
         let home = self.above.home(self.cell).map(u32::from);
         let header = self.header.filter(|header| Some(header.home) == home)?;
         let depth = self.cell.depth();

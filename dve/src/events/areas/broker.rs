@@ -11,8 +11,8 @@ use palmier_proto::events::{Answer, Assignment, Report, Way, message::Body};
 use super::{
     cells::{above, fits_below},
     client::{Client, Clients, Who},
+    lease::{LEASE, Lease, REPEATED},
     subscription::{AreaSubscription, HINDSIGHT},
-    uplink::{LEASE, REPEATED, Uplink},
 };
 use crate::{
     Course,
@@ -49,7 +49,7 @@ pub(super) struct Broker {
     pub(super) clients: Clients,
     pub(super) recent: Recent,
     pub(super) courses: Map<u64, Managed>,
-    uplink: Option<Uplink>,
+    lease: Option<Lease>,
     parent_split: bool,
     split: Split,
     /// What the cell above was last told that this one wants, and what the cells below were.
@@ -66,7 +66,7 @@ impl Broker {
             clients: Clients::default(),
             recent: Recent::default(),
             courses: Map::default(),
-            uplink: above(cell).map(|above| Uplink::new(cx, above)),
+            lease: above(cell).map(|above| Lease::new(cx, above)),
             parent_split: true,
             split: Split::default(),
             told_above: Demand::default(),
@@ -76,12 +76,12 @@ impl Broker {
     }
 
     pub(super) fn root_above(&self) -> Option<Id> {
-        self.uplink.as_ref()?.root
+        self.lease.as_ref()?.root
     }
 
     /// Since when the cell above has not answered, if that is longer than events are held.
     pub(super) fn outage(&self, now: SharedTime) -> Option<SharedTime> {
-        self.uplink.as_ref()?.outage(now)
+        self.lease.as_ref()?.outage(now)
     }
 
     pub(super) fn status(&self) -> EventCellStatus {
@@ -129,11 +129,11 @@ impl Broker {
         from: Id,
         answer: Answer,
     ) -> Result<(), Malformed> {
-        let Some(uplink) = &mut self.uplink else { return Ok(()) };
-        if uplink.on_answer(cx, from, &answer) {
+        let Some(lease) = &mut self.lease else { return Ok(()) };
+        if lease.on_answer(cx, from, &answer) {
             self.parent_split = answer.split || self.cell.depth() <= Cell::DISTRICT;
             // The answer is the report of the cell above, and costs its root no share here.
-            let (who, time) = (Who::Cell(uplink.cell, Way::Up), cx.clock().as_micros());
+            let (who, time) = (Who::Cell(lease.cell, Way::Up), cx.clock().as_micros());
             let report = Report { demand: answer.demand, time, ..Report::default() };
             let client = Client { size: 0, ..Client::new(cx, who, (from, 0), report)? };
             self.serve(cx, who, client);
@@ -142,7 +142,7 @@ impl Broker {
     }
 
     pub(super) fn on_lost(&mut self, peer: Id) {
-        self.uplink.iter_mut().for_each(|uplink| uplink.on_lost(peer));
+        self.lease.iter_mut().for_each(|lease| lease.on_lost(peer));
         self.drop_clients(|client| client.peer == peer);
     }
 
@@ -152,7 +152,7 @@ impl Broker {
         self.recent.tend(now);
         self.drop_clients(|client| client.time + LEASE < now || cx.overlay.is_banned(client.peer));
         self.courses.retain(|_, managed| managed.tend(cx, &self.clients));
-        if self.uplink.as_ref().is_some_and(|uplink| uplink.is_due(now)) || self.changed {
+        if self.lease.as_ref().is_some_and(|lease| lease.is_due(now)) || self.changed {
             self.update(cx);
         }
         let listens = self.clients.keys().any(|who| who.is_beyond(Way::Down));
@@ -212,11 +212,11 @@ impl Broker {
 
         self.changed = false;
         let (up, down) = (self.wanted(Way::Down), self.wanted_above());
-        if let Some(uplink) = &mut self.uplink
-            && (uplink.is_due(now) || !up.is_like(&self.told_above))
+        if let Some(lease) = &mut self.lease
+            && (lease.is_due(now) || !up.is_like(&self.told_above))
         {
             let child = self.cell.path();
-            uplink.report(cx, Report { demand: up.encode(), child, crowd, ..Report::default() });
+            lease.report(cx, Report { demand: up.encode(), child, crowd, ..Report::default() });
         }
         self.told_above = up;
         if !down.is_like(&self.told_below) {

@@ -9,8 +9,8 @@ use super::{
     broker::{Broker, EventCellStatus},
     cells::above,
     client::{Client, Who},
+    lease::RENEWAL,
     raisers::Raisers,
-    uplink::RENEWAL,
 };
 use crate::{
     cells::Roots,

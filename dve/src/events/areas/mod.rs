@@ -7,16 +7,16 @@ mod broker;
 mod brokers;
 pub(super) mod cells;
 mod client;
+mod lease;
 mod raisers;
 mod reporter;
 mod subscription;
-mod uplink;
 
 pub use self::broker::EventCellStatus;
 pub(super) use self::{
     brokers::Brokers,
     client::{Client, Clients, Who},
+    lease::{LEASE, RENEWAL, REPEATED, RETRY},
     reporter::Reporter,
     subscription::Trail,
-    uplink::{LEASE, RENEWAL, REPEATED, RETRY},
 };

@@ -7,8 +7,8 @@ use palmier_proto::events::{Answer, Report};
 
 use super::{
     cells::{covering, fits_below},
+    lease::{LEASE, Lease},
     subscription::AreaSubscription,
-    uplink::{LEASE, Uplink},
 };
 use crate::{
     Entity,
@@ -25,7 +25,7 @@ const MAX_DESCENT: usize = 64;
 type Subscriptions = Vec<(Entity, AreaSubscription)>;
 
 struct Reported {
-    uplink: Uplink,
+    lease: Lease,
     /// The current ones, as they were reported. `None` stands for the whole cell.
     subscriptions: Option<Subscriptions>,
     /// Whether what is wanted has changed since the last report.
@@ -34,7 +34,7 @@ struct Reported {
 
 impl Reported {
     fn new(cx: &Context, cell: Cell) -> Self {
-        Self { uplink: Uplink::new(cx, cell), subscriptions: None, outdated: true }
+        Self { lease: Lease::new(cx, cell), subscriptions: None, outdated: true }
     }
 
     /// Whether the last report is still close enough to the truth.
@@ -54,7 +54,7 @@ impl Reported {
         (past, by): (&[AreaSubscription], SharedTime),
         report: Report,
     ) -> bool {
-        let bounds = self.uplink.cell.bounds();
+        let bounds = self.lease.cell.bounds();
         let past = past.iter().filter(|it| it.has_met(bounds, by));
         let all = current.iter().map(|(_, it)| it).chain(past);
         let mut subscriptions: Vec<_> = all.map(AreaSubscription::encode).collect();
@@ -65,7 +65,7 @@ impl Reported {
             subscriptions = vec![AreaSubscription::fixed(bounds).encode()];
         }
         let stays = !subscriptions.is_empty();
-        self.uplink.report(cx, Report { subscriptions, ..report });
+        self.lease.report(cx, Report { subscriptions, ..report });
         stays
     }
 }
@@ -86,21 +86,21 @@ impl Reporter {
     }
 
     pub(crate) fn roots(&self) -> impl Iterator<Item = Id> {
-        self.cells.iter().filter_map(|(_, reported)| reported.uplink.root)
+        self.cells.iter().filter_map(|(_, reported)| reported.lease.root)
     }
 
     pub(crate) fn root_of(&self, cell: Cell) -> Option<Id> {
-        self.cells.get(cell)?.uplink.root
+        self.cells.get(cell)?.lease.root
     }
 
     /// The cells that have lost a root since the last call.
     pub(crate) fn take_rerooted(&mut self) -> impl Iterator<Item = Cell> {
         let cells = self.cells.iter_mut();
-        cells.filter_map(|(cell, it)| std::mem::take(&mut it.uplink.root_changed).then_some(cell))
+        cells.filter_map(|(cell, it)| std::mem::take(&mut it.lease.root_changed).then_some(cell))
     }
 
     pub(crate) fn on_lost(&mut self, peer: Id) {
-        self.cells.iter_mut().for_each(|(_, reported)| reported.uplink.on_lost(peer));
+        self.cells.iter_mut().for_each(|(_, reported)| reported.lease.on_lost(peer));
     }
 
     pub(crate) fn on_answer(
@@ -111,11 +111,11 @@ impl Reporter {
         runner: &mut Runner,
     ) -> Result<(), Malformed> {
         let cell = Cell::from_path(answer.cell)?;
-        let Some(Reported { uplink, .. }) = self.cells.get_mut(cell) else { return Ok(()) };
-        let served = uplink.served;
-        if !uplink.on_answer(cx, from, &answer) {
+        let Some(Reported { lease, .. }) = self.cells.get_mut(cell) else { return Ok(()) };
+        let served = lease.served;
+        if !lease.on_answer(cx, from, &answer) {
             return Ok(());
-        } else if served + MEMORY < uplink.served {
+        } else if served + MEMORY < lease.served {
             cx.shared.memory.miss(served);
         }
         let depth = cell.depth();
@@ -153,9 +153,7 @@ impl Reporter {
         };
         for (cell, current) in self.sort(listeners) {
             if let Some(reported) = self.cells.want(cx, cell, |cx| Some(Reported::new(cx, cell)))
-                && (reported.outdated
-                    || !reported.predicts(&current)
-                    || reported.uplink.is_due(now))
+                && (reported.outdated || !reported.predicts(&current) || reported.lease.is_due(now))
             {
                 reported.send(cx, current, (&past, now), report());
             }
@@ -163,15 +161,15 @@ impl Reporter {
         // A cell that a listener has left may still get an event from when it was there.
         self.cells.release_unless(cx.now(), |reported, idle| {
             if idle > MEMORY {
-                reported.uplink.report(cx, Report::default());
+                reported.lease.report(cx, Report::default());
                 return false;
             }
             // No answer may come before the cell is let go.
-            if let Some(since) = reported.uplink.outage(now) {
+            if let Some(since) = reported.lease.outage(now) {
                 cx.shared.memory.miss(since);
             }
             let knows = reported.subscriptions.as_ref().is_some_and(Vec::is_empty);
-            knows && !reported.uplink.is_due(now)
+            knows && !reported.lease.is_due(now)
                 || reported.send(cx, Vec::new(), (&past, now - idle), report())
         });
     }
@@ -179,8 +177,8 @@ impl Reporter {
     /// Withdraws from the cells that are no longer wanted at `time`.
     pub(crate) fn withdraw(&mut self, cx: &mut Context, time: Time) {
         for mut old in self.cells.release(time) {
-            old.uplink.outage(cx.clock()).inspect(|&since| cx.shared.memory.miss(since));
-            old.uplink.report(cx, Report::default());
+            old.lease.outage(cx.clock()).inspect(|&since| cx.shared.memory.miss(since));
+            old.lease.report(cx, Report::default());
         }
     }
 

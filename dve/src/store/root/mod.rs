@@ -294,7 +294,7 @@ impl Root {
                 let copy = cx.storage.get(id);
                 if copy.losses().next().is_none() && !copy.has_tags() {
                     term.replicate(cx, id, &[], None);
-                    cx.emit(Output::Stocked(id));
+                    cx.emit(Output::NoteChanged(id));
                     continue;
                 }
                 self.groups.insert(id, Box::default());

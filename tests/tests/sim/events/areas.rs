@@ -2,7 +2,7 @@
 
 use palmier::{Shape, Topic, sim::Nat};
 
-use super::{BORDER, Cloud, Ear, SECOND, STEP, bells, crowded_town, town};
+use super::{BORDER, Cloud, SECOND, STEP, Subscriber, bells, crowded_town, town};
 use crate::objects::for_seeds;
 
 #[test]
@@ -10,10 +10,10 @@ fn a_walker_hears_what_meets_it_on_its_way_over_a_border() {
     let mut town = town(10, 1);
     let path =
         |tick: u32| [BORDER - 100.0 + f64::from(tick), 30.0 * (f64::from(tick) / 15.0).sin()];
-    let ear = town.ear(1, path(0), 20.0);
+    let subscriber = town.subscriber(1, path(0), 20.0);
     for tick in 0..200 {
         let [x, y] = path(tick);
-        town.worlds[1].move_to(ear.entity, [x, y]).unwrap();
+        town.worlds[1].move_to(subscriber.entity, [x, y]).unwrap();
         for (kind, distance) in [(0, 19.9), (1, 28.0)] {
             let (sin, cos) = f64::from(tick).sin_cos();
             let point = Shape::point([x + distance * cos, y + distance * sin]);
@@ -22,36 +22,38 @@ fn a_walker_hears_what_meets_it_on_its_way_over_a_border() {
         town.pass(STEP);
     }
     town.pass(2 * SECOND);
-    assert_eq!(town.bells(ear), Vec::from_iter((0..200).map(|tick| 2 * tick)));
+    assert_eq!(town.bells(subscriber), Vec::from_iter((0..200).map(|tick| 2 * tick)));
     assert!(town.copies(1) < 220, "{} were sent", town.copies(1));
 }
 
 #[test]
 fn a_teleport_is_heard_at_once_at_the_far_end_of_the_world() {
     let mut town = town(10, 1);
-    let (ear, far) = (town.ear(1, [0.0, 0.0], 5.0), [-999_000.0, 999_000.0]);
+    let (subscriber, far) = (town.subscriber(1, [0.0, 0.0], 5.0), [-999_000.0, 999_000.0]);
     town.pass(2 * SECOND);
-    town.worlds[1].teleport(ear.entity, far).unwrap();
+    town.worlds[1].teleport(subscriber.entity, far).unwrap();
     town.worlds[2].raise(&bells(), &0).area(Shape::point(far)).send().unwrap();
     town.pass(SECOND);
     town.worlds[2].raise(&bells(), &1).area(Shape::point([0, 0])).send().unwrap();
     town.pass(3 * SECOND);
-    assert_eq!(town.bells(ear), [0]);
+    assert_eq!(town.bells(subscriber), [0]);
 }
 
 #[test]
 fn a_crowded_cell_splits_and_merges_without_a_loss() {
     let mut town = crowded_town(16, 1);
-    let ears: Vec<_> =
-        (0..16).map(|peer| town.ear(peer, [peer as f64 * 20.0, 0.0], 15.0)).collect();
+    let subscribers: Vec<_> =
+        (0..16).map(|peer| town.subscriber(peer, [peer as f64 * 20.0, 0.0], 15.0)).collect();
     let smallest = |town: &crate::town::Town| {
-        let used = town.event_cells().into_iter().filter(|(_, station)| station.listeners > 0);
-        used.map(|(_, station)| station.side).fold(f64::MAX, f64::min)
+        let used = town.event_cells().into_iter().filter(|(_, cell)| cell.listeners > 0);
+        used.map(|(_, cell)| cell.side).fold(f64::MAX, f64::min)
     };
     for number in 0..120 {
         if number == 30 {
             assert!(smallest(&town) <= 64.0);
-            ears[1..].iter().for_each(|ear| town.worlds[ear.peer].despawn(ear.entity).unwrap());
+            subscribers[1..].iter().for_each(|subscriber| {
+                town.worlds[subscriber.peer].despawn(subscriber.entity).unwrap()
+            });
         }
         town.worlds[5]
             .raise(&bells(), &number)
@@ -60,8 +62,10 @@ fn a_crowded_cell_splits_and_merges_without_a_loss() {
             .unwrap();
         town.pass(SECOND);
     }
-    assert!(town.bells(ears[0]).into_iter().eq(0..120));
-    assert!(ears[1..].iter().all(|&ear| town.bells(ear).into_iter().eq(0..30)));
+    assert!(town.bells(subscribers[0]).into_iter().eq(0..120));
+    assert!(
+        subscribers[1..].iter().all(|&subscriber| town.bells(subscriber).into_iter().eq(0..30))
+    );
     assert_eq!(smallest(&town), 1024.0);
 }
 
@@ -73,7 +77,7 @@ fn guests_raise_and_hear() {
         town.sim.set_nat(town.peers[guest], nat);
         guest
     });
-    let ears = guests.map(|guest| town.ear(guest, [0.0, 0.0], 10.0));
+    let subscribers = guests.map(|guest| town.subscriber(guest, [0.0, 0.0], 10.0));
     town.until("they have joined", 20, |town| {
         town.worlds.iter().all(|world| world.status().joined)
     });
@@ -85,26 +89,30 @@ fn guests_raise_and_hear() {
             .send()
             .unwrap();
     }
-    town.until("both hear all", 10, |town| ears.iter().all(|&ear| town.bells(ear) == [0, 1, 2, 3]));
+    town.until("both hear all", 10, |town| {
+        subscribers.iter().all(|&subscriber| town.bells(subscriber) == [0, 1, 2, 3])
+    });
 }
 
 #[test]
-fn a_peer_with_many_ears_hears_with_each() {
+fn a_peer_with_many_listeners_hears_with_each() {
     let mut town = town(4, 1);
-    let ears: Vec<_> =
-        (0..150).map(|index| town.ear(1, [f64::from(index) * 2.0, 0.0], 1.0)).collect();
+    let subscribers: Vec<_> =
+        (0..150).map(|index| town.subscriber(1, [f64::from(index) * 2.0, 0.0], 1.0)).collect();
     for number in 0..150 {
         town.worlds[2].raise(&bells(), &number).area(Shape::point([number * 2, 0])).send().unwrap();
     }
     town.pass(3 * SECOND);
-    (0..).zip(ears).for_each(|(number, ear)| assert_eq!(town.bells(ear), [number]));
+    (0..)
+        .zip(subscribers)
+        .for_each(|(number, subscriber)| assert_eq!(town.bells(subscriber), [number]));
 }
 
 #[test]
 fn an_event_that_is_held_up_finds_listeners_that_have_moved_on() {
     for_seeds(4, |seed| {
         let mut town = town(10, seed);
-        let [near, far, walker] = [1, 2, 3].map(|peer| town.ear(peer, [0.0, 0.0], 5.0));
+        let [near, far, walker] = [1, 2, 3].map(|peer| town.subscriber(peer, [0.0, 0.0], 5.0));
         town.pass(5 * SECOND);
         let root = town.event_cells().into_iter().find(|(_, cell)| cell.listeners == 3).unwrap().0;
         let raiser = if root == 4 { 5 } else { 4 };
@@ -119,7 +127,7 @@ fn an_event_that_is_held_up_finds_listeners_that_have_moved_on() {
         }
         town.sim.heal();
         town.pass(8 * SECOND);
-        assert_eq!([near, far, walker].map(|ear| town.bells(ear)), [[0]; 3]);
+        assert_eq!([near, far, walker].map(|subscriber| town.bells(subscriber)), [[0]; 3]);
     });
 }
 
@@ -127,7 +135,8 @@ fn an_event_that_is_held_up_finds_listeners_that_have_moved_on() {
 fn a_short_partition_that_gives_a_cell_two_roots_loses_nothing() {
     for_seeds(6, |seed| {
         let mut town = town(8, seed);
-        let ears: Vec<_> = (0..6).map(|peer| town.ear(peer, [0.0, 0.0], 5.0)).collect();
+        let subscribers: Vec<_> =
+            (0..6).map(|peer| town.subscriber(peer, [0.0, 0.0], 5.0)).collect();
         town.pass(5 * SECOND);
         town.sim.partition(&[0, 1, 2, 6].map(|peer| town.peers[peer]));
         town.pass(3 * SECOND);
@@ -138,7 +147,9 @@ fn a_short_partition_that_gives_a_cell_two_roots_loses_nothing() {
         town.pass(4 * SECOND);
         town.sim.heal();
         town.pass(20 * SECOND);
-        ears.iter().for_each(|&ear| assert_eq!(town.bells(ear), Vec::from_iter(0..8)));
+        subscribers
+            .iter()
+            .for_each(|&subscriber| assert_eq!(town.bells(subscriber), Vec::from_iter(0..8)));
     });
 }
 
@@ -149,15 +160,15 @@ fn a_peer_that_delegates_gets_the_steps_from_its_teleport_on() {
     town.pass(SECOND);
     let peer = (town.managers(course)[0].0 + 1) % 6;
     town.worlds[peer].delegate_steps(true);
-    let ear = town.ear(peer, [100.0, 0.0], 1.0);
+    let subscriber = town.subscriber(peer, [100.0, 0.0], 1.0);
     town.pass(3 * SECOND);
     town.sim.partition(&[town.peers[peer]]);
-    town.worlds[peer].teleport(ear.entity, [0.0, 0.0]).unwrap();
+    town.worlds[peer].teleport(subscriber.entity, [0.0, 0.0]).unwrap();
     let first = course.step_at(town.worlds[peer].clock());
     town.pass(SECOND);
     town.sim.heal();
     town.pass(5 * SECOND);
-    let steps = town.steps(ear);
+    let steps = town.steps(subscriber);
     assert!((first..first + 40).all(|step| steps.contains(&step)), "{first}: {steps:?}");
 }
 
@@ -174,5 +185,5 @@ fn a_cell_learns_of_a_listener_that_began_during_a_short_absence() {
     town.worlds[1].teleport(entity, [0.0, 0.0]).unwrap();
     town.worlds[2].raise(&bells(), &0).area(Shape::point([0, 0])).send().unwrap();
     town.pass(6 * SECOND);
-    assert_eq!(town.bells(Ear { peer: 1, entity, listener }), [0]);
+    assert_eq!(town.bells(Subscriber { peer: 1, entity, listener }), [0]);
 }

@@ -13,7 +13,7 @@ use palmier::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Ear, SECOND, bells, town};
+use super::{SECOND, Subscriber, bells, town};
 use crate::town::Town;
 
 #[derive(Serialize, Deserialize)]
@@ -61,10 +61,10 @@ fn subscribers_to_their_own_collisions_cost_a_twentieth() {
 }
 
 impl Town {
-    fn fussy(&self, peer: usize, shape: impl FnOnce(Listen) -> Listen) -> Ear {
+    fn fussy(&self, peer: usize, shape: impl FnOnce(Listen) -> Listen) -> Subscriber {
         let entity = self.observer(peer, [0.0, 0.0], 50.0);
         let listener = shape(self.worlds[peer].listen(entity, &bells())).start().unwrap();
-        Ear { peer, entity, listener }
+        Subscriber { peer, entity, listener }
     }
 
     fn ring(&self, peer: usize, numbers: impl IntoIterator<Item = u32>) {
@@ -73,8 +73,8 @@ impl Town {
             .for_each(|it| self.worlds[peer].raise(&bells(), &it).everywhere().send().unwrap());
     }
 
-    fn order(&self, ear: Ear) -> Vec<u32> {
-        self.heard(ear.peer, ear.listener).map(|event| tone(event)).collect()
+    fn order(&self, subscriber: Subscriber) -> Vec<u32> {
+        self.heard(subscriber.peer, subscriber.listener).map(|event| tone(event)).collect()
     }
 }
 
@@ -85,7 +85,7 @@ fn tone(event: &Occurrence) -> u32 {
 #[test]
 fn an_event_that_nobody_wants_never_leaves_its_peer() {
     let mut town = town(20, 1);
-    let ears: Vec<_> =
+    let subscribers: Vec<_> =
         (0..20).map(|peer| town.fussy(peer, |it| it.when(Field::new("").is(peer)))).collect();
     town.pass(10 * SECOND);
     let ring = |town: &mut Town, number| {
@@ -98,8 +98,8 @@ fn an_event_that_nobody_wants_never_leaves_its_peer() {
     };
     assert_eq!(ring(&mut town, 99), 0);
     assert!((2..10).contains(&ring(&mut town, 7)));
-    assert_eq!(town.bells(ears[7]), [7, 7]);
-    town.worlds[7].unlisten(ears[7].listener);
+    assert_eq!(town.bells(subscribers[7]), [7, 7]);
+    town.worlds[7].unlisten(subscribers[7].listener);
     town.pass(10 * SECOND);
     assert_eq!(ring(&mut town, 7), 0);
 }
@@ -108,26 +108,29 @@ fn an_event_that_nobody_wants_never_leaves_its_peer() {
 fn conditions_too_many_to_merge_lose_nothing() {
     let mut town = town(12, 1);
     let wanted = |peer: usize| (0..300).map(move |index| (index * 12 + peer) as u32);
-    let ears: Vec<_> = (0..12)
+    let subscribers: Vec<_> = (0..12)
         .map(|peer| town.fussy(peer, |it| it.when(Field::new("").among(wanted(peer)))))
         .collect();
     town.pass(5 * SECOND);
     town.ring(0, 0..3700);
     town.pass(3 * SECOND);
-    ears.iter().for_each(|&ear| assert!(town.bells(ear).into_iter().eq(wanted(ear.peer))));
+    subscribers.iter().for_each(|&subscriber| {
+        assert!(town.bells(subscriber).into_iter().eq(wanted(subscriber.peer)))
+    });
 }
 
 #[test]
 fn one_listener_takes_many_topics_each_on_its_own_condition() {
     let (mut town, horns) = (town(3, 1), Topic::<u32>::new("horn"));
-    let ear = town
+    let subscriber = town
         .fussy(1, |it| it.when(Field::new("").below(2)).and(&horns).when(Field::new("").above(2)));
     for number in 0..5 {
         town.ring(0, [number]);
         town.worlds[0].raise(&horns, &number).everywhere().send().unwrap();
     }
     town.pass(3 * SECOND);
-    let heard = town.heard(1, ear.listener).map(|event| (bells().read(event), horns.read(event)));
+    let heard =
+        town.heard(1, subscriber.listener).map(|event| (bells().read(event), horns.read(event)));
     assert!(heard.eq([(Some(0), None), (Some(1), None), (None, Some(3)), (None, Some(4))]));
 }
 
@@ -135,7 +138,7 @@ fn one_listener_takes_many_topics_each_on_its_own_condition() {
 fn a_pre_constraint_discards_or_defers_until_the_deadline() {
     let (mut town, busy) = (town(3, 1), Arc::new(AtomicBool::new(true)));
     let state = busy.clone();
-    let ear = town.fussy(1, |it| {
+    let subscriber = town.fussy(1, |it| {
         it.before(move |event| match tone(event) {
             0 => Verdict::Discard,
             1..4 if state.load(Relaxed) => Verdict::Defer,
@@ -146,17 +149,17 @@ fn a_pre_constraint_discards_or_defers_until_the_deadline() {
     town.worlds[0].raise(&bells(), &3).everywhere().deadline(2 * SECOND).send().unwrap();
     town.ring(0, [4]);
     town.pass(3 * SECOND);
-    assert_eq!(town.order(ear), [4]);
+    assert_eq!(town.order(subscriber), [4]);
     busy.store(false, Relaxed);
     town.pass(SECOND);
-    assert_eq!(town.order(ear), [4, 1, 2]);
+    assert_eq!(town.order(subscriber), [4, 1, 2]);
 }
 
 #[test]
 fn a_post_constraint_holds_or_drops_what_waits() {
     let (mut town, stunned) = (town(1, 1), Arc::new(AtomicBool::new(true)));
     let state = stunned.clone();
-    let ear = town.fussy(0, |it| {
+    let subscriber = town.fussy(0, |it| {
         it.after(move |event| match tone(event) {
             1 if state.load(Relaxed) => Verdict::Defer,
             3 => Verdict::Discard,
@@ -165,18 +168,18 @@ fn a_post_constraint_holds_or_drops_what_waits() {
     });
     town.ring(0, 0..6);
     town.pass(SECOND);
-    assert_eq!(town.order(ear), [0, 1]);
+    assert_eq!(town.order(subscriber), [0, 1]);
     stunned.store(false, Relaxed);
     town.pass(SECOND);
     town.ring(0, [6]);
     town.pass(SECOND);
-    assert_eq!(town.order(ear), [0, 1, 2, 3, 6]);
+    assert_eq!(town.order(subscriber), [0, 1, 2, 3, 6]);
 }
 
 #[test]
 fn a_game_that_reads_late_gets_nothing_past_its_deadline() {
     let mut town = town(3, 1);
-    let ear = town.fussy(1, |it| it);
+    let subscriber = town.fussy(1, |it| it);
     town.deaf.insert(1);
     for (number, seconds) in [(0, 3), (1, 60)] {
         town.worlds[0]
@@ -189,7 +192,7 @@ fn a_game_that_reads_late_gets_nothing_past_its_deadline() {
     town.pass(5 * SECOND);
     town.deaf.clear();
     town.read(1);
-    assert_eq!((town.copies(1), town.order(ear)), (2, vec![1]));
+    assert_eq!((town.copies(1), town.order(subscriber)), (2, vec![1]));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use palmier::{Act, Error, Event, Field, Outcome, Profile, sim::Nat};
 
-use super::{BORDER, Cloud, Ear, SECOND, STEP, bells, crowded_town, rain, town};
+use super::{BORDER, Cloud, SECOND, STEP, Subscriber, bells, crowded_town, rain, town};
 use crate::town::Town;
 
 /// It crosses from one district to the next.
@@ -12,11 +12,11 @@ const CROSSING: Cloud = Cloud { from: BORDER - 200.0, stride: 2.0, radius: 10.0,
 const STEPS: u64 = 200;
 
 /// Peers 1 to 9 stand along the cloud's way, and the next three beside it.
-fn line_up(town: &Town) -> Vec<(Ear, Vec<u64>)> {
+fn line_up(town: &Town) -> Vec<(Subscriber, Vec<u64>)> {
     let stand = |peer: usize| {
         let (x, aside) = (BORDER - 200.5 + 45.0 * (peer - 1) as f64 % 400.0, peer > 9);
         let expected = if aside { Vec::new() } else { CROSSING.touching(STEPS, x, 30.0) };
-        (town.ear(peer, [x, if aside { 45.0 } else { 0.0 }], 30.0), expected)
+        (town.subscriber(peer, [x, if aside { 45.0 } else { 0.0 }], 30.0), expected)
     };
     (1..13).map(stand).collect()
 }
@@ -24,7 +24,7 @@ fn line_up(town: &Town) -> Vec<(Ear, Vec<u64>)> {
 #[test]
 fn it_is_sent_once_to_each_peer_that_it_touches_and_changes_managers() {
     for (mut town, splits) in [(town(16, 1), false), (crowded_town(16, 1), true)] {
-        let ears = line_up(&town);
+        let subscribers = line_up(&town);
         town.pass(SECOND / 2);
         let course = town.launch(0, CROSSING, |it| it.steps(STEPS));
         let mut corners = Vec::new();
@@ -32,16 +32,16 @@ fn it_is_sent_once_to_each_peer_that_it_touches_and_changes_managers() {
             town.pass(SECOND);
             let managers = town.managers(course);
             assert!(managers.len() <= 1);
-            corners.extend(managers.iter().map(|(_, station)| station.corner[0].round()));
+            corners.extend(managers.iter().map(|(_, cell)| cell.corner[0].round()));
         }
         town.pass(4 * SECOND);
         corners.dedup();
         assert_eq!(corners, [-683.0, 341.0]);
-        for (ear, expected) in &ears {
-            assert_eq!(town.steps(*ear), *expected, "peer {}", ear.peer);
-            assert_eq!(town.copies(ear.peer), u64::from(!expected.is_empty()));
+        for (subscriber, expected) in &subscribers {
+            assert_eq!(town.steps(*subscriber), *expected, "peer {}", subscriber.peer);
+            assert_eq!(town.copies(subscriber.peer), u64::from(!expected.is_empty()));
         }
-        assert_eq!(town.event_cells().iter().any(|(_, station)| station.side < 1024.0), splits);
+        assert_eq!(town.event_cells().iter().any(|(_, cell)| cell.side < 1024.0), splits);
         println!("{} messages, with splitting: {splits}", town.event_messages());
     }
 }
@@ -49,15 +49,15 @@ fn it_is_sent_once_to_each_peer_that_it_touches_and_changes_managers() {
 #[test]
 fn a_step_is_run_at_its_time_on_the_shared_clock() {
     let mut town = town(6, 1);
-    let ear = town.ear(1, [0.0, 0.0], 1.0);
+    let subscriber = town.subscriber(1, [0.0, 0.0], 1.0);
     let start = town.worlds[0].clock() + 3 * SECOND;
     let course = town.launch(0, Cloud::STILL, |it| it.starting(start).steps(5));
     let (end, mut times) = (town.sim.now() + 6 * SECOND, Vec::new());
     while let Some(peer) = town.sim.step(end) {
         town.read(peer.index());
-        times.resize(town.steps(ear).len(), town.worlds[1].clock());
+        times.resize(town.steps(subscriber).len(), town.worlds[1].clock());
     }
-    assert_eq!((town.steps(ear), course.time_of(0)), (vec![0, 1, 2, 3, 4], start));
+    assert_eq!((town.steps(subscriber), course.time_of(0)), (vec![0, 1, 2, 3, 4], start));
     for (step, time) in (0..).zip(times) {
         assert!(
             (course.time_of(step)..course.time_of(step) + Duration::from_millis(3)).contains(&time)
@@ -68,19 +68,21 @@ fn a_step_is_run_at_its_time_on_the_shared_clock() {
 #[test]
 fn the_maximum_area_serves_all_at_once() {
     let mut town = town(16, 1);
-    let ears = line_up(&town);
+    let subscribers = line_up(&town);
     town.pass(2 * SECOND);
     town.launch(0, CROSSING, |it| it.steps(STEPS).maximum_area());
     town.pass(2 * SECOND);
-    assert!(ears.iter().all(|(ear, steps)| town.copies(ear.peer) == u64::from(!steps.is_empty())));
+    assert!(subscribers.iter().all(|(subscriber, steps)| town.copies(subscriber.peer) == u64::from(!steps.is_empty())));
     town.pass(20 * SECOND);
-    ears.iter().for_each(|(ear, expected)| assert_eq!(town.steps(*ear), *expected));
+    subscribers
+        .iter()
+        .for_each(|(subscriber, expected)| assert_eq!(town.steps(*subscriber), *expected));
 }
 
 #[test]
 fn a_steady_walker_comes_into_the_maximum_area() {
     let mut town = town(6, 1);
-    let ear = town.ear(1, [0.0, 60.0], 10.0);
+    let subscriber = town.subscriber(1, [0.0, 60.0], 10.0);
     for tick in 0..100 {
         if tick == 10 {
             town.worlds[0]
@@ -90,10 +92,10 @@ fn a_steady_walker_comes_into_the_maximum_area() {
                 .every(STEP)
                 .unwrap();
         }
-        town.worlds[1].move_to(ear.entity, [0.0, 60.0 - f64::from(tick) * 0.6]).unwrap();
+        town.worlds[1].move_to(subscriber.entity, [0.0, 60.0 - f64::from(tick) * 0.6]).unwrap();
         town.pass(STEP);
     }
-    let steps = town.steps(ear);
+    let steps = town.steps(subscriber);
     assert!((38..=41).contains(&steps[0]) && steps.iter().copied().eq(steps[0]..80), "{steps:?}");
 }
 
@@ -101,8 +103,8 @@ fn a_steady_walker_comes_into_the_maximum_area() {
 fn all_copies_change_and_end_at_the_stated_steps() {
     let mut town = crowded_town(12, 2);
     let cloud = Cloud { from: BORDER, radius: 300.0, ..Cloud::STILL };
-    let ears: Vec<_> = (0..12)
-        .map(|peer| town.ear(peer, [BORDER - 220.0 + 40.0 * peer as f64, 0.0], 10.0))
+    let subscribers: Vec<_> = (0..12)
+        .map(|peer| town.subscriber(peer, [BORDER - 220.0 + 40.0 * peer as f64, 0.0], 10.0))
         .collect();
     let course = town.launch(0, cloud, |it| it);
     town.pass(3 * SECOND);
@@ -131,11 +133,11 @@ fn all_copies_change_and_end_at_the_stated_steps() {
     town.pass(25 * SECOND);
     let expected: Vec<_> =
         (0..200).map(|step| (step, u32::from(step >= soon) + u32::from(step >= 120))).collect();
-    for ear in ears {
+    for subscriber in subscribers {
         let heard = town
-            .heard(ear.peer, ear.listener)
+            .heard(subscriber.peer, subscriber.listener)
             .map(|it| (it.step.unwrap().1, bells().read(it).unwrap()));
-        assert_eq!(heard.collect::<Vec<_>>(), expected, "peer {}", ear.peer);
+        assert_eq!(heard.collect::<Vec<_>>(), expected, "peer {}", subscriber.peer);
     }
 }
 
@@ -146,11 +148,11 @@ fn a_weak_peer_gets_the_steps_without_the_formula() {
     let weak = town.add();
     town.sim.set_nat(town.peers[weak], Nat::Punchable);
     town.worlds[weak].delegate_steps(true);
-    let ear = town.ear(weak, [BORDER, 0.0], 30.5);
+    let subscriber = town.subscriber(weak, [BORDER, 0.0], 30.5);
     town.pass(8 * SECOND);
     town.launch(0, CROSSING, |it| it.steps(STEPS));
     town.pass(22 * SECOND);
-    let (mut steps, expected) = (town.steps(ear), CROSSING.touching(STEPS, BORDER, 30.5));
+    let (mut steps, expected) = (town.steps(subscriber), CROSSING.touching(STEPS, BORDER, 30.5));
     steps.sort_unstable();
     assert_eq!(steps, expected);
     assert_eq!(town.count(weak, |event| matches!(event, Event::UnknownFormula { .. })), 0);
@@ -160,7 +162,7 @@ fn a_weak_peer_gets_the_steps_without_the_formula() {
 fn an_unknown_formula_is_reported_and_roots_need_none() {
     let mut town = Town::new(Profile::Fast, 20, 1);
     town.worlds[1].add_formula(&rain()).unwrap();
-    let [knowing, ignorant] = [1, 2].map(|peer| town.ear(peer, [BORDER + 100.0, 0.0], 30.5));
+    let [knowing, ignorant] = [1, 2].map(|peer| town.subscriber(peer, [BORDER + 100.0, 0.0], 30.5));
     town.launch(0, CROSSING, |it| it.steps(STEPS));
     town.pass(15 * SECOND);
     let reported =
@@ -173,9 +175,10 @@ fn an_unknown_formula_is_reported_and_roots_need_none() {
 }
 
 #[test]
-fn wide_events_and_wide_ears_find_each_other() {
+fn wide_events_and_wide_listeners_find_each_other() {
     let mut town = town(12, 1);
-    let (map, distant) = (town.ear(1, [9000.0, 0.0], 20_000.0), town.ear(2, [50_000.0, 0.0], 1.0));
+    let (map, distant) =
+        (town.subscriber(1, [9000.0, 0.0], 20_000.0), town.subscriber(2, [50_000.0, 0.0], 1.0));
     town.launch(0, Cloud { tone: 1, ..Cloud::STILL }, |it| it.steps(50));
     town.launch(3, Cloud { radius: 60_000.0, tone: 2, ..Cloud::STILL }, |it| it.steps(50));
     town.pass(8 * SECOND);
@@ -191,7 +194,10 @@ fn a_constraint_keeps_the_copy_away() {
         town.worlds[1].listen(entity, &bells()).when(Field::new("").is(2)).start().unwrap();
     (1..4).for_each(|tone| _ = town.launch(0, Cloud { tone, ..Cloud::STILL }, |it| it.steps(10)));
     town.pass(3 * SECOND);
-    assert_eq!((town.bells(Ear { peer: 1, entity, listener }), town.copies(1)), (vec![2; 10], 1));
+    assert_eq!(
+        (town.bells(Subscriber { peer: 1, entity, listener }), town.copies(1)),
+        (vec![2; 10], 1)
+    );
 }
 
 #[test]
@@ -204,7 +210,7 @@ fn a_vet_can_keep_an_event_for_its_creator() {
             _ => true,
         });
     }
-    let ear = town.ear(1, [500.0, 0.0], 1.0);
+    let subscriber = town.subscriber(1, [500.0, 0.0], 1.0);
     (12..15)
         .for_each(|number| town.worlds[2].raise(&bells(), &number).everywhere().send().unwrap());
     let course = town.launch(0, Cloud::STILL, |it| it);
@@ -213,7 +219,10 @@ fn a_vet_can_keep_an_event_for_its_creator() {
         town.finish(peer, ticket).map(drop)
     });
     town.pass(SECOND);
-    assert_eq!((stranger, creator, town.bells(ear)), (Err(Error::Vetoed), Ok(()), vec![12, 14]));
+    assert_eq!(
+        (stranger, creator, town.bells(subscriber)),
+        (Err(Error::Vetoed), Ok(()), vec![12, 14])
+    );
 }
 
 #[test]

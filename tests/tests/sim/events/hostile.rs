@@ -64,7 +64,7 @@ impl Town {
 #[test]
 fn forged_and_replayed_events_are_not_heard() {
     let mut town = town(8, 1);
-    let ear = town.ear(0, [0.0, 0.0], 10.0);
+    let subscriber = town.subscriber(0, [0.0, 0.0], 10.0);
     town.pass(2 * SECOND);
     let root = town.event_cells().into_iter().find(|(_, it)| it.listeners > 0).unwrap().0;
     let liar = if root == 1 { 2 } else { 1 };
@@ -91,13 +91,13 @@ fn forged_and_replayed_events_are_not_heard() {
     town.pass(20 * SECOND);
     town.slip(liar, 0, Body::Raised(genuine));
     town.pass(2 * SECOND);
-    assert_eq!((town.bells(ear), town.worlds[0].counters().forged), (vec![1, 3], 2));
+    assert_eq!((town.bells(subscriber), town.worlds[0].counters().forged), (vec![1, 3], 2));
 }
 
 #[test]
 fn garbled_messages_harm_nobody() {
     let (mut town, random) = (town(12, 1), &mut Random::seed_from_u64(1));
-    let ear = town.ear(0, [0.0, 0.0], 10.0);
+    let subscriber = town.subscriber(0, [0.0, 0.0], 10.0);
     town.launch(0, Cloud { from: 900.0, ..Cloud::STILL }, |it| it);
     town.pass(2 * SECOND);
     let top =
@@ -172,6 +172,6 @@ fn garbled_messages_harm_nobody() {
         town.pass(SECOND / 1000);
     }
     town.worlds[top].raise(&bells(), &77).area(Shape::sphere([0, 0], 900_000.0)).send().unwrap();
-    town.until("an honest event is heard", 5, |town| town.bells(ear).contains(&77));
+    town.until("an honest event is heard", 5, |town| town.bells(subscriber).contains(&77));
     assert!(town.worlds[top].counters().malformed > 0);
 }

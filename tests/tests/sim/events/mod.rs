@@ -26,7 +26,7 @@ const BORDER: f64 = 1024.0 / 3.0;
 
 /// An observer with a listener, and the peer that has them.
 #[derive(Clone, Copy)]
-struct Ear {
+struct Subscriber {
     peer: usize,
     entity: Entity,
     listener: Listener,
@@ -85,9 +85,13 @@ impl Town {
         self.worlds[peer].watch(Interest::sphere(radius), at).unwrap()
     }
 
-    fn ear(&self, peer: usize, at: [f64; 2], radius: f64) -> Ear {
+    fn subscriber(&self, peer: usize, at: [f64; 2], radius: f64) -> Subscriber {
         let entity = self.observer(peer, at, radius);
-        Ear { peer, entity, listener: self.worlds[peer].listen(entity, &bells()).start().unwrap() }
+        Subscriber {
+            peer,
+            entity,
+            listener: self.worlds[peer].listen(entity, &bells()).start().unwrap(),
+        }
     }
 
     fn heard(&self, peer: usize, by: Listener) -> impl Iterator<Item = &Arc<Occurrence>> {
@@ -98,16 +102,20 @@ impl Town {
     }
 
     /// The numbers of the bells that it has heard, the lowest first.
-    fn bells(&self, ear: Ear) -> Vec<u32> {
-        let mut all: Vec<_> =
-            self.heard(ear.peer, ear.listener).map(|it| bells().read(it).unwrap()).collect();
+    fn bells(&self, subscriber: Subscriber) -> Vec<u32> {
+        let mut all: Vec<_> = self
+            .heard(subscriber.peer, subscriber.listener)
+            .map(|it| bells().read(it).unwrap())
+            .collect();
         all.sort_unstable();
         all
     }
 
     /// The steps that it has heard, in that order.
-    fn steps(&self, ear: Ear) -> Vec<u64> {
-        self.heard(ear.peer, ear.listener).map(|event| event.step.unwrap().1).collect()
+    fn steps(&self, subscriber: Subscriber) -> Vec<u64> {
+        self.heard(subscriber.peer, subscriber.listener)
+            .map(|event| event.step.unwrap().1)
+            .collect()
     }
 
     #[track_caller]
@@ -125,10 +133,7 @@ impl Town {
     }
 
     fn managers(&self, course: Course) -> Vec<(usize, EventCellStatus)> {
-        self.event_cells()
-            .into_iter()
-            .filter(|(_, station)| station.manages.contains(&course))
-            .collect()
+        self.event_cells().into_iter().filter(|(_, cell)| cell.manages.contains(&course)).collect()
     }
 
     fn event_messages(&self) -> u64 {

@@ -102,7 +102,7 @@ impl Body {
     }
 }
 
-struct Wish {
+struct Subscription {
     body: usize,
     listener: Listener,
     topic: &'static str,
@@ -144,7 +144,7 @@ fn play(seed: u64) {
             Body { peer, entity, zones: BTreeSet::new(), at, reach: (reach, round) }
         })
         .collect();
-    let (mut wishes, mut ended, mut number) = (Vec::<Wish>::new(), Vec::new(), 0);
+    let (mut subscriptions, mut ended, mut number) = (Vec::<Subscription>::new(), Vec::new(), 0);
     for _ in 0..5 {
         for _ in 0..60 {
             let (index, zone) =
@@ -158,10 +158,11 @@ fn play(seed: u64) {
                     _ = (zones.remove(old), zones.insert(zone));
                 }
                 (0..4, _) => _ = (world.join_zone(*entity, zone).unwrap(), zones.insert(zone)),
-                (4, _) if !wishes.is_empty() => {
-                    let wish = wishes.swap_remove(random.random_range(0..wishes.len()));
-                    town.worlds[bodies[wish.body].peer].unlisten(wish.listener);
-                    ended.push(wish);
+                (4, _) if !subscriptions.is_empty() => {
+                    let subscription =
+                        subscriptions.swap_remove(random.random_range(0..subscriptions.len()));
+                    town.worlds[bodies[subscription.body].peer].unlisten(subscription.listener);
+                    ended.push(subscription);
                 }
                 _ => {
                     let (topic, (when, judge)) =
@@ -171,7 +172,13 @@ fn play(seed: u64) {
                         .when(when)
                         .start()
                         .unwrap();
-                    wishes.push(Wish { body: index, listener, topic, judge, expected: Vec::new() });
+                    subscriptions.push(Subscription {
+                        body: index,
+                        listener,
+                        topic,
+                        judge,
+                        expected: Vec::new(),
+                    });
                 }
             }
         }
@@ -197,18 +204,22 @@ fn play(seed: u64) {
                 raise = raise.everywhere();
             }
             area.iter().fold(raise, |raise, &shape| raise.area(shape)).send().unwrap();
-            for wish in wishes.iter_mut().filter(|wish| wish.topic == topic && (wish.judge)(&data))
+            for subscription in subscriptions
+                .iter_mut()
+                .filter(|subscription| subscription.topic == topic && (subscription.judge)(&data))
             {
-                let body = &bodies[wish.body];
+                let body = &bodies[subscription.body];
                 let zoned = zones.is_empty() || zones.iter().any(|zone| body.is_in(zone));
                 let touched = area.is_empty() || area.iter().any(|shape| body.meets(shape));
-                wish.expected.extend((zoned && touched).then_some(number));
+                subscription.expected.extend((zoned && touched).then_some(number));
             }
         }
         town.pass(8 * SECOND);
     }
     let mut deliveries = 0;
-    for Wish { body, listener, topic, expected, .. } in wishes.into_iter().chain(ended) {
+    for Subscription { body, listener, topic, expected, .. } in
+        subscriptions.into_iter().chain(ended)
+    {
         let read = |event| Topic::<Data>::new(topic).read(event).unwrap().number;
         let mut heard: Vec<_> =
             town.heard(bodies[body].peer, listener).map(|it| read(it)).collect();

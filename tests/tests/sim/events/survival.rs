@@ -1,7 +1,7 @@
 //! Events while peers crash, pause and are cut off.
 
 use palmier::{
-    Outcome, Profile, Shape,
+    Error, Event, Outcome, Profile, Shape,
     sim::{Delays, Faults, Simulation},
 };
 
@@ -16,8 +16,8 @@ fn an_endless_event_outlives_its_creator_and_its_managers() {
     for_seeds(4, |seed| {
         let mut town = if seed % 2 == 0 { town(20, seed) } else { crowded_town(20, seed) };
         let cloud = Cloud { from: BORDER - 50.0, stride: 0.25, radius: 200.0, tone: 0 };
-        let ears: Vec<_> =
-            (0..20).map(|peer| town.ear(peer, [BORDER + peer as f64, 0.0], 10.0)).collect();
+        let subscribers: Vec<_> =
+            (0..20).map(|peer| town.subscriber(peer, [BORDER + peer as f64, 0.0], 10.0)).collect();
         let course = town.launch(19, cloud, |it| it);
         town.crash(19);
         // The first is the root of its ledger too, and the second is over the border.
@@ -30,7 +30,7 @@ fn an_endless_event_outlives_its_creator_and_its_managers() {
 
         let late = town.add();
         town.worlds[late].add_formula(&rain()).unwrap();
-        let arrival = town.ear(late, [BORDER + 100.0, 0.0], 10.0);
+        let arrival = town.subscriber(late, [BORDER + 100.0, 0.0], 10.0);
         town.until("it has joined", 20, |town| town.worlds[late].status().joined);
         let due = course.step_at(town.worlds[late].clock());
         town.pass(5 * SECOND);
@@ -43,8 +43,10 @@ fn an_endless_event_outlives_its_creator_and_its_managers() {
             steps[0].abs_diff(due) <= 2 && steps.iter().copied().eq(steps[0]..end),
             "{due}..{end}: {steps:?}"
         );
-        for &ear in ears.iter().filter(|ear| town.living.contains(&ear.peer)) {
-            assert_eq!(town.steps(ear), Vec::from_iter(0..end), "peer {}", ear.peer);
+        for &subscriber in
+            subscribers.iter().filter(|subscriber| town.living.contains(&subscriber.peer))
+        {
+            assert_eq!(town.steps(subscriber), Vec::from_iter(0..end), "peer {}", subscriber.peer);
         }
         assert!(town.managers(course).is_empty());
     });
@@ -56,7 +58,8 @@ fn a_short_absence_catches_up_and_a_long_one_starts_afresh() {
     let course = town.launch(0, Cloud::STILL, |it| it);
     town.pass(SECOND);
     let manager = town.managers(course)[0].0;
-    let [short, long, cut] = [1, 2, 3].map(|step| town.ear((manager + step) % 12, [0.0, 0.0], 1.0));
+    let [short, long, cut] =
+        [1, 2, 3].map(|step| town.subscriber((manager + step) % 12, [0.0, 0.0], 1.0));
     town.pass(3 * SECOND);
     town.sim.pause(town.peers[short.peer], 6 * SECOND);
     town.sim.pause(town.peers[long.peer], 60 * SECOND);
@@ -65,8 +68,8 @@ fn a_short_absence_catches_up_and_a_long_one_starts_afresh() {
     town.sim.heal();
     town.pass(70 * SECOND);
     let now = course.step_at(town.worlds[manager].clock());
-    let gaps = |ear| {
-        let steps = town.steps(ear);
+    let gaps = |subscriber| {
+        let steps = town.steps(subscriber);
         assert!(steps[steps.len() - 1].abs_diff(now) <= 1);
         Vec::from_iter(steps.windows(2).map(|pair| pair[1] - pair[0] - 1).filter(|&gap| gap > 0))
     };
@@ -83,15 +86,15 @@ fn a_copy_that_has_missed_its_end_stops() {
     let guest = town.add();
     town.sim.set_nat(town.peers[guest], palmier::sim::Nat::Punchable);
     town.worlds[guest].add_formula(&rain()).unwrap();
-    let ear = town.ear(guest, [0.0, 0.0], 1.0);
-    town.until("it runs", 15, |town| !town.steps(ear).is_empty());
+    let subscriber = town.subscriber(guest, [0.0, 0.0], 1.0);
+    town.until("it runs", 15, |town| !town.steps(subscriber).is_empty());
     town.sim.partition(&[town.peers[guest]]);
     let ticket = town.worlds[manager].end_course(course, None).unwrap();
     let Ok(Outcome::Amended { step: end, .. }) = town.finish(manager, ticket) else { panic!() };
     town.pass(60 * SECOND);
     town.sim.heal();
     town.pass(30 * SECOND);
-    assert!((end..end + 200).contains(town.steps(ear).last().unwrap()));
+    assert!((end..end + 200).contains(town.steps(subscriber).last().unwrap()));
 }
 
 #[test]
@@ -99,7 +102,8 @@ fn single_events_are_not_lost_with_roots_forwarders_or_packets() {
     for_seeds(3, |seed| {
         let mut town = Town::new(PROFILES[seed as usize % 3], 30, seed);
         town.sim.set_faults(Faults { loss: 0.02, ..Faults::default() });
-        let ears: Vec<_> = (0..30).map(|peer| town.ear(peer, [0.0, 0.0], 10.0)).collect();
+        let subscribers: Vec<_> =
+            (0..30).map(|peer| town.subscriber(peer, [0.0, 0.0], 10.0)).collect();
         town.pass(3 * SECOND);
         let busiest = |town: &Town| {
             town.event_cells().into_iter().find(|(_, it)| it.listeners > 0).unwrap().0
@@ -123,10 +127,12 @@ fn single_events_are_not_lost_with_roots_forwarders_or_packets() {
             town.pass(STEP);
         }
         town.pass(12 * SECOND);
-        for &ear in ears.iter().filter(|ear| town.living.contains(&ear.peer)) {
-            let heard = town.bells(ear);
+        for &subscriber in
+            subscribers.iter().filter(|subscriber| town.living.contains(&subscriber.peer))
+        {
+            let heard = town.bells(subscriber);
             let missed = Vec::from_iter((0..600).filter(|number| !heard.contains(number)));
-            assert_eq!((missed, heard.len()), (vec![], 600), "peer {}", ear.peer);
+            assert_eq!((missed, heard.len()), (vec![], 600), "peer {}", subscriber.peer);
         }
     });
 }
@@ -144,10 +150,35 @@ fn the_clock_and_a_continuous_event_go_on_when_a_world_restarts_from_its_folder(
     town.pass(600 * SECOND);
     town.resume(founder);
     town.worlds[founder].add_formula(&rain()).unwrap();
-    let ear = town.ear(founder, [0.0, 0.0], 1.0);
+    let subscriber = town.subscriber(founder, [0.0, 0.0], 1.0);
     town.pass(20 * SECOND);
     let clock = town.worlds[founder].clock();
     assert!((clock - stopped).abs_diff(620 * SECOND) < SECOND);
-    let (heard, step) = (town.bells(ear).len() as u32, course.time_of(1) - course.time_of(0));
+    let (heard, step) =
+        (town.bells(subscriber).len() as u32, course.time_of(1) - course.time_of(0));
     assert!((10 * SECOND..=21 * SECOND).contains(&(heard * step)), "{heard} steps");
+}
+
+#[test]
+fn a_ledgers_root_that_returns_does_not_deny_what_was_launched_without_it() {
+    for absent in 0..4 {
+        let (mut town, author) = (town(4, 1), (absent + 1) % 4);
+        town.pass(5 * SECOND);
+        town.sim.partition(&[town.peers[absent]]);
+        // Its own launch gives it a ledger while it is alone.
+        town.pass(20 * SECOND);
+        town.worlds[absent].launch(&rain(), &Cloud::STILL).every(STEP).unwrap();
+        let course = town.launch(author, Cloud::STILL, |launch| launch);
+        town.pass(15 * SECOND);
+        town.sim.heal();
+        for _ in 0..300 {
+            town.worlds[author].amend_course(&rain(), course, Some(0), &Cloud::STILL).unwrap();
+            town.pass(STEP / 2);
+        }
+        let denies =
+            |event: &Event| matches!(event, Event::Done { result: Err(Error::NoSuchCourse), .. });
+        let is_late =
+            |event: &Event| matches!(event, Event::Done { result: Err(Error::TooLate { .. }), .. });
+        assert!(town.count(author, denies) == 0 && town.count(author, is_late) > 0, "{absent}");
+    }
 }

@@ -3,7 +3,7 @@
 use palmier::{Error, Event, Outcome, Protocol, Shape};
 use serde::Serialize;
 
-use super::{Ear, SECOND, bells, town};
+use super::{SECOND, Subscriber, bells, town};
 use crate::town::{PROFILES, Town};
 
 fn list(town: &mut Town, peer: usize, zone: &str) -> Vec<String> {
@@ -53,23 +53,23 @@ fn members_are_listed_from_inside_and_outside() {
 #[test]
 fn an_entity_that_changes_rooms_misses_nothing_of_the_house() {
     let mut town = town(8, 1);
-    let ear = town.ear(1, [0.0, 0.0], 1.0);
-    town.worlds[1].join_zone(ear.entity, "house/0").unwrap();
+    let subscriber = town.subscriber(1, [0.0, 0.0], 1.0);
+    town.worlds[1].join_zone(subscriber.entity, "house/0").unwrap();
     for number in 0..40 {
         town.worlds[2].raise(&bells(), &number).zone("house").send().unwrap();
         let [from, to] = [number, number + 1].map(|room| format!("house/{room}"));
-        town.worlds[1].change_zone(ear.entity, &from, &to).unwrap();
+        town.worlds[1].change_zone(subscriber.entity, &from, &to).unwrap();
         town.pass(SECOND / 20);
     }
     town.pass(2 * SECOND);
-    assert!(town.bells(ear).into_iter().eq(0..40));
-    assert_eq!(town.worlds[1].zones(ear.entity), ["house/40"]);
+    assert!(town.bells(subscriber).into_iter().eq(0..40));
+    assert_eq!(town.worlds[1].zones(subscriber.entity), ["house/40"]);
 }
 
 #[test]
 fn an_event_is_for_the_whole_world_only_if_it_says_so() {
     let mut town = town(4, 1);
-    let (outsider, me) = (town.ear(1, [0.0, 0.0], 1.0), town.observer(0, [0.0, 0.0], 1.0));
+    let (outsider, me) = (town.subscriber(1, [0.0, 0.0], 1.0), town.observer(0, [0.0, 0.0], 1.0));
     let (world, topic) = (&town.worlds[0], bells());
     assert_eq!(world.raise(&topic, &0).send(), Err(Error::NoScope));
     world.join_zone(me, "inn").unwrap();
@@ -86,7 +86,7 @@ fn an_event_is_for_the_whole_world_only_if_it_says_so() {
 fn zones_go_with_an_entity_that_is_handed_over_or_adopted() {
     for way in ["handover", "leave", "crash"] {
         let (mut town, ghosts) = (town(8, 1), Protocol::new("ghost"));
-        let [inside, outside] = [2, 3].map(|peer| town.ear(peer, [900.0, 0.0], 1.0));
+        let [inside, outside] = [2, 3].map(|peer| town.subscriber(peer, [900.0, 0.0], 1.0));
         town.worlds[2].join_zone(inside.entity, "inn/attic").unwrap();
         town.worlds[1].add_protocol(&ghosts).unwrap();
         town.observer(1, [0.0, 0.0], 10.0);
@@ -109,7 +109,7 @@ fn zones_go_with_an_entity_that_is_handed_over_or_adopted() {
         town.worlds[4].raise(&bells(), &2).zone("inn").send().unwrap();
         town.pass(10 * SECOND);
         assert_eq!((town.bells(inside), town.bells(outside)), (vec![1, 2], vec![]), "{way}");
-        assert_eq!(town.bells(Ear { peer: 1, entity: ghost, listener }), [2]);
+        assert_eq!(town.bells(Subscriber { peer: 1, entity: ghost, listener }), [2]);
         assert_eq!(list(&mut town, 4, "inn"), ["inn/attic - 2", "inn/attic ghost 1"]);
     }
 }
@@ -129,22 +129,30 @@ fn an_entity_that_is_declined_at_the_last_moment_keeps_its_zones_and_listeners()
     town.sim.pause(town.peers[1], SECOND);
     assert!(matches!(town.finish(0, ticket), Err(Error::Declined { .. })));
     town.worlds[2].raise(&bells(), &1).zone("inn").send().unwrap();
-    town.until("it hears", 5, |town| town.bells(Ear { peer: 0, entity, listener }) == [1]);
+    town.until("it hears", 5, |town| town.bells(Subscriber { peer: 0, entity, listener }) == [1]);
 }
 
 #[test]
 fn trees_and_cells_are_given_up_when_nobody_listens() {
     let mut town = town(10, 1);
-    let ears: Vec<_> =
-        (0..10).map(|peer| town.ear(peer, [peer as f64 * 500.0, 0.0], 50.0)).collect();
-    for ear in &ears {
-        town.worlds[ear.peer].join_zone(ear.entity, &format!("land/{}", ear.peer)).unwrap();
-        town.worlds[ear.peer].raise(&bells(), &1).zone("elsewhere").send().unwrap();
-        town.worlds[ear.peer].raise(&bells(), &2).area(Shape::point([0, 9000])).send().unwrap();
+    let subscribers: Vec<_> =
+        (0..10).map(|peer| town.subscriber(peer, [peer as f64 * 500.0, 0.0], 50.0)).collect();
+    for subscriber in &subscribers {
+        town.worlds[subscriber.peer]
+            .join_zone(subscriber.entity, &format!("land/{}", subscriber.peer))
+            .unwrap();
+        town.worlds[subscriber.peer].raise(&bells(), &1).zone("elsewhere").send().unwrap();
+        town.worlds[subscriber.peer]
+            .raise(&bells(), &2)
+            .area(Shape::point([0, 9000]))
+            .send()
+            .unwrap();
     }
     town.pass(5 * SECOND);
     assert!(town.event_cells().len() > 5);
-    ears.iter().for_each(|ear| town.worlds[ear.peer].despawn(ear.entity).unwrap());
+    subscribers
+        .iter()
+        .for_each(|subscriber| town.worlds[subscriber.peer].despawn(subscriber.entity).unwrap());
     town.until("all is tidied up", 120, |town| {
         town.event_cells().is_empty() && town.worlds.iter().all(|world| world.status().groups == 0)
     });
@@ -153,13 +161,13 @@ fn trees_and_cells_are_given_up_when_nobody_listens() {
 #[test]
 fn what_is_raised_just_before_leaving_arrives() {
     let mut town = town(8, 1);
-    let ear = town.ear(1, [0.0, 0.0], 10.0);
-    town.worlds[1].join_zone(ear.entity, "hall").unwrap();
+    let subscriber = town.subscriber(1, [0.0, 0.0], 10.0);
+    town.worlds[1].join_zone(subscriber.entity, "hall").unwrap();
     town.pass(2 * SECOND);
     town.worlds[2].raise(&bells(), &0).zone("hall").send().unwrap();
     town.worlds[3].raise(&bells(), &1).area(Shape::point([0, 0])).send().unwrap();
     [2, 3].into_iter().for_each(|peer| town.leave(peer));
-    town.until("both arrive", 10, |town| town.bells(ear) == [0, 1]);
+    town.until("both arrive", 10, |town| town.bells(subscriber) == [0, 1]);
 }
 
 #[test]

@@ -145,7 +145,7 @@ fn a_copied_folder_plays_on_with_final_results_under_either_identity() {
         assert_eq!(town.put(0, ("vault", "sword"), "mine", Some(0)), Ok(true));
         town.quit(&[0]);
         let copy = town.sim.start_copy(town.peers[0], &town.settings, &[], renamed);
-        let copy = town.seat(copy);
+        let copy = town.insert(copy);
         assert_eq!(town.put(copy, ("vault", "sword"), "still mine", Some(1)), Ok(true));
     }
 }

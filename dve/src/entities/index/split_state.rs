@@ -13,7 +13,7 @@ use crate::{
 const OBJECT: &str = "split";
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Shape {
+pub(super) enum SplitState {
     #[default]
     Unread,
     Reading(Ticket),
@@ -21,7 +21,7 @@ pub(super) enum Shape {
     Split(Split),
 }
 
-impl Shape {
+impl SplitState {
     /// Whether the cell is split, once that is known.
     pub(super) fn is_split(self) -> Option<bool> {
         match self {

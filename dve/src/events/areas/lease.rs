@@ -17,7 +17,7 @@ pub(crate) const RETRY: Duration = Duration::from_millis(1500);
 /// What a cell's new root is given of the past. Older events would come too late.
 pub(crate) const REPEATED: Duration = Duration::from_secs(9);
 
-pub(super) struct Uplink {
+pub(super) struct Lease {
     pub(super) cell: Cell,
     key: Id,
     pub(super) root: Option<Id>,
@@ -30,7 +30,7 @@ pub(super) struct Uplink {
     pub(super) root_changed: bool,
 }
 
-impl Uplink {
+impl Lease {
     pub(super) fn new(cx: &Context, cell: Cell) -> Self {
         let (key, sent) = (cx.cell_key(cell), SharedTime::ZERO);
         Self { cell, key, root: None, sent, served: cx.clock(), pending: None, root_changed: false }
