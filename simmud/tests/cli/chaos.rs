@@ -37,7 +37,7 @@ fn seeds_with_rare_turns_break_no_invariant() {
 /// from a partition, and a copy that is meant for a peer before its restart.
 #[test]
 fn seeds_with_rare_turns_of_events_break_no_invariant() {
-    for seed in [30050, 501148, 501542, 501156, 501528] {
+    for seed in [30050, 501148, 501542, 501156, 501528, 502180] {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);
     }
 }

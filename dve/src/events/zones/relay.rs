@@ -165,6 +165,12 @@ impl Relay {
         for (&peer, neighbour) in &self.neighbours {
             offer(cx, self.key, &mut held, (peer, neighbour), &fields);
         }
+        // A first link between two guests takes seconds to open, and the root is nearer than that.
+        if from == cx.me() && !self.attached {
+            let spread =
+                Spread { zone: Some(self.key.into()), raised: Some(raised.signed.clone()) };
+            cx.route(self.key, Body::Spread(spread));
+        }
         self.recent.push(cx.shared.memory, held);
     }
 

@@ -1,6 +1,9 @@
 //! Zones: their members, their names, and what is left when they are done with.
 
-use palmier::{Error, Event, Outcome, Protocol, Shape};
+use palmier::{
+    Error, Event, Outcome, Protocol, Shape,
+    sim::{Delays, Nat, Simulation},
+};
 use serde::Serialize;
 
 use super::{SECOND, Subscriber, bells, town};
@@ -64,6 +67,23 @@ fn an_entity_that_changes_rooms_misses_nothing_of_the_house() {
     town.pass(2 * SECOND);
     assert!(town.bells(subscriber).into_iter().eq(0..40));
     assert_eq!(town.worlds[1].zones(subscriber.entity), ["house/40"]);
+}
+
+#[test]
+fn a_guests_first_event_in_a_zone_does_not_wait_for_its_place_there() {
+    let mut town = town(0, 1);
+    town.sim = Simulation::new(1, Delays::fixed(SECOND / 10));
+    town.grow(6);
+    let subscriber = town.subscriber(1, [0.0, 0.0], 1.0);
+    let inn = town.worlds[1].join_zone(subscriber.entity, "inn").unwrap();
+    assert_eq!(town.finish(1, inn), Ok(Outcome::InZone));
+    let guest = town.add_behind(Nat::Strict);
+    town.until("the guest has joined", 20, |town| town.role(guest).is_some());
+    town.pass(2 * SECOND);
+    // It takes three steps to the listener, and two more if the guest first joins the tree.
+    town.worlds[guest].raise(&bells(), &7).zone("inn").deadline(SECOND * 35 / 100).send().unwrap();
+    town.pass(SECOND);
+    assert_eq!(town.bells(subscriber), [7]);
 }
 
 #[test]
