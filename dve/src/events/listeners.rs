@@ -21,6 +21,16 @@ struct Listening {
     since: SharedTime,
 }
 
+impl Listening {
+    /// Whether an event is for this listener, if its area meets the entity's interest.
+    fn wants(&self, memberships: &Memberships, event: &Occurrence, fields: &Fields) -> bool {
+        let latest = event.time + SLACK;
+        self.since <= latest
+            && memberships.was_in(self.entity, &event.zones, latest)
+            && self.topics.get(&event.topic).is_some_and(|when| when.0.holds(fields))
+    }
+}
+
 /// A gate that is taken out of its listener, so that the game's judges can run without the lock.
 pub(crate) struct Judging {
     listener: Listener,
@@ -125,23 +135,27 @@ impl Listeners {
         zones
     }
 
+    /// Whether an event is for any listener, its area aside.
+    pub(super) fn want(&self, event: &Occurrence) -> bool {
+        let fields = Fields::of(&event.data);
+        let listeners = self.by_topic.get(&event.topic).into_iter().flatten();
+        listeners
+            .filter_map(|it| self.all.get(it))
+            .any(|it| it.wants(&self.memberships, event, &fields))
+    }
+
     /// Hands an event to each listener that it concerns. Returns whether there is any.
     pub(super) fn deliver(&mut self, cx: &mut Context, event: &Arc<Occurrence>) -> bool {
-        let (fields, latest, mut heard) = (Fields::of(&event.data), event.time + SLACK, false);
+        let (fields, mut heard) = (Fields::of(&event.data), false);
         for &listener in self.by_topic.get(&event.topic).into_iter().flatten() {
-            let Some(Listening { entity, topics, gate, since }) = self.all.get_mut(&listener)
-            else {
-                continue;
-            };
-            let entity = *entity;
+            let Some(listening) = self.all.get_mut(&listener) else { continue };
+            let entity = listening.entity;
             let touches = |trail: &Trail| trail.meets(cx, entity, event);
-            let concerned = *since <= latest
+            let concerned = listening.wants(&self.memberships, event, &fields)
                 && cx.shared.entities.own(entity).is_some()
-                && self.memberships.was_in(entity, &event.zones, latest)
-                && (event.area.is_empty() || self.trails.get(&entity).is_some_and(touches))
-                && topics.get(&event.topic).is_some_and(|when| when.0.holds(&fields));
+                && (event.area.is_empty() || self.trails.get(&entity).is_some_and(touches));
             heard |= concerned;
-            match gate {
+            match &mut listening.gate {
                 _ if !concerned => {}
                 None => cx.inbox.push(Event::Heard { listener, entity, occurrence: event.clone() }),
                 Some(gate) => {

@@ -11,6 +11,7 @@ use rand::RngExt;
 use smallvec::SmallVec;
 
 use super::{Context, raised::Raised};
+use crate::Occurrence;
 
 /// How long an event is held, and how far back a listener catches up.
 pub(super) const MEMORY: Duration = Duration::from_secs(10);
@@ -31,6 +32,8 @@ pub(super) struct Memory {
     shares: Shares<MAX_OF_AUTHOR>,
     /// No less than all of this peer's [`Recent`] hold.
     pub(super) held: usize,
+    /// An event that has just come too late, until the listeners are asked whether it is a loss.
+    pub(super) late: Option<Occurrence>,
     /// Since when events may have been missed, until the game is told.
     pub(super) missed: Option<SharedTime>,
 }

@@ -208,6 +208,9 @@ impl Events {
             Body::Request(request) => self.ledgers.on_request(cx, from, request)?,
             Body::Reply(reply) => self.requests.on_reply(cx, from, reply, &mut self.runner),
         }
+        if let Some(late) = cx.shared.memory.late.take().filter(|it| self.listeners.want(it)) {
+            cx.shared.memory.miss(late.time);
+        }
         Ok(())
     }
 

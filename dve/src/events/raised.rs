@@ -56,22 +56,23 @@ impl Raised {
         let wire::Raised { number, time, topic, data, zones, area, deadline } = text;
         let time = SharedTime::from_micros(time);
         let deadline = deadline.map(SharedTime::from_micros);
-        let is_duplicate = cx.shared.memory.has(series(from, number, place), number)
-            && cx.clock() <= time + MEMORY + SKEW;
-        if is_duplicate || time > cx.clock() + SKEW || cx.overlay.is_banned(from) {
-            return Ok(None);
-        } else if cx.overlay.age(time) > MEMORY {
-            // Some link has held it up, and it can no longer be told from a replay.
-            if deadline.is_none_or(|deadline| cx.clock() <= deadline) {
-                verify(cx, PURPOSE, &signed)?;
-                cx.shared.memory.miss(time);
-            }
+        let has_come = |cx: &Context, place| {
+            cx.shared.memory.has(series(from, number, place), number)
+                && cx.clock() <= time + MEMORY + SKEW
+        };
+        if has_come(cx, place) || time > cx.clock() + SKEW || cx.overlay.is_banned(from) {
             return Ok(None);
         }
         let (topic, area) = (topic.into(), Shape::decode_area(&area)?);
         let event = Occurrence { topic, from, time, deadline, zones, area, step: None, data };
         check(&event).map_err(|_| Malformed("an event is beyond its limits"))?;
         verify(cx, PURPOSE, &signed)?;
+        if cx.overlay.age(time) > MEMORY {
+            // Some link has held it up, and it can no longer be told from a replay.
+            let is_lost = !has_come(cx, cx.me()) && !event.is_overdue(cx.clock());
+            cx.shared.memory.late = is_lost.then_some(event);
+            return Ok(None);
+        }
         let raised = Self { event: event.into(), signed, number };
         let Occurrence { topic, data, .. } = &*raised.event;
         let allowed = raised.is_new_at(cx, place)

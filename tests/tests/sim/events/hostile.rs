@@ -1,6 +1,6 @@
 //! A peer that forges, replays and garbles what it sends about events.
 
-use palmier::{Bytes, Shape};
+use palmier::{Bytes, Event, Shape, Topic};
 use palmier_overlay::Random;
 use palmier_proto::events::{self as wire, Signed, message::Body};
 use prost::Message;
@@ -92,6 +92,24 @@ fn forged_and_replayed_events_are_not_heard() {
     town.slip(liar, 0, Body::Raised(genuine));
     town.pass(2 * SECOND);
     assert_eq!((town.bells(subscriber), town.worlds[0].counters().forged), (vec![1, 3], 2));
+}
+
+#[test]
+fn an_event_that_is_held_up_alarms_only_a_listener_that_wants_it_and_lacks_it() {
+    let mut town = town(5, 1);
+    for peer in [0, 1] {
+        town.subscriber(peer, [0.0, 0.0], 10.0);
+    }
+    let other = town.observer(2, [0.0, 0.0], 10.0);
+    town.worlds[2].listen(other, &Topic::<u32>::new("horn")).start().unwrap();
+    town.pass(2 * SECOND);
+    let bell = Body::Raised(town.bell((3, 3), 1));
+    town.slip(4, 0, bell.clone());
+    town.pass(11 * SECOND);
+    (0..3).for_each(|peer| town.slip(4, peer, bell.clone()));
+    town.pass(2 * SECOND);
+    let alarms = |peer| town.count(peer, |event| matches!(event, Event::Missed { .. }));
+    assert_eq!([0, 1, 2].map(alarms), [0, 1, 0]);
 }
 
 #[test]
