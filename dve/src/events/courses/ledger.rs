@@ -75,7 +75,7 @@ struct Write {
 enum Decision {
     Answer(Status, u64),
     /// It is answered once this record is in that slot.
-    Write(u32, Record, u64),
+    Write(u32, Box<Record>, u64),
     Ignore,
     /// The ledger lacks the event.
     Unknown,
@@ -236,7 +236,7 @@ impl Ledger {
             }
             Decision::Write(slot, record, step) => {
                 let reply = Reply { number, status: Status::Done.into(), step };
-                self.write(cx, Write { slot, record, asker: from, reply });
+                self.write(cx, Write { slot, record: *record, asker: from, reply });
             }
             Decision::Ignore => {}
             Decision::Unknown => return Ok(false),
@@ -301,7 +301,7 @@ impl Ledger {
         // Its first steps do not wait for the replicas.
         let mut entry = Entry::new(cx, record, None);
         entry.renew(cx, Some(author));
-        Ok(Decision::Write(slot, entry.record, 0))
+        Ok(Decision::Write(slot, entry.record.into(), 0))
     }
 
     fn amend(&self, cx: &mut Context, number: u64, new: Amendment) -> Result<Decision, Malformed> {
@@ -324,7 +324,7 @@ impl Ledger {
             None => match old.amended(new, now) {
                 None => Decision::Answer(Status::Busy, 0),
                 Some(record) if !record.verify(cx)? => Decision::Answer(Status::Vetoed, 0),
-                Some(record) => Decision::Write(slot, record, step),
+                Some(record) => Decision::Write(slot, record.into(), step),
             },
         })
     }
