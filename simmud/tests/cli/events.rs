@@ -193,7 +193,7 @@ fn a_listener_hears_at_once_what_meets_its_condition() {
 #[test]
 fn zones_nest_and_list_their_members() {
     let [mut raiser, mut hearer] = pair();
-    hearer.demand(listen("ear", json!({})));
+    hearer.demand(listen("sentry", json!({})));
     hearer.demand(json!({ "op": "join_zone", "entity": "me", "zone": "castle/cellar" }));
     let members = |peer: &mut Peer, zone: &str| {
         peer.demand(json!({ "op": "members", "zone": zone }))["members"].clone()
@@ -223,7 +223,7 @@ fn zones_nest_and_list_their_members() {
 #[test]
 fn an_area_reaches_those_whose_interest_it_meets() {
     let [mut raiser, mut hearer] = pair();
-    hearer.demand(listen("ear", json!({})));
+    hearer.demand(listen("sentry", json!({})));
     let shapes = |x: f64| {
         [
             json!({ "shape": "point", "position": [x, 0.0, 0.0] }),
@@ -245,7 +245,7 @@ fn bad_requests_name_their_cause() {
     let mut peer = Peer::join(None, &[]);
     let spawn = json!({ "op": "spawn", "entity": "me", "position": [0, 0, 0] });
     peer.demand(spawn.clone());
-    peer.demand(listen("ear", json!({})));
+    peer.demand(listen("sentry", json!({})));
     let when = |condition: Value| listen("new", json!({ "when": condition }));
     let aimed = |more: Value| raise(json!(1), more);
     let area = |shape: Value| aimed(json!({ "area": [shape] }));
@@ -258,7 +258,7 @@ fn bad_requests_name_their_cause() {
         (when(json!({ "or": {} })), "`or` must be a list"),
         (when(json!({ "or": [], "and": [] })), "exactly one"),
         (when(json!("a > 1")), "an object"),
-        (listen("ear", json!({})), "already"),
+        (listen("sentry", json!({})), "already"),
         (listen("", json!({})), "`listener`"),
         (listen("new", json!({ "topic": 1 })), "`topic`"),
         (area(json!({ "shape": "ball" })), "`ball`"),
@@ -295,7 +295,7 @@ fn bad_requests_name_their_cause() {
     // A listener ends with its entity, which frees its name.
     peer.demand(json!({ "op": "despawn", "entity": "me" }));
     peer.demand(spawn);
-    peer.demand(listen("ear", json!({})));
+    peer.demand(listen("sentry", json!({})));
     peer.demand(raise(nested(32), json!({ "everywhere": true })));
     hears(&mut peer, &nested(32));
     assert_hears_no_more(peer);

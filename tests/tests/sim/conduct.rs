@@ -36,7 +36,7 @@ fn greeted() -> Node<Recorder> {
     node
 }
 
-fn letter(serial: u32, seconds: u64) -> wire::Routed {
+fn routed(serial: u32, seconds: u64) -> wire::Routed {
     let body = Some(content::Body::Payload(Bytes::from("word").encode_to_vec().into()));
     let key = Some(contact(0).id().into());
     sealed(AUTHOR, Content { key, serial, sent: seconds * 1000, body, ..Default::default() })
@@ -65,7 +65,7 @@ fn refusal(town: &Town, peer: usize) -> Option<String> {
 #[test]
 fn a_routed_message_is_taken_only_as_its_author_sent_it() {
     let mut node = greeted();
-    let genuine = letter(1, 0);
+    let genuine = routed(1, 0);
     let content = Content::decode(genuine.content.clone()).unwrap();
     let altered = [
         Content { author: vec![8; 32].into(), ..content.clone() },
@@ -84,7 +84,7 @@ fn a_routed_message_is_taken_only_as_its_author_sent_it() {
 #[test]
 fn a_message_that_is_not_traced_cannot_be_loaded_with_a_path() {
     let mut node = greeted();
-    let loaded = wire::Routed { path: vec![wire::Id::default()], ..letter(1, 0) };
+    let loaded = wire::Routed { path: vec![wire::Id::default()], ..routed(1, 0) };
     node.on_packet(LIAR, packet(Body::Routed(loaded)));
     assert_eq!((deliveries(&mut node), node.with(|_, it| it.counters().malformed)), (0, 1));
 }
@@ -94,8 +94,8 @@ fn a_routed_message_is_never_delivered_twice() {
     let mut node = greeted();
     for second in 0..400 {
         node.set_time(Time::ZERO + SECOND * second);
-        node.on_packet(FRIEND, packet(Body::Routed(letter(1 + second, second.into()))));
-        node.on_packet(LIAR, packet(Body::Routed(letter(1, 0))));
+        node.on_packet(FRIEND, packet(Body::Routed(routed(1 + second, second.into()))));
+        node.on_packet(LIAR, packet(Body::Routed(routed(1, 0))));
     }
     assert_eq!(deliveries(&mut node), 400);
 
@@ -104,11 +104,11 @@ fn a_routed_message_is_never_delivered_twice() {
         node.set_time(Time::from_micros(400_000_000 + 50 * u64::from(serial)));
         node.on_packet(
             FRIEND,
-            packet(Body::Routed(letter(serial, 400 + u64::from(serial) / 20_000))),
+            packet(Body::Routed(routed(serial, 400 + u64::from(serial) / 20_000))),
         );
     }
     let before = deliveries(&mut node);
-    node.on_packet(LIAR, packet(Body::Routed(letter(400, 399))));
+    node.on_packet(LIAR, packet(Body::Routed(routed(400, 399))));
     assert_eq!(deliveries(&mut node), before);
 }
 

@@ -103,7 +103,7 @@ fn a_game_hears_of_it_unless_it_is_leaving() {
     town.until("it is online", 5, |town| town.events[3].contains(&Event::Online));
     assert!(town.worlds.iter().all(|world| world.status().online));
 
-    // The letter keeps it from going at once.
+    // The direct message keeps it from going at once.
     town.pass(10 * SECOND);
     town.sim.partition(&town.peers[3..]);
     town.worlds[3].send(town.id(0), "farewell", Delivery::Reliable).unwrap();
