@@ -183,10 +183,8 @@ impl Events {
                     self.listeners.deliver(cx, &raised.event);
                 }
             }
-            // It may be meant for this peer before a restart.
-            Body::Copy(_) if self.listeners.is_empty() => {}
             Body::Copy(copy) => {
-                self.runner.on_copy(cx, &copy)?;
+                self.runner.on_copy(cx, &copy, &self.listeners)?;
                 self.step.set(cx.now());
             }
             // Nobody has signed it, so only a cell that this peer reports to is believed.

@@ -66,8 +66,14 @@ impl Runner {
         &mut self,
         cx: &mut Context,
         copy: &wire::Record,
+        listeners: &Listeners,
     ) -> Result<(), Malformed> {
         let record = Record::read(Some(copy))?;
+        // It may be meant for this peer before a restart, and the game has no use for a warning.
+        if listeners.is_empty() && !cx.shared.formulas.contains_key(record.launch.formula.as_str())
+        {
+            return Ok(());
+        }
         let known = self.copies.get(&record.course.id).filter(|it| it.is_trusted(cx.clock()));
         let known = known.map(|copy| copy.record.version);
         if known < Some(record.version) && record.verify(cx)? {
