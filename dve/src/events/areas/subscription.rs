@@ -22,6 +22,8 @@ pub(super) const HINDSIGHT: Duration = Duration::from_millis(500);
 /// A moving listener hears further by what it covers in these seconds, the time between two frames
 /// of a slow game.
 const LENIENCE: f64 = 0.15;
+/// A longer time between two ticks means that the peer was paused.
+const STALL: Duration = TICK.saturating_mul(2);
 
 /// All within `radius` of a box that moves in a straight line.
 #[derive(Debug, Clone, Copy)]
@@ -123,24 +125,34 @@ impl AreaSubscription {
 
 /// Where an entity has lately been, so that an event which comes late is judged by its own time.
 #[derive(Default)]
-pub(crate) struct Trail(VecDeque<(SharedTime, Option<AreaSubscription>)>);
+pub(crate) struct Trail {
+    samples: VecDeque<(SharedTime, Option<AreaSubscription>)>,
+    /// When the entity was last looked at.
+    looked: SharedTime,
+}
 
 impl Trail {
     pub(super) fn latest(&self) -> Option<&AreaSubscription> {
-        self.0.back()?.1.as_ref()
+        self.samples.back()?.1.as_ref()
     }
 
     pub(crate) fn extend(&mut self, cx: &Context, entity: Entity) {
         let (now, subscription) = (cx.clock(), AreaSubscription::of(cx, entity));
         let look = |it: &AreaSubscription| (it.core, it.radius, it.velocity);
-        match self.0.back_mut() {
+        // A change that is found after a pause was made before it.
+        let looked = std::mem::replace(&mut self.looked, now);
+        let since =
+            if self.samples.is_empty() || now <= looked + STALL { now } else { looked + TICK };
+        let subscription =
+            subscription.map(|it| AreaSubscription { from: since - HINDSIGHT, ..it });
+        match self.samples.back_mut() {
             Some((_, last)) if last.as_ref().map(look) == subscription.as_ref().map(look) => {
                 last.iter_mut().for_each(|last| last.at = now);
             }
-            _ => self.0.push_back((now, subscription)),
+            _ => self.samples.push_back((since, subscription)),
         }
-        while self.0.get(1).is_some_and(|(next, _)| *next + MEMORY < now) {
-            self.0.pop_front();
+        while self.samples.get(1).is_some_and(|(next, _)| *next + MEMORY < now) {
+            self.samples.pop_front();
         }
     }
 
@@ -150,7 +162,8 @@ impl Trail {
         // A report makes good its last moments, which must not be matched against a whole walk.
         let resting = self.latest().filter(|latest| latest.speed() == 0.0);
         let is_recent = |end| resting.is_some_and(|latest| latest.from - HINDSIGHT < end);
-        for ((_, subscription), (end, next)) in self.0.iter().zip(self.0.iter().skip(1)) {
+        for ((_, subscription), (end, next)) in self.samples.iter().zip(self.samples.iter().skip(1))
+        {
             let Some(subscription) = subscription else { continue };
             let new = AreaSubscription { velocity: DVec3::ZERO, until: *end, ..*subscription };
             match past.last_mut().filter(|last| walks && is_recent(last.until) == is_recent(*end)) {
@@ -176,16 +189,18 @@ impl Trail {
             let radius = subscription.radius + LENIENCE * subscription.speed();
             event.area.iter().any(|shape| shape.is_within(radius, subscription.core))
         };
-        let next = self.0.partition_point(|(time, _)| *time <= event.time);
-        if next.checked_sub(1).and_then(|last| self.0[last].1.as_ref()).is_some_and(meets) {
+        let meets_now = || AreaSubscription::of(cx, entity).as_ref().is_some_and(meets);
+        if !self.samples.is_empty() && self.looked + STALL < event.time {
+            return meets_now();
+        }
+        let next = self.samples.partition_point(|(time, _)| *time <= event.time);
+        if next.checked_sub(1).and_then(|last| self.samples[last].1.as_ref()).is_some_and(meets) {
             return true;
         }
         let soon = event.time + 2 * TICK;
-        match self.0.get(next) {
+        match self.samples.get(next) {
             Some((time, subscription)) => *time <= soon && subscription.as_ref().is_some_and(meets),
-            None => {
-                cx.clock() <= soon && AreaSubscription::of(cx, entity).as_ref().is_some_and(meets)
-            }
+            None => cx.clock() <= soon && meets_now(),
         }
     }
 }

@@ -204,7 +204,9 @@ impl Listeners {
         let zones = || history.memberships(&event.zones);
         let was_in = zones().any(|it| it.start.shared <= time + EARLY && time <= it.end.shared);
         ensure!(event.zones.is_empty() || was_in && zones().any(is_open), "it is for other zones");
-        ensure!(event.area.is_empty() || history.may_meet(event), "its area is elsewhere");
+        let poses = || history.poses(time - COASTING..time + COASTING, |it| it.shared);
+        let meets = event.area.is_empty() || history.may_meet(event);
+        ensure!(meets, "its area is elsewhere, for {event:?} and {:?}", poses());
         Ok(())
     }
 
