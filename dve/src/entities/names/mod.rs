@@ -29,8 +29,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1800);
 const BURST: usize = 64;
 const PAUSE: Duration = Duration::from_millis(100);
 const RETRY: Retry = Retry::every(Duration::from_secs(1), Duration::from_secs(15));
-/// Only a list that comes this long after the first may end a search with nothing, so that a
-/// registration or a listing that was on its way has arrived.
+/// Only a list that comes this long after its sender's first may end a search with nothing, so that
+/// a registration or a listing that was on its way there has arrived.
 const SETTLING: Duration = Duration::from_millis(1500);
 /// The most owners that are listed under one name.
 const MAX_OWNERS: usize = 8;
@@ -42,8 +42,8 @@ const MAX_FOUND: usize = 4096;
 struct Search {
     ticket: Ticket,
     name: String,
-    /// When the directory first and last answered.
-    listed: Option<(Time, Time)>,
+    /// Who has last answered for the directory, and when it first and last did.
+    listed: Option<(Id, Time, Time)>,
     /// The owners on its last list that have not answered.
     silent: Vec<Id>,
 }
@@ -78,15 +78,23 @@ impl Search {
 
     /// Whether all owners on a settled list have said that they have no such entity.
     fn has_failed(&self) -> bool {
-        self.silent.is_empty() && self.listed.is_some_and(|(first, last)| first + SETTLING <= last)
+        self.silent.is_empty()
+            && self.listed.is_some_and(|(_, first, last)| first + SETTLING <= last)
     }
 
     /// Asks each owner on the directory's list.
-    fn on_owners(&mut self, cx: &mut Context, number: u64, list: Owners) -> Result<(), Malformed> {
+    fn on_owners(
+        &mut self,
+        cx: &mut Context,
+        from: Id,
+        number: u64,
+        list: Owners,
+    ) -> Result<(), Malformed> {
         let leases = list.leases.into_iter().take(MAX_OWNERS);
         self.silent = leases.map(|lease| Id::required(lease.owner)).collect::<Result<_, _>>()?;
         self.silent.retain(|&owner| !cx.overlay.is_banned(owner));
-        self.listed = Some((self.listed.map_or(cx.now(), |(first, _)| first), cx.now()));
+        let first = self.listed.filter(|it| it.0 == from).map_or(cx.now(), |(_, first, _)| first);
+        self.listed = Some((from, first, cx.now()));
         for &owner in &self.silent {
             // Routed, so that the neighbour of a dead owner answers for it.
             cx.route_to(owner, (number, Body::Question(self.name.clone())));
@@ -166,7 +174,7 @@ impl Names {
                 if let Some(search) = self.searches.get_mut(number)
                     && cx.could_own(from, name_key(cx, &search.name))
                 {
-                    search.on_owners(cx, number, list)?;
+                    search.on_owners(cx, from, number, list)?;
                     self.end_if_failed(cx, number);
                 }
             }
