@@ -9,7 +9,6 @@ use prost::Message;
 use super::{
     Copy, Layer, MAX_BYTES, Stamp, history,
     history::{birth_of, dot_of, order},
-    key_of,
     layer::{MAX_MARKS, marks_of},
 };
 
@@ -94,6 +93,9 @@ impl Layer {
     fn join(&mut self, other: &Self, known: &dyn Fn(Dot) -> bool, source: Source) {
         let names: BTreeSet<_> = self.records.keys().chain(other.records.keys()).cloned().collect();
         let floor = self.head.floor;
+        // Such a write has won or gone unchallenged here, so this side has not heard of its loss.
+        let standing: BTreeSet<_> =
+            other.losses.iter().filter(|(_, loss)| self.builds_on(loss)).map(|it| it.0).collect();
         for name in names {
             match (self.records.get(&name).cloned(), other.record(&name)) {
                 (Some(ours), Some(theirs)) => self.contest(&ours, (other, theirs), known),
@@ -103,8 +105,9 @@ impl Layer {
             }
         }
         let is_news = |loss: &Loss| loss.dot.into_iter().chain(loss.winner).any(|dot| !known(dot));
-        for loss in other.losses.values().filter(|loss| is_news(loss)) {
-            if !self.losses.contains_key(&key_of(loss)) {
+        for (key, loss) in &other.losses {
+            let has_fallen = standing.contains(key) && !self.builds_on(loss);
+            if (is_news(loss) || has_fallen) && !self.losses.contains_key(key) {
                 self.set_loss(Loss::clone(loss));
             }
         }
@@ -117,6 +120,15 @@ impl Layer {
             self.head.floor = other.head.floor;
             self.head.floor_peers = self.head.floor_peers.max(other.head.floor_peers);
         }
+    }
+
+    /// Whether the object is a write that was lost elsewhere, or follows from one.
+    fn builds_on(&self, loss: &Loss) -> bool {
+        let line = |dot: Option<Dot>| dot.map(|dot| dot.line);
+        self.record(&loss.object).into_iter().flat_map(marks_of).any(|mark| {
+            line(mark.dot) == line(loss.dot)
+                && mark.author.is_some_and(|it| loss.authors.contains(&it))
+        })
     }
 
     /// A trunk drops what an earlier epoch left unconfirmed, and a retry must not be told that it
