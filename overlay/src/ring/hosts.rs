@@ -152,7 +152,7 @@ impl Hosts {
     pub(super) fn tend(&mut self, cx: &mut Context) -> bool {
         let (now, hostless) = (cx.now(), self.ids().next().is_none());
         let ask_all = hostless && self.orphaned.is_some_and(|since| since + ASK_ALL <= now);
-        let (mut wanted, mut hosts, mut nearer) = (0, 0, false);
+        let (mut wanted, mut hosts, mut nearer, mut failing) = (0, 0, false, false);
         for member in &mut self.members {
             let peer = member.contact.id();
             match member.state {
@@ -176,11 +176,16 @@ impl Hosts {
                         cx.links.try_address(&member.contact);
                         cx.links.signal(peer, Signal::Attach);
                         cx.links.probe(peer, PAUSE);
+                        failing |= member.failures > 1;
                     }
                     (wanted, nearer) = (wanted + counts, nearer || hosts == 0 && counts == 1);
                     cx.alarm.set(now + PAUSE);
                 }
             }
+        }
+        // That member may have a new address, which a host names when it is asked again.
+        if let Some(host) = self.ids().next().filter(|_| failing) {
+            cx.links.signal(host, Signal::Attach);
         }
         hosts > 0 && !nearer
     }
