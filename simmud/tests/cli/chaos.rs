@@ -20,24 +20,28 @@ fn a_few_seeds_break_no_invariant() {
 /// that have both moved, a founder that nobody remembers, a guest that knows many dead members,
 /// the retry of a write that its trunk has dropped, a giver that is the root of the record and loses
 /// the receiver, an owner that dies as it begins a generation, a despawn on a branch that outranks
-/// the owner, a second adoption that crosses a leave, a gift that outlasts an outage, and a giver
-/// that dies before the receiver has saved.
+/// the owner, a second adoption that crosses a leave, a gift that outlasts an outage, a giver
+/// that dies before the receiver has saved, a host that moves, and a write that wins one merge and
+/// loses another.
 #[test]
 fn seeds_with_rare_turns_break_no_invariant() {
     let seeds = [
         15, 21, 287, 322, 731, 1038, 1194, 1562, 2577, 41024, 43250, 44306, 44581, 411760, 412044,
-        430085, 430155, 441652, 450229, 450952, 470057, 481118,
+        430085, 430155, 441652, 450229, 450952, 470057, 481118, 510390, 511339,
     ];
     for seed in seeds {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);
     }
 }
 
-/// A zone whose root changes twice in a partition, copies that lapse and return, a ledger that is back
-/// from a partition, and a copy that is meant for a peer before its restart.
+/// A zone whose root changes twice in a partition, copies that lapse and return, a ledger that is
+/// back from a partition, copies that come before a restart or between two listeners, a guest that
+/// raises from outside, listeners that are paused, and a name whose root crashes.
 #[test]
 fn seeds_with_rare_turns_of_events_break_no_invariant() {
-    for seed in [30050, 501148, 501542, 501156, 501528, 502180] {
+    for seed in
+        [30050, 501148, 501542, 501156, 501528, 502180, 510108, 510183, 510644, 510547, 511088]
+    {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);
     }
 }

@@ -22,8 +22,8 @@ const SPACING: Duration = Duration::from_secs(1);
 struct Listing {
     /// Each with the end of its lease, the latest first.
     owners: SmallVec<[(Id, Time); 1]>,
-    /// The key's owner, which is known to have the listing.
-    root: Option<Id>,
+    /// The peers nearest to the key, which are known to have the listing.
+    holders: Vec<Id>,
     /// The latest time at which an owner was told to come back.
     last_turn: Time,
     /// The peer that brought the name here.
@@ -95,7 +95,8 @@ impl Directory {
         Ok(())
     }
 
-    /// Passes each listing on whose key has a new owner.
+    /// Passes each listing to the peers that are new among its holders. So a key's next owner has it
+    /// before the present one goes.
     pub(in crate::entities) fn on_notice(&mut self, cx: &mut Context, notice: &Notice) {
         let lost = match *notice {
             // It may be back at once, and with nothing.
@@ -104,10 +105,11 @@ impl Directory {
             _ => return,
         };
         for (&key, listing) in &mut self.names {
-            let root = cx.overlay.nearest(key, 1).pop();
-            let unaware = std::mem::replace(&mut listing.root, root) != root || root == lost;
-            if let Some(root) = root.filter(|&root| unaware && root != cx.me()) {
-                cx.reach(root, (0, Body::Copy(listing.encode(key, cx.now()))));
+            let old = std::mem::replace(&mut listing.holders, cx.overlay.nearest(key, COPIES));
+            for &holder in &listing.holders {
+                if holder != cx.me() && (!old.contains(&holder) || Some(holder) == lost) {
+                    cx.reach(holder, (0, Body::Copy(listing.encode(key, cx.now()))));
+                }
             }
         }
     }
@@ -130,7 +132,7 @@ impl Directory {
         }
         self.alarm.set(cx.now() + LEASE);
         let new =
-            || Listing { source, root: cx.overlay.nearest(key, 1).pop(), ..Listing::default() };
+            || Listing { source, holders: cx.overlay.nearest(key, COPIES), ..Listing::default() };
         Some(self.names.entry(key).or_insert_with(new))
     }
 }
