@@ -312,7 +312,7 @@ impl Events {
         self.reporter.take_rerooted().for_each(|cell| self.outbox.repeat(cell, cx.clock()));
         self.outbox.tend(cx, &self.zones, &self.reporter);
         self.brokers.tend(cx);
-        self.requests.tend(cx);
+        self.requests.tend(cx, &mut self.runner);
         self.ledgers.tend(cx);
         self.losses.tend(cx, !self.listeners.is_empty(), self.outbox.has_raised());
     }

@@ -23,6 +23,8 @@ use crate::{
 
 pub(super) const GIVE_UP: Duration = Duration::from_secs(30);
 const RETRY: Retry = Retry::every(Duration::from_secs(1), GIVE_UP);
+/// How long a refusal waits for the answers to other attempts, which the ledger may yet grant.
+const STRAGGLERS: Duration = Duration::from_secs(3);
 /// The most requests that are under way.
 const MAX_REQUESTS: usize = 4096;
 
@@ -49,6 +51,9 @@ struct Request {
     ticket: Ticket,
     course: Course,
     aim: Aim,
+    /// The attempts that have had no answer, and the refusal of another.
+    unanswered: u32,
+    refusal: Option<Error>,
 }
 
 /// By their numbers. Only the first about each event is sent, which keeps them in order.
@@ -124,13 +129,13 @@ impl CourseRequests {
         reply: Reply,
         runner: &mut Runner,
     ) {
-        let Some(Request { ticket, course, aim, .. }) = self.0.get(reply.number) else { return };
-        let (ticket, course, step) = (*ticket, *course, reply.step);
-        if !ledger::key(cx, course.home).is_ok_and(|key| cx.could_own(from, key)) {
+        let (Some(request), step) = (self.0.get_mut(reply.number), reply.step) else { return };
+        if !ledger::key(cx, request.course.home).is_ok_and(|key| cx.could_own(from, key)) {
             return;
         }
+        request.unanswered = request.unanswered.saturating_sub(1);
         let full = |what, limit: usize| Error::TooLarge { what, size: limit + 1, limit };
-        let result = match (Status::try_from(reply.status), aim) {
+        let result = match (Status::try_from(reply.status), &request.aim) {
             (Ok(Status::Done), Aim::Launch(_)) => Ok(Outcome::Launched),
             (Ok(Status::Done), Aim::Amend(..)) => Ok(Outcome::Amended { step }),
             (Ok(Status::TooLate), Aim::Amend(None, _)) => return,
@@ -144,22 +149,40 @@ impl CourseRequests {
             (Ok(Status::NoSuchCourse), _) => Err(Error::NoSuchCourse),
             (Err(_), _) => Err(Error::Unavailable { reason: "the ledger's answer is unknown" }),
         };
-        if result.is_err() && matches!(aim, Aim::Launch(_)) {
-            runner.remove(course);
+        if result.is_err() && request.unanswered > 0 {
+            request.refusal = result.err();
+            self.0.restart(cx.now(), reply.number, Retry::every(STRAGGLERS, STRAGGLERS));
+        } else if let Some(request) = self.0.remove(reply.number) {
+            self.finish(cx, request, result, runner);
         }
-        self.0.remove(reply.number);
-        cx.inbox.finish(ticket, result);
-        self.first(course).inspect(|&next| self.send(cx, course, next));
     }
 
-    pub(crate) fn tend(&mut self, cx: &mut Context) {
+    pub(crate) fn tend(&mut self, cx: &mut Context, runner: &mut Runner) {
         let silence = Error::Unavailable { reason: "the event's ledger did not answer" };
         while let Some(due) = self.0.next_due(cx.now()) {
             match due {
                 Due::Again(number, &mut Request { course, .. }, _) => self.send(cx, course, number),
-                Due::Expired(_, request) => cx.inbox.finish(request.ticket, Err(silence.clone())),
+                Due::Expired(_, mut request) => match request.refusal.take() {
+                    Some(refusal) => self.finish(cx, request, Err(refusal), runner),
+                    None => cx.inbox.finish(request.ticket, Err(silence.clone())),
+                },
             }
         }
+    }
+
+    /// Ends a request with the ledger's answer, and sends the next about that event.
+    fn finish(
+        &mut self,
+        cx: &mut Context,
+        Request { ticket, course, aim, .. }: Request,
+        result: Result<Outcome, Error>,
+        runner: &mut Runner,
+    ) {
+        if result.is_err() && matches!(aim, Aim::Launch(_)) {
+            runner.remove(course);
+        }
+        cx.inbox.finish(ticket, result);
+        self.first(course).inspect(|&next| self.send(cx, course, next));
     }
 
     /// The number of the oldest request about an event.
@@ -179,15 +202,18 @@ impl CourseRequests {
             return Err(Error::Busy);
         }
         let number = cx.random();
-        self.0.start(cx.now(), number, Request { ticket, course, aim }, RETRY);
+        let request = Request { ticket, course, aim, unanswered: 0, refusal: None };
+        self.0.start(cx.now(), number, request, RETRY);
         self.send(cx, course, number);
         Ok(())
     }
 
     /// Sends a request, unless it has to wait for an older one.
-    fn send(&self, cx: &mut Context, course: Course, number: u64) {
-        let request = self.0.get(number).filter(|_| self.first(course) == Some(number));
+    fn send(&mut self, cx: &mut Context, course: Course, number: u64) {
+        let is_first = self.first(course) == Some(number);
+        let request = self.0.get_mut(number).filter(|_| is_first);
         let (Some(request), Ok(key)) = (request, ledger::key(cx, course.home)) else { return };
+        request.unanswered += 1;
         let now = cx.clock();
         let what = match &request.aim {
             Aim::Launch(launch) => What::Launch(launch.clone()),
