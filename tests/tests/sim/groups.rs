@@ -101,6 +101,25 @@ fn nothing_is_lost_while_the_root_moves_to_nearer_peers_or_leaves() {
 }
 
 #[test]
+fn a_group_near_the_limit_of_a_mesh_comes_to_rest() {
+    for size in [20, 24, 28] {
+        let mut town = Town::new(Profile::Lean, 60, 5);
+        town.subscribe(0..40, "g");
+        town.pass(Duration::from_secs(5));
+        (20..40).for_each(|peer| town.worlds[peer].unsubscribe("g"));
+        town.pass(Duration::from_secs(1));
+        town.subscribe(20..size, "g");
+        town.pass(Duration::from_secs(30));
+        let mut places = Vec::from_iter((0..40).map(|_| {
+            town.pass(Duration::from_millis(500));
+            Vec::from_iter((0..size).map(|peer| town.worlds[peer].tree("g").unwrap().parent))
+        }));
+        places.dedup();
+        assert_eq!(places.len(), 1, "{size} members");
+    }
+}
+
+#[test]
 fn a_group_changes_shape_as_it_grows_and_shrinks_and_loses_nothing() {
     for profile in [Profile::Fast, Profile::Lean] {
         let mut town = Town::new(profile, 100, 5);

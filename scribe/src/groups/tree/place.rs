@@ -42,6 +42,8 @@ pub(crate) struct Place {
     /// At the root: the version that first named it as a member, and the one that began the shape.
     pub(super) own_version: u64,
     pub(super) shape_version: u64,
+    /// At the root: since when the tree has been small enough for a mesh, until it is one.
+    pub(super) small_since: Option<Time>,
     /// When the shape last changed or, at the root, the version.
     pub(super) changed: Time,
     /// Rises whenever the children must be told anew.

@@ -22,6 +22,9 @@ const ROSTER_SPACING: Duration = Duration::from_millis(100);
 const LATE: Duration = Duration::from_millis(400);
 /// After this long, nobody waits for it any more.
 const PATIENCE: Duration = Duration::from_secs(4);
+/// Until the sizes of the subtrees have reached the root, a peer that moves is counted twice or not
+/// at all. A change of shape moves many, and must not undo itself by that.
+const COUNTING: Duration = Duration::from_secs(4);
 
 /// What the root shapes, and what it goes by.
 pub(super) struct Shaper<'a> {
@@ -34,7 +37,7 @@ pub(super) struct Shaper<'a> {
 
 impl Shaper<'_> {
     pub(super) fn start(&mut self, cx: &Context) {
-        self.place.own_version = 0;
+        (self.place.own_version, self.place.small_since) = (0, None);
         self.children.forget_versions();
         let alone = self.children.iter().len() == 0;
         self.change_shape(cx, if alone { Shape::Mesh } else { Shape::Star });
@@ -46,10 +49,15 @@ impl Shaper<'_> {
                 self.place.version + u64::from(self.place.shape == Shape::Mesh);
         }
         let mesh_limit = cx.config().mesh.min(self.copies.max(2));
+        if self.place.shape == Shape::Tree {
+            // Well below the limit, or a group at the limit would change shape all the time.
+            let small = self.size() <= mesh_limit * 3 / 4;
+            self.place.small_since = small.then(|| self.place.small_since.unwrap_or(cx.now()));
+        }
         while let Some(shape) = self.next_shape(cx, mesh_limit) {
             self.change_shape(cx, shape);
         }
-        let deep = self.place.shape == Shape::Tree || self.size() > mesh_limit;
+        let deep = self.place.shape == Shape::Tree || self.exceeds(cx, mesh_limit);
         let limit = if deep { self.depth_limit(cx) } else { 1 };
         self.place.revision += u64::from(self.place.depth_limit != limit);
         self.place.depth_limit = limit;
@@ -62,6 +70,7 @@ impl Shaper<'_> {
     fn change_shape(&mut self, cx: &Context, shape: Shape) {
         tracing::debug!(group = %cx.key, ?shape, size = self.size(), "changed shape");
         self.place.shape = shape;
+        self.place.small_since.take_if(|_| shape != Shape::Star);
         self.mesh.set_roster(cx, Vec::new(), None, true);
         self.raise_version(cx);
         self.place.shape_version = self.place.version;
@@ -107,22 +116,27 @@ impl Shaper<'_> {
         (self.children.size() as usize).saturating_add(self.place.is_member().into())
     }
 
+    /// While a former tree's members rise to the root, only those who have come are counted.
+    fn exceeds(&self, cx: &Context, limit: usize) -> bool {
+        let rising = self.place.small_since.is_some_and(|since| cx.now() < since + 3 * COUNTING);
+        limit < if rising { self.members(cx).count() } else { self.size() }
+    }
+
     fn members<'a>(&'a self, cx: &'a Context) -> impl Iterator<Item = &'a Contact> {
         let me = self.place.is_member().then(|| cx.overlay.contact());
         self.children.iter().map(|child| &child.contact).chain(me)
     }
 
-    fn next_shape(&self, cx: &Context, limit: usize) -> Option<Shape> {
+    fn next_shape(&self, cx: &mut Context, limit: usize) -> Option<Shape> {
         let Self { place, children, .. } = self;
         let flat = children.iter().all(|it| it.size == 1 && it.member) && !children.is_gateway();
         let acknowledged = children.iter().all(|child| child.acknowledged >= place.version)
             || place.changed + PATIENCE <= cx.now();
         match place.shape {
             Shape::Mesh if self.size() > limit || !flat => Some(Shape::Star),
-            Shape::Star if acknowledged && self.size() > limit => Some(Shape::Tree),
+            Shape::Star if acknowledged && self.exceeds(cx, limit) => Some(Shape::Tree),
             Shape::Star if acknowledged && flat => Some(Shape::Mesh),
-            // Well below the limit, or a group at the limit would change shape all the time.
-            Shape::Tree if self.size() <= limit * 3 / 4 => Some(Shape::Star),
+            Shape::Tree if cx.is_due(place.small_since? + COUNTING) => Some(Shape::Star),
             _ => None,
         }
     }
