@@ -1,6 +1,9 @@
 //! Areas of effect, for listeners that move.
 
-use palmier::{Shape, Topic, sim::Nat};
+use palmier::{
+    Shape, Topic,
+    sim::{Faults, Nat},
+};
 
 use super::{BORDER, Cloud, SECOND, STEP, Subscriber, bells, crowded_town, town};
 use crate::objects::for_seeds;
@@ -170,6 +173,26 @@ fn a_peer_that_delegates_gets_the_steps_from_its_teleport_on() {
     town.pass(5 * SECOND);
     let steps = town.steps(subscriber);
     assert!((first..first + 40).all(|step| steps.contains(&step)), "{first}: {steps:?}");
+}
+
+#[test]
+fn a_peer_that_delegates_gets_every_step_when_it_listens_again_at_once() {
+    let mut town = town(6, 1);
+    town.sim.set_faults(Faults { loss: 0.1, ..Faults::default() });
+    let course = town.launch(0, Cloud::STILL, |it| it);
+    let peer = (town.managers(course)[0].0 + 1) % 6;
+    town.worlds[peer].delegate_steps(true);
+    let mut subscriber = town.subscriber(peer, [0.0, 0.0], 1.0);
+    for round in 0..40 {
+        town.worlds[peer].unlisten(subscriber.listener);
+        town.pass(SECOND / 10);
+        let world = &town.worlds[peer];
+        subscriber.listener = world.listen(subscriber.entity, &bells()).start().unwrap();
+        let first = course.step_at(world.clock());
+        town.pass(2 * SECOND + round * SECOND / 100);
+        let steps = town.steps(subscriber);
+        assert!((first..first + 5).all(|step| steps.contains(&step)), "{first}: {steps:?}");
+    }
 }
 
 #[test]
