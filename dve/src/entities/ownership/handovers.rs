@@ -213,6 +213,11 @@ impl Handovers {
             local.owned.free_name(snapshot.entity, &snapshot.name);
         }
         let mut result = result(status);
+        // Taken back, it would displace its new owner from the observers' views.
+        if status == Status::Superseded as i32 {
+            let reason = "the entity was sent, but another peer has adopted it meanwhile";
+            result = Err(Error::Unavailable { reason });
+        }
         if matches!(result, Err(Error::Declined { .. })) {
             let generation = generation_after(local.cx, snapshot.generation);
             let snapshot = Snapshot { generation, ..snapshot.clone() };

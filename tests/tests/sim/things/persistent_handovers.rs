@@ -59,6 +59,19 @@ fn it_is_soon_adopted_if_its_new_owner_crashes_before_it_arrives() {
 }
 
 #[test]
+fn a_giver_does_not_take_back_what_was_adopted_while_the_receiver_was_cut_off() {
+    for_seeds(4, |seed| {
+        let mut scene = Scene::new(seed);
+        scene.give_until(5, &[]);
+        scene.town.sim.partition(&[scene.town.peers[5]]);
+        let adopter = scene.await_adopter(15);
+        scene.town.sim.heal();
+        scene.town.pass(seconds(40));
+        assert_eq!((scene.town.owners(scene.orc), scene.yields(0)), (vec![adopter], 0));
+    });
+}
+
+#[test]
 fn an_owner_that_leaves_first_finishes_handing_it_over() {
     let Scene { mut town, orc, .. } = Scene::new(1);
     let ticket = town.worlds[0].hand_over(orc, town.id(3)).unwrap();
