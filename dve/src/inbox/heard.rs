@@ -16,7 +16,7 @@ pub struct Listener(pub(crate) u64);
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Occurrence {
-    /// The name of its topic, whose [`read`](Topic::read) gives its data.
+    /// The name of its topic, whose [`read`](crate::Topic::read) gives its data.
     pub topic: Arc<str>,
     /// The peer that raised or launched it.
     pub from: Id,
