@@ -188,7 +188,7 @@ impl Events {
                 self.step.set(cx.now());
             }
             // Nobody has signed it, so only a cell that this peer reports to is believed.
-            Body::Step(step) if self.reporter.believes(cx, from) => {
+            Body::Step(step) if self.reporter.roots().any(|root| root == from) => {
                 courses::on_step(cx, &mut self.listeners, step)?;
             }
             Body::Step(_) => {}

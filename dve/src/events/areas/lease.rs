@@ -58,17 +58,12 @@ impl Lease {
         cx.route(self.key, Body::Report(Report { cell, contact, time, pending, ..report }));
     }
 
-    /// Whether a peer is the cell's root, or may be about to answer as that.
-    pub(super) fn believes(&self, cx: &Context, peer: Id) -> bool {
-        self.root == Some(peer) || cx.could_own(peer, self.key)
-    }
-
     /// Returns whether it is from the cell's root.
     pub(super) fn on_answer(&mut self, cx: &Context, from: Id, answer: &Answer) -> bool {
         let time = SharedTime::from_micros(answer.time).min(self.sent);
         if answer.moved {
             self.on_lost(from);
-        } else if self.believes(cx, from) {
+        } else if self.root == Some(from) || cx.could_own(from, self.key) {
             self.root_changed |= self.root.replace(from).is_some_and(|former| former != from);
             self.served = self.served.max(time);
             self.pending = self.pending.filter(|_| time < self.sent).map(|first| first.max(time));

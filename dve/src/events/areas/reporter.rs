@@ -89,10 +89,6 @@ impl Reporter {
         self.cells.iter().filter_map(|(_, reported)| reported.lease.root)
     }
 
-    pub(crate) fn believes(&self, cx: &Context, peer: Id) -> bool {
-        self.cells.iter().any(|(_, reported)| reported.lease.believes(cx, peer))
-    }
-
     pub(crate) fn root_of(&self, cell: Cell) -> Option<Id> {
         self.cells.get(cell)?.lease.root
     }

@@ -122,14 +122,16 @@ impl Managed {
         former: Option<&Client>,
     ) {
         let (now, stranger) = (cx.clock(), former.is_none());
-        if let (Who::Peer(peer), true) = (who, client.delegates)
-            && let Some(&next) = self.stepped.get(&peer)
-        {
+        match (who, former, self.stepped.get(&client.peer)) {
+            // It believes no step before it has had its answer, so it starts at the next tick.
+            (Who::Peer(peer), None, _) => _ = self.stepped.swap_remove(&peer),
             // Those that have been run were matched against where it was thought to be.
-            let run =
-                self.steps_since(since).take_while(|it| it.time < self.record.course.time_of(next));
-            let lacks = |step: &&Occurrence| former.is_none_or(|it| !touches(step, step.time, it));
-            self.send_steps(cx, client, run.filter(lacks));
+            (Who::Peer(_), Some(former), Some(&next)) if client.delegates => {
+                let next = self.record.course.time_of(next);
+                let run = self.steps_since(since).take_while(|step| step.time < next);
+                self.send_steps(cx, client, run.filter(|step| !touches(step, step.time, former)));
+            }
+            _ => {}
         }
         match (who, client.copies.get(&self.record.course.id), self.served.get(&who)) {
             (Who::Cell(..), ..) if !stranger => {}
