@@ -120,7 +120,7 @@ impl Children {
             return;
         }
         let confirmed = old.is_some_and(|old| old.confirmed) || place.shape == Shape::Tree;
-        self.remove(id, u64::MAX);
+        self.remove(id);
         self.0.push(Child {
             id,
             contact,
@@ -140,9 +140,13 @@ impl Children {
         });
     }
 
-    /// Ends the adoption of a peer, unless it is from a later attempt.
-    pub(super) fn remove(&mut self, peer: Id, attempt: u64) {
-        self.0.retain(|child| child.id != peer || child.attempt > attempt);
+    pub(super) fn remove(&mut self, peer: Id) {
+        self.0.retain(|child| child.id != peer);
+    }
+
+    /// Ends that very adoption. A higher attempt may be from before the peer's restart.
+    pub(super) fn on_leave(&mut self, peer: Id, attempt: u64) {
+        self.0.retain(|child| (child.id, child.attempt) != (peer, attempt));
     }
 
     pub(super) fn on_report(&mut self, cx: &mut Context, from: Id, report: Report, version: u64) {
@@ -279,6 +283,15 @@ mod tests {
         let candidates = [3, 1].map(|peer| bench.contact(peer).encode()).into();
         let redirect = Body::Redirect(Redirect { attempt: 0, candidates });
         assert_eq!([1, 2, 3].map(|peer| bench.received(peer)), [vec![], vec![redirect], vec![]]);
+    }
+
+    #[test]
+    fn a_leave_ends_only_the_adoption_that_it_names() {
+        let mut bench = Bench::new();
+        let mut children = adopt(&mut bench, [1; 3]);
+        children.on_leave(bench.id(1), 0);
+        children.on_leave(bench.id(2), 9);
+        assert!(children.iter().map(|child| child.id).eq([2, 3].map(|peer| bench.id(peer))));
     }
 
     #[test]

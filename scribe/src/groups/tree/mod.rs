@@ -135,7 +135,7 @@ impl Tree {
     pub(super) fn on_message(&mut self, cx: &mut Context, from: Id, body: Body) -> Handled {
         match body {
             Body::Join(join) => self.on_join(cx, from, &join)?,
-            Body::Leave(attempt) => self.children.remove(from, attempt),
+            Body::Leave(attempt) => self.children.on_leave(from, attempt),
             Body::Report(report) => self.children.on_report(cx, from, report, self.place.version),
             Body::Redirect(it) => self.upstream.on_redirect(cx, from, &it)?,
             Body::Probe(it) if self.may_adopt(cx, from) => cx.send(from, Body::ProbeReply(it)),
@@ -216,7 +216,7 @@ impl Tree {
             self.lan.remove(peer);
         }
         if *notice == Notice::Lost(peer) {
-            self.children.remove(peer, u64::MAX);
+            self.children.remove(peer);
             self.upstream.forget(peer);
         }
     }
