@@ -20,6 +20,9 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(12);
 /// that costs a handshake, its interval doubles up to the second of these.
 const CHECK: Duration = Duration::from_secs(30);
 const RAREST_CHECK: Duration = Duration::from_secs(120);
+/// How soon a member that has failed a check asks yet another leaf. It may be unable to reach the
+/// second, and meanwhile both are the roots of the keys between them.
+const RECHECK: Duration = Duration::from_secs(6);
 /// How often a member tries a ring that it has heard of.
 const OTHER_RING_RETRY: Duration = Duration::from_secs(10);
 /// How many members beyond its LAN a guest dials in search of one to dial it back.
@@ -109,6 +112,9 @@ impl Reachability {
         } else {
             let second = pick_leaf(cx, island, Some(by)).filter(|_| own_ring);
             self.ask(cx, second.unwrap_or(by));
+            if own_ring {
+                self.next_check = cx.now() + RECHECK;
+            }
             None
         }
     }
@@ -189,7 +195,8 @@ impl Reachability {
     /// Has a peer that has joined dialled back, if it is time for that.
     pub(super) fn check(&mut self, cx: &mut Context, island: &Island, hosts: &Hosts) {
         if self.next_check <= cx.now() {
-            (self.last_check, self.next_check) = (cx.now(), cx.now() + CHECK);
+            let wait = if cx.is_member() && self.failures > 0 { RECHECK } else { CHECK };
+            (self.last_check, self.next_check) = (cx.now(), cx.now() + wait);
             let peer = pick_leaf(cx, island, None).or_else(|| self.pick_host(cx, island, hosts));
             if let Some(peer) = peer {
                 self.ask(cx, peer);
