@@ -79,7 +79,7 @@ impl Broker {
         self.lease.as_ref()?.root
     }
 
-    /// Since when the cell above has not answered, if that is longer than events are held.
+    /// Since when the cell above has not answered, if that is longer than events are repeated.
     pub(super) fn outage(&self, now: SharedTime) -> Option<SharedTime> {
         self.lease.as_ref()?.outage(now)
     }
@@ -130,13 +130,17 @@ impl Broker {
         answer: Answer,
     ) -> Result<(), Malformed> {
         let Some(lease) = &mut self.lease else { return Ok(()) };
+        let was_confirmed = lease.confirmed;
         if lease.on_answer(cx, from, &answer) {
+            let is_first = lease.confirmed && !was_confirmed;
             self.parent_split = answer.split || self.cell.depth() <= Cell::DISTRICT;
             // The answer is the report of the cell above, and costs its root no share here.
             let (who, time) = (Who::Cell(lease.cell, Way::Up), cx.clock().as_micros());
             let report = Report { demand: answer.demand, time, ..Report::default() };
             let client = Client { size: 0, ..Client::new(cx, who, (from, 0), report)? };
             self.serve(cx, who, client);
+            let waiting = self.clients.iter().filter(|(it, _)| is_first && it.is_beyond(Way::Down));
+            waiting.for_each(|(&who, client)| self.answer(cx, who, client.time));
         }
         Ok(())
     }
@@ -257,6 +261,10 @@ impl Broker {
 
     fn answer(&self, cx: &mut Context, who: Who, time: SharedTime) {
         let Some(client) = self.clients.get(&who) else { return };
+        // A report counts as answered once there is a way to the top, or each new root on that way
+        // could take nearly as long as events are held, and nobody would know of the loss.
+        let is_attached = self.lease.as_ref().is_none_or(|lease| lease.confirmed);
+        let time = if is_attached { time } else { SharedTime::ZERO };
         let parent_split = self.parent_split;
         let split = parent_split && self.split.holds(cx.now());
         let mut answer =

@@ -9,18 +9,12 @@ use super::{
     broker::{Broker, EventCellStatus},
     cells::above,
     client::{Client, Who},
-    lease::RENEWAL,
+    lease::{RENEWAL, REPEATED},
     raisers::Raisers,
 };
 use crate::{
     cells::Roots,
-    events::{
-        Context,
-        courses::Record,
-        memory::{MEMORY, SKEW},
-        raised::Raised,
-        signed::peek,
-    },
+    events::{Context, courses::Record, memory::SKEW, raised::Raised, signed::peek},
     space::Cell,
 };
 
@@ -84,7 +78,7 @@ impl Brokers {
         let client = Client::new(cx, who, (from, contact.incarnation()), report)?;
         // The reports of the cell below arrive, but nothing from here has reached it for too long.
         let served = client.pending - RENEWAL;
-        if child.is_some() && served + MEMORY < time {
+        if child.is_some() && served + REPEATED < time {
             self.miss(served);
         }
         let Some(broker) = self.open(cx, (from, key), cell) else { return Ok(()) };

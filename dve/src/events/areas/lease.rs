@@ -5,10 +5,7 @@ use std::time::Duration;
 use palmier_overlay::{Id, SharedTime};
 use palmier_proto::events::{Answer, Report, message::Body};
 
-use crate::{
-    events::{Context, memory::MEMORY},
-    space::Cell,
-};
+use crate::{events::Context, space::Cell};
 
 /// How often a report is made, at least, and how long it holds.
 pub(crate) const RENEWAL: Duration = Duration::from_secs(4);
@@ -24,6 +21,8 @@ pub(super) struct Lease {
     sent: SharedTime,
     /// The time of the last report that was answered, or of the first if none was.
     pub(super) served: SharedTime,
+    /// Whether one has been answered.
+    pub(super) confirmed: bool,
     /// The time of the first that has had no answer since.
     pending: Option<SharedTime>,
     /// The former root may have been one of two, whatever it has answered.
@@ -32,8 +31,9 @@ pub(super) struct Lease {
 
 impl Lease {
     pub(super) fn new(cx: &Context, cell: Cell) -> Self {
-        let (key, sent) = (cx.cell_key(cell), SharedTime::ZERO);
-        Self { cell, key, root: None, sent, served: cx.clock(), pending: None, root_changed: false }
+        let (key, sent, served) = (cx.cell_key(cell), SharedTime::ZERO, cx.clock());
+        let (root, confirmed, pending, root_changed) = Default::default();
+        Self { cell, key, root, sent, served, confirmed, pending, root_changed }
     }
 
     pub(super) fn is_due(&self, now: SharedTime) -> bool {
@@ -41,9 +41,9 @@ impl Lease {
             || self.sent + if self.pending.is_some() { RETRY } else { RENEWAL } <= now
     }
 
-    /// Since when the root has not answered, if that is longer than events are held.
+    /// Since when the root has not answered, if that is longer than events are repeated.
     pub(super) fn outage(&self, now: SharedTime) -> Option<SharedTime> {
-        Some(self.served).filter(|&served| self.pending.is_some() && served + MEMORY < now)
+        Some(self.served).filter(|&served| self.pending.is_some() && served + REPEATED < now)
     }
 
     /// Reports are routed, which finds a new root by itself.
@@ -66,6 +66,7 @@ impl Lease {
         } else if self.root == Some(from) || cx.could_own(from, self.key) {
             self.root_changed |= self.root.replace(from).is_some_and(|former| former != from);
             self.served = self.served.max(time);
+            self.confirmed |= time != SharedTime::ZERO;
             self.pending = self.pending.filter(|_| time < self.sent).map(|first| first.max(time));
         }
         self.root == Some(from)

@@ -7,7 +7,7 @@ use palmier_proto::events::{Answer, Report};
 
 use super::{
     cells::{covering, fits_below},
-    lease::{LEASE, Lease},
+    lease::{LEASE, Lease, REPEATED},
     subscription::AreaSubscription,
 };
 use crate::{
@@ -115,7 +115,7 @@ impl Reporter {
         let served = lease.served;
         if !lease.on_answer(cx, from, &answer) {
             return Ok(());
-        } else if served + MEMORY < lease.served {
+        } else if served + REPEATED < cx.clock() && served < lease.served {
             cx.shared.memory.miss(served);
         }
         let depth = cell.depth();
