@@ -219,7 +219,7 @@ impl Events {
             Notice::RingChanged => self.brokers.on_ring_changed(cx),
             Notice::Lost(peer) => {
                 self.zones.on_lost(cx.clock(), peer);
-                self.outbox.may_post = true;
+                self.outbox.on_lost(peer);
                 self.reporter.on_lost(peer);
                 self.brokers.on_lost(peer);
             }
@@ -309,7 +309,7 @@ impl Events {
         self.zones.tend(cx);
         self.queries.tend(cx, &self.zones, &self.listeners.memberships);
         self.reporter.tend(cx, &self.listeners, self.zones.demand(), &self.runner);
-        self.reporter.take_rerooted().for_each(|cell| self.outbox.repeat(cell, cx.clock()));
+        self.outbox.rerooted.extend(self.reporter.take_rerooted());
         self.outbox.tend(cx, &self.zones, &self.reporter);
         self.brokers.tend(cx);
         self.requests.tend(cx, &mut self.runner);

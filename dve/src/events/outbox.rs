@@ -6,7 +6,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, SharedTime};
+use palmier_overlay::{Id, Malformed, Map, SharedTime};
 use palmier_proto::events::{Receipt, Way};
 
 use super::{
@@ -75,6 +75,11 @@ pub(super) struct Outbox {
     unposted: Vec<(Arc<Raised>, Vec<Cell>)>,
     /// Whether somebody may have begun to want those.
     pub(super) may_post: bool,
+    /// The root that each cell's last post went to on a link, and when. This peer may no longer
+    /// report to the cell by the time that it finds the root dead.
+    direct: Map<Cell, (Id, SharedTime)>,
+    /// The cells whose roots are gone, and may have taken with them what was raised.
+    pub(super) rerooted: Vec<Cell>,
     /// The posts that await a receipt, by the event's number and the cell's path.
     routed: Requests<(u64, u64), (Arc<Raised>, Cell)>,
 }
@@ -132,12 +137,9 @@ impl Outbox {
         Ok(())
     }
 
-    /// A cell's root is gone, and may have taken with it what was raised.
-    pub(super) fn repeat(&mut self, cell: Cell, now: SharedTime) {
-        let since = now - REPEATED;
-        let lost =
-            self.recent.iter().filter(|it| since <= it.event.time && cells(it).contains(&cell));
-        self.unposted.extend(lost.map(|raised| (raised.clone(), vec![cell])));
+    pub(super) fn on_lost(&mut self, peer: Id) {
+        let lost = self.direct.extract_if(.., |_, (root, _)| *root == peer);
+        self.rerooted.extend(lost.map(|(cell, _)| cell));
         self.may_post = true;
     }
 
@@ -159,6 +161,8 @@ impl Outbox {
 
     pub(super) fn tend(&mut self, cx: &mut Context, zones: &Zones, reporter: &Reporter) {
         let now = cx.clock();
+        self.direct.retain(|_, (_, sent)| now <= *sent + REPEATED);
+        self.repeat(now);
         let is_useful = |it: &Raised| now <= it.event.time + MEMORY && !it.event.is_overdue(now);
         self.unposted.retain(|(raised, _)| is_useful(raised));
         while let Some(due) = self.routed.next_due(cx.now()) {
@@ -173,6 +177,16 @@ impl Outbox {
             for (raised, cells) in std::mem::take(&mut self.unposted) {
                 self.post(cx, zones, reporter, raised, cells);
             }
+        }
+    }
+
+    fn repeat(&mut self, now: SharedTime) {
+        let rerooted = std::mem::take(&mut self.rerooted);
+        let is_young = |it: &&Arc<Raised>| now <= it.event.time + REPEATED;
+        for raised in self.recent.iter().filter(is_young).take_while(|_| !rerooted.is_empty()) {
+            let lost = Vec::from_iter(cells(raised).into_iter().filter(|it| rerooted.contains(it)));
+            self.may_post |= !lost.is_empty();
+            self.unposted.extend((!lost.is_empty()).then(|| (raised.clone(), lost)));
         }
     }
 
@@ -206,6 +220,7 @@ impl Outbox {
             if let Some(root) = root {
                 cx.send(root, post);
                 cx.overlay.probe(root, RETRY);
+                self.direct.insert(cell, (root, cx.clock()));
                 continue;
             }
             let (key, retry) = ((raised.number, cell.path()), Retry::every(RETRY, MEMORY + RETRY));
