@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use palmier_overlay::{Class, Id, Malformed, Map, Parcel, SharedTime};
-use palmier_proto::events::{Answer, Assignment, Report, Way, message::Body};
+use palmier_proto::events::{Answer, Assignment, Receipt, Report, Way, message::Body};
 
 use super::{
     cells::{above, fits_below},
@@ -79,6 +79,12 @@ impl Broker {
         self.lease.as_ref()?.root
     }
 
+    /// Whether there has been a way from here to the top. Until then no report or post counts as
+    /// answered, since this peer may yet take with it what it holds, or hold it for too long.
+    pub(super) fn is_attached(&self) -> bool {
+        self.lease.as_ref().is_none_or(|lease| lease.confirmed)
+    }
+
     /// Since when the cell above has not answered, if that is longer than events are repeated.
     pub(super) fn outage(&self, now: SharedTime) -> Option<SharedTime> {
         self.lease.as_ref()?.outage(now)
@@ -130,17 +136,17 @@ impl Broker {
         answer: Answer,
     ) -> Result<(), Malformed> {
         let Some(lease) = &mut self.lease else { return Ok(()) };
-        let was_confirmed = lease.confirmed;
+        let was_attached = lease.confirmed;
         if lease.on_answer(cx, from, &answer) {
-            let is_first = lease.confirmed && !was_confirmed;
             self.parent_split = answer.split || self.cell.depth() <= Cell::DISTRICT;
             // The answer is the report of the cell above, and costs its root no share here.
             let (who, time) = (Who::Cell(lease.cell, Way::Up), cx.clock().as_micros());
             let report = Report { demand: answer.demand, time, ..Report::default() };
             let client = Client { size: 0, ..Client::new(cx, who, (from, 0), report)? };
             self.serve(cx, who, client);
-            let waiting = self.clients.iter().filter(|(it, _)| is_first && it.is_beyond(Way::Down));
-            waiting.for_each(|(&who, client)| self.answer(cx, who, client.time));
+        }
+        if self.is_attached() && !was_attached {
+            self.acknowledge(cx);
         }
         Ok(())
     }
@@ -172,6 +178,18 @@ impl Broker {
         self.courses.values_mut().for_each(|managed| managed.hand_off(cx));
         for (&who, client) in self.clients.iter().filter(|(who, _)| who.is_beyond(Way::Down)) {
             cx.send(client.peer, Body::Answer(Answer { moved: true, ..self.address(who) }));
+        }
+    }
+
+    /// Answers the reports and posts that came before this cell was attached.
+    fn acknowledge(&mut self, cx: &mut Context) {
+        for (&who, client) in self.clients.iter().filter(|(who, _)| who.is_beyond(Way::Down)) {
+            self.answer(cx, who, client.time);
+        }
+        let held = self.recent.since(SharedTime::ZERO, cx.clock());
+        for Held { raised, .. } in held.filter(|held| held.way == Way::Across) {
+            let receipt = Receipt { cell: self.cell.path(), number: raised.number };
+            cx.send(raised.event.from, Body::Receipt(receipt));
         }
     }
 
@@ -261,10 +279,7 @@ impl Broker {
 
     fn answer(&self, cx: &mut Context, who: Who, time: SharedTime) {
         let Some(client) = self.clients.get(&who) else { return };
-        // A report counts as answered once there is a way to the top, or each new root on that way
-        // could take nearly as long as events are held, and nobody would know of the loss.
-        let is_attached = self.lease.as_ref().is_none_or(|lease| lease.confirmed);
-        let time = if is_attached { time } else { SharedTime::ZERO };
+        let time = if self.is_attached() { time } else { SharedTime::ZERO };
         let parent_split = self.parent_split;
         let split = parent_split && self.split.holds(cx.now());
         let mut answer =

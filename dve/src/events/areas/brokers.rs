@@ -104,13 +104,13 @@ impl Brokers {
     ) -> Result<(), Malformed> {
         let (cell, way) = (Cell::from_path(post.cell)?, post.way());
         let key = cx.cell_key(cell);
-        if self.open(cx, (from, key), cell).is_none() {
+        let Some(broker) = self.open(cx, (from, key), cell) else {
             if !routed && !cx.overlay.owns(key) {
                 cx.route(key, Body::Post(post));
             }
             return Ok(());
-        }
-        if let Some(signed) = post.raised.as_ref().filter(|_| routed)
+        };
+        if let Some(signed) = post.raised.as_ref().filter(|_| routed && broker.is_attached())
             && let (author, Text { number, .. }) = peek(signed)?
             && author == from
         {

@@ -135,6 +135,41 @@ fn an_event_that_is_held_up_finds_listeners_that_have_moved_on() {
 }
 
 #[test]
+fn a_new_root_that_dies_with_a_post_loses_nothing() {
+    let mut town = town(16, 1);
+    let subscriber = town.subscriber(0, [0.0, 0.0], 5000.0);
+    for (number, x) in (0..4).zip([-3000, -1500, 1500, 3000]) {
+        town.pass(15 * SECOND);
+        town.worlds[1].raise(&bells(), &number).area(Shape::point([x, 0])).send().unwrap();
+        let root = (0..1000).find_map(|_| {
+            town.pass(STEP / 50);
+            town.event_cells().into_iter().find(|(_, cell)| cell.side == 1024.0)
+        });
+        Some(root.unwrap().0).filter(|&root| root > 1).inspect(|&root| town.crash(root));
+    }
+    town.pass(10 * SECOND);
+    assert_eq!((town.bells(subscriber), town.living.len() < 16), (vec![0, 1, 2, 3], true));
+}
+
+#[test]
+fn a_raiser_that_is_leaving_a_cell_repeats_what_it_sent_to_a_dead_root() {
+    let mut town = town(12, 1);
+    let subscriber = town.subscriber(0, [0.0, 0.0], 5.0);
+    town.pass(3 * SECOND);
+    let root = town.event_cells().into_iter().find(|(_, cell)| cell.listeners == 1).unwrap().0;
+    let raiser = if root == 1 { 2 } else { 1 };
+    let own = town.subscriber(raiser, [0.0, 0.0], 5.0);
+    town.pass(3 * SECOND);
+    town.worlds[raiser].unlisten(own.listener);
+    // It lets go of the cell after 3 s.
+    town.pass(28 * STEP);
+    town.crash(root);
+    town.worlds[raiser].raise(&bells(), &0).area(Shape::point([0, 0])).send().unwrap();
+    town.pass(12 * SECOND);
+    assert_eq!(town.bells(subscriber), [0]);
+}
+
+#[test]
 fn a_short_partition_that_gives_a_cell_two_roots_loses_nothing() {
     for_seeds(6, |seed| {
         let mut town = town(8, seed);
