@@ -218,13 +218,14 @@ fn a_peer_that_delegates_gets_every_step_when_it_listens_again_at_once() {
     let peer = (town.managers(course)[0].0 + 1) % 6;
     town.worlds[peer].delegate_steps(true);
     let mut subscriber = town.subscriber(peer, [0.0, 0.0], 1.0);
-    for round in 0..40 {
+    for round in 0..100 {
         town.worlds[peer].unlisten(subscriber.listener);
-        town.pass(SECOND / 10);
+        // It withdraws from the cell after 3 s.
+        town.pass(29 * STEP + round % 3 * STEP);
         let world = &town.worlds[peer];
         subscriber.listener = world.listen(subscriber.entity, &bells()).start().unwrap();
         let first = course.step_at(world.clock());
-        town.pass(2 * SECOND + round * SECOND / 100);
+        town.pass(4 * SECOND + round * SECOND / 100);
         let steps = town.steps(subscriber);
         assert!((first..first + 5).all(|step| steps.contains(&step)), "{first}: {steps:?}");
     }

@@ -2,7 +2,7 @@
 
 use palmier::Outcome;
 
-use super::{for_seeds, monsters, scene::Scene, seconds};
+use super::{FRAME, for_seeds, monsters, scene::Scene, seconds};
 
 #[test]
 fn it_stays_persistent_when_it_is_handed_over() {
@@ -61,8 +61,11 @@ fn it_is_soon_adopted_if_its_new_owner_crashes_before_it_arrives() {
 #[test]
 fn a_giver_does_not_take_back_what_was_adopted_while_the_receiver_was_cut_off() {
     for_seeds(4, |seed| {
-        let mut scene = Scene::new(seed);
-        scene.give_until(5, &[]);
+        // The first run shows when it is sent, and the second cuts the receiver off just before.
+        let [mut first, mut scene] = [seed; 2].map(Scene::new);
+        first.give_until(5, &[]);
+        scene.give_until(5, &[0]);
+        scene.town.pass(first.town.sim.now() - scene.town.sim.now() - FRAME / 50);
         scene.town.sim.partition(&[scene.town.peers[5]]);
         let adopter = scene.await_adopter(15);
         scene.town.sim.heal();
