@@ -25,6 +25,8 @@ const MAX_OF_AUTHOR: usize = MAX_COPIES / 2;
 struct Running {
     record: Record,
     next: u64,
+    /// When this version came, and when a cell last confirmed it.
+    came: SharedTime,
     confirmed: SharedTime,
     /// Whether the game has been told that its formula is missing.
     stuck: bool,
@@ -84,16 +86,17 @@ impl Runner {
     }
 
     pub(super) fn add(&mut self, cx: &mut Context, record: Record) {
-        let (id, confirmed) = (record.course.id, cx.clock());
+        let (id, now) = (record.course.id, cx.clock());
         if let Some(copy) = self.copies.get_mut(&id) {
-            (copy.record, copy.confirmed) = (record, confirmed);
+            (copy.record, copy.came, copy.confirmed) = (record, now, now);
             return;
         }
         let all = || self.copies.values().map(|copy| (copy.record.author, 1));
         let room =
             self.copies.len() < MAX_COPIES && self.shares.take(cx.now(), record.author, 1, all);
         if cx.admits(room) {
-            self.copies.insert(id, Running { record, next: 0, confirmed, stuck: false });
+            let copy = Running { record, next: 0, came: now, confirmed: now, stuck: false };
+            self.copies.insert(id, copy);
         }
     }
 
@@ -105,7 +108,9 @@ impl Runner {
     pub(crate) fn run(&mut self, cx: &mut Context, listeners: &mut Listeners) -> SharedTime {
         let (now, mut due, mut soonest) = (cx.clock(), Vec::new(), SharedTime::NEVER);
         self.copies.retain(|_, copy| {
-            let alive = now < (copy.confirmed + TRUST).min(copy.record.ends()) + MEMORY;
+            // An end that is learnt late is kept too, or an outdated copy would run the past again.
+            let ended = copy.record.ends().max(copy.came);
+            let alive = now < (copy.confirmed + TRUST).min(ended) + MEMORY;
             alive && !cx.overlay.is_banned(copy.record.author)
         });
         let trusted = self.copies.values_mut().filter(|copy| copy.is_trusted(now));
