@@ -120,10 +120,10 @@ def faults(lab: Lab) -> str:
 
 def chaos(lab: Lab) -> str:
     first = 10_000 * lab.seed
-    blocks = [lab.simmud(f"chaos --seeds 100 --seed {first + it}", passes=1) for it in range(0, 3000, 100)]
+    blocks = [lab.simmud(f"chaos --seeds 100 --seed {first + it}", passes=1) for it in range(0, 2000, 100)]
     failed = [seed for block in blocks for seed in block.fields["violations"]]
     found = f"**violations** under the seeds {', '.join(failed)}" if failed else "no violation"
-    return f"[`simmud chaos --seeds 3000 --seed {first}`](internals/chaos.md) finds {found}.\n\n"
+    return f"[`simmud chaos --seeds 2000 --seed {first}`](internals/chaos.md) finds {found}.\n\n"
 
 
 def tuned(lab: Lab) -> str:

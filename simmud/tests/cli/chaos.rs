@@ -37,12 +37,13 @@ fn seeds_with_rare_turns_break_no_invariant() {
 /// A zone whose root changes twice in a partition, copies that lapse and return, a ledger that is
 /// back from a partition, copies that come before a restart or between two listeners, a guest that
 /// raises from outside, listeners that are paused, a name whose root crashes, a child that has
-/// restarted, two roots that cannot link, a slow way through the cells, and roots that die with a post.
+/// restarted, two roots that cannot link, a slow way through the cells, roots that die with a post,
+/// new roots on both sides of a partition, and a cancellation that comes late.
 #[test]
 fn seeds_with_rare_turns_of_events_break_no_invariant() {
     let seeds = [
         30050, 501148, 501542, 501156, 501528, 502180, 510108, 510183, 510644, 510547, 511088,
-        530618, 531074, 531528, 531629, 531740, 531854,
+        530618, 531074, 531528, 531629, 531740, 531854, 541078, 541194,
     ];
     for seed in seeds {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);

@@ -11,8 +11,6 @@ use crate::events::{Context, memory::MEMORY};
 
 /// A silent peer is suspected within a heartbeat and this.
 const SUSPICION: Duration = Duration::from_secs(1);
-/// Changes of root that lie further apart than this are not put down to one partition.
-const APART: Duration = Duration::from_secs(600);
 const MAX_ROOTS: usize = 16;
 
 #[derive(Default)]
@@ -21,8 +19,8 @@ pub(super) struct RootWatch {
     is_root: bool,
     /// Since when the tree has had its root, or zero.
     pub(super) rooted: SharedTime,
-    /// This peer's roots so far, the oldest first: each one's `rooted`, and since when it was this
-    /// peer's.
+    /// This peer's first root and its latest, the oldest first: each one's `rooted`, and since when
+    /// it was this peer's.
     roots: Vec<(SharedTime, SharedTime)>,
     /// Since when it has been out of touch, if it is.
     pub(super) detached: Option<SharedTime>,
@@ -53,7 +51,9 @@ impl RootWatch {
         let mut since = self.detached.take().unwrap_or(now);
         if std::mem::replace(&mut self.rooted, rooted) != rooted {
             since = since.min(self.apart_since(now, rooted).unwrap_or(now));
-            self.roots.drain(..self.roots.len().saturating_sub(MAX_ROOTS - 1));
+            if self.roots.len() == MAX_ROOTS {
+                self.roots.remove(1);
+            }
             self.roots.push((rooted, since));
         }
         (since + MEMORY < now).then_some(since)
@@ -64,9 +64,8 @@ impl RootWatch {
         if let Some(left) = self.roots.windows(2).rfind(|pair| pair[0].0 == rooted) {
             return Some(left[1].1);
         }
-        // In a partition both sides may have changed roots, this one first.
-        let began_first = |it: &&(SharedTime, SharedTime)| it.0 <= rooted && rooted < it.0 + APART;
-        let own = self.roots.iter().skip(1).rfind(began_first).filter(|_| rooted + MEMORY < now);
-        Some(own.map_or(rooted.max(self.roots.first()?.1), |&(_, since)| since))
+        // The other side of a partition may have had any number of roots before this one.
+        let joined = self.roots.first()?.1;
+        Some(if rooted + MEMORY < now { joined } else { rooted.max(joined) })
     }
 }
