@@ -180,13 +180,19 @@ impl Outbox {
         }
     }
 
+    /// Marks the recent events of the `rerooted` cells to be posted again.
     fn repeat(&mut self, now: SharedTime) {
+        if self.rerooted.is_empty() {
+            return;
+        }
         let rerooted = std::mem::take(&mut self.rerooted);
-        let is_young = |it: &&Arc<Raised>| now <= it.event.time + REPEATED;
-        for raised in self.recent.iter().filter(is_young).take_while(|_| !rerooted.is_empty()) {
-            let lost = Vec::from_iter(cells(raised).into_iter().filter(|it| rerooted.contains(it)));
-            self.may_post |= !lost.is_empty();
-            self.unposted.extend((!lost.is_empty()).then(|| (raised.clone(), lost)));
+        for raised in self.recent.iter().filter(|it| now <= it.event.time + REPEATED) {
+            let mut lost = cells(raised);
+            lost.retain(|cell| rerooted.contains(cell));
+            if !lost.is_empty() {
+                self.unposted.push((raised.clone(), lost));
+                self.may_post = true;
+            }
         }
     }
 
