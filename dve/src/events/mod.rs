@@ -275,7 +275,8 @@ impl Events {
     }
 
     pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
-        list.extend(self.reporter.roots().map(|root| (root, Watch::Steady)));
+        let roots = self.reporter.roots().chain(self.outbox.holders());
+        list.extend(roots.map(|root| (root, Watch::Steady)));
         self.brokers.watches(list);
     }
 

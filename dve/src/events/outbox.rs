@@ -75,9 +75,9 @@ pub(super) struct Outbox {
     unposted: Vec<(Arc<Raised>, Vec<Cell>)>,
     /// Whether somebody may have begun to want those.
     pub(super) may_post: bool,
-    /// The root that each cell's last post went to on a link, and when. This peer may no longer
-    /// report to the cell by the time that it finds the root dead.
-    direct: Map<Cell, (Id, SharedTime)>,
+    /// The root that took each cell's last post, and when. It is watched, since it may die before
+    /// the event has reached the cells above and below.
+    holders: Map<Cell, (Id, SharedTime)>,
     /// The cells whose roots are gone, and may have taken with them what was raised.
     pub(super) rerooted: Vec<Cell>,
     /// The posts that await a receipt, by the event's number and the cell's path.
@@ -131,14 +131,21 @@ impl Outbox {
         from: Id,
         receipt: Receipt,
     ) -> Result<(), Malformed> {
-        if cx.could_own(from, cx.cell_key(Cell::from_path(receipt.cell)?)) {
-            self.routed.remove((receipt.number, receipt.cell));
+        let cell = Cell::from_path(receipt.cell)?;
+        if cx.could_own(from, cx.cell_key(cell))
+            && self.routed.remove((receipt.number, receipt.cell)).is_some()
+        {
+            self.holders.insert(cell, (from, cx.clock()));
         }
         Ok(())
     }
 
+    pub(super) fn holders(&self) -> impl Iterator<Item = Id> {
+        self.holders.values().map(|&(root, _)| root)
+    }
+
     pub(super) fn on_lost(&mut self, peer: Id) {
-        let lost = self.direct.extract_if(.., |_, (root, _)| *root == peer);
+        let lost = self.holders.extract_if(.., |_, (root, _)| *root == peer);
         self.rerooted.extend(lost.map(|(cell, _)| cell));
         self.may_post = true;
     }
@@ -161,7 +168,7 @@ impl Outbox {
 
     pub(super) fn tend(&mut self, cx: &mut Context, zones: &Zones, reporter: &Reporter) {
         let now = cx.clock();
-        self.direct.retain(|_, (_, sent)| now <= *sent + REPEATED);
+        self.holders.retain(|_, (_, sent)| now <= *sent + REPEATED);
         self.repeat(now);
         let is_useful = |it: &Raised| now <= it.event.time + MEMORY && !it.event.is_overdue(now);
         self.unposted.retain(|(raised, _)| is_useful(raised));
@@ -226,7 +233,7 @@ impl Outbox {
             if let Some(root) = root {
                 cx.send(root, post);
                 cx.overlay.probe(root, RETRY);
-                self.direct.insert(cell, (root, cx.clock()));
+                self.holders.insert(cell, (root, cx.clock()));
                 continue;
             }
             let (key, retry) = ((raised.number, cell.path()), Retry::every(RETRY, MEMORY + RETRY));

@@ -152,6 +152,30 @@ fn a_new_root_that_dies_with_a_post_loses_nothing() {
 }
 
 #[test]
+fn a_root_that_dies_while_the_one_above_restarts_loses_nothing() {
+    for_seeds(8, |seed| {
+        let mut town = town(16, seed);
+        town.subscriber(0, [0.0, 0.0], 5.0);
+        town.pass(3 * SECOND);
+        let mut cells = town.event_cells();
+        cells.sort_by(|a, b| a.1.side.total_cmp(&b.1.side));
+        let (root, above) = (cells[0].0, cells[1].0);
+        let others = Vec::from_iter((1..16).filter(|it| ![root, above].contains(it)));
+        let subscriber = town.subscriber(others[0], [0.0, 0.0], 5000.0);
+        town.pass(3 * SECOND);
+        town.restart(above, others[0]);
+        for number in 0..5 {
+            let raise = town.worlds[others[1]].raise(&bells(), &number);
+            raise.area(Shape::point([0, 0])).send().unwrap();
+            town.pass(STEP);
+        }
+        town.crash(root);
+        town.pass(15 * SECOND);
+        assert_eq!(town.bells(subscriber), [0, 1, 2, 3, 4]);
+    });
+}
+
+#[test]
 fn a_raiser_that_is_leaving_a_cell_repeats_what_it_sent_to_a_dead_root() {
     let mut town = town(12, 1);
     let subscriber = town.subscriber(0, [0.0, 0.0], 5.0);
