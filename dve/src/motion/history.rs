@@ -25,6 +25,8 @@ const BASELINE: Duration = Duration::from_millis(80);
 const ARC: Duration = Duration::from_millis(150);
 /// A value is at rest when it has not changed for two and a half of its usual gaps, or this long.
 const SOONEST_REST: Duration = Duration::from_millis(100);
+/// An entity that is not moved for this long has stood still, perhaps because its peer was paused.
+const STANDSTILL: Duration = Duration::from_millis(200);
 
 type Values = SmallVec<[f64; 4]>;
 
@@ -106,6 +108,8 @@ pub(crate) struct Mover {
     orientation: History,
     values: History,
     jumps: u64,
+    /// Where it last stood still, and until when.
+    stood: (DVec3, SharedTime),
 }
 
 impl Mover {
@@ -140,14 +144,28 @@ impl Mover {
         self.position.changed()
     }
 
+    /// Where it was at a time within its last standstill, if it has moved on since.
+    pub(crate) fn stood_at(&self, time: SharedTime) -> Option<DVec3> {
+        (time < self.stood.1).then_some(self.stood.0)
+    }
+
     pub(crate) fn move_to(&mut self, now: SharedTime, position: DVec3) {
+        self.note_standstill(now, position);
         self.position.push(now, &position.to_array());
     }
 
     pub(crate) fn teleport(&mut self, now: SharedTime, position: DVec3) {
         self.jumps = self.jumps.saturating_add(1);
+        self.note_standstill(now, position);
         self.position = History::default();
         self.move_to(now, position);
+    }
+
+    fn note_standstill(&mut self, now: SharedTime, next: DVec3) {
+        let stood = !self.position.0.is_empty() && self.moved() + STANDSTILL < now;
+        if stood && next != self.position() {
+            self.stood = (self.position(), now);
+        }
     }
 
     pub(crate) fn turn_to(&mut self, now: SharedTime, turn: DVec4) {

@@ -36,9 +36,9 @@ fn seeds_with_rare_turns_break_no_invariant() {
 
 /// A zone whose root changes twice in a partition, copies that lapse and return, a ledger that is
 /// back from a partition, copies that come before a restart or between two listeners, a guest that
-/// raises from outside, listeners that are paused, a name whose root crashes, a child that has
-/// restarted, two roots that cannot link, a slow way through the cells, roots that die with a post,
-/// new roots on both sides of a partition, and a cancellation that comes late.
+/// raises from outside, listeners that are paused and then move, a name whose root crashes, a child
+/// that has restarted, two roots that cannot link, a slow way through the cells, roots that die
+/// with a post, new roots on both sides of a partition, and a cancellation that comes late.
 #[test]
 fn seeds_with_rare_turns_of_events_break_no_invariant() {
     let seeds = [

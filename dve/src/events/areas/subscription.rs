@@ -51,6 +51,14 @@ impl AreaSubscription {
         Some(Self { core, radius, velocity, at, from: at - HINDSIGHT, until: SharedTime::NEVER })
     }
 
+    /// That of an entity at a time when its peer was paused. The game may have moved it since.
+    fn in_pause(cx: &Context, entity: Entity, time: SharedTime) -> Option<Self> {
+        let (present, own) = (Self::of(cx, entity)?, cx.shared.entities.own(entity)?);
+        let Some(stood) = own.mover.stood_at(time) else { return Some(present) };
+        let core = Bounds::point(stood).widened(own.interest?.hull().0);
+        Some(Self { core, velocity: DVec3::ZERO, ..present })
+    }
+
     /// Whether its listener is still there.
     pub(super) fn is_current(&self) -> bool {
         self.until == SharedTime::NEVER
@@ -137,22 +145,26 @@ impl Trail {
     }
 
     pub(crate) fn extend(&mut self, cx: &Context, entity: Entity) {
-        let (now, subscription) = (cx.clock(), AreaSubscription::of(cx, entity));
-        let look = |it: &AreaSubscription| (it.core, it.radius, it.velocity);
-        // A change that is found after a pause was made before it.
+        let now = cx.clock();
         let looked = std::mem::replace(&mut self.looked, now);
-        let since =
-            if self.samples.is_empty() || now <= looked + STALL { now } else { looked + TICK };
+        if !self.samples.is_empty() && looked + STALL < now {
+            self.push(looked + TICK, AreaSubscription::in_pause(cx, entity, looked + STALL));
+        }
+        self.push(now, AreaSubscription::of(cx, entity));
+        while self.samples.get(1).is_some_and(|(next, _)| *next + MEMORY < now) {
+            self.samples.pop_front();
+        }
+    }
+
+    fn push(&mut self, since: SharedTime, subscription: Option<AreaSubscription>) {
+        let look = |it: &AreaSubscription| (it.core, it.radius, it.velocity);
         let subscription =
             subscription.map(|it| AreaSubscription { from: since - HINDSIGHT, ..it });
         match self.samples.back_mut() {
             Some((_, last)) if last.as_ref().map(look) == subscription.as_ref().map(look) => {
-                last.iter_mut().for_each(|last| last.at = now);
+                last.iter_mut().for_each(|last| last.at = self.looked);
             }
             _ => self.samples.push_back((since, subscription)),
-        }
-        while self.samples.get(1).is_some_and(|(next, _)| *next + MEMORY < now) {
-            self.samples.pop_front();
         }
     }
 
@@ -191,7 +203,7 @@ impl Trail {
         };
         let meets_now = || AreaSubscription::of(cx, entity).as_ref().is_some_and(meets);
         if !self.samples.is_empty() && self.looked + STALL < event.time {
-            return meets_now();
+            return AreaSubscription::in_pause(cx, entity, event.time).as_ref().is_some_and(meets);
         }
         let next = self.samples.partition_point(|(time, _)| *time <= event.time);
         if next.checked_sub(1).and_then(|last| self.samples[last].1.as_ref()).is_some_and(meets) {
