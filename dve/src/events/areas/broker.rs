@@ -19,7 +19,7 @@ use crate::{
     cells::Split,
     events::{
         Context,
-        courses::{Managed, Record},
+        courses::{MAX_COPIES, Managed, Record},
         demand::Demand,
         memory::{Held, Recent},
         raised::Raised,
@@ -141,7 +141,8 @@ impl Broker {
             self.parent_split = answer.split || self.cell.depth() <= Cell::DISTRICT;
             // The answer is the report of the cell above, and costs its root no share here.
             let (who, time) = (Who::Cell(lease.cell, Way::Up), cx.clock().as_micros());
-            let report = Report { demand: answer.demand, time, ..Report::default() };
+            let Answer { demand, copies, .. } = answer;
+            let report = Report { demand, copies, time, ..Report::default() };
             let client = Client { size: 0, ..Client::new(cx, who, (from, 0), report)? };
             self.serve(cx, who, client);
         }
@@ -237,8 +238,9 @@ impl Broker {
         if let Some(lease) = &mut self.lease
             && (lease.is_due(now) || !up.is_like(&self.told_above))
         {
-            let child = self.cell.path();
-            lease.report(cx, Report { demand: up.encode(), child, crowd, ..Report::default() });
+            let (child, demand) = (self.cell.path(), up.encode());
+            let copies = self.courses.values().take(MAX_COPIES).map(Managed::version).collect();
+            lease.report(cx, Report { demand, child, crowd, copies, ..Report::default() });
         }
         self.told_above = up;
         if !down.is_like(&self.told_below) {
@@ -287,10 +289,8 @@ impl Broker {
         if let Who::Cell(..) = who {
             answer.demand = self.wanted_above().encode();
         }
-        let good = |(id, version): &(&u64, &u64)| {
-            self.courses.get(*id).is_some_and(|managed| managed.record.version == **version)
-        };
-        answer.confirmed = client.copies.iter().filter(good).map(|(&id, _)| id).collect();
+        let shared = client.copies.keys().filter_map(|course| self.courses.get(course));
+        answer.copies = shared.map(Managed::version).collect();
         cx.send(client.peer, Body::Answer(answer));
     }
 }

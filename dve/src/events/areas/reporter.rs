@@ -127,7 +127,7 @@ impl Reporter {
                 self.split.swap_remove(&above);
             }
         }
-        runner.confirm(cx.clock(), &answer.confirmed);
+        runner.confirm(cx.clock(), &answer.copies);
         Ok(())
     }
 

@@ -6,7 +6,7 @@
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use palmier_overlay::{Id, Map, SharedTime};
-use palmier_proto::events::{self as wire, Assignment, Step, Way, message::Body};
+use palmier_proto::events::{self as wire, Assignment, CourseVersion, Step, Way, message::Body};
 
 use super::{
     record::{MAX_AHEAD, Record},
@@ -74,6 +74,10 @@ impl Managed {
         self.manages.then_some(self.record.course)
     }
 
+    pub(crate) fn version(&self) -> CourseVersion {
+        CourseVersion { course: self.record.course.id, version: self.record.version }
+    }
+
     pub(crate) fn on_assignment(
         &mut self,
         cx: &mut Context,
@@ -134,15 +138,18 @@ impl Managed {
             _ => {}
         }
         match (who, client.copies.get(&self.record.course.id), self.served.get(&who)) {
-            (Who::Cell(..), ..) if !stranger => {}
+            // Its new root may have reported before it was handed an older version.
+            (Who::Cell(..), None, Some(_)) if stranger => self.send(cx, who, Some(client), false),
+            (Who::Cell(..), None, _) => {}
+            (Who::Cell(..), ..) if !who.is_beyond(self.way.unwrap_or_default()) => {}
             (_, _, Some(served)) if !stranger && client.time < served.sent + TRANSIT => {}
             (_, None, _) => {
                 let lost = self.served.swap_remove(&who);
                 since = lost.map_or(since, |lost| since.min(lost.sent));
             }
-            (_, Some(&version), _) => {
-                self.served
-                    .insert(who, Served { sent: now - TRANSIT, ..Served::new(now, version) });
+            (_, Some(&version), served) => {
+                let (until, sent) = (served.map_or(now, |it| it.until), now - TRANSIT);
+                self.served.insert(who, Served { until, sent, ..Served::new(now, version) });
                 if version < self.record.version {
                     self.send(cx, who, Some(client), false);
                 }

@@ -20,7 +20,7 @@ pub(super) use self::{
     managed::Managed,
     record::Record,
     requests::CourseRequests,
-    runner::{Runner, on_step},
+    runner::{MAX_COPIES, Runner, on_step},
 };
 use super::Context;
 use crate::{

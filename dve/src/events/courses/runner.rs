@@ -19,7 +19,7 @@ use crate::{
 /// does not run for ever, and one that was long cut off starts afresh.
 pub(super) const TRUST: Duration = Duration::from_secs(20);
 /// The most copies that a peer runs, and the most of one author.
-const MAX_COPIES: usize = 4096;
+pub(crate) const MAX_COPIES: usize = 4096;
 const MAX_OF_AUTHOR: usize = MAX_COPIES / 2;
 
 struct Running {
@@ -58,9 +58,14 @@ impl Runner {
         self.copies.iter().filter(|(_, copy)| copy.is_trusted(now)).map(version).collect()
     }
 
-    pub(crate) fn confirm(&mut self, now: SharedTime, courses: &[u64]) {
-        for course in courses {
-            self.copies.entry(*course).and_modify(|copy| copy.confirmed = now);
+    /// Goes on trusting the copies of which a cell has the same version.
+    pub(crate) fn confirm(&mut self, now: SharedTime, versions: &[CourseVersion]) {
+        for &CourseVersion { course, version } in versions {
+            if let Some(copy) = self.copies.get_mut(&course)
+                && copy.record.version == version
+            {
+                copy.confirmed = now;
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use palmier::{
     sim::{Delays, Faults, Simulation},
 };
 
-use super::{BORDER, Cloud, SECOND, STEP, bells, crowded_town, rain, town};
+use super::{BORDER, Cloud, SECOND, STEP, Subscriber, bells, crowded_town, rain, town};
 use crate::{
     objects::for_seeds,
     town::{PROFILES, Town},
@@ -75,6 +75,34 @@ fn a_short_absence_catches_up_and_a_long_one_starts_afresh() {
     };
     assert_eq!([gaps(short), gaps(cut)], [[0; 0]; 2]);
     assert!(matches!(gaps(long)[..], [490..620]), "{:?}", gaps(long));
+}
+
+#[test]
+fn an_end_reaches_the_cells_whose_roots_have_just_moved() {
+    for_seeds(12, |seed| {
+        let mut town = crowded_town(8, seed);
+        let mut subscribers = Vec::from_iter((0..8).map(|peer| {
+            town.worlds[peer].delegate_steps(true);
+            town.subscriber(peer, [peer as f64 * 40.0 - 160.0, 0.0], 1.0)
+        }));
+        let cloud = Cloud { radius: 200.0, ..Cloud::STILL };
+        let (course, _) = town.worlds[0].launch(&rain(), &cloud).every(5 * SECOND).unwrap();
+        town.pass(11 * SECOND);
+        for &subscriber in &subscribers {
+            assert_eq!(town.steps(subscriber), [0, 1, 2]);
+            town.worlds[subscriber.peer].unlisten(subscriber.listener);
+            let peer = town.add();
+            town.worlds[peer].add_formula(&rain()).unwrap();
+        }
+        town.pass(2 * SECOND);
+        let ticket = town.worlds[0].end_course(course, Some(3)).unwrap();
+        assert!(matches!(town.finish(0, ticket), Ok(Outcome::Amended { step: 3, .. })));
+        for Subscriber { peer, entity, listener } in &mut subscribers {
+            *listener = town.worlds[*peer].listen(*entity, &bells()).start().unwrap();
+        }
+        town.pass(15 * SECOND);
+        assert!(subscribers.iter().all(|&it| town.steps(it).is_empty()));
+    });
 }
 
 #[test]
