@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use palmier_overlay::{Class, Id, Malformed, Map, SharedTime};
 use palmier_proto::events::{Spread, SubscriptionFilter, Way, message::Body};
 
-use super::root_watch::RootWatch;
+use super::root_watch::{RootWatch, Succession};
 use crate::{
     Occurrence,
     events::{
@@ -35,9 +35,9 @@ struct Neighbour {
     wants: Option<Demand>,
     /// Marks the held events that it has.
     mark: u32,
-    /// What it has said of the root's age, and what it was told of that.
-    rooted: SharedTime,
-    told_rooted: SharedTime,
+    /// What it has said of the root, and what it was told of that.
+    root: Succession,
+    told_root: Succession,
     /// The last filter that it was sent, unless it needs that again.
     told: Option<Demand>,
     told_at: SharedTime,
@@ -146,7 +146,8 @@ impl Relay {
         }
         let since = demand.since;
         neighbour.wants = Some(demand);
-        neighbour.rooted = SharedTime::from_micros(filter.rooted);
+        let [rooted, former] = [filter.rooted, filter.former].map(SharedTime::from_micros);
+        neighbour.root = Succession { rooted, former };
         for held in self.recent.since(since, cx.clock()) {
             let event = held.raised.event.clone();
             offer(cx, self.key, held, (from, neighbour), &Fields::of(&event.data));
@@ -187,10 +188,12 @@ impl Relay {
     }
 
     fn follow_root(&mut self, cx: &mut Context) {
-        let told = self.parent.and_then(|parent| self.neighbours.get(&parent)).map(|it| it.rooted);
+        let told = self.parent.and_then(|parent| self.neighbours.get(&parent)).map(|it| it.root);
         let place = (self.attached && self.parent.is_none(), self.parent);
-        if let Some(since) = self.root_watch.follow(cx, place, told).filter(|_| self.name.is_some())
-        {
+        let away = self.root_watch.follow(cx, place, told.map(|it| it.rooted));
+        let now = cx.clock();
+        let apart = self.neighbours.values().filter_map(|it| self.root_watch.hear(now, it.root));
+        if let Some(since) = apart.chain(away).min().filter(|_| self.name.is_some()) {
             cx.shared.memory.miss(since);
         }
     }
@@ -229,9 +232,10 @@ impl Relay {
         let now = cx.clock();
         for index in 0..self.neighbours.len() {
             let Some((&peer, neighbour)) = self.neighbours.get_index_mut(index) else { continue };
-            let rooted =
-                if self.parent == Some(peer) { SharedTime::ZERO } else { self.root_watch.rooted };
-            if std::mem::replace(&mut neighbour.told_rooted, rooted) != rooted {
+            let root = Some(self.root_watch.root)
+                .filter(|root| self.parent != Some(peer) || root.extends(neighbour.root))
+                .unwrap_or_default();
+            if std::mem::replace(&mut neighbour.told_root, root) != root {
                 neighbour.told = None;
             }
             let (calm, unanswered) = (neighbour.told_at + CALM <= now, neighbour.wants.is_none());
@@ -253,7 +257,8 @@ impl Relay {
                     demand: demand.encode(),
                     session: neighbour.session,
                     heard: neighbour.heard,
-                    rooted: rooted.as_micros(),
+                    rooted: root.rooted.as_micros(),
+                    former: root.former.as_micros(),
                 };
                 // Without a link the neighbour is about to be lost, or will ask again.
                 cx.overlay.send(peer, &Body::Filter(body).parcel(), Class::Reliable);

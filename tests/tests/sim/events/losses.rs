@@ -95,6 +95,24 @@ fn whatever_a_cut_loses_the_raiser_or_the_listener_is_told() {
 }
 
 #[test]
+fn a_root_that_is_new_to_both_sides_of_a_cut_hides_no_loss() {
+    for_seeds(8, |seed| {
+        let (mut town, subscribers) = listening(seed, 6);
+        town.sim.partition(&town.peers[..3]);
+        town.pass(20 * SECOND);
+        town.toll(0, 0);
+        town.pass(20 * SECOND);
+        town.sim.heal();
+        (0..12).for_each(|_| _ = town.add());
+        town.pass(40 * SECOND);
+        for &subscriber in &subscribers[3..] {
+            assert_eq!(town.bells(subscriber), [0; 0]);
+            assert!(town.has_missed(subscriber.peer) || town.has_missed(0));
+        }
+    });
+}
+
+#[test]
 fn a_broken_link_at_a_cells_root_loses_nothing_without_a_word() {
     let mut lost = 0;
     for (seed, other) in (0..3).flat_map(|seed| (1..5).map(move |other| (seed, other))) {
