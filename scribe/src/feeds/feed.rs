@@ -240,7 +240,10 @@ impl Feed {
     }
 
     pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
-        self.children.retain(|child| child.id() != peer);
+        // Its adoption may have gone out on a new link, since the news of a loss waits its turn.
+        for child in self.children.extract_if(.., |child| child.id() == peer) {
+            child.dismiss(cx, Reason::Move, &[]);
+        }
         match self.place {
             Place::Child { parent, depth, .. } if parent == peer => {
                 self.detach(cx, if depth == 1 { Reason::Broken } else { Reason::Move });

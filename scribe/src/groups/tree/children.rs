@@ -120,7 +120,7 @@ impl Children {
             return;
         }
         let confirmed = old.is_some_and(|old| old.confirmed) || place.shape == Shape::Tree;
-        self.remove(id);
+        self.0.retain(|child| child.id != id);
         self.0.push(Child {
             id,
             contact,
@@ -140,8 +140,11 @@ impl Children {
         });
     }
 
-    pub(super) fn remove(&mut self, peer: Id) {
-        self.0.retain(|child| child.id != peer);
+    /// A child's adoption may have gone out on a new link, since the news of a loss waits its turn.
+    pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
+        for Child { attempt, .. } in self.0.extract_if(.., |child| child.id == peer) {
+            cx.send(peer, Body::Redirect(Redirect { attempt, candidates: Vec::new() }));
+        }
     }
 
     /// Ends that very adoption. A higher attempt may be from before the peer's restart.
@@ -282,6 +285,16 @@ mod tests {
         bench.pass(300);
         let candidates = [3, 1].map(|peer| bench.contact(peer).encode()).into();
         let redirect = Body::Redirect(Redirect { attempt: 0, candidates });
+        assert_eq!([1, 2, 3].map(|peer| bench.received(peer)), [vec![], vec![redirect], vec![]]);
+    }
+
+    #[test]
+    fn a_lost_child_that_is_linked_again_is_sent_away() {
+        let mut bench = Bench::new();
+        let (mut children, lost) = (adopt(&mut bench, [9, 1, 4]), bench.id(2));
+        bench.with(|cx| children.on_lost(cx, lost));
+        bench.pass(300);
+        let redirect = Body::Redirect(Redirect::default());
         assert_eq!([1, 2, 3].map(|peer| bench.received(peer)), [vec![], vec![redirect], vec![]]);
     }
 

@@ -216,7 +216,7 @@ impl Tree {
             self.lan.remove(peer);
         }
         if *notice == Notice::Lost(peer) {
-            self.children.remove(peer);
+            self.children.on_lost(cx, peer);
             self.upstream.forget(peer);
         }
     }
