@@ -191,8 +191,26 @@ impl Trail {
         let walker = self.latest().filter(|latest| walks && latest.speed() > 0.0);
         if let Some((latest, last)) = walker.zip(past.last_mut()) {
             last.until = latest.from;
+            past.extend(self.bend(latest));
         }
         past
+    }
+
+    /// A box for its way before it came onto the course of `latest`, in the time that that covers.
+    fn bend(&self, latest: &AreaSubscription) -> Option<AreaSubscription> {
+        let spans = self.samples.iter().zip(self.samples.iter().skip(1)).rev();
+        let recent = spans.take_while(|(_, (end, _))| latest.from < *end);
+        let astray = recent.filter_map(|(&(start, subscription), &(until, _))| {
+            let (it, at) = (subscription?, latest.from.max(start));
+            let then = AreaSubscription { core: it.core_at(at), at, from: at, until, ..it };
+            let core = then.core.union(it.core_at(until));
+            let way = AreaSubscription { core, velocity: DVec3::ZERO, ..then };
+            (!latest.predicts(&then)).then_some(way)
+        });
+        astray.reduce(|later, it| {
+            let (core, radius) = (it.core.union(later.core), it.radius.max(later.radius));
+            AreaSubscription { core, radius, until: later.until, ..it }
+        })
     }
 
     /// Whether the entity met an event's area just before it, or just after.
@@ -213,6 +231,30 @@ impl Trail {
         match self.samples.get(next) {
             Some((time, subscription)) => *time <= soon && subscription.as_ref().is_some_and(meets),
             None => cx.clock() <= soon && meets_now(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_covers_the_whole_way_of_a_listener_that_starts_turns_and_stops() {
+        let courses = [DVec3::ZERO, DVec3::X, DVec3::Y, -DVec3::Y, DVec3::ZERO];
+        let (mut trail, mut way, mut place) = (Trail::default(), Vec::new(), DVec3::ZERO);
+        for (tick, velocity) in (10..).zip(courses.into_iter().flat_map(|it| [it * 20.0; 10])) {
+            let at = SharedTime::ZERO + TICK * tick;
+            place += velocity * TICK.as_secs_f64();
+            way.push((at, place));
+            trail.looked = at;
+            let fixed = AreaSubscription::fixed(Bounds::point(place));
+            trail.push(at, Some(AreaSubscription { velocity, at, ..fixed }));
+            let report = [trail.past(), vec![*trail.latest().unwrap()]].concat();
+            for &(time, place) in &way {
+                let area = [Shape::sphere(place.to_array(), LEAST_TOLERANCE)];
+                assert!(report.iter().any(|it| it.may_meet(&area, time)), "{place} at {tick}");
+            }
         }
     }
 }
