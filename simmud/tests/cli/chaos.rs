@@ -21,13 +21,13 @@ fn a_few_seeds_break_no_invariant() {
 /// the retry of a write that its trunk has dropped, a giver that is the root of the record and loses
 /// the receiver, an owner that dies as it begins a generation, a despawn on a branch that outranks
 /// the owner, a second adoption that crosses a leave, a gift that outlasts an outage, a giver
-/// that dies before the receiver has saved, a host that moves, and a write that wins one merge and
-/// loses another.
+/// that dies before the receiver has saved, a host that moves, a write that wins one merge and
+/// loses another, and a root that adopts a follower as it loses its link to it.
 #[test]
 fn seeds_with_rare_turns_break_no_invariant() {
     let seeds = [
         15, 21, 287, 322, 731, 1038, 1194, 1562, 2577, 41024, 43250, 44306, 44581, 411760, 412044,
-        430085, 430155, 441652, 450229, 450952, 470057, 481118, 510390, 511339,
+        430085, 430155, 441652, 450229, 450952, 470057, 481118, 510390, 511339, 560091,
     ];
     for seed in seeds {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);
