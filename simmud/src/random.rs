@@ -20,6 +20,8 @@ pub(crate) enum Stream {
     Actions,
     /// What a chaos seed does with events and names.
     Events,
+    /// Which of a crowd's players are measured when.
+    Shifts,
 }
 
 impl Stream {

@@ -11,15 +11,19 @@ use super::{
     options::{MAX_FOOD, MAX_PEERS},
     values,
 };
-use crate::game::{Area, FilterName, Rules, Scenario, Sea, Sending, Square, Trace};
+use crate::game::{Area, FilterName, Rules, Scenario, Sea, Sending, Square, Town, Trace};
 
 /// The most fish in one run.
 const MAX_FISH: i64 = 1_000_000;
+/// The most projectiles of one player in a second, and the most monsters.
+const MAX_SHOTS: i64 = 1000;
+const MAX_MONSTERS: i64 = 50_000;
 /// The widest sight under regions, where it already touches hundreds of them.
 const MAX_REGIONS_RADIUS: f64 = 5000.0;
 const DEFAULT_DENSITY: u32 = 10;
 const DEFAULT_TICK: Duration = Duration::from_millis(150);
 const DEFAULT_SIZE: f64 = 1000.0;
+const DEFAULT_TOWN_SIZE: f64 = 60.0;
 const DEFAULT_RADIUS: f64 = 50.0;
 const DEFAULT_USERS: u32 = 100;
 
@@ -72,6 +76,8 @@ enum ScenarioName {
     Trace,
     /// Heger's zone: objects fly past users who walk
     Events,
+    /// A crowd in one square, moved and drawn 30 times a second
+    Town,
 }
 
 /// A command's `--peers`.
@@ -101,9 +107,15 @@ pub(super) struct Workload {
     /// The number of fish [default: one for each peer]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_FISH))]
     entities: Option<u32>,
-    /// The side of the fishes' sea [default: 1000]
+    /// The side of the fishes' sea, or of the town [default: 1000, or 60]
     #[arg(long, value_name = "METRES", value_parser = values::size)]
     size: Option<f64>,
+    /// The projectiles that each player of the town spawns in a second [default: 0]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(0..=MAX_SHOTS))]
+    shots: Option<u32>,
+    /// The persistent entities that one player of the town spawns [default: 0]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(0..=MAX_MONSTERS))]
+    monsters: Option<u32>,
     /// A CSV file with the columns time, id, x, y and maybe z
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -133,6 +145,7 @@ impl Workload {
             ScenarioName::Fish => (self.fish(count)?, count),
             ScenarioName::Trace => self.trace(peers, seed)?,
             ScenarioName::Events => (self.events()?, peers.given.unwrap_or(DEFAULT_USERS)),
+            ScenarioName::Town => (self.town(), peers.given.unwrap_or(DEFAULT_USERS)),
         };
         if self.play.reliable && !scenario.publishes() {
             return Err(misuse(
@@ -146,18 +159,26 @@ impl Workload {
     fn check_options(&self) -> Result<()> {
         let [simmud, fish, trace] = [ScenarioName::Simmud, ScenarioName::Fish, ScenarioName::Trace]
             .map(|name| self.scenario == name);
-        let events = self.scenario == ScenarioName::Events;
+        let [events, town] =
+            [ScenarioName::Events, ScenarioName::Town].map(|name| self.scenario == name);
         let options = [
             ("--regions", self.play.regions.is_some(), simmud, "simmud"),
             ("--density", self.density.is_some(), simmud, "simmud"),
             ("--tick", self.play.tick.is_some(), simmud, "simmud"),
             ("--activities", self.play.activities.is_some(), simmud, "simmud"),
             ("--entities", self.entities.is_some(), fish, "fish"),
-            ("--size", self.size.is_some(), fish, "fish"),
+            ("--size", self.size.is_some(), fish || town, "fish or town"),
+            ("--shots", self.shots.is_some(), town, "town"),
+            ("--monsters", self.monsters.is_some(), town, "town"),
             ("--trace", self.trace.is_some(), trace, "trace"),
             ("--radius", self.radius.is_some(), trace, "trace"),
             ("--filter", self.filter.is_some(), simmud || fish || trace, "simmud, fish or trace"),
-            ("--reliable", self.play.reliable, !events, "simmud, broadcast, fish or trace"),
+            (
+                "--reliable",
+                self.play.reliable,
+                !events && !town,
+                "simmud, broadcast, fish or trace",
+            ),
             ("--action", self.action.is_some(), events, "events"),
             ("--send", self.send.is_some(), events, "events"),
             ("--area", self.area.is_some(), events, "events"),
@@ -201,6 +222,11 @@ impl Workload {
         }
         let (action, area) = (self.action.unwrap_or(1), self.area.unwrap_or(Area::Minimum));
         Ok(Scenario::Events(Square { action, send, area }))
+    }
+
+    fn town(&self) -> Scenario {
+        let (shots, monsters) = (self.shots.unwrap_or(0), self.monsters.unwrap_or(0));
+        Scenario::Town(Town { size: self.size.unwrap_or(DEFAULT_TOWN_SIZE), shots, monsters })
     }
 
     fn trace(&self, peers: Peers, seed: u64) -> Result<(Scenario, u32)> {

@@ -42,6 +42,7 @@ impl Scenario {
             Self::Fish(sea) => ([0, 2], sea.bounds(), side(sea.filter), None),
             Self::Trace(trace) => ([0, 1], trace.setting.bounds, side(trace.filter), None),
             Self::Events(_) => ([0, 1], [DVec3::ZERO, DVec3::splat(events::SIDE)], None, None),
+            Self::Town(town) => ([0, 1], [DVec3::ZERO, DVec3::splat(town.size)], None, None),
         };
         let sight = if matches!(self, Self::Events(_)) { Some(USER_SIGHT) } else { self.sight() };
         let bounds = bounds.map(|corner| axes.map(|axis| corner[axis]));

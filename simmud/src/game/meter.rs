@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use palmier::{Delivery, Id, Time};
 
-use crate::measure::{Clock, Group, LeastDelays, Tally, Writes};
+use crate::measure::{Clock, Group, LeastDelays, Shots, Tally, Truth, Writes};
 
 /// The time, and the measurements that all players add to.
 pub(crate) struct Meter {
@@ -19,6 +19,8 @@ pub(crate) struct Meter {
     pub(crate) tally: Tally,
     pub(crate) least_delays: LeastDelays,
     pub(crate) writes: Writes,
+    pub(crate) truth: Truth,
+    pub(crate) shots: Shots,
     /// The key of each group that was written to.
     pub(crate) keys: BTreeMap<Group, Id>,
 }
@@ -34,6 +36,8 @@ impl Meter {
             tally: Tally::default(),
             least_delays: LeastDelays::default(),
             writes: Writes::default(),
+            truth: Truth::default(),
+            shots: Shots::default(),
             keys: BTreeMap::new(),
         }
     }

@@ -9,6 +9,7 @@ mod meter;
 mod player;
 mod simmud;
 mod stamp;
+mod town;
 mod trace;
 
 use std::{ops::Range, time::Duration};
@@ -18,14 +19,15 @@ pub(crate) use filter::{Filter, FilterName, Shown};
 pub(crate) use fish::Sea;
 pub(crate) use map::Map;
 pub(crate) use meter::Meter;
-use palmier::{Error, Object, Time, World};
+use palmier::{Entity, Error, Object, Seen, Time, World};
 pub(crate) use player::{Player, group_name};
 pub(crate) use simmud::Rules;
 pub(crate) use stamp::Stamp;
+pub(crate) use town::{FRAME, Town};
 pub(crate) use trace::Trace;
 
 use crate::{
-    measure::{Body, Item},
+    measure::{Author, Body, Item},
     random::Stream,
 };
 
@@ -66,6 +68,12 @@ pub(crate) trait Script {
 
     /// One of its writes was confirmed.
     fn wrote(&mut self, _item: Item, _object: (u64, &[u8]), _meter: &Meter) {}
+
+    /// Its peer, whose player is `author`, has adopted an entity.
+    fn adopt(&mut self, _seen: &Seen, _author: Author, _meter: &mut Meter) {}
+
+    /// Its peer has yielded one.
+    fn give_up(&mut self, _entity: Entity, _author: Author, _meter: &mut Meter) {}
 }
 
 /// A workload. It has *parts*, numbered from 0, and a peer that replaces another takes over its part.
@@ -75,6 +83,7 @@ pub(crate) enum Scenario {
     Fish(Sea),
     Trace(Trace),
     Events(Square),
+    Town(Town),
 }
 
 impl Scenario {
@@ -85,6 +94,7 @@ impl Scenario {
             Self::Fish(_) => "fish",
             Self::Trace(_) => "trace",
             Self::Events(_) => "events",
+            Self::Town(_) => "town",
         }
     }
 
@@ -96,6 +106,7 @@ impl Scenario {
             Self::Fish(sea) => sea.entries(),
             Self::Trace(trace) => trace.entries(),
             Self::Events(square) => square.entries(),
+            Self::Town(town) => town.entries(),
         }
     }
 
@@ -111,6 +122,7 @@ impl Scenario {
             Self::Broadcast | Self::Events(_) => None,
             Self::Fish(_) => Some(fish::SIGHT),
             Self::Trace(trace) => Some(trace.setting.sight),
+            Self::Town(town) => Some(town.sight()),
         }
     }
 
@@ -119,7 +131,7 @@ impl Scenario {
         match self {
             Self::SimMud(rules) => !rules.tiers,
             Self::Broadcast => true,
-            Self::Events(_) => false,
+            Self::Events(_) | Self::Town(_) => false,
             Self::Fish(Sea { filter, .. }) | Self::Trace(Trace { filter, .. }) => {
                 *filter != FilterName::Tiers
             }
@@ -145,6 +157,8 @@ impl Scenario {
             Self::Fish(sea) => Box::new(fish::Shoal::new(*sea, part, seed, random)),
             Self::Trace(trace) => Box::new(trace.replay(part)),
             Self::Events(_) => Box::new(events::Walker::new(random)),
+            // A newcomer that takes over the first part finds the monsters in the world.
+            Self::Town(town) => Box::new(town::Citizen::new(*town, index == 0, random)),
         }
     }
 }

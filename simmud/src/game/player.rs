@@ -216,6 +216,8 @@ impl Player {
                     meter.writes.overrule(group, &object.name, self.ledger.author);
                 }
             }
+            Event::Adopted { seen, .. } => script.adopt(&seen, self.author(), meter),
+            Event::Yielded { entity, .. } => script.give_up(entity, self.author(), meter),
             _ => {}
         }
     }

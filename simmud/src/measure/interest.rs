@@ -1,6 +1,6 @@
 //! Compares what observers show with the true world. It shares no code with any filter.
 
-use std::time::Duration;
+use std::{hash::Hash, time::Duration};
 
 use glam::DVec3;
 use indexmap::IndexMap;
@@ -57,30 +57,36 @@ fn age(streak: Option<Streak>, sample: u64) -> Option<u64> {
     streak.filter(|streak| streak.last == sample).map(|streak| sample - streak.first)
 }
 
-/// Remembers, from sample to sample, who matched whom.
-#[derive(Default)]
-pub(crate) struct InterestOracle {
+/// Remembers, from sample to sample, who matched whom. A `T` names an entity.
+pub(crate) struct InterestOracle<T> {
     sample: u64,
-    observers: Map<Tag, Map<Tag, Pair>>,
+    observers: Map<T, Map<T, Pair>>,
 }
 
-impl InterestOracle {
-    /// Takes the next sample of all living entities, given what each `shows`.
+impl<T> Default for InterestOracle<T> {
+    fn default() -> Self {
+        Self { sample: 0, observers: Map::default() }
+    }
+}
+
+impl<T: Copy + Eq + Hash> InterestOracle<T> {
+    /// Takes the next sample of all living entities, given what each observer among them `shows`.
     pub(crate) fn sample(
         &mut self,
-        world: &[(Tag, Body)],
+        world: &[(T, Body)],
         sight: f64,
-        mut shows: impl FnMut(Tag) -> Vec<Tag>,
+        mut shows: impl FnMut(T) -> Option<Vec<T>>,
     ) -> [(Count, u64); 6] {
         self.sample += 1;
         let now = self.sample;
-        let point = |&(tag, body): &(Tag, Body)| {
+        let point = |&(tag, body): &(T, Body)| {
             GeomWithData::new(body.position.to_array(), (tag, body.species))
         };
         let index = RTree::bulk_load(world.iter().map(point).collect());
         let mut before = std::mem::take(&mut self.observers);
         let [mut matching, mut due, mut seen, mut ghosts, mut lasting] = [0; 5];
         for &(observer, body) in world {
+            let Some(shown) = shows(observer) else { continue };
             let mut pairs = before.swap_remove(&observer).unwrap_or_default();
             for near in index.locate_within_distance(body.position.to_array(), sight * sight) {
                 let (tag, species) = near.data;
@@ -88,7 +94,7 @@ impl InterestOracle {
                     extend(&mut pairs.entry(tag).or_default().matched, now);
                 }
             }
-            for tag in shows(observer) {
+            for tag in shown {
                 extend(&mut pairs.entry(tag).or_default().shown, now);
             }
             pairs.retain(|_, pair| {
@@ -105,7 +111,7 @@ impl InterestOracle {
             self.observers.insert(observer, pairs);
         }
         [
-            (Count::Observations, world.len() as u64),
+            (Count::Observations, self.observers.len() as u64),
             (Count::Matching, matching),
             (Count::Due, due),
             (Count::Seen, seen),
@@ -133,7 +139,8 @@ mod tests {
         let counted = |&sample: &u64| {
             let mut world = vec![(OBSERVER, Body { species: 0, position: DVec3::ZERO })];
             world.extend(at(sample).map(|y| (OTHER, Body { species, position: DVec3::Y * y })));
-            let shows = |tag| Vec::from_iter((tag == OBSERVER && shown(sample)).then_some(OTHER));
+            let shows =
+                |tag| Some(Vec::from_iter((tag == OBSERVER && shown(sample)).then_some(OTHER)));
             oracle.sample(&world, 10.0, shows).iter().any(|&(of, total)| of == count && total > 0)
         };
         (0..40).filter(counted).collect()

@@ -43,6 +43,12 @@ metrics! {
     DirectLatency: "direct_latency_ms", "  over a direct link, ms", 1000;
     Subscribe: "subscribe_ms", "Time to subscribe, ms", 1000;
     Error: "interest.error", "Error of a position, m", 1000;
+    ViewError: "view.error", "Error of a walker, m", 1000;
+    NearError: "view.near_error", "  of a near one, m", 1000;
+    NearOffPath: "view.near_off_path", "  off its path, m", 1000;
+    NearLag: "view.near_lag_ms", "  behind on its path, ms", 1000;
+    StateDelay: "view.state_ms", "Delay of a near state, ms", 1000;
+    FirstSeen: "view.first_seen_ms", "Time to see a shot, ms", 1000;
     ClockError: "clock_error_ms", "Difference of clocks, ms", 1000;
     Connections: "connections", "Connections of a peer", 1;
     SubscriberPositions: "per_peer_s.subscriber_positions", "Own region's positions in/s", 1000;

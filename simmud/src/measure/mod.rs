@@ -10,8 +10,11 @@ mod interest;
 mod ledger;
 mod metric;
 mod ranges;
+mod shots;
 mod steps;
 mod tally;
+mod truth;
+mod view;
 mod writes;
 
 pub(crate) use archive::{Account, Archive};
@@ -22,8 +25,11 @@ pub(crate) use histogram::Histogram;
 pub(crate) use interest::{Body, InterestOracle, SAMPLE_EVERY, Tag};
 pub(crate) use ledger::{Author, Group, Ledger, Membership};
 pub(crate) use metric::{Metric, Spreads};
+pub(crate) use shots::Shots;
 pub(crate) use steps::Steps;
 pub(crate) use tally::{Count, Tally};
+pub(crate) use truth::{Animation, Kind, Motion, State, Truth};
+pub(crate) use view::{Picture, View};
 pub(crate) use writes::{Item, Write, Writes};
 
 /// A span in microseconds, the unit of every stored time.

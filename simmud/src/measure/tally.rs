@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Spreads, gauge::Reading};
+use super::{Metric, Spreads, gauge::Reading};
 
 /// Something that is counted over the play.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,6 +39,13 @@ pub(crate) enum Count {
     /// Shown entities that have not matched for 5 s, and those of them that were shown all that time.
     Ghosts,
     LastingGhosts,
+    /// Near walkers, summed over the players' frames, and those of them that were not shown.
+    Near,
+    NearMissing,
+    /// Projectiles, once for each player that should see them, and those that it never did.
+    ShotsDue,
+    ShotsUnseen,
+    WronglyAdopted,
     EventDeliveries,
     EventMessages,
     EventBytes,
@@ -70,6 +77,10 @@ impl Tally {
     pub(crate) fn add(&mut self, count: Count, amount: u64) {
         let total = self.counts.entry(count).or_default();
         *total = total.saturating_add(amount);
+    }
+
+    pub(crate) fn record_metres(&mut self, metric: Metric, metres: f64) {
+        self.spreads[metric].record((metres * metric.scale() as f64).round() as u64);
     }
 
     pub(crate) fn get(&self, count: Count) -> Option<u64> {

@@ -19,6 +19,7 @@ const COUNTS: &[(Count, &str)] = &[
     (Count::WritesLost, "objects.lost"),
     (Count::LostWithSurvivor, "objects.lost_with_survivor"),
     (Count::Conflicts, "objects.conflicts"),
+    (Count::WronglyAdopted, "view.wrongly_adopted"),
     (Count::EventDeliveries, "events.deliveries"),
     (Count::EventMessages, "events.messages"),
     (Count::EventBytes, "events.bytes"),
@@ -40,6 +41,8 @@ const RATIOS: &[(Count, Count, &str)] = &[
     (Count::Seen, Count::Due, "interest.seen"),
     (Count::Ghosts, Count::Observations, "interest.ghosts"),
     (Count::LastingGhosts, Count::Observations, "interest.lasting_ghosts"),
+    (Count::NearMissing, Count::Near, "view.near_missing"),
+    (Count::ShotsUnseen, Count::ShotsDue, "view.never_seen"),
 ];
 
 /// How long the world took to be whole after a crash or a partition.

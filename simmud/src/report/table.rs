@@ -132,6 +132,7 @@ impl<'a> Table<'a> {
         });
         for (label, parts) in [
             ("Interest", interest(tally)),
+            ("View", view(tally)),
             ("Updates", updates),
             ("Events", events),
             ("Steps", steps),
@@ -173,6 +174,17 @@ fn interest(tally: &Tally) -> Vec<String> {
         tally.ratio(Count::Seen, Count::Due).map(|share| format!("{}% seen", percent(share))),
         each(Count::Ghosts).map(|mean| format!("{mean:.4} ghosts")),
         each(Count::LastingGhosts).map(|mean| format!("{mean:.4} of them lasting")),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+fn view(tally: &Tally) -> Vec<String> {
+    let share =
+        |count, over, what| Some(format!("{:.3}% {what}", tally.ratio(count, over)? * 100.0));
+    let parts = [
+        share(Count::NearMissing, Count::Near, "of near entities missing"),
+        share(Count::ShotsUnseen, Count::ShotsDue, "of shots never seen"),
+        tally.get(Count::WronglyAdopted).map(|count| format!("{count} wrongly adopted")),
     ];
     parts.into_iter().flatten().collect()
 }

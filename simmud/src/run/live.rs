@@ -128,6 +128,9 @@ impl View<'_, '_> {
         if let Some(shown) = peer.visible(0, self.turn.meter.now) {
             return shown.iter().map(|shown| shown.position).collect();
         }
+        if let Some(player) = self.turn.meter.truth.player(peer.player().author()) {
+            return peer.world().visible(player).iter().map(|seen| seen.position.into()).collect();
+        }
         let own = (peer.index(), Id::from(u128::MIN))..=(peer.index(), Id::from(u128::MAX));
         self.heard.range(own).map(|(_, &(position, _))| position).collect()
     }

@@ -19,6 +19,7 @@ mod sampler;
 mod schedule;
 mod spawner;
 mod testbed;
+mod views;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -38,6 +39,7 @@ use self::{
     sampler::Sampler,
     schedule::{Change, Schedule},
     spawner::Spawner,
+    views::Views,
 };
 pub(crate) use self::{
     plan::{Crash, Faults, Partition, Plan},
@@ -324,6 +326,7 @@ impl<T: Testbed> Run<'_, T> {
     }
 
     fn handle(&mut self, index: usize, event: Event) -> Result<()> {
+        Views::observe(index, &event, &self.roster, &mut self.meter);
         let Some(peer) = self.roster.get_mut(index) else { return Ok(()) };
         let meter = &mut self.meter;
         if let Some(live) = &mut self.live {
@@ -441,6 +444,8 @@ impl<T: Testbed> Run<'_, T> {
     fn retire(&mut self, index: usize) -> Option<Participant> {
         let mut peer = self.roster.remove(index)?;
         peer.read_gauge(&mut self.meter);
+        self.meter.truth.retire(peer.player().author(), self.meter.now);
+        self.meter.shots.retire(peer.player().author());
         if let Some(actions) = &mut self.actions {
             actions.retire(&peer, &mut self.meter);
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use palmier::Time;
 
-use super::{participant::next_period, plan::Plan, roster::Roster};
+use super::{participant::next_period, plan::Plan, roster::Roster, views::Views};
 use crate::{
     game::Meter,
     measure::{InterestOracle, Metric, SAMPLE_EVERY, Tag},
@@ -17,35 +17,46 @@ type Now<'a> = &'a dyn Fn() -> Time;
 
 pub(super) struct Sampler<'a> {
     plan: &'a Plan,
-    oracle: InterestOracle,
+    oracle: InterestOracle<Tag>,
+    /// From the warmup on, in the town.
+    views: Option<Views>,
     due: Time,
 }
 
 impl<'a> Sampler<'a> {
     pub(super) fn new(plan: &'a Plan) -> Self {
-        Self { plan, oracle: InterestOracle::default(), due: Time::NEVER }
+        Self { plan, oracle: InterestOracle::default(), views: None, due: Time::NEVER }
     }
 
     /// The warmup begins. One sample will fall on the start of the play.
     pub(super) fn start(&mut self, now: Time) {
         let lead = self.plan.warmup.as_micros() % SAMPLE_EVERY.as_micros();
         self.due = now + Duration::from_micros(lead as u64);
+        self.views = Views::start(self.plan, now);
     }
 
+    /// The play is over. Frames go on, for the states that are still on their way.
     pub(super) fn stop(&mut self) {
         self.due = Time::NEVER;
     }
 
     pub(super) fn due(&self) -> Time {
-        self.due
+        self.views.as_ref().map_or(self.due, |views| views.due().min(self.due))
     }
 
-    /// Takes the sample that is due.
+    /// Takes the samples that are due.
     pub(super) fn sample(&mut self, roster: &Roster, meter: &mut Meter, now: Now) {
-        let pairs = match self.plan.scenario.sight() {
-            Some(sight) => self.sample_views(sight, roster, meter, now),
-            None if self.plan.faults.skew => group_neighbours(roster, meter.now),
-            None => Pairs::new(),
+        if let Some(views) = self.views.as_mut().filter(|views| views.due() <= now()) {
+            views.draw(roster, meter, now);
+        }
+        if now() < self.due {
+            return;
+        }
+        let pairs = match (&mut self.views, self.plan.scenario.sight()) {
+            (Some(views), _) => views.sample_interest(roster, meter, now),
+            (None, Some(sight)) => self.sample_views(sight, roster, meter, now),
+            _ if self.plan.faults.skew => group_neighbours(roster, meter.now),
+            _ => Pairs::new(),
         };
         if meter.measuring && !pairs.is_empty() {
             compare_clocks(pairs, roster, meter, now);
@@ -70,13 +81,13 @@ impl<'a> Sampler<'a> {
             for shown in shown.iter().filter(|_| measuring) {
                 let (owner, slot) = (shown.tag.author as usize, shown.tag.slot);
                 if let Some(truth) = roster.get(owner).and_then(|peer| peer.body(slot, meter)) {
-                    let error =
-                        truth.position.distance(shown.position) * Metric::Error.scale() as f64;
-                    meter.tally.spreads[Metric::Error].record(error.round() as u64);
+                    meter
+                        .tally
+                        .record_metres(Metric::Error, truth.position.distance(shown.position));
                     pairs.extend((index != owner).then_some((index.min(owner), index.max(owner))));
                 }
             }
-            shown.iter().map(|shown| shown.tag).collect()
+            Some(shown.iter().map(|shown| shown.tag).collect())
         });
         if measuring {
             counts.into_iter().for_each(|(count, amount)| meter.tally.add(count, amount));

@@ -28,5 +28,6 @@ mod signals;
 mod stdio;
 mod studies;
 mod survival;
+mod town;
 mod traces;
 mod web;
