@@ -151,6 +151,18 @@ impl Overlay {
         self.ring.cx.links.is_backed_up(peer)
     }
 
+    /// The bytes a second that this peer believes it can send, with headers: the lesser of what it
+    /// has found and [`Config::upload`]. It is `None` while the peer has met no limit.
+    pub fn uplink(&self) -> Option<u64> {
+        self.ring.cx.links.uplink()
+    }
+
+    /// How long an ordinary message that is sent now would wait for the [uplink](Overlay::uplink),
+    /// behind all that is queued. It is zero without a limit, and cheap enough for every packet.
+    pub fn backlog(&self) -> Duration {
+        self.ring.cx.links.backlog()
+    }
+
     /// The round trip to a linked peer, as its greeting and pings have measured it. A busy link is
     /// pinged only while the program asks [`Handle::round_trip`](crate::Handle::round_trip).
     pub fn round_trip(&self, peer: Id) -> Option<Duration> {

@@ -58,6 +58,12 @@ impl Simulation {
         Self { simulator: self.simulator.with_skew(), ..self }
     }
 
+    /// Gives each new peer [such a link](Simulation::set_link).
+    #[must_use]
+    pub fn with_links(self, bytes_per_second: Option<u64>) -> Self {
+        Self { simulator: self.simulator.with_links(bytes_per_second), ..self }
+    }
+
     /// The true simulated time.
     pub fn now(&self) -> Time {
         self.simulator.now()
@@ -150,6 +156,12 @@ impl Simulation {
     /// Puts a peer behind a router, or takes that away. Its open connections go on.
     pub fn set_nat(&mut self, peer: Peer, nat: Nat) {
         self.simulator.set_nat(peer, nat);
+    }
+
+    /// Gives a peer an uplink of this capacity and a downlink of ten times that, or lifts the
+    /// limit. Each has a queue of 100 ms that drops at its tail. The peer is not told.
+    pub fn set_link(&mut self, peer: Peer, bytes_per_second: Option<u64>) {
+        self.simulator.set_link(peer, bytes_per_second);
     }
 
     /// Keeps its LAN's multicast from a peer, as some access points do, or lets it through again.

@@ -5,8 +5,15 @@ use std::time::Duration;
 
 /// The largest datagram, and the most bytes of a stream in one IP packet.
 pub const SEGMENT: usize = 1150;
-/// Each side's half of opening a connection, which takes 20 KB in all with rust-libp2p.
-pub const HANDSHAKE_BYTES: usize = 10_000;
+/// What the dialler sends to open a connection, with headers, up to the greeting.
+pub const HANDSHAKE_BYTES: usize = 4400;
+/// The part of that which leaves at once.
+pub const INITIAL_BYTES: usize = 2456;
+/// What the other side sends.
+pub const ACCEPT_BYTES: usize = 3000;
+/// The bytes of datagrams that wait for the congestion window. It is small, so that updates wait in
+/// the node, where a newer one can replace them.
+pub const DATAGRAM_SEND_BUFFER: usize = 16 << 10;
 /// An acknowledgement goes at once when this many packets wait for it.
 pub const ACK_EVERY: usize = 4;
 /// The longest that it waits for more, or for a packet to ride on: one tick of any game that runs

@@ -193,6 +193,14 @@ impl Links {
         self.connection(peer).is_some_and(|connection| !self.circuits.contains(connection))
     }
 
+    pub(crate) fn uplink(&self) -> Option<u64> {
+        self.uplink.rate()
+    }
+
+    pub(crate) fn backlog(&self) -> Duration {
+        self.uplink.backlog(self.now)
+    }
+
     pub(crate) fn is_backed_up(&self, peer: Id) -> bool {
         self.links.get(&peer).is_some_and(|link| link.queue.is_backed_up())
     }
@@ -359,6 +367,7 @@ impl Links {
             self.lose(to, false);
             return false;
         }
+        self.uplink.note_queued(link, parcel.size());
         self.uplink.schedule(to, link);
         true
     }

@@ -47,6 +47,11 @@ impl Queue {
         self.entries.is_empty()
     }
 
+    /// About what it would put on the wire.
+    pub(super) fn size(&self) -> usize {
+        (self.reliable_bytes + self.ordinary_bytes) as usize
+    }
+
     pub(super) fn is_backed_up(&self) -> bool {
         self.backed_up && self.reliable_bytes > 0
     }

@@ -34,6 +34,8 @@ const STREAM_PACKET: usize = 16 * 1024;
 pub(super) struct Uplink {
     bytes_per_second: Option<u64>,
     budget: TokenBucket,
+    /// The bytes that wait for the budget.
+    waiting: usize,
     /// Links with something to send, oldest first.
     ready: Vec<Id>,
     /// When a flush that was held back should be tried again.
@@ -47,6 +49,20 @@ impl Uplink {
 
     pub(super) fn is_limited(&self) -> bool {
         self.bytes_per_second.is_some()
+    }
+
+    pub(super) fn rate(&self) -> Option<u64> {
+        self.bytes_per_second
+    }
+
+    pub(super) fn backlog(&self, now: Time) -> Duration {
+        let mut budget = self.budget;
+        budget.charge(now, self.cost(self.waiting));
+        budget.opens(BURST) - now
+    }
+
+    pub(super) fn note_queued(&mut self, link: &Link, bytes: usize) {
+        self.waiting += if link.is_open() { bytes + PACKET_OVERHEAD } else { 0 };
     }
 
     pub(super) fn has_output(&self) -> bool {
@@ -79,6 +95,7 @@ impl Uplink {
             let mut flush = |link: &mut _| self.flush_link(link, lowest, now, counters, transport);
             ready.retain(|peer| links.get_mut(peer).is_some_and(&mut flush));
         }
+        self.waiting = ready.iter().filter_map(|it| links.get(it)).map(|it| it.queue.size()).sum();
         if !ready.is_empty() {
             ready.rotate_left(self.is_limited().into());
             self.ready = ready;

@@ -26,12 +26,12 @@ use super::{
     acks::DelayedAcks, address::TransportKind, listen::bind, nat::pacing, tasks::Spawner,
     window::FlooredCubic,
 };
-use crate::driver::quic_model::{ACK_EVERY, IDLE_TIMEOUT, KEEP_ALIVE, SEND_WINDOW};
+use crate::driver::quic_model::{
+    ACK_EVERY, DATAGRAM_SEND_BUFFER, IDLE_TIMEOUT, KEEP_ALIVE, SEND_WINDOW,
+};
 
 /// Sets how soon a lost handshake packet is repeated: after three times this.
 const FIRST_ROUND_TRIP: Duration = Duration::from_millis(120);
-/// Small, so that updates wait in the core, where a newer one can replace them.
-const DATAGRAM_SEND_BUFFER: usize = 16 << 10;
 const DATAGRAM_RECEIVE_BUFFER: usize = 256 << 10;
 const RECEIVE_WINDOW: u32 = 1 << 20;
 const MAX_STREAMS: u32 = 16;

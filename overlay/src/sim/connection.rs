@@ -8,7 +8,7 @@ use std::{
 
 use slab::Slab;
 
-use super::Peer;
+use super::{Peer, flow::Flow};
 use crate::{Time, driver::ConnectionId};
 
 /// Names one end of a connection. Events may outlast it, hence the serial number.
@@ -70,6 +70,7 @@ pub(super) struct End {
     pub(super) unread: u32,
     /// Whether the node waits to hear that the stream is writable.
     pub(super) blocked: bool,
+    flow: Option<Box<Flow>>,
 }
 
 impl End {
@@ -87,7 +88,13 @@ impl End {
             stream_arrives: now,
             unread: 0,
             blocked: false,
+            flow: None,
         }
+    }
+
+    /// Its window and buffers, which it needs only once links have a capacity.
+    pub(super) fn flow(&mut self) -> &mut Flow {
+        self.flow.get_or_insert_default()
     }
 
     /// How long a packet takes to the other end.
@@ -119,7 +126,7 @@ impl Connections {
 
     /// Closes one end, and forgets the connection once both are closed.
     pub(super) fn close(&mut self, end: EndId) {
-        self[end].state = State::Closed;
+        (self[end].state, self[end].flow) = (State::Closed, None);
         if self[end.other()].state == State::Closed {
             self.slots.remove(end.slot());
         }

@@ -6,22 +6,22 @@ use super::{
     Peer,
     connection::{End, EndId, Path, State},
     network::{Event, Network},
-    transfer::{ACK_FRAME, HEADERS},
+    transfer::{ACK_FRAME, HEADERS, STREAM_FRAME},
 };
 use crate::{
     Contact, DialError, Time, backoff,
     driver::{
         LinkEvent, NewConnection, Target,
-        quic_model::{HANDSHAKE_BYTES, IDLE_TIMEOUT, KEEP_ALIVE, SEGMENT},
+        quic_model::{
+            ACCEPT_BYTES, HANDSHAKE_BYTES, IDLE_TIMEOUT, INITIAL_BYTES, KEEP_ALIVE, SEGMENT,
+        },
     },
 };
 
 /// The packets of each side's half of opening a connection.
-pub(super) const HANDSHAKE_PACKETS: usize = 12;
+pub(super) const HANDSHAKE_PACKETS: usize = 7;
 /// The bytes of that for Noise through a relay.
 const CIRCUIT_BYTES: usize = 2500;
-/// The first packet of a handshake is padded to this.
-const INITIAL: usize = 1228;
 /// How long the first packet waits for an answer. The wait doubles each time.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,6 +42,8 @@ pub(super) struct Dial {
     punch: Option<EndId>,
     run: u32,
     tries: u32,
+    /// Whether the dialler's own uplink has dropped the first packet.
+    dropped: bool,
     ends: Time,
 }
 
@@ -64,7 +66,10 @@ impl Network {
         let trips = if path == Path::Direct { 1 } else { CIRCUIT_TRIPS };
         let wait = listener.map_or(DIAL_TIMEOUT, |to| trips * self.delay(peer, to, path));
         let ends = self.now + DIAL_TIMEOUT;
-        let dial = Dial { target, listener, path, punch: None, run: machine.run, tries: 0, ends };
+        let (run, first) = (machine.run, listener.filter(|_| path == Path::Direct));
+        let queued = first.map_or(Some(Duration::ZERO), |to| self.uplink(peer, to, INITIAL_BYTES));
+        let (wait, dropped) = (wait + queued.unwrap_or_default(), queued.is_none());
+        let dial = Dial { target, listener, path, punch: None, run, tries: 0, dropped, ends };
         self.after(wait.min(DIAL_TIMEOUT), peer, Event::Dial(Box::new(dial)));
     }
 
@@ -87,10 +92,15 @@ impl Network {
             (.., Target::Peer { peer: it, .. }) => open && self.answers([peer, listener], Some(it)),
             (.., Target::Bootstrap(_)) => open && self.answers([peer, listener], None),
         };
-        if passes && self.machines[listener.index()].is_running() && !self.paths.loses() {
+        // A later try is put on the uplink only now, which saves an event.
+        if dial.tries > 0 || dial.punch.is_some() {
+            dial.dropped = self.uplink(peer, listener, INITIAL_BYTES).is_none();
+        }
+        let heard = passes && !dial.dropped && self.machines[listener.index()].is_running();
+        if heard && !self.paths.loses(peer) {
             self.handshake([peer, listener], *dial);
         } else {
-            self.machines[peer.index()].count_out(1, INITIAL);
+            self.machines[peer.index()].count_out(1, INITIAL_BYTES);
             let wait = backoff(FIRST_RETRY, dial.tries, dial.ends - self.now);
             dial.tries += 1;
             self.after(wait, peer, Event::Dial(dial));
@@ -110,26 +120,62 @@ impl Network {
         let delay = self.delay(dialler, listener, dial.path);
         let first = self.connections.open(peers, dial.path, delay, self.now);
         let bootstrap = if let Target::Bootstrap(index) = dial.target { Some(index) } else { None };
-        let bytes = if dial.path == Path::Direct { HANDSHAKE_BYTES } else { CIRCUIT_BYTES };
+        for end in [first, first.other()] {
+            let machine = &mut self.machines[self.connections[end].peer.index()];
+            machine.count_in(HANDSHAKE_PACKETS);
+            self.connections[end].id = machine.attach(end);
+        }
+        if self.limited {
+            self.after(dial.ends - self.now, dialler, Event::Expire(first));
+            self.handshakes.insert(first, dial);
+            return self.send_handshake(first.other(), bootstrap);
+        }
         let mut time = self.now;
         for (end, bootstrap) in [(first, bootstrap), (first.other(), None)] {
-            self.count_out(end, HANDSHAKE_PACKETS, bytes);
-            let peer = self.connections[end].peer;
-            self.machines[peer.index()].count_in(HANDSHAKE_PACKETS);
-            self.connections[end].id = self.machines[peer.index()].attach(end);
+            self.count_out(end, HANDSHAKE_PACKETS, handshake_bytes(end, dial.path));
             time = time + delay + self.retransmissions(end.other(), SEGMENT);
             self.connections[end.other()].stream_arrives = time;
-            self.calendar.push(time, (peer, Event::Up(end, bootstrap)));
+            self.calendar.push(time, (self.connections[end].peer, Event::Up(end, bootstrap)));
         }
-        if dial.path != Path::Direct && self.can_punch(peers) {
-            let ends = self.now + DIAL_TIMEOUT;
-            let punch = Dial { path: Path::Direct, punch: Some(first), tries: 0, ends, ..dial };
-            self.calendar.push(time + PUNCH_TRIPS * delay, (dialler, Event::Dial(Box::new(punch))));
+        self.plan_punch(first, dial, time);
+    }
+
+    /// Sends an end's part of the handshake, which opens the other end.
+    fn send_handshake(&mut self, end: EndId, bootstrap: Option<usize>) {
+        let End { peer, path, .. } = self.connections[end];
+        let sent = if end.is_dialler() && path == Path::Direct { INITIAL_BYTES } else { 0 };
+        let bytes = handshake_bytes(end, path) - sent;
+        let packets = bytes.div_ceil(SEGMENT);
+        self.machines[peer.index()].count_out(HANDSHAKE_PACKETS - packets, sent);
+        let payload = bytes - packets * (HEADERS + STREAM_FRAME);
+        self.transmit(end, |flow| flow.write(payload, Event::Up(end.other(), bootstrap)));
+    }
+
+    /// Has the dialler of a relayed connection, which is open at both ends by then, punch a hole.
+    fn plan_punch(&mut self, circuit: EndId, dial: Dial, open: Time) {
+        let End { peer, remote, .. } = self.connections[circuit];
+        if dial.path != Path::Direct && self.can_punch([peer, remote]) {
+            let (ends, delay) = (self.now + DIAL_TIMEOUT, self.connections[circuit].delay());
+            let punch = Dial { path: Path::Direct, punch: Some(circuit), tries: 0, ends, ..dial };
+            self.calendar.push(open + PUNCH_TRIPS * delay, (peer, Event::Dial(Box::new(punch))));
         }
     }
 
+    pub(super) fn on_expire(&mut self, peer: Peer, end: EndId) -> Option<LinkEvent> {
+        let dial = self.handshakes.swap_remove(&end)?;
+        self.on_down(end);
+        let awaited = dial.punch.is_none() && dial.run == self.machines[peer.index()].run;
+        let error = DialError::Unreachable("the handshake took too long".into());
+        awaited.then_some(LinkEvent::DialFailed(dial.target, error))
+    }
+
     pub(super) fn on_up(&mut self, id: EndId, bootstrap: Option<usize>) -> Option<LinkEvent> {
-        let end = self.connections.get(id).filter(|end| end.state == State::Opening)?;
+        self.connections.get(id).filter(|end| end.state == State::Opening)?;
+        if let Some(dial) = self.handshakes.swap_remove(&id) {
+            self.send_handshake(id, None);
+            self.plan_punch(id, dial, self.now + self.connections[id].delay());
+        }
+        let end = &self.connections[id];
         let mut new = NewConnection::new(end.id, self.machines[end.remote.index()].id, None);
         (new.dialled, new.bootstrap) = (id.is_dialler(), bootstrap);
         match end.path {
@@ -156,9 +202,10 @@ impl Network {
     pub(super) fn reset(&mut self, end: EndId) {
         let End { peer, remote, .. } = self.connections[end];
         self.machines[peer.index()].count_out(1, HEADERS + ACK_FRAME);
-        if self.reaches(end) && !self.paths.loses() {
+        let Some(wait) = self.uplink(peer, remote, HEADERS + ACK_FRAME) else { return };
+        if self.reaches(end) && !self.paths.loses(peer) {
             self.machines[remote.index()].count_in(1);
-            self.send(end, Duration::ZERO, Event::Down(end.other()));
+            self.send(end, wait, Event::Down(end.other()));
         }
     }
 
@@ -166,6 +213,7 @@ impl Network {
     pub(super) fn switch_off(&mut self, peer: Peer) {
         self.break_circuits(peer);
         for end in self.ends_of(peer) {
+            self.handshakes.swap_remove(&end);
             self.release(end);
         }
         let machine = &mut self.machines[peer.index()];
@@ -178,7 +226,7 @@ impl Network {
         for end in self.ends_of(peer) {
             self.settle(end);
             let silence = self.now - self.connections[end].heard;
-            if self.connections[end].state == State::Opening {
+            if self.connections[end].state == State::Opening && !self.limited {
                 continue;
             } else if silence >= IDLE_TIMEOUT {
                 self.after(Duration::ZERO, peer, Event::Down(end));
@@ -192,7 +240,7 @@ impl Network {
     fn keep_alive(&mut self, end: EndId) {
         let End { peer: from, remote: to, .. } = self.connections[end];
         self.machines[from.index()].count_out(1, HEADERS + 1);
-        if !self.reaches(end) || !self.machines[to.index()].is_running() || self.paths.loses() {
+        if !self.reaches(end) || !self.machines[to.index()].is_running() || self.paths.loses(from) {
             return;
         }
         self.machines[to.index()].count_in(1);
@@ -200,7 +248,7 @@ impl Network {
             return self.reset(end.other());
         }
         self.connections[end.other()].heard = self.now;
-        self.count_acknowledgements(end.other(), 1);
+        self.count_acknowledgements(end.other(), 1, self.now);
         if self.reaches(end.other()) {
             // Dated when it was due, or the pace of the sweeps would stretch the interval.
             let heard = &mut self.connections[end].heard;
@@ -217,5 +265,14 @@ impl Network {
         self.machines[peer.index()].ends[id.0 as usize] = None;
         self.stalled.swap_remove(&end);
         self.connections.close(end);
+    }
+}
+
+/// What an end sends to open its connection.
+fn handshake_bytes(end: EndId, path: Path) -> usize {
+    match path {
+        Path::Direct if end.is_dialler() => HANDSHAKE_BYTES,
+        Path::Direct => ACCEPT_BYTES,
+        Path::Through(_) | Path::Broken => CIRCUIT_BYTES,
     }
 }

@@ -11,7 +11,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Peer, connection::EndId, network::Event, skew::Skew};
+use super::{Peer, connection::EndId, line::Line, network::Event, skew::Skew};
 use crate::{
     Contact, Id, PublicKey, Time, Traffic,
     driver::{ConnectionId, Lane, Meter, Runtime},
@@ -92,6 +92,8 @@ pub(super) struct Machine {
     ip: Ipv4Addr,
     pub(super) port: u16,
     pub(super) nat: Nat,
+    /// Absent if its link has no limit.
+    pub(super) line: Option<Line>,
     /// Whether its LAN keeps multicast from it.
     pub(super) deaf: bool,
     /// Counts its stops, so that what one run began does not reach the next.
@@ -114,6 +116,7 @@ impl Machine {
             ip: ip(peer),
             port: PORT,
             nat: Nat::None,
+            line: None,
             deaf: false,
             run: 0,
             process: None,

@@ -3,22 +3,26 @@
 //!
 //! Nodes run the same code on the same bytes as on the real network. Links cost what real ones do:
 //! a handshake, headers, acknowledgements, keep-alives, and a stream's wait for what was lost.
-//! Bandwidth is unlimited and computing takes no time. Equal seeds and calls give equal runs.
+//! Links have no limit unless they are [given one](Simulator::set_link), and computing takes no time.
+//! Equal seeds and calls give equal runs.
 
 mod calendar;
 mod connection;
 mod delays;
+mod flow;
 mod keys;
 mod lifetime;
+mod line;
 mod machine;
 mod nat;
 mod network;
 mod paths;
 mod skew;
 mod transfer;
+mod transit;
+mod window;
 
 use std::{
-    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -68,8 +72,8 @@ pub struct Simulator<A> {
     /// Peers that the program has given something to do.
     woken: Receiver<Peer>,
     waker: Sender<Peer>,
-    /// What happened to a peer during a pause that has just ended.
-    overdue: VecDeque<(Peer, Event)>,
+    /// The uplink that new peers get.
+    link: Option<u64>,
     keys: Random,
     seeds: Random,
     skews: Random,
@@ -89,7 +93,7 @@ impl<A: Application> Simulator<A> {
             clock: Arc::default(),
             woken,
             waker,
-            overdue: VecDeque::new(),
+            link: None,
             keys: stream(),
             seeds: stream(),
             skews: stream(),
@@ -102,6 +106,12 @@ impl<A: Application> Simulator<A> {
     #[must_use]
     pub fn with_skew(self) -> Self {
         Self { skewed: true, ..self }
+    }
+
+    /// Gives each new peer [such a link](Simulator::set_link).
+    #[must_use]
+    pub fn with_links(self, bytes_per_second: Option<u64>) -> Self {
+        Self { link: bytes_per_second, ..self }
     }
 
     /// The true simulated time.
@@ -224,6 +234,18 @@ impl<A: Application> Simulator<A> {
         self.network.machines[peer.index()].nat = nat;
     }
 
+    /// Gives a peer an uplink of this capacity and a downlink of ten times that, or lifts the
+    /// limit. Each has a queue of 100 ms for all its connections, which drops at its tail. The peer
+    /// is not told. Once any link has had a limit, all connections have congestion control.
+    pub fn set_link(&mut self, peer: Peer, bytes_per_second: Option<u64>) {
+        let line = &mut self.network.machines[peer.index()].line;
+        match bytes_per_second {
+            Some(rate) => line.get_or_insert_default().set_rate(rate),
+            None => *line = None,
+        }
+        self.network.limited |= line.is_some();
+    }
+
     /// Puts a peer on the LAN with this number, whose peers can dial each other behind any router.
     /// Those with [`Config::lan`] also find each other.
     pub fn set_lan(&mut self, peer: Peer, lan: u32) {
@@ -275,7 +297,9 @@ impl<A: Application> Simulator<A> {
         let peer = Peer(self.nodes.len() as u32);
         self.network.by_id.entry(key.id()).or_default().push(peer);
         self.network.machines.push(Machine::new(peer, key));
+        self.network.paths.add_peer();
         self.nodes.push(None);
+        self.set_link(peer, self.link);
         peer
     }
 
@@ -288,7 +312,7 @@ impl<A: Application> Simulator<A> {
         if let Ok(peer) = self.woken.try_recv() {
             return Some((peer, Event::Flush));
         }
-        self.overdue.pop_front().or_else(|| {
+        self.network.due.pop_front().or_else(|| {
             let (time, event) = self.network.next_event(until)?;
             self.set_time(time);
             Some(event)
@@ -299,12 +323,17 @@ impl<A: Application> Simulator<A> {
     /// the peer if the program should look at it.
     fn handle(&mut self, peer: Peer, event: Event) -> Option<Peer> {
         let network = &mut self.network;
+        // The way to a peer is there even while the peer is paused or stopped.
+        if let Event::Transit(from, stage, load) = event {
+            network.on_transit(peer, from, stage, load);
+            return None;
+        }
         let machine = &mut network.machines[peer.index()];
         if let Some(pause) = &mut machine.pause {
             if !matches!(event, Event::Resume) {
                 pause.defer(event);
             } else if pause.until <= network.now {
-                self.overdue.extend(pause.backlog.drain(..).map(|event| (peer, event)));
+                network.due.extend(pause.backlog.drain(..).map(|event| (peer, event)));
                 machine.pause = None;
             }
             return None;
@@ -328,6 +357,21 @@ impl<A: Application> Simulator<A> {
             }
             Event::Flush => return self.turn(peer, |_, _| {}),
             Event::Dial(dial) => network.on_dial(peer, dial)?,
+            Event::Expire(end) => network.on_expire(peer, end)?,
+            Event::Lost(end, sent, segment) => {
+                network.on_lost(end, sent, segment);
+                return None;
+            }
+            Event::Queued(end, wait) => {
+                let now = network.now;
+                network.transmit(end, |flow| flow.window.note_queue(now, wait));
+                return None;
+            }
+            Event::Window(end) => {
+                let now = network.now;
+                network.transmit(end, |flow| _ = flow.retry.ring(now));
+                return None;
+            }
             Event::Up(end, bootstrap) => network.on_up(end, bootstrap)?,
             Event::Down(end) => network.on_down(end)?,
             Event::DialledBack(end, reachable) => network.on_dialled_back(end, reachable)?,
@@ -339,7 +383,7 @@ impl<A: Application> Simulator<A> {
                 network.sweep(peer);
                 return None;
             }
-            Event::Timer(_) | Event::Sweep(_) | Event::Resume => return None,
+            Event::Timer(_) | Event::Sweep(_) | Event::Resume | Event::Transit(..) => return None,
         };
         self.turn(peer, |node, _| node.on_link(news))
     }

@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     Contact,
-    driver::{LinkEvent, quic_model::HANDSHAKE_BYTES},
+    driver::{
+        LinkEvent,
+        quic_model::{ACCEPT_BYTES, HANDSHAKE_BYTES},
+    },
 };
 
 /// How long a peer tries to dial back.
@@ -57,9 +60,11 @@ impl Network {
             return None;
         }
         let End { peer, remote, .. } = self.connections[end];
-        for peer in [peer, remote].into_iter().filter(|_| reachable) {
-            self.machines[peer.index()].count_out(HANDSHAKE_PACKETS, HANDSHAKE_BYTES);
-            self.machines[peer.index()].count_in(HANDSHAKE_PACKETS);
+        let halves = [(remote, peer, HANDSHAKE_BYTES), (peer, remote, ACCEPT_BYTES)];
+        for (from, to, bytes) in halves.into_iter().filter(|_| reachable) {
+            self.machines[from.index()].count_out(HANDSHAKE_PACKETS, bytes);
+            self.machines[from.index()].count_in(HANDSHAKE_PACKETS);
+            self.uplink(from, to, bytes);
         }
         Some(LinkEvent::DialledBack(self.machines[remote.index()].id, reachable))
     }

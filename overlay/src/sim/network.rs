@@ -1,6 +1,6 @@
 //! Everything outside the nodes: machines, paths, connections and the events between them.
 
-use std::{hint::black_box, time::Duration};
+use std::{collections::VecDeque, hint::black_box, time::Duration};
 
 use bytes::Bytes;
 
@@ -8,9 +8,11 @@ use super::{
     Peer,
     calendar::Calendar,
     connection::{Connections, EndId},
+    flow::{Load, Segment},
     lifetime::Dial,
     machine::{self, Machine},
     paths::Paths,
+    transit::Stage,
 };
 use crate::{
     Application, Id, Map, Time,
@@ -27,12 +29,22 @@ const MULTICAST_HEADERS: usize = 28 + 12 + 16;
 /// Something that is due at one peer. A number is the [`Machine::run`] that it is meant for.
 pub(super) enum Event {
     Packet(EndId, Lane, Bytes),
+    /// A packet from this end is on its way, over links that have a capacity.
+    Transit(EndId, Stage, Load),
+    /// The end notices the loss of what it sent at this time.
+    Lost(EndId, Time, Option<Box<Segment>>),
+    /// It notices that a packet has waited this long beyond its own uplink.
+    Queued(EndId, Duration),
+    /// Its congestion window may have room.
+    Window(EndId),
     Multicast(Bytes),
     /// mDNS has found this peer.
     Discover(Peer),
     /// A stalled stream tries again, after this many failures.
     Retransmit(EndId, u32),
     Dial(Box<Dial>),
+    /// The time for the handshake of this dialler's end is up.
+    Expire(EndId),
     /// The handshake is complete, for the bootstrap address with this index if any.
     Up(EndId, Option<usize>),
     /// The other end has closed or reset the connection, or it has timed out.
@@ -50,6 +62,12 @@ pub(super) enum Event {
 pub(super) struct Network {
     pub(super) now: Time,
     pub(super) calendar: Calendar<(Peer, Event)>,
+    /// What is due at once, ahead of the calendar.
+    pub(super) due: VecDeque<(Peer, Event)>,
+    /// Whether any link has had a capacity. From then on, packets take the way of [`super::transit`].
+    pub(super) limited: bool,
+    /// The dials whose handshakes are on that way.
+    pub(super) handshakes: Map<EndId, Dial>,
     pub(super) paths: Paths,
     pub(super) machines: Vec<Machine>,
     /// The peers that have each id: one, unless it has twins.
@@ -64,6 +82,9 @@ impl Network {
         Self {
             now: Time::ZERO,
             calendar: Calendar::new(),
+            due: VecDeque::new(),
+            limited: false,
+            handshakes: Map::default(),
             paths,
             machines: Vec::new(),
             by_id: Map::default(),
@@ -87,7 +108,9 @@ impl Network {
         let next = self.calendar.pop(until);
         // A large run mostly waits for memory. Reading ahead lets many of those waits overlap.
         for (peer, event) in self.calendar.preview(READ_AHEAD) {
-            if let Event::Packet(end, _, packet) = event {
+            if let Event::Packet(end, _, packet) | Event::Transit(end, _, Load::Datagram(packet)) =
+                event
+            {
                 let machine = &self.machines[peer.index()];
                 black_box(
                     [*end, end.other()].map(|end| self.connections.get(end).map(|it| it.heard)),
@@ -131,7 +154,7 @@ impl Network {
         self.machines[peer.index()].count_out(1, MULTICAST_HEADERS + packet.len());
         for other in self.paths.on_lan_of(peer).collect::<Vec<_>>() {
             let deaf = self.machines[other.index()].deaf;
-            if !deaf && self.paths.is_open(peer, other) && !self.paths.loses() {
+            if !deaf && self.paths.is_open(peer, other) && !self.paths.loses(peer) {
                 self.machines[other.index()].count_in(1);
                 self.after(self.paths.delay(peer, other), other, Event::Multicast(packet.clone()));
             }
@@ -177,7 +200,8 @@ impl Transport for Socket<'_> {
     }
 
     fn is_writable(&mut self, connection: ConnectionId, lane: Lane) -> bool {
-        lane == Lane::Datagram || self.end(connection).is_some_and(|end| self.network.has_room(end))
+        let unlimited = lane == Lane::Datagram && !self.network.limited;
+        unlimited || self.end(connection).is_some_and(|end| self.network.has_room(end, lane))
     }
 
     fn send(&mut self, connection: ConnectionId, lane: Lane, packet: Bytes) {

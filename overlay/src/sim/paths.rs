@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use rand::RngExt;
+use rand::{RngExt, SeedableRng};
 
 use super::{Delays, Peer};
 use crate::Random;
@@ -27,7 +27,9 @@ pub(super) struct Paths {
     pub(super) faults: Faults,
     delays: Delays,
     topology: u64,
-    random: Random,
+    seeds: Random,
+    /// Each peer's own stream, which decides the faults of what it sends.
+    random: Vec<Random>,
     /// The side of the partition that each peer is on. Those beyond the end are on side 0.
     sides: Vec<u32>,
     partitions: u32,
@@ -37,9 +39,13 @@ pub(super) struct Paths {
 }
 
 impl Paths {
-    pub(super) fn new(delays: Delays, topology: u64, random: Random) -> Self {
-        let (faults, sides, lans, cuts) = Default::default();
-        Self { faults, delays, topology, random, sides, partitions: 0, lans, cuts }
+    pub(super) fn new(delays: Delays, topology: u64, seeds: Random) -> Self {
+        let (faults, random, sides, lans, cuts) = Default::default();
+        Self { faults, delays, topology, seeds, random, sides, partitions: 0, lans, cuts }
+    }
+
+    pub(super) fn add_peer(&mut self) {
+        self.random.push(Random::seed_from_u64(self.seeds.random()));
     }
 
     pub(super) fn delay(&self, from: Peer, to: Peer) -> Duration {
@@ -86,24 +92,24 @@ impl Paths {
     }
 
     /// Draws whether a packet is lost.
-    pub(super) fn loses(&mut self) -> bool {
-        self.happens(self.faults.loss)
+    pub(super) fn loses(&mut self, from: Peer) -> bool {
+        self.happens(from, self.faults.loss)
     }
 
     /// Draws whether a datagram arrives twice.
-    pub(super) fn duplicates(&mut self) -> bool {
-        self.happens(self.faults.duplication)
+    pub(super) fn duplicates(&mut self, from: Peer) -> bool {
+        self.happens(from, self.faults.duplication)
     }
 
     /// Draws how late a datagram is.
-    pub(super) fn lateness(&mut self) -> Duration {
+    pub(super) fn lateness(&mut self, from: Peer) -> Duration {
         match self.faults.reordering {
             Duration::ZERO => Duration::ZERO,
-            most => self.random.random_range(Duration::ZERO..most),
+            most => self.random[from.index()].random_range(Duration::ZERO..most),
         }
     }
 
-    fn happens(&mut self, chance: f64) -> bool {
-        chance > 0.0 && self.random.random::<f64>() < chance
+    fn happens(&mut self, from: Peer, chance: f64) -> bool {
+        chance > 0.0 && self.random[from.index()].random::<f64>() < chance
     }
 }

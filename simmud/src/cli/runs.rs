@@ -21,7 +21,7 @@ use crate::{
     interrupt::Interrupt,
     random::unrepeatable,
     report::{Report, Setup},
-    run::{Crash, Faults, Partition, Plan, Real, Simulated, Testbed, run},
+    run::{Crash, Faults, Links, Partition, Plan, Real, Simulated, Testbed, run},
     web::Monitor,
 };
 
@@ -95,6 +95,9 @@ pub(super) struct Sim {
     /// A square matrix of round trips in ms [default: 3-100 ms one way, uniform]
     #[arg(long, value_name = "FILE")]
     latency: Option<PathBuf>,
+    /// Each peer's uplink, as in 1mbit, or `home` for a mix of 512kbit to 50mbit [default: no limit]
+    #[arg(long, value_name = "RATE", value_parser = values::links)]
+    link: Option<Links>,
     /// The share of packets that are lost, as in 0.05
     #[arg(long, value_name = "SHARE", value_parser = values::loss, help_heading = "Faults")]
     loss: Option<f64>,
@@ -140,6 +143,7 @@ impl Sim {
         }
         plan.faults =
             Faults { loss: self.loss, partition: self.partition, skew: self.skew, ..plan.faults };
+        plan.faults.link = self.link;
         // A world needs a member.
         let all_but_one = 1.0 - 1.0 / plan.peers as f64;
         plan.faults.guests = self.guests.map(|share| share.min(all_but_one));
@@ -180,6 +184,8 @@ struct SimulatorOnly {
     #[arg(long, hide = true)]
     latency: Option<PathBuf>,
     #[arg(long, hide = true)]
+    link: Option<String>,
+    #[arg(long, hide = true)]
     loss: Option<String>,
     #[arg(long, hide = true)]
     partition: Option<String>,
@@ -193,6 +199,7 @@ impl SimulatorOnly {
     fn refuse(&self) -> Result<()> {
         let given = [
             self.latency.as_ref().map(|_| ("--latency", "network")),
+            self.link.as_ref().map(|_| ("--link", "network")),
             self.loss.as_ref().map(|_| ("--loss", "network")),
             self.partition.as_ref().map(|_| ("--partition", "network")),
             self.guests.as_ref().map(|_| ("--guests", "network")),

@@ -5,7 +5,7 @@ use std::{num::NonZeroU64, time::Duration};
 use bytesize::ByteSize;
 use palmier::limits::{MAX_COORDINATE, MIN_QUOTA};
 
-use crate::run::{Crash, Partition};
+use crate::run::{Crash, Links, Partition};
 
 /// The longest time that an option takes.
 const MAX_SPAN: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -47,6 +47,12 @@ pub(super) fn rate(text: &str) -> Result<NonZeroU64, &'static str> {
         .filter(|&bytes| bytes >= 1000 / 8)
         .and_then(NonZeroU64::new)
         .ok_or("it must be a rate from 1kbit to 10000gbit, as in 10mbit")
+}
+
+pub(super) fn links(text: &str) -> Result<Links, &'static str> {
+    let equal = || rate(text).ok().map(|rate| Links::Equal(rate.get()));
+    let links = (text == "home").then_some(Links::Home).or_else(equal);
+    links.ok_or("it must be `home`, or a rate from 1kbit to 10000gbit, as in 1mbit")
 }
 
 pub(super) fn quota(text: &str) -> Result<u64, &'static str> {

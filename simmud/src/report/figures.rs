@@ -90,6 +90,12 @@ impl Figures {
         self.tally.get(Count::RelayedEnds).map(|ends| ends.div_ceil(2))
     }
 
+    /// The kbit/s that a peer has sent on average, and that the busiest has.
+    pub(super) fn uplink_kbit(&self) -> Option<[f64; 2]> {
+        let (_, [mean, .., max]) = self.spreads().find(|&(it, _)| it == Metric::BytesOut)?;
+        Some([mean, max].map(|bytes| bytes * 8.0 / 1000.0))
+    }
+
     pub(super) fn route_stretch(&self) -> Option<f64> {
         self.tally.ratio(Count::LookupDelay, Count::LookupDirectDelay)
     }
@@ -112,6 +118,8 @@ impl Figures {
             add(field, self.tally.ratio(count, over).map(Value::from));
         }
         add("network.relayed_links", self.relayed_links().map(Value::from));
+        add("uplink_kbit_s.mean", self.uplink_kbit().map(|[mean, _]| mean.into()));
+        add("uplink_kbit_s.max", self.uplink_kbit().map(|[_, max]| max.into()));
         add("route_stretch", self.route_stretch().map(Value::from));
         let recovery = self.recovery.map(|recovery| match recovery {
             Recovery::After(seconds) => seconds.into(),

@@ -49,7 +49,7 @@ impl<'a> Table<'a> {
         parts.extend(setup.scenario().map(|name| format!("scenario {name}")));
         parts.extend([format!("profile {}", setup.profile()), format!("{seconds} s")]);
         parts.extend(setup.seed().map(|seed| format!("seed {seed}")));
-        let faults = ["loss", "churn", "crash", "partition", "guests"];
+        let faults = ["link", "loss", "churn", "crash", "partition", "guests"];
         for name in ["filter", "action", "send", "area"].into_iter().chain(faults) {
             parts.extend(setup.get(name).map(|value| format!("{name} {value}")));
         }
@@ -126,6 +126,9 @@ impl<'a> Table<'a> {
         ]);
         let mut network = list(&[(Count::Members, "members"), (Count::Guests, "guests")]);
         network.extend(self.figures.relayed_links().map(|links| format!("{links} relayed links")));
+        let uplink = self.figures.uplink_kbit().map(|[mean, busiest]| {
+            format!("{mean:.0} kbit/s on average, {busiest:.0} at the busiest peer")
+        });
         let recovery = self.figures.recovery().map(|recovery| match recovery {
             Recovery::After(seconds) => format!("{seconds:.1} s"),
             Recovery::Never => "not before the run was over".into(),
@@ -139,6 +142,7 @@ impl<'a> Table<'a> {
             ("Lookups", lookups),
             ("Writes", writes),
             ("Network", network),
+            ("Uplink", Vec::from_iter(uplink)),
             ("Dropped", dropped),
             ("Recovery", Vec::from_iter(recovery)),
         ] {

@@ -42,7 +42,7 @@ use self::{
     views::Views,
 };
 pub(crate) use self::{
-    plan::{Crash, Faults, Partition, Plan},
+    plan::{Crash, Faults, Links, Partition, Plan},
     testbed::{Real, Simulated, Testbed},
 };
 use crate::{

@@ -52,6 +52,40 @@ pub(crate) struct Faults {
     pub(crate) skew: bool,
     /// The share of the peers that cannot be dialled.
     pub(crate) guests: Option<f64>,
+    pub(crate) link: Option<Links>,
+}
+
+/// The uplinks of the peers.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Links {
+    /// In bytes a second.
+    Equal(u64),
+    Home,
+}
+
+impl Links {
+    /// The kbit/s of ten homes, mixed so that every stretch of peers has about the shares.
+    const HOMES: [u64; 10] =
+        [10_000, 2000, 50_000, 10_000, 512, 2000, 10_000, 50_000, 2000, 10_000];
+
+    /// The bytes a second of the peer with this index.
+    pub(super) fn of(self, index: usize) -> u64 {
+        match self {
+            Self::Equal(rate) => rate,
+            // Each ten begin one further, or the same rates would always fall to the guests.
+            Self::Home => Self::HOMES[(index + index / 10) % 10] * 1000 / 8,
+        }
+    }
+}
+
+impl fmt::Display for Links {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Equal(rate) if rate % 125_000 == 0 => write!(f, "{}mbit", rate / 125_000),
+            Self::Equal(rate) => write!(f, "{}kbit", rate as f64 / 125.0),
+            Self::Home => f.write_str("home"),
+        }
+    }
 }
 
 /// A share of the peers crash at once, and are not replaced.
@@ -90,6 +124,7 @@ impl Faults {
             self.partition.map(|partition| ("partition", partition.to_string())),
             self.skew.then(|| ("skew", true.to_string())),
             self.guests.map(|share| ("guests", share.to_string())),
+            self.link.map(|links| ("link", links.to_string())),
         ];
         entries.into_iter().flatten()
     }

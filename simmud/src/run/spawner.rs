@@ -42,6 +42,7 @@ impl<'a> Spawner<'a> {
         let world = testbed.spawn(&bootstraps)?;
         let nat = if bootstraps.is_empty() { Nat::None } else { plan.faults.nat(index) };
         testbed.set_nat(index, nat);
+        testbed.set_link(index, plan.faults.link.map(|links| links.of(index)));
         let player = Player::new(world, plan.first_author + index as Author, meter);
         roster.add(Participant::new(plan, index, part, player, nat != Nat::None)?);
         if far {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use palmier_overlay::{
     Class, Config, Notice, Time, Watch,
-    sim::{Faults, Peer},
+    driver::quic_model::HANDSHAKE_BYTES,
+    sim::{Delays, Faults, Peer},
 };
 
 use crate::{
@@ -71,7 +72,7 @@ fn a_first_message_waits_for_the_handshake_and_the_greeting() {
     ring.run(SECOND);
     let delay = ring.sim.delay(a, b);
     assert_eq!(arrivals(&ring, b), [start + 5 * delay, start + SECOND + delay]);
-    assert!(ring.nodes[&a].traffic().bytes_out - before > 10_000);
+    assert!(ring.nodes[&a].traffic().bytes_out - before > HANDSHAKE_BYTES as u64);
 }
 
 #[test]
@@ -171,4 +172,31 @@ fn the_transport_ends_an_unwatched_connection_to_a_dead_peer_after_a_minute() {
     ring.run(55 * SECOND);
     assert!(!ring.notices(a).contains(&Notice::Lost(id)));
     ring.until(15 * SECOND, |ring| ring.notices(a).contains(&Notice::Lost(id)));
+}
+
+#[test]
+fn all_connections_of_a_peer_share_one_queue_of_100_ms() {
+    let mut ring = Ring::empty(1, leaves(8), Delays::fixed(20 * MILLISECOND)).grown(5);
+    ring.run(SECOND);
+    let (peers, start) = (ring.peers(), ring.sim.now());
+    ring.sim.set_link(peers[0], Some(125_000));
+    for number in 0..20 {
+        ring.send(peers[0], peers[1 + number % 4], numbered(number, 1000), ORDINARY);
+    }
+    ring.run(SECOND);
+    let times = Vec::from_iter(peers[1..].iter().flat_map(|&peer| arrivals(&ring, peer)));
+    // With its headers, each takes 8.5 ms.
+    assert_eq!(times.len(), 11);
+    let last = *times.iter().max().unwrap() - start;
+    assert!((110 * MILLISECOND..120 * MILLISECOND).contains(&last), "{last:?}");
+}
+
+#[test]
+fn a_downlink_is_ten_times_as_fast_and_a_stream_repairs_what_it_drops() {
+    let (mut ring, a, b) = pair(None);
+    ring.sim.set_link(b, Some(10_000));
+    let (start, messages) = (ring.sim.now(), Vec::from_iter((0..100).map(|n| numbered(n, 4000))));
+    messages.iter().for_each(|data| ring.send(a, b, data.clone(), Class::Reliable));
+    ring.until(8 * SECOND, |ring| ring.inbox(b).len() == 100);
+    assert!(ring.inbox(b) == messages && ring.sim.now() - start > 4 * SECOND);
 }

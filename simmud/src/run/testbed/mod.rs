@@ -42,6 +42,9 @@ pub(crate) trait Testbed {
     /// Puts a peer behind a router. A real network cannot be told to.
     fn set_nat(&mut self, _peer: usize, _nat: Nat) {}
 
+    /// Gives a peer an uplink of so many bytes a second. A real network cannot be told to.
+    fn set_link(&mut self, _peer: usize, _rate: Option<u64>) {}
+
     /// Loses this share of all packets. A real network cannot be told to.
     fn lose(&mut self, _share: f64) {}
 

@@ -77,6 +77,10 @@ impl Testbed for Simulated {
         self.simulation.set_nat(self.peers[peer], nat);
     }
 
+    fn set_link(&mut self, peer: usize, rate: Option<u64>) {
+        self.simulation.set_link(self.peers[peer], rate);
+    }
+
     fn lose(&mut self, share: f64) {
         self.simulation.set_faults(Faults { loss: share, ..Faults::default() });
     }
