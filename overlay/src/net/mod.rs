@@ -24,6 +24,7 @@ mod quic;
 pub mod swarm;
 mod tasks;
 mod tcp;
+mod tls;
 mod transport;
 mod udp;
 mod window;

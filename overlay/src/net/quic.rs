@@ -142,7 +142,7 @@ fn tls_configs(
     key: &Keypair,
 ) -> Result<(ClientConfig, ServerConfig), Box<dyn Error + Send + Sync>> {
     // Every peer has the same server name, so sessions cannot be resumed.
-    let mut client = tls::make_client_config(key, None)?;
+    let mut client = super::tls::client_config(key)?;
     client.resumption = Resumption::disabled();
     let mut server = tls::make_server_config(key)?;
     server.send_tls13_tickets = 0;
