@@ -170,6 +170,11 @@ impl Ring {
         if was_lost && self.is_alone() || named {
             self.cx.links.adopt_capacity(capacity);
         }
+        // The way is open again, and a peer that cannot be dialled must find its neighbours itself.
+        if was_lost && self.is_alone() {
+            self.neighbours.lost.hasten(self.cx.now());
+            self.cx.alarm.set(self.cx.now());
+        }
         let guest = self.cx.links.me.is_guest();
         if was_lost && !guest && self.cx.may_be_member(peer) {
             self.route_join(peer);
@@ -278,7 +283,7 @@ impl Ring {
     }
 
     /// Plays on as a guest of the ring that `member` belongs to. Its new contact tells the others.
-    fn become_guest(&mut self, member: Id) {
+    pub(super) fn become_guest(&mut self, member: Id) {
         let (me, cx) = (self.cx.id(), &mut self.cx);
         if let Some(contact) = cx.links.contact(member) {
             self.hosts.learn(me, contact.clone());

@@ -53,6 +53,11 @@ impl LostPeers {
         self.contacts().cloned().collect()
     }
 
+    /// Dials them as often as just after a loss.
+    pub(super) fn hasten(&mut self, now: Time) {
+        self.last_loss = now;
+    }
+
     pub(super) fn is_fresh(&self, contact: &Contact, now: Time) -> bool {
         self.peers.iter().any(|lost| now < lost.doubted_until && lost.contact == *contact)
     }
