@@ -1,7 +1,7 @@
 //! Frames, encoded once however many links they go to.
 
 use bytes::Bytes;
-use palmier_proto::overlay::{Frame, Part, frame::Body};
+use palmier_proto::overlay::{Frame, frame::Body};
 use prost::Message;
 
 /// The largest payload of a routed message.
@@ -59,13 +59,5 @@ impl Parcel {
     fn direct(protocol: u32, payload: Vec<u8>) -> Self {
         let frame = Frame { protocol, clock: 0, body: Some(Body::Direct(payload.into())) };
         Self(frame.encode_length_delimited_to_vec().into())
-    }
-
-    pub(crate) fn parts(&self, size: usize) -> impl Iterator<Item = Self> {
-        (0..self.size()).step_by(size).map(move |start| {
-            let end = self.size().min(start + size);
-            let part = Part { data: self.0.slice(start..end), last: end == self.size() };
-            Self::frame(Body::Part(part))
-        })
     }
 }

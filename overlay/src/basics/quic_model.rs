@@ -6,11 +6,15 @@ use std::time::Duration;
 /// The largest datagram, and the most bytes of a stream in one IP packet.
 pub const SEGMENT: usize = 1150;
 /// What the dialler sends to open a connection, with headers, up to the greeting.
-pub const HANDSHAKE_BYTES: usize = 4400;
+pub const HANDSHAKE_BYTES: usize = 3100;
 /// The part of that which leaves at once.
-pub const INITIAL_BYTES: usize = 2456;
+pub const INITIAL_BYTES: usize = 1228;
 /// What the other side sends.
-pub const ACCEPT_BYTES: usize = 3000;
+pub const ACCEPT_BYTES: usize = 1600;
+/// About what each side then sends as its greeting.
+pub const GREETING_BYTES: usize = 300;
+/// What IPv4, UDP and QUIC add to a packet, and to every further segment of it.
+pub const PACKET_OVERHEAD: usize = 64;
 /// The bytes of datagrams that wait for the congestion window. It is small, so that updates wait in
 /// the node, where a newer one can replace them.
 pub const DATAGRAM_SEND_BUFFER: usize = 16 << 10;

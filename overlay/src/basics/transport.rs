@@ -147,6 +147,16 @@ pub trait Transport {
         true
     }
 
+    /// All bytes that have left so far, with headers, handshakes and what was relayed. It makes the
+    /// node's estimate of its uplink more exact.
+    fn bytes_sent(&self) -> u64 {
+        0
+    }
+
+    /// Asks for this much time between the handshakes that other peers begin, so that the answers
+    /// do not overflow the uplink.
+    fn space_accepts(&mut self, _spacing: Duration) {}
+
     /// Sends a packet of at most [`MAX_MULTICAST`](crate::MAX_MULTICAST) bytes to the LAN, if there
     /// is one. It may be lost, and may come back to its sender.
     fn multicast(&mut self, _packet: Bytes) {}

@@ -16,10 +16,11 @@
 //! To share the node with other threads, put it in a [`Handle`](crate::Handle) with a [`Runtime`],
 //! and make each turn within [`Handle::drive`](crate::Handle::drive).
 
+mod accepts;
 pub(crate) mod handle;
 mod node;
 
-pub use self::{handle::Runtime, node::Node};
+pub use self::{accepts::Accepts, handle::Runtime, node::Node};
 pub use crate::basics::quic_model;
 pub use crate::basics::{
     ConnectionId, DialError, Identity, IdentityError, Keys, Lane, LinkEvent, MAX_PACKET, Meter,

@@ -112,9 +112,14 @@ impl<A: Application> Node<A> {
         self.settle();
     }
 
-    /// Takes a packet from either lane of a connection.
+    /// Takes a packet from either lane of a connection. An empty one says that some bytes of a
+    /// large packet have come, so that its sender is not taken for dead on a thin link.
     pub fn on_packet(&mut self, connection: ConnectionId, mut packet: Bytes) {
-        self.link_layer().count_packet();
+        if packet.is_empty() {
+            self.link_layer().on_progress(connection);
+        } else {
+            self.link_layer().count_packet();
+        }
         while !packet.is_empty() && !self.is_stopped() {
             let unread = packet.len();
             let handled = match Frame::decode_length_delimited(&mut packet) {

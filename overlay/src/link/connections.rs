@@ -6,7 +6,7 @@ use palmier_proto::overlay::{Signal, frame::Body};
 
 use crate::{
     Id, Parcel, Time,
-    basics::{ConnectionId, Lane, Scope, Target, Transport},
+    basics::{ConnectionId, Lane, Scope, Transport},
 };
 
 /// The table grows by this many at a time.
@@ -51,7 +51,6 @@ pub(super) struct Connections {
     slots: Vec<Option<Connection>>,
     count: usize,
     requests: Vec<(ConnectionId, Request)>,
-    dials: Vec<Target>,
     shut_down: bool,
 }
 
@@ -93,10 +92,6 @@ impl Connections {
         self.slots.get_mut(id.0 as usize)?.take().inspect(|_| self.count -= 1)
     }
 
-    pub(super) fn dial(&mut self, target: Target) {
-        self.dials.push(target);
-    }
-
     pub(super) fn request(&mut self, id: ConnectionId, request: Request) {
         self.requests.push((id, request));
     }
@@ -123,7 +118,7 @@ impl Connections {
     }
 
     pub(super) fn has_output(&self) -> bool {
-        !self.requests.is_empty() || !self.dials.is_empty()
+        !self.requests.is_empty()
     }
 
     /// Tells `dialled_back` of each dial back whose answer the transport knows at once.
@@ -147,8 +142,6 @@ impl Connections {
                 }
             }
         }
-        let dials = take(&mut self.dials).into_iter().filter(|_| !self.shut_down);
-        dials.for_each(|target| transport.dial(target));
     }
 }
 

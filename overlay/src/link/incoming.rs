@@ -3,22 +3,27 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_proto::overlay::{Claim, Frame, Hello, Run, Signal, frame::Body};
+use palmier_proto::overlay::{Claim, Echo, Frame, Hello, Run, Signal, frame::Body};
 use prost::Message;
 
 use super::{
     Event, Links, Request,
     connections::{Connection, Stage},
+    queue::Priority,
     state::{FRAME_COST, MALFORMED_COST, Usage},
     twins::Reply,
-    uplink::ACKNOWLEDGEMENT,
 };
 use crate::{
     Contact, Id, Malformed, Parcel, Signature, Time,
-    basics::{ConnectionId, LinkEvent},
+    basics::{
+        ConnectionId, LinkEvent,
+        quic_model::{ACK_EVERY, PACKET_OVERHEAD},
+    },
     clock::Reading,
 };
 
+/// A packet's share of the acknowledgement that answers it on a busy link.
+const ACKNOWLEDGEMENT: usize = PACKET_OVERHEAD / ACK_EVERY;
 /// The least time that a linked incarnation has to answer, for it may be busy.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(150);
 const CLAIM: &str = "claim";
@@ -36,7 +41,18 @@ impl Links {
 
     pub(crate) fn count_packet(&mut self) {
         self.counters.packets += 1;
-        self.uplink.charge_unasked(self.now, ACKNOWLEDGEMENT);
+        self.uplink.budget.charge_unasked(self.now, ACKNOWLEDGEMENT);
+    }
+
+    /// Some bytes of a packet have come, which shows as well as a frame that their peer lives.
+    pub(crate) fn on_progress(&mut self, id: ConnectionId) {
+        let connection = self.connections.get(id).filter(|it| it.stage == Stage::Open);
+        let Some(&Connection { peer, .. }) = connection else { return };
+        let Some(link) = self.links.get_mut(&peer) else { return };
+        self.heard = self.now;
+        self.events.extend(link.liveness.hear(self.now, false).then_some(Event::Recovered));
+        link.receipts.on_progress(self.now);
+        self.uplink.schedule(peer, link, Priority::Probe, 0);
     }
 
     /// Handles a frame that concerns the link. Returns any other, with its sender.
@@ -95,7 +111,20 @@ impl Links {
                 // The first pong answers our greeting, so no datagram can overtake that now.
                 if link.connection == Some(id) {
                     link.datagram_size = datagram_size;
+                    self.consider_witness(peer);
                 }
+            }
+            Some(Body::Stamp(stamp)) => {
+                let echo = Echo { stamp, time: self.now.as_micros() as u32 };
+                self.send_probe(peer, Parcel::frame(Body::Echo(echo)));
+            }
+            Some(Body::Echo(echo)) => self.uplink.budget.capacity.on_echo(self.now, peer, echo),
+            Some(Body::Mark(mark)) => {
+                link.receipts.on_mark(self.now, mark);
+                self.uplink.schedule(peer, link, Priority::Probe, 0);
+            }
+            Some(Body::Receipt(mark)) => {
+                link.window.on_receipt(self.now, mark, link.liveness.quickest());
             }
             Some(Body::Signal(signal)) => match Signal::try_from(signal) {
                 Ok(Signal::Keep) if link.usage == Usage::Releasing => link.usage = Usage::Kept,

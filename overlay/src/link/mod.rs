@@ -7,8 +7,11 @@
 //! (here), reading what is [`incoming`], and keeping [`watch`] until it closes.
 
 mod bans;
+mod budget;
+mod capacity;
 mod circuits;
 mod connections;
+mod dials;
 mod greeting;
 mod incoming;
 mod liveness;
@@ -18,8 +21,11 @@ mod queue;
 mod reassembly;
 mod state;
 mod twins;
+mod unasked;
 mod uplink;
 mod watch;
+mod window;
+mod witnesses;
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -36,6 +42,7 @@ use self::{
     circuits::Circuits,
     connections::{Connections, Stage},
     locality::Locality,
+    queue::Priority,
     reassembly::Reassembly,
     state::{Link, Usage},
     twins::{Holds, Twins},
@@ -53,10 +60,6 @@ use crate::{
     basics::{ConnectionId, Keys, MAX_CAP, MAX_PACKET, Origin, Transport},
     clock::{Clock, Reading},
 };
-
-/// Parts are small, so that more urgent frames can pass between them.
-const PART: usize = 16 * 1024;
-const PACED_PART: usize = 2 * 1024;
 
 /// What the links report to the ring.
 pub(crate) enum Event {
@@ -194,7 +197,12 @@ impl Links {
     }
 
     pub(crate) fn uplink(&self) -> Option<u64> {
-        self.uplink.rate()
+        self.uplink.budget.rate()
+    }
+
+    /// Whether the uplink surely carries fewer bytes a second than this.
+    pub(crate) fn is_thinner_than(&self, rate: u64) -> bool {
+        self.uplink.budget.is_below(rate)
     }
 
     pub(crate) fn backlog(&self) -> Duration {
@@ -304,14 +312,9 @@ impl Links {
     }
 
     pub(crate) fn send(&mut self, to: Id, parcel: &Parcel, class: Class) -> bool {
-        // Under a budget, upkeep would wait too long for a large frame to be paid for.
-        let paced = self.uplink.is_limited() && class == Class::Reliable;
-        let (largest, part) = if paced { (PACED_PART, PACED_PART) } else { (MAX_PACKET, PART) };
-        if parcel.size() <= largest {
-            return self.enqueue(to, parcel, class);
-        }
-        parcel.size() <= MAX_DIRECT
-            && parcel.parts(part).all(|part| self.enqueue(to, &part, Class::Reliable))
+        // Only reliable frames are split, so that the parts of two never mix.
+        let class = if parcel.size() <= MAX_PACKET { class } else { Class::Reliable };
+        parcel.size() <= MAX_DIRECT && self.enqueue(to, parcel, class)
     }
 
     pub(crate) fn send_frame(&mut self, to: Id, body: Body) {
@@ -367,8 +370,7 @@ impl Links {
             self.lose(to, false);
             return false;
         }
-        self.uplink.note_queued(link, parcel.size());
-        self.uplink.schedule(to, link);
+        self.uplink.schedule(to, link, class.into(), parcel.size());
         true
     }
 
@@ -379,8 +381,8 @@ impl Links {
     /// Queues a frame that goes ahead of all others and does not count as use of the link.
     fn send_probe(&mut self, to: Id, probe: Parcel) {
         if let Some(link) = self.links.get_mut(&to) {
+            self.uplink.schedule(to, link, Priority::Probe, probe.size());
             link.queue.push_probe(probe);
-            self.uplink.schedule(to, link);
         }
     }
 

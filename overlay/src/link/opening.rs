@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     Contact, DialError, Id, Malformed, Time,
-    basics::{ConnectionId, NewConnection, Target, quic_model::HANDSHAKE_BYTES},
+    basics::{
+        ConnectionId, NewConnection, Target,
+        quic_model::{ACCEPT_BYTES, GREETING_BYTES, HANDSHAKE_BYTES, INITIAL_BYTES},
+    },
 };
 
 /// The most links, and the most connections, that a peer holds.
@@ -28,6 +31,8 @@ const SPACING: Duration = Duration::from_secs(2);
 /// How long a link may take to open. A connection that comes later is still welcome.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long a dial may wait for its turn, so that a flood of them holds up others only briefly.
+const TURN_TIMEOUT: Duration = Duration::from_secs(8);
 /// The most relays that are being dialled for one requester.
 const MAX_RELAYS: usize = 2;
 /// With this many links unopened, no more are begun at another peer's word. Keys are free, so a
@@ -55,7 +60,7 @@ impl Links {
     }
 
     pub(crate) fn dial_bootstrap(&mut self, index: usize) {
-        self.connections.dial(Target::Bootstrap(index));
+        self.uplink.dials.push(Target::Bootstrap(index), None);
     }
 
     /// Dials a peer that speaks under another incarnation than the linked one.
@@ -107,6 +112,11 @@ impl Links {
     /// Sends a connect request for an unopened link, or gives the link up, if the time has come.
     pub(super) fn tend_opening(&mut self, peer: Id) {
         let Some(link) = self.links.get_mut(&peer) else { return };
+        if link.awaits_dial && link.liveness.last_heard + TURN_TIMEOUT <= self.now {
+            return self.lose(peer, true);
+        } else if link.awaits_dial {
+            return self.watchlist.check_at(peer, self.now + SPACING);
+        }
         let (now, since) = (self.now, link.liveness.last_heard);
         let guest = link.contact.as_ref().is_some_and(Contact::is_guest);
         let end = since + if guest { REQUEST_TIMEOUT } else { DIAL_TIMEOUT };
@@ -159,7 +169,8 @@ impl Links {
         let connection =
             Connection { peer, stage, since, bootstrap, datagram_size, scope, session };
         self.connections.insert(id, connection);
-        self.uplink.charge_unasked(self.now, HANDSHAKE_BYTES);
+        let handshake = if dialled { HANDSHAKE_BYTES - INITIAL_BYTES } else { ACCEPT_BYTES };
+        self.uplink.budget.charge_unasked(self.now, handshake + GREETING_BYTES);
         match relay {
             Some(relay) => self.circuits.add(id, peer, relay),
             None if !dialled && peer != self.me.id() => self.events.push_back(Event::Dialled),
@@ -309,9 +320,9 @@ impl Links {
     }
 
     fn start_dial(&mut self, peer: Contact, relay: Option<Id>) {
-        let Some(&Link { session, .. }) = self.links.get(&peer.id()) else { return };
-        let scope = self.locality.scope_of(peer.id());
-        self.connections.dial(Target::Peer { peer, session, scope, relay });
+        let Some(link) = self.links.get_mut(&peer.id()) else { return };
+        let (session, scope) = (link.session, self.locality.scope_of(peer.id()));
+        self.uplink.dials.push(Target::Peer { peer, session, scope, relay }, Some(link));
     }
 
     /// The link to `peer`, made now if there is none and the limit allows.

@@ -1,8 +1,9 @@
 //! What waits to be sent on one link, most urgent first.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, ops::RangeInclusive, time::Duration};
 
 use bytes::Bytes;
+use palmier_proto::overlay::{Part, frame::Body};
 
 use crate::{Class, Counters, MAX_DIRECT, Parcel, Time, basics::Lane};
 
@@ -16,6 +17,8 @@ const ENTRY: u32 = 64;
 const STALE: Duration = Duration::from_secs(2);
 /// A longer backlog than this is a bulk transfer, which datagrams would only lose.
 const BULK: usize = 32 * 1024;
+/// What a part adds to its piece of a frame.
+const PART_HEADER: usize = 12;
 const MAX_PROBES: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +27,16 @@ pub(super) enum Priority {
     Upkeep,
     Reliable,
     Ordinary,
+}
+
+impl From<Class> for Priority {
+    fn from(class: Class) -> Self {
+        match class {
+            Class::Upkeep => Self::Upkeep,
+            Class::Reliable => Self::Reliable,
+            Class::Ordinary { .. } => Self::Ordinary,
+        }
+    }
 }
 
 struct Entry {
@@ -40,6 +53,8 @@ pub(super) struct Queue {
     ordinary_bytes: u32,
     /// Whether the last flush left something behind. Until one does, nothing counts as waiting.
     backed_up: bool,
+    /// Whether the first reliable entry is only the rest of its frame.
+    split: bool,
 }
 
 impl Queue {
@@ -47,9 +62,14 @@ impl Queue {
         self.entries.is_empty()
     }
 
-    /// About what it would put on the wire.
-    pub(super) fn size(&self) -> usize {
-        (self.reliable_bytes + self.ordinary_bytes) as usize
+    /// About what it would put on the wire: ahead of its ordinary messages, and for them.
+    pub(super) fn sizes(&self) -> [usize; 2] {
+        [self.reliable_bytes as usize, self.ordinary_bytes as usize]
+    }
+
+    /// Whether it has something that goes ahead of reliable messages.
+    pub(super) fn has_urgent(&self) -> bool {
+        self.entries.front().is_some_and(|entry| entry.priority < Priority::Reliable)
     }
 
     pub(super) fn is_backed_up(&self) -> bool {
@@ -72,11 +92,8 @@ impl Queue {
         now: Time,
         counters: &mut Counters,
     ) -> bool {
-        let (priority, slot) = match class {
-            Class::Upkeep => (Priority::Upkeep, 0),
-            Class::Reliable => (Priority::Reliable, 0),
-            Class::Ordinary { slot } => (Priority::Ordinary, slot),
-        };
+        let (priority, slot) =
+            (class.into(), if let Class::Ordinary { slot } = class { slot } else { 0 });
         let entry = Entry { frame: parcel.0.clone(), priority, slot, queued: now };
         if slot != 0
             && self.backed_up
@@ -104,46 +121,66 @@ impl Queue {
         }
     }
 
-    /// Drops what has gone stale at the front, and says how the next packet should travel.
+    /// Says how the next packet from the priority `first` on should travel, and drops what has gone
+    /// stale there.
     pub(super) fn next(
         &mut self,
+        first: Priority,
         datagram_size: usize,
         now: Time,
         counters: &mut Counters,
     ) -> Option<(Priority, Lane)> {
         let is_stale =
             |entry: &Entry| entry.priority == Priority::Ordinary && entry.queued + STALE <= now;
-        while self.entries.front().is_some_and(is_stale) {
+        let start = self.start_of(first);
+        while self.entries.get(start).is_some_and(is_stale) {
             counters.dropped += 1;
-            self.remove(0);
+            self.remove(start);
         }
-        self.entries.front().map(|entry| (entry.priority, self.lane(entry, datagram_size)))
+        self.entries.get(start).map(|entry| (entry.priority, self.lane(entry, datagram_size)))
     }
 
-    /// Takes as many frames as share a packet of `limit` bytes, down to the priority `lowest`.
-    /// Returns the packet and their number.
+    /// Takes as many frames of these priorities as share a packet of `limit` bytes, or a part of a
+    /// far larger reliable one. Returns the packet and the number of frames.
     pub(super) fn take(
         &mut self,
         lane: Lane,
-        lowest: Priority,
+        priorities: RangeInclusive<Priority>,
         limit: usize,
         datagram_size: usize,
     ) -> (Bytes, usize) {
-        let (mut count, mut size) = (0, 0);
-        for entry in &self.entries {
-            let fits = size + entry.frame.len() <= limit && entry.priority <= lowest;
-            if count > 0 && !(fits && self.lane(entry, datagram_size) == lane) {
+        let (start, mut count, mut size) = (self.start_of(*priorities.start()), 0, 0);
+        for entry in self.entries.range(start..) {
+            let in_parts = entry.priority == Priority::Reliable
+                && (self.split || entry.frame.len() > 2 * limit);
+            if in_parts && count == 0 {
+                return (self.take_part(start, limit - PART_HEADER), 1);
+            }
+            let fits = size + entry.frame.len() <= limit && priorities.contains(&entry.priority);
+            if count > 0 && !(fits && !in_parts && self.lane(entry, datagram_size) == lane) {
                 break;
             }
             count += 1;
             size += entry.frame.len();
         }
         if count == 1 {
-            return (self.remove(0), 1);
+            return (self.remove(start), 1);
         }
         let mut packet = Vec::with_capacity(size);
-        (0..count).for_each(|_| packet.extend_from_slice(&self.remove(0)));
+        (0..count).for_each(|_| packet.extend_from_slice(&self.remove(start)));
         (packet.into(), count)
+    }
+
+    fn take_part(&mut self, index: usize, size: usize) -> Bytes {
+        let frame = &mut self.entries[index].frame;
+        self.split = frame.len() > size;
+        let data = if self.split {
+            self.reliable_bytes -= size as u32;
+            frame.split_to(size)
+        } else {
+            self.remove(index)
+        };
+        Parcel::frame(Body::Part(Part { data, last: !self.split })).0
     }
 
     fn lane(&self, entry: &Entry, datagram_size: usize) -> Lane {
@@ -153,6 +190,10 @@ impl Queue {
             Priority::Upkeep | Priority::Reliable => false,
         };
         if unreliable && entry.frame.len() <= datagram_size { Lane::Datagram } else { Lane::Stream }
+    }
+
+    fn start_of(&self, priority: Priority) -> usize {
+        self.entries.partition_point(|entry| entry.priority < priority)
     }
 
     fn end_of(&self, priority: Priority) -> usize {

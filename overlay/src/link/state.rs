@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{liveness::Liveness, queue::Queue};
+use super::{
+    liveness::Liveness,
+    queue::Queue,
+    window::{Receipts, Window},
+};
 use crate::{
     Contact, Time, TokenBucket,
     basics::{ConnectionId, Scope},
@@ -48,6 +52,8 @@ pub(super) struct Link {
     pub(super) usage: Usage,
     /// Whether it waits for its turn on the uplink.
     pub(super) ready: bool,
+    /// Whether the dial that is to open it waits for its turn.
+    pub(super) awaits_dial: bool,
     /// Whether its stream waits for a relayed connection to drain.
     pub(super) switching: bool,
     /// Whether the peer has banned this one.
@@ -61,6 +67,8 @@ pub(super) struct Link {
     pub(super) bytes_in: u64,
     pub(super) bytes_out: u64,
     pub(super) queue: Queue,
+    pub(super) window: Window,
+    pub(super) receipts: Receipts,
     pub(super) liveness: Liveness,
     pub(super) contact: Option<Contact>,
     pub(super) session: u32,
@@ -74,6 +82,11 @@ impl Link {
 
     pub(super) fn is_open(&self) -> bool {
         self.connection.is_some()
+    }
+
+    /// Whether nothing but the uplink holds its messages back.
+    pub(super) fn can_send(&self) -> bool {
+        self.is_open() && self.usage != Usage::Releasing && self.window.is_open()
     }
 
     /// Charges for what the peer has sent. Returns whether it is still within its limit.

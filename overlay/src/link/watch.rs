@@ -10,7 +10,10 @@ use super::{
     liveness::Finding,
     state::{Link, Usage},
 };
-use crate::{Alarm, Contact, DialError, Id, IdMap, Time, basics::ConnectionId};
+use crate::{
+    Alarm, Contact, DialError, Id, IdMap, Time,
+    basics::{ConnectionId, Lane},
+};
 
 /// How long a connection may go without a greeting.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(8);
@@ -156,6 +159,22 @@ impl Links {
             self.watch(&[Watch::Loose]);
             self.sweep(in_ring);
         }
+        self.uplink.budget.capacity.sweep(self.now);
+        if self.uplink.budget.capacity.witnesses.has_vacancy() {
+            self.open_peers().into_iter().for_each(|peer| self.consider_witness(peer));
+        }
+    }
+
+    /// Lets a linked peer measure this one's uplink, unless enough others do.
+    pub(super) fn consider_witness(&mut self, peer: Id) {
+        let Some(link) = self.links.get(&peer).filter(|_| self.is_healthy(peer)) else { return };
+        let lane = if link.datagram_size == 0 { Lane::Stream } else { Lane::Datagram };
+        // A relay's queue would count as this peer's own.
+        let direct = link.connection.filter(|&id| !self.circuits.contains(id));
+        if let Some(id) = direct.filter(|_| link.liveness.round_trip().is_some()) {
+            let witnesses = &mut self.uplink.budget.capacity.witnesses;
+            witnesses.consider(peer, (id, lane), link.liveness.quickest());
+        }
     }
 
     pub(crate) fn on_release(&mut self, peer: Id, in_ring: bool) {
@@ -298,6 +317,7 @@ impl Links {
         let connection = self.connections.remove(id)?;
         self.circuits.remove(id);
         self.holds.remove(id);
+        self.uplink.budget.capacity.witnesses.remove(id);
         let why = match connection.stage {
             Stage::Held => "two peers with one identity answer, and neither has stopped",
             _ => "it did not greet like a Palmier peer",

@@ -1,5 +1,7 @@
 //! What an endpoint asks of the swarm under it.
 
+use std::time::Duration;
+
 use futures::channel::{mpsc, oneshot};
 use libp2p::{PeerId, swarm::ConnectionId};
 
@@ -15,6 +17,7 @@ pub(super) enum Command {
     /// Lets the peer on a direct connection use this one's relay, and be its relay.
     Admit(ConnectionId, PeerId),
     Reserve(PeerId),
+    SpaceAccepts(Duration),
     Close(ConnectionId, PeerId),
 }
 

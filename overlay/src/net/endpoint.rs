@@ -7,6 +7,7 @@ use std::{
     net::SocketAddr,
     sync::Arc,
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -37,6 +38,7 @@ pub(super) struct Endpoint {
     /// The target of each connection that the core has dialled, until its stream is open.
     pub(super) targets: Map<swarm::ConnectionId, Target>,
     dial_backs: DialBacks,
+    meter: Arc<Meter>,
     has_relay: bool,
     upnp: bool,
     // Each of these is there only if it is asked for and the system allows it.
@@ -60,8 +62,9 @@ impl Endpoint {
         [driver, waker]: [Waker; 2],
     ) -> Self {
         let discovery = config.lan.then(|| Discovery::new(me));
-        let multicast =
-            config.lan.then(|| Multicast::new(&config.world, options.secret.as_ref(), meter));
+        let multicast = config
+            .lan
+            .then(|| Multicast::new(&config.world, options.secret.as_ref(), meter.clone()));
         let (swarm, commands) = Commands::new();
         let mut endpoint = Self {
             connections: Connections::new(driver),
@@ -71,6 +74,7 @@ impl Endpoint {
             targets: Map::default(),
             dial_backs: DialBacks::new(swarm.clone(), waker.clone()),
             swarm,
+            meter,
             has_relay,
             upnp: options.upnp,
             router: None,
@@ -188,6 +192,14 @@ impl Transport for Endpoint {
 
     fn is_writable(&mut self, id: ConnectionId, lane: Lane) -> bool {
         self.connections.get(id).is_some_and(|connection| connection.lanes.is_writable(lane))
+    }
+
+    fn bytes_sent(&self) -> u64 {
+        self.meter.read().bytes_out
+    }
+
+    fn space_accepts(&mut self, spacing: Duration) {
+        self.swarm.send(Command::SpaceAccepts(spacing));
     }
 
     fn multicast(&mut self, packet: Bytes) {

@@ -94,7 +94,8 @@ impl Lanes {
         self.waker.wake_by_ref();
     }
 
-    /// Writes what waits and delivers what has come. After an error the lanes must be dropped.
+    /// Writes what waits and delivers what has come, or an empty packet for a piece of one. After
+    /// an error the lanes must be dropped.
     pub(super) fn poll(
         &mut self,
         scratch: &mut [u8],
@@ -132,6 +133,9 @@ impl Lanes {
             rest = after;
         }
         let used = self.inbox.len() - rest.len();
+        if used == 0 {
+            deliver(Bytes::new());
+        }
         consume(&mut self.inbox, used);
         Ok(())
     }

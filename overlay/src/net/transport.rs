@@ -10,6 +10,7 @@ use std::{
     pin::Pin,
     sync::{Arc, OnceLock},
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use futures::{
@@ -37,7 +38,7 @@ use socket2::Socket;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -52,7 +53,10 @@ use super::{
     tasks::Spawner,
     tcp,
 };
-use crate::{Map, driver::Meter};
+use crate::{
+    Map, Time,
+    driver::{Accepts, Meter},
+};
 
 const NOISE: &str = "/noise";
 const YAMUX: &str = "/yamux/1.0.0";
@@ -180,6 +184,8 @@ struct Inner {
     dial: Option<Handshake<(PeerId, StreamMuxerBox)>>,
     /// The slot of the connection that the swarm is about to hear of.
     slot: PathSlot,
+    accepts: Accepts,
+    started: Instant,
 }
 
 impl Inner {
@@ -218,8 +224,20 @@ impl Transports {
             });
         }
         let (listener, (opening, dial, slot)) = (ListenerId::next(), Default::default());
-        let inner =
-            Inner { quic, upgrader, incoming, listener, circuits, opening, budget, dial, slot };
+        let (accepts, started) = (Accepts::default(), Instant::now());
+        let inner = Inner {
+            quic,
+            upgrader,
+            incoming,
+            listener,
+            circuits,
+            opening,
+            budget,
+            dial,
+            slot,
+            accepts,
+            started,
+        };
         Ok(Self(Arc::new(Mutex::new(inner))))
     }
 
@@ -257,6 +275,10 @@ impl Transports {
         if let Err(error) = self.0.lock().quic.open_nat(remote) {
             tracing::debug!(%remote, %error, "cannot send through the NAT");
         }
+    }
+
+    pub(super) fn space_accepts(&self, spacing: Duration) {
+        self.0.lock().accepts.spacing = spacing;
     }
 
     /// Makes this the outcome of the swarm's next dial.
@@ -304,6 +326,11 @@ impl Transport for Transports {
     ) -> Poll<TransportEvent<Self::ListenerUpgrade, io::Error>> {
         let inner = &mut *self.0.lock();
         if let Poll::Ready(Some((local, remote, handshake))) = inner.incoming.poll_next_unpin(cx) {
+            let (now, is_local) = (Time::ZERO + inner.started.elapsed(), remote.ip().is_loopback());
+            let handshake = match if is_local { Duration::ZERO } else { inner.accepts.wait(now) } {
+                Duration::ZERO => handshake,
+                wait => sleep(wait).then(|()| handshake).boxed(),
+            };
             return Poll::Ready(TransportEvent::Incoming {
                 listener_id: inner.listener,
                 local_addr: local.multiaddr(),

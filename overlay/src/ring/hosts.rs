@@ -16,7 +16,7 @@ use crate::{
 /// How many members a guest is told of at once.
 pub(super) const NAMED: usize = 4;
 /// How many hosts a guest has. The second takes over at once when the first goes.
-const HOSTS: usize = 2;
+pub(super) const HOSTS: usize = 2;
 /// The most members that it keeps in mind.
 const MAX_KNOWN: usize = 16;
 /// How long a member has to answer.

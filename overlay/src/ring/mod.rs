@@ -18,6 +18,7 @@ mod lost;
 mod neighbours;
 mod notice;
 mod reachability;
+mod relief;
 mod router;
 mod routing;
 mod sampling;
@@ -33,7 +34,7 @@ pub(crate) use self::context::Upcall;
 use self::{
     admission::Admission, bootstrap::Bootstrap, connectivity::Connectivity, context::Context,
     guests::Guests, hosts::Hosts, island::Island, neighbours::LeafExchange,
-    reachability::Reachability, router::Router, sampling::Sampling,
+    reachability::Reachability, relief::Relief, router::Router, sampling::Sampling,
 };
 pub use self::{
     envelope::{Forwarding, RouteError, Routed},
@@ -55,6 +56,7 @@ pub(crate) struct Ring {
     pub(crate) router: Router,
     pub(crate) hosts: Hosts,
     pub(crate) guests: Guests,
+    relief: Relief,
     pub(crate) reachability: Reachability,
     pub(crate) connectivity: Connectivity,
     pub(crate) island: Island,
@@ -77,6 +79,7 @@ impl Ring {
             cx,
             hosts: Hosts::default(),
             guests: Guests::default(),
+            relief: Relief::default(),
             reachability: Reachability::default(),
             connectivity: Connectivity::default(),
             island: Island::default(),
@@ -138,6 +141,8 @@ impl Ring {
             application(list);
         };
         links.survey(neighbours, |peer| table.contains(peer) || leaves.contains(peer));
+        self.relief.tend(&mut self.cx);
+        self.reachability.tend_relieved(&mut self.cx, &self.hosts);
     }
 
     pub(crate) fn deadline(&self) -> Time {
@@ -186,6 +191,11 @@ impl Ring {
                 Ok(Signal::Attach) => {
                     self.guests.on_attach(cx, &self.hosts, from);
                     self.tend_connectivity();
+                }
+                Ok(Signal::Thin) => relief::on_request(cx, from),
+                Ok(Signal::Relieve) if self.relief.on_offer(cx, from) => {
+                    self.reachability.relieved = true;
+                    self.become_guest(from);
                 }
                 Ok(Signal::Detach) => self.guests.remove(from),
                 _ => {}
@@ -256,7 +266,7 @@ impl Ring {
         if !self.cx.is_member() {
             return;
         }
-        if self.cx.is_due(self.sampling.refill.time()) {
+        if self.cx.is_due(self.sampling.next_fill()) {
             self.fill_table(false);
         }
         if let Some(entry) = self.sampling.check_ring(&mut self.cx) {

@@ -7,7 +7,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use rand::seq::IteratorRandom;
 
-use super::{Standing, bootstrap::Bootstrap, context::Context, hosts::Hosts, island::Island};
+use super::{
+    Standing,
+    bootstrap::Bootstrap,
+    context::Context,
+    hosts::{HOSTS, Hosts},
+    island::Island,
+    relief,
+};
 use crate::{Contact, Id, Time, backoff, link::Request};
 
 /// A newcomer plays as a guest rather than wait longer than this to be dialled back.
@@ -53,6 +60,8 @@ pub(crate) struct Reachability {
     next_other_ring: Time,
     /// Whether members beyond the LAN have been dialled for this check.
     sought: bool,
+    /// Whether it is a guest because its uplink is [too thin](super::relief), and stays one.
+    pub(super) relieved: bool,
 }
 
 impl Reachability {
@@ -101,7 +110,7 @@ impl Reachability {
         self.successes = if success { self.successes.saturating_add(1) } else { 0 };
         (self.result, self.next_check) = (Some(reachable), cx.now() + self.interval());
         let own_ring = cx.leaves.contains(by);
-        if cx.config.guest && cx.links.me.is_guest() || reachable && own_ring {
+        if (cx.config.guest || self.relieved) && cx.links.me.is_guest() || reachable && own_ring {
             None
         } else if reachable {
             self.set(by, Step::Approved, cx.now());
@@ -159,6 +168,14 @@ impl Reachability {
         (self.failures, self.successes) = (0, 0);
         if cx.membership != Standing::Waiting {
             self.next_check = cx.now() + CHECK;
+        }
+    }
+
+    /// Lets a relieved peer be a member again, once it can hold keys or the ring needs it.
+    pub(super) fn tend_relieved(&mut self, cx: &mut Context, hosts: &Hosts) {
+        if self.relieved && (relief::can_hold_keys(cx) || hosts.contacts().count() < HOSTS) {
+            (self.relieved, self.next_check) = (false, cx.now());
+            cx.alarm.set(cx.now());
         }
     }
 

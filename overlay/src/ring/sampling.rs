@@ -15,6 +15,8 @@ use crate::{Alarm, Contact, Id, Malformed, Time, backoff};
 
 /// The least time between two rounds of seeks.
 const REFILL: Duration = Duration::from_secs(10);
+/// How long a newcomer with a limited uplink keeps that for the links of its play.
+const HEAD_START: Duration = Duration::from_secs(5);
 /// How often a table entry is asked for this peer's place, in case it is in another ring.
 const RING_CHECK: Duration = Duration::from_secs(90);
 /// The search for nearer entries slows from the first of these intervals to the second.
@@ -30,6 +32,8 @@ pub(super) struct Sampling {
     /// When more seeks are due, since a route has met an empty slot.
     pub(super) refill: Alarm,
     last_fill: Time,
+    /// Whether its first seeks have been put off.
+    postponed: bool,
     next_ring_check: Time,
     next_search: Time,
     searches: u32,
@@ -43,7 +47,13 @@ impl Sampling {
 
     /// A seek for every empty slot that the leaf set does not cover.
     pub(super) fn seeks(&mut self, cx: &mut Context, newcomer: bool) -> Vec<Content> {
+        if newcomer && cx.links.uplink().is_some() {
+            (self.postponed, self.last_fill) = (true, cx.now());
+            self.next_search = cx.now() + HEAD_START;
+            return Vec::new();
+        }
         self.last_fill = cx.now();
+        let newcomer = std::mem::take(&mut self.postponed) || newcomer;
         let seek = content::Body::Seek(Seek { contact: cx.links.me.encode(), newcomer });
         cx.table
             .gaps()
@@ -51,6 +61,11 @@ impl Sampling {
             .map(|(first, last)| first | cx.random.random::<u128>() & (last - first))
             .map(|key| upkeep(key.into(), seek.clone()))
             .collect()
+    }
+
+    /// When more seeks are due.
+    pub(super) fn next_fill(&self) -> Time {
+        if self.postponed { self.last_fill + HEAD_START } else { self.refill.time() }
     }
 
     pub(super) fn note_gap(&mut self, cx: &mut Context) {

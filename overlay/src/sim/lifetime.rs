@@ -67,7 +67,7 @@ impl Network {
         let wait = listener.map_or(DIAL_TIMEOUT, |to| trips * self.delay(peer, to, path));
         let ends = self.now + DIAL_TIMEOUT;
         let (run, first) = (machine.run, listener.filter(|_| path == Path::Direct));
-        let queued = first.map_or(Some(Duration::ZERO), |to| self.uplink(peer, to, INITIAL_BYTES));
+        let queued = first.map_or(Some(Duration::ZERO), |to| self.send_initial(peer, to));
         let (wait, dropped) = (wait + queued.unwrap_or_default(), queued.is_none());
         let dial = Dial { target, listener, path, punch: None, run, tries: 0, dropped, ends };
         self.after(wait.min(DIAL_TIMEOUT), peer, Event::Dial(Box::new(dial)));
@@ -93,19 +93,24 @@ impl Network {
             (.., Target::Bootstrap(_)) => open && self.answers([peer, listener], None),
         };
         // A later try is put on the uplink only now, which saves an event.
-        if dial.tries > 0 || dial.punch.is_some() {
-            dial.dropped = self.uplink(peer, listener, INITIAL_BYTES).is_none();
+        if dial.path == Path::Direct && (dial.tries > 0 || dial.punch.is_some()) {
+            dial.dropped = self.send_initial(peer, listener).is_none();
         }
         let heard = passes && !dial.dropped && self.machines[listener.index()].is_running();
         if heard && !self.paths.loses(peer) {
             self.handshake([peer, listener], *dial);
         } else {
-            self.machines[peer.index()].count_out(1, INITIAL_BYTES);
             let wait = backoff(FIRST_RETRY, dial.tries, dial.ends - self.now);
             dial.tries += 1;
             self.after(wait, peer, Event::Dial(dial));
         }
         None
+    }
+
+    /// How long a dial's first packet spends on the uplink, unless it is dropped there.
+    fn send_initial(&mut self, from: Peer, to: Peer) -> Option<Duration> {
+        self.machines[from.index()].count_out(1, INITIAL_BYTES);
+        self.uplink(from, to, INITIAL_BYTES)
     }
 
     fn delay(&self, from: Peer, to: Peer, path: Path) -> Duration {
@@ -128,7 +133,8 @@ impl Network {
         if self.limited {
             self.after(dial.ends - self.now, dialler, Event::Expire(first));
             self.handshakes.insert(first, dial);
-            return self.send_handshake(first.other(), bootstrap);
+            let wait = self.machines[listener.index()].accepts.wait(self.now);
+            return self.after(wait, listener, Event::Accept(first.other(), bootstrap));
         }
         let mut time = self.now;
         for (end, bootstrap) in [(first, bootstrap), (first.other(), None)] {
@@ -141,12 +147,11 @@ impl Network {
     }
 
     /// Sends an end's part of the handshake, which opens the other end.
-    fn send_handshake(&mut self, end: EndId, bootstrap: Option<usize>) {
-        let End { peer, path, .. } = self.connections[end];
-        let sent = if end.is_dialler() && path == Path::Direct { INITIAL_BYTES } else { 0 };
-        let bytes = handshake_bytes(end, path) - sent;
+    pub(super) fn send_handshake(&mut self, end: EndId, bootstrap: Option<usize>) {
+        let Some(&End { peer, path, .. }) = self.connections.get(end) else { return };
+        let bytes = handshake_bytes(end, path);
         let packets = bytes.div_ceil(SEGMENT);
-        self.machines[peer.index()].count_out(HANDSHAKE_PACKETS - packets, sent);
+        self.machines[peer.index()].count_out(HANDSHAKE_PACKETS - packets, 0);
         let payload = bytes - packets * (HEADERS + STREAM_FRAME);
         self.transmit(end, |flow| flow.write(payload, Event::Up(end.other(), bootstrap)));
     }
@@ -268,10 +273,10 @@ impl Network {
     }
 }
 
-/// What an end sends to open its connection.
+/// What an end sends to open its connection, after the first packet of the dial.
 fn handshake_bytes(end: EndId, path: Path) -> usize {
     match path {
-        Path::Direct if end.is_dialler() => HANDSHAKE_BYTES,
+        Path::Direct if end.is_dialler() => HANDSHAKE_BYTES - INITIAL_BYTES,
         Path::Direct => ACCEPT_BYTES,
         Path::Through(_) | Path::Broken => CIRCUIT_BYTES,
     }

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use super::{Peer, connection::EndId, line::Line, network::Event, skew::Skew};
 use crate::{
     Contact, Id, PublicKey, Time, Traffic,
-    driver::{ConnectionId, Lane, Meter, Runtime},
+    driver::{Accepts, ConnectionId, Lane, Meter, Runtime},
 };
 
 /// The port that every simulated peer listens on, until its address changes.
@@ -104,6 +104,7 @@ pub(super) struct Machine {
     /// The earliest timer event in the calendar.
     pub(super) timer: Time,
     pub(super) bootstrap: Vec<Peer>,
+    pub(super) accepts: Accepts,
     /// Indexed by [`ConnectionId`].
     pub(super) ends: Vec<Option<EndId>>,
 }
@@ -123,6 +124,7 @@ impl Machine {
             pause: None,
             timer: Time::NEVER,
             bootstrap: Vec::new(),
+            accepts: Accepts::default(),
             ends: Vec::new(),
         }
     }

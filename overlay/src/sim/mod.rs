@@ -357,6 +357,10 @@ impl<A: Application> Simulator<A> {
             }
             Event::Flush => return self.turn(peer, |_, _| {}),
             Event::Dial(dial) => network.on_dial(peer, dial)?,
+            Event::Accept(end, bootstrap) => {
+                network.send_handshake(end, bootstrap);
+                return None;
+            }
             Event::Expire(end) => network.on_expire(peer, end)?,
             Event::Lost(end, sent, segment) => {
                 network.on_lost(end, sent, segment);

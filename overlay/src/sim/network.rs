@@ -43,6 +43,8 @@ pub(super) enum Event {
     /// A stalled stream tries again, after this many failures.
     Retransmit(EndId, u32),
     Dial(Box<Dial>),
+    /// It is this listener's turn to answer, a dial of the bootstrap address with this index if any.
+    Accept(EndId, Option<usize>),
     /// The time for the handshake of this dialler's end is up.
     Expire(EndId),
     /// The handshake is complete, for the bootstrap address with this index if any.
@@ -187,6 +189,15 @@ impl Transport for Socket<'_> {
 
     fn has_relay(&self) -> bool {
         true
+    }
+
+    fn bytes_sent(&self) -> u64 {
+        let process = self.network.machines[self.peer.index()].process.as_ref();
+        process.map_or(0, |process| process.traffic().bytes_out)
+    }
+
+    fn space_accepts(&mut self, spacing: Duration) {
+        self.network.machines[self.peer.index()].accepts.spacing = spacing;
     }
 
     fn multicast(&mut self, packet: Bytes) {

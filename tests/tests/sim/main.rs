@@ -37,5 +37,6 @@ mod tiers;
 mod town;
 mod traps;
 mod twins;
+mod uplink;
 mod vetting;
 mod vicinity;

@@ -192,6 +192,7 @@ impl Backend for OwnSwarm {
                 self.reservations.entry(relay).or_default();
                 self.listen_at_relays();
             }
+            Command::SpaceAccepts(spacing) => self.dialler.transports.space_accepts(spacing),
             Command::Close(id, peer) => {
                 server.dismiss(id);
                 client.dismiss(id);

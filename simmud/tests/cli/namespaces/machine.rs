@@ -69,6 +69,12 @@ impl Machine {
         self.feed("nft -f /dev/stdin", script);
     }
 
+    /// Limits what `eth0` sends, behind a queue of 100 ms.
+    pub(super) fn shape(&self, kbit: u32) {
+        let shaper = format!("tbf rate {kbit}kbit burst 1600 limit {}", kbit * 125 / 10);
+        self.feed("tc -batch -", &format!("qdisc add dev eth0 root {shaper}"));
+    }
+
     pub(super) fn forward_packets(&self) {
         self.feed("tee /proc/sys/net/ipv4/ip_forward", "1");
     }

@@ -14,3 +14,4 @@ mod machine;
 mod nat;
 mod network;
 mod play;
+mod thin;
