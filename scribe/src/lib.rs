@@ -30,13 +30,13 @@
 //! Make `Scribe` a field of your own `Application`, and pass it every call of that trait. It
 //! ignores the messages of all protocols but [`PROTOCOL`] and [`FEED_PROTOCOL`].
 
+mod admission;
 mod config;
 mod context;
 mod error;
 mod event;
 mod feeds;
 mod groups;
-mod meter;
 mod ownership;
 mod scribe;
 #[cfg(test)]

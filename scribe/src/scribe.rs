@@ -173,8 +173,8 @@ impl Scribe {
     }
 
     /// This peer's place in a feed's tree, if it has one.
-    pub fn feed_tree(&self, overlay: &Overlay, feed: Id) -> Option<Tree> {
-        self.feeds.get(feed).map(|feed| feed.tree(overlay.id()))
+    pub fn feed_tree(&self, _overlay: &Overlay, feed: Id) -> Option<Tree> {
+        self.feeds.get(feed).map(Feed::tree)
     }
 
     /// The other peer whose join has made this one a feed's root, if any.

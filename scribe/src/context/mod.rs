@@ -16,7 +16,7 @@ use self::{
     limits::{Accounts, Rate},
     signing::{Signer, SignerCache},
 };
-use crate::{Config, Counters, Event, PROTOCOL, Publication};
+use crate::{Config, Counters, Event, PROTOCOL, Publication, admission::Load};
 
 /// So many bits of a join's attempt are secret, so only a peer that got the join can answer it.
 const SECRET_BITS: u32 = 24;
@@ -33,8 +33,8 @@ pub(crate) struct Shared {
     pub(crate) counters: Counters,
     /// When each group next has something to do.
     pub(crate) timers: Timers<Id>,
-    /// The sum of the groups' loads, by which they share the upload budget.
-    pub(crate) load: u64,
+    /// The sum of the trees' loads, by which they share the uplink.
+    pub(crate) load: Load,
     pub(crate) vet: Option<Vet>,
     /// The channels that a ban does not silence.
     pub(crate) exempt: &'static [u8],

@@ -5,21 +5,28 @@
 //! loses its parent joins again, so a feed needs no history, roster or repair. That makes joining
 //! cheap enough for followers that come and go every few seconds.
 //!
-//! The root signs its changes only while it has a child that it has passed joiners to, so a feed
+//! The root signs its changes only while it has a child with joiners of its own, so a feed
 //! whose followers all fit under the root pays nothing for that.
 
+mod children;
 mod feed;
 mod inputs;
+mod joins;
+mod signing;
 mod table;
+mod upstream;
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use palmier_overlay::{
     Alarm, Class, Contact, Forwarding, Id, Malformed, Map, Notice, Parcel, Routed, Shares, Time,
-    Watch,
+    Timers, Watch,
 };
-use palmier_proto::feeds::{Join, Message, Reason, message::Body};
+use palmier_proto::{
+    feeds::{Join, Message, message::Body},
+    scribe::Redirect,
+};
 
 pub(crate) use self::feed::Feed;
 pub use self::inputs::{Item, Sieve, Source};
@@ -28,7 +35,7 @@ use crate::{
     context::{Context, Env, Handled},
 };
 
-/// How often feeds retry joins and drop lapsed items.
+/// How often feeds drop lapsed items.
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
 /// The longest name of a feed, in bytes.
 pub(crate) const MAX_NAME: usize = 256;
@@ -42,6 +49,8 @@ pub(crate) struct Feeds {
     fresh: Vec<Id>,
     opened: Shares<MAX_OPENED>,
     alarm: Alarm,
+    /// The next step of each feed that searches for a parent.
+    searches: Timers<Id>,
 }
 
 fn tag(key: Id) -> u64 {
@@ -56,6 +65,11 @@ fn parcel(key: Id, body: Body) -> Parcel {
     Parcel::new(FEED_PROTOCOL, &message(key, body))
 }
 
+/// Sends upkeep on a link that exists.
+fn send(cx: &mut Context, to: Id, body: Body) {
+    cx.overlay.send(to, &parcel(cx.key, body), Class::Upkeep);
+}
+
 fn emit(cx: &mut Context, event: FeedEvent) {
     cx.emit(Event::Feed { feed: cx.key, event });
 }
@@ -66,7 +80,7 @@ impl Feeds {
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        if self.fresh.is_empty() { self.alarm.time() } else { Time::ZERO }
+        if self.fresh.is_empty() { self.alarm.time().min(self.searches.next()) } else { Time::ZERO }
     }
 
     pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
@@ -76,18 +90,23 @@ impl Feeds {
     pub(crate) fn on_direct(&mut self, env: &mut Env, from: Id, payload: Bytes) -> Handled {
         let Message { tag, body } = Message::decode(payload)?;
         env.shared.counters.upkeep_messages += u64::from(!matches!(body, Some(Body::Change(_))));
+        let mut answer = |body| {
+            let answer = Parcel::new(FEED_PROTOCOL, &Message { tag, body: Some(body) });
+            env.overlay.send(from, &answer, Class::Upkeep);
+            Ok(())
+        };
         match (body, self.by_tag.get(&tag).map(|feed| feed.key)) {
-            (Some(Body::Join(join)), _) if !join.passed => {
+            (Some(Body::Join(join)), _) if !join.passed && !join.invited => {
                 let joiner = env.overlay.contact_of(from).cloned();
                 joiner.map_or(Ok(()), |joiner| self.on_join(env, joiner, join, false))
             }
             (Some(body), Some(key)) => {
                 self.with(env, key, |feed, cx| feed.on_message(cx, from, body)).unwrap_or(Ok(()))
             }
-            (Some(Body::Adopt(adopt)), None) => {
-                let leave = Message { tag, body: Some(Body::Leave(adopt.attempt)) };
-                env.overlay.send(from, &Parcel::new(FEED_PROTOCOL, &leave), Class::Upkeep);
-                Ok(())
+            // These need an answer even from a peer that has left the feed.
+            (Some(Body::Adopt(adopt)), None) => answer(Body::Leave(adopt.attempt)),
+            (Some(Body::Join(Join { attempt, invited: true, .. })), None) => {
+                answer(Body::Redirect(Redirect { attempt, ..Redirect::default() }))
             }
             _ => Ok(()),
         }
@@ -99,7 +118,8 @@ impl Feeds {
             return Ok(Forwarding::Forward);
         };
         env.shared.counters.upkeep_messages += 1;
-        let intercept = |feed: &mut Feed, cx: &mut Context| feed.intercept(cx, joiner, &join);
+        let intercept =
+            |feed: &mut Feed, cx: &mut Context| feed.joins(cx).intercept(cx, &joiner, &join);
         let adopted = self.with(env, routed.key, intercept) == Some(true);
         Ok(if adopted { Forwarding::Stop } else { Forwarding::Forward })
     }
@@ -113,7 +133,7 @@ impl Feeds {
     pub(crate) fn on_notice(&mut self, env: &mut Env, notice: &Notice) {
         self.with_all(env, |feed, cx| match *notice {
             Notice::RingChanged => feed.check_root(cx),
-            Notice::Resigned => feed.dismiss_all(cx, Reason::Move),
+            Notice::Resigned => feed.dismiss_all(cx),
             Notice::Lost(peer) => feed.on_lost(cx, peer),
             _ => {}
         });
@@ -121,10 +141,13 @@ impl Feeds {
 
     pub(crate) fn on_deadline(&mut self, env: &mut Env) {
         for key in std::mem::take(&mut self.fresh) {
-            self.with(env, key, Feed::send_tables);
+            self.with(env, key, |feed, _| feed.fresh = false);
+        }
+        while let Some(key) = self.searches.pop(env.overlay.now()) {
+            self.with(env, key, |_, _| {});
         }
         if self.alarm.ring(env.overlay.now()) {
-            self.with_all(env, Feed::on_deadline);
+            self.with_all(env, Feed::housekeep);
         }
     }
 
@@ -149,10 +172,10 @@ impl Feeds {
         _ = self.open(env, key, |feed, cx| {
             if opens {
                 feed.root(cx, keyed);
-                feed.opener = opener;
+                (feed.opener, feed.fresh) = (opener, true);
                 emit(cx, FeedEvent::Wanted { name: join.name.clone(), keyed });
             }
-            feed.on_join(cx, joiner, join, opens);
+            feed.joins(cx).on_join(cx, joiner, join);
         });
         Ok(())
     }
@@ -172,7 +195,7 @@ impl Feeds {
         let feed = self.by_tag.get_mut(&tag(key)).filter(|feed| feed.key == key)?;
         let cx = &mut env.context(key);
         let result = action(feed, cx);
-        if feed.retire_if_spent(cx) {
+        if !settle(feed, cx, &mut self.searches) {
             self.by_tag.swap_remove(&tag(key));
         }
         Some(result)
@@ -182,7 +205,7 @@ impl Feeds {
         self.by_tag.retain(|_, feed| {
             let cx = &mut env.context(feed.key);
             action(feed, cx);
-            !feed.retire_if_spent(cx)
+            settle(feed, cx, &mut self.searches)
         });
         if !self.by_tag.is_empty() {
             self.alarm.set(env.overlay.now() + HOUSEKEEPING);
@@ -205,6 +228,16 @@ impl Feeds {
         self.alarm.set(env.overlay.now() + HOUSEKEEPING);
         self.with(env, key, action).ok_or(Error::TooManyGroups)
     }
+}
+
+/// Returns whether the feed is still of use.
+fn settle(feed: &mut Feed, cx: &mut Context, searches: &mut Timers<Id>) -> bool {
+    let used = feed.settle(cx);
+    match feed.deadline() {
+        Time::NEVER => searches.cancel(feed.key),
+        due => searches.set(feed.key, due),
+    }
+    used
 }
 
 fn routed_join(routed: &Routed) -> Handled<Option<(Contact, Join)>> {

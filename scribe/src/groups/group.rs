@@ -60,7 +60,7 @@ impl Group {
     pub(super) fn close(&mut self, cx: &mut Context) {
         self.ordinary.seen.forget_idle(cx, Time::NEVER);
         self.reliable.history.forget_idle(cx, Time::NEVER);
-        cx.shared.load -= self.tree.meter.load;
+        self.tree.meter.close(cx);
     }
 
     pub(super) fn subscribe(&mut self, cx: &mut Context) {

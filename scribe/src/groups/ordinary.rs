@@ -189,7 +189,7 @@ impl Ordinary {
 
     /// Sends an update to every member but its author.
     fn fan_out(&mut self, cx: &mut Context, tree: &mut Tree, update: Update) {
-        let affordable = tree.mesh.size().saturating_sub(1) <= tree.meter.copies(cx);
+        let affordable = tree.mesh.size().saturating_sub(1) <= tree.meter.known_copies(cx);
         if !tree.is_mesh() || !tree.is_member() || !affordable {
             return self.send_along_tree(cx, tree, update);
         }

@@ -150,9 +150,12 @@ fn nobody_joins_or_asks_in_the_name_of_another() {
         let nack = Nack { run: Some(run), ranges: vec![1, 1], contact };
         party.route(author, &party.message(Body::Nack(nack)));
         party.pass(3000);
-        assert_eq!(
-            party.peers[OUTSIDER].1.read(|player, _| player.overheard.len()),
-            0,
+        // Members that look for a parent probe their ring neighbours, whoever those are.
+        let is_probe = |it: &Bytes| {
+            matches!(Message::decode(it.clone()), Ok(Message { body: Some(Body::Probe(_)), .. }))
+        };
+        assert!(
+            party.peers[OUTSIDER].1.read(|it, _| it.overheard.iter().all(is_probe)),
             "{shape:?}"
         );
     }

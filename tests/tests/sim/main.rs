@@ -12,6 +12,7 @@ mod delays;
 mod events;
 mod feeds;
 mod forgery;
+mod forwarding;
 mod groups;
 mod guests;
 mod healing;

@@ -59,7 +59,7 @@ impl Lan {
         update: &Update,
     ) {
         let hears = |child: &Id| cx.overlay.is_heard_by(*child) && to.contains(child);
-        let hearers = Vec::from_iter(children.local().filter(hears));
+        let hearers = Vec::from_iter(children.table.local().filter(hears));
         if hearers.len() < 2 {
             return;
         }
@@ -88,7 +88,7 @@ impl Lan {
         let Some((first, _)) = due else { return };
         let mut heads = all();
         heads.retain(|head| u64::from(head.age_seconds) <= (cx.now() - first).as_secs() + 1);
-        cx.send_all(to.local(), Body::Heads(Heads { heads }), Class::Reliable);
+        cx.send_all(to.table.local(), Body::Heads(Heads { heads }), Class::Reliable);
     }
 
     /// Returns whether the sender is due an answer.

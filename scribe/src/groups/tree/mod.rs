@@ -18,7 +18,7 @@ mod upstream;
 
 use palmier_overlay::{Contact, Forwarding, Id, Malformed, Notice, Standing, Time, Watch};
 use palmier_proto::scribe::{
-    Adopt, Head, Join, Redirect, Report, Shape, Update, Way, message::Body, presence::Role,
+    Adopt, Head, Join, Offer, Redirect, Report, Shape, Update, Way, message::Body, presence::Role,
 };
 use prost::Message;
 
@@ -32,9 +32,9 @@ use self::{
 };
 use crate::{
     Event,
+    admission::{Meter, assumed_budget},
     config::MAX_MESH,
     context::{Context, Handled},
-    meter::Meter,
 };
 
 /// A change of the tree that the rest of the group must act on.
@@ -55,6 +55,8 @@ pub(crate) struct Tree {
     lan: Lan,
     pub(super) mesh: Mesh,
     pub(super) meter: Meter,
+    /// Its uplink cannot carry the group's traffic even once.
+    thin: bool,
     pub(super) events: Vec<TreeEvent>,
 }
 
@@ -95,7 +97,7 @@ impl Tree {
     }
 
     pub(super) fn children(&self) -> impl Iterator<Item = Id> {
-        self.children.iter().map(|child| child.id)
+        self.children.iter().map(|child| child.id())
     }
 
     pub(super) fn neighbours(&self) -> impl Iterator<Item = Id> {
@@ -110,13 +112,16 @@ impl Tree {
 
     /// Closes a period of measuring, and lets the mesh forget what is idle.
     pub(super) fn housekeep(&mut self, cx: &mut Context) {
-        self.meter.read(cx, self.children.iter().len().max(self.mesh.size()));
+        self.meter.read_peak(cx.now());
         self.mesh.forget_idle(cx.now());
     }
 
     /// Passes an update to every neighbour but the one that it came from.
     pub(super) fn disseminate(&mut self, cx: &mut Context, from: Option<Id>, mut update: Update) {
         self.meter.add_update(&update);
+        if self.meter.surges(cx.now()) {
+            cx.wake_at(cx.now());
+        }
         let pruned = self.upstream.parent().filter(|_| self.place.pruned && update.run == 0);
         let others = self.neighbours().filter(|&peer| Some(peer) != from && Some(peer) != pruned);
         let mut others = Vec::from_iter(others);
@@ -135,11 +140,18 @@ impl Tree {
     pub(super) fn on_message(&mut self, cx: &mut Context, from: Id, body: Body) -> Handled {
         match body {
             Body::Join(join) => self.on_join(cx, from, &join)?,
-            Body::Leave(attempt) => self.children.on_leave(from, attempt),
+            Body::Leave(attempt) => self.children.table.on_leave(from, attempt),
             Body::Report(report) => self.children.on_report(cx, from, report, self.place.version),
-            Body::Redirect(it) => self.upstream.on_redirect(cx, from, &it)?,
-            Body::Probe(it) if self.may_adopt(cx, from) => cx.send(from, Body::ProbeReply(it)),
-            Body::ProbeReply(it) => self.upstream.on_probe_reply(cx.now(), from, it),
+            Body::Redirect(it) => {
+                // When a parent lets all go, their subtrees could move below each other.
+                let full =
+                    it.full && (!it.candidates.is_empty() || self.children.iter().len() == 0);
+                self.upstream.on_redirect(cx, from, &Redirect { full, ..it })?;
+            }
+            Body::Probe(attempt) if self.may_adopt(cx, from) => {
+                cx.send(from, Body::Offer(self.offer(cx, from, attempt)));
+            }
+            Body::Offer(offer) => self.upstream.on_offer(cx, from, offer),
             Body::Presence(it) if self.lan.on_presence(cx, from, it) => {
                 cx.send(from, lan::presence(self.role(), false));
             }
@@ -164,7 +176,7 @@ impl Tree {
         }
         if !cx.config().forwarders {
             // Members on the way spare the root, and the way leads past near peers first.
-            if !self.is_open(cx) || self.children.is_gateway() || self.place.is_deep() {
+            if !self.is_open(cx) || self.is_reluctant() || self.place.is_deep() {
                 return Ok(Forwarding::Forward);
             }
             return self.on_join(cx, from, join).map(|()| Forwarding::Stop);
@@ -246,7 +258,8 @@ impl Tree {
     pub(super) fn settle(&mut self, cx: &mut Context, heads: impl Fn() -> Vec<Head>) {
         self.lan.send_heads(cx, &self.children, &heads);
         let gateway = self.lan.settle(cx, self.role(), self.upstream.parent());
-        self.children.mark_local(|child| self.lan.has(child));
+        self.children.table.mark_local(|child| self.lan.has(child));
+        self.weigh(cx);
         let (needed, textbook) = (self.is_needed(), cx.config().forwarders);
         if gateway.is_some()
             || needed && !self.upstream.is_searching() && cx.is_due(self.time_to_move())
@@ -279,9 +292,38 @@ impl Tree {
         }
     }
 
+    /// Books the group's load. A peer that it proves too much for sends its children away, and gets
+    /// back only those for whom nobody else has room.
+    fn weigh(&mut self, cx: &mut Context) {
+        self.meter.book(cx, self.children.table.counted().count().max(self.mesh.size()));
+        let is_tree = self.place.shape == Shape::Tree && !cx.config().forwarders;
+        let thin = is_tree && self.meter.known_copies(cx) == 0;
+        if !std::mem::replace(&mut self.thin, thin) && thin && !self.is_root() {
+            self.children.offload(cx, 0);
+        }
+    }
+
     fn shaper(&mut self, cx: &Context) -> Shaper<'_> {
-        let Self { place, children, mesh, meter, .. } = self;
-        Shaper { place, children, mesh, copies: meter.copies(cx) }
+        let (copies, fan_out) = (self.meter.known_copies(cx), self.fan_out(cx));
+        let Self { place, children, mesh, .. } = self;
+        Shaper { place, children, mesh, copies, fan_out }
+    }
+
+    fn offer(&self, cx: &Context, to: Id, attempt: u64) -> Offer {
+        let depth = self.place.child_depth();
+        // Two peers that move at once must not adopt each other.
+        let settled = self.is_attached() && !self.upstream.is_searching();
+        let willing = settled && depth <= self.place.depth_limit && !self.is_reluctant();
+        Offer {
+            attempt,
+            depth,
+            room: willing && self.children.has_free_place(to, self.capacity(cx)),
+        }
+    }
+
+    /// Whether it takes only the joiners that are sent to it.
+    fn is_reluctant(&self) -> bool {
+        self.thin || self.children.table.is_gateway()
     }
 
     fn on_join(&mut self, cx: &mut Context, from: Id, join: &Join) -> Handled {
@@ -292,13 +334,14 @@ impl Tree {
             return Ok(());
         }
         let local = direct && self.lan.has(id) && !self.place.is_below(cx, id);
-        let room = local || self.children.has_room_for(cx, id, self.place.shape, self.capacity(cx));
+        let (report, shape) = (join.report.unwrap_or_default(), self.place.shape);
+        let room = local || self.children.has_room_for(cx, (id, report), shape, self.capacity(cx));
         // A join that may go further down is checked too, or the blame would fall on this peer.
         if !direct || !room {
             upstream::verify_join(cx, &joiner, join)?;
         }
         if !local && !self.may_adopt(cx, id) {
-            let redirect = Redirect { attempt: join.attempt, candidates: Vec::new() };
+            let redirect = Redirect { attempt: join.attempt, ..Redirect::default() };
             cx.send_to(&joiner, Body::Redirect(redirect));
         } else if room {
             self.children.adopt(cx, joiner, join, &self.place);
@@ -323,11 +366,17 @@ impl Tree {
     fn capacity(&self, cx: &Context) -> usize {
         match (self.is_member(), self.is_root()) {
             _ if self.is_behind_gateway() => 0,
-            (true, _) => cx.config().fan_out.min(self.meter.copies(cx)).max(2),
-            // With one child, a root that is no member is out of the data's way.
+            (true, false) => self.fan_out(cx).max(2),
+            // With one child, a root is out of the data's way.
+            (true, true) => self.fan_out(cx).max(1),
             (false, true) => 1,
             (false, false) => 0,
         }
+    }
+
+    /// The children that it can afford.
+    fn fan_out(&self, cx: &Context) -> usize {
+        cx.config().fan_out.min(self.meter.copies(cx, assumed_budget(cx)))
     }
 
     fn is_behind_gateway(&self) -> bool {
@@ -360,9 +409,14 @@ impl Tree {
         let distance = (!cx.config().gather.is_zero()).then(|| cx.overlay.mean_round_trip());
         Report {
             member: self.is_member(),
-            size: if cx.config().forwarders { 1 } else { self.children.size().saturating_add(1) },
+            size: if cx.config().forwarders {
+                1
+            } else {
+                self.children.table.size().saturating_add(1)
+            },
             version: self.place.version,
-            gateway: self.children.is_gateway(),
+            gateway: self.children.table.is_gateway(),
+            thin: self.thin,
             distance_micros: distance.map_or(0, |distance| distance.as_micros() as u32),
         }
     }

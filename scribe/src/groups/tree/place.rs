@@ -80,6 +80,11 @@ impl Place {
         !self.path.is_empty() && self.path.len() as u32 + 2 > self.depth_limit
     }
 
+    /// The hops from the root to a child of this peer.
+    pub(super) fn child_depth(&self) -> u32 {
+        self.path.len() as u32 + 1
+    }
+
     /// When a peer that got its parent at `adopted` should look for a place nearer to the root.
     pub(super) fn time_to_rise(&self, adopted: Time, is_leaf: bool) -> Time {
         match self.shape {

@@ -31,8 +31,9 @@ pub(super) struct Shaper<'a> {
     pub(super) place: &'a mut Place,
     pub(super) children: &'a mut Children,
     pub(super) mesh: &'a mut Mesh,
-    /// How many copies of the group's traffic its upload budget allows.
+    /// How many copies of the group's traffic its uplink allows, and how many children in a tree.
     pub(super) copies: usize,
+    pub(super) fan_out: usize,
 }
 
 impl Shaper<'_> {
@@ -58,7 +59,7 @@ impl Shaper<'_> {
             self.change_shape(cx, shape);
         }
         let deep = self.place.shape == Shape::Tree || self.exceeds(cx, mesh_limit);
-        let limit = if deep { self.depth_limit(cx) } else { 1 };
+        let limit = if deep { self.depth_limit() } else { 1 };
         self.place.revision += u64::from(self.place.depth_limit != limit);
         self.place.depth_limit = limit;
         if self.place.shape == Shape::Mesh {
@@ -77,7 +78,7 @@ impl Shaper<'_> {
     }
 
     fn update_roster(&mut self, cx: &mut Context) {
-        let versions = self.children.iter().map(|child| child.version);
+        let versions = self.children.iter().map(|child| child.state.version);
         let named = versions.chain([self.place.own_version]).all(|it| it <= self.place.version);
         if named && self.mesh.listed().map(Contact::id).eq(self.members(cx).map(Contact::id)) {
             return;
@@ -91,29 +92,31 @@ impl Shaper<'_> {
         let Self { place, children, .. } = self;
         let now = cx.now();
         // A child with children may be an old root, whose members still use its roster.
-        let knows =
-            |it: &Child, version| it.acknowledged >= version && (it.size == 1 || it.gateway);
+        let knows = |it: &Child, version| {
+            it.state.acknowledged >= version && (it.size == 1 || it.state.report.gateway)
+        };
         let is_known = |peer: Id, version: u64| {
-            let others_know = || children.iter().all(|it| it.id == peer || knows(it, version));
+            let others_know = || children.iter().all(|it| it.id() == peer || knows(it, version));
             place.shape == Shape::Tree || version <= place.version && others_know()
         };
-        let waiting = children.iter().filter(|child| !child.confirmed);
-        let ready = waiting.filter(|it| it.since + PATIENCE <= now || is_known(it.id, it.version));
-        let ready = Vec::from_iter(ready.map(|child| child.id));
+        let waiting = children.iter().filter(|child| !child.state.confirmed);
+        let ready = waiting
+            .filter(|it| it.state.since + PATIENCE <= now || is_known(it.id(), it.state.version));
+        let ready = Vec::from_iter(ready.map(Child::id));
         place.confirmed = place.changed + PATIENCE <= now || is_known(cx.me(), place.own_version);
         children.confirm(&ready);
-        let waiting = !place.confirmed || children.iter().any(|child| !child.confirmed);
+        let waiting = !place.confirmed || children.iter().any(|child| !child.state.confirmed);
         if waiting || place.shape == Shape::Star {
             cx.wake_at(now + LATE);
-            let late = children.iter().filter(|child| child.acknowledged < place.version);
+            let late = children.iter().filter(|child| child.state.acknowledged < place.version);
             for child in late.filter(|_| place.changed + LATE <= now) {
-                cx.overlay.probe(child.id, LATE);
+                cx.overlay.probe(child.id(), LATE);
             }
         }
     }
 
     fn size(&self) -> usize {
-        (self.children.size() as usize).saturating_add(self.place.is_member().into())
+        (self.children.table.size() as usize).saturating_add(self.place.is_member().into())
     }
 
     /// While a former tree's members rise to the root, only those who have come are counted.
@@ -129,8 +132,9 @@ impl Shaper<'_> {
 
     fn next_shape(&self, cx: &mut Context, limit: usize) -> Option<Shape> {
         let Self { place, children, .. } = self;
-        let flat = children.iter().all(|it| it.size == 1 && it.member) && !children.is_gateway();
-        let acknowledged = children.iter().all(|child| child.acknowledged >= place.version)
+        let flat = children.iter().all(|it| it.size == 1 && it.state.report.member)
+            && !children.table.is_gateway();
+        let acknowledged = children.iter().all(|child| child.state.acknowledged >= place.version)
             || place.changed + PATIENCE <= cx.now();
         match place.shape {
             Shape::Mesh if self.size() > limit || !flat => Some(Shape::Star),
@@ -142,9 +146,10 @@ impl Shaper<'_> {
     }
 
     /// The depth that a tree of this size should keep to. It falls later than it rises.
-    fn depth_limit(&self, cx: &Context) -> u32 {
-        let fan_out = cx.config().fan_out.min(self.copies).max(4);
-        let limit = self.size().max(1).ilog(fan_out / 2) + 2;
+    fn depth_limit(&self) -> u32 {
+        // A root with one child adds a level that holds nobody else.
+        let levels = self.size().max(1).ilog(self.fan_out.max(4) / 2);
+        let limit = levels + if self.fan_out < 2 { 3 } else { 2 };
         if self.place.depth_limit == limit + 1 { limit + 1 } else { limit }
     }
 
@@ -156,7 +161,11 @@ impl Shaper<'_> {
             let roster = Vec::from_iter(self.members(cx).cloned());
             // The hub stays while it can. Otherwise it is the member nearest to other peers.
             let present = self.mesh.hub.filter(|&hub| roster.iter().any(|it| it.id() == hub));
-            let best = self.children.iter().min_by_key(|it| it.distance).map(|it| it.id);
+            let best = self
+                .children
+                .iter()
+                .min_by_key(|it| it.state.report.distance_micros)
+                .map(Child::id);
             let hub = present.or(best).filter(|_| !cx.config().gather.is_zero());
             self.mesh.set_roster(cx, roster, hub, false);
         }
@@ -176,7 +185,7 @@ mod tests {
         let contacts = Vec::from_iter((1..5).map(|peer| bench.contact(peer)));
         let (place, children, mesh) =
             (&mut <_>::default(), &mut <_>::default(), &mut <_>::default());
-        let group = &mut Shaper { place, children, mesh, copies: usize::MAX };
+        let group = &mut Shaper { place, children, mesh, copies: usize::MAX, fan_out: 2 };
         let report = Report { member: true, size: 1, version: u64::MAX, ..Report::default() };
         let join = Join { report: Some(report), ..Join::default() };
         bench.with(|cx| group.start(cx));
@@ -186,7 +195,7 @@ mod tests {
                 group.children.adopt(cx, contact.clone(), &join, group.place);
                 group.settle(cx);
             });
-            let confirmed = group.children.iter().filter(|child| child.confirmed).count();
+            let confirmed = group.children.iter().filter(|child| child.state.confirmed).count();
             (group.place.shape, group.mesh.listed().count(), confirmed)
         });
         let expected =
@@ -199,6 +208,8 @@ mod tests {
                 group.settle(cx);
             }
         });
-        assert!(group.place.shape == Shape::Tree && group.children.iter().all(|it| it.confirmed));
+        assert!(
+            group.place.shape == Shape::Tree && group.children.iter().all(|it| it.state.confirmed)
+        );
     }
 }

@@ -6,15 +6,15 @@
 use std::time::Duration;
 
 use palmier_overlay::{Class, Contact, Id, Time};
-use palmier_proto::scribe::{Ack, Join, Redirect, Report, Update, Way, message::Body};
+use palmier_proto::scribe::{Ack, Join, Offer, Redirect, Report, Update, Way, message::Body};
 
-use super::children::CANDIDATES;
-use crate::context::{Context, Handled};
+use crate::{
+    admission::{RETRY, Search, Step},
+    context::{Context, Handled},
+};
 
 /// How long the old parent keeps sending, so that nothing slips between the two.
 pub(super) const OVERLAP: Duration = Duration::from_millis(800);
-/// How long a search waits before it starts again at the key.
-const RETRY: Duration = Duration::from_millis(1500);
 /// The least time between two reports of a subtree's size.
 const REPORT_SPACING: Duration = Duration::from_millis(500);
 /// A child reports at least this often, in case its parent has forgotten it.
@@ -30,15 +30,6 @@ struct Parent {
     attempt: u64,
     /// When it was taken or, for a former parent, when it is left.
     time: Time,
-}
-
-struct Search {
-    attempt: u64,
-    next_join: Time,
-    /// Who gets the next join. If that fails, the search goes on through the key.
-    target: Option<Id>,
-    /// The first candidate to answer is the nearest, and gets the join.
-    probed: Vec<Id>,
 }
 
 #[derive(Default)]
@@ -95,8 +86,7 @@ impl Upstream {
 
     /// Starts a search for a parent, at `target` or through the key.
     pub(super) fn search(&mut self, cx: &mut Context, target: Option<Id>) {
-        let (attempt, next_join) = (cx.next_attempt(), cx.now());
-        self.search = Some(Search { attempt, next_join, target, probed: Vec::new() });
+        self.search = Some(Search::new(cx, target));
     }
 
     /// Ends the search, and leaves the parent at `time`.
@@ -144,7 +134,7 @@ impl Upstream {
                 // A second adoption may cross the leave, and must not be taken.
                 if sought {
                     self.search(cx, None);
-                    self.search.iter_mut().for_each(|search| search.next_join = cx.now() + RETRY);
+                    self.search.iter_mut().for_each(|search| search.due = cx.now() + RETRY);
                 }
                 return None;
             }
@@ -157,26 +147,18 @@ impl Upstream {
             Some(search) => search.attempt == order.attempt,
             None => self.parent.is_some_and(|it| it.id == from && it.attempt <= order.attempt),
         };
-        if current && order.candidates.is_empty() {
-            self.search(cx, None);
+        if current && order.full {
+            self.search
+                .get_or_insert_with(|| Search::new(cx, None))
+                .on_redirect(cx.now(), order)?;
         } else if current {
-            let candidates = order.candidates.iter().take(CANDIDATES).map(Contact::decode);
-            let candidates = candidates.collect::<Result<Vec<_>, _>>()?;
-            let (attempt, next_join) = (cx.next_attempt(), cx.now() + RETRY);
-            let probed = candidates.iter().map(Contact::id).collect();
-            self.search = Some(Search { attempt, next_join, target: None, probed });
-            candidates.iter().for_each(|candidate| cx.send_to(candidate, Body::Probe(attempt)));
+            self.search(cx, None);
         }
         Ok(())
     }
 
-    pub(super) fn on_probe_reply(&mut self, now: Time, from: Id, attempt: u64) {
-        if let Some(search) = &mut self.search
-            && search.attempt == attempt
-            && search.probed.contains(&from)
-        {
-            (search.next_join, search.target, search.probed) = (now, Some(from), Vec::new());
-        }
+    pub(super) fn on_offer(&mut self, cx: &Context, from: Id, offer: Offer) {
+        self.search.iter_mut().for_each(|search| search.on_offer(cx, from, offer));
     }
 
     /// Learns whether the sender is the root. Returns whether it is to be believed.
@@ -205,23 +187,30 @@ impl Upstream {
         cx.route_update(update);
     }
 
-    /// The join that is due, if one is, and who should get it.
+    /// Sends the probes that are due. Returns the join that is, and who should get it.
     pub(super) fn next_join(
         &mut self,
         cx: &mut Context,
         report: Report,
     ) -> Option<(Body, Option<Id>)> {
-        let search = self.search.as_mut().filter(|search| cx.is_due(search.next_join))?;
-        search.next_join = cx.now() + RETRY;
-        cx.wake_at(search.next_join);
+        let search = self.search.as_mut()?;
+        let (step, attempt) = (search.step(cx), search.attempt);
+        cx.wake_at(search.due);
+        let target = match step? {
+            Step::Join(target) => target,
+            Step::Probe(peers) => {
+                peers.iter().for_each(|peer| cx.send_to(peer, Body::Probe(attempt)));
+                return None;
+            }
+        };
         // Whichever root answers, its version is acknowledged anew.
         (self.reported, self.reported_at) = (Report { version: 0, ..report }, cx.now());
-        let (contact, attempt) = (cx.overlay.contact().encode(), search.attempt);
+        let contact = cx.overlay.contact().encode();
         let mut join = Join { contact, attempt, report: Some(report), ..Join::default() };
         if !cx.config().forwarders {
             join.signature = cx.signer().sign(JOIN, &join_text(&join));
         }
-        Some((Body::Join(join), search.target.take()))
+        Some((Body::Join(join), target))
     }
 
     /// Sends the leaves, joins and reports that are due. Unless it is `needed`, the peer leaves.
@@ -240,7 +229,7 @@ impl Upstream {
         }
         self.former.iter().for_each(|former| cx.wake_at(former.time));
         let Some(parent) = self.parent() else { return };
-        let role = |it: Report| (it.member, it.gateway, it.version, it.size == 1);
+        let role = |it: Report| (it.member, it.gateway, it.thin, it.version, it.size == 1);
         let wait = match self.reported {
             old if role(old) != role(report) && !cx.config().forwarders => Duration::ZERO,
             old if old.size != report.size => REPORT_SPACING,
