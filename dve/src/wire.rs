@@ -15,7 +15,6 @@ pub(crate) const REGIONS: u32 = 8;
 /// The Scribe channels of a group.
 pub(crate) const GAME_CHANNEL: u8 = 0;
 pub(crate) const OBJECT_CHANNEL: u8 = 1;
-pub(crate) const AVATAR_CHANNEL: u8 = 2;
 
 /// What a part sends.
 pub(crate) trait Wire: Sized {

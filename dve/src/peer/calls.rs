@@ -148,7 +148,8 @@ impl Peer {
             guests: overlay.guests(),
             relayed_links: overlay.relayed_links(),
             leaf_set: overlay.leaf_set().to_vec(),
-            groups: self.services.scribe.groups(),
+            // To a game, a region is one group.
+            groups: self.services.scribe.groups().saturating_sub(self.regions.feeds()),
             connections: overlay.connections(),
         }
     }

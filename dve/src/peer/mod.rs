@@ -38,8 +38,7 @@ use crate::{
     store::{Client, Conflict, Output, Proposal, Store, Unsaved},
     vetting::Vet,
     wire::{
-        AVATAR_CHANNEL, EVENTS, GAME_CHANNEL, INDEX, MESSAGES, NAMES, OBJECT_CHANNEL, OWNERSHIP,
-        REGIONS, STORE,
+        EVENTS, GAME_CHANNEL, INDEX, MESSAGES, NAMES, OBJECT_CHANNEL, OWNERSHIP, REGIONS, STORE,
     },
 };
 pub use crate::{
@@ -108,8 +107,7 @@ impl Peer {
     }
 
     fn with(settings: &Settings, store: Store, disk: Option<Box<dyn Disk>>) -> Self {
-        let scribe = Scribe::new(settings.scribe.clone())
-            .exempt_from_bans(&[OBJECT_CHANNEL, AVATAR_CHANNEL]);
+        let scribe = Scribe::new(settings.scribe.clone()).exempt_from_bans(&[OBJECT_CHANNEL]);
         let (inbox, vet, config) = (Inbox::default(), Vet::default(), settings.cells.clone());
         let mut peer = Self {
             services: Services { scribe, store, inbox, vet, config },
@@ -146,7 +144,6 @@ impl Peer {
 
     /// Passes on what each part has for the others, until none has more.
     fn settle(&mut self, overlay: &mut Overlay) {
-        self.regions.flush(&mut self.services.on(overlay));
         while !self.stopped {
             if let Some(event) = self.services.scribe.poll() {
                 let handled = self.on_group_event(overlay, event);
@@ -202,13 +199,13 @@ impl Peer {
     ) -> Result<(), Malformed> {
         let cx = &mut self.services.on(overlay);
         match event {
-            GroupEvent::Feed { feed, event, .. } => self.entities.on_feed(cx, feed, event)?,
-            GroupEvent::Message { group, from, channel: AVATAR_CHANNEL, data, .. }
-                if cx.could_own(from, group) =>
-            {
-                self.regions.on_news(cx, from, group, data)?;
+            GroupEvent::Feed { feed, event, .. } if self.regions.owns_feed(feed, &event) => {
+                self.regions.on_feed(cx, feed, event)?;
             }
-            event => _ = self.groups.on_event(cx, event).map(|it| self.regions.enter_again(cx, it)),
+            GroupEvent::Feed { feed, event, .. } => self.entities.on_feed(cx, feed, event)?,
+            event => {
+                _ = self.groups.on_event(cx, event).map(|it| self.regions.on_subscribed(cx, it))
+            }
         }
         Ok(())
     }

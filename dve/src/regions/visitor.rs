@@ -4,8 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Class, Contact, Id, Malformed, Overlay, Time};
-use palmier_proto::regions::{Avatar, Avatars, Visit, message::Body};
+use palmier_proto::regions::{Avatar, Entry, Visit, message::Body};
+use palmier_scribe::{FeedEvent, Keep};
 
+use super::feed;
 use crate::{Event, context::Context, wire::Wire};
 
 const RETRY: Duration = Duration::from_secs(2);
@@ -14,14 +16,12 @@ const GRACE: Duration = Duration::from_secs(10);
 /// The most avatars known in one region.
 const MAX_KNOWN: usize = 65_536;
 const MAX_HOLDERS: usize = 4;
-/// The most changes that wait for a snapshot.
-const MAX_EARLY: usize = 1024;
 
 pub(super) struct Other {
     pub(super) contact: Contact,
     pub(super) avatar: Bytes,
-    /// Whether the present coordinator has named it.
-    confirmed: bool,
+    /// When it is taken to have departed, if the present table lacks it.
+    until: Time,
 }
 
 #[derive(Default)]
@@ -29,22 +29,17 @@ pub(super) struct Visitor {
     region: Id,
     name: Arc<str>,
     avatar: Bytes,
-    /// The numbers of the first request of this visit, the first with this avatar, and the latest.
-    first_visit: u64,
-    changed: u64,
+    /// The number of its latest entry. It enters only once it is subscribed, so that it hears
+    /// whoever greets it.
     visit: u64,
-    pub(super) coordinator: Option<Id>,
+    follows: bool,
     /// The last few peers that have answered. Any of them may hold this avatar.
-    pub(super) holders: Vec<Id>,
-    /// Those of the coordinator's snapshot.
-    term: u64,
-    revision: u64,
-    /// When to ask again, and when to give up the avatars that are not confirmed.
+    holders: Vec<Id>,
+    /// When to enter again if the table still lacks this avatar, and when the first grace ends.
     retry: Time,
     grace: Time,
-    pub(super) others: BTreeMap<Id, Other>,
-    /// The changes that came while there was no coordinator, each with its sender.
-    early: Vec<(Id, Avatars)>,
+    /// By their items.
+    pub(super) others: BTreeMap<u64, Other>,
 }
 
 pub(super) fn send_exit(overlay: &mut Overlay, coordinator: Id, region: Id, visit: u64) {
@@ -53,145 +48,128 @@ pub(super) fn send_exit(overlay: &mut Overlay, coordinator: Id, region: Id, visi
 }
 
 impl Visitor {
-    pub(super) fn new(region: Id, name: Arc<str>, avatar: Bytes) -> Self {
-        Self { region, name, avatar, retry: Time::NEVER, grace: Time::NEVER, ..Self::default() }
+    pub(super) fn new(region: Id, name: Arc<str>) -> Self {
+        Self { region, name, retry: Time::NEVER, grace: Time::NEVER, ..Self::default() }
     }
 
-    /// It enters only once its subscription is confirmed. Before that, it could miss changes.
     pub(super) fn has_entered(&self) -> bool {
         self.visit != 0
     }
 
     pub(super) fn deadline(&self) -> Time {
-        if self.coordinator.is_some() { self.retry.min(self.grace) } else { self.retry }
+        self.retry.min(self.grace)
     }
 
-    /// Takes the avatars of banned peers for departed.
-    pub(super) fn drop_banned(&mut self, cx: &mut Context) {
-        for (peer, _) in self.others.extract_if(.., |&peer, _| cx.overlay.is_banned(peer)) {
-            cx.inbox.push(Event::Departed { group: self.name.clone(), peer });
-        }
-    }
-
-    /// Begins a new visit.
-    pub(super) fn enter(&mut self, cx: &mut Context) {
-        self.send_entry(cx);
-        (self.first_visit, self.coordinator) = (self.visit, None);
-    }
-
-    /// Shows another avatar. A visit that has begun goes on, so that changes keep coming meanwhile.
-    pub(super) fn set_avatar(&mut self, cx: &mut Context, avatar: Bytes) {
+    pub(super) fn set_avatar(&mut self, avatar: Bytes) {
         self.avatar = avatar;
-        if self.has_entered() {
-            self.send_entry(cx);
-            self.changed = self.visit;
+    }
+
+    /// Even a repeat has a new number, since the last may have been taken and then ended.
+    pub(super) fn enter(&mut self, cx: &mut Context) {
+        let key = feed::key(self.region);
+        if !self.follows && cx.scribe.follow(cx.overlay, key, feed::source(self.region)).is_ok() {
+            self.follows = true;
+            for (item, value, _) in cx.scribe.items(cx.overlay, key) {
+                // One that is malformed shows nobody.
+                _ = self.show(cx, item, value);
+            }
+        }
+        (self.visit, self.retry) = (cx.inbox.number().0, cx.now() + RETRY);
+        let avatar = Avatar { contact: cx.overlay.contact().encode(), data: self.avatar.clone() };
+        cx.route(self.region, Body::Enter(Entry { avatar: Some(avatar), visit: self.visit }));
+    }
+
+    pub(super) fn exit(&self, cx: &mut Context) {
+        self.holders.iter().for_each(|&to| send_exit(cx.overlay, to, self.region, self.visit));
+        if self.follows {
+            cx.scribe.unfollow(cx.overlay, feed::key(self.region));
         }
     }
 
-    pub(super) fn exit(&self, overlay: &mut Overlay) {
-        self.holders.iter().for_each(|&to| send_exit(overlay, to, self.region, self.visit));
-    }
-
-    pub(super) fn on_snapshot(
-        &mut self,
-        cx: &mut Context,
-        from: Id,
-        snapshot: Avatars,
-    ) -> Result<(), Malformed> {
-        let Avatars { avatars, term, revision, .. } = snapshot;
-        self.holders.retain(|&other| other != from);
-        self.holders.insert(0, from);
+    pub(super) fn on_entered(&mut self, coordinator: Id) {
+        self.holders.retain(|&other| other != coordinator);
+        self.holders.insert(0, coordinator);
         self.holders.truncate(MAX_HOLDERS);
-        let me = cx.overlay.contact().encode();
-        let own = avatars.iter().find(|own| own.contact == me).map(|own| own.visit);
-        let answered = own >= Some(self.first_visit);
-        if self.coordinator.is_some() && !(answered && term == self.term) {
-            // A late entry has reached another table, or has displaced the present one.
-            self.start_over(cx.now());
-            return Ok(());
-        }
-        if answered && own >= Some(self.changed) {
+    }
+
+    pub(super) fn on_feed(&mut self, cx: &mut Context, event: FeedEvent) -> Result<(), Malformed> {
+        if self.is_listed(cx) {
             self.retry = Time::NEVER;
+        } else if self.retry == Time::NEVER {
+            self.enter(cx);
         }
-        if self.coordinator.is_some() || !answered {
-            return Ok(());
-        }
-        // Entering the same table again and again must not keep the departed in sight.
-        let end = cx.now() + GRACE;
-        self.grace = if term == self.term { self.grace.min(end) } else { end };
-        (self.coordinator, self.term, self.revision) = (Some(from), term, revision);
-        self.others.values_mut().for_each(|other| other.confirmed = false);
-        self.apply(cx, avatars)?;
-        // Changes take another way than the snapshot, and may be newer though they came first.
-        let mut early = std::mem::take(&mut self.early).into_iter();
-        early.try_for_each(|(from, change)| self.on_change(cx, from, change))
-    }
-
-    pub(super) fn on_change(
-        &mut self,
-        cx: &mut Context,
-        from: Id,
-        change: Avatars,
-    ) -> Result<(), Malformed> {
-        if self.coordinator.is_none() {
-            if self.early.len() == MAX_EARLY {
-                // Only the answer to the next request makes up for what is dropped.
-                (self.early, self.first_visit) = (Vec::new(), self.visit + 1);
+        match event {
+            FeedEvent::Changed { item, keep: Keep::Not, .. } => self.hide(cx, item),
+            FeedEvent::Changed { item, value, .. } => self.show(cx, item, value)?,
+            FeedEvent::Lapsed { item } => {
+                let end = cx.now() + GRACE;
+                self.others.entry(item).and_modify(|other| other.until = other.until.min(end));
+                self.grace = self.grace.min(end);
             }
-            self.early.push((from, change));
-            return Ok(());
-        }
-        // After a partition, the other side's old changes come in. Nobody would ever revoke them.
-        let current = change.term == self.term && change.revision > self.revision;
-        if current && self.coordinator == Some(from) {
-            self.apply(cx, change.avatars)
-        } else {
-            Ok(())
-        }
-    }
-
-    pub(super) fn on_deadline(&mut self, cx: &mut Context) {
-        if self.retry <= cx.now() {
-            self.send_entry(cx);
-        }
-        if self.coordinator.is_some() && self.grace <= cx.now() {
-            self.grace = Time::NEVER;
-            for (peer, _) in self.others.extract_if(.., |_, other| !other.confirmed) {
-                cx.inbox.push(Event::Departed { group: self.name.clone(), peer });
-            }
-        }
-    }
-
-    fn start_over(&mut self, now: Time) {
-        (self.coordinator, self.first_visit, self.retry) = (None, self.visit + 1, now);
-    }
-
-    fn apply(&mut self, cx: &mut Context, avatars: Vec<Avatar>) -> Result<(), Malformed> {
-        for Avatar { contact, gone, data, .. } in avatars {
-            let contact = Contact::decode(&contact)?;
-            let (group, peer) = (self.name.clone(), contact.id());
-            // A copy, or it would keep the whole snapshot's packet alive.
-            let avatar = Bytes::copy_from_slice(&data);
-            let old = self.others.remove(&peer).map(|old| old.avatar);
-            if gone && peer == cx.me() {
-                self.start_over(cx.now());
-            } else if gone || cx.overlay.is_banned(peer) {
-                old.inspect(|_| cx.inbox.push(Event::Departed { group, peer }));
-            } else if peer != cx.me() && self.others.len() < MAX_KNOWN {
-                if old.as_ref() != Some(&avatar) {
-                    cx.inbox.push(Event::Arrived { group, peer, avatar: avatar.clone() });
-                }
-                self.others.insert(peer, Other { contact, avatar, confirmed: true });
-            }
+            _ => {}
         }
         Ok(())
     }
 
-    /// Even a repeat has a new number, since the last may have been taken and then ended.
-    fn send_entry(&mut self, cx: &mut Context) {
-        (self.visit, self.retry) = (cx.inbox.number().0, cx.now() + RETRY);
-        let (contact, data) = (cx.overlay.contact().encode(), self.avatar.clone());
-        let avatars = vec![Avatar { contact, visit: self.visit, gone: false, data }];
-        cx.route(self.region, Body::Enter(Avatars { avatars, ..Avatars::default() }));
+    pub(super) fn on_deadline(&mut self, cx: &mut Context) {
+        let now = cx.now();
+        if self.retry <= now {
+            self.retry = Time::NEVER;
+            if !self.is_listed(cx) {
+                self.enter(cx);
+            }
+        }
+        if self.grace <= now {
+            self.hide_all(cx, |_, other| other.until <= now);
+            self.grace = self.others.values().map(|it| it.until).min().unwrap_or(Time::NEVER);
+        }
+    }
+
+    /// Takes the avatars of banned peers for departed.
+    pub(super) fn drop_banned(&mut self, cx: &mut Context) {
+        self.hide_all(cx, |overlay, other| overlay.is_banned(other.contact.id()));
+    }
+
+    /// Whether the table has this avatar as it is now.
+    fn is_listed(&self, cx: &Context) -> bool {
+        let listed = cx.scribe.item(feed::key(self.region), feed::item(cx.me()));
+        let is_own =
+            |it: Avatar| it.data == self.avatar && it.contact == cx.overlay.contact().encode();
+        self.follows && listed.is_some_and(|value| Avatar::decode(value.clone()).is_ok_and(is_own))
+    }
+
+    fn show(&mut self, cx: &mut Context, item: u64, value: Bytes) -> Result<(), Malformed> {
+        let Avatar { contact, data } = Avatar::decode(value)?;
+        let contact = Contact::decode(&contact)?;
+        let (peer, old) = (contact.id(), self.others.get(&item));
+        if feed::item(peer) != item || old.is_some_and(|old| old.contact.id() != peer) {
+            return Err(Malformed("an avatar has another peer's place"));
+        }
+        if cx.overlay.is_banned(peer) {
+            self.hide(cx, item);
+        } else if peer != cx.me() && cx.admits(old.is_some() || self.others.len() < MAX_KNOWN) {
+            // A copy, or it would keep its whole packet alive.
+            let avatar = Bytes::copy_from_slice(&data);
+            if old.is_none_or(|old| old.avatar != avatar) {
+                cx.inbox.push(Event::Arrived {
+                    group: self.name.clone(),
+                    peer,
+                    avatar: avatar.clone(),
+                });
+            }
+            self.others.insert(item, Other { contact, avatar, until: Time::NEVER });
+        }
+        Ok(())
+    }
+
+    fn hide(&mut self, cx: &mut Context, item: u64) {
+        if let Some(other) = self.others.remove(&item) {
+            cx.inbox.push(Event::Departed { group: self.name.clone(), peer: other.contact.id() });
+        }
+    }
+
+    fn hide_all(&mut self, cx: &mut Context, is_gone: impl Fn(&Overlay, &Other) -> bool) {
+        let gone = self.others.iter().filter(|(_, other)| is_gone(cx.overlay, other));
+        Vec::from_iter(gone.map(|(&item, _)| item)).into_iter().for_each(|it| self.hide(cx, it));
     }
 }

@@ -135,3 +135,13 @@ fn a_swarm_recovers_from_a_crash() {
     assert!(figure(&report, "recovery_s") > 0.0);
     assert_eq!(figure(&report, "delivery.duplicates"), 0.0);
 }
+
+#[test]
+fn a_large_region_spreads_its_forwarding_over_its_members() {
+    let report = report("sim --peers 60 --regions 1 --duration 8s --upload 1500kbit", &[]);
+    assert!(delivered(&report) >= 0.99, "{}", report["delivery"]);
+    assert!(figure(&report, "objects.acknowledged") > 0.0);
+    let [mean, max] =
+        ["mean", "max"].map(|it| figure(&report, &format!("per_peer_s.bytes_out.{it}")));
+    assert!(max <= 3.0 * mean, "{max} against {mean}");
+}

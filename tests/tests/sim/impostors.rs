@@ -330,17 +330,9 @@ fn nobody_enters_or_tells_in_anothers_name_or_uses_up_the_runs_of_messages() {
         .for_each(|peer| _ = town.worlds[peer].enter_region(GROUP, "honest").unwrap());
     town.until("they have met", 10, |town| town.worlds[0].avatars(GROUP).len() == 1);
 
-    let avatar = |peer| regions::Avatar {
-        contact: town.contact(peer),
-        visit: 999,
-        gone: false,
-        data: "fool".into(),
-    };
-    let entry = regions::Avatars { avatars: vec![avatar(1)], ..Default::default() };
+    let avatar = regions::Avatar { contact: town.contact(1), data: "fool".into() };
+    let entry = regions::Entry { avatar: Some(avatar), visit: 999 };
     town.route_raw(liar, key, REGIONS, &message(Body::Enter(entry)));
-    let (region, avatars) = (Some(key.into()), vec![avatar(0), avatar(2)]);
-    let crowd = message(Body::Snapshot(regions::Avatars { region, avatars, ..Default::default() }));
-    (0..2).for_each(|_| town.send_raw(liar, 0, REGIONS, &crowd));
     let entity = format!("{eye:?}").trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
     let forged =
         messages::DirectMessage { entity, author: Some(town.id(1).into()), ..Default::default() };
@@ -363,7 +355,7 @@ fn a_personal_message_makes_nobody_the_owner_of_its_key() {
     let (mut town, _, liar) = scene();
     let key = town.worlds[0].group_key(GROUP);
     let avatar = regions::Avatar { contact: town.contact(liar), ..Default::default() };
-    let enter = regions::Avatars { avatars: vec![avatar], ..Default::default() };
+    let enter = regions::Entry { avatar: Some(avatar), visit: 1 };
     let enter = regions::Message { body: Some(regions::message::Body::Enter(enter)) };
     let lookup = messages::Message { body: Some(messages::message::Body::Lookup(<_>::default())) };
     let join = scribe::Join { contact: town.contact(liar), ..Default::default() };
