@@ -113,7 +113,12 @@ impl<S> Context<'_, S> {
         }
     }
 
-    /// The same, but around a link that is late.
+    /// Sends on the link to a peer, if there is one, what may be lost.
+    pub(crate) fn send_once(&mut self, to: Id, body: impl Wire) {
+        self.overlay.send(to, &body.parcel(), Class::Ordinary { slot: 0 });
+    }
+
+    /// Like `send`, but around a link that is late.
     pub(crate) fn reach(&mut self, to: Id, body: impl Wire) {
         if self.overlay.is_linked(to) { self.send(to, body) } else { _ = self.route_to(to, body) }
     }

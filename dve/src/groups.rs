@@ -9,6 +9,7 @@ use palmier_scribe::Event as GroupEvent;
 use crate::{
     Delivery, Error, Event, Outcome, Ticket,
     context::Context,
+    inbox::Cause,
     keys::key_of,
     wire::{GAME_CHANNEL, OBJECT_CHANNEL},
 };
@@ -68,13 +69,13 @@ impl Groups {
         &mut self,
         cx: &mut Context,
         name: &str,
-        data: Bytes,
+        (data, cause): (Bytes, Option<Cause>),
         delivery: Delivery,
     ) -> Result<(), Error> {
         Error::check_name(name)?;
         Error::check_data(&data)?;
         cx.inbox.check_room_for(delivery)?;
-        let group = key_of(cx.overlay, name);
+        let (group, data) = (key_of(cx.overlay, name), Cause::wrap(cause, data));
         let published = cx.scribe.publish(cx.overlay, group, GAME_CHANNEL, data, delivery);
         published.map_err(|_| Error::Busy)?;
         if !self.published.contains_key(&group) && cx.scribe.is_publishing(group) {
@@ -104,7 +105,9 @@ impl Groups {
                 if reliable && cx.inbox.is_full() {
                     cx.inbox.push(Event::Gap { group: group.clone(), from });
                 }
-                cx.inbox.push(Event::Message { group, from, data, hops });
+                let (cause, rest) = Cause::unwrap(&data);
+                cx.inbox.expect(from, cause);
+                cx.inbox.push(Event::Message { group, from, data: data.slice_ref(rest), hops });
             }
             GroupEvent::Message { group, from, channel: OBJECT_CHANNEL, data, .. } => {
                 // Only the root is believed. Another sender near the key may have taken over.
@@ -116,7 +119,8 @@ impl Groups {
                 }
             }
             GroupEvent::Undelivered { group: to, channel: GAME_CHANNEL, data, .. } => {
-                let group = self.published.get(&to).cloned();
+                let (group, data) =
+                    (self.published.get(&to).cloned(), data.slice_ref(Cause::unwrap(&data).1));
                 cx.inbox.push(Event::Undelivered { to, entity: None, group, data, refused: false });
             }
             GroupEvent::Subscribed { group, .. } => {

@@ -32,6 +32,10 @@ pub const MAX_VALUES: usize = 64;
 pub const MAX_RATES: usize = 8;
 /// The greatest [speed](crate::Spawn::speed) that an entity can state, in metres a second.
 pub const MAX_SPEED: f64 = 100_000.0;
+/// The highest [priority](crate::World::set_priority). The lowest is its inverse.
+pub const MAX_PRIORITY: f64 = 1_000_000.0;
+/// How far back [`World::drawn_at`](crate::World::drawn_at) reaches.
+pub const MAX_REWIND: Duration = Duration::from_secs(1);
 
 /// The most listeners on a peer.
 pub const MAX_LISTENERS: usize = 65_536;

@@ -1,7 +1,7 @@
 //! The numbers under which each part's messages travel.
 
 use palmier_overlay::Parcel;
-use palmier_proto::{events, interest, messages, names, ownership, regions};
+use palmier_proto::{events, interest, messages, names, ownership, regions, streams};
 
 /// The overlay's protocols. Scribe has 0 and 3.
 pub(crate) const MESSAGES: u32 = 1;
@@ -11,6 +11,7 @@ pub(crate) const EVENTS: u32 = 5;
 pub(crate) const NAMES: u32 = 6;
 pub(crate) const OWNERSHIP: u32 = 7;
 pub(crate) const REGIONS: u32 = 8;
+pub(crate) const STREAMS: u32 = 9;
 
 /// The Scribe channels of a group.
 pub(crate) const GAME_CHANNEL: u8 = 0;
@@ -51,6 +52,7 @@ macro_rules! wire {
 wire!(MESSAGES, messages);
 wire!(REGIONS, regions);
 wire!(EVENTS, events);
+wire!(STREAMS, streams);
 wire!(INDEX, interest, cell);
 wire!(NAMES, names, number);
 wire!(OWNERSHIP, ownership, number);

@@ -56,6 +56,11 @@ pub mod interest {
     include!(concat!(env!("OUT_DIR"), "/palmier.interest.rs"));
 }
 
+/// The stream from an entity's owner to an observer.
+pub mod streams {
+    include!(concat!(env!("OUT_DIR"), "/palmier.streams.rs"));
+}
+
 /// Events, in zones and in space.
 pub mod events {
     include!(concat!(env!("OUT_DIR"), "/palmier.events.rs"));

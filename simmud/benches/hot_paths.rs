@@ -9,12 +9,13 @@ use std::{collections::BTreeMap, hint::black_box, time::Duration};
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use palmier::{
-    Bytes, Delivery, Event, Id, Profile, Settings, World,
+    Bytes, Delivery, Event, Id, Interest, Profile, Protocol, Settings, World,
     sim::{Delays, Peer, Simulation},
 };
 use palmier_proto::{compact, scribe::Update};
 
 const PEERS: usize = 100;
+const WALKERS: usize = 100;
 const GROUP: &str = "group";
 const POSITION: Bytes = Bytes::from_static(&[7; 20]);
 /// Short, so that little upkeep falls into an operation.
@@ -100,6 +101,38 @@ fn requests(criterion: &mut Criterion) {
     });
 }
 
+/// Entities that walk and turn near an observer, in frames of 33 ms. It also prints their bytes.
+fn entities(criterion: &mut Criterion) {
+    let (settings, walkers) = (Settings::default(), Protocol::<()>::new("walker"));
+    let mut simulation = Simulation::new(1, Delays::fixed(Duration::from_millis(40)));
+    let (first, owner) = simulation.start(&settings, &[]);
+    let (_, observer) = simulation.start(&settings, &[first]);
+    observer.add_protocol(&walkers).unwrap();
+    observer.watch(Interest::sphere(50.0), [0.0, 0.0]).unwrap();
+    let spawn = |name: usize| owner.spawn(&walkers, &name.to_string(), &()).at([0.0, 0.0]).unwrap();
+    let all = Vec::from_iter((0..WALKERS).map(spawn));
+    let mut frame = || {
+        let seconds = simulation.now().as_micros() as f64 / 1e6;
+        for (index, &entity) in all.iter().enumerate() {
+            // Round a circle of 2 m at 5 m/s, looking to and fro.
+            let angle = 2.5 * seconds + index as f64;
+            let (sin, cos) = (angle.sin() / 2.0).sin_cos();
+            owner.move_to(entity, [2.0 * angle.cos(), 2.0 * angle.sin()]).unwrap();
+            owner.turn_to(entity, [0.0, 0.0, sin, cos]).unwrap();
+        }
+        let end = simulation.now() + Duration::from_millis(33);
+        while simulation.step(end).is_some() {}
+        let events = std::iter::from_fn(|| observer.poll());
+        events.filter(|event| matches!(event, Event::Moved { .. })).count()
+    };
+    let received = || observer.links().iter().map(|link| link.bytes_in).sum::<u64>();
+    (0..300).for_each(|_| _ = frame());
+    let (before, updates) = (received(), (0..300).map(|_| frame()).sum::<usize>());
+    let bytes = (received() - before) as f64 / updates as f64;
+    println!("update of a moving entity: {bytes:.1} bytes, with its share of all else on the link");
+    criterion.bench_function("frame of 100 moving entities", |bencher| bencher.iter(&mut frame));
+}
+
 fn codec(criterion: &mut Criterion) {
     let update = Update { sequence: 1000, slot: 1, hops: 1, data: POSITION, ..Update::default() };
     let encoded = Bytes::from(compact::encode(1, &update));
@@ -111,5 +144,5 @@ fn codec(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, updates, requests, codec);
+criterion_group!(benches, updates, requests, entities, codec);
 criterion_main!(benches);

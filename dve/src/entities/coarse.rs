@@ -1,12 +1,10 @@
-//! What tier one knows of an entity, and the items of a cell's feed.
+//! What tier one knows of an entity, and of a crowd.
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use glam::DVec3;
-use palmier_overlay::{Contact, Id, Malformed, SharedTime};
+use palmier_overlay::{Id, Malformed, SharedTime};
 use palmier_proto::interest as wire;
-use prost::Message;
 
 use super::grants::{self, GrantChain};
 use crate::{
@@ -25,11 +23,8 @@ pub(super) const SLACK: f64 = 1.0;
 pub(super) const LEASE: Duration = Duration::from_secs(16);
 /// A listing is renewed once it is this old.
 pub(super) const RENEWAL: Duration = Duration::from_secs(5);
-/// The largest encoded coarse update.
-const MAX_BYTES: usize = 12 * 1024;
 /// The highest generation that is believed: some five hundred years of the shared clock.
 pub(super) const MAX_GENERATION: u64 = (1 << 44) - 2;
-const PURPOSE: &str = "coarse update";
 /// The largest size or tolerance, in millimetres.
 const MAX_LENGTH: u64 = 1 << 40;
 
@@ -37,36 +32,6 @@ const MAX_LENGTH: u64 = 1 << 40;
 /// its name.
 pub(super) fn generation_after(cx: &Context, last: u64) -> u64 {
     (cx.clock().as_micros() / 1000).max(last.saturating_add(1))
-}
-
-/// What an item of a cell's feed stands for.
-#[derive(Clone, Copy)]
-pub(super) enum CellItem {
-    Header,
-    /// The crowd in the child with this octant.
-    Crowd(usize),
-    /// Of a later release.
-    Unknown,
-    Entity(Entity),
-}
-
-impl CellItem {
-    pub(super) const HEADER: u64 = 0;
-    /// The ids of entities begin here.
-    pub(super) const FIRST_ENTITY: u64 = 1 << 32;
-
-    pub(super) fn of(item: u64) -> Self {
-        match item {
-            Self::HEADER => Self::Header,
-            1..=8 => Self::Crowd(item as usize - 1),
-            9..Self::FIRST_ENTITY => Self::Unknown,
-            _ => Self::Entity(Entity(item)),
-        }
-    }
-
-    pub(super) fn crowd(octant: usize) -> u64 {
-        octant as u64 + 1
-    }
 }
 
 /// Who lists an entity, and what becomes of it without them.
@@ -111,92 +76,166 @@ impl Kind {
     }
 }
 
-/// Who and roughly where an entity is. Its owner signs it, and cells list it.
+/// Who and roughly where an entity is. Its owner posts it, and cells list it.
 #[derive(Clone)]
 pub(super) struct CoarseUpdate {
     pub(super) entity: Entity,
+    /// That of its grant chain, which is known even where the chain is not.
+    pub(super) turn: u64,
     pub(super) generation: u64,
     pub(super) serial: u64,
-    pub(super) owner: Contact,
+    pub(super) owner: Id,
+    /// Only the owner tells it. A cell does not pass it on.
     pub(super) chain: GrantChain,
     pub(super) name: Arc<str>,
     pub(super) protocol: Arc<str>,
     pub(super) kind: Kind,
     pub(super) track: Track,
     pub(super) size: f64,
+    /// How far from it the brief entities go that it starts.
+    pub(super) range: f64,
     pub(super) tolerance: f64,
     pub(super) deepest: u8,
     pub(super) attributes: u64,
+    /// Whether it is drawn in the present.
+    pub(super) present: bool,
     pub(super) gone: bool,
 }
 
+/// The forms in which it travels.
 impl CoarseUpdate {
-    /// Checks that the id fits the update, but no signature: that is for [`Self::verify`].
-    pub(super) fn decode(cx: &Context, entity: Entity, value: &Bytes) -> Result<Self, Malformed> {
-        if value.len() > MAX_BYTES {
-            return Err(Malformed("a coarse update is too large"));
+    /// Reads what a peer says of its own entity, or of one that it names the owner of. It checks that
+    /// the id fits, but no signature: that is for [`Self::verify_chain`].
+    pub(super) fn from_wire(
+        cx: &Context,
+        sender: Id,
+        wire: Option<wire::CoarseUpdate>,
+    ) -> Result<Self, Malformed> {
+        let mut wire = wire.ok_or(Malformed("a coarse update is missing"))?;
+        let chain = GrantChain::from_wire(wire.chain.take())?;
+        let coarse = Self { turn: chain.turn(), chain, ..Self::read(wire, Some(sender), None)? };
+        let Self { entity, owner, ref name, ref kind, ref chain, .. } = coarse;
+        let named = coarse.group(cx).is_none_or(|group| grants::placed(group, name) == entity);
+        let fits = named && chain.fits(entity, kind, owner);
+        fits.then_some(coarse).ok_or(Malformed("a coarse update claims another entity's id"))
+    }
+
+    /// Reads an entry of a page, which follows the one `before`.
+    pub(super) fn from_page(
+        wire: wire::CoarseUpdate,
+        before: Option<&Self>,
+    ) -> Result<Self, Malformed> {
+        Self::read(wire, before.map(|it| it.owner), before.map(|it| &it.protocol))
+    }
+
+    /// As a peer sends it, which need not name itself.
+    pub(super) fn to_wire(&self, sender: Id) -> wire::CoarseUpdate {
+        let (kind, group) = self.kind.to_wire();
+        let owner = (self.owner != sender).then(|| u128::from(self.owner).to_be_bytes().to_vec());
+        wire::CoarseUpdate {
+            entity: self.entity.0,
+            generation: self.generation,
+            serial: self.serial,
+            owner: owner.unwrap_or_default().into(),
+            name: self.name.to_string(),
+            protocol: self.protocol.to_string(),
+            track: self.track.numbers(),
+            jumps: self.track.jumps,
+            size: millimetres(self.size).unsigned_abs(),
+            range: self.range as u32,
+            tolerance: millimetres(self.tolerance).unsigned_abs(),
+            deepest: self.deepest.into(),
+            attributes: self.attributes,
+            present: self.present,
+            gone: self.gone,
+            kind: kind.into(),
+            group: group.into(),
+            chain: self.chain.to_wire(),
+            ..Default::default()
         }
-        let wire = wire::CoarseUpdate::decode(wire::Signed::decode(value.clone())?.coarse)?;
-        if wire.name.len().max(wire.protocol.len()) > MAX_NAME || wire.track.len() > 7 {
+    }
+
+    pub(super) fn to_page(&self, before: Option<&Self>) -> wire::CoarseUpdate {
+        let mut wire =
+            self.to_wire(before.map_or(Id::from(!u128::from(self.owner)), |it| it.owner));
+        if before.is_some_and(|it| it.protocol == self.protocol) {
+            wire.protocol.clear();
+        }
+        wire::CoarseUpdate { turn: self.turn, chain: None, deepest: 0, ..wire }
+    }
+
+    /// As its owner sends it in a stream, which has a better track.
+    pub(super) fn to_introduction(&self) -> wire::CoarseUpdate {
+        let wire = self.to_wire(self.owner);
+        wire::CoarseUpdate { serial: 0, track: Vec::new(), jumps: 0, deepest: 0, ..wire }
+    }
+
+    /// The owner and the protocol stand in for those that are left out.
+    fn read(
+        wire: wire::CoarseUpdate,
+        owner: Option<Id>,
+        protocol: Option<&Arc<str>>,
+    ) -> Result<Self, Malformed> {
+        let longest = wire.name.len().max(wire.protocol.len()).max(wire.group.len());
+        if longest > MAX_NAME || wire.track.len() > 7 {
             return Err(Malformed("a coarse update has a name or a track that is too long"));
         }
         if wire.generation >= MAX_GENERATION {
             return Err(Malformed("a coarse update's generation is too high"));
         }
+        let named = wire.owner[..].try_into().ok().map(|id| u128::from_be_bytes(id).into());
+        let protocol = protocol.filter(|_| wire.protocol.is_empty()).cloned();
         let length = |length: u64| metres(length.min(MAX_LENGTH) as i64);
-        let coarse = Self {
-            entity,
+        Ok(Self {
+            entity: Entity(wire.entity),
             kind: Kind::from_wire(wire.kind(), &wire.group),
+            turn: wire.turn,
             generation: wire.generation,
             serial: wire.serial,
-            owner: Contact::decode(&wire.owner)?,
-            chain: GrantChain::from_wire(wire.chain)?,
+            owner: named.or(owner).ok_or(Malformed("a coarse update has no owner"))?,
+            chain: GrantChain::default(),
             name: wire.name.into(),
-            protocol: wire.protocol.into(),
+            protocol: protocol.unwrap_or_else(|| wire.protocol.into()),
             track: Track::from_numbers(&wire.track, wire.jumps, false, 0)?,
             size: length(wire.size),
+            range: wire.range.into(),
             tolerance: length(wire.tolerance),
             deepest: Cell::depth_from_wire(wire.deepest),
             attributes: wire.attributes,
+            present: wire.present,
             gone: wire.gone,
-        };
-        let named = coarse.group(cx).is_none_or(|it| grants::placed(it, &coarse.name) == entity);
-        let fits = named && coarse.chain.fits(entity, &coarse.kind, coarse.owner.id());
-        fits.then_some(coarse).ok_or(Malformed("a coarse update claims another entity's id"))
+        })
     }
+}
 
-    /// Checks the signature in the `value` that it was read from, and its grant chain.
-    pub(super) fn verify(
-        &self,
-        cx: &mut Context,
-        value: &Bytes,
-        known: Option<&Self>,
-    ) -> Result<(), Malformed> {
-        let wire::Signed { coarse, signature } = wire::Signed::decode(value.clone())?;
-        let text: [&[u8]; 2] = [&self.entity.0.to_be_bytes(), &coarse];
-        cx.overlay.verify(&self.owner.key(), PURPOSE, &text, &signature)?;
-        self.verify_chain(cx, known)
-    }
-
+impl CoarseUpdate {
     /// Checks its grant chain, unless an update that is `known` to be genuine has the same.
     pub(super) fn verify_chain(
         &self,
         cx: &mut Context,
         known: Option<&Self>,
     ) -> Result<(), Malformed> {
-        if known.is_some_and(|it| it.owner.id() == self.owner.id() && it.chain == self.chain) {
+        if known.is_some_and(|it| it.owner == self.owner && it.chain == self.chain) {
             return Ok(());
         }
-        self.chain.verify(cx.overlay, self.entity, self.owner.id())
+        self.chain.verify(cx.overlay, self.entity, self.owner)
     }
 
-    /// Whether it can stand beside `old`. A mortal entity goes on only with its owner or a peer
-    /// that it was granted to, so a former owner cannot take it back.
+    /// Whether it can stand beside `old`, where both have their chains. A mortal entity goes on only
+    /// with its owner or a peer that it was granted to, so a former owner cannot take it back.
     pub(super) fn may_follow(&self, old: &Self) -> bool {
         self.kind != Kind::Mortal
             || self.order() <= old.order()
-            || self.owner.id() == old.owner.id()
-            || self.chain.succeeds(&old.chain, old.owner.id())
+            || self.owner == old.owner
+            || self.chain.succeeds(&old.chain, old.owner)
+    }
+
+    /// Whether the two differ only in where the entity is.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        let looks = |it: &Self| (it.size, it.range, it.attributes, it.track.jumps, it.gone);
+        (self.claim(), self.owner, looks(self)) == (other.claim(), other.owner, looks(other))
+            && (&self.name, &self.protocol, &self.kind)
+                == (&other.name, &other.protocol, &other.kind)
     }
 
     /// The next update, which says that the entity is gone.
@@ -210,34 +249,14 @@ impl CoarseUpdate {
         Some(key_of(cx.overlay, group))
     }
 
-    /// Signs one of this peer's own.
-    pub(super) fn encode(&self, cx: &Context) -> Bytes {
-        let (kind, group) = self.kind.to_wire();
-        let wire = wire::CoarseUpdate {
-            generation: self.generation,
-            serial: self.serial,
-            owner: self.owner.encode(),
-            name: self.name.to_string(),
-            protocol: self.protocol.to_string(),
-            track: self.track.numbers(),
-            jumps: self.track.jumps,
-            size: millimetres(self.size).unsigned_abs(),
-            tolerance: millimetres(self.tolerance).unsigned_abs(),
-            deepest: self.deepest.into(),
-            attributes: self.attributes,
-            gone: self.gone,
-            kind: kind.into(),
-            group: group.into(),
-            chain: self.chain.to_wire(),
-        };
-        let coarse = Bytes::from(wire.encode_to_vec());
-        let signature = cx.overlay.sign(PURPOSE, &[&self.entity.0.to_be_bytes(), &coarse]);
-        wire::Signed { coarse, signature: signature.to_vec().into() }.encode_to_vec().into()
+    /// Of two owners of one entity, the later has the greater claim.
+    pub(super) fn claim(&self) -> (u64, u64) {
+        (self.turn, self.generation)
     }
 
     /// Of two coarse updates of one entity, the later has the greater order.
-    pub(super) fn order(&self) -> (u64, u64, u64) {
-        (self.chain.turn(), self.generation, self.serial)
+    pub(super) fn order(&self) -> ((u64, u64), u64) {
+        (self.claim(), self.serial)
     }
 
     /// The cell of this depth in which its track begins. It is counted only there.
@@ -256,7 +275,7 @@ impl CoarseUpdate {
     /// Where it may be from `now` until `until`.
     pub(super) fn sweep(&self, now: SharedTime, until: SharedTime) -> Bounds {
         let way = Bounds::between(self.track.position(now), self.track.position(until));
-        way.grown(self.size + self.tolerance)
+        way.grown(self.size + self.range + self.tolerance)
     }
 }
 
@@ -268,17 +287,17 @@ pub(super) struct Aggregate {
 }
 
 impl Aggregate {
-    pub(super) fn decode(value: &Bytes) -> Result<(Self, u64), Malformed> {
-        let wire::Crowd { count, centre, time } = wire::Crowd::decode(value.clone())?;
-        let centre =
-            <[i64; 3]>::try_from(centre).map_err(|_| Malformed("a crowd has no centre"))?;
-        Ok((Self { count: count as usize, centre: centre.map(metres).into() }, time))
+    /// It comes with when it was counted.
+    pub(super) fn from_wire(crowd: &wire::Crowd) -> Result<(Self, u64), Malformed> {
+        let centre = <[i64; 3]>::try_from(&crowd.centre[..]);
+        let centre = centre.map_err(|_| Malformed("a crowd has no centre"))?.map(metres).into();
+        Ok((Self { count: crowd.count as usize, centre }, crowd.time))
     }
 
-    pub(super) fn encode(self, time: SharedTime) -> Bytes {
+    pub(super) fn to_wire(self, time: SharedTime) -> wire::Crowd {
         let count = self.count.try_into().unwrap_or(u32::MAX);
         let centre = self.centre.to_array().map(millimetres).into();
-        wire::Crowd { count, centre, time: time.as_micros() / 1000 }.encode_to_vec().into()
+        wire::Crowd { count, centre, time: time.as_micros() / 1000 }
     }
 
     pub(super) fn joined(self, other: Self) -> Self {

@@ -1,7 +1,7 @@
-//! The feeds of cells and of entities, and the posts that fill a cell's.
+//! The feeds of cells, and the posts that fill them.
 
-use palmier_overlay::{Contact, Id};
-use palmier_proto::interest::{Listing, Post, Stream, message::Body};
+use palmier_overlay::Id;
+use palmier_proto::interest::{Listing, Post, Report, message::Body};
 use palmier_scribe::{Item, Sieve, Source};
 use prost::Message;
 
@@ -20,13 +20,6 @@ pub(super) fn first_guess(cx: &Context, deepest: u8) -> u8 {
 pub(super) fn follow_cell(cx: &mut Context, cell: Cell, sieve: Sieve) -> Option<Id> {
     let (key, name) = (cx.cell_key(cell), cell.path().to_be_bytes().to_vec());
     cx.scribe.follow(cx.overlay, key, Source::key(name.into()).through(sieve)).ok().map(|()| key)
-}
-
-/// The same for one of an entity's feeds.
-pub(super) fn follow_stream(cx: &mut Context, owner: &Contact, stream: Stream) -> Option<Id> {
-    let name = stream.encode_to_vec();
-    let (key, source) = (stream_key(owner.id(), &name), Source::owner(owner.clone(), name.into()));
-    cx.scribe.follow(cx.overlay, key, source).ok().map(|()| key)
 }
 
 /// Changes an item of a feed whose root this peer is.
@@ -49,9 +42,11 @@ pub(super) fn post(cx: &mut Context, cell: Cell, listings: impl IntoIterator<Ite
     }
 }
 
-/// The key of a feed that `owner` has under a name.
-pub(super) fn stream_key(owner: Id, name: &[u8]) -> Id {
-    Id::hash(&[&u128::from(owner).to_be_bytes(), name].concat())
+/// Tells a cell's root what some of its children hold.
+pub(super) fn report(cx: &mut Context, cell: Cell, reports: Vec<Report>) {
+    if !reports.is_empty() {
+        cx.route(cx.cell_key(cell), (cell.path(), Body::Post(Post { reports, ..Post::default() })));
+    }
 }
 
 /// The cell that a feed's name stands for.

@@ -107,6 +107,10 @@ impl GrantChain {
         Some(wire::GrantChain { salt: self.salt, grants }).filter(|_| *self != Self::default())
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&self.grants[..])
+    }
+
     pub(super) fn turn(&self) -> u64 {
         self.grants.last().map_or(0, |grant| grant.turn)
     }

@@ -19,8 +19,8 @@ pub struct Interest {
     half: DVec3,
     radius: f64,
     pub(crate) smallest: f64,
-    with: u64,
-    without: u64,
+    pub(crate) with: u64,
+    pub(crate) without: u64,
     pub(crate) nearest: usize,
     pub(crate) coarse: bool,
     pub(crate) crowds_beyond: f64,
@@ -114,6 +114,11 @@ impl Interest {
 
     pub(crate) fn reach(&self) -> f64 {
         self.extent().max_element()
+    }
+
+    /// How far the furthest point of the area is.
+    pub(crate) fn furthest(&self) -> f64 {
+        self.half.length() + self.radius
     }
 
     /// How far outside the area a point is, given the way to it from the observer. Inside, it is

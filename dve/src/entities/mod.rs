@@ -1,12 +1,12 @@
 //! Entities, by Abrams' three tiers of interest. `docs/internals/entities.md` has the protocols.
 //!
-//! A position goes through three parts:
+//! A position goes through four parts:
 //!
-//! 1. [`own`]: the owner publishes it, coarsely to a cell of the octree, and in detail on the
-//!    entity's feeds.
-//! 2. [`index`]: the cell's root passes the coarse update on to those who follow the cell.
-//! 3. [`view`]: an observer's peer matches that against its interest, and follows the entity's
-//!    feed. The entity enters the view in `view/observer.rs`.
+//! 1. [`own`]: the owner posts it coarsely to a cell of the octree.
+//! 2. [`index`]: the cell's root puts it in the cell's [`roster`], for those who follow the cell.
+//! 3. [`view`]: an observer's peer matches that against its interest, and asks the owner for detail.
+//!    The entity enters the view in `view/observer.rs`.
+//! 4. [`streams`]: the owner sends each such peer all that it wants.
 //!
 //! [`ownership`] moves entities between peers, and [`names`] finds them. Those two are made on
 //! first use, since most peers of a simulation need neither.
@@ -22,13 +22,18 @@ mod own;
 mod ownership;
 mod placement;
 mod protocol;
+mod roster;
 mod snapshot;
+mod streams;
 mod view;
 
 use std::sync::Arc;
 
-use palmier_overlay::{Id, Malformed, Notice, Standing, Time, Watch};
-use palmier_proto::interest::{Message, message::Body};
+use palmier_overlay::{Alarm, Id, Malformed, Notice, Standing, Time, Watch};
+use palmier_proto::{
+    interest::{Message, message::Body},
+    streams::{self as stream, Packet, message::Body as StreamBody},
+};
 use palmier_scribe::FeedEvent;
 
 pub(crate) use self::{calls::observer, own::OwnEntity, ownership::record, protocol::Rules};
@@ -45,20 +50,26 @@ use self::{
     names::Names,
     own::{Description, Local, OwnEntities},
     ownership::Ownership,
+    streams::{
+        Streams,
+        packet::{Acknowledgement, Packed},
+    },
     view::View,
 };
 use crate::{
     Entity, Error, Ticket,
     context::{Arrival, Context},
+    inbox::Cause,
     messages::Homes,
     space::Cell,
     store::{Client, Done, Tagged},
-    wire::{NAMES, OWNERSHIP},
+    wire::{NAMES, OWNERSHIP, STREAMS},
 };
 
 #[derive(Default)]
 pub(crate) struct Entities {
     owned: OwnEntities,
+    streams: Streams,
     pub(crate) view: View,
     pub(crate) index: Index,
     names: Option<Box<Names>>,
@@ -174,6 +185,16 @@ impl Entities {
         self.owned.installed.pop()
     }
 
+    /// The newest of the game's entities, while observers may not have it yet.
+    pub(crate) fn cause(&self, now: Time) -> Option<Cause> {
+        let own = self.owned.subject(self.owned.news.newest(now)?)?.own;
+        Some(Cause {
+            entity: own.entity,
+            generation: own.generation(),
+            position: own.mover.position(),
+        })
+    }
+
     pub(crate) fn homes(&self) -> &impl Homes {
         &self.owned
     }
@@ -196,6 +217,8 @@ impl Entities {
 
     pub(crate) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
         self.ownership.iter().for_each(|ownership| ownership.stand_in.neighbours(list));
+        self.streams.neighbours(list);
+        self.view.neighbours(list);
     }
 }
 
@@ -209,27 +232,29 @@ impl Entities {
     ) -> Result<(), Malformed> {
         match &event {
             FeedEvent::Wanted { name, keyed: true, .. } => self.index.on_wanted(cx, feed, name),
-            FeedEvent::Wanted { name, keyed: false, .. } => self.owned.on_wanted(cx, feed, name),
+            FeedEvent::Wanted { .. } => cx.scribe.close_feed(cx.overlay, feed),
             FeedEvent::Moved => self.index.on_moved(cx, feed),
             event => {
-                if let FeedEvent::Lapsed { item } = *event {
-                    self.owned.on_lapsed(cx, feed, Entity(item));
-                }
                 let inherited = self.index.on_parent_event(cx, feed, event);
-                return self.view.on_feed(cx, feed, event).and(inherited);
+                for entity in self.view.on_feed(cx, feed, event)? {
+                    self.owned.on_lapsed(cx, feed, entity);
+                }
+                return inherited;
             }
         }
         Ok(())
     }
 
-    /// Takes a message for the names, for ownership, or else about a cell.
+    /// Takes a message for a stream, for the names, for ownership, or else about a cell.
     pub(crate) fn on_message(
         &mut self,
         cx: &mut Context,
         protocol: u32,
         arrival: Arrival,
     ) -> Result<(), Malformed> {
-        if protocol == NAMES {
+        if protocol == STREAMS {
+            return self.on_stream_message(cx, arrival);
+        } else if protocol == NAMES {
             return self.names.get_or_insert_default().on_message(cx, &self.owned, arrival);
         } else if protocol == OWNERSHIP {
             let (ownership, mut local) = self.ownership(cx);
@@ -248,6 +273,40 @@ impl Entities {
             }
             // For a peer that is gone, or of a kind from a later release.
             _ => {}
+        }
+        Ok(())
+    }
+
+    fn on_stream_message(&mut self, cx: &mut Context, arrival: Arrival) -> Result<(), Malformed> {
+        let Self { streams, view, owned, .. } = self;
+        let (from, key, bytes) = (arrival.from, arrival.key, arrival.payload.len());
+        let mut on_packet = |cx: &mut Context, packet: Packet| {
+            let packed = Packed::decode(&packet.packed)?;
+            packed.acknowledgement.inspect(|&it| streams.on_acknowledgement(from, it));
+            view.on_packet(cx, (from, bytes), (packet, &packed))
+        };
+        let Some(body) = stream::Message::decode(arrival.payload)?.body else { return Ok(()) };
+        match body {
+            // It is for a peer that is gone.
+            StreamBody::Subscription(_) if key != cx.me() => {
+                cx.reach(from, StreamBody::Absent(key.into()))
+            }
+            _ if key != cx.me() => {}
+            StreamBody::Packet(packet) => on_packet(cx, packet)?,
+            StreamBody::Motion(packed) => on_packet(cx, Packet { packed, ..Packet::default() })?,
+            StreamBody::Subscription(subscription) => {
+                streams.on_subscription(cx, owned, (from, view.awaits(from)), subscription)?;
+            }
+            StreamBody::Acknowledgement(packed) => {
+                streams.on_acknowledgement(from, Acknowledgement::decode(&packed)?);
+            }
+            StreamBody::Close(epoch) => streams.on_close(from, epoch),
+            StreamBody::Reset(epoch) => view.on_reset(cx, from, epoch),
+            StreamBody::Absent(owner) => {
+                if view.awaits(owner.into()) && cx.could_own(from, owner.into()) {
+                    view.on_lost(cx, owner.into());
+                }
+            }
         }
         Ok(())
     }
@@ -291,22 +350,28 @@ impl Entities {
             Notice::Resigned => {
                 self.hand_off(cx);
                 self.local(cx).despawn_all();
+                self.streams.finish(cx, &mut self.owned);
                 self.view.close(cx);
+            }
+            &Notice::Lost(peer) => {
+                self.streams.on_lost(cx, peer);
+                self.view.on_lost(cx, peer);
             }
             _ => {}
         }
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        let Self { owned, view, index, names, ownership } = self;
+        let Self { owned, streams, view, index, names, ownership } = self;
         let names = names.as_ref().map_or(Time::NEVER, |it| it.deadline());
         let ownership = ownership.as_ref().map_or(Time::NEVER, |it| it.deadline());
-        owned.alarm.time().min(view.alarm.time()).min(index.alarm.time()).min(names).min(ownership)
+        let alarms = [owned.alarm, owned.news.alarm, streams.alarm, view.alarm, index.alarm];
+        alarms.into_iter().map(Alarm::time).fold(names.min(ownership), Time::min)
     }
 
     pub(crate) fn on_deadline(&mut self, cx: &mut Context) {
         self.local(cx).on_deadline();
-        // The view lets go of a cell by what its table holds, so it runs before a root changes it.
+        self.streams.on_deadline(cx, &mut self.owned, |peer| self.view.acknowledge(peer));
         self.view.on_deadline(cx);
         self.index.on_deadline(cx);
         if cx.has_joined() {

@@ -6,6 +6,10 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Prediction, Rate, Seen, codec::decode, limits::MAX_RATES};
 
+/// The two rates that a protocol has unless it is given others.
+const FINE: Rate = Rate { perspective: true, ..Rate::new(0.1, Duration::from_millis(50)) };
+const ROUGH: Rate = Rate::new(1.0, Duration::from_millis(500)).angle(0.3);
+
 /// What a protocol's filter knows of an entity that has passed tier two.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -35,11 +39,17 @@ pub enum Detail {
 pub(crate) struct Rules {
     pub(crate) name: Arc<str>,
     pub(crate) prediction: Prediction,
+    pub(crate) present: bool,
     pub(crate) rates: Arc<[Rate]>,
     pub(crate) filter: Arc<dyn Fn(&Glimpse) -> Detail + Send + Sync>,
 }
 
 impl Rules {
+    /// The rate with an index, or the last.
+    pub(crate) fn rate(&self, index: usize) -> Rate {
+        self.rates.get(index).or(self.rates.last()).copied().unwrap_or(ROUGH)
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         Error::check_name(&self.name)?;
         Error::check_number("the number of rates", self.rates.len() as f64, 1.0, MAX_RATES as f64)?;
@@ -61,15 +71,15 @@ pub struct Protocol<T> {
 }
 
 impl<T> Protocol<T> {
-    /// A protocol with two rates: within 10 cm up to 20 times a second, which all observers take,
-    /// and within 1 m up to twice a second, for those who are over their download budget.
+    /// A protocol with two rates. All observers take the first: within 10 cm and up to 20 times a
+    /// second, which loosens with distance for all but the nearest of a crowd. The second, within 1 m
+    /// and up to twice a second, is for those who are over their download budget.
     pub fn new(name: &str) -> Self {
-        let fine = Rate::new(0.1, Duration::from_millis(50));
-        let rough = Rate::new(1.0, Duration::from_millis(500)).angle(0.3);
         let rules = Rules {
             name: name.into(),
             prediction: Prediction::default(),
-            rates: [fine, rough].into(),
+            present: false,
+            rates: [FINE, ROUGH].into(),
             filter: Arc::new(|_| Detail::Rate(0)),
         };
         Self { rules, state: PhantomData }
@@ -83,6 +93,14 @@ impl<T> Protocol<T> {
     /// Predicts motion in this way, in place of [`Prediction::Linear`].
     pub fn prediction(mut self, prediction: Prediction) -> Self {
         self.rules.prediction = prediction;
+        self
+    }
+
+    /// Has observers draw its entities where they are predicted to be now, and not where they were a
+    /// moment ago. That suits smooth motion that others react to, as in a flock. A sudden stop or
+    /// turn is overshot.
+    pub fn in_the_present(mut self) -> Self {
+        self.rules.present = true;
         self
     }
 

@@ -6,7 +6,7 @@ use palmier_overlay::{Malformed, SharedTime};
 use palmier_proto::ownership as wire;
 
 use super::{
-    coarse::{CellItem, Kind, MAX_GENERATION},
+    coarse::{Kind, MAX_GENERATION},
     grants::GrantChain,
 };
 use crate::{
@@ -44,7 +44,7 @@ impl Snapshot {
             .and(Error::check_data(&wire.state))
             .and(Error::check_number("a size", wire.size, 0.0, MAX_COORDINATE))
             .and(Error::check_number("a speed", wire.speed, 0.0, MAX_SPEED));
-        let in_range = wire.entity >= CellItem::FIRST_ENTITY && wire.generation <= MAX_GENERATION;
+        let in_range = wire.entity != 0 && wire.generation <= MAX_GENERATION;
         if checked.is_err() || !in_range {
             return Err(Malformed("an entity is out of its limits"));
         }

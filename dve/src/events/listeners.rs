@@ -154,6 +154,9 @@ impl Listeners {
             let concerned = listening.wants(&self.memberships, event, &fields)
                 && cx.shared.entities.own(entity).is_some()
                 && (event.area.is_empty() || self.trails.get(&entity).is_some_and(touches));
+            if concerned && !heard && event.from != cx.me() {
+                cx.inbox.expect(event.from, event.cause.as_deref().copied());
+            }
             heard |= concerned;
             match &mut listening.gate {
                 _ if !concerned => {}

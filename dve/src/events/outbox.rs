@@ -55,7 +55,9 @@ impl NewEvent {
         }
         let (from, time) = (cx.me(), cx.clock());
         let deadline = deadline.map(|lifetime| time + lifetime);
-        let mut event = Occurrence { topic, from, time, deadline, zones, area, step: None, data };
+        let cause = cx.shared.entities.cause(cx.now()).map(Box::new);
+        let mut event =
+            Occurrence { topic, from, time, deadline, zones, area, step: None, data, cause };
         raised::check(&event)?;
         if event.zones.is_empty() && event.area.is_empty() && !everywhere {
             return Err(Error::NoScope);

@@ -10,7 +10,7 @@ use super::{
     memory::{MEMORY, SKEW, is_new},
     signed::{detached, peek, sign, verify},
 };
-use crate::{Act, Error, Occurrence, Shape, space::Cell};
+use crate::{Act, Error, Occurrence, Shape, inbox::Cause, space::Cell};
 
 const PURPOSE: &str = "event";
 /// What a held event costs beside its parts.
@@ -32,6 +32,7 @@ impl Raised {
             zones: event.zones.clone(),
             area: event.area.iter().map(Shape::encode).collect(),
             deadline: event.deadline.map(SharedTime::as_micros),
+            cause: event.cause.as_deref().map(|cause| cause.to_wire()),
         };
         Self { event: event.into(), signed: sign(cx, PURPOSE, &text), number }
     }
@@ -53,7 +54,8 @@ impl Raised {
         signed: Signed,
     ) -> Result<Option<Self>, Malformed> {
         let (from, text) = peek::<wire::Raised>(&signed)?;
-        let wire::Raised { number, time, topic, data, zones, area, deadline } = text;
+        let wire::Raised { number, time, topic, data, zones, area, deadline, cause } = text;
+        let cause = cause.map(|cause| Cause::from_wire(cause).into());
         let time = SharedTime::from_micros(time);
         let deadline = deadline.map(SharedTime::from_micros);
         let has_come = |cx: &Context, place| {
@@ -64,7 +66,8 @@ impl Raised {
             return Ok(None);
         }
         let (topic, area) = (topic.into(), Shape::decode_area(&area)?);
-        let event = Occurrence { topic, from, time, deadline, zones, area, step: None, data };
+        let event =
+            Occurrence { topic, from, time, deadline, zones, area, step: None, data, cause };
         check(&event).map_err(|_| Malformed("an event is beyond its limits"))?;
         verify(cx, PURPOSE, &signed)?;
         if cx.overlay.age(time) > MEMORY {

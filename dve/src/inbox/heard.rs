@@ -6,6 +6,7 @@ use bytes::Bytes;
 use palmier_overlay::{Id, SharedTime};
 use serde::{Deserialize, Serialize};
 
+use super::Cause;
 use crate::{Entity, Shape};
 
 /// Names what [`World::listen`](crate::World::listen) has started.
@@ -32,6 +33,7 @@ pub struct Occurrence {
     pub step: Option<(Course, u64)>,
     /// Its data, as MessagePack.
     pub data: Bytes,
+    pub(crate) cause: Option<Box<Cause>>,
 }
 
 impl Occurrence {

@@ -2,6 +2,7 @@
 
 mod event;
 mod heard;
+mod order;
 mod seen;
 
 use std::{
@@ -11,8 +12,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Map};
+use palmier_overlay::{Id, Map, Time};
 
+pub(crate) use self::order::Cause;
+use self::order::Order;
 pub use self::{
     event::{Event, Object, Outcome, Ticket},
     heard::{Course, Listener, Occurrence, ZoneMember},
@@ -58,6 +61,7 @@ pub(crate) struct Inbox {
     bytes: usize,
     /// While the inbox is full: the latest news of each subject, which follows once there is room.
     overflow: Map<Subject, Event>,
+    order: Order,
     pub(crate) dropped: u64,
     closed: bool,
 }
@@ -196,6 +200,22 @@ impl Inbox {
         }
     }
 
+    /// Has what a peer sends from now on wait until [`Inbox::release`] finds an entity of its there.
+    pub(crate) fn expect(&mut self, from: Id, cause: Option<Cause>) {
+        cause.inspect(|&cause| self.order.expect(from, cause));
+    }
+
+    pub(crate) fn is_holding(&self) -> bool {
+        !self.order.is_empty()
+    }
+
+    /// Lets go what no longer waits. `awaits` says whether a peer's entity is still to come, and is
+    /// told whether that is asked for the first time.
+    pub(crate) fn release(&mut self, now: Time, awaits: impl FnMut(Id, Cause, bool) -> bool) {
+        // They have been counted since they came.
+        self.events.extend(self.order.release(now, awaits));
+    }
+
     pub(crate) fn push(&mut self, event: Event) {
         if !self.is_full() {
             return self.append(event);
@@ -261,7 +281,7 @@ impl Inbox {
 
     fn append(&mut self, event: Event) {
         self.bytes += cost(&event);
-        self.events.push_back(event);
+        self.events.extend(self.order.hold(event));
     }
 }
 

@@ -16,7 +16,7 @@ use self::{incoming::Incoming, lookups::Lookups, outgoing::Outgoing};
 use crate::{
     Delivery, Entity, Error, Event,
     context::{Arrival, Context},
-    inbox::Inbox,
+    inbox::{Cause, Inbox},
     wire::Wire,
 };
 
@@ -61,11 +61,12 @@ impl Messages {
         &mut self,
         cx: &mut Context,
         (to, entity): (Id, Option<Entity>),
-        data: Bytes,
+        (data, cause): (Bytes, Option<Cause>),
         delivery: Delivery,
     ) -> Result<(), Error> {
         Error::check_data(&data).and(cx.inbox.check_room_for(delivery))?;
-        let message = DirectMessage { data, entity: entity.map_or(0, |it| it.0), ..<_>::default() };
+        let (entity, cause) = (entity.map_or(0, |it| it.0), cause.map(Cause::to_wire));
+        let message = DirectMessage { data, entity, cause, ..<_>::default() };
         let slot = match delivery {
             Delivery::Reliable => return self.outgoing.send(cx, to, message),
             Delivery::Latest(slot) => u64::from(slot) + 1,
@@ -137,10 +138,14 @@ impl Messages {
         };
         let from = message.author.map_or(from, Id::from);
         match home.filter(|_| due && !cx.overlay.is_banned(from)) {
-            Some(Home::Here) => cx.inbox.push(match entity {
-                Some(entity) => Event::Told { entity, from, data: message.data },
-                None => Event::Direct { from, data: message.data },
-            }),
+            Some(Home::Here) => {
+                cx.inbox
+                    .expect(from, message.cause.filter(|_| from != cx.me()).map(Cause::from_wire));
+                cx.inbox.push(match entity {
+                    Some(entity) => Event::Told { entity, from, data: message.data },
+                    None => Event::Direct { from, data: message.data },
+                });
+            }
             Some(Home::HandedTo(owner)) => self.forward(cx, from, owner, message),
             None => {}
         }

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Time};
-use palmier_proto::messages::{Acknowledgement, Challenge, DirectMessage, message::Body};
+use palmier_proto::{
+    interest::Cause,
+    messages::{Acknowledgement, Challenge, DirectMessage, message::Body},
+};
 use rand::RngExt;
 
 use super::{MAX_RUNS, WINDOW};
@@ -28,6 +31,7 @@ const PAUSE: Duration = Duration::from_millis(200);
 struct Pending {
     entity: u64,
     data: Bytes,
+    cause: Option<Cause>,
     /// When the game sent it, and when it first left for the present peer.
     written: Time,
     posted: Time,
@@ -71,9 +75,9 @@ impl Run {
     fn post(&self, cx: &mut Context, to: Id, first: u64, repeated: bool) {
         let (run, acknowledged, addressee) = (self.number, self.settled(), self.addressee);
         let head = DirectMessage { run, acknowledged, addressee, repeated, ..<_>::default() };
-        for (&sequence, Pending { entity, data, .. }) in self.messages.range(first..) {
+        for (&sequence, &Pending { entity, ref data, cause, .. }) in self.messages.range(first..) {
             let message =
-                DirectMessage { sequence, entity: *entity, data: data.clone(), ..head.clone() };
+                DirectMessage { sequence, entity, data: data.clone(), cause, ..head.clone() };
             cx.send(to, Body::Direct(message));
         }
     }
@@ -98,11 +102,11 @@ impl Outgoing {
         to: Id,
         it: DirectMessage,
     ) -> Result<(), Error> {
-        let DirectMessage { entity, data, .. } = it;
+        let DirectMessage { entity, data, cause, .. } = it;
         if !self.has_room(to) || entity != 0 && self.redirected.len() as u64 >= WINDOW {
             return Err(Error::Busy);
         }
-        self.post(cx, to, Pending { entity, data, written: cx.now(), ..Pending::default() });
+        self.post(cx, to, Pending { entity, data, cause, written: cx.now(), ..Pending::default() });
         Ok(())
     }
 

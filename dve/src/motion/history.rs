@@ -10,7 +10,7 @@ use palmier_overlay::SharedTime;
 use smallvec::SmallVec;
 
 use super::{
-    Prediction, Track,
+    Precision, Prediction, Track,
     track::{Curve, seconds},
 };
 use crate::limits::MAX_COORDINATE;
@@ -25,10 +25,22 @@ const BASELINE: Duration = Duration::from_millis(80);
 const ARC: Duration = Duration::from_millis(150);
 /// A value is at rest when it has not changed for two and a half of its usual gaps, or this long.
 const SOONEST_REST: Duration = Duration::from_millis(100);
+/// A turn is predicted only while its rate changes by less than this share from one arc to the
+/// next. A glance aside is over before a prediction of it could arrive, and would be overshot.
+const STEADY: f64 = 0.3;
+/// A last step of less than this share of the pace before it is a stop, which no parabola fits.
+const BRAKED: f64 = 0.25;
+/// A value that is this near to its next usual change, and has had none, may have stopped.
+const JITTER: Duration = Duration::from_millis(2);
 /// An entity that is not moved for this long has stood still, perhaps because its peer was paused.
 const STANDSTILL: Duration = Duration::from_millis(200);
 
 type Values = SmallVec<[f64; 4]>;
+
+/// How long after its last change a value with this usual gap is known to rest.
+fn patience(gap: Duration) -> Duration {
+    (gap * 5 / 2).max(SOONEST_REST)
+}
 
 /// The recent samples of some values that change together, the latest last.
 #[derive(Default)]
@@ -58,14 +70,52 @@ impl History {
         }
     }
 
+    /// Keeps the latest values alone, as if they had been set now.
+    fn restart(&mut self, now: SharedTime) {
+        let latest = Values::from(self.latest());
+        self.0.clear();
+        self.push(now, &latest);
+    }
+
+    /// The time between the last two changes, if they are of one run.
+    fn gap(&self) -> Option<Duration> {
+        self.0.iter().rev().nth(1).map(|(before, _)| self.changed() - *before)
+    }
+
+    /// The median of the last few such times, which a pause does not move.
+    fn usual_gap(&self) -> Option<Duration> {
+        let times = || self.0.iter().rev().map(|(time, _)| *time);
+        let mut gaps =
+            SmallVec::<[_; 3]>::from_iter(times().zip(times().skip(1)).take(3).map(|(a, b)| a - b));
+        gaps.sort_unstable();
+        gaps.get(gaps.len().saturating_sub(1) / 2).copied()
+    }
+
     /// When the values count as resting, unless they change again.
     fn rests(&self) -> SharedTime {
-        match self.0.iter().rev().nth(1) {
-            Some((before, _)) => {
-                self.changed() + ((self.changed() - *before) * 5 / 2).max(SOONEST_REST)
-            }
-            None => SharedTime::ZERO,
-        }
+        self.gap().map_or(SharedTime::ZERO, |gap| self.changed() + patience(gap))
+    }
+
+    /// Whether the values have changed at about one rate for two arcs.
+    fn is_steady(&self) -> bool {
+        let Some(second) = self.before(self.changed(), ARC) else { return false };
+        let (Some(last), Some(third)) = (self.0.back(), self.before(second.0, ARC)) else {
+            return false;
+        };
+        let rate = |(from, old): &(_, Values), (to, new): &(_, Values)| {
+            (DVec4::from_slice(new) - DVec4::from_slice(old)) / seconds(*from, *to)
+        };
+        let (earlier, later) = (rate(third, second), rate(second, last));
+        second.0 - third.0 >= ARC && earlier.distance(later) <= STEADY * later.length()
+    }
+
+    fn has_braked(&self) -> bool {
+        let pace = |span| {
+            let (time, old) = self.before(self.changed(), span)?;
+            let steps = old.iter().zip(self.latest()).map(|(old, new)| (new - old).abs());
+            Some(steps.sum::<f64>() / seconds(*time, self.changed()))
+        };
+        pace(INSTANT) < pace(ARC).map(|pace| BRAKED * pace)
     }
 
     /// The latest sample that is `span` older than `time`, or else the oldest, if it is older.
@@ -82,13 +132,16 @@ impl History {
         at: SharedTime,
     ) -> impl Iterator<Item = Curve> {
         let (last, moving) = (self.changed(), now < self.rests());
+        let curved = prediction == Prediction::Fitted && !self.has_braked();
         let second = match prediction {
             Prediction::Linear if moving => self.before(last, BASELINE),
-            Prediction::Fitted if moving => self.before(last, ARC),
+            Prediction::Fitted if moving => self.before(last, if curved { ARC } else { INSTANT }),
             _ => None,
         };
-        let curved = second.filter(|_| prediction == Prediction::Fitted);
-        let third = curved.and_then(|(time, _)| self.before(*time, ARC));
+        // One that has missed its turn while another part has changed is not carried on.
+        let overdue = self.gap().is_some_and(|gap| last + gap <= at + JITTER);
+        let ahead = if overdue { 0.0 } else { seconds(last, at) };
+        let third = second.filter(|_| curved).and_then(|(time, _)| self.before(*time, ARC));
         self.latest().iter().enumerate().map(move |(index, &value)| {
             let Some((t1, second)) = second else { return Curve([value, 0.0, 0.0]) };
             // Newton's divided differences.
@@ -96,7 +149,7 @@ impl History {
             let bend = third.map_or(0.0, |(t2, third)| {
                 (slope - (second[index] - third[index]) / seconds(*t2, *t1)) / seconds(*t2, last)
             });
-            Curve([value, slope + bend * seconds(*t1, last), 2.0 * bend]).after(seconds(last, at))
+            Curve([value, slope + bend * seconds(*t1, last), 2.0 * bend]).after(ahead)
         })
     }
 }
@@ -122,14 +175,13 @@ impl Mover {
     /// Goes on from another peer's track, as if the game had moved the entity along it.
     pub(crate) fn resume(track: &Track, now: SharedTime) -> Self {
         let mut mover = Self { jumps: track.jumps, ..Self::default() };
-        for ago in [2 * ARC, ARC, Duration::ZERO] {
+        for ago in [6, 3, 2, 1, 0].map(|thirds| ARC * thirds / 3) {
             let time = SharedTime::ZERO + (now - SharedTime::ZERO).saturating_sub(ago);
             let pose = track.pose(time);
-            let (position, turn, values) = track.parts(&pose);
             let edge = DVec3::splat(MAX_COORDINATE);
-            mover.move_to(time, position.clamp(-edge, edge));
-            turn.inspect(|&turn| mover.turn_to(time, turn));
-            mover.set_values(time, values);
+            mover.move_to(time, pose.position.clamp(-edge, edge));
+            pose.orientation.inspect(|&turn| mover.turn_to(time, turn.into()));
+            mover.set_values(time, &pose.values);
         }
         mover
     }
@@ -158,6 +210,8 @@ impl Mover {
         self.jumps = self.jumps.saturating_add(1);
         self.note_standstill(now, position);
         self.position = History::default();
+        self.orientation.restart(now);
+        self.values.restart(now);
         self.move_to(now, position);
     }
 
@@ -185,20 +239,41 @@ impl Mover {
         rests.filter(|&time| now < time).min().unwrap_or(SharedTime::NEVER)
     }
 
+    /// The longest that it may take to notice a change in the motion: the time between two frames,
+    /// and the time until a rest is known.
+    pub(crate) fn reaction(&self) -> (Duration, Duration) {
+        let frame = self.parts().into_iter().find_map(History::usual_gap).unwrap_or_default();
+        (frame, patience(frame))
+    }
+
     pub(crate) fn track(&self, prediction: Prediction, now: SharedTime) -> Track {
         let at = self.parts().map(History::changed).into_iter().max().unwrap_or(now);
-        let curves = self.parts().into_iter().flat_map(|part| part.fit(prediction, now, at));
+        let spins = prediction != Prediction::Hold && self.orientation.is_steady();
+        let turning = if spins { Prediction::Linear } else { Prediction::Hold };
+        let curves = (self.position.fit(prediction, now, at))
+            .chain(self.orientation.fit(turning, now, at))
+            .chain(self.values.fit(prediction, now, at));
         Track::new(at, self.jumps, !self.orientation.0.is_empty(), curves)
     }
 
-    /// The position alone, by first-order dead reckoning, at no more than `top_speed`.
-    pub(crate) fn coarse_track(&self, now: SharedTime, top_speed: f64) -> Track {
-        let at = self.moved();
-        let rates = self.position.fit(Prediction::Linear, now, at).map(|curve| curve.0[1]);
-        let rates: SmallVec<[f64; 3]> = rates.collect();
-        let velocity = DVec3::from_slice(&rates).clamp_length_max(top_speed);
+    /// By first-order dead reckoning.
+    pub(crate) fn velocity(&self, now: SharedTime) -> DVec3 {
+        let curves = self.position.fit(Prediction::Linear, now, self.moved());
+        DVec3::from_slice(&SmallVec::<[f64; 3]>::from_iter(curves.map(|curve| curve.0[1])))
+    }
+
+    /// The position alone, at no more than `top_speed`, and with a velocity in whole steps.
+    pub(crate) fn coarse_track(
+        &self,
+        now: SharedTime,
+        top_speed: f64,
+        precision: Precision,
+    ) -> Track {
+        let (velocity, step) =
+            (self.velocity(now).clamp_length_max(top_speed), precision.velocity_step());
+        let velocity = (velocity / step).round() * step;
         let curve = |axis: usize| Curve([self.position()[axis], velocity[axis], 0.0]);
-        Track::new(at, self.jumps, false, (0..3).map(curve))
+        Track::new(self.moved(), self.jumps, false, (0..3).map(curve))
     }
 
     fn parts(&self) -> [&History; 3] {

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use palmier_overlay::Malformed;
-use palmier_proto::interest::Patch;
+use palmier_proto::streams::Patch;
 
 /// Keeping fewer bytes than this costs more than sending them.
 const LEAST_KEPT: usize = 3;
 
-pub(super) fn between(old: &[u8], new: &[u8]) -> Patch {
+pub(crate) fn between(old: &[u8], new: &[u8]) -> Patch {
     let tail = old.iter().rev().zip(new.iter().rev()).take_while(|(a, b)| a == b).count();
     let (old, new) = (&old[..old.len() - tail], &new[..new.len() - tail]);
     let shared = old.len().min(new.len());
@@ -24,9 +24,11 @@ pub(super) fn between(old: &[u8], new: &[u8]) -> Patch {
     Patch { runs, data: data.into(), cut: (old.len() - shared) as u32 }
 }
 
-pub(super) fn apply(mut old: &[u8], patch: &Patch) -> Result<Bytes, Malformed> {
+pub(crate) fn apply(mut old: &[u8], patch: &Patch) -> Result<Bytes, Malformed> {
     fn take<'a>(bytes: &mut &'a [u8], count: u32) -> Result<&'a [u8], Malformed> {
-        bytes.split_off(..count as usize).ok_or(Malformed("a patch does not fit its reference"))
+        bytes
+            .split_off(..count as usize)
+            .ok_or(Malformed("a patch does not fit the state before it"))
     }
     let (mut new, mut data) = (Vec::with_capacity(old.len()), &patch.data[..]);
     for &[kept, replaced] in patch.runs.as_chunks().0 {

@@ -1,19 +1,24 @@
 //! A prediction: what some values were at one time, and how they were changing.
 
-use glam::{DVec3, DVec4};
+use bytes::Bytes;
+use glam::{DQuat, DVec3, DVec4};
 use palmier_overlay::{Malformed, SharedTime};
 use smallvec::SmallVec;
 
+use super::Pose;
 use crate::limits::MAX_VALUES;
 
 /// A curve bends for this many seconds and then goes straight on, since parabolas soon run away.
 const BEND: f64 = 2.0;
-/// The steps in a metre of position, and in a unit of anything else.
-const POSITION_STEPS: f64 = 1e3;
-const VALUE_STEPS: f64 = 1e6;
+/// The steps in a metre of position, in a unit of a quaternion, and in one of any other value.
+pub(super) const STEPS: [f64; 3] = [1e3, 1e6, 1e6];
 
-/// A position, then a quaternion if the track is oriented, then the other values.
-pub(crate) type Pose = SmallVec<[f64; 3]>;
+/// What observers should know of an entity.
+#[derive(Clone, PartialEq)]
+pub(crate) struct ReplicatedState {
+    pub(crate) track: Track,
+    pub(crate) state: Bytes,
+}
 
 /// A value, its rate a second and its acceleration.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -23,6 +28,10 @@ impl Curve {
     /// The same curve as seen from `seconds` later.
     pub(super) fn after(self, seconds: f64) -> Self {
         Self([self.value(seconds), self.rate(seconds), self.0[2]])
+    }
+
+    pub(super) fn is_still(self) -> bool {
+        self.0[1..] == [0.0; 2]
     }
 
     fn value(self, seconds: f64) -> f64 {
@@ -43,17 +52,22 @@ pub(crate) struct Track {
     /// How often the entity has teleported. Tracks that differ in it are not blended.
     pub(crate) jumps: u64,
     pub(crate) oriented: bool,
-    /// In the order of a [`Pose`]. There are three at least.
+    /// The position, then a quaternion if it is oriented, then the other values.
     curves: SmallVec<[Curve; 3]>,
 }
 
 fn steps(curve: usize) -> f64 {
-    if curve < 3 { POSITION_STEPS } else { VALUE_STEPS }
+    STEPS[usize::from(curve >= 3)]
 }
 
 /// The seconds from one time to another, which may be earlier.
 pub(crate) fn seconds(from: SharedTime, to: SharedTime) -> f64 {
     (to.as_micros() as f64 - from.as_micros() as f64) / 1e6
+}
+
+/// A time so many seconds later, or earlier.
+pub(super) fn after(time: SharedTime, seconds: f64) -> SharedTime {
+    SharedTime::from_micros(time.as_micros().saturating_add_signed((seconds * 1e6) as i64))
 }
 
 impl Track {
@@ -105,22 +119,28 @@ impl Track {
     }
 
     pub(crate) fn pose(&self, time: SharedTime) -> Pose {
-        let elapsed = seconds(self.at, time);
-        let mut pose = Pose::from_buf(self.position(time).into());
-        self.curves[3..].iter().for_each(|curve| pose.push(curve.value(elapsed)));
-        pose
+        let (elapsed, [_, turn, values]) = (seconds(self.at, time), self.parts());
+        let turn = turn.first_chunk().map(|turn| DVec4::from(turn.map(|it| it.value(elapsed))));
+        Pose {
+            position: self.position(time),
+            orientation: turn.map(|turn| DQuat::from_vec4(turn.normalize_or(DVec4::W))),
+            values: values.iter().map(|curve| curve.value(elapsed)).collect(),
+        }
     }
 
-    /// Takes a pose of this track apart: the position, the orientation and the other values.
-    pub(crate) fn parts<'a>(&self, pose: &'a [f64]) -> (DVec3, Option<DVec4>, &'a [f64]) {
-        let (position, rest) = pose.split_first_chunk().unwrap_or((&[0.0; 3], &[]));
-        match rest.split_first_chunk().filter(|_| self.oriented) {
-            Some((turn, values)) => {
-                let turn = DVec4::from_array(*turn).normalize_or(DVec4::W);
-                ((*position).into(), Some(turn), values)
-            }
-            None => ((*position).into(), None, rest),
-        }
+    /// The curves of the position, of the orientation and of the other values.
+    pub(super) fn parts(&self) -> [&[Curve]; 3] {
+        let (position, rest) = self.curves.split_at(3);
+        let (turn, values) = rest.split_at(4 * usize::from(self.oriented));
+        [position, turn, values]
+    }
+
+    /// The position alone, going straight on from where it is at a time.
+    pub(crate) fn straight_from(&self, time: SharedTime) -> Self {
+        let time = SharedTime::from_micros(time.as_micros() / 1000 * 1000);
+        let (position, velocity) = (self.position(time), self.velocity(time));
+        let curves = (0..3).map(|axis| Curve([position[axis], velocity[axis], 0.0]));
+        Self::new(time, self.jumps, false, curves)
     }
 
     /// The same values, at rest.
@@ -129,10 +149,14 @@ impl Track {
         Self { curves, ..*self }
     }
 
+    /// At rest where it is at a time.
+    pub(crate) fn halted_at(&self, time: SharedTime) -> Self {
+        let curves = self.curves.iter().map(|curve| curve.after(seconds(self.at, time)));
+        Self::new(self.at, self.jumps, self.oriented, curves).halted()
+    }
+
     pub(crate) fn is_still(&self) -> bool {
-        self.curves
-            .iter()
-            .all(|Curve([_, rate, acceleration])| *rate == 0.0 && *acceleration == 0.0)
+        self.curves.iter().all(|curve| curve.is_still())
     }
 
     /// Whether the two predict the same. The time of a track at rest makes no difference.
@@ -141,12 +165,16 @@ impl Track {
     }
 
     /// Whether the two have the same curves, and no teleport between them.
-    pub(super) fn continues(&self, other: &Self) -> bool {
-        (self.jumps, self.oriented, self.values()) == (other.jumps, other.oriented, other.values())
+    pub(crate) fn continues(&self, other: &Self) -> bool {
+        self.jumps == other.jumps && self.has_parts_of(other)
+    }
+
+    pub(crate) fn has_parts_of(&self, other: &Self) -> bool {
+        (self.oriented, self.values()) == (other.oriented, other.values())
     }
 
     /// Whether both say that nothing moves, and agree on where it is.
-    pub(super) fn rests_with(&self, other: &Self) -> bool {
+    pub(crate) fn rests_with(&self, other: &Self) -> bool {
         self.is_still() && self.curves == other.curves
     }
 
@@ -160,7 +188,7 @@ impl Track {
     }
 }
 
-pub(super) fn trimmed(mut numbers: Vec<i64>) -> Vec<i64> {
+fn trimmed(mut numbers: Vec<i64>) -> Vec<i64> {
     numbers.truncate(numbers.iter().rposition(|&number| number != 0).map_or(0, |last| last + 1));
     numbers
 }

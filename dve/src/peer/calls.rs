@@ -80,7 +80,8 @@ impl Peer {
         delivery: Delivery,
     ) -> Result<(), Error> {
         self.call(overlay, |peer, overlay| {
-            peer.groups.publish(&mut peer.services.on(overlay), group, data, delivery)
+            let cause = peer.entities.cause(overlay.now());
+            peer.groups.publish(&mut peer.services.on(overlay), group, (data, cause), delivery)
         })
     }
 
@@ -228,16 +229,15 @@ impl Peer {
     ) -> Result<(), Error> {
         self.call(overlay, |peer, overlay| {
             peer.connect(overlay, to.0);
-            peer.messages.send(&mut peer.services.on(overlay), to, data, delivery)
+            let cause = peer.entities.cause(overlay.now());
+            peer.messages.send(&mut peer.services.on(overlay), to, (data, cause), delivery)
         })
     }
 
-    /// Opens a link to a peer if its avatar or one of its entities tells where it is.
+    /// Opens a link to a peer if its avatar tells where it is.
     pub(super) fn connect(&self, overlay: &mut Overlay, peer: Id) {
         if overlay.contact_of(peer).is_none() {
-            let contact =
-                self.regions.contact_of(peer).or_else(|| self.entities.view.contact_of(peer));
-            contact.inspect(|contact| overlay.connect(contact));
+            self.regions.contact_of(peer).inspect(|contact| overlay.connect(contact));
         }
     }
 

@@ -1,7 +1,7 @@
 //! The game's calls about entities.
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Overlay, Standing};
+use palmier_overlay::{Id, Overlay, SharedTime, Standing};
 
 use super::Peer;
 use crate::{
@@ -77,6 +77,24 @@ impl Peer {
     pub fn visible(&mut self, overlay: &mut Overlay, observer: Entity) -> Vec<Seen> {
         self.play(overlay, |entities, cx| Ok(entities.view.visible(cx, observer)))
             .unwrap_or_default()
+    }
+
+    pub fn drawn_at(
+        &mut self,
+        overlay: &mut Overlay,
+        entity: Entity,
+        time: SharedTime,
+    ) -> Option<Seen> {
+        self.entities.view.drawn_at(&self.services.on(overlay), entity, time)
+    }
+
+    pub fn set_priority(
+        &mut self,
+        overlay: &mut Overlay,
+        entity: Entity,
+        priority: f64,
+    ) -> Result<(), Error> {
+        self.play(overlay, |entities, cx| entities.view.set_priority(cx, entity, priority))
     }
 
     pub fn crowds(&self, observer: Entity) -> Vec<Crowd> {

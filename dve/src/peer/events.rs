@@ -8,7 +8,7 @@ use palmier_overlay::{Overlay, Standing};
 use super::Peer;
 use crate::{
     Condition, Course, Entity, Error, EventCellStatus, Formula, Listener, Ticket,
-    events::{Context, Events, NewCourse, NewEvent},
+    events::{Context, Events, Judging, NewCourse, NewEvent},
 };
 
 #[allow(missing_docs, reason = "`World` explains each")]
@@ -107,6 +107,12 @@ impl Peer {
 
     pub fn event_cells(&self) -> Vec<EventCellStatus> {
         self.events().map(|events| events.brokers.status()).unwrap_or_default()
+    }
+
+    /// An event in a gate may be one that waits for its cause.
+    pub(crate) fn start_judging(&mut self) -> Option<Judging> {
+        let holding = self.services.inbox.is_holding();
+        self.events_mut().filter(|_| !holding)?.start_judging()
     }
 
     pub(crate) fn events_mut(&mut self) -> Option<&mut Events> {

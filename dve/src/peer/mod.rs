@@ -31,7 +31,7 @@ use crate::{
     events::{Common, Events, Traffic},
     groups,
     groups::Groups,
-    inbox::Inbox,
+    inbox::{Cause, Inbox},
     keys::key_of,
     messages::Messages,
     regions::Regions,
@@ -39,6 +39,7 @@ use crate::{
     vetting::Vet,
     wire::{
         EVENTS, GAME_CHANNEL, INDEX, MESSAGES, NAMES, OBJECT_CHANNEL, OWNERSHIP, REGIONS, STORE,
+        STREAMS,
     },
 };
 pub use crate::{
@@ -101,6 +102,7 @@ impl Peer {
             (&mut self.services, vet.clone(), vet.clone());
         store.set_judge(Arc::new(move |overlay, write| allows(overlay, &writes, write)));
         scribe.set_vet(move |&Publication { group, from, channel, data, .. }| {
+            let (_, data) = Cause::unwrap(data);
             channel != GAME_CHANNEL || messages.allows(Act::Message { from, group, data })
         });
         self.services.vet = vet;
@@ -162,6 +164,12 @@ impl Peer {
                 break;
             }
         }
+        if self.services.inbox.is_holding() {
+            let (view, clock) = (&mut self.entities.view, (overlay.now(), overlay.clock()));
+            self.services
+                .inbox
+                .release(clock.0, |from, cause, new| view.expects(clock, from, cause, new));
+        }
     }
 
     /// Hands a message to its part. `way` is how it has come, unless that was on a link.
@@ -181,7 +189,7 @@ impl Peer {
                 self.messages.on_message(cx, entities.homes(), (arrival, way.as_ref()))
             }
             (REGIONS, _) => self.regions.on_message(cx, arrival),
-            (INDEX | NAMES | OWNERSHIP, _) => entities.on_message(cx, protocol, arrival),
+            (INDEX | NAMES | OWNERSHIP | STREAMS, _) => entities.on_message(cx, protocol, arrival),
             (EVENTS, _) => self.with_events(overlay, |events, cx| events.on_message(cx, arrival)),
             (STORE, Some(way)) => cx.store.on_deliver(cx.overlay, way),
             (STORE, None) => cx.store.on_direct(cx.overlay, arrival.from, arrival.payload),
@@ -263,6 +271,7 @@ impl Peer {
         self.settle(overlay);
         let (Services { store, inbox, .. }, mut disk) = (&mut self.services, self.disk.take());
         disk.iter_mut().for_each(|disk| disk.remember(overlay));
+        inbox.release(overlay.now(), |_, _, _| false);
         inbox.finish_all();
         let Unsaved { writes, groups, last } = store.unsaved(overlay);
         // An ownership record may be between two attempts.
@@ -426,6 +435,7 @@ impl Application for Peer {
     }
 
     fn has_events(&self) -> bool {
-        !self.services.inbox.is_empty() || self.events().is_some_and(Events::is_ready)
+        let inbox = &self.services.inbox;
+        !inbox.is_empty() || !inbox.is_holding() && self.events().is_some_and(Events::is_ready)
     }
 }

@@ -1,7 +1,7 @@
 //! The game's calls about entities.
 
 use bytes::Bytes;
-use palmier_overlay::Id;
+use palmier_overlay::{Id, SharedTime};
 use serde::Serialize;
 
 use crate::{
@@ -138,7 +138,8 @@ impl World {
         self.change(entity, Change::MoveTo(position.to_3d()))
     }
 
-    /// Moves an entity at once. Observers do not see it glide.
+    /// Moves an entity at once. Observers do not see it glide, and neither does a change of its
+    /// orientation or values in the same frame.
     pub fn teleport(&self, entity: Entity, position: impl Position) -> Result<(), Error> {
         self.change(entity, Change::Teleport(position.to_3d()))
     }
@@ -186,8 +187,22 @@ impl World {
     }
 
     /// What one of this peer's observers sees, each entity where it should be drawn at this moment.
+    /// For another peer's entity that is where it really was a moment ago.
     pub fn visible(&self, observer: Entity) -> Vec<Seen> {
         self.handle.with(|peer, overlay| peer.visible(overlay, observer))
+    }
+
+    /// Where [`World::visible`] had an entity at a [shared time](World::clock) within the last
+    /// [`MAX_REWIND`](crate::limits::MAX_REWIND), to judge a hit by what the player saw. Only its
+    /// motion is of that time. `None` if this peer knew nothing of it then.
+    pub fn drawn_at(&self, entity: Entity, time: SharedTime) -> Option<Seen> {
+        self.handle.with(|peer, overlay| peer.drawn_at(overlay, entity, time))
+    }
+
+    /// Has an entity in view followed as closely as one that is `priority` times nearer, such as the
+    /// player's target. It holds until the entity has long been out of sight, and starts at 1.
+    pub fn set_priority(&self, entity: Entity, priority: f64) -> Result<(), Error> {
+        self.call(|peer, overlay| peer.set_priority(overlay, entity, priority))
     }
 
     /// The crowds that an observer sees as a whole.

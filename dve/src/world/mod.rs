@@ -289,7 +289,7 @@ impl World {
         let start = || {
             self.judged
                 .load(Ordering::Relaxed)
-                .then(|| self.handle.take(|peer| peer.events_mut()?.start_judging()))?
+                .then(|| self.handle.take(|peer| peer.start_judging()))?
         };
         std::iter::from_fn(start).find_map(|mut judging| {
             let event = judging.next();

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use palmier::{Bytes, Delivery, Entity, Event, Id, Outcome, Profile, Protocol, Seen, sim::Folder};
+use palmier::{
+    Bytes, Delivery, Entity, Event, Id, Interest, Outcome, Profile, Protocol, Seen, sim::Folder,
+};
 use palmier_overlay::{Class, Parcel};
 use palmier_proto::{interest, messages, ownership, regions, scribe, store};
 use prost::Message;
@@ -49,17 +51,6 @@ impl Town {
         self.worlds[peer].with_overlay(|overlay| overlay.sign(purpose, text)).to_vec().into()
     }
 
-    fn signed_coarse_update(
-        &self,
-        signer: usize,
-        item: u64,
-        coarse: &interest::CoarseUpdate,
-    ) -> Bytes {
-        let coarse = Bytes::from(coarse.encode_to_vec());
-        let signature = self.sign(signer, "coarse update", &[&item.to_be_bytes(), &coarse]);
-        interest::Signed { coarse, signature }.encode_to_vec().into()
-    }
-
     /// Posts a coarse update to the cell that lists the eye.
     fn list(&mut self, peer: usize, eye: Entity, listing: &interest::Listing) {
         let cells = self.worlds.iter().flat_map(|world| world.cells());
@@ -67,7 +58,7 @@ impl Town {
         // Zero lies a third of the way through every cell, so the octants alternate.
         let octants = |path: u64, depth| path << 3 | if depth % 2 == 0 { 0 } else { 7 };
         let cell_path = (0..(f64::from(1 << 22) / cell.side).log2() as u32).fold(1, octants);
-        let post = interest::Post { listings: vec![listing.clone()] };
+        let post = interest::Post { listings: vec![listing.clone()], ..Default::default() };
         let body = Some(interest::message::Body::Post(post));
         self.route_raw(peer, cell.key, INDEX, &interest::Message { cell: cell_path, body });
         self.pass(Duration::from_secs(2));
@@ -94,30 +85,29 @@ fn an_entity_obeys_only_its_owner_and_that_owners_successor() {
         let giver = town.worlds[maker].with_overlay(|overlay| overlay.key().encode());
         vec![interest::Grant { giver, turn: 1, signature: town.sign(signer, "grant", &text) }]
     };
-    let listing = |town: &Town, (owner, signer), generation: u64, grants| {
+    let listing = |town: &Town, owner, generation: u64, grants| {
         let coarse = interest::CoarseUpdate {
+            entity: item,
             generation,
-            owner: town.contact(owner),
+            owner: bytes(town.id(owner)).to_vec().into(),
             name: "orc".into(),
             protocol: "monster".into(),
             attributes: generation,
             chain: Some(interest::GrantChain { salt, grants }),
             ..Default::default()
         };
-        let value = town.signed_coarse_update(signer, item, &coarse);
-        interest::Listing { item, value, withdrawn: false }
+        interest::Listing { coarse: Some(coarse), withdrawn: false }
     };
     let state = |town: &Town| town.orc(eye).map(|orc| (town.index(orc.owner), orc.attributes));
 
-    let (old, genuine) =
-        (listing(&town, (maker, maker), 1, vec![]), listing(&town, (maker, maker), 2, vec![]));
+    let (old, genuine) = (listing(&town, maker, 1, vec![]), listing(&town, maker, 2, vec![]));
     town.list(maker, eye, &genuine);
     assert_eq!(state(&town), Some((maker, 2)));
     let lies = [
-        listing(&town, (liar, liar), 9, vec![]),
-        listing(&town, (maker, liar), 9, vec![]),
-        listing(&town, (liar, liar), 9, grant(&town, liar, liar)),
-        listing(&town, (liar, liar), 9, grant(&town, maker, receiver)),
+        listing(&town, liar, 9, vec![]),
+        listing(&town, maker, 9, vec![]),
+        listing(&town, liar, 9, grant(&town, liar, liar)),
+        listing(&town, liar, 9, grant(&town, maker, receiver)),
         interest::Listing { withdrawn: true, ..genuine.clone() },
         old,
     ];
@@ -126,13 +116,9 @@ fn an_entity_obeys_only_its_owner_and_that_owners_successor() {
         assert_eq!(state(&town), Some((maker, 2)));
     }
 
-    town.list(
-        receiver,
-        eye,
-        &listing(&town, (receiver, receiver), 3, grant(&town, maker, receiver)),
-    );
+    town.list(receiver, eye, &listing(&town, receiver, 3, grant(&town, maker, receiver)));
     assert_eq!(state(&town), Some((receiver, 3)));
-    town.list(maker, eye, &listing(&town, (maker, maker), 9, vec![]));
+    town.list(maker, eye, &listing(&town, maker, 9, vec![]));
     assert_eq!(state(&town), Some((receiver, 3)));
 
     town.pass(Duration::from_secs(40));
@@ -150,18 +136,20 @@ fn a_persistent_entity_outlasts_another_peers_word_of_its_end() {
     let owner = town.orc(eye).unwrap().owner;
     let item: u64 = format!("{orc:?}").trim_matches(|it: char| !it.is_numeric()).parse().unwrap();
     let coarse = interest::CoarseUpdate {
+        entity: item,
         generation: 1 << 43,
-        owner: town.contact(liar),
         name: "orc".into(),
         protocol: "monster".into(),
         kind: interest::Kind::Persistent.into(),
         gone: true,
         ..Default::default()
     };
-    let value = town.signed_coarse_update(liar, item, &coarse);
-    town.list(liar, eye, &interest::Listing { item, value, withdrawn: true });
-    assert_eq!(town.orc(eye), None);
-    town.until("it is back", 50, |town| town.orc(eye).is_some_and(|it| it.owner == owner));
+    let map = town.worlds[2].watch(Interest::sphere(50.0).coarse(), [0.0, 0.0]).unwrap();
+    let on_map = |town: &Town| town.worlds[2].visible(map).iter().any(|it| it.entity == orc);
+    town.until("it is on the map", 5, on_map);
+    town.list(liar, eye, &interest::Listing { coarse: Some(coarse), withdrawn: true });
+    assert_eq!((town.orc(eye).map(|it| it.owner), on_map(&town)), (Some(owner), false));
+    town.until("it is back on the map", 50, on_map);
 }
 
 #[test]

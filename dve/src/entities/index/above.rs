@@ -6,16 +6,26 @@ use std::{collections::BTreeSet, time::Duration};
 use palmier_overlay::Time;
 use palmier_proto::interest::Header;
 
-use crate::space::{Cell, Face};
+use crate::{
+    Entity,
+    space::{Cell, Face},
+};
 
 /// How long a neighbour must have been empty to be called so. Each change is told to all followers.
 const SETTLING: Duration = Duration::from_secs(5);
 
+/// Something that the parent holds.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Occupant {
+    Crowd(usize),
+    Entity(Entity),
+}
+
 #[derive(Default)]
 pub(super) struct Above {
     pub(super) header: Option<Header>,
-    /// For each face: the parent's items in the sibling beyond it, and when it last had any.
-    siblings: [(BTreeSet<u64>, Option<Time>); 6],
+    /// For each face: the parent's occupants of the sibling beyond it, and when it last had any.
+    siblings: [(BTreeSet<Occupant>, Option<Time>); 6],
 }
 
 impl Above {
@@ -29,7 +39,7 @@ impl Above {
         Some(if split && home + 1 == cell.depth() { cell.depth() } else { home })
     }
 
-    pub(super) fn note(&mut self, cell: Cell, item: u64, is_in: impl Fn(Cell) -> bool) {
+    pub(super) fn note(&mut self, cell: Cell, item: Occupant, is_in: impl Fn(Cell) -> bool) {
         for (face, (items, _)) in Face::all().zip(&mut self.siblings) {
             if cell.sibling(face).is_some_and(&is_in) {
                 items.insert(item);
@@ -37,7 +47,7 @@ impl Above {
         }
     }
 
-    pub(super) fn forget(&mut self, item: u64) {
+    pub(super) fn forget(&mut self, item: Occupant) {
         self.siblings.iter_mut().for_each(|(items, _)| _ = items.remove(&item));
     }
 

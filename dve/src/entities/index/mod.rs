@@ -14,13 +14,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use palmier_overlay::{Alarm, Id, Malformed, Map, Overlay, Shares};
-use palmier_proto::interest::Post;
+use palmier_proto::interest::{Listing, Post};
 use palmier_scribe::{FeedEvent, Scribe};
 use smallvec::SmallVec;
 
 use self::root::Root;
-use super::feeds::named_cell;
-use crate::{CellStatus, Entity, cells::Roots, context::Context, space::Cell, store::Done};
+use super::{coarse::CoarseUpdate, feeds::named_cell};
+use crate::{CellStatus, cells::Roots, context::Context, space::Cell, store::Done};
 
 /// The most bytes that one other peer lists in all cells here.
 const MAX_LISTED: usize = 128 * 1024 * 1024;
@@ -69,21 +69,22 @@ impl Index {
         from: Id,
         key: Id,
         cell: Cell,
-        mut post: Post,
+        post: Post,
     ) -> Result<(), Malformed> {
         if self.open(cx, (from, key), cell).is_none() {
             return Ok(());
         }
-        let all = || self.roots.values().flat_map(|root| root.registry.charges());
-        if let Some(root) = self.roots.get(key).filter(|_| from != cx.me()) {
-            post.listings.retain(|listing| {
-                let growth = root.registry.growth(Entity(listing.item), &listing.value);
-                let fits = growth == 0 || self.listed.take(cx.now(), from, growth, all);
-                cx.admits(fits)
-            });
+        let mut listings = Vec::with_capacity(post.listings.len());
+        for Listing { coarse, withdrawn } in post.listings {
+            let coarse = CoarseUpdate::from_wire(cx, from, coarse)?;
+            let root = self.roots.get(key).filter(|_| from != cx.me());
+            let growth = root.map_or(0, |root| root.registry.growth(&coarse));
+            let all = || self.roots.values().flat_map(|root| root.registry.charges());
+            let fits = growth == 0 || self.listed.take(cx.now(), from, growth, all);
+            listings.extend(cx.admits(fits).then_some((coarse, withdrawn)));
         }
         let Some(root) = self.roots.get_mut(key) else { return Ok(()) };
-        let taken = root.on_post(cx, from, post);
+        let taken = root.on_post(cx, from, listings, post.reports);
         self.alarm.set(root.due());
         taken
     }

@@ -1,28 +1,23 @@
 //! The entities in one cell's feed: those that are listed there, and those that it inherits.
 
-use std::time::Duration;
-
-use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Map, Shares, Time};
-use palmier_scribe::{Item, Keep};
+use palmier_proto::interest::Standing;
 
 use crate::{
     Entity,
     context::Context,
     entities::{
         coarse::{CoarseUpdate, LEASE},
-        feeds::set_item,
+        roster::RosterWriter,
     },
     space::Cell,
 };
 
 /// The most entities in one cell.
 const MAX_ENTRIES: usize = 65_536;
-/// The most bytes of one owner's coarse updates in a cell, each counted with `OVERHEAD` more.
+/// The most bytes of one owner's coarse updates in a cell, by their [`weight`].
 const MAX_OWNER_BYTES: usize = 8 * 1024 * 1024;
-const OVERHEAD: usize = 256;
-/// A stay longer than this is published as endless.
-const LONG: Duration = Duration::from_secs(86_400);
+const OVERHEAD: usize = 512;
 
 /// Who has brought a coarse update.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,7 +29,6 @@ pub(super) enum Origin {
 
 pub(super) struct Entry {
     pub(super) coarse: CoarseUpdate,
-    pub(super) value: Bytes,
     inherited: bool,
     /// A withdrawn entry stays for a lease, so that a late post cannot bring it back.
     withdrawn: bool,
@@ -45,20 +39,21 @@ pub(super) struct Entry {
 #[derive(Default)]
 pub(super) struct Registry {
     entries: Map<Entity, Entry>,
-    /// The entries that have changed since they were last published.
-    changed: Map<Entity, ()>,
+    pub(super) roster: RosterWriter,
     shares: Shares<MAX_OWNER_BYTES>,
 }
 
+/// About the bytes that a coarse update takes here.
+fn weight(coarse: &CoarseUpdate) -> usize {
+    let (_, group) = coarse.kind.to_wire();
+    OVERHEAD + coarse.name.len() + coarse.protocol.len() + group.len() + coarse.chain.bytes()
+}
+
 fn charges(entries: &Map<Entity, Entry>) -> impl Iterator<Item = (Id, usize)> {
-    entries.values().map(|entry| (entry.coarse.owner.id(), OVERHEAD + entry.value.len()))
+    entries.values().map(|entry| (entry.coarse.owner, weight(&entry.coarse)))
 }
 
 impl Registry {
-    pub(super) fn has_changed(&self) -> bool {
-        !self.changed.is_empty()
-    }
-
     /// The entities that their owners have listed here.
     pub(super) fn residents(&self) -> impl Iterator<Item = &Entry> {
         self.entries.values().filter(|entry| !entry.inherited && !entry.withdrawn)
@@ -70,28 +65,28 @@ impl Registry {
     }
 
     /// The weight that a coarse update would add.
-    pub(super) fn growth(&self, entity: Entity, value: &Bytes) -> usize {
-        let old = self.entries.get(&entity).map_or(0, |old| OVERHEAD + old.value.len());
-        (OVERHEAD + value.len()).saturating_sub(old)
+    pub(super) fn growth(&self, coarse: &CoarseUpdate) -> usize {
+        weight(coarse)
+            .saturating_sub(self.entries.get(&coarse.entity).map_or(0, |it| weight(&it.coarse)))
     }
 
-    /// Takes a coarse update unless a later one is known. `stays` is false for a withdrawal. One
-    /// that its owner has posted needs no signature here.
+    /// Takes a coarse update unless a later one is known. `stays` is false for a withdrawal. The
+    /// parent has checked the grant chains of those that it passes on, and leaves them out.
     pub(super) fn take(
         &mut self,
         cx: &mut Context,
         cell: Cell,
         coarse: CoarseUpdate,
-        value: &Bytes,
         origin: Origin,
         stays: bool,
     ) -> Result<(), Malformed> {
-        let (entity, owner) = (coarse.entity, coarse.owner.id());
+        let (entity, owner) = (coarse.entity, coarse.owner);
         let stay = coarse.stay_in(cell, cx.clock()).filter(|_| stays && !coarse.gone);
         let (old, inherited) = (self.entries.get(&entity), origin == Origin::Parent);
         let shown = old.filter(|old| !old.withdrawn);
+        let proven = old.filter(|old| !old.inherited && !inherited).map(|old| &old.coarse);
         let ignored = match old {
-            Some(old) if !coarse.may_follow(&old.coarse) => true,
+            _ if proven.is_some_and(|old| !coarse.may_follow(old)) => true,
             Some(old) if old.coarse.order() > coarse.order() => true,
             // Only its owner renews a listing.
             Some(old) if old.coarse.order() == coarse.order() && origin == Origin::FormerRoot => {
@@ -104,26 +99,23 @@ impl Registry {
         if ignored || cx.overlay.is_banned(owner) {
             return Ok(());
         }
-        let growth = if owner == cx.me() { 0 } else { self.growth(entity, value) };
+        let growth = if owner == cx.me() { 0 } else { self.growth(&coarse) };
         let all = || charges(&self.entries);
         let room = growth == 0 || self.shares.take(cx.now(), owner, growth, all);
         if !cx.admits(room) {
             return Ok(());
         }
-        let known = old.map(|old| &old.coarse);
-        if origin == Origin::Owner {
-            coarse.verify_chain(cx, known)?;
-        } else if old.is_none_or(|old| old.value != value) {
-            coarse.verify(cx, value, known)?;
+        if !inherited {
+            coarse.verify_chain(cx, proven)?;
         }
         let renewed = shown.is_some_and(|old| old.coarse.order() == coarse.order());
-        let news = if stay.is_some() { !renewed } else { shown.is_some() };
-        if news {
-            self.changed.insert(entity, ());
+        if stay.is_some() && !renewed {
+            self.roster.set(cx.now(), &coarse, Standing::Listed);
+        } else if stay.is_none() && shown.is_some() {
+            self.roster.set(cx.now(), &coarse, Standing::Withdrawn);
         }
         let entry = Entry {
             coarse,
-            value: Bytes::copy_from_slice(value),
             inherited,
             withdrawn: stay.is_none(),
             lease: if inherited && stay.is_some() { Time::NEVER } else { cx.now() + LEASE },
@@ -140,24 +132,16 @@ impl Registry {
         }
     }
 
-    /// Sets what has changed in the cell's feed, and forgets what has lapsed. A withdrawal without
-    /// a value says that the entity's owner has fallen silent, or is banned.
-    pub(super) fn flush(&mut self, cx: &mut Context, feed: Id) {
+    /// Forgets the entities that have left the cell on their tracks, whose owners have fallen silent,
+    /// or are banned.
+    pub(super) fn expire(&mut self, cx: &Context) {
         let now = cx.now();
-        for (entity, ()) in std::mem::take(&mut self.changed) {
-            let Some(entry) = self.entries.get(&entity) else { continue };
-            let keep = match entry.lapse - now {
-                _ if entry.withdrawn => Keep::Not,
-                stay if stay < LONG => Keep::For(stay),
-                _ => Keep::Always,
-            };
-            let item = Item::new(entity.0, entry.value.clone(), keep);
-            set_item(cx, feed, item.marked(entry.coarse.attributes));
-        }
         self.entries.retain(|&entity, entry| {
-            let expired = entry.lease <= now || cx.overlay.is_banned(entry.coarse.owner.id());
-            if expired && now < entry.lapse && !entry.withdrawn {
-                set_item(cx, feed, Item::new(entity.0, Bytes::new(), Keep::Not));
+            let expired = entry.lease <= now || cx.overlay.is_banned(entry.coarse.owner);
+            if entry.lapse <= now {
+                self.roster.lapse(now, entity);
+            } else if expired && !entry.withdrawn {
+                self.roster.set(now, &entry.coarse, Standing::Silent);
             }
             !expired && now < entry.lapse
         });

@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Time};
-use palmier_proto::interest::{Header, Listing, Post, message::Body};
+use palmier_proto::interest::{self as wire, Header, Listing, message::Body};
 use palmier_scribe::{FeedEvent, Item, Keep, Sieve, rivals};
 use prost::Message;
 
 use super::{
-    above::Above,
+    above::{Above, Occupant},
     registry::{Entry, Origin, Registry},
     split_state::SplitState,
 };
@@ -17,21 +17,23 @@ use crate::{
     CellStatus,
     context::Context,
     entities::{
-        coarse::{Aggregate, CellItem, CoarseUpdate, LEASE, RENEWAL},
+        coarse::{Aggregate, CoarseUpdate, LEASE, RENEWAL},
         feeds::{self, follow_cell, set_item},
+        roster::{CellItem, Roster, Word},
     },
     space::Cell,
     store::Done,
 };
 
-/// Coarse updates wait up to this long, so that they share packets.
-const PACE: Duration = Duration::from_millis(200);
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
 /// How long a cell must be empty before it says so, and unused before its root forgets it.
 const IDLE: Duration = Duration::from_secs(5);
 /// A crowd is told anew when its count changes by this share, or its centre by this share of the
-/// cell's side. It is told at most once in each housekeeping.
+/// cell's side. It is told at most once in each housekeeping, unless it has doubled.
 const NOTICEABLE: f64 = 0.125;
+/// A cell that has just opened sends nobody up for this long. It may be part of a rush of arrivals,
+/// whose count is about to split the cells above.
+const OPENING: Duration = Duration::from_secs(2);
 /// A former root is among this many of the peers nearest to the key.
 const SUCCESSION: usize = 3;
 
@@ -48,6 +50,8 @@ pub(super) struct Root {
     cell: Cell,
     pub(super) parent: Option<Id>,
     above: Above,
+    /// The entities in the parent's feed.
+    inherited: Roster,
     split: SplitState,
     header: Option<Header>,
     pub(super) registry: Registry,
@@ -58,7 +62,6 @@ pub(super) struct Root {
     told: (Aggregate, Time),
     occupied: Time,
     used: Time,
-    flushed: Time,
     reviewed: Time,
 }
 
@@ -71,6 +74,7 @@ impl Root {
             cell,
             parent,
             above: Above::default(),
+            inherited: Roster::default(),
             split: SplitState::default(),
             header: None,
             registry: Registry::default(),
@@ -79,20 +83,18 @@ impl Root {
             told: (Aggregate::default(), now),
             occupied: now,
             used: now,
-            flushed: Time::ZERO,
             reviewed: now,
         };
         let items = parent.map(|parent| cx.scribe.items(cx.overlay, parent));
-        for (item, value, keep) in items.unwrap_or_default() {
-            _ = root.inherit(cx, item, &value, keep);
+        for (item, value, _) in items.unwrap_or_default() {
+            _ = root.inherit(cx, item, Some(&value));
         }
         root.update_header(cx);
         root
     }
 
     pub(super) fn due(&self) -> Time {
-        let paced = if self.registry.has_changed() { self.flushed + PACE } else { Time::NEVER };
-        paced.min(self.reviewed + HOUSEKEEPING)
+        self.registry.roster.due().min(self.reviewed + HOUSEKEEPING)
     }
 
     pub(super) fn status(&self, followers: usize) -> CellStatus {
@@ -118,32 +120,30 @@ impl Root {
         &mut self,
         cx: &mut Context,
         from: Id,
-        post: Post,
+        listings: Vec<(CoarseUpdate, bool)>,
+        reports: Vec<wire::Report>,
     ) -> Result<(), Malformed> {
-        // A former root posts for others. It could replay anything, so only a new root listens.
+        // A former root posts for others. It could make anything up, so only a new root listens.
         let handing_over =
             cx.now() < self.opened + LEASE && rivals(cx.overlay, from, self.key) < SUCCESSION;
         let (mut misplaced, mut crowds) = (BTreeSet::new(), false);
-        for Listing { item, value, withdrawn } in post.listings {
-            match CellItem::of(item) {
-                CellItem::Entity(entity) => {
-                    let coarse = CoarseUpdate::decode(cx, entity, &value)?;
-                    let (owner, group) = (coarse.owner.id(), coarse.group(cx));
-                    let keeps = group.is_none_or(|group| cx.could_own(owner, group));
-                    if !keeps || owner != from && (withdrawn || !handing_over) {
-                        continue;
-                    }
-                    misplaced.extend(self.misplaced(&coarse).filter(|_| !withdrawn));
-                    let origin = if owner == from { Origin::Owner } else { Origin::FormerRoot };
-                    self.registry.take(cx, self.cell, coarse, &value, origin, !withdrawn)?;
-                }
-                CellItem::Crowd(octant) if self.cell.depth() < Cell::DEEPEST => {
-                    let child = cx.cell_key(self.cell.child(octant));
-                    if handing_over || cx.could_own(from, child) {
-                        crowds |= self.on_report(cx, octant, value)?;
-                    }
-                }
-                _ => {}
+        for (coarse, withdrawn) in listings {
+            let (owner, group) = (coarse.owner, coarse.group(cx));
+            let keeps = group.is_none_or(|group| cx.could_own(owner, group));
+            if !keeps || owner != from && (withdrawn || !handing_over) {
+                continue;
+            }
+            misplaced.extend(self.misplaced(cx.now(), &coarse).filter(|_| !withdrawn));
+            let origin = if owner == from { Origin::Owner } else { Origin::FormerRoot };
+            self.registry.take(cx, self.cell, coarse, origin, !withdrawn)?;
+        }
+        for wire::Report { octant, crowd } in reports {
+            let octant = octant as usize;
+            if octant < self.children.len()
+                && self.cell.depth() < Cell::DEEPEST
+                && (handing_over || cx.could_own(from, cx.cell_key(self.cell.child(octant))))
+            {
+                crowds |= self.on_report(cx, octant, &crowd.unwrap_or_default())?;
             }
         }
         self.redirect(cx, misplaced);
@@ -159,11 +159,13 @@ impl Root {
         event: &FeedEvent,
     ) -> Result<(), Malformed> {
         match *event {
-            FeedEvent::Changed { item, ref value, keep } => self.inherit(cx, item, value, keep)?,
-            FeedEvent::Lapsed { item } => self.disinherit(cx, item),
+            FeedEvent::Changed { item, ref value, keep } => {
+                self.inherit(cx, item, Some(value).filter(|_| keep != Keep::Not))?;
+            }
+            FeedEvent::Lapsed { item } => self.inherit(cx, item, None)?,
             FeedEvent::Attached if self.told.0.count > 0 => {
-                let lost =
-                    |parent| cx.scribe.item(parent, CellItem::crowd(self.cell.octant())).is_none();
+                let item = CellItem::Crowd(self.cell.octant()).number();
+                let lost = |parent| cx.scribe.item(parent, item).is_none();
                 if self.parent.is_some_and(lost) {
                     self.tell_parent(cx, self.told.0);
                 }
@@ -177,15 +179,20 @@ impl Root {
     /// Returns whether the cell is still of use.
     pub(super) fn on_deadline(&mut self, cx: &mut Context) -> bool {
         let (now, key) = (cx.now(), self.key);
-        self.reviewed = now;
-        if self.registry.has_changed() {
-            self.flushed = now;
+        if (self.reviewed..now).contains(&(self.opened + OPENING)) {
+            self.redirect_all(cx);
         }
-        self.registry.flush(cx, key);
+        self.reviewed = now;
+        self.registry.expire(cx);
+        self.registry.roster.flush(cx, key);
         for (octant, report) in self.children.iter_mut().enumerate() {
             let expired = report.take_if(|report| report.lease <= now);
             if expired.is_some_and(|old| old.aggregate.count > 0) {
-                set_item(cx, key, Item::new(CellItem::crowd(octant), Bytes::new(), Keep::Not));
+                set_item(
+                    cx,
+                    key,
+                    Item::new(CellItem::Crowd(octant).number(), Bytes::new(), Keep::Not),
+                );
             }
         }
         self.recount(cx);
@@ -198,56 +205,56 @@ impl Root {
 
     /// Passes the listings on to the key's new owner.
     pub(super) fn hand_over(&self, cx: &mut Context) {
-        let now = cx.clock();
-        let entities = self.registry.residents().map(|it| (it.coarse.entity.0, it.value.clone()));
-        let crowds = self.children.iter().enumerate().filter_map(|(octant, report)| {
+        let (me, now) = (cx.me(), cx.clock());
+        let listing =
+            |it: &Entry| Listing { coarse: Some(it.coarse.to_wire(me)), withdrawn: false };
+        feeds::post(cx, self.cell, self.registry.residents().map(listing));
+        let reports = (0..).zip(&self.children).filter_map(|(octant, report)| {
             let aggregate = report.filter(|report| report.aggregate.count > 0)?.aggregate;
-            Some((CellItem::crowd(octant), aggregate.encode(now)))
+            Some(wire::Report { octant, crowd: Some(aggregate.to_wire(now)) })
         });
-        let listing = |(item, value)| Listing { item, value, withdrawn: false };
-        feeds::post(cx, self.cell, entities.chain(crowds).map(listing));
+        feeds::report(cx, self.cell, reports.collect());
     }
 
     fn is_live(&self) -> bool {
         self.above.home(self.cell) == Some(self.cell.depth())
     }
 
+    /// Takes an item of the parent's feed, which has no value once it is gone.
     fn inherit(
         &mut self,
         cx: &mut Context,
         item: u64,
-        value: &Bytes,
-        keep: Keep,
+        value: Option<&Bytes>,
     ) -> Result<(), Malformed> {
-        // Whether or not the new value is taken, the parent no longer has the old one.
-        self.disinherit(cx, item);
-        let stays = keep != Keep::Not;
-        match CellItem::of(item) {
-            CellItem::Header if stays => self.above.header = Some(Header::decode(value.clone())?),
-            CellItem::Crowd(octant) if stays => {
-                self.above.note(self.cell, item, |sibling| sibling.octant() == octant)
+        let (item, mut words, mut result) = (CellItem::of(item), Vec::new(), Ok(()));
+        match (item, value, self.parent) {
+            (CellItem::Header, Some(value), _) => {
+                self.above.header = Some(Header::decode(value.clone())?);
             }
-            CellItem::Entity(entity) if value.is_empty() => {
-                self.registry.disinherit(entity, cx.now())
+            (CellItem::Crowd(octant), Some(_), _) => {
+                self.above.note(self.cell, Occupant::Crowd(octant), |it| it.octant() == octant);
             }
-            CellItem::Entity(entity) => {
-                let coarse = CoarseUpdate::decode(cx, entity, value)?;
-                if stays {
-                    self.above.note(self.cell, item, |it| coarse.stay_in(it, cx.clock()).is_some());
-                }
-                self.registry.take(cx, self.cell, coarse, value, Origin::Parent, stays)?;
+            (CellItem::Crowd(octant), None, _) => self.above.forget(Occupant::Crowd(octant)),
+            (.., Some(parent)) => {
+                result = self.inherited.on_item(cx, parent, (item, value), &mut words)
             }
             _ => {}
         }
-        Ok(())
-    }
-
-    fn disinherit(&mut self, cx: &Context, item: u64) {
-        self.above.forget(item);
-        if let CellItem::Entity(entity) = CellItem::of(item) {
-            // A new root above may not have heard from the owner yet.
-            self.registry.disinherit(entity, cx.now() + LEASE / 2);
+        for word in words {
+            // Whether or not the new word is taken, the parent no longer has the old one. A new root
+            // there may not have heard from the owner yet.
+            let (entity, silent) = (word.entity(), matches!(word, Word::Silent(_)));
+            self.above.forget(Occupant::Entity(entity));
+            self.registry.disinherit(entity, if silent { cx.now() } else { cx.now() + LEASE / 2 });
+            let stays = matches!(word, Word::Listed(_));
+            if let Word::Listed(coarse) | Word::Withdrawn(coarse) = word {
+                let is_in = |sibling| stays && coarse.stay_in(sibling, cx.clock()).is_some();
+                self.above.note(self.cell, Occupant::Entity(entity), is_in);
+                self.registry.take(cx, self.cell, coarse, Origin::Parent, stays)?;
+            }
         }
+        result
     }
 
     /// Returns whether the child's crowd has changed.
@@ -255,9 +262,9 @@ impl Root {
         &mut self,
         cx: &mut Context,
         octant: usize,
-        value: Bytes,
+        crowd: &wire::Crowd,
     ) -> Result<bool, Malformed> {
-        let ((aggregate, counted), old) = (Aggregate::decode(&value)?, self.children[octant]);
+        let ((aggregate, counted), old) = (Aggregate::from_wire(crowd)?, self.children[octant]);
         if old.is_some_and(|old| old.counted > counted) {
             return Ok(false);
         }
@@ -265,7 +272,8 @@ impl Root {
         let changed = old.map(|old| old.aggregate).unwrap_or_default() != aggregate;
         if changed {
             let keep = if aggregate.count > 0 { Keep::Always } else { Keep::Not };
-            set_item(cx, self.key, Item::new(CellItem::crowd(octant), value, keep));
+            let value = crowd.encode_to_vec().into();
+            set_item(cx, self.key, Item::new(CellItem::Crowd(octant).number(), value, keep));
         }
         Ok(changed)
     }
@@ -296,7 +304,9 @@ impl Root {
             || all.centre.distance(old.centre) > NOTICEABLE * self.cell.side();
         match (old.count, all.count) {
             (0, 0) => {}
-            (0, _) => self.tell_parent(cx, all),
+            (old, new) if new / 2 >= old && (old == 0 || old <= cx.config.crowd) => {
+                self.tell_parent(cx, all)
+            }
             (_, 0) if self.occupied + IDLE <= now => self.tell_parent(cx, all),
             (_, 1..) if noticeable && told + HOUSEKEEPING <= now => self.tell_parent(cx, all),
             _ if told + RENEWAL <= now => self.tell_parent(cx, old),
@@ -306,9 +316,9 @@ impl Root {
 
     fn tell_parent(&mut self, cx: &mut Context, aggregate: Aggregate) {
         self.told = (aggregate, cx.now());
-        let (item, value) = (CellItem::crowd(self.cell.octant()), aggregate.encode(cx.clock()));
+        let (octant, crowd) = (self.cell.octant() as u32, Some(aggregate.to_wire(cx.clock())));
         if let Some(parent) = self.cell.parent() {
-            feeds::post(cx, parent, [Listing { item, value, withdrawn: false }]);
+            feeds::report(cx, parent, vec![wire::Report { octant, crowd }]);
         }
     }
 
@@ -327,23 +337,29 @@ impl Root {
         let old = self.header.replace(header);
         if old != Some(header) {
             let value = header.encode_to_vec().into();
-            set_item(cx, self.key, Item::new(CellItem::HEADER, value, Keep::Always));
+            set_item(cx, self.key, Item::new(CellItem::Header.number(), value, Keep::Always));
         }
         if old.is_none_or(|old| (old.home, old.split) != (header.home, split)) {
-            let misplaced = self.registry.residents().filter_map(|it| self.misplaced(&it.coarse));
-            self.redirect(cx, misplaced.collect());
+            self.redirect_all(cx);
         }
     }
 
+    fn redirect_all(&self, cx: &mut Context) {
+        let misplaced = |entry: &Entry| self.misplaced(cx.now(), &entry.coarse);
+        let owners = self.registry.residents().filter_map(misplaced).collect();
+        self.redirect(cx, owners);
+    }
+
     /// The owner of an entity that belongs at another depth, with that depth.
-    fn misplaced(&self, coarse: &CoarseUpdate) -> Option<(Id, u32)> {
+    fn misplaced(&self, now: Time, coarse: &CoarseUpdate) -> Option<(Id, u32)> {
         // While the split is being read, the header is out of date, and would contradict the parent.
         let home = self.above.home(self.cell).map(u32::from);
         let header = self.header.filter(|header| Some(header.home) == home)?;
         let depth = self.cell.depth();
         let right = header.home + u32::from(header.split && coarse.deepest > depth);
         let wrong = right != u32::from(depth) && coarse.home(depth) == self.cell;
-        wrong.then(|| (coarse.owner.id(), right))
+        let early = right < u32::from(depth) && now < self.opened + OPENING;
+        (wrong && !early).then(|| (coarse.owner, right))
     }
 
     fn redirect(&self, cx: &mut Context, owners: BTreeSet<(Id, u32)>) {

@@ -65,7 +65,7 @@ fn name_key(cx: &Context, name: &str) -> Id {
 }
 
 fn finish(cx: &mut Context, ticket: Ticket, found: Option<CoarseUpdate>) {
-    let seen = found.map(|coarse| Known::new(coarse).reported(cx.clock()).into());
+    let seen = found.map(|coarse| Known::new(coarse, cx.clock()).reported(cx.clock()).into());
     cx.inbox.finish(ticket, Ok(Outcome::Found { seen }));
 }
 
@@ -156,9 +156,8 @@ impl Names {
             }
             Body::Question(name) => {
                 let own = owned.find(cx, &name).filter(|_| key == cx.me());
-                let (entity, coarse) =
-                    own.map(|it| (it.entity.0, it.encode(cx))).unwrap_or_default();
-                let answer = Whereabouts { asked: Some(key.into()), entity, coarse };
+                let coarse = own.map(|own| own.to_wire(cx.me()));
+                let answer = Whereabouts { asked: Some(key.into()), coarse };
                 cx.reach(from, (number, Body::Whereabouts(answer)));
             }
             // The rest are for a peer, and that one is gone.
@@ -229,14 +228,15 @@ impl Names {
         answer: Whereabouts,
     ) -> Result<(), Malformed> {
         let Some(search) = self.searches.get_mut(number) else { return Ok(()) };
-        let (asked, entity) = (Id::required(answer.asked)?, Entity(answer.entity));
-        if answer.coarse.is_empty() || cx.overlay.is_banned(from) {
+        let asked = Id::required(answer.asked)?;
+        if answer.coarse.is_none() || cx.overlay.is_banned(from) {
             search.silent.retain(|&owner| owner != asked || !cx.could_own(from, asked));
             self.end_if_failed(cx, number);
             return Ok(());
         }
-        let coarse = CoarseUpdate::decode(cx, entity, &answer.coarse)?;
-        if coarse.owner.id() != from || *coarse.name != search.name || coarse.kind.is_unowned() {
+        let coarse = CoarseUpdate::from_wire(cx, from, answer.coarse)?;
+        let entity = coarse.entity;
+        if coarse.owner != from || *coarse.name != search.name || coarse.kind.is_unowned() {
             return Err(Malformed("an answer is not about its sender's entity of that name"));
         }
         coarse.verify_chain(cx, None)?;

@@ -5,22 +5,24 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use glam::DVec3;
 use palmier_overlay::{Id, Map, SharedTime, Time};
-use palmier_proto::interest as wire;
 
-use super::listing::{Listed, Outbox};
+use super::{
+    brief::{BRIEF, Range},
+    listing::{Listed, Outbox},
+    states::StateLog,
+};
 use crate::{
     Entity, Interest, Prediction,
     context::Context,
     entities::{
         Rules,
         coarse::{CoarseUpdate, Kind, RENEWAL, generation_after},
-        feeds::{first_guess, set_item},
+        feeds::first_guess,
         grants::GrantChain,
         snapshot::Snapshot,
         view::{View, Viewpoint},
     },
-    limits::MAX_RATES,
-    motion::{Mover, ReplicatedState, Stream},
+    motion::{Mover, Precision, ReplicatedState, Track},
     space::Cell,
 };
 
@@ -30,7 +32,12 @@ const JUMP: f64 = 100.0;
 const SPRINT: f64 = 4.0;
 /// Speed is measured over this long, and what was measured fades by this factor each time.
 const STRIDE: Duration = Duration::from_secs(1);
-const FADING: f64 = 0.8;
+const FADING: f64 = 0.9;
+/// An entity that can walk has the cells of one that runs for a while. If a crowd that spawns at once
+/// began in smaller cells than it needs, all its observers would follow those too.
+const WALK: f64 = 2.0;
+const RUN: f64 = 5.0;
+const TRIAL: Duration = Duration::from_secs(6);
 /// An entity moves to smaller cells only if it would fit them with this much more speed.
 const HEADROOM: f64 = 1.2;
 /// The least time between two coarse updates of an entity that has not teleported.
@@ -58,8 +65,8 @@ pub(crate) struct OwnEntity {
     pub(in crate::entities) description: Option<Description>,
     stated_speed: f64,
     measured_speed: f64,
-    /// When and where the present stride began.
-    stride: (SharedTime, DVec3),
+    /// When the present stride began, and the metres that it has gone since.
+    stride: (SharedTime, f64),
     pub(super) generation: u64,
     pub(in crate::entities) chain: GrantChain,
     /// The peer that handed it over, and when.
@@ -68,7 +75,15 @@ pub(crate) struct OwnEntity {
     deepest: u8,
     depth: u8,
     pub(super) listed: Option<Listed>,
-    pub(super) streams: Vec<(Id, Stream)>,
+    /// When it was spawned, and where.
+    pub(super) born: (Time, DVec3),
+    /// The entity that has started it, while it is taken to be brief and no cell lists it.
+    pub(in crate::entities) source: Option<Entity>,
+    pub(super) range: Range,
+    /// What it was at its last publishing, and whether the game had stopped moving it.
+    track: Track,
+    resting: bool,
+    states: StateLog,
     /// When it must next be published, on the peer's own clock.
     pub(super) due: Time,
 }
@@ -81,22 +96,28 @@ impl OwnEntity {
         description: Option<Description>,
         interest: Option<Interest>,
     ) -> Self {
+        let mover = Mover::new(cx.clock(), position);
         let mut own = Self {
             entity: Entity(0),
-            mover: Mover::new(cx.clock(), position),
+            track: mover.track(Prediction::Hold, cx.clock()),
+            mover,
             interest,
             zones: Vec::new(),
             description,
             stated_speed: speed,
             measured_speed: 0.0,
-            stride: (cx.clock(), position),
+            stride: (cx.clock(), 0.0),
             generation: 0,
             chain: GrantChain::default(),
             giver: None,
             deepest: Cell::DEEPEST,
             depth: Cell::DEEPEST,
             listed: None,
-            streams: Vec::new(),
+            born: (cx.now(), position),
+            source: None,
+            range: Range::default(),
+            resting: true,
+            states: StateLog::default(),
             due: Time::NEVER,
         };
         own.begin(cx);
@@ -138,15 +159,16 @@ impl OwnEntity {
 
     pub(crate) fn move_to(&mut self, cx: &Context, position: DVec3) {
         let pause = (cx.clock() - self.mover.moved()).min(STRIDE).as_secs_f64();
-        if position.distance(self.mover.position()) > JUMP + SPRINT * self.speed() * pause {
+        let step = position.distance(self.mover.position());
+        if step > JUMP + SPRINT * self.speed() * pause {
             return self.teleport(cx, position);
         }
+        self.stride.1 += step;
         self.mover.move_to(cx.clock(), position);
     }
 
     pub(crate) fn teleport(&mut self, cx: &Context, position: DVec3) {
         self.mover.teleport(cx.clock(), position);
-        self.stride = (cx.clock(), position);
     }
 
     pub(crate) fn revise(&mut self, change: impl FnOnce(&mut Description)) {
@@ -158,7 +180,53 @@ impl OwnEntity {
     }
 
     pub(crate) fn velocity(&self, now: SharedTime) -> DVec3 {
-        self.mover.coarse_track(now, SPRINT * self.speed()).velocity(now)
+        self.mover.velocity(now).clamp_length_max(SPRINT * self.speed())
+    }
+
+    pub(in crate::entities) fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub(in crate::entities) fn range(&self) -> f64 {
+        self.range.metres
+    }
+
+    pub(in crate::entities) fn track(&self) -> &Track {
+        &self.track
+    }
+
+    pub(in crate::entities) fn is_resting(&self) -> bool {
+        self.resting
+    }
+
+    pub(in crate::entities) fn states(&self) -> &StateLog {
+        &self.states
+    }
+
+    /// Who it is and where, as of this moment. An observer is nobody.
+    pub(in crate::entities) fn identity(&self, cx: &Context) -> Option<CoarseUpdate> {
+        let description = self.description.as_ref()?;
+        let tolerance = cx.config.tolerance(self.smallest_cell(cx, self.speed()));
+        let precision = Precision::within([tolerance, 0.0, 0.0]);
+        Some(CoarseUpdate {
+            entity: self.entity,
+            turn: self.chain.turn(),
+            generation: self.generation,
+            serial: self.listed.as_ref().map_or(0, |listed| listed.coarse.serial) + 1,
+            owner: cx.me(),
+            chain: self.chain.clone(),
+            name: description.name.clone(),
+            protocol: description.rules.name.clone(),
+            kind: description.kind.clone(),
+            track: self.mover.coarse_track(cx.clock(), SPRINT * self.speed(), precision),
+            size: description.size,
+            range: self.range.metres,
+            tolerance,
+            deepest: self.deepest,
+            attributes: description.attributes,
+            present: description.rules.present,
+            gone: false,
+        })
     }
 
     /// Whether this peer only lists it, as the root of a group. The game has no say over it.
@@ -172,7 +240,7 @@ impl OwnEntity {
         (self.depth, self.listed) = (first_guess(cx, Cell::DEEPEST), None);
     }
 
-    /// Tells this peer's view, the entity's cells and its followers whatever they need to know.
+    /// Tells this peer's view and the entity's cells whatever they need to know.
     pub(super) fn publish(&mut self, cx: &mut Context, view: &mut View, outbox: &mut Outbox) {
         let now = cx.clock();
         self.measure_speed(cx);
@@ -189,15 +257,14 @@ impl OwnEntity {
         if self.description.is_none() {
             return;
         }
-        if let Some(coarse) = self.new_coarse_update(cx, &truth) {
-            view.see_own(cx, coarse.clone());
-            let depth = self.depth.min(self.deepest);
-            self.listed = Some(Listed::post(cx, coarse, depth, self.listed.take(), outbox));
+        (self.track, self.resting) = (truth.track.clone(), rests == SharedTime::NEVER);
+        self.states.note(cx.now(), &truth.state);
+        if self.source.is_some() {
+            self.due = self.due.min(self.born.0 + BRIEF);
         }
-        for (feed, stream) in &mut self.streams {
-            let set = |item| set_item(cx, *feed, item);
-            let again = stream.tend(&truth, rests == SharedTime::NEVER, now, set);
-            self.due = self.due.min(cx.local(again));
+        if let Some(coarse) = self.new_coarse_update(cx) {
+            view.see_own(cx, coarse.clone());
+            self.listed = Some(Listed::post(cx, coarse, self.depth(), self.listed.take(), outbox));
         }
         view.move_own(cx, self.entity, truth);
     }
@@ -209,46 +276,28 @@ impl OwnEntity {
         home.and_then(|home| redirects.get(&home)).map(|&depth| self.depth = depth).is_some()
     }
 
-    /// Starts to fill a feed. Returns false if the entity has no such feed.
-    pub(super) fn open(&mut self, cx: &mut Context, feed: Id, name: wire::Stream) -> bool {
-        let rate = name.rate as usize;
-        // Each feed costs every update, and a peer could name any number of earlier generations.
-        let recent = name.generation < self.generation && self.streams.len() < 2 * MAX_RATES;
-        let known = (name.generation == self.generation || recent) && rate < MAX_RATES;
-        let Some(Description { rules, .. }) = self.description.as_ref().filter(|_| known) else {
-            return false;
-        };
-        let Some(&rate) = rules.rates.get(rate).or(rules.rates.last()) else { return false };
-        let now = cx.clock();
-        let stream = Stream::new(rate, &self.replicated(now), now, |item| set_item(cx, feed, item));
-        self.streams.retain(|(other, _)| *other != feed);
-        self.streams.push((feed, stream));
-        true
-    }
-
-    /// Renews the listing, and closes the feeds that nobody follows.
+    /// Renews the listing.
     pub(super) fn tidy(&mut self, cx: &mut Context, outbox: &mut Outbox) {
         self.listed.iter_mut().for_each(|listed| listed.renew_if_due(cx.now(), outbox));
-        self.streams.retain(|&(feed, _)| {
-            let followed = cx.scribe.is_followed(feed);
-            if !followed {
-                cx.scribe.close_feed(cx.overlay, feed);
-            }
-            followed
-        });
-        if self.measured_speed > self.stated_speed || self.has_settled_aside(cx) {
+        let slowed =
+            self.measured_speed.max(self.assumed_speed(cx.now() - TRIAL)) > self.stated_speed;
+        if self.range.lapse(cx.now()) || slowed || self.has_settled_aside(cx) {
             self.due = cx.now();
         }
     }
 
-    /// Tells the view, the cells and the followers that it is gone.
-    pub(super) fn end(self, cx: &mut Context, view: &mut View, outbox: &mut Outbox) {
+    /// Tells the view and the cells that it is gone.
+    pub(super) fn end(&mut self, cx: &mut Context, view: &mut View, outbox: &mut Outbox) {
         view.set_viewpoint(cx, self.entity, None);
         view.disown(cx, self.entity);
-        self.streams.iter().for_each(|&(feed, _)| cx.scribe.close_feed(cx.overlay, feed));
-        if let Some(listed) = self.listed {
-            Listed::post(cx, listed.coarse.tombstone(), 0, Some(listed), outbox);
+        if let Some(listed) = self.listed.take() {
+            Listed::post(cx, listed.coarse.tombstone(), None, Some(listed), outbox);
         }
+    }
+
+    /// The depth of the cells that should list it.
+    fn depth(&self) -> Option<u8> {
+        self.source.is_none().then_some(self.depth.min(self.deepest))
     }
 
     fn replicated(&self, now: SharedTime) -> ReplicatedState {
@@ -270,37 +319,42 @@ impl OwnEntity {
         self.stated_speed.max(self.measured_speed)
     }
 
+    /// What it may turn out to do, while it is new.
+    fn assumed_speed(&self, now: Time) -> f64 {
+        if self.stated_speed >= WALK && now < self.born.0 + TRIAL { RUN } else { 0.0 }
+    }
+
     fn smallest_cell(&self, cx: &Context, speed: f64) -> f64 {
         let size = self.description.as_ref().map_or(0.0, |description| description.size);
         cx.config.smallest_cell(size, speed)
     }
 
     fn measure_speed(&mut self, cx: &Context) {
-        let (elapsed, position) = (cx.clock() - self.stride.0, self.mover.position());
+        let elapsed = cx.clock() - self.stride.0;
         if elapsed >= STRIDE {
-            let speed = position.distance(self.stride.1) / elapsed.as_secs_f64();
+            let speed = self.stride.1 / elapsed.as_secs_f64();
             let faded = self.measured_speed * FADING.powi(elapsed.as_secs().min(1000) as i32);
-            (self.measured_speed, self.stride) = (speed.max(faded), (cx.clock(), position));
+            (self.measured_speed, self.stride) = (speed.max(faded), (cx.clock(), 0.0));
         }
         let eager = self.stated_speed.max(HEADROOM * self.measured_speed);
+        let assumed = self.assumed_speed(cx.now());
         let [most, least] =
-            [self.speed(), eager].map(|s| Cell::depth_for(self.smallest_cell(cx, s)));
+            [self.speed(), eager].map(|s| Cell::depth_for(self.smallest_cell(cx, s.max(assumed))));
         self.deepest = self.deepest.max(least).min(most);
     }
 
     /// A coarse update in place of the listed one, if that no longer serves and the next may go.
-    fn new_coarse_update(&mut self, cx: &Context, truth: &ReplicatedState) -> Option<CoarseUpdate> {
+    fn new_coarse_update(&mut self, cx: &Context) -> Option<CoarseUpdate> {
         let (now, description) = (cx.clock(), self.description.as_ref()?);
         if let Some(listed) = &self.listed {
             let old = &listed.coarse;
-            let jumped = old.track.jumps != truth.track.jumps;
-            let moved = jumped || listed.depth() != Some(self.depth.min(self.deepest));
-            let revised = (old.size, old.attributes, old.deepest)
-                != (description.size, description.attributes, self.deepest)
-                || old.owner != *cx.overlay.contact();
-            let stopped = self.mover.next_rest(now) == SharedTime::NEVER && !old.track.is_still();
+            let jumped = old.track.jumps != self.track.jumps;
+            let moved = jumped || listed.depth() != self.depth();
+            let revised = (old.size, old.range, old.attributes, old.deepest)
+                != (description.size, self.range.metres, description.attributes, self.deepest);
+            let stopped = self.resting && !old.track.is_still();
             if !(moved || revised || stopped || self.has_settled_aside(cx))
-                && listed.fits(truth.track.position(now), now)
+                && listed.fits(self.track.position(now), now)
             {
                 return None;
             }
@@ -310,21 +364,6 @@ impl OwnEntity {
                 return None;
             }
         }
-        Some(CoarseUpdate {
-            entity: self.entity,
-            generation: self.generation,
-            serial: self.listed.as_ref().map_or(0, |listed| listed.coarse.serial + 1),
-            owner: cx.overlay.contact().clone(),
-            chain: self.chain.clone(),
-            name: description.name.clone(),
-            protocol: description.rules.name.clone(),
-            kind: description.kind.clone(),
-            track: self.mover.coarse_track(now, SPRINT * self.speed()),
-            size: description.size,
-            tolerance: cx.config.tolerance(self.smallest_cell(cx, self.speed())),
-            deepest: self.deepest,
-            attributes: description.attributes,
-            gone: false,
-        })
+        self.identity(cx)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use glam::DVec3;
 use palmier_overlay::{Map, SharedTime, Time};
 use palmier_proto::interest::Listing;
@@ -22,7 +21,6 @@ pub(super) type Outbox = Map<Cell, Vec<Listing>>;
 
 pub(super) struct Listed {
     pub(super) coarse: CoarseUpdate,
-    encoded: Bytes,
     /// All of one depth. There are several only where a large entity reaches over a border.
     pub(super) cells: SmallVec<[Cell; 1]>,
     span: Bounds,
@@ -30,19 +28,19 @@ pub(super) struct Listed {
 }
 
 impl Listed {
-    /// Lists an update in the cells of a depth, and withdraws `old` from those that it has left.
+    /// Lists an update in the cells of a depth, if any, and withdraws `old` from those that it has left.
     pub(super) fn post(
         cx: &Context,
         coarse: CoarseUpdate,
-        depth: u8,
+        depth: Option<u8>,
         old: Option<Self>,
         outbox: &mut Outbox,
     ) -> Self {
         let position = coarse.track.position(coarse.track.at);
         let body = Bounds::point(position).grown((coarse.size - SLACK).max(0.0));
-        let cells: SmallVec<_> = Cell::meeting(body, depth).filter(|_| !coarse.gone).collect();
+        let cells: SmallVec<_> = depth.into_iter().flat_map(|it| Cell::meeting(body, it)).collect();
         let span = cells.iter().fold(body, |span, cell: &Cell| span.union(cell.bounds()));
-        let new = Self { encoded: coarse.encode(cx), coarse, cells, span, posted: cx.now() };
+        let new = Self { coarse, cells, span, posted: cx.now() };
         new.renew(outbox);
         let Some(old) = old else { return new };
         let walked = !new.coarse.gone && old.coarse.track.jumps == new.coarse.track.jumps;
@@ -80,6 +78,6 @@ impl Listed {
     }
 
     fn listing(&self, withdrawn: bool) -> Listing {
-        Listing { item: self.coarse.entity.0, value: self.encoded.clone(), withdrawn }
+        Listing { coarse: Some(self.coarse.to_wire(self.coarse.owner)), withdrawn }
     }
 }

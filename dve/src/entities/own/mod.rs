@@ -3,22 +3,27 @@
 //! One comes by a *spawn*, or is *installed* from a snapshot. It goes by a *despawn*, or is
 //! *released* to its next owner. After each change, [`OwnEntity::publish`] tells those who need it.
 
+mod brief;
 mod entity;
 mod listing;
+mod news;
+mod states;
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use palmier_overlay::{Alarm, Id, Map, Shares, Time};
-use palmier_proto::interest::Stream;
-use prost::Message;
 
+pub(super) use self::brief::BRIEF;
 pub(crate) use self::entity::{Description, OwnEntity};
-use self::listing::Outbox;
+use self::{
+    brief::Brief,
+    listing::Outbox,
+    news::{ARRIVED, News},
+};
 use super::{
     Rules,
     coarse::{CoarseUpdate, Kind, MAX_GENERATION},
-    feeds::{self, stream_key},
+    feeds,
     grants::GrantChain,
     snapshot::Snapshot,
     view::View,
@@ -28,14 +33,17 @@ use crate::{
     context::Context,
     limits::MAX_ENTITIES,
     messages::{Home, Homes},
+    motion::Precision,
     space::Cell,
 };
 
-/// How often listings are renewed and unused feeds closed. All at once, so that they share posts.
+/// How often listings are renewed. All at once, so that they share posts.
 const HOUSEKEEPING: Duration = Duration::from_secs(2);
 /// The least time between two passes over all entities.
 const GRAIN: Duration = Duration::from_millis(10);
-/// A former owner keeps an entity's feeds open for this long. Observers take a closed feed for the
+/// The least time between two rounds of posts, so that the entities of one peer share them.
+const POSTING: Duration = Duration::from_millis(150);
+/// A former owner keeps an entity in its streams for this long. Observers take its end there for the
 /// entity's end, unless they have heard of its next generation.
 const LINGER: Duration = Duration::from_secs(8);
 /// For this long, messages that a giver passes on may still arrive.
@@ -45,10 +53,27 @@ const MAX_UNOWNED: usize = 262_144;
 /// The most entities that a peer has from one giver.
 const MAX_TRANSFERS: usize = MAX_ENTITIES / 4;
 
-/// An entity that has been released.
+/// What has become of an entity that this peer has or had.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Here,
+    HandedTo(Id),
+    /// Whoever takes it next.
+    Released,
+    Ended,
+}
+
+/// An entity as streams see it.
+pub(super) struct Subject<'a> {
+    pub(super) own: &'a OwnEntity,
+    pub(super) description: &'a Description,
+    pub(super) fate: Fate,
+}
+
+/// An entity that has been released, or whose streams have yet to tell its last moments.
 struct Former {
     own: OwnEntity,
-    receiver: Option<Id>,
+    fate: Fate,
     until: Time,
 }
 
@@ -70,6 +95,11 @@ pub(super) struct OwnEntities {
     pub(super) despawned: u64,
     /// The depths that cells have asked for. They are taken together, in one pass over `all`.
     redirects: Map<Cell, u8>,
+    /// The listings that wait for the next round of posts, and when that may be.
+    outbox: Outbox,
+    next_post: Time,
+    brief: Brief,
+    pub(super) news: News,
     next_housekeeping: Time,
     pub(super) alarm: Alarm,
 }
@@ -95,6 +125,12 @@ impl OwnEntities {
         self.get(entity)?.description.as_ref()
     }
 
+    pub(super) fn subject(&self, entity: Entity) -> Option<Subject<'_>> {
+        let former = || self.former.get(&entity).map(|former| (&former.own, former.fate));
+        let (own, fate) = self.get(entity).map(|own| (own, Fate::Here)).or_else(former)?;
+        Some(Subject { own, description: own.description.as_ref()?, fate })
+    }
+
     /// Whether an entity is here, as one of this kind.
     pub(super) fn is(&self, entity: Entity, kind: Kind) -> bool {
         self.description(entity).is_some_and(|description| description.kind == kind)
@@ -117,8 +153,8 @@ impl OwnEntities {
     /// A coarse update of the game's entity with a name, as it is at this moment.
     pub(super) fn find(&self, cx: &Context, name: &str) -> Option<CoarseUpdate> {
         let own = self.named(name)?;
-        let track = own.mover.coarse_track(cx.clock(), f64::MAX);
-        Some(CoarseUpdate { track, ..own.listed.as_ref()?.coarse.clone() })
+        let track = own.mover.coarse_track(cx.clock(), f64::MAX, Precision::EXACT);
+        Some(CoarseUpdate { track, ..own.identity(cx)? })
     }
 
     pub(super) fn persistent(&self) -> impl Iterator<Item = Entity> {
@@ -158,19 +194,6 @@ impl OwnEntities {
         }
     }
 
-    /// An observer wants one of an entity's feeds.
-    pub(super) fn on_wanted(&mut self, cx: &mut Context, feed: Id, name: &Bytes) {
-        let named = |stream: &Stream| stream_key(cx.me(), &stream.encode_to_vec()) == feed;
-        let opened = Stream::decode(name.clone()).ok().filter(named).is_some_and(|stream| {
-            let entity = Entity(stream.entity);
-            let former = self.former.get_mut(&entity).map(|former| &mut former.own);
-            self.all.get_mut(&entity).or(former).is_some_and(|own| own.open(cx, feed, stream))
-        });
-        if !opened {
-            cx.scribe.close_feed(cx.overlay, feed);
-        }
-    }
-
     /// A cell has dropped an entity. If that is ours and belongs there, the cell has a new root, so
     /// the listing is renewed at once.
     pub(super) fn on_lapsed(&mut self, cx: &Context, feed: Id, entity: Entity) {
@@ -181,6 +204,13 @@ impl OwnEntities {
             self.next_housekeeping = cx.now();
             self.alarm.set(cx.now());
         }
+    }
+
+    fn keep_former(&mut self, now: Time, own: OwnEntity, fate: Fate) {
+        let until = now + if fate == Fate::Ended { 2 * ARRIVED } else { LINGER };
+        self.news.note_change(now, own.entity);
+        self.former.insert(own.entity, Former { own, fate, until });
+        self.alarm.set(until);
     }
 
     /// Frees the name or the room that an entity has taken up.
@@ -197,7 +227,10 @@ impl Homes for OwnEntities {
     fn home(&self, entity: Entity) -> Option<Home> {
         match self.description(entity) {
             Some(description) if !description.kind.is_unowned() => Some(Home::Here),
-            _ => self.former.get(&entity)?.receiver.map(Home::HandedTo),
+            _ => match self.former.get(&entity)?.fate {
+                Fate::HandedTo(receiver) => Some(Home::HandedTo(receiver)),
+                _ => None,
+            },
         }
     }
 
@@ -216,6 +249,9 @@ impl Local<'_, '_> {
         if let Some(Description { name, rules, .. }) = &own.description {
             self.owned.check_room(own.entity, name)?;
             self.view.know_protocol(self.cx, rules)?;
+            if !persistent && self.owned.brief.contains(&rules.name) {
+                own.source = brief::source(&self.owned.all, &rules.name, own.born.1);
+            }
         }
         own.generation = own.generation.max(self.owned.despawned + 1);
         Ok(self.insert(own))
@@ -247,48 +283,48 @@ impl Local<'_, '_> {
 
     pub(super) fn publish(&mut self, entity: Entity) {
         let Some(own) = self.owned.all.get_mut(&entity) else { return };
-        let mut outbox = Outbox::default();
-        own.publish(self.cx, self.view, &mut outbox);
+        own.publish(self.cx, self.view, &mut self.owned.outbox);
         self.owned.alarm.set(own.due);
-        self.post(outbox);
+        self.owned.news.note_change(self.cx.now(), entity);
+        self.post();
     }
 
     /// Stops owning an entity without ending it. If there is a `receiver`, messages to the entity
     /// are passed on, and its name stays taken until [`OwnEntities::free_name`].
     pub(super) fn release(&mut self, entity: Entity, receiver: Option<Id>) {
         let Self { cx, owned, view } = self;
-        let Some(mut own) = owned.all.swap_remove(&entity) else { return };
+        let Some(own) = owned.all.swap_remove(&entity) else { return };
         if receiver.is_none() {
             owned.unregister(&own);
         } else {
             owned.giving.insert(entity, ());
         }
         view.set_viewpoint(cx, entity, None);
-        if let Some(mut earlier) = owned.former.swap_remove(&entity) {
-            own.streams.append(&mut earlier.own.streams);
-        }
-        owned.former.insert(entity, Former { own, receiver, until: cx.now() + LINGER });
-        owned.alarm.set(cx.now() + LINGER);
+        owned.keep_former(cx.now(), own, receiver.map_or(Fate::Released, Fate::HandedTo));
     }
 
     pub(super) fn despawn(&mut self, entity: Entity) {
-        let Some(own) = self.owned.all.swap_remove(&entity) else { return };
+        let Some(mut own) = self.owned.all.swap_remove(&entity) else { return };
         self.owned.unregister(&own);
         self.owned.arrivals.swap_remove(&entity);
         // Another peer can push one entity's generation to the limit. Later ones must not follow.
         let plausible = self.owned.despawned.max(MAX_GENERATION / 2) + 1;
         self.owned.despawned = self.owned.despawned.max(own.generation.min(plausible));
-        let mut outbox = Outbox::default();
-        own.end(self.cx, self.view, &mut outbox);
-        self.post(outbox);
+        own.end(self.cx, self.view, &mut self.owned.outbox);
+        self.post();
+        self.note_if_brief(&own);
+        self.owned.keep_former(self.cx.now(), own, Fate::Ended);
     }
 
     pub(super) fn despawn_all(&mut self) {
-        let mut outbox = Outbox::default();
         self.owned.names.clear();
         self.owned.unowned = 0;
-        self.owned.all.drain(..).for_each(|(_, own)| own.end(self.cx, self.view, &mut outbox));
-        self.post(outbox);
+        for mut own in std::mem::take(&mut self.owned.all).into_values() {
+            own.end(self.cx, self.view, &mut self.owned.outbox);
+            self.owned.keep_former(self.cx.now(), own, Fate::Ended);
+        }
+        self.owned.next_post = Time::ZERO;
+        self.post();
     }
 
     /// The shared clock is right from now on, and posts arrive. A generation from before that
@@ -307,14 +343,13 @@ impl Local<'_, '_> {
         self.forget_former();
         let redirects = std::mem::take(&mut self.owned.redirects);
         if self.owned.all.is_empty() {
-            return;
+            return self.post();
         }
         self.publish_where(|own| own.redirect(&redirects) || own.due <= now);
         if self.owned.next_housekeeping <= now {
             self.owned.next_housekeeping = now + HOUSEKEEPING;
-            let mut outbox = Outbox::default();
-            self.owned.all.values_mut().for_each(|own| own.tidy(self.cx, &mut outbox));
-            self.post(outbox);
+            self.owned.all.values_mut().for_each(|own| own.tidy(self.cx, &mut self.owned.outbox));
+            self.post();
         }
         self.owned.alarm.set(self.owned.next_housekeeping);
     }
@@ -325,7 +360,11 @@ impl Local<'_, '_> {
             self.owned.unowned += 1;
         } else if let Some(name) = own.name() {
             self.owned.names.insert(name.clone(), entity);
-            self.owned.arrivals.insert(entity, name.clone());
+            self.owned.news.newest = Some((self.cx.now(), entity));
+            self.owned.arrivals.extend(own.source.is_none().then(|| (entity, name.clone())));
+        }
+        if own.description.is_some() {
+            self.owned.news.note_birth(self.cx.now(), entity);
         }
         self.owned.all.insert(entity, own);
         self.owned.alarm.set(self.cx.now());
@@ -334,32 +373,61 @@ impl Local<'_, '_> {
     }
 
     fn publish_where(&mut self, picks: impl Fn(&mut OwnEntity) -> bool) {
-        let mut outbox = Outbox::default();
+        let now = self.cx.now();
         for own in self.owned.all.values_mut() {
-            if picks(own) {
-                own.publish(self.cx, self.view, &mut outbox);
+            let lasts = own.born.0 + BRIEF <= now && own.source.take().is_some();
+            if lasts && let Some(Description { name, rules, .. }) = &own.description {
+                self.owned.brief.note(&rules.name, false);
+                self.owned.arrivals.insert(own.entity, name.clone());
+            }
+            if picks(own) || lasts {
+                own.publish(self.cx, self.view, &mut self.owned.outbox);
+                self.owned.news.note_change(now, own.entity);
             }
             self.owned.alarm.set(own.due.max(self.cx.now() + GRAIN));
         }
-        self.post(outbox);
+        self.post();
     }
 
-    fn post(&mut self, outbox: Outbox) {
-        if self.cx.has_joined() {
-            outbox.into_iter().for_each(|(cell, listings)| feeds::post(self.cx, cell, listings));
+    fn post(&mut self) {
+        let Self { cx, owned, .. } = self;
+        if !cx.has_joined() {
+            owned.outbox.clear();
+        } else if !owned.outbox.is_empty() && cx.now() < owned.next_post {
+            owned.alarm.set(owned.next_post);
+        } else if !owned.outbox.is_empty() {
+            owned.next_post = cx.now() + POSTING;
+            std::mem::take(&mut owned.outbox)
+                .into_iter()
+                .for_each(|(cell, it)| feeds::post(cx, cell, it));
         }
     }
 
-    /// Closes the feeds of the entities that were released long enough ago.
+    /// Learns from a mortal entity that has ended young.
+    fn note_if_brief(&mut self, own: &OwnEntity) {
+        let (now, (born, start)) = (self.cx.now(), own.born);
+        let brief =
+            own.description.as_ref().filter(|it| it.kind == Kind::Mortal && now < born + BRIEF);
+        let Some(Description { rules, size, .. }) = brief else { return };
+        self.owned.brief.note(&rules.name, true);
+        let source = own.source.or_else(|| brief::source(&self.owned.all, &rules.name, start));
+        if let Some(source) = source.and_then(|source| self.owned.all.get_mut(&source)) {
+            source.range.cover(now, own.mover.position().distance(source.mover.position()) + size);
+            let source = source.entity;
+            self.publish(source);
+        }
+    }
+
+    /// Ends the streams of the entities that went long enough ago.
     fn forget_former(&mut self) {
         let Self { cx, owned, view } = self;
         owned.former.retain(|&entity, former| {
             if cx.now() < former.until {
-                owned.alarm.set(former.until);
+                owned.alarm.set(former.until.max(cx.now() + GRAIN));
                 return true;
             }
-            former.own.streams.iter().for_each(|&(feed, _)| cx.scribe.close_feed(cx.overlay, feed));
-            if !owned.all.contains_key(&entity) {
+            if !owned.all.contains_key(&entity) && former.fate != Fate::Ended {
+                owned.news.note_change(cx.now(), entity);
                 view.disown(cx, entity);
             }
             false

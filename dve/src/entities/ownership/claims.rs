@@ -18,7 +18,13 @@ use super::{
 use crate::{
     Entity, Error, Outcome, Ticket,
     context::Context,
-    entities::{coarse::Kind, grants::GrantChain, own::Local, snapshot::Snapshot, view::Known},
+    entities::{
+        coarse::Kind,
+        grants::GrantChain,
+        own::Local,
+        snapshot::Snapshot,
+        view::{Detailed, Known},
+    },
     store::{Client, Done},
 };
 
@@ -171,10 +177,12 @@ impl Claim {
 /// An entity as an observer adopts it from its record: in a new tenure and generation.
 fn adopted(cx: &mut Context, mut snapshot: Snapshot, known: &Known, provisional: bool) -> Snapshot {
     // The observer may have heard from the owner later than the record has.
-    let later = snapshot.kind == Kind::Persistent && snapshot.time < known.refined;
-    if later && let Some(fine) = known.fine.as_deref() {
-        snapshot.replicated = fine.clone();
-        (snapshot.size, snapshot.attributes) = (known.coarse.size, known.coarse.attributes);
+    let later = |it: &&Detailed| snapshot.kind == Kind::Persistent && snapshot.time < it.heard;
+    if let Some((detail, last)) =
+        known.detail.as_deref().filter(later).zip(known.replicated(cx.clock()))
+    {
+        snapshot.replicated = last;
+        (snapshot.size, snapshot.attributes) = (detail.identity.size, detail.identity.attributes);
     }
     // By the clock, and unlike that of any other branch.
     let unique = cx.overlay.random().random_range(0..1 << 20);
@@ -199,7 +207,7 @@ impl Claims {
         let counts = |&(observer, _): &(Entity, f64)| !local.owned.is(observer, Kind::Persistent);
         let distances = local.view.distances(local.cx, known).filter(counts);
         if let Some(nearest) = distances.map(|(_, share)| share).min_by(f64::total_cmp) {
-            self.begin(local.cx, entity, coarse.owner.id(), goal, STAGGER.mul_f64(nearest));
+            self.begin(local.cx, entity, coarse.owner, goal, STAGGER.mul_f64(nearest));
         }
     }
 

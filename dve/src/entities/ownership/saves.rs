@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use palmier_overlay::{Alarm, Id, Map, Time};
+use palmier_overlay::{Alarm, Id, Map, Time, TokenBucket};
 use palmier_proto::ownership::message::Body;
 
 use super::record::{self, Record, WriteOptions};
@@ -30,6 +30,11 @@ const SAVING_SOON: Duration = Duration::from_secs(2);
 const SPACING: Duration = Duration::from_millis(400);
 /// The least time between two passes over all records.
 const GRAIN: Duration = Duration::from_millis(50);
+/// Routine saves take at most this share of a limited uplink, and this much of it at once.
+const SHARE: f64 = 0.2;
+const BURST: Duration = Duration::from_millis(200);
+/// About the bytes that a save takes beside its state.
+const OVERHEAD: usize = 500;
 /// How long after losing a peer an owner begins new generations. That is before a branch opens.
 const PRECAUTION: Duration = Duration::from_secs(20);
 
@@ -85,6 +90,7 @@ struct PendingSpawn {
 pub(in crate::entities) struct Saves {
     held: Map<Entity, Save>,
     spawning: Map<Ticket, PendingSpawn>,
+    budget: TokenBucket,
     precaution: Alarm,
     alarm: Alarm,
 }
@@ -96,6 +102,13 @@ impl Save {
         let routine = matches!(self.intent, Intent::Owned | Intent::EndedOnBranch(_));
         let spacing = if routine { SPACING } else { Duration::ZERO };
         self.due = self.due.min(now.max(self.last + spacing));
+    }
+
+    /// Whether it only brings the record up to date, well before its root would suspect this peer.
+    fn is_routine(&self, now: Time) -> bool {
+        let settled = self.version > Some(0) && self.receiver.is_none() && self.rival == 0;
+        let recent = self.last != Time::ZERO && now < self.last + 2 * SAVING;
+        matches!(self.intent, Intent::Owned) && settled && recent
     }
 
     /// Returns the receiver, if its name has made this step.
@@ -372,15 +385,24 @@ impl Saves {
         if !self.alarm.ring(now) {
             return;
         }
-        self.held.retain(|&entity, save| {
-            if save.due <= now && save.asked.is_none() && !save.ask(local, entity) {
-                return false;
+        let idle =
+            |(&entity, save): (&Entity, &Save)| save.asked.is_none().then_some((save.due, entity));
+        let mut due = Vec::from_iter(self.held.iter().filter_map(idle).filter(|it| it.0 <= now));
+        due.sort_unstable();
+        for (_, entity) in due {
+            let Some(save) = self.held.get_mut(&entity) else { continue };
+            let bytes = OVERHEAD + local.owned.description(entity).map_or(0, |it| it.state.len());
+            let rate = local.cx.overlay.uplink().filter(|_| save.is_routine(now));
+            let cost = rate
+                .map(|rate| Duration::from_secs_f64(bytes as f64 / (SHARE * rate.max(1) as f64)));
+            if cost.is_none_or(|cost| self.budget.admit(now, cost, BURST))
+                && !save.ask(local, entity)
+            {
+                self.held.swap_remove(&entity);
             }
-            if save.asked.is_none() {
-                self.alarm.set(save.due.max(now + GRAIN));
-            }
-            true
-        });
+        }
+        let next = self.held.iter().filter_map(idle).min();
+        next.inspect(|&(due, _)| self.alarm.set(due.max(now + GRAIN)));
     }
 
     fn decide(&mut self, cx: &Context, entity: Entity, intent: Intent) {

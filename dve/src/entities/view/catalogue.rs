@@ -1,43 +1,49 @@
-//! The entities that this peer knows of, an index of where they are, and their feeds.
+//! The entities that this peer knows of, and an index of where they are.
 //!
-//! The signature of a coarse update is checked only once something depends on it, so the far side
-//! of a stadium costs nothing.
+//! A cell's word says who claims an entity and roughly where it is. Detail is taken only from that
+//! peer itself, once it has proved its claim.
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use glam::DVec3;
-use palmier_overlay::{Id, Malformed, Map, SharedTime, Shares, Time, Timers};
-use palmier_proto::interest::Stream;
-use palmier_scribe::FeedEvent;
+use palmier_overlay::{Id, Malformed, Map, Shares, Time, Timers};
 use rstar::{
     AABB, PointDistance, RTree,
     primitives::{GeomWithData, Rectangle},
 };
 
-use super::known::{Following, Known};
+use super::known::Known;
 use crate::{
     Entity,
     context::Context,
     entities::{
         coarse::{CoarseUpdate, Kind, LEASE},
-        feeds::follow_stream,
+        roster::Word,
     },
-    motion::ReplicatedState,
+    motion::{ReplicatedState, Sample},
     space::Bounds,
 };
 
 /// A coarse update that no cell lists is believed for this long. The entity may be changing cells,
 /// or its cell may have a new root that has yet to hear from it.
 const GRACE: Duration = Duration::from_secs(8);
-/// A moving entity's box in the index holds its way for this long.
-const HORIZON: Duration = Duration::from_secs(5);
-/// A feed is let go, or changed for a coarser one, after it has not been wanted for this long.
-const LATE: Duration = Duration::from_secs(3);
+/// A moving entity's box in the index holds its way for this long, and half as far in any direction.
+const HORIZON: Duration = Duration::from_secs(4);
+/// An entity that could be forgotten but for its detail is looked at again after this long.
+const LATER: Duration = Duration::from_secs(3);
 /// The most entities that a peer knows of. One owner may have half of them.
 const MAX_KNOWN: usize = 262_144;
 
 type Leaf = GeomWithData<Rectangle<[f64; 3]>, Entity>;
+
+/// What one packet of a stream says of an entity.
+#[derive(Default)]
+pub(super) struct Update {
+    pub(super) identity: Option<CoarseUpdate>,
+    pub(super) states: Vec<Bytes>,
+    pub(super) sample: Option<Sample>,
+}
 
 #[derive(Default)]
 pub(super) struct Catalogue {
@@ -47,9 +53,10 @@ pub(super) struct Catalogue {
     index: RTree<Leaf>,
     /// When to look at each entity again.
     reviews: Timers<Entity>,
-    feeds: Map<Id, Entity>,
+    /// Entities with news that the game should hear of at once.
+    pub(super) touched: Map<Entity, ()>,
     /// Entities that were this peer's, and still show its last word on them.
-    departed: Vec<Entity>,
+    pub(super) departed: Vec<Entity>,
     /// Entities that seem to have no owner: observers want them, or another peer has ended them.
     pub(super) orphans: Vec<Entity>,
 }
@@ -60,16 +67,12 @@ fn leaf(entity: Entity, bounds: Bounds) -> Leaf {
 
 /// A name is unique only on its owner.
 fn full_name(coarse: &CoarseUpdate) -> (Id, Arc<str>) {
-    (coarse.owner.id(), coarse.name.clone())
+    (coarse.owner, coarse.name.clone())
 }
 
 impl Catalogue {
     pub(super) fn get(&self, entity: Entity) -> Option<&Known> {
         self.known.get(&entity)
-    }
-
-    pub(super) fn all(&self) -> impl Iterator<Item = &Known> {
-        self.known.values()
     }
 
     pub(super) fn get_mut(&mut self, entity: Entity) -> Option<&mut Known> {
@@ -91,130 +94,128 @@ impl Catalogue {
 
     /// When it next has work, if there are no observers.
     pub(super) fn due(&self) -> Time {
-        if self.feeds.is_empty() { self.reviews.next() } else { Time::ZERO }
+        self.reviews.next()
     }
 
-    /// Takes a cell's word on an entity. Without a value, the cell has merely stopped listing it.
-    pub(super) fn on_listing(
-        &mut self,
-        cx: &mut Context,
-        cell: Id,
-        entity: Entity,
-        value: Option<&Bytes>,
-        stays: bool,
-    ) -> Result<(), Malformed> {
-        let silent = value.is_some_and(Bytes::is_empty);
-        let heard =
-            value.filter(|_| !silent).map_or(Ok(()), |it| self.receive(cx, cell, entity, it));
-        let Some(known) = self.known.get_mut(&entity).filter(|known| !known.own) else {
-            return heard;
+    /// Takes the word of a cell, which is `transit` seconds away. Returns whether the entity is new.
+    pub(super) fn on_word(&mut self, cx: &mut Context, cell: Id, word: Word, transit: f64) -> bool {
+        let (now, entity) = (cx.now(), word.entity());
+        let (new, mut stays) = (!self.known.contains_key(&entity), matches!(word, Word::Listed(_)));
+        let believed = match word {
+            Word::Listed(coarse) | Word::Withdrawn(coarse) => {
+                let believed = self.receive(cx, coarse, transit);
+                stays &= believed.is_some();
+                believed
+            }
+            Word::Lapsed(_) => None,
+            Word::Silent(_) => Some(now),
         };
-        // A coarse update that is refused has still taken the place of the one that is known.
-        let (value, stays) = if heard.is_ok() { (value, stays) } else { (None, false) };
-        known.disputed |= heard.is_err();
+        let Some(known) = self.known.get_mut(&entity).filter(|known| !known.own) else {
+            return false;
+        };
         known.cells.retain(|other| *other != cell);
-        known.cells.extend((stays && !silent).then_some(cell));
+        known.cells.extend(stays.then_some(cell));
         // The end may have been a branch's. If so, a cell still lists it when it is forgotten.
-        if known.ended && !known.cells.is_empty() {
+        if known.ended.is_some() && !known.cells.is_empty() {
             known.disputed = true;
             known.cells.clear();
         }
         known.believed = match known.cells.len() {
-            0 if silent => cx.now(),
-            0 if value.is_none() => known.believed.min(cx.now() + GRACE),
-            0 => cx.now() + GRACE,
+            0 => believed.unwrap_or(known.believed.min(now + GRACE)),
             _ => Time::NEVER,
         };
         self.place(cx, entity);
-        heard
+        new
     }
 
     pub(super) fn see_own(&mut self, cx: &mut Context, coarse: CoarseUpdate) {
         let CoarseUpdate { entity, generation, .. } = coarse;
-        self.verify(cx, entity);
         self.insert(cx, coarse, true);
         let known = self.known.get_mut(&entity);
         if let Some(known) = known.filter(|known| known.coarse.generation == generation) {
-            (known.own, known.broken) = (true, None);
+            known.own = true;
+            known.introduce(known.coarse.clone());
             known.cells.clear();
-            known.believed = if known.ended { cx.now() } else { Time::NEVER };
+            known.believed = if known.ended.is_some() { cx.now() } else { Time::NEVER };
             self.place(cx, entity);
         }
     }
 
-    /// Says that an observer has a use for an entity. Returns false if it turns out to be forged.
-    pub(super) fn rely_on(&mut self, cx: &mut Context, entity: Entity) -> bool {
-        self.verify(cx, entity);
-        self.get_mut(entity).map(|known| known.watched = true).is_some()
-    }
-
     /// Returns whether anything has changed.
-    pub(super) fn move_own(&mut self, entity: Entity, truth: ReplicatedState) -> bool {
+    pub(super) fn move_own(
+        &mut self,
+        cx: &Context,
+        entity: Entity,
+        truth: ReplicatedState,
+    ) -> bool {
         let known = self.known.get_mut(&entity);
-        known.is_some_and(|known| known.own && known.refine(Some(truth), SharedTime::ZERO))
+        known.is_some_and(|known| known.own && known.set_own(truth, (cx.now(), cx.clock())))
     }
 
-    /// Returns whether observers should look again.
-    pub(super) fn on_stream_event(
+    /// Takes what a peer's stream says of an entity. Returns whether that peer's word counts.
+    pub(super) fn on_update(
         &mut self,
         cx: &mut Context,
-        feed: Id,
-        event: &FeedEvent,
+        (owner, entity): (Id, Entity),
+        Update { identity, states, sample }: Update,
     ) -> Result<bool, Malformed> {
-        let Some(known) = self.followed_on(feed) else { return Ok(false) };
-        let current = known.following.filter(|following| following.feed == feed);
-        let latest = current.is_some_and(|current| current.generation == known.coarse.generation);
-        match event {
-            FeedEvent::Changed { .. } | FeedEvent::Attached => return self.read(cx, feed),
-            FeedEvent::Broken if latest => _ = known.broken.get_or_insert(cx.now()),
-            // Its owner has restarted, which does not end it.
-            FeedEvent::Closed if known.broken.is_some() && known.coarse.kind != Kind::Mortal => {}
-            FeedEvent::Closed if latest => known.ended = true,
-            _ => return Ok(false),
+        let first = self.get(entity).is_none_or(|known| known.detail.is_none());
+        if first && states.is_empty() {
+            return Ok(false);
+        } else if let Some(mut identity) = identity {
+            let known = self.get(entity).filter(|_| !first).map(Known::track);
+            let Some(track) = sample.as_ref().map(|sample| &sample.track).or(known) else {
+                return Ok(false);
+            };
+            identity.track = track.straight_from(track.at);
+            if !self.introduce(cx, identity)? {
+                return Ok(false);
+            }
         }
+        let Some(known) = self.detailed_by(owner, entity) else { return Ok(false) };
+        let moment = (cx.now(), cx.clock());
+        for (index, state) in states.into_iter().enumerate() {
+            known.push_state(state, first && index == 0, moment);
+        }
+        sample.into_iter().for_each(|sample| known.refine(sample, first, moment));
+        if known.cells.is_empty() {
+            known.coarse.track = known.track().straight_from(known.track().at);
+            self.place(cx, entity);
+        }
+        self.touched.insert(entity, ());
         Ok(true)
     }
 
-    /// Says that an observer wants an entity at a rate. A finer one than it has is taken at once.
-    pub(super) fn want(&mut self, cx: &mut Context, entity: Entity, rate: usize) {
-        let Some(known) = self.known.get_mut(&entity) else { return };
-        if known.is_orphan() {
-            self.orphans.push(entity);
+    /// A peer has no entity in this generation, or no longer.
+    pub(super) fn on_end(&mut self, cx: &Context, (owner, entity): (Id, Entity), generation: u64) {
+        let Some(known) = self.known.get_mut(&entity).filter(|known| !known.own) else { return };
+        // Its owner has restarted, which does not end it.
+        let restarted = known.broken.is_some() && known.coarse.kind != Kind::Mortal;
+        if known.coarse.owner == owner && known.coarse.generation <= generation && !restarted {
+            known.end((cx.now(), cx.clock()));
+            known.believed = known.believed.max(cx.now());
+            self.touched.insert(entity, ());
         }
-        if known.coarse.owner.id() == cx.me() {
-            return;
-        }
-        let (generation, wanted) = (known.coarse.generation, cx.now() + LATE);
-        if let Some(old) = known.following.as_mut().filter(|old| old.generation == generation) {
-            if old.rate == rate {
-                old.wanted = wanted;
-            }
-            if old.rate <= rate && cx.now() < old.wanted {
-                return;
-            }
-        }
-        let stream = Stream { entity: entity.0, generation, rate: rate as u32 };
-        let Some(feed) = follow_stream(cx, &known.coarse.owner, stream) else { return };
-        let new = Following { feed, generation, rate, wanted };
-        let old = known.following.replace(new).map(|old| old.feed);
-        // While the former feed still serves, the one in between has never answered.
-        let unused = match known.former {
-            Some(former) if former != feed => old,
-            _ => std::mem::replace(&mut known.former, old),
-        };
-        unused.into_iter().for_each(|feed| self.drop_feed(cx, feed));
-        self.feeds.insert(feed, entity);
-        _ = self.read(cx, feed);
+        let detail = self.detailed_by(owner, entity).and_then(|known| known.detail.as_mut());
+        detail.into_iter().for_each(|detail| detail.over = true);
     }
 
-    /// Lets go of the feeds that nobody wants at `time`.
-    pub(super) fn release(&mut self, cx: &mut Context, time: Time) {
-        let unwanted = |entity: &&Entity| {
-            let following = self.known.get(*entity).and_then(|known| known.following);
-            following.is_none_or(|following| following.wanted <= time)
-        };
-        for entity in self.feeds.values().filter(unwanted).copied().collect::<Vec<_>>() {
-            self.let_go(cx, entity);
+    /// A peer that was asked for an entity is out of reach.
+    pub(super) fn on_broken(&mut self, now: Time, (owner, entity): (Id, Entity)) {
+        if let Some(known) = self.get_mut(entity).filter(|it| it.coarse.owner == owner && !it.own) {
+            known.broken.get_or_insert(now);
+        }
+    }
+
+    /// A peer is no longer asked for an entity.
+    pub(super) fn on_released(&mut self, cx: &Context, (owner, entity): (Id, Entity)) {
+        let Some(known) = self.get_mut(entity).filter(|known| !known.own) else { return };
+        if known.coarse.owner == owner {
+            // Only a stream could say that the link has mended.
+            (known.broken, known.awaited) = (None, None);
+        }
+        if known.coarse.owner == owner || known.identity().owner == owner {
+            known.drop_detail((cx.now(), cx.clock()));
         }
     }
 
@@ -222,10 +223,9 @@ impl Catalogue {
     /// those of them that were disputed.
     pub(super) fn review(&mut self, cx: &mut Context) -> Vec<Entity> {
         let mut disputed = Vec::new();
-        std::mem::take(&mut self.departed).into_iter().for_each(|entity| self.want(cx, entity, 0));
         while let Some(entity) = self.reviews.pop(cx.now()) {
             let Some(known) = self.known.get(&entity) else { continue };
-            if known.following.is_some() || cx.now() < forgetting(known) {
+            if known.exists(cx.now()) || cx.now() < forgetting(known) || known.is_shown(cx.now()) {
                 self.place(cx, entity);
             } else {
                 disputed.extend(known.disputed.then_some(entity));
@@ -233,6 +233,11 @@ impl Catalogue {
             }
         }
         disputed
+    }
+
+    fn detailed_by(&mut self, owner: Id, entity: Entity) -> Option<&mut Known> {
+        self.get_mut(entity)
+            .filter(|it| !it.own && it.detail.is_some() && it.identity().owner == owner)
     }
 
     fn forget(&mut self, entity: Entity) {
@@ -245,111 +250,122 @@ impl Catalogue {
         }
     }
 
-    /// Checks an entity's coarse update if that is still to do, and forgets a forged one.
-    fn verify(&mut self, cx: &mut Context, entity: Entity) {
-        let Some(known) = self.get_mut(entity) else { return };
-        let value = known.unchecked.take();
-        if value.is_some_and(|value| known.coarse.verify(cx, &value, None).is_err()) {
-            self.forget(entity);
-        }
-    }
-
-    /// Takes a coarse update that a cell has passed on, unless it is old or not its owner's.
-    fn receive(
-        &mut self,
-        cx: &mut Context,
-        cell: Id,
-        entity: Entity,
-        value: &Bytes,
-    ) -> Result<(), Malformed> {
-        let new = CoarseUpdate::decode(cx, entity, value)?;
-        let known = self.get(entity);
-        let old = |known: &Known| match &known.unchecked {
-            Some(unchecked) => unchecked == value,
-            None => known.coarse.order() >= new.order(),
-        };
-        if known.is_some_and(old) {
-            return Ok(());
-        }
-        let follows = |old: &CoarseUpdate| {
-            (&old.owner, &old.chain, &old.name) == (&new.owner, &new.chain, &new.name)
-                && old.order() < new.order()
-        };
-        let continues = known.is_none_or(|known| follows(&known.coarse));
-        // A forgery could then only hide what this cell could hide anyway.
-        let idle = |known: &Known| {
-            !(known.watched || known.own || known.ended) && known.cells.iter().all(|it| *it == cell)
-        };
-        // Of two with one name, one must end. One that keeps its owner and its name displaces none.
-        let namesake = match known {
-            Some(_) if continues => None,
-            _ => self.names.get(&full_name(&new)).copied().filter(|&other| other != entity),
-        };
-        let waits = continues && known.is_none_or(idle) && namesake.is_none() && !new.gone;
-        if !waits {
-            let genuine = known.filter(|it| it.unchecked.is_none()).map(|it| &it.coarse);
-            new.verify(cx, value, genuine)?;
-            for other in namesake.into_iter().chain((!continues).then_some(entity)) {
-                self.verify(cx, other);
+    /// Takes a coarse update that a cell has passed on. Returns until when it is believed if no cell
+    /// lists it, unless it is refused.
+    fn receive(&mut self, cx: &mut Context, coarse: CoarseUpdate, transit: f64) -> Option<Time> {
+        let (now, entity) = (cx.now(), coarse.entity);
+        if let Some(known) = self.get_mut(entity).filter(|known| !known.own) {
+            if known.refuted.as_deref() == Some(&coarse.owner) {
+                known.disputed = true;
+                return None;
+            } else if coarse.gone && known.is_vouched() {
+                // Its owner's stream will say so, if it is true.
+                return Some(now);
             }
         }
-        if self.get(entity).is_some_and(|known| !new.may_follow(&known.coarse)) {
-            return Err(Malformed("a coarse update is not of the entity's owner, nor of the next"));
+        if self.insert(cx, coarse, false) {
+            self.get_mut(entity)?.follow_coarse((now, cx.clock()), transit);
         }
-        let order = new.order();
-        self.insert(cx, new, false);
-        if let Some(known) = self.get_mut(entity).filter(|known| known.coarse.order() == order) {
-            known.unchecked = waits.then(|| Bytes::copy_from_slice(value));
+        Some(now + GRACE)
+    }
+
+    /// Takes a peer's word that it owns an entity, unless a later claim is known or it cannot be true.
+    fn introduce(&mut self, cx: &mut Context, identity: CoarseUpdate) -> Result<bool, Malformed> {
+        let CoarseUpdate { entity, owner, .. } = identity;
+        let known = self.get(entity);
+        let detail = known.and_then(|known| known.detail.as_deref());
+        let outranked = |it: &Known| {
+            it.coarse.claim() > identity.claim()
+                || it.coarse.claim() == identity.claim() && it.coarse.owner != owner
+        };
+        let keeps = identity.group(cx).is_none_or(|group| cx.could_own(owner, group));
+        if known.is_some_and(outranked) || !keeps || identity.gone {
+            return Ok(false);
         }
-        Ok(())
+        identity.verify_chain(cx, detail.map(|detail| &detail.identity))?;
+        let rightful = detail.filter(|it| !it.over && !identity.may_follow(&it.identity));
+        if let Some(rightful) = rightful.map(|detail| detail.identity.clone()) {
+            self.refute(cx, owner, rightful);
+            return Ok(false);
+        }
+        let new = known.is_none();
+        self.insert(cx, identity.clone(), false);
+        let Some(known) = self.get_mut(entity).filter(|known| !known.own) else { return Ok(false) };
+        // It is to be seen all the same, until the stream ends it too.
+        let overtaken = known.is_overtaken();
+        known.ended.take_if(|_| overtaken);
+        known.introduce(identity);
+        known.believed = if new || overtaken { cx.now() } else { known.believed };
+        Ok(true)
+    }
+
+    /// Goes back to the rightful owner's claim, if a cell has put another's in its place.
+    fn refute(&mut self, cx: &Context, claimant: Id, rightful: CoarseUpdate) {
+        let Some(known) = self.known.get_mut(&rightful.entity) else { return };
+        known.refuted = Some(claimant.into());
+        if known.coarse.owner == claimant {
+            self.names.swap_remove(&full_name(&known.coarse));
+            self.names.insert(full_name(&rightful), rightful.entity);
+            known.cells.clear();
+            (known.believed, known.disputed) = (cx.now() + GRACE, true);
+            known.update(rightful);
+        }
     }
 
     fn has_room(&mut self, now: Time, owner: Id) -> bool {
-        let all = || self.known.values().map(|known| (known.coarse.owner.id(), 1));
+        let all = || self.known.values().map(|known| (known.coarse.owner, 1));
         self.known.len() < MAX_KNOWN && self.shares.take(now, owner, 1, all)
     }
 
-    /// Stores a coarse update unless a later one is known.
-    fn insert(&mut self, cx: &mut Context, coarse: CoarseUpdate, own: bool) {
-        let CoarseUpdate { entity, generation, gone, .. } = coarse;
-        let name = full_name(&coarse);
-        let room = own || self.known.contains_key(&entity) || self.has_room(cx.now(), name.0);
-        let unowned = coarse.kind.is_unowned();
+    /// Stores a coarse update unless a later one is known. Returns whether it has.
+    fn insert(&mut self, cx: &mut Context, coarse: CoarseUpdate, own: bool) -> bool {
+        let CoarseUpdate { entity, generation, gone, owner, .. } = coarse;
         match self.known.get_mut(&entity) {
-            Some(known) if known.coarse.order() >= coarse.order() => return,
+            Some(known) if known.coarse.order() >= coarse.order() => return false,
             Some(known) => {
                 if known.own && !own {
                     if known.coarse.generation == generation {
-                        return;
+                        return false;
                     }
                     known.own = false;
                     self.departed.push(entity);
                 }
-                let old = full_name(&known.coarse);
                 if gone && !own && coarse.kind == Kind::Persistent {
                     self.orphans.push(entity);
                 }
-                known.update(coarse, cx.clock());
-                if old == name {
-                    return;
-                }
+                let renamed = (known.coarse.owner, &known.coarse.name) != (owner, &coarse.name);
+                let old = renamed.then(|| full_name(&known.coarse));
+                known.update(coarse);
+                let Some(old) = old else { return true };
                 if self.names.get(&old) == Some(&entity) {
                     self.names.swap_remove(&old);
                 }
             }
-            None if room => _ = self.known.insert(entity, Known::new(coarse)),
-            None => return cx.scribe.count_refusal(),
+            None => {
+                let room = own || self.has_room(cx.now(), owner);
+                if !cx.admits(room) {
+                    return false;
+                }
+                self.known.insert(entity, Known::new(coarse, cx.clock()));
+            }
         }
-        if unowned {
+        self.claim_name(cx, entity, own);
+        true
+    }
+
+    /// A name is unique on its peer, so of two with one name the older is from before a restart.
+    fn claim_name(&mut self, cx: &Context, entity: Entity, own: bool) {
+        let Some(Known { coarse, .. }) = self.get(entity).filter(|it| !it.coarse.kind.is_unowned())
+        else {
             return;
-        }
-        // A name is unique on its peer, so of two with one name the older is from before a restart.
+        };
+        let (name, generation, gone) = (full_name(coarse), coarse.generation, coarse.gone);
         let rival = self.names.get(&name).and_then(|rival| self.known.get_mut(rival));
         let outlived = match rival {
             _ if gone || !own && name.0 == cx.me() => true,
             Some(rival) if !own && rival.coarse.generation > generation => true,
             Some(rival) => {
-                rival.ended = true;
+                rival.end((cx.now(), cx.clock()));
                 false
             }
             None => false,
@@ -357,7 +373,7 @@ impl Catalogue {
         if !outlived {
             self.names.insert(name, entity);
         } else if let Some(known) = self.known.get_mut(&entity) {
-            known.ended = true;
+            known.ended = Some(Time::ZERO);
         }
     }
 
@@ -365,57 +381,25 @@ impl Catalogue {
     fn place(&mut self, cx: &Context, entity: Entity) {
         let Some(known) = self.known.get_mut(&entity) else { return };
         let (now, clock, coarse) = (cx.now(), cx.clock(), &known.coarse);
-        let listed = !known.ended && now < known.believed;
-        let soon = coarse.sweep(clock, clock + HORIZON / 2);
-        if !listed || known.indexed.is_none_or(|old| !old.contains(soon)) {
-            let new = listed.then(|| coarse.sweep(clock, clock + HORIZON));
+        let exists = known.exists(now);
+        let soon = coarse.sweep(clock, clock + HORIZON / 4);
+        if !exists || known.indexed.is_none_or(|old| !old.contains(soon)) {
+            let stray = coarse.track.velocity(clock).length() * (HORIZON / 2).as_secs_f64();
+            let around = coarse.sweep(clock, clock).grown(stray);
+            let new = exists.then(|| coarse.sweep(clock, clock + HORIZON).union(around));
             if let Some(old) = std::mem::replace(&mut known.indexed, new) {
                 self.index.remove(&leaf(entity, old));
             }
             new.inspect(|&bounds| self.index.insert(leaf(entity, bounds)));
         }
-        let moving = listed && !coarse.track.is_still();
-        let review = if moving { now + HORIZON / 2 } else { Time::NEVER }.min(forgetting(known));
-        self.reviews.set(entity, if review <= now { now + LATE } else { review });
-    }
-
-    fn followed_on(&mut self, feed: Id) -> Option<&mut Known> {
-        self.known.get_mut(self.feeds.get(&feed)?)
-    }
-
-    /// Takes what a feed holds. Returns whether that is news.
-    fn read(&mut self, cx: &mut Context, feed: Id) -> Result<bool, Malformed> {
-        let Some(known) = self.followed_on(feed) else { return Ok(false) };
-        let replicated = ReplicatedState::read(|item| cx.scribe.item(feed, item))?;
-        if replicated.is_none() || known.own {
-            return Ok(false);
-        }
-        let news = known.broken.take().is_some() | known.refine(replicated, cx.clock());
-        if let Some(former) = known.former.take_if(|former| *former != feed) {
-            self.drop_feed(cx, former);
-        }
-        Ok(news)
-    }
-
-    fn let_go(&mut self, cx: &mut Context, entity: Entity) {
-        let Some(known) = self.known.get_mut(&entity) else { return };
-        let feeds = [known.following.take().map(|following| following.feed), known.former.take()];
-        if !known.own {
-            known.refine(None, cx.clock());
-            // Only a feed could say that the link has mended.
-            known.broken = None;
-        }
-        feeds.into_iter().flatten().for_each(|feed| self.drop_feed(cx, feed));
-    }
-
-    fn drop_feed(&mut self, cx: &mut Context, feed: Id) {
-        self.feeds.swap_remove(&feed);
-        cx.scribe.unfollow(cx.overlay, feed);
+        let moving = exists && !coarse.track.is_still();
+        let review = if moving { now + HORIZON / 4 } else { Time::NEVER }.min(forgetting(known));
+        self.reviews.set(entity, if review <= now { now + LATER } else { review });
     }
 }
 
 /// When an entity may be forgotten. One that has ended is kept for as long as a cell could still
 /// hold a late coarse update of it. Any is kept until observers have reported it gone.
 fn forgetting(known: &Known) -> Time {
-    known.believed + if known.ended { LEASE } else { Duration::from_secs(1) }
+    known.believed + if known.ended.is_some() { LEASE } else { Duration::from_secs(1) }
 }

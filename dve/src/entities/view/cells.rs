@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use glam::DVec3;
 use palmier_overlay::{Id, Malformed, Map, Time};
-use palmier_proto::interest::Header;
+use palmier_proto::interest::{self as wire, Header};
 use palmier_scribe::{FeedEvent, Keep, Sieve};
 use smallvec::SmallVec;
 
@@ -18,8 +18,9 @@ use crate::{
     cells::{AHEAD, Cover},
     context::Context,
     entities::{
-        coarse::{Aggregate, CellItem, SLACK},
+        coarse::{Aggregate, SLACK},
         feeds::{first_guess, follow_cell},
+        roster::{CellItem, Roster, Word},
     },
     space::{Bounds, Cell, Face},
 };
@@ -41,6 +42,16 @@ struct Followed {
     /// When the header last changed its word on which cell is in use.
     since: Time,
     crowds: SmallVec<[(usize, Aggregate); 1]>,
+    roster: Roster,
+}
+
+/// What an observer should look at again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Changed {
+    /// Which cells to follow.
+    Shape,
+    /// Which entities there are.
+    Entities,
 }
 
 #[derive(Default)]
@@ -74,67 +85,70 @@ impl Cells {
         self.cells.is_empty()
     }
 
-    pub(super) fn follows(&self, feed: Id) -> bool {
-        self.keys.contains_key(&feed)
-    }
-
-    /// Returns whether the choice of cells may have to change.
+    /// Returns what has changed, and puts the entities that the cell has dropped into `lapsed`.
     pub(super) fn on_event(
         &mut self,
         cx: &mut Context,
         catalogue: &mut Catalogue,
-        feed: Id,
-        event: &FeedEvent,
-    ) -> Result<bool, Malformed> {
+        (feed, event): (Id, &FeedEvent),
+        lapsed: &mut Vec<Entity>,
+    ) -> Result<Option<Changed>, Malformed> {
         let Some(cell) = self.keys.get(&feed).and_then(|&cell| self.cells.get_mut(cell)) else {
-            return Ok(false);
+            return Ok(None);
         };
-        let (item, value, stays) = match event {
-            FeedEvent::Changed { item, value, keep } => (*item, Some(value), *keep != Keep::Not),
-            FeedEvent::Lapsed { item } => (*item, None, false),
-            _ => return Ok(false),
+        let (item, value) = match event {
+            FeedEvent::Changed { item, value, keep } => {
+                (*item, (*keep != Keep::Not).then_some(value))
+            }
+            FeedEvent::Lapsed { item } => (*item, None),
+            _ => return Ok(None),
         };
         match (CellItem::of(item), value) {
-            (CellItem::Entity(entity), value) => {
-                catalogue.on_listing(cx, feed, entity, value, stays)?
-            }
-            // A new root takes a moment to find its header, and the old one serves until then.
-            (CellItem::Header, Some(value)) if stays => {
+            (CellItem::Header, Some(value)) => {
                 let header = Header::decode(value.clone())?;
                 if cell.header.replace(header).is_none_or(|old| old.home != header.home) {
                     cell.since = cx.now();
                 }
-                return Ok(true);
+                Ok(Some(Changed::Shape))
             }
+            // A new root takes a moment to find its header, and the old one serves until then.
+            (CellItem::Header, None) => Ok(None),
             (CellItem::Crowd(octant), value) => {
                 let known = cell.crowds.len();
                 cell.crowds.retain(|(other, _)| *other != octant);
-                if let Some(value) = value.filter(|_| stays) {
-                    cell.crowds.push((octant, Aggregate::decode(value)?.0));
+                if let Some(value) = value {
+                    let (aggregate, _) =
+                        Aggregate::from_wire(&wire::Crowd::decode(value.clone())?)?;
+                    cell.crowds.push((octant, aggregate));
                 }
-                return Ok(cell.crowds.len() > known);
+                Ok((cell.crowds.len() > known).then_some(Changed::Shape))
             }
-            _ => {}
+            item => {
+                let (mut words, mut new) = (Vec::new(), false);
+                let read = cell.roster.on_item(cx, feed, item, &mut words);
+                for word in words {
+                    lapsed.extend(matches!(word, Word::Lapsed(_)).then(|| word.entity()));
+                    new |= catalogue.on_word(cx, feed, word, cell.roster.transit.usual());
+                }
+                read.map(|()| new.then_some(Changed::Entities))
+            }
         }
-        Ok(false)
     }
 
     /// Tells the catalogue again what the cells hold of an entity.
     pub(super) fn recall(&self, cx: &mut Context, catalogue: &mut Catalogue, entity: Entity) {
-        for &cell in self.keys.keys() {
-            if let Some(value) = cx.scribe.item(cell, entity.0).cloned() {
-                _ = catalogue.on_listing(cx, cell, entity, Some(&value), true);
+        for (_, Followed { key, roster, .. }) in self.cells.iter() {
+            if let Some(coarse) = roster.get(entity) {
+                catalogue.on_word(cx, *key, Word::Listed(coarse.clone()), roster.transit.usual());
             }
         }
     }
 
     /// Lets go of the cells that are no longer wanted at `time`.
     pub(super) fn release(&mut self, cx: &mut Context, catalogue: &mut Catalogue, time: Time) {
-        for Followed { key, .. } in self.cells.release(time) {
-            for (item, ..) in cx.scribe.items(cx.overlay, key) {
-                if let CellItem::Entity(entity) = CellItem::of(item) {
-                    _ = catalogue.on_listing(cx, key, entity, None, false);
-                }
+        for Followed { key, roster, .. } in self.cells.release(time) {
+            for coarse in roster.listed() {
+                catalogue.on_word(cx, key, Word::Lapsed(coarse.entity), 0.0);
             }
             self.keys.swap_remove(&key);
             cx.scribe.unfollow(cx.overlay, key);
@@ -246,13 +260,14 @@ impl Cells {
         sieve: Sieve,
     ) -> Option<&Followed> {
         let open = |cx: &mut Context| {
-            let (key, crowds) = (follow_cell(cx, cell, sieve)?, SmallVec::new());
-            Some(Followed { key, sieve, header: None, since: cx.now(), crowds })
+            let (key, (crowds, roster)) = (follow_cell(cx, cell, sieve)?, Default::default());
+            Some(Followed { key, sieve, header: None, since: cx.now(), crowds, roster })
         };
         let key = self.cells.want(cx, cell, open)?.key;
         if self.keys.insert(key, cell).is_none() {
             for (item, value, keep) in cx.scribe.items(cx.overlay, key) {
-                _ = self.on_event(cx, catalogue, key, &FeedEvent::Changed { item, value, keep });
+                let event = FeedEvent::Changed { item, value, keep };
+                _ = self.on_event(cx, catalogue, (key, &event), &mut Vec::new());
             }
         }
         let followed = self.cells.get_mut(cell)?;

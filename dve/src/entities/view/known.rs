@@ -1,15 +1,16 @@
-//! All that this peer knows of one entity.
+//! All that this peer knows of one entity: what cells say of it, and what its owner does.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use bytes::{Buf, Bytes};
+use glam::DVec3;
 use palmier_overlay::{Id, SharedTime, Time};
 use smallvec::SmallVec;
 
 use crate::{
     PlacedObject, Seen,
-    entities::coarse::{CoarseUpdate, Kind, LEASE},
-    motion::{Blend, ReplicatedState, Track},
+    entities::coarse::{CoarseUpdate, Kind},
+    motion::{Drawn, Playback, ReplicatedState, Sample, Track},
     space::Bounds,
 };
 
@@ -19,84 +20,107 @@ const MENDING: Duration = Duration::from_secs(1);
 const SUCCESSION: Duration = Duration::from_secs(10);
 /// Observers look more often than this, so an entity not shown for this long is in no view.
 const UNSEEN: Duration = Duration::from_millis(300);
+/// An entity waits this long for its detail, and is then shown without. One at rest waits longer,
+/// since nothing shows that its owner lives.
+const AWAITED: Duration = Duration::from_secs(2);
+const AWAITED_AT_REST: Duration = Duration::from_secs(8);
+/// How long a change of course takes to get into a cell's bundle, at worst.
+const COARSE_WAIT: Duration = Duration::from_millis(600);
+/// A state stays until the game has drawn it, but holds up the next for no longer than this.
+const HELD: Duration = Duration::from_millis(100);
+const MAX_QUEUED: usize = 16;
 
-/// One of the entity's feeds that this peer follows.
-#[derive(Clone, Copy)]
-pub(super) struct Following {
-    pub(super) feed: Id,
-    pub(super) generation: u64,
-    pub(super) rate: usize,
-    /// Until when somebody wants this rate.
-    pub(super) wanted: Time,
+/// What an entity's owner has said of it.
+pub(in crate::entities) struct Detailed {
+    /// Its chain is checked. Its track is not kept up.
+    pub(in crate::entities) identity: CoarseUpdate,
+    /// When the owner was last heard of it.
+    pub(in crate::entities) heard: SharedTime,
+    /// Whether the owner has no more to say.
+    pub(super) over: bool,
+    state: Bytes,
+    /// Since when that state has waited to be drawn, if it does.
+    undrawn: Option<Time>,
+    /// The states after it, each with when it came.
+    queued: VecDeque<(Time, Bytes)>,
 }
 
 pub(in crate::entities) struct Known {
+    /// The latest claim to it.
     pub(in crate::entities) coarse: CoarseUpdate,
-    /// The coarse update as it came, while its signature is unchecked.
-    pub(super) unchecked: Option<Bytes>,
-    /// Whether an observer has had a use for it, so that every coarse update is checked at once.
-    pub(super) watched: bool,
-    /// Whether a cell has listed a coarse update that was refused or outranked by an end. It may
-    /// be believed once this one is forgotten: too many handovers may lie between the two.
-    pub(super) disputed: bool,
+    pub(in crate::entities) detail: Option<Box<Detailed>>,
     pub(in crate::entities) own: bool,
     /// The feeds of the cells that list it.
-    pub(super) cells: SmallVec<[Id; 2]>,
+    pub(super) cells: SmallVec<[Id; 1]>,
     /// Until when the coarse update is believed. `Time::NEVER` while a cell lists it.
     pub(super) believed: Time,
-    /// Whether its owner has said that this generation is over.
-    pub(super) ended: bool,
+    /// Once its owner has said that this generation is over: when its last moment has been drawn.
+    pub(super) ended: Option<Time>,
+    /// Since when its owner has been out of reach.
     pub(super) broken: Option<Time>,
-    pub(super) following: Option<Following>,
-    /// The feed that serves until the one that replaces it has answered.
-    pub(super) former: Option<Id>,
-    pub(in crate::entities) fine: Option<Box<ReplicatedState>>,
-    /// When that came, on the shared clock.
-    pub(in crate::entities) refined: SharedTime,
-    /// Rise when its track and its state change, so that observers can tell.
+    /// Since when it has waited for its detail to enter a view.
+    pub(super) awaited: Option<Time>,
+    /// A peer whose claim does not follow from that of the owner before it.
+    pub(super) refuted: Option<Box<Id>>,
+    /// Whether a cell has listed a coarse update that was refuted or outranked by an end. It may be
+    /// believed once this one is forgotten: too many handovers may lie between the two.
+    pub(super) disputed: bool,
+    /// How many times nearer than it is the game wants it treated.
+    pub(super) priority: f32,
+    /// Rise when its track and its looks change, so that observers can tell.
     pub(super) moves: u32,
     pub(super) changes: u32,
     /// Its box in the index.
     pub(super) indexed: Option<Bounds>,
-    blend: Blend,
+    playback: Playback,
     shown: Time,
 }
 
 impl Known {
-    pub(in crate::entities) fn new(coarse: CoarseUpdate) -> Self {
+    pub(in crate::entities) fn new(coarse: CoarseUpdate, clock: SharedTime) -> Self {
         Self {
-            ended: coarse.gone,
+            ended: coarse.gone.then_some(Time::ZERO),
+            playback: Playback::new(Sample::present(coarse.track.clone()), clock),
             coarse,
-            unchecked: None,
-            watched: false,
-            disputed: false,
+            detail: None,
             own: false,
             cells: SmallVec::new(),
             believed: Time::NEVER,
             broken: None,
-            following: None,
-            former: None,
-            fine: None,
-            refined: SharedTime::ZERO,
+            awaited: None,
+            refuted: None,
+            disputed: false,
+            priority: 1.0,
             moves: 0,
             changes: 0,
             indexed: None,
-            blend: Blend::default(),
             shown: Time::ZERO,
         }
     }
 
-    /// The best track: tier three's, unless tier one has been the first to tell of a teleport.
+    /// Who it is, by its owner's word if there is any.
+    pub(super) fn identity(&self) -> &CoarseUpdate {
+        self.detail.as_ref().map_or(&self.coarse, |detail| &detail.identity)
+    }
+
     pub(super) fn track(&self) -> &Track {
-        let fine = self.fine.as_ref().map(|fine| &fine.track);
-        fine.filter(|fine| fine.jumps >= self.coarse.track.jumps).unwrap_or(&self.coarse.track)
+        &self.playback.latest().track
+    }
+
+    /// Where it is predicted to be.
+    pub(super) fn position(&self, clock: SharedTime) -> DVec3 {
+        self.playback.latest().position(clock)
+    }
+
+    /// Whether its owner would tell of any change.
+    pub(super) fn is_vouched(&self) -> bool {
+        let current = |it: &Detailed| !it.over && it.identity.owner == self.coarse.owner;
+        self.broken.is_none() && self.detail.as_deref().is_some_and(current)
     }
 
     /// Whether there is still reason to think that it exists.
     pub(super) fn exists(&self, now: Time) -> bool {
-        // Only cells tell of attributes, so its own feed cannot vouch for it for ever.
-        let heard = self.fine.is_some() && self.broken.is_none() && now < self.believed + LEASE;
-        !self.ended && (now < self.believed || heard)
+        self.ended.map_or_else(|| now < self.believed || self.is_vouched(), |ended| now < ended)
     }
 
     pub(super) fn is_silent(&self, now: Time) -> bool {
@@ -104,85 +128,204 @@ impl Known {
         self.broken.is_some_and(|broken| broken + patience <= now)
     }
 
+    /// Whether an observer that wants its detail should not show it yet.
+    pub(super) fn lacks_detail(&self, now: Time) -> bool {
+        let patience = if self.coarse.track.is_still() { AWAITED_AT_REST } else { AWAITED };
+        let awaited = self.awaited.is_some_and(|since| now < since + patience);
+        self.detail.is_none() && (awaited || self.broken.is_some())
+    }
+
     /// Whether it is waiting to be adopted.
     pub(in crate::entities) fn is_orphan(&self) -> bool {
         let lost = self.coarse.kind == Kind::Persistent && self.broken.is_some();
-        !self.ended && (lost || self.coarse.kind == Kind::Dormant)
+        self.ended.is_none() && (lost || self.coarse.kind == Kind::Dormant)
+    }
+
+    /// The last that its owner has said, and as far as it has been drawn going on from there.
+    pub(in crate::entities) fn replicated(&self, clock: SharedTime) -> Option<ReplicatedState> {
+        let (detail, Sample { track, until, .. }) = (self.detail.as_ref()?, self.playback.latest());
+        let state = detail.queued.back().map_or(&detail.state, |(_, state)| state).clone();
+        let track = if clock < *until { track.clone() } else { track.halted_at(*until) };
+        Some(ReplicatedState { track, state })
     }
 
     /// Takes a later coarse update.
-    pub(super) fn update(&mut self, coarse: CoarseUpdate, clock: SharedTime) {
-        self.ended = coarse.gone || self.ended && coarse.generation == self.coarse.generation;
-        // Only a living owner sends one. If the link is still down, following it will show that.
-        self.broken.take_if(|_| self.following.is_none() || coarse.owner != self.coarse.owner);
-        let looks = |coarse: &CoarseUpdate| (coarse.size, coarse.attributes);
-        self.changes = self.changes.wrapping_add((looks(&coarse) != looks(&self.coarse)).into());
-        self.retrack(clock, |known| known.coarse = coarse);
+    pub(super) fn update(&mut self, coarse: CoarseUpdate) {
+        self.ended.take_if(|_| coarse.generation != self.coarse.generation);
+        self.ended = self.ended.or(coarse.gone.then_some(Time::ZERO));
+        self.broken.take_if(|_| coarse.owner != self.coarse.owner);
+        self.note_looks(|known| known.coarse = coarse);
     }
 
-    /// Takes news from tier three, or its end. Returns whether anything has changed.
-    pub(super) fn refine(&mut self, fine: Option<ReplicatedState>, clock: SharedTime) -> bool {
-        if self.fine.as_deref() == fine.as_ref() {
-            return false;
-        }
-        let same = self.fine.as_ref().map(|old| &old.state) == fine.as_ref().map(|new| &new.state);
-        self.changes = self.changes.wrapping_add(u32::from(!same));
-        self.refined = clock;
-        self.retrack(clock, |known| known.fine = fine.map(Box::new));
-        true
-    }
-
-    /// The entity on its track, as events report it.
-    pub(in crate::entities) fn reported(&self, clock: SharedTime) -> Seen {
-        self.seen(&self.track().pose(clock), clock)
-    }
-
-    /// The entity on its way to that track, as it should be drawn.
-    pub(super) fn drawn(&self, clock: SharedTime) -> Seen {
-        self.seen(&self.blend.pose(self.track(), clock), clock)
-    }
-
-    /// Notes that an observer shows it. If none has just now, there is nothing to glide from.
-    pub(super) fn show(&mut self, now: Time) {
-        if std::mem::replace(&mut self.shown, now) + UNSEEN <= now {
-            self.blend = Blend::default();
-        }
-    }
-
-    fn retrack(&mut self, clock: SharedTime, change: impl FnOnce(&mut Self)) {
-        let old = self.track().clone();
-        change(self);
-        let new = self.track().clone();
-        if !new.says_the_same(&old) {
-            self.moves = self.moves.wrapping_add(1);
-            // Nothing is drawn of one that no observer has had a use for.
-            if self.watched && !self.own {
-                self.blend.switch(&old, &new, clock);
+    /// Draws it by its coarse update unless it has detail. That takes `transit` seconds from the cell.
+    pub(super) fn follow_coarse(&mut self, (now, clock): (Time, SharedTime), transit: f64) {
+        if self.detail.is_none() {
+            let mut sample = Sample::present(self.coarse.track.clone());
+            if !self.coarse.present {
+                (sample.wait, sample.delay) = (COARSE_WAIT, transit + COARSE_WAIT.as_secs_f64());
             }
+            self.play(sample, self.is_shown(now), clock);
         }
     }
 
-    fn seen(&self, pose: &[f64], clock: SharedTime) -> Seen {
-        let coarse = &self.coarse;
-        let (position, orientation, values) = self.track().parts(pose);
-        let mut state = self.fine.as_ref().map(|fine| fine.state.clone());
-        let object = match (&coarse.kind, &mut state) {
+    /// Whether a cell has told of its end before its owner's stream has told of its beginning.
+    pub(super) fn is_overtaken(&self) -> bool {
+        self.ended.is_some() && self.detail.is_none() && self.shown == Time::ZERO && !self.own
+    }
+
+    /// Takes its owner's word on who it is. A state and a track must follow at once.
+    pub(super) fn introduce(&mut self, identity: CoarseUpdate) {
+        (self.broken, self.awaited) = (None, None);
+        self.note_looks(|known| match &mut known.detail {
+            Some(detail) => (detail.identity, detail.over) = (identity, false),
+            None => {
+                let (heard, state, queued) = Default::default();
+                let new = Detailed { identity, heard, over: false, state, undrawn: None, queued };
+                known.detail = Some(new.into());
+            }
+        });
+    }
+
+    /// Takes its owner's next track. It is the `first` if the entity has had no detail until now.
+    pub(super) fn refine(&mut self, sample: Sample, first: bool, (now, clock): (Time, SharedTime)) {
+        self.detail.iter_mut().for_each(|detail| detail.heard = clock);
+        self.play(sample, !first || self.is_shown(now), clock);
+    }
+
+    /// Takes its owner's next state, which shows at once if it is the `first`.
+    pub(super) fn push_state(
+        &mut self,
+        state: Bytes,
+        first: bool,
+        (now, clock): (Time, SharedTime),
+    ) {
+        let Some(detail) = &mut self.detail else { return };
+        detail.heard = clock;
+        if first {
+            (detail.state, detail.undrawn) = (state, Some(now));
+        } else if *detail.queued.back().map_or(&detail.state, |(_, last)| last) != state {
+            let full = detail.queued.len() == MAX_QUEUED;
+            detail.queued.pop_front_if(|_| full);
+            detail.queued.push_back((now, state));
+        }
+    }
+
+    /// Takes all that is true of one of this peer's own. Returns whether anything has changed.
+    pub(super) fn set_own(
+        &mut self,
+        truth: ReplicatedState,
+        (now, clock): (Time, SharedTime),
+    ) -> bool {
+        let before = (self.moves, self.changes);
+        if let Some(detail) = self.detail.as_mut().filter(|detail| detail.state != truth.state) {
+            (detail.state, self.changes) = (truth.state, self.changes.wrapping_add(1));
+        }
+        self.detail.iter_mut().for_each(|detail| detail.queued.clear());
+        self.note_move(&truth.track);
+        if self.is_shown(now) {
+            self.playback.push_exact(truth.track, clock);
+        } else {
+            self.playback = Playback::new(Sample::present(truth.track), clock);
+        }
+        before != (self.moves, self.changes)
+    }
+
+    /// Goes back to what cells say.
+    pub(super) fn drop_detail(&mut self, moment: (Time, SharedTime)) {
+        if self.detail.is_some() {
+            self.note_looks(|known| known.detail = None);
+            self.follow_coarse(moment, 0.0);
+        }
+    }
+
+    /// Its owner has ended it. It halts, and stays until it has been drawn to there.
+    pub(super) fn end(&mut self, (now, clock): (Time, SharedTime)) {
+        let mut remaining = Duration::ZERO;
+        if self.is_vouched() && self.ended.is_none() {
+            // However short its life, it is to be seen.
+            let least = if self.is_shown(now) { Duration::ZERO } else { HELD };
+            remaining = self.playback.finish(clock).max(least);
+        }
+        self.ended.get_or_insert(now + remaining);
+    }
+
+    /// Shows its next state if that is due. Returns whether it has more to show soon.
+    pub(super) fn advance(&mut self, now: Time) -> bool {
+        let ending = self.ended.is_some_and(|ended| now < ended);
+        let Some(detail) = &mut self.detail else { return ending };
+        let waits = |came: Time| detail.undrawn.is_some_and(|since| now < since.min(came) + HELD);
+        if let Some((_, state)) = detail.queued.pop_front_if(|(came, _)| !waits(*came)) {
+            (detail.state, detail.undrawn) = (state, Some(now));
+            self.changes = self.changes.wrapping_add(1);
+        }
+        ending || !detail.queued.is_empty()
+    }
+
+    /// The entity on its latest track, as events report it.
+    pub(in crate::entities) fn reported(&self, clock: SharedTime) -> Seen {
+        self.seen(self.playback.latest().at(clock))
+    }
+
+    /// The entity as it should be drawn now.
+    pub(super) fn draw(&mut self, clock: SharedTime) -> Seen {
+        self.detail.iter_mut().for_each(|detail| detail.undrawn = None);
+        self.drawn_at(clock).unwrap_or_else(|| self.reported(clock))
+    }
+
+    pub(super) fn drawn_at(&self, clock: SharedTime) -> Option<Seen> {
+        self.playback.draw(clock).map(|drawn| self.seen(drawn))
+    }
+
+    /// Notes that an observer shows it.
+    pub(super) fn show(&mut self, now: Time) {
+        self.shown = now;
+    }
+
+    pub(super) fn is_shown(&self, now: Time) -> bool {
+        self.shown != Time::ZERO && now < self.shown + UNSEEN
+    }
+
+    /// Unless it `continues`, there is nothing to glide from.
+    fn play(&mut self, sample: Sample, continues: bool, clock: SharedTime) {
+        self.note_move(&sample.track);
+        if continues {
+            self.playback.push(sample, clock);
+        } else {
+            self.playback = Playback::new(sample, clock);
+        }
+    }
+
+    fn note_move(&mut self, track: &Track) {
+        self.moves = self.moves.wrapping_add((!track.says_the_same(self.track())).into());
+    }
+
+    fn note_looks(&mut self, change: impl FnOnce(&mut Self)) {
+        let looks = |it: &Self| (it.identity().size, it.identity().attributes, it.detail.is_some());
+        let before = looks(self);
+        change(self);
+        self.changes = self.changes.wrapping_add((looks(self) != before).into());
+    }
+
+    fn seen(&self, Drawn { pose, velocity, .. }: Drawn) -> Seen {
+        let identity = self.identity();
+        let mut state = self.detail.as_ref().map(|detail| detail.state.clone());
+        let object = match (&identity.kind, &mut state) {
             (Kind::Placed(group), Some(state)) => state.try_get_u64().ok().map(|version| {
-                PlacedObject { group: group.clone(), name: coarse.name.clone(), version }
+                PlacedObject { group: group.clone(), name: identity.name.clone(), version }
             }),
             _ => None,
         };
         Seen {
-            entity: coarse.entity,
-            owner: coarse.owner.id(),
-            name: coarse.name.clone(),
-            protocol: coarse.protocol.clone(),
-            position: position.into(),
-            velocity: self.track().velocity(clock).into(),
-            orientation: orientation.map(Into::into),
-            values: values.to_vec(),
-            size: coarse.size,
-            attributes: coarse.attributes,
+            entity: identity.entity,
+            owner: identity.owner,
+            name: identity.name.clone(),
+            protocol: identity.protocol.clone(),
+            position: pose.position.into(),
+            velocity: velocity.into(),
+            orientation: pose.orientation.map(Into::into),
+            values: pose.values,
+            size: identity.size,
+            attributes: identity.attributes,
             object,
             state,
         }

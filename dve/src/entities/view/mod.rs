@@ -1,30 +1,61 @@
 //! What this peer's observers see.
 //!
 //! [`cells`] follows the cells around them, which fill the [`catalogue`] with coarse updates. Each
-//! [`observer`] is matched against the catalogue, and that is where an entity enters its view. All
-//! observers share the cells and the catalogue, so nothing is fetched twice.
+//! [`observer`] is matched against the catalogue, and that is where an entity enters its view. The
+//! peer's [`attention`] then picks the owners to whom it has [`subscriptions`] for detail. All
+//! observers share those, the cells and the catalogue, so nothing is fetched twice.
 
+mod attention;
 mod budget;
 mod catalogue;
 mod cells;
+mod inflow;
 mod known;
 mod observer;
+mod subscription;
+mod subscriptions;
 
 use std::{sync::Arc, time::Duration};
 
-use palmier_overlay::{Alarm, Contact, Id, Malformed, Map, Time};
+use palmier_overlay::{Alarm, Id, Malformed, Map, SharedTime, Time, Watch};
+use palmier_proto::streams::{Packet, Sight};
 use palmier_scribe::FeedEvent;
 
-use self::{budget::Budget, catalogue::Catalogue, cells::Cells, observer::Observer};
-pub(super) use self::{known::Known, observer::Viewpoint};
-use super::{Rules, coarse::CoarseUpdate};
-use crate::{Crowd, Entity, Error, Seen, context::Context, motion::ReplicatedState};
+use self::{
+    attention::Attention,
+    budget::Budget,
+    catalogue::Catalogue,
+    cells::{Cells, Changed},
+    observer::{Observer, Terms},
+    subscription::Grade,
+    subscriptions::Subscriptions,
+};
+pub(super) use self::{
+    known::{Detailed, Known},
+    observer::Viewpoint,
+};
+use super::{
+    Rules,
+    coarse::CoarseUpdate,
+    streams::packet::{Acknowledgement, Packed},
+};
+use crate::{
+    Crowd, Entity, Error, Seen,
+    context::Context,
+    inbox::Cause,
+    limits::{MAX_PRIORITY, MAX_REWIND},
+    motion::ReplicatedState,
+};
 
 /// Tier two runs this often, and up to once a frame when there is news.
 const MATCHING: Duration = Duration::from_millis(100);
 const FRAME: Duration = Duration::from_millis(10);
 /// The cells are chosen anew this often, and at once when their shape changes.
 const COVERING: Duration = Duration::from_millis(300);
+/// How far off the position of a cause may be, in metres.
+const ROUNDING: f64 = 1.0;
+/// With more observers than this, it is quicker to search for each than to show each all news.
+const FEW_OBSERVERS: usize = 8;
 /// The most protocols that a peer knows.
 const MAX_PROTOCOLS: usize = 4096;
 
@@ -36,9 +67,13 @@ pub(crate) struct View {
     pub(super) protocols: Protocols,
     cells: Cells,
     catalogue: Catalogue,
+    subscriptions: Subscriptions,
+    attention: Attention,
     budget: Budget,
+    /// When the game was last told what is new, and when all was last searched.
     matched: Time,
-    /// Whether something has changed since then that the game should hear of.
+    searched: Time,
+    /// Whether something has changed since then that takes a search.
     news: bool,
     next_cover: Time,
     pub(super) alarm: Alarm,
@@ -61,20 +96,32 @@ impl View {
 
     pub(crate) fn visible(&mut self, cx: &mut Context, observer: Entity) -> Vec<Seen> {
         // With many observers a frame is many calls, and each must not start a pass of its own.
-        if self.news && (self.observers.len() == 1 || self.matched + FRAME <= cx.now()) {
+        if self.has_news() && (self.observers.len() == 1 || self.matched + FRAME <= cx.now()) {
             self.run_match(cx);
         }
         let shown = self.observers.get(&observer).into_iter().flat_map(|it| it.shown.keys());
-        shown.filter_map(|&entity| Some(self.known(entity)?.drawn(cx.clock()))).collect()
+        shown.filter_map(|&entity| Some(self.catalogue.get_mut(entity)?.draw(cx.clock()))).collect()
+    }
+
+    pub(crate) fn drawn_at(&self, cx: &Context, entity: Entity, time: SharedTime) -> Option<Seen> {
+        let recent = time <= cx.clock() && cx.clock() - time <= MAX_REWIND;
+        self.known(entity).filter(|_| recent)?.drawn_at(time)
+    }
+
+    pub(crate) fn set_priority(
+        &mut self,
+        cx: &Context,
+        entity: Entity,
+        priority: f64,
+    ) -> Result<(), Error> {
+        Error::check_number("a priority", priority, MAX_PRIORITY.recip(), MAX_PRIORITY)?;
+        self.catalogue.get_mut(entity).ok_or(Error::UnknownOwner)?.priority = priority as f32;
+        self.note_news(cx);
+        Ok(())
     }
 
     pub(crate) fn crowds(&self, observer: Entity) -> Vec<Crowd> {
         self.observers.get(&observer).map(|it| it.crowds.clone()).unwrap_or_default()
-    }
-
-    /// The contact of a peer that owns a known entity.
-    pub(crate) fn contact_of(&self, peer: Id) -> Option<&Contact> {
-        self.catalogue.all().map(|known| &known.coarse.owner).find(|owner| owner.id() == peer)
     }
 
     pub(super) fn known(&self, entity: Entity) -> Option<&Known> {
@@ -83,9 +130,8 @@ impl View {
 
     /// The other peer whose game moves an entity.
     pub(super) fn owner_of(&self, entity: Entity) -> Option<Id> {
-        let known =
-            self.known(entity).filter(|it| !it.ended && !it.own && it.unchecked.is_none())?;
-        (!known.coarse.kind.is_unowned()).then(|| known.coarse.owner.id())
+        let known = self.known(entity).filter(|it| it.ended.is_none() && !it.own)?;
+        (!known.coarse.kind.is_unowned()).then_some(known.coarse.owner)
     }
 
     /// The entities without an owner that observers have wanted since the last call.
@@ -102,7 +148,7 @@ impl View {
         let (CoarseUpdate { size, attributes, .. }, clock) = (&to.coarse, cx.clock());
         self.observers.iter().filter_map(move |(&entity, observer)| {
             let Viewpoint { interest, track, .. } = &observer.viewpoint;
-            let offset = to.track().position(clock) - track.position(clock);
+            let offset = to.position(clock) - track.position(clock);
             let sees = interest.admits(*size, *attributes) && interest.gap(offset) <= *size;
             let share = (offset.length() / interest.reach()).min(1.0);
             (sees && !interest.coarse).then_some((entity, share))
@@ -126,7 +172,7 @@ impl View {
     ) {
         let Some(viewpoint) = viewpoint else {
             if let Some(mut observer) = self.observers.swap_remove(&entity) {
-                observer.show(cx, &mut self.catalogue, Map::default());
+                observer.show(cx, &mut self.catalogue, &[]);
             }
             return;
         };
@@ -158,37 +204,102 @@ impl View {
 
     pub(super) fn move_own(&mut self, cx: &Context, entity: Entity, truth: ReplicatedState) {
         let watched = self.observers.len() > usize::from(self.observers.contains_key(&entity));
-        if self.catalogue.move_own(entity, truth) && watched {
-            self.note_news(cx);
+        if self.catalogue.move_own(cx, entity, truth) && watched {
+            self.catalogue.touched.insert(entity, ());
+            self.wake(cx);
         }
     }
 
+    /// Returns the entities that the cell has dropped.
     pub(super) fn on_feed(
         &mut self,
         cx: &mut Context,
         feed: Id,
         event: &FeedEvent,
-    ) -> Result<(), Malformed> {
+    ) -> Result<Vec<Entity>, Malformed> {
         if let FeedEvent::Changed { value, .. } = event {
             self.budget.add(value.len());
         }
-        if !self.cells.follows(feed) {
-            if self.catalogue.on_stream_event(cx, feed, event)? {
-                self.note_news(cx);
+        let mut lapsed = Vec::new();
+        match self.cells.on_event(cx, &mut self.catalogue, (feed, event), &mut lapsed)? {
+            Some(Changed::Shape) => {
+                self.next_cover = cx.now();
+                self.wake(cx);
             }
-        } else if self.cells.on_event(cx, &mut self.catalogue, feed, event)? {
-            self.next_cover = cx.now();
-            self.alarm.set(self.matched + FRAME);
-        } else if matches!(event, FeedEvent::Attached) {
-            self.note_news(cx);
+            Some(Changed::Entities) => self.note_news(cx),
+            None => {}
         }
-        Ok(())
+        Ok(lapsed)
     }
 
-    /// Lets go of every feed.
+    /// Takes a packet of an owner's stream, which took so many bytes.
+    pub(super) fn on_packet(
+        &mut self,
+        cx: &mut Context,
+        (owner, bytes): (Id, usize),
+        packet: (Packet, &Packed),
+    ) -> Result<(), Malformed> {
+        self.budget.add(bytes);
+        self.news |= packet.0.ends.iter().any(|end| end.receiver.is_some());
+        self.wake(cx);
+        self.subscriptions.on_packet(cx, &mut self.catalogue, owner, packet)
+    }
+
+    pub(super) fn on_reset(&mut self, cx: &mut Context, owner: Id, epoch: u64) {
+        self.subscriptions.on_reset(cx, owner, epoch);
+    }
+
+    pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
+        self.subscriptions.on_lost(cx, &mut self.catalogue, peer);
+    }
+
+    /// Whether a peer's entity is yet to come into view. If that is `new` to ask, so is the owner.
+    pub(crate) fn expects(
+        &mut self,
+        (now, clock): (Time, SharedTime),
+        owner: Id,
+        cause: Cause,
+        new: bool,
+    ) -> bool {
+        let Cause { entity, generation, position } = cause;
+        let told = |it: &Known| it.detail.is_some() || it.is_shown(now) || it.broken.is_some();
+        if self.known(entity).is_some_and(|it| told(it) || it.ended.is_some() && !it.is_overtaken())
+        {
+            return self.catalogue.touched.contains_key(&entity)
+                && !self.known(entity).is_some_and(|it| it.is_shown(now));
+        } else if !new {
+            return self.subscriptions.expects(owner, entity);
+        }
+        let sees = |Observer { viewpoint: Viewpoint { interest, track, .. }, .. }: &Observer| {
+            !interest.coarse && interest.gap(position - track.position(clock)) <= ROUNDING
+        };
+        let asks =
+            self.observers.values().any(sees) && self.attention.allows(&self.subscriptions, owner);
+        if asks {
+            self.subscriptions.want(now, owner, (entity, generation), Grade::default());
+            self.news = true;
+            self.alarm.set(now.max(self.matched + FRAME));
+        }
+        asks
+    }
+
+    /// Whether this peer has asked an owner for a stream, and has had no answer.
+    pub(super) fn awaits(&self, owner: Id) -> bool {
+        self.subscriptions.awaits(owner)
+    }
+
+    pub(super) fn acknowledge(&mut self, owner: Id) -> Option<Acknowledgement> {
+        self.subscriptions.acknowledge(owner)
+    }
+
+    pub(super) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
+        self.subscriptions.neighbours(list);
+    }
+
+    /// Lets go of every feed and stream.
     pub(super) fn close(&mut self, cx: &mut Context) {
         self.cells.release(cx, &mut self.catalogue, Time::NEVER);
-        self.catalogue.release(cx, Time::NEVER);
+        self.subscriptions.flush(cx, &mut self.catalogue, Time::NEVER);
     }
 
     pub(super) fn on_deadline(&mut self, cx: &mut Context) {
@@ -208,29 +319,86 @@ impl View {
         if self.next_match() <= now {
             self.run_match(cx);
         }
-        let idle = self.observers.is_empty() && self.cells.is_empty();
+        let idle =
+            self.observers.is_empty() && self.cells.is_empty() && self.subscriptions.is_empty();
         let due = if idle { self.catalogue.due().max(now + MATCHING) } else { self.next_match() };
         self.alarm.set(due);
     }
 
+    fn has_news(&self) -> bool {
+        self.news || !self.catalogue.touched.is_empty()
+    }
+
     fn next_match(&self) -> Time {
-        self.matched + if self.news { FRAME } else { MATCHING }
+        if self.has_news() { self.matched + FRAME } else { self.searched + MATCHING }
     }
 
     fn note_news(&mut self, cx: &Context) {
         self.news = true;
+        self.wake(cx);
+    }
+
+    fn wake(&mut self, cx: &Context) {
         self.alarm.set(cx.now().max(self.matched + FRAME));
     }
 
     fn run_match(&mut self, cx: &mut Context) {
-        (self.matched, self.news) = (cx.now(), false);
-        for observer in self.observers.values_mut() {
-            observer.update(cx, &mut self.catalogue, &self.protocols, self.budget.focus);
+        let (now, terms) =
+            (cx.now(), Terms { protocols: &self.protocols, focus: self.budget.focus });
+        let mut searches =
+            self.news || self.searched + MATCHING <= now || self.observers.len() > FEW_OBSERVERS;
+        for (entity, ()) in std::mem::take(&mut self.catalogue.touched) {
+            let Some(known) = self.catalogue.get_mut(entity) else { continue };
+            let more = known.advance(now);
+            searches =
+                searches || !self.observers.values_mut().all(|it| it.touch(cx, known, terms));
+            self.catalogue.touched.extend(more.then_some((entity, ())));
+        }
+        self.matched = now;
+        if searches {
+            self.search(cx);
+        }
+    }
+
+    /// Matches every observer against all that is known, and asks for the detail that they need.
+    fn search(&mut self, cx: &mut Context) {
+        let Self { observers, catalogue, subscriptions, .. } = self;
+        let (now, terms) =
+            (cx.now(), Terms { protocols: &self.protocols, focus: self.budget.focus });
+        (self.searched, self.news) = (now, false);
+        let found =
+            Vec::from_iter(observers.values_mut().map(|it| it.search(cx, catalogue, terms)));
+        self.attention.direct(cx, catalogue, subscriptions, found.iter().flatten());
+        for (observer, candidates) in observers.values_mut().zip(&found) {
+            observer.show(cx, catalogue, candidates);
+        }
+        // Its next owner's word replaces this peer's last, which else would stay for good.
+        for entity in std::mem::take(&mut catalogue.departed) {
+            if let Some(Known { coarse, .. }) =
+                catalogue.get(entity).filter(|it| it.coarse.owner != cx.me())
+            {
+                subscriptions.want(
+                    now,
+                    coarse.owner,
+                    (entity, coarse.generation),
+                    Grade::default(),
+                );
+            }
         }
         // Only now, so that nothing is forgotten before it has left, however long the peer slept.
-        for entity in self.catalogue.review(cx) {
-            self.cells.recall(cx, &mut self.catalogue, entity);
+        for entity in catalogue.review(cx) {
+            self.cells.recall(cx, catalogue, entity);
         }
-        self.catalogue.release(cx, cx.now());
+        subscriptions.sight = sight(observers.values()).unwrap_or(subscriptions.sight);
+        subscriptions.flush(cx, catalogue, now);
     }
+}
+
+/// What some observers see between them in detail, if anything.
+fn sight<'a>(observers: impl Iterator<Item = &'a Observer>) -> Option<Sight> {
+    let interests = observers.map(|it| it.viewpoint.interest).filter(|interest| !interest.coarse);
+    let each = interests.map(|it| (it.furthest(), it.with, it.without));
+    let (reach, with, without) = each.reduce(|a, b| (a.0.max(b.0), a.1 & b.1, a.2 & b.2))?;
+    // In steps, so that a view that grows in every frame need not be told in each.
+    Some(Sight { reach: ((2.0 * reach.log2()).ceil() / 2.0).exp2() as f32, with, without })
 }

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use glam::DVec3;
-use palmier_overlay::{Map, Overlay, SharedTime, Time};
+use palmier_overlay::{Id, Map, Overlay, SharedTime, Time};
 
-use super::{Known, Protocols, catalogue::Catalogue};
+use super::{Known, Protocols, catalogue::Catalogue, subscription::Grade};
 use crate::{Crowd, Detail, Entity, Event, Glimpse, Interest, context::Context, motion::Track};
 
 /// An entity leaves once it is this share of the reach outside the area, or has been outside for
@@ -16,7 +16,7 @@ const MARGIN: f64 = 0.05;
 const OUTSIDE: Duration = Duration::from_secs(3);
 /// The share of its rate's tolerance by which a moving entity must be inside to enter.
 const DOUBT: f64 = 0.9;
-/// An entity's feed is joined this many seconds before the entity could enter.
+/// An entity's detail is asked for this many seconds before the entity could enter.
 const LEAD: f64 = 0.5;
 /// Among the nearest, an entity that is shown counts as this share of its distance.
 const INCUMBENT: f64 = 0.9;
@@ -41,6 +41,8 @@ pub(super) struct Shown {
     changes: u32,
     /// When it was last inside the area.
     inside: Time,
+    /// The last round of showing that it was in.
+    round: u64,
 }
 
 pub(super) struct Observer {
@@ -52,27 +54,38 @@ pub(super) struct Observer {
     pub(super) shown: Map<Entity, Shown>,
     /// Under a limit on their number: how far out the search for the nearest begins.
     horizon: f64,
+    round: u64,
 }
 
 /// An entity that is in the area or about to be.
-struct Candidate {
-    entity: Entity,
-    /// Whether its coarse updates are checked.
-    watched: bool,
+pub(super) struct Candidate {
+    pub(super) entity: Entity,
+    /// The peer that claims it.
+    pub(super) owner: Id,
+    /// What its protocol wants of it, at the nearest level.
+    pub(super) grade: Option<Grade>,
+    /// The distance at which a small entity would matter as much.
+    pub(super) apparent: f64,
     rank: f64,
     /// Whether it is in the area, and so counts towards the nearest.
     counts: bool,
-    rate: Option<usize>,
     /// If it can be shown: when it was last inside the area.
     inside: Option<Time>,
+}
+
+/// What decides how much is taken of each entity.
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    pub(super) protocols: &'a Protocols,
+    /// While the peer is over its download budget: the share of its reach that it sees in full.
+    pub(super) focus: Option<f64>,
 }
 
 /// What is the same for all entities while an observer is matched against them.
 struct Matcher<'a> {
     overlay: &'a Overlay,
-    protocols: &'a Protocols,
+    terms: Terms<'a>,
     viewpoint: &'a Viewpoint,
-    focus: Option<f64>,
     now: Time,
     clock: SharedTime,
     here: DVec3,
@@ -81,64 +94,91 @@ struct Matcher<'a> {
 impl Observer {
     pub(super) fn new(entity: Entity, viewpoint: Viewpoint) -> Self {
         let shown = Map::default();
-        Self { entity, viewpoint, depth: None, crowds: Vec::new(), shown, horizon: f64::MAX }
-    }
-
-    /// Matches the interest, asks for the feeds that it needs, and tells the game what has changed.
-    pub(super) fn update(
-        &mut self,
-        cx: &mut Context,
-        catalogue: &mut Catalogue,
-        protocols: &Protocols,
-        focus: Option<f64>,
-    ) {
-        let (now, clock, viewpoint) = (cx.now(), cx.clock(), &self.viewpoint);
-        let here = viewpoint.track.position(clock);
-        let matcher =
-            Matcher { overlay: cx.overlay, protocols, viewpoint, focus, now, clock, here };
-        let (mut candidates, horizon) = self.candidates(catalogue, &matcher);
-        self.horizon = horizon;
-        candidates.retain(|found| found.watched || catalogue.rely_on(cx, found.entity));
-        for Candidate { entity, rate, .. } in &candidates {
-            rate.inspect(|&rate| catalogue.want(cx, *entity, rate));
+        Self {
+            entity,
+            viewpoint,
+            depth: None,
+            crowds: Vec::new(),
+            shown,
+            horizon: f64::MAX,
+            round: 0,
         }
-        let showable = candidates.iter().filter_map(|found| Some((found.entity, found.inside?)));
-        self.show(cx, catalogue, showable.take(viewpoint.interest.nearest).collect());
     }
 
-    /// Makes these entities the view, each with when it was last inside the area. The game gets an
-    /// event for each that has left, entered, moved or changed.
-    pub(super) fn show(
+    /// Matches the interest against all that is known.
+    pub(super) fn search(
         &mut self,
-        cx: &mut Context,
-        catalogue: &mut Catalogue,
-        view: Map<Entity, Time>,
-    ) {
-        let (observer, clock) = (self.entity, cx.clock());
-        self.shown.retain(|&entity, _| {
-            let stays = view.contains_key(&entity);
-            if !stays && let Some(known) = catalogue.get(entity) {
-                cx.inbox.push(Event::Left { observer, seen: known.reported(clock).into() });
+        cx: &Context,
+        catalogue: &Catalogue,
+        terms: Terms,
+    ) -> Vec<Candidate> {
+        let (candidates, horizon) =
+            self.candidates(catalogue, &Matcher::new(cx, terms, &self.viewpoint));
+        self.horizon = horizon;
+        candidates
+    }
+
+    /// Makes the view of those candidates that can be shown. The game gets an event for each entity
+    /// that has left, entered, moved or changed.
+    pub(super) fn show(&mut self, cx: &mut Context, catalogue: &mut Catalogue, all: &[Candidate]) {
+        let ready = |it: &&Candidate| {
+            let lacks =
+                || catalogue.get(it.entity).is_none_or(|known| known.lacks_detail(cx.now()));
+            it.inside.is_some()
+                && (it.grade.is_none() || self.shown.contains_key(&it.entity) || !lacks())
+        };
+        let view = Vec::from_iter(all.iter().filter(ready).take(self.viewpoint.interest.nearest));
+        self.round += 1;
+        for candidate in &view {
+            self.shown.entry(candidate.entity).and_modify(|shown| shown.round = self.round);
+        }
+        let observer = self.entity;
+        for (entity, _) in self.shown.extract_if(.., |_, shown| shown.round != self.round) {
+            report_left(cx, observer, catalogue.get(entity));
+        }
+        for &&Candidate { entity, inside, .. } in &view {
+            catalogue.get_mut(entity).zip(inside).into_iter().for_each(|it| self.report(cx, it));
+        }
+    }
+
+    /// Does the same for one entity that has news. Returns false if that takes a whole search.
+    pub(super) fn touch(&mut self, cx: &mut Context, known: &mut Known, terms: Terms) -> bool {
+        let entity = known.coarse.entity;
+        let shown = self.shown.get(&entity).map(|shown| shown.inside);
+        let candidate = Matcher::new(cx, terms, &self.viewpoint).judge(known, shown, f64::INFINITY);
+        let inside = candidate.and_then(|it| it.inside).filter(|_| entity != self.entity);
+        let unlimited = self.viewpoint.interest.nearest == usize::MAX;
+        match (shown, inside) {
+            (None, None) => {}
+            (None, Some(_)) if !unlimited || known.detail.is_none() => return false,
+            (_, Some(inside)) => self.report(cx, (known, inside)),
+            (Some(_), None) => {
+                self.shown.shift_remove(&entity);
+                report_left(cx, self.entity, Some(known));
+                return unlimited;
             }
-            stays
-        });
-        for (entity, inside) in view {
-            let Some(known) = catalogue.get_mut(entity) else { continue };
-            let (moves, changes) = (known.moves, known.changes);
-            let seen = || known.reported(clock).into();
-            match self.shown.insert(entity, Shown { moves, changes, inside }) {
-                None => cx.inbox.push(Event::Entered { observer, seen: seen() }),
-                Some(old) => {
-                    if old.moves != moves {
-                        cx.inbox.push(Event::Moved { observer, seen: seen() });
-                    }
-                    if old.changes != changes {
-                        cx.inbox.push(Event::Changed { observer, seen: seen() });
-                    }
+        }
+        true
+    }
+
+    /// Tells the game what it does not know of an entity in the view.
+    fn report(&mut self, cx: &mut Context, (known, inside): (&mut Known, Time)) {
+        let (observer, clock, moves, changes) =
+            (self.entity, cx.clock(), known.moves, known.changes);
+        let seen = || known.reported(clock).into();
+        let new = Shown { moves, changes, inside, round: self.round };
+        match self.shown.insert(known.coarse.entity, new) {
+            None => cx.inbox.push(Event::Entered { observer, seen: seen() }),
+            Some(old) => {
+                if old.moves != moves {
+                    cx.inbox.push(Event::Moved { observer, seen: seen() });
+                }
+                if old.changes != changes {
+                    cx.inbox.push(Event::Changed { observer, seen: seen() });
                 }
             }
-            known.show(cx.now());
         }
+        known.show(cx.now());
     }
 
     /// If their number is limited, they are the nearest and a few more, in order. They come with
@@ -176,40 +216,58 @@ impl Observer {
     }
 }
 
-impl Matcher<'_> {
+fn report_left(cx: &mut Context, observer: Entity, known: Option<&Known>) {
+    if let Some(known) = known {
+        cx.inbox.push(Event::Left { observer, seen: known.reported(cx.clock()).into() });
+    }
+}
+
+impl<'a> Matcher<'a> {
+    fn new(cx: &'a Context, terms: Terms<'a>, viewpoint: &'a Viewpoint) -> Self {
+        let (now, clock) = (cx.now(), cx.clock());
+        Self {
+            overlay: cx.overlay,
+            terms,
+            viewpoint,
+            now,
+            clock,
+            here: viewpoint.track.position(clock),
+        }
+    }
+
     /// Matches one entity against the interest. If it is `shown`, that is when it was last inside
     /// the area. One that ranks beyond the `horizon` is no candidate.
     fn judge(&self, known: &Known, shown: Option<Time>, horizon: f64) -> Option<Candidate> {
-        let Self { overlay, protocols, viewpoint, focus, now, clock, here } = *self;
+        let Self { overlay, terms: Terms { protocols, focus }, viewpoint, now, clock, here } =
+            *self;
         let (interest, coarse) = (&viewpoint.interest, &known.coarse);
-        let offset = known.track().position(clock) - here;
+        let looks = if known.is_vouched() { known.identity() } else { coarse };
+        let offset = known.position(clock) - here;
         let distance = offset.length();
         let rank = if shown.is_some() { INCUMBENT * distance } else { distance };
         if rank > horizon
-            || !interest.admits(coarse.size, coarse.attributes)
+            || !interest.admits(looks.size, looks.attributes)
             || !known.exists(now)
-            || overlay.is_banned(coarse.owner.id())
+            || overlay.is_banned(coarse.owner)
         {
             return None;
         }
-        // Only cells tell of sizes, so one that none lists here may have shrunk unnoticed.
-        let size = if now < known.believed { coarse.size } else { 0.0 };
-        let (gap, margin) = (interest.gap(offset) - size, MARGIN * interest.reach());
+        let (gap, margin) = (interest.gap(offset) - looks.size, MARGIN * interest.reach());
         let stays = |&inside: &Time| gap <= margin && now < inside + OUTSIDE;
         let inside = if gap <= 0.0 { Some(now) } else { shown.filter(stays) };
-        // Judged by tier one alone, or a feed would be dropped for what it says and joined again.
+        // Judged by tier one alone, or its detail would be dropped for what it says and asked for again.
         let may_enter = || {
             let offset = coarse.track.position(clock) - here;
             let soon = offset + (coarse.track.velocity(clock) - viewpoint.velocity) * LEAD;
             let gap = interest.gap(offset).min(interest.gap(soon));
-            now < known.believed && gap <= coarse.size + coarse.tolerance
+            gap <= looks.size + coarse.range + coarse.tolerance
         };
         if inside.is_none() && !may_enter() {
             return None;
         }
-        let glimpse = Glimpse { distance, size: coarse.size, attributes: coarse.attributes };
+        let glimpse = Glimpse { distance, size: looks.size, attributes: looks.attributes };
         let rules = protocols.get(&coarse.protocol).filter(|_| !interest.coarse);
-        let rate = match rules.map(|rules| ((rules.filter)(&glimpse), rules.rates.len())) {
+        let index = match rules.map(|rules| ((rules.filter)(&glimpse), rules.rates.len())) {
             Some((Detail::Hidden, _)) => return None,
             Some((Detail::Rate(rate), rates)) => {
                 let blur = focus
@@ -218,20 +276,19 @@ impl Matcher<'_> {
             }
             Some((Detail::Coarse, _)) | None => None,
         };
+        let rate = rules.zip(index).map(|(rules, index)| (index as u8, rules.rate(index)));
         // A prediction may be off, so a moving entity must be somewhat inside before it enters.
-        let tolerance = rules.zip(rate).map_or(0.0, |(rules, rate)| rules.rates[rate].distance);
-        let doubt = (DOUBT * tolerance).min(margin);
+        let doubt = (DOUBT * rate.map_or(0.0, |(_, rate)| rate.distance)).min(margin);
         let sure = gap + doubt <= 0.0 || known.own || known.track().is_still();
-        let enters = sure && (rate.is_none() || known.fine.is_some());
         let counts = inside.is_some() && !known.is_silent(now);
-        let inside = inside.filter(|_| counts && (shown.is_some() || enters));
         Some(Candidate {
             entity: coarse.entity,
-            watched: known.watched,
+            owner: coarse.owner,
+            grade: rate.map(|(rate, it)| Grade { rate, level: 0, perspective: it.perspective }),
+            apparent: distance / looks.size.max(1.0) / f64::from(known.priority),
             rank,
             counts,
-            rate,
-            inside,
+            inside: inside.filter(|_| counts && (shown.is_some() || sure)),
         })
     }
 }

@@ -192,5 +192,15 @@ pub(super) fn occurrence(
     data: Bytes,
 ) -> Occurrence {
     let (time, zones) = (step.0.time_of(step.1), Vec::new());
-    Occurrence { topic, from, time, deadline: None, zones, area, step: Some(step), data }
+    Occurrence {
+        topic,
+        from,
+        time,
+        deadline: None,
+        zones,
+        area,
+        step: Some(step),
+        data,
+        cause: None,
+    }
 }

@@ -23,6 +23,7 @@ impl Tiers {
     pub(super) fn new(setting: Setting) -> Self {
         let protocol = Protocol::new("body")
             .prediction(Prediction::Linear)
+            .in_the_present()
             .rates([Rate::new(THRESHOLD, INTERVAL)]);
         Self { setting, protocol, entities: BTreeMap::new() }
     }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use palmier::{
     Delivery, Detail, Entity, Event, Id, Interest, Outcome, Prediction, Profile, Protocol, Rate,
-    World,
+    SharedTime, World,
 };
 use serde::{Deserialize, Serialize};
 
@@ -84,6 +84,23 @@ fn the_manuals_fighter_is_seen_as_it_was_last_set() {
     let [ada] = &town.worlds[1].visible(eye)[..] else { panic!("not one fighter") };
     assert_eq!(fighters().state(ada).map(|it| it.health), Some(90));
     assert_eq!(ada.position, [0.1, 0.0, 0.0]);
+}
+
+fn aim(world: &World, enemy: Entity, clicked: SharedTime) -> Result<[f64; 3], palmier::Error> {
+    world.set_priority(enemy, 10.0)?; // as if it were ten times nearer
+    let target = world.drawn_at(enemy, clicked); // at a shared time within the last second
+    Ok(target.unwrap().position)
+}
+
+#[test]
+fn the_manuals_target_is_where_it_was_drawn() {
+    let mut town = Town::new(Profile::Fast, 2, 1);
+    let eye = observer(&town.worlds[1]);
+    play(&town.worlds[0]).unwrap();
+    town.pass(5 * SECOND);
+    let world = &town.worlds[1];
+    let [ada] = &world.visible(eye)[..] else { panic!("not one fighter") };
+    assert_eq!(aim(world, ada.entity, world.clock()).unwrap(), ada.position);
 }
 
 fn persistent(world: &World, fighters: Protocol<Fighter>) -> Done {

@@ -1,6 +1,6 @@
 //! Seeing less for less: maps, crowds and the download budget.
 
-use palmier::{Interest, Settings};
+use palmier::{Interest, Settings, sim::Nat};
 
 use super::*;
 
@@ -62,12 +62,14 @@ fn a_loud_entity_is_noticed_from_further_away() {
 
 #[test]
 fn a_peer_over_its_download_budget_takes_coarser_updates() {
+    const HEADERS: u64 = 53;
     let mut town = town(6);
     let crowd = town.crowd(49, [-30.0, -30.0], 10.0);
     town.settings = Settings::default();
     let rich = town.add();
-    town.settings.set("download", "100kbit").unwrap();
-    let poor = town.add();
+    town.settings.set("download", "50kbit").unwrap();
+    // A guest is no cell's root, so all that it receives is for its view.
+    let poor = town.add_behind(Nat::Punchable);
     let eyes = [rich, poor].map(|peer| town.person(peer, "eye", [1.0, 1.0], 60.0));
     let mut frame = 0;
     let mut dance = |town: &mut Town| {
@@ -83,10 +85,17 @@ fn a_peer_over_its_download_budget_takes_coarser_updates() {
             town.pass(FRAME);
         }
     };
-    let unlimited = town.cost(rich, &mut dance) / 20;
-    let limited = town.cost(poor, &mut dance) / 20;
-    // 100 kbit/s are about 140 updates a second.
-    assert!(unlimited > 200 && limited < 150, "{unlimited} and {limited} a second");
+    let mut kilobits = |town: &mut Town, peer: usize| {
+        let received = |town: &Town| {
+            let bytes: u64 = town.worlds[peer].links().iter().map(|link| link.bytes_in).sum();
+            bytes + HEADERS * town.worlds[peer].counters().packets
+        };
+        let before = received(town);
+        dance(town);
+        (received(town) - before) * 8 / 1000 / 20
+    };
+    let (unlimited, limited) = (kilobits(&mut town, rich), kilobits(&mut town, poor));
+    assert!(unlimited > 90 && limited < 60, "{unlimited} and {limited} kbit/s");
     assert_eq!(eyes.map(|eye| town.view(eye).len()), [50, 50]);
     assert!(town.sees(eyes[1], crowd[24]).is_some_and(|nearest| !nearest.is_coarse()));
 }

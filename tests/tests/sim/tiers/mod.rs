@@ -1,9 +1,12 @@
 //! Entities and the three tiers of interest, through the game's API.
 
 mod coarse;
+mod crowds;
+mod drawing;
 mod mending;
 mod motion;
 mod octree;
+mod shots;
 mod views;
 
 use std::time::Duration;
@@ -99,17 +102,6 @@ impl Town {
 
     fn cells(&self) -> Vec<CellStatus> {
         self.living.iter().flat_map(|&peer| self.worlds[peer].cells()).collect()
-    }
-
-    /// The messages that a peer receives while something happens.
-    fn cost(&mut self, peer: usize, action: impl FnOnce(&mut Self)) -> u64 {
-        let traffic = |town: &Self| {
-            let counters = town.worlds[peer].counters();
-            counters.messages - counters.upkeep_messages
-        };
-        let before = traffic(self);
-        action(self);
-        traffic(self) - before
     }
 }
 

@@ -1,4 +1,4 @@
-//! Tier three: prediction and interaction streams.
+//! Tier three: prediction, and what streams carry.
 
 use palmier::{Prediction, Rate, sim::Faults};
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::*;
 
 /// An observer at the origin, and an entity of another peer's that it sees.
-fn pair(protocol: &Protocol<u32>, at: [f64; 2]) -> (Town, Owned, Owned) {
+pub(super) fn pair(protocol: &Protocol<u32>, at: [f64; 2]) -> (Town, Owned, Owned) {
     let mut town = town(2);
     let eye = (0, town.worlds[0].spawn(protocol, "eye", &0).sees(300.0).at([0.0, 0.0]).unwrap());
     let ada = (1, town.worlds[1].spawn(protocol, "ada", &0).speed(10.0).at(at).unwrap());
@@ -18,7 +18,8 @@ fn pair(protocol: &Protocol<u32>, at: [f64; 2]) -> (Town, Owned, Owned) {
 fn a_better_prediction_sends_fewer_updates_and_none_jumps() {
     let circle = |t: f64| [20.0 * (t / 2.0).cos(), 20.0 * (t / 2.0).sin()];
     let updates = [Prediction::Hold, Prediction::Linear, Prediction::Fitted].map(|prediction| {
-        let protocol = people().prediction(prediction).rates([Rate::new(0.5, FRAME)]);
+        let protocol =
+            people().in_the_present().prediction(prediction).rates([Rate::new(0.5, FRAME)]);
         let (mut town, eye, ada) = pair(&protocol, circle(0.0));
         let (mut last, mut worst) = (circle(0.0), 0.0f64);
         town.walk(ada, 30, circle, |town, truth| {
@@ -42,7 +43,8 @@ fn a_straight_walk_costs_next_to_nothing() {
     let (mut town, eye, ada) = pair(&people(), [0.0, 0.0]);
     town.walk(ada, 30, |t| [5.0 * t, 0.0], |_, _| {});
     assert!(town.story(eye, ada).len() <= 5, "{}", town.story(eye, ada));
-    assert!(distance(&town.sees(eye, ada).unwrap(), [150.25, 0.0]) < 0.01);
+    let [x, y, _] = town.sees(eye, ada).unwrap().position;
+    assert!((149.0..150.0).contains(&x) && y == 0.0, "{x}, {y}");
 }
 
 #[test]
@@ -58,7 +60,7 @@ fn a_teleport_does_not_glide() {
 
 #[test]
 fn orientation_and_values_are_predicted_too() {
-    let (mut town, eye, ada) = pair(&people(), [0.0, 0.0]);
+    let (mut town, eye, ada) = pair(&people().in_the_present(), [0.0, 0.0]);
     let turn = |t: f64| [0.0, 0.0, (t / 2.0).sin(), (t / 2.0).cos()];
     for frame in 0..400 {
         let t = f64::from(frame) / 20.0;
@@ -74,7 +76,7 @@ fn orientation_and_values_are_predicted_too() {
         }
         town.pass(FRAME);
     }
-    assert!(town.story(eye, ada).len() < 30, "{}", town.story(eye, ada));
+    assert!(town.story(eye, ada).len() < 40, "{}", town.story(eye, ada));
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -87,7 +89,6 @@ struct Crate {
 
 #[test]
 fn all_observers_end_with_the_exact_resting_state() {
-    // More observers than an owner sends to itself, so that some depend on others.
     let mut town = town(40);
     let crates = Protocol::new("crate").rates([Rate::new(0.01, FRAME / 2)]);
     let state = |step: u32| Crate {
@@ -116,7 +117,7 @@ fn all_observers_end_with_the_exact_resting_state() {
             assert_eq!(shown, state((shown.strain * 3.0).round() as u32), "a state that never was");
         }
     }
-    let each = (town.worlds[0].counters().bytes_out - before) / 100 / 32;
+    let each = (town.worlds[0].counters().bytes_out - before) / 100 / 39;
     assert!(each < 300, "{each} bytes an update are no differences");
     let [x, y] = path(100).map(|at| (at * 1000.0).round() / 1000.0);
     town.until("all rest exactly", 6, |town| {

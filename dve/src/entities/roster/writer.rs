@@ -1,0 +1,286 @@
+//! The roster at a cell's root.
+
+use std::{array, cmp::Reverse, time::Duration};
+
+use bytes::Bytes;
+use palmier_overlay::{Id, Map, SharedTime, Time};
+use palmier_proto::interest::{self as wire, Standing};
+use palmier_scribe::{Item, Keep};
+use prost::Message;
+
+use super::{CellItem, Change, Changes, PAGES, SLOTS, VERSION_BITS};
+use crate::{
+    Entity,
+    context::Context,
+    entities::{coarse::CoarseUpdate, feeds::set_item},
+    motion::{Delta, Precision, Track, Writer},
+};
+
+/// The least time between two writings of the pages, and between two bundles.
+const PAGE_PACE: Duration = Duration::from_millis(200);
+const BUNDLE_PACE: Duration = Duration::from_millis(400);
+/// An entity that has left the cell on its track is in no view that follows only this cell. So that
+/// news can wait for this long, and so can the removal of an empty page.
+const UNHURRIED: Duration = Duration::from_secs(5);
+/// The last track of an entity that has left is in the bundles of this long.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// After a bundle with this many changes another is sure to follow, so it may be lost.
+const BUSY: usize = 8;
+
+struct Slot {
+    latest: CoarseUpdate,
+    standing: Standing,
+    /// When it got that standing.
+    since: Time,
+    /// What the page says: the serial, the tolerance, and the position as a track at rest.
+    written: (u64, f64, Track),
+    /// Whether followers have yet to be told of `latest` or `standing`.
+    untold: bool,
+}
+
+#[derive(Default)]
+struct Page {
+    slots: [Option<Box<Slot>>; SLOTS],
+    version: u32,
+    dirty: bool,
+    written: Time,
+}
+
+/// The pages of entities with the same attributes, which a follower's sieve passes or not as a whole.
+struct Bundle {
+    attributes: u64,
+    pages: [Option<Page>; PAGES],
+    /// Whether no slot was free when one was last sought.
+    full: bool,
+    sent: Time,
+    due: Time,
+    /// Whether the last one may have been lost.
+    unsure: bool,
+}
+
+#[derive(Default)]
+pub(in crate::entities) struct RosterWriter {
+    bundles: Map<u64, Bundle>,
+    /// Each entity's bundle, page and slot. One that has left keeps its own until that is needed, so
+    /// walking along a border costs no pages.
+    places: Map<Entity, (u64, usize, usize)>,
+    written: Time,
+    dirty: bool,
+}
+
+impl Slot {
+    fn is_listed(&self) -> bool {
+        self.standing == Standing::Listed
+    }
+
+    fn change(&self, now: Time, time: SharedTime) -> Option<Change> {
+        let ((serial, _, baseline), listed) = (&self.written, self.is_listed());
+        let rise = self.latest.serial.saturating_sub(*serial);
+        let moved = (rise > 0 && (listed || now < self.since + FAREWELL)).then(|| {
+            let track = self.latest.track.straight_from(time);
+            let precision = Precision::within([self.latest.tolerance, 0.0, 0.0]);
+            (rise, Delta::between(Some(baseline), &track, precision))
+        });
+        (moved.is_some() || !listed).then_some(Change { listed, moved })
+    }
+}
+
+impl Page {
+    fn occupied(&self) -> impl Iterator<Item = &Slot> {
+        self.slots.iter().flatten().map(Box::as_ref)
+    }
+
+    fn free_slot(&self) -> Option<usize> {
+        let empty = self.slots.iter().position(Option::is_none);
+        let spent = |slot: &Option<Box<Slot>>| slot.iter().all(|it| !it.is_listed() && !it.untold);
+        empty.or_else(|| self.slots.iter().position(spent))
+    }
+
+    /// Whether it has long had nobody.
+    fn is_spent(&self, now: Time) -> bool {
+        let left = |slot: &Slot| !slot.is_listed() && slot.since + UNHURRIED <= now;
+        !self.dirty && self.written + UNHURRIED <= now && self.occupied().all(left)
+    }
+
+    /// Those that have left are named once more if that is news, and give up their slots.
+    fn write(&mut self, cx: &Context, mut vacated: impl FnMut(Entity)) -> Bytes {
+        let version = (self.version + 1) % (1 << VERSION_BITS);
+        (self.version, self.dirty, self.written) = (version, false, cx.now());
+        let (mut slots, mut before) = (Vec::new(), None::<CoarseUpdate>);
+        for place in &mut self.slots {
+            let slot = place.as_mut().filter(|slot| slot.is_listed() || slot.untold);
+            slots.push(slot.map_or_else(wire::CoarseUpdate::default, |slot| {
+                let CoarseUpdate { serial, tolerance, track, .. } = &slot.latest;
+                (slot.written, slot.untold) = ((*serial, *tolerance, track.halted()), false);
+                let entry = slot.latest.to_page(before.as_ref());
+                before = Some(slot.latest.clone());
+                wire::CoarseUpdate { standing: slot.standing.into(), ..entry }
+            }));
+            place.take_if(|slot| !slot.is_listed()).inspect(|slot| vacated(slot.latest.entity));
+        }
+        while slots.pop_if(|last| last.entity == 0).is_some() {}
+        wire::Page { time: cx.clock().as_micros() / 1000, version, slots }.encode_to_vec().into()
+    }
+}
+
+impl Bundle {
+    /// The page that costs least to write: one that is to be written anyway, or else the emptiest.
+    fn free_slot(&mut self) -> Option<(usize, usize)> {
+        let pages = self.pages.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
+        let best = pages
+            .filter_map(|(at, page)| Some((at, page, page.free_slot()?)))
+            .min_by_key(|(_, page, _)| (Reverse(page.dirty), page.occupied().count()));
+        let new = || Some((self.pages.iter().position(Option::is_none)?, 0));
+        let free = best.map(|(at, _, slot)| (at, slot)).or_else(new);
+        self.full = free.is_none();
+        free
+    }
+
+    fn send(&mut self, cx: &mut Context, feed: Id, number: u64) {
+        let (now, time) = (cx.now(), cx.clock().as_micros() / 1000);
+        let (mut writer, mut news) = (Writer::new(), 0);
+        for page in &mut self.pages {
+            let changes = page.as_mut().map(|page| {
+                let change = |index: usize| {
+                    let slot = page.slots[index].as_mut()?;
+                    news += usize::from(std::mem::take(&mut slot.untold));
+                    slot.change(now, SharedTime::from_micros(time * 1000))
+                };
+                Changes { slots: array::from_fn(change), version: page.version.into() }
+            });
+            Changes::write(changes.as_ref(), &mut writer);
+        }
+        self.due = Time::NEVER;
+        if news > 0 || self.unsure {
+            (self.sent, self.unsure, self.full) = (now, news >= BUSY, false);
+            self.due = if self.unsure { now + BUNDLE_PACE } else { Time::NEVER };
+            let value = wire::Bundle { time, packed: writer.finish() }.encode_to_vec().into();
+            let keep = if self.unsure { Keep::Latest } else { Keep::Always };
+            let item = Item::new(CellItem::Bundle(number).number(), value, keep);
+            set_item(cx, feed, item.marked(self.attributes));
+        }
+    }
+}
+
+impl RosterWriter {
+    pub(in crate::entities) fn due(&self) -> Time {
+        let pages = if self.dirty { self.written + PAGE_PACE } else { Time::NEVER };
+        self.bundles.values().map(|bundle| bundle.due).fold(pages, Time::min)
+    }
+
+    /// Takes an entity's latest coarse update, with its standing in the cell from now on.
+    pub(in crate::entities) fn set(
+        &mut self,
+        now: Time,
+        coarse: &CoarseUpdate,
+        standing: Standing,
+    ) {
+        let stays = standing == Standing::Listed;
+        let moved = self.change(coarse.entity, |attributes, dirty, slot| {
+            let moves = stays && coarse.attributes != attributes;
+            // A bundle has only positions, and does not say why an entity has gone.
+            let outgrown = coarse.tolerance > 2.0 * slot.written.1;
+            *dirty |= !slot.latest.is_same_as(coarse) || outgrown || standing == Standing::Silent;
+            slot.standing = if moves { Standing::Withdrawn } else { standing };
+            (slot.latest, slot.since) = (coarse.clone(), now);
+            (now, moves)
+        });
+        if stays && moved.unwrap_or(true) {
+            self.add(now, coarse);
+        }
+    }
+
+    /// An entity's track has led it out of the cell.
+    pub(in crate::entities) fn lapse(&mut self, now: Time, entity: Entity) {
+        self.change(entity, |_, _, slot| {
+            (slot.standing, slot.since) = (Standing::Withdrawn, now);
+            (now + UNHURRIED, ())
+        });
+    }
+
+    /// Sets the pages and bundles that are due in the cell's feed.
+    pub(in crate::entities) fn flush(&mut self, cx: &mut Context, feed: Id) {
+        let now = cx.now();
+        // A bundle refers to the pages as they are, so they go first.
+        let writes = self.dirty && self.due() <= now;
+        if writes {
+            (self.dirty, self.written) = (false, now);
+        }
+        let Self { bundles, places, .. } = self;
+        bundles.retain(|&number, bundle| {
+            let item = |item: CellItem, value, keep| Item::new(item.number(), value, keep);
+            for (index, place) in bundle.pages.iter_mut().enumerate() {
+                let mut vacate = |entity| {
+                    if places.get(&entity).is_some_and(|it| (it.0, it.1) == (number, index)) {
+                        places.swap_remove(&entity);
+                    }
+                };
+                let (value, keep) = if let Some(spent) = place.take_if(|it| it.is_spent(now)) {
+                    spent.occupied().for_each(|slot| vacate(slot.latest.entity));
+                    (Bytes::new(), Keep::Not)
+                } else if let Some(page) = place.as_mut().filter(|page| page.dirty && writes) {
+                    (page.write(cx, vacate), Keep::Always)
+                } else {
+                    continue;
+                };
+                bundle.full = false;
+                let page = item(CellItem::Page(number, index), value, keep);
+                set_item(cx, feed, page.marked(bundle.attributes));
+            }
+            let spent = bundle.pages.iter().all(Option::is_none);
+            if spent && bundle.sent != Time::ZERO {
+                let gone = item(CellItem::Bundle(number), Bytes::new(), Keep::Not);
+                set_item(cx, feed, gone.marked(bundle.attributes));
+            } else if !spent && bundle.due <= now {
+                bundle.send(cx, feed, number);
+            }
+            !spent
+        });
+    }
+
+    /// Changes an entity's slot, given its bundle's attributes and whether its page is to be written.
+    /// `change` says by when followers should know.
+    fn change<R>(
+        &mut self,
+        entity: Entity,
+        change: impl FnOnce(u64, &mut bool, &mut Slot) -> (Time, R),
+    ) -> Option<R> {
+        let &(number, index, slot) = self.places.get(&entity)?;
+        let bundle = self.bundles.get_mut(&number)?;
+        let page = bundle.pages[index].as_mut()?;
+        let slot = page.slots[slot].as_mut()?;
+        let (due, result) = change(bundle.attributes, &mut page.dirty, slot);
+        slot.untold = true;
+        bundle.due = bundle.due.min(due.max(bundle.sent + BUNDLE_PACE));
+        self.dirty |= page.dirty;
+        Some(result)
+    }
+
+    fn add(&mut self, now: Time, coarse: &CoarseUpdate) {
+        let attributes = coarse.attributes;
+        let mut open =
+            self.bundles.iter_mut().filter(|(_, it)| it.attributes == attributes && !it.full);
+        let free =
+            open.find_map(|(&number, it)| it.free_slot().map(|(at, slot)| (number, at, slot)));
+        let unused = || (0..).find(|number| !self.bundles.contains_key(number)).unwrap_or_default();
+        let place @ (number, index, slot) = free.unwrap_or_else(|| (unused(), 0, 0));
+        let bundle = self.bundles.entry(number).or_insert_with(|| Bundle {
+            attributes,
+            pages: Default::default(),
+            full: false,
+            sent: Time::ZERO,
+            due: Time::NEVER,
+            unsure: false,
+        });
+        let page = bundle.pages[index].get_or_insert_default();
+        let written = (coarse.serial, coarse.tolerance, coarse.track.halted());
+        let (latest, standing) = (coarse.clone(), Standing::Listed);
+        let new = Slot { latest, standing, since: now, written, untold: true };
+        let former = page.slots[slot].replace(new.into()).map(|old| old.latest.entity);
+        if let Some(former) = former.filter(|former| self.places.get(former) == Some(&place)) {
+            self.places.swap_remove(&former);
+        }
+        self.places.insert(coarse.entity, place);
+        (page.dirty, self.dirty) = (true, true);
+    }
+}

@@ -1,0 +1,263 @@
+//! The stream to one observing peer.
+
+use std::time::Duration;
+
+use palmier_overlay::{Class, Id, Map, Time};
+use palmier_proto::streams::{Packet, Sight, Want, message::Body};
+use palmier_scribe::Sieve;
+
+use super::{
+    packet::{Acknowledgement, MAX_ENTRIES, Packed, Window},
+    slot::{MAX_LEVEL, Moment, Motion, Need, Slot},
+};
+use crate::{
+    Entity,
+    context::Context,
+    entities::own::{OwnEntities, Subject},
+    wire::Wire,
+};
+
+/// The least time between two packets, unless a rate is finer, so that entities share them. An
+/// entity's beginning or end waits for less.
+const SPACING: Duration = Duration::from_millis(50);
+const ABRUPT_SPACING: Duration = Duration::from_millis(10);
+/// How long after a round trip an acknowledgement is taken to be missing.
+const PATIENCE: Duration = Duration::from_millis(120);
+/// How soon a link that can take nothing is tried again.
+const RETRY: Duration = Duration::from_millis(20);
+/// The motion of this many entities rides in a reliable packet. That of more goes in a datagram,
+/// so that one loss does not hold them all up.
+const FEW: usize = 2;
+/// About the bytes of one entity's motion, and of its introduction or a change of its state.
+const ENTRY_BYTES: usize = 14;
+const FACT_BYTES: usize = 24;
+/// A new entity is compared with so many of those that the observer has.
+const ANCHORS: usize = 8;
+
+pub(super) struct Stream {
+    pub(super) epoch: u64,
+    pub(super) opened: Time,
+    pub(super) sight: Sight,
+    slots: Map<Entity, Slot>,
+    next_slot: u32,
+    /// The entities that have changed, move, or await an acknowledgement.
+    active: Map<Entity, ()>,
+    /// What is due, the most urgent last.
+    needs: Vec<Need>,
+    last_packet: u64,
+    last_sent: Time,
+    acknowledged: Window,
+    pub(super) due: Time,
+}
+
+/// The packets of one sending.
+struct Sending<'a, 'b> {
+    cx: &'a mut Context<'b>,
+    observer: Id,
+    acknowledgement: Option<Acknowledgement>,
+}
+
+impl Stream {
+    pub(super) fn new(epoch: u64, now: Time) -> Self {
+        Self {
+            epoch,
+            opened: now,
+            sight: Sight::default(),
+            slots: Map::default(),
+            next_slot: 0,
+            active: Map::default(),
+            needs: Vec::new(),
+            last_packet: 0,
+            last_sent: Time::ZERO,
+            acknowledged: Window::default(),
+            due: now,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(super) fn has(&self, entity: Entity) -> bool {
+        self.slots.contains_key(&entity)
+    }
+
+    pub(super) fn want(&mut self, Want { entity, generation, rate, level }: Want) {
+        self.add(
+            Entity(entity),
+            rate as usize,
+            level.min(MAX_LEVEL.into()) as u8,
+            Some(generation),
+        );
+    }
+
+    pub(super) fn drop(&mut self, entity: Entity) {
+        self.slots.swap_remove(&entity);
+    }
+
+    /// Sends a new entity unasked if the observer may see it. Whatever is in an observer's view is
+    /// within twice its reach of all else that is.
+    pub(super) fn offer(&mut self, owned: &OwnEntities, entity: Entity) {
+        let Some(new) = owned.subject(entity).filter(|_| !self.has(entity)) else { return };
+        let Sight { reach, with, without } = self.sight;
+        let source = new.own.source.and_then(|source| self.slots.get_key_value(&source));
+        let apart = |(&other, slot): (&Entity, &Slot)| {
+            let other = owned.subject(other)?;
+            let sizes = other.description.size + other.own.range() + new.description.size;
+            Some((
+                other.own.mover.position().distance(new.own.mover.position()) - sizes,
+                slot.level,
+            ))
+        };
+        let anchors = source.into_iter().chain(self.slots.iter().take(ANCHORS)).filter_map(apart);
+        if let Some((distance, level)) = anchors.min_by(|a, b| a.0.total_cmp(&b.0))
+            && distance <= 2.0 * f64::from(reach)
+            && Sieve::new(with, without).passes(new.description.attributes)
+        {
+            self.add(entity, 0, level, None);
+        }
+    }
+
+    pub(super) fn on_changes(&mut self, changed: &Map<Entity, ()>) {
+        let mut wake = |entity: &Entity| {
+            self.active.insert(*entity, ());
+            self.due = Time::ZERO;
+        };
+        if changed.len() <= self.slots.len() {
+            changed.keys().filter(|it| self.slots.contains_key(*it)).for_each(&mut wake);
+        } else {
+            self.slots.keys().filter(|it| changed.contains_key(*it)).for_each(&mut wake);
+        }
+    }
+
+    pub(super) fn on_acknowledgement(&mut self, acknowledgement: Acknowledgement) {
+        acknowledgement.add_to(&mut self.acknowledged, self.epoch, self.last_packet);
+    }
+
+    /// Finds what is due. If it is `hurried`, nothing waits for company.
+    pub(super) fn prepare(
+        &mut self,
+        cx: &Context,
+        observer: Id,
+        owned: &OwnEntities,
+        hurried: bool,
+    ) {
+        let now = cx.now();
+        self.needs.clear();
+        self.due = if self.last_packet == 0 { now + RETRY } else { Time::NEVER };
+        let timeout = cx.overlay.round_trip(observer).unwrap_or(PATIENCE) + PATIENCE;
+        let moment = Moment { now, clock: cx.clock(), acknowledged: self.acknowledged, timeout };
+        self.active.retain(|&entity, ()| {
+            let Some(slot) = self.slots.get_mut(&entity) else { return false };
+            match slot.need(entity, subject(owned, entity, slot).as_ref(), moment) {
+                Ok(need) => self.needs.push(need),
+                Err(Time::NEVER) => return false,
+                Err(time) => self.due = self.due.min(time),
+            }
+            true
+        });
+        let spacing = |it: &Need| if it.abrupt { ABRUPT_SPACING } else { it.interval.min(SPACING) };
+        let Some(opens) = self.needs.iter().map(spacing).min().map(|it| self.last_sent + it) else {
+            return;
+        };
+        // What would only wait in the link's queue waits here, where it stays up to date.
+        let reliable =
+            cx.overlay.contact_of(observer).is_some() && !cx.overlay.is_backed_up(observer);
+        let linked = cx.overlay.is_linked(observer);
+        self.needs.retain(|need| if need.facts { reliable || hurried } else { linked });
+        if now < opens && !hurried {
+            self.needs.clear();
+        }
+        self.needs.sort_unstable_by(|a, b| a.urgency.total_cmp(&b.urgency));
+        self.due = self.due.min(opens.max(now + RETRY / 2));
+    }
+
+    /// The most urgent of what is due.
+    pub(super) fn next(&self) -> Option<&Need> {
+        self.needs.last()
+    }
+
+    /// Sends the most urgent of what is due, in about `room` bytes.
+    pub(super) fn send(
+        &mut self,
+        cx: &mut Context,
+        (observer, acknowledgement): (Id, Option<Acknowledgement>),
+        owned: &OwnEntities,
+        room: usize,
+    ) {
+        let (mut needs, mut bytes) = (Vec::new(), 0);
+        while let Some(need) = self.needs.pop_if(|_| bytes < room && needs.len() < MAX_ENTRIES) {
+            let values = owned.subject(need.entity).map_or(0, |it| it.own.track().values());
+            bytes += usize::from(need.motion.is_some()) * (ENTRY_BYTES + 4 * values);
+            bytes += usize::from(need.facts) * FACT_BYTES * if need.abrupt { 4 } else { 1 };
+            needs.push(need);
+        }
+        needs.sort_unstable_by_key(|need| self.slots.get(&need.entity).map(|slot| slot.number));
+        // Only the midst of a near entity's burst is worth an acknowledgement of its own.
+        let hasty =
+            |it: &Need| it.near && !it.facts && it.motion == Some(Motion::Fresh { burst: true });
+        let few = needs.iter().filter(|need| need.motion.is_some()).count() <= FEW;
+        let facts = needs.iter().any(|need| need.facts);
+        let free = !cx.overlay.is_backed_up(observer);
+        let together = few && free && (facts || !needs.iter().any(hasty));
+        let certain =
+            |it: &Need| it.abrupt || free && it.motion == Some(Motion::Again { lost: true });
+        let mut sending = Sending { cx, observer, acknowledgement };
+        let (reliable, other): (Vec<_>, _) = needs.iter().partition(|it| together || certain(it));
+        let facts = needs.iter().filter(|need| need.facts);
+        self.send_packet(&mut sending, owned, Some(facts.collect()), reliable);
+        self.send_packet(&mut sending, owned, None, other);
+        self.last_sent = sending.cx.now();
+    }
+
+    /// A packet is reliable if it has a list of `facts`, which may be empty.
+    fn send_packet(
+        &mut self,
+        Sending { cx, observer, acknowledgement }: &mut Sending,
+        owned: &OwnEntities,
+        facts: Option<Vec<&Need>>,
+        motions: Vec<&Need>,
+    ) {
+        let (number, reliable) = (self.last_packet + 1, facts.is_some());
+        let entries = Vec::from_iter(motions.into_iter().filter_map(|need| {
+            let slot = self.slots.get_mut(&need.entity)?;
+            let subject = subject(owned, need.entity, slot)?;
+            slot.entry(&subject, need.motion?, (number, reliable), cx.now())
+        }));
+        let mut packet = Packet::default();
+        for &&Need { entity, .. } in facts.iter().flatten() {
+            let Some(slot) = self.slots.get_mut(&entity) else { continue };
+            if slot.tell(cx, entity, subject(owned, entity, slot).as_ref(), &mut packet) {
+                self.slots.swap_remove(&entity);
+            }
+        }
+        if entries.is_empty() && packet == Packet::default() {
+            return;
+        }
+        let (epoch, millis) = (self.epoch, cx.clock().as_micros() / 1000);
+        let acknowledgement = *acknowledgement;
+        packet.packed = Packed { epoch, number, millis, acknowledgement, entries }.encode();
+        packet.opened = if number == 1 { epoch } else { 0 };
+        self.last_packet = number;
+        if reliable {
+            cx.overlay.send(*observer, &Body::Packet(packet).parcel(), Class::Reliable);
+        } else {
+            cx.send_once(*observer, Body::Motion(packet.packed));
+        }
+    }
+
+    fn add(&mut self, entity: Entity, rate: usize, level: u8, asked: Option<u64>) {
+        let slot = self.slots.entry(entity).or_insert_with(|| {
+            self.next_slot = self.next_slot.saturating_add(1);
+            Slot::new(self.next_slot - 1, rate, level, asked)
+        });
+        (slot.rate, slot.level, slot.asked) = (rate, level, asked);
+        self.active.insert(entity, ());
+        self.due = Time::ZERO;
+    }
+}
+
+/// The entity in a slot, unless this peer lacks it in the generation that was asked for.
+fn subject<'a>(owned: &'a OwnEntities, entity: Entity, slot: &Slot) -> Option<Subject<'a>> {
+    owned.subject(entity).filter(|it| slot.asked.is_none_or(|asked| asked <= it.own.generation()))
+}

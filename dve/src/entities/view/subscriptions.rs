@@ -1,0 +1,182 @@
+//! Tier three at the observer: a stream from each owner of whom it wants anything.
+
+use std::time::Duration;
+
+use palmier_overlay::{Id, Malformed, Map, Time, Watch};
+use palmier_proto::streams::{self as wire, Packet, Sight, message::Body};
+
+use super::{
+    catalogue::Catalogue,
+    subscription::{Grade, Subscription},
+};
+use crate::{
+    Entity,
+    context::Context,
+    entities::streams::packet::{Acknowledgement, Packed},
+    requests::{Due, Requests, Retry},
+};
+
+const RESEND: Duration = Duration::from_millis(1500);
+const RETRY: Retry = Retry::every(RESEND, Duration::MAX);
+/// The most owners that are subscribed to because another has named them as receivers.
+const MAX_SUBSCRIPTIONS: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Subscriptions {
+    all: Map<Id, Subscription>,
+    /// The first message of each that has had no answer.
+    openings: Requests<Id, wire::Subscription>,
+    epoch: u64,
+    pub(super) sight: Sight,
+}
+
+/// Without a link it is routed, and the owner dials.
+fn send_opening(cx: &mut Context, owner: Id, opening: &wire::Subscription) {
+    if cx.overlay.contact_of(owner).is_none() {
+        let contact = cx.overlay.contact().encode();
+        cx.route_to(owner, Body::Subscription(wire::Subscription { contact, ..opening.clone() }));
+    } else if !cx.overlay.is_backed_up(owner) {
+        cx.send(owner, Body::Subscription(opening.clone()));
+        // A link that has been idle may lead to a dead peer.
+        cx.overlay.probe(owner, RESEND);
+    }
+}
+
+impl Subscriptions {
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub(super) fn has(&self, owner: Id) -> bool {
+        self.all.contains_key(&owner)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    /// Whether an owner is asked for an entity, and has not said that it has none.
+    pub(super) fn expects(&self, owner: Id, entity: Entity) -> bool {
+        self.all.get(&owner).is_some_and(|subscription| subscription.expects(entity))
+    }
+
+    pub(super) fn awaits(&self, owner: Id) -> bool {
+        self.openings.get(owner).is_some()
+    }
+
+    /// How many have had no answer yet.
+    pub(super) fn opening(&self) -> usize {
+        self.openings.len()
+    }
+
+    pub(super) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
+        let watch = |it: &Subscription| if it.has_near() { Watch::Close } else { Watch::Steady };
+        list.extend(self.all.iter().map(|(&owner, it)| (owner, watch(it))));
+    }
+
+    /// Has a stream opened before those of the owners that come after this call.
+    pub(super) fn reserve(&mut self, owner: Id) {
+        self.all.entry(owner).or_default();
+    }
+
+    /// Wants an entity in a generation for a while longer. The owner is told at the next flush.
+    pub(super) fn want(&mut self, now: Time, owner: Id, entity: (Entity, u64), grade: Grade) {
+        self.all.entry(owner).or_default().want(now, entity, grade);
+    }
+
+    /// Lets go of what is not wanted at `time`, and tells the owners what has changed.
+    pub(super) fn flush(&mut self, cx: &mut Context, catalogue: &mut Catalogue, time: Time) {
+        let (now, mut unopened) = (cx.now(), Vec::new());
+        self.all.retain(|&owner, subscription| {
+            if !subscription.release(time, |entity| catalogue.on_released(cx, (owner, entity))) {
+                self.openings.remove(owner);
+                if subscription.epoch != 0 && cx.overlay.contact_of(owner).is_some() {
+                    cx.send(owner, Body::Close(subscription.epoch));
+                }
+                return false;
+            } else if subscription.epoch == 0 {
+                unopened.push(owner);
+            } else if subscription.answered
+                && let Some(changes) = subscription.changes(now, self.sight)
+            {
+                cx.send(owner, Body::Subscription(changes));
+            }
+            true
+        });
+        unopened.into_iter().for_each(|owner| self.open(cx, owner));
+        while let Some(Due::Again(owner, opening, _)) = self.openings.next_due(now) {
+            send_opening(cx, owner, opening);
+        }
+    }
+
+    /// What is owed to an owner for its stream, which is then taken as sent.
+    pub(super) fn acknowledge(&mut self, owner: Id) -> Option<Acknowledgement> {
+        let subscription = self.all.get_mut(&owner)?;
+        subscription.inflow.acknowledge(subscription.epoch)
+    }
+
+    pub(super) fn on_packet(
+        &mut self,
+        cx: &mut Context,
+        catalogue: &mut Catalogue,
+        owner: Id,
+        (packet, packed): (Packet, &Packed),
+    ) -> Result<(), Malformed> {
+        if packet.opened != 0 {
+            self.on_opened(cx, owner, packet.opened);
+        }
+        let current = |it: &&mut Subscription| it.answered && packed.is_of(it.epoch);
+        let Some(subscription) = self.all.get_mut(&owner).filter(current) else { return Ok(()) };
+        let handed = subscription.on_packet(cx, catalogue, owner, (packet, packed))?;
+        if subscription.inflow.owes_much()
+            && let Some(owed) = self.acknowledge(owner)
+        {
+            cx.send_once(owner, Body::Acknowledgement(owed.encode()));
+        }
+        for (receiver, entity, grade) in handed {
+            if receiver != cx.me() && self.all.len() < MAX_SUBSCRIPTIONS {
+                self.want(cx.now(), receiver, entity, grade);
+            }
+        }
+        Ok(())
+    }
+
+    /// The owner has no stream of this epoch.
+    pub(super) fn on_reset(&mut self, cx: &mut Context, owner: Id, epoch: u64) {
+        if self.all.get(&owner).is_some_and(|it| it.epoch == epoch) {
+            self.open(cx, owner);
+        }
+    }
+
+    /// The owner's link is lost, or the ring does not know it.
+    pub(super) fn on_lost(&mut self, cx: &mut Context, catalogue: &mut Catalogue, owner: Id) {
+        let Some(subscription) = self.all.get(&owner) else { return };
+        subscription.entities().for_each(|entity| catalogue.on_broken(cx.now(), (owner, entity)));
+        if subscription.answered {
+            self.open(cx, owner);
+        }
+    }
+
+    fn on_opened(&mut self, cx: &mut Context, owner: Id, epoch: u64) {
+        match self.all.get_mut(&owner) {
+            // A late copy of an opening has taken the place of the stream that was running.
+            Some(subscription) if subscription.answered => self.open(cx, owner),
+            Some(subscription) if subscription.epoch == epoch => {
+                subscription.answered = true;
+                self.openings.remove(owner);
+            }
+            Some(_) => {}
+            None => cx.send(owner, Body::Close(epoch)),
+        }
+    }
+
+    fn open(&mut self, cx: &mut Context, owner: Id) {
+        let Some(subscription) = self.all.get_mut(&owner) else { return };
+        // By the clock, so that it rises across restarts too.
+        self.epoch = (cx.clock().as_micros() / 1000).max(self.epoch + 1);
+        self.epoch += u64::from(Packed::confuses(self.epoch, subscription.epoch));
+        let opening = subscription.open(cx.now(), self.epoch, self.sight);
+        send_opening(cx, owner, &opening);
+        self.openings.start(cx.now(), owner, opening, RETRY);
+    }
+}
