@@ -280,27 +280,27 @@ impl Entities {
     fn on_stream_message(&mut self, cx: &mut Context, arrival: Arrival) -> Result<(), Malformed> {
         let Self { streams, view, owned, .. } = self;
         let (from, key, bytes) = (arrival.from, arrival.key, arrival.payload.len());
-        let mut on_packet = |cx: &mut Context, packet: Packet| {
-            let packed = Packed::decode(&packet.packed)?;
-            packed.acknowledgement.inspect(|&it| streams.on_acknowledgement(from, it));
-            view.on_packet(cx, (from, bytes), (packet, &packed))
-        };
         let Some(body) = stream::Message::decode(arrival.payload)?.body else { return Ok(()) };
+        let mut packet = None;
         match body {
             // It is for a peer that is gone.
             StreamBody::Subscription(_) if key != cx.me() => {
                 cx.reach(from, StreamBody::Absent(key.into()))
             }
             _ if key != cx.me() => {}
-            StreamBody::Packet(packet) => on_packet(cx, packet)?,
-            StreamBody::Motion(packed) => on_packet(cx, Packet { packed, ..Packet::default() })?,
+            StreamBody::Packet(whole) => packet = Some((from, whole)),
+            StreamBody::Motion(packed) => {
+                packet = Some((from, Packet { packed, ..<_>::default() }))
+            }
+            StreamBody::Shared(shared) => packet = view.on_shared(cx, from, shared)?,
+            StreamBody::Unshared(owner) => view.on_unshared(cx, from, owner.into()),
             StreamBody::Subscription(subscription) => {
                 streams.on_subscription(cx, owned, (from, view.awaits(from)), subscription)?;
             }
             StreamBody::Acknowledgement(packed) => {
                 streams.on_acknowledgement(from, Acknowledgement::decode(&packed)?);
             }
-            StreamBody::Close(epoch) => streams.on_close(from, epoch),
+            StreamBody::Close(epoch) => streams.on_close(cx, from, epoch),
             StreamBody::Reset(epoch) => view.on_reset(cx, from, epoch),
             StreamBody::Absent(owner) => {
                 if view.awaits(owner.into()) && cx.could_own(from, owner.into()) {
@@ -308,7 +308,12 @@ impl Entities {
                 }
             }
         }
-        Ok(())
+        let Some((owner, packet)) = packet else { return Ok(()) };
+        let packed = Packed::decode(&packet.packed)?;
+        // One that a gateway has passed on is for that gateway's stream.
+        let acknowledgement = packed.acknowledgement.filter(|_| owner == from);
+        acknowledgement.inspect(|&it| streams.on_acknowledgement(from, it));
+        view.on_packet(cx, (owner, bytes), (packet, &packed))
     }
 
     /// Takes the store's answer to a request about an ownership record.

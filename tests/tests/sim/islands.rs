@@ -13,7 +13,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 impl Town {
     /// Peers behind one router. Only the first few know the founder's address.
-    fn island(&mut self, lan: u32, size: usize, informed: usize) -> Vec<usize> {
+    pub(crate) fn island(&mut self, lan: u32, size: usize, informed: usize) -> Vec<usize> {
         let add = |index| {
             let bootstrap = Vec::from_iter((index < informed).then(|| self.peers[0]));
             let spawned = self.sim.start_on_lan(&self.settings, &bootstrap, lan);
@@ -23,7 +23,7 @@ impl Town {
         (0..size).map(add).collect()
     }
 
-    fn await_role(&mut self, peers: &[usize], role: Role, seconds: u64) {
+    pub(crate) fn await_role(&mut self, peers: &[usize], role: Role, seconds: u64) {
         self.until(&format!("all are {role:?}s"), seconds, |town| {
             peers.iter().all(|&peer| town.role(peer) == Some(role))
         });

@@ -2,8 +2,9 @@
 //!
 //! Each entity has a [`slot`] in it, which knows when the observer's prediction no longer serves.
 //! What is due goes out in order of urgency, for as long as the uplink has room. The rest waits
-//! here, and so is up to date when its turn comes.
+//! here, and so is up to date when its turn comes. The peers on one LAN are one [`audience`].
 
+pub(super) mod audience;
 pub(super) mod packet;
 mod slot;
 mod stream;
@@ -12,10 +13,15 @@ use std::{collections::BinaryHeap, time::Duration};
 
 use ordered_float::OrderedFloat;
 use palmier_overlay::{Alarm, Contact, Id, Malformed, Map, Time, Watch};
-use palmier_proto::streams::{Subscription, message::Body};
+use palmier_proto::streams::{Sight, Subscription, message::Body};
 
 pub(super) use self::slot::MAX_LEVEL;
-use self::{packet::Acknowledgement, slot::Need, stream::Stream};
+use self::{
+    audience::{MAX_ISLANDERS, Member},
+    packet::Acknowledgement,
+    slot::Need,
+    stream::Stream,
+};
 use super::own::OwnEntities;
 use crate::{Entity, context::Context};
 
@@ -37,13 +43,18 @@ const ROOM: (usize, usize) = (200, 1000);
 
 #[derive(Default)]
 pub(super) struct Streams {
+    /// By the peer that each is sent to.
     all: Map<Id, Stream>,
+    /// The gateway of each rider.
+    gateways: Map<Id, Id>,
     pub(super) alarm: Alarm,
 }
 
 impl Streams {
     pub(super) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
-        list.extend(self.all.keys().map(|&observer| (observer, Watch::Hold)));
+        list.extend(
+            self.all.keys().chain(self.gateways.keys()).map(|&observer| (observer, Watch::Hold)),
+        );
     }
 
     /// `crossed` says that this peer has just asked the observer for a stream too, without a link.
@@ -52,9 +63,9 @@ impl Streams {
         cx: &mut Context,
         owned: &OwnEntities,
         (from, crossed): (Id, bool),
-        Subscription { epoch, opens, contact, wants, drops, sight }: Subscription,
+        Subscription { epoch, opens, contact, wants, drops, sight, islanders }: Subscription,
     ) -> Result<(), Malformed> {
-        let current = self.all.get(&from).map(|stream| stream.epoch);
+        let current = self.epoch_of(from);
         let repeated = opens && current == Some(epoch);
         if !contact.is_empty() {
             let contact = Some(Contact::decode(&contact)?).filter(|it| it.id() == from && opens);
@@ -68,36 +79,46 @@ impl Streams {
                 cx.overlay.connect(&contact);
             }
         }
-        if repeated || from == cx.me() {
+        let islanders = islanders.map(|islanders| islanders.tags);
+        if islanders.as_ref().is_some_and(|tags| tags.len() > MAX_ISLANDERS) {
+            return Err(Malformed("a subscription names too many islanders"));
+        } else if repeated || from == cx.me() {
             return Ok(());
-        } else if opens && cx.admits(current.is_some() || self.all.len() < MAX_STREAMS) {
-            self.all.insert(from, Stream::new(epoch, cx.now()));
+        } else if opens {
+            self.open(cx, (from, epoch), islanders.as_deref().unwrap_or_default());
         }
         let mut room = MAX_ALL_SLOTS.saturating_sub(self.all.values().map(Stream::len).sum());
-        let Some(stream) = self.all.get_mut(&from).filter(|stream| stream.epoch == epoch) else {
+        let current = self.epoch_of(from) == Some(epoch);
+        let Some(stream) = self.stream_of(from).filter(|_| current) else {
             if !opens {
                 cx.send(from, Body::Reset(epoch));
             }
             return Ok(());
         };
-        stream.sight = sight.unwrap_or(stream.sight);
-        drops.into_iter().for_each(|entity| stream.drop(Entity(entity)));
+        stream
+            .audience
+            .member_mut(from)
+            .zip(sight)
+            .into_iter()
+            .for_each(|(it, new)| it.sight = new);
+        drops.into_iter().for_each(|entity| stream.drop(from, Entity(entity)));
         for want in wants {
             if stream.has(Entity(want.entity)) || cx.admits(room > 0 && stream.len() < MAX_SLOTS) {
                 room = room.saturating_sub(1);
-                stream.want(want);
+                stream.want(from, want);
             }
         }
         if opens {
             owned.news.young(cx.now()).for_each(|entity| stream.offer(owned, entity));
         }
+        islanders.into_iter().for_each(|islanders| self.on_islanders(cx, from, islanders));
         self.alarm.set(cx.now());
         Ok(())
     }
 
-    pub(super) fn on_close(&mut self, from: Id, epoch: u64) {
-        if self.all.get(&from).is_some_and(|stream| stream.epoch == epoch) {
-            self.all.swap_remove(&from);
+    pub(super) fn on_close(&mut self, cx: &mut Context, from: Id, epoch: u64) {
+        if self.epoch_of(from) == Some(epoch) {
+            self.remove(cx, from);
         }
     }
 
@@ -107,11 +128,7 @@ impl Streams {
 
     pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
         // It may have been opened on a new link, since the news of a loss waits its turn.
-        if let Some(stream) = self.all.swap_remove(&peer)
-            && cx.overlay.contact_of(peer).is_some()
-        {
-            cx.send(peer, Body::Reset(stream.epoch));
-        }
+        self.reset(cx, peer);
     }
 
     /// Sends what is due. `acknowledge` gives what is owed to a peer for the opposite stream.
@@ -141,31 +158,85 @@ impl Streams {
         let (now, (changed, born)) = (cx.now(), owned.news.take());
         let urgency = |stream: &Stream| stream.next().map(|need| OrderedFloat(need.urgency));
         let mut queue = BinaryHeap::new();
-        self.all.retain(|&observer, stream| {
+        let mut unlinked = Vec::new();
+        for (&observer, stream) in &mut self.all {
             born.iter().for_each(|&entity| stream.offer(owned, entity));
             stream.on_changes(&changed);
             if stream.due <= now {
-                stream.prepare(cx, observer, owned, hurried);
+                stream.prepare(cx, owned, hurried);
                 queue.extend(urgency(stream).map(|urgency| (urgency, observer)));
-                return now < stream.opened + UNLINKED || cx.overlay.contact_of(observer).is_some();
+                let late = stream.opened + UNLINKED <= now;
+                unlinked.extend(
+                    (late && cx.overlay.contact_of(observer).is_none()).then_some(observer),
+                );
             }
-            true
-        });
+        }
+        unlinked.into_iter().for_each(|observer| self.remove(cx, observer));
         let room = cx.overlay.uplink().map_or(ROOM.1, |it| (it as f64 * PACKET_TIME) as usize);
         while let Some((_, observer)) = queue.pop() {
             let Some(stream) = self.all.get_mut(&observer) else { continue };
             if hurried || stream.next().is_some_and(|need| cx.overlay.backlog() <= bearable(need)) {
-                stream.send(
-                    cx,
-                    (observer, acknowledge(observer)),
-                    owned,
-                    room.clamp(ROOM.0, ROOM.1),
-                );
+                stream.send(cx, acknowledge(observer), owned, room.clamp(ROOM.0, ROOM.1));
                 queue.extend(urgency(stream).map(|urgency| (urgency, observer)));
             }
         }
         let due = self.all.values().map(|stream| stream.due).min().unwrap_or(Time::NEVER);
         self.alarm.set(due.max(now + GRAIN));
+    }
+
+    fn stream_of(&mut self, peer: Id) -> Option<&mut Stream> {
+        self.all.get_mut(self.gateways.get(&peer).unwrap_or(&peer))
+    }
+
+    /// The epoch of a peer's subscription.
+    fn epoch_of(&mut self, peer: Id) -> Option<u64> {
+        Some(self.stream_of(peer)?.audience.member_mut(peer)?.epoch)
+    }
+
+    /// Gives a peer a stream, which is that of an islander if one has any.
+    fn open(&mut self, cx: &mut Context, (id, epoch): (Id, u64), islanders: &[u64]) {
+        self.remove(cx, id);
+        if !cx.admits(self.all.len() + self.gateways.len() < MAX_STREAMS) {
+            return;
+        }
+        let member = Member { id, epoch, sight: Sight::default() };
+        match self.all.iter_mut().find(|(_, it)| it.audience.is_open_to(id, islanders)) {
+            Some((&gateway, stream)) => {
+                stream.audience.add(member);
+                self.gateways.insert(id, gateway);
+            }
+            None => _ = self.all.insert(id, Stream::new(member, cx.now())),
+        }
+    }
+
+    /// If two streams turn out to go to one LAN, those who get the smaller ask anew.
+    fn on_islanders(&mut self, cx: &mut Context, gateway: Id, islanders: Vec<u64>) {
+        let size = |(&gateway, it): (&Id, &Stream)| (it.audience.riders.len(), gateway);
+        let mut others = self.all.iter().filter(|(other, _)| **other != gateway);
+        let other = others.find(|(_, it)| it.audience.is_open_to(gateway, &islanders)).map(size);
+        let Some(stream) = self.all.get_mut(&gateway) else { return };
+        stream.audience.islanders = islanders;
+        if let Some((_, smaller)) = other.map(|other| other.min(size((&gateway, stream)))) {
+            self.reset(cx, smaller);
+        }
+    }
+
+    /// Ends a peer's subscription. If it is a gateway, its riders ask anew.
+    fn remove(&mut self, cx: &mut Context, peer: Id) {
+        if let Some(gateway) = self.gateways.swap_remove(&peer) {
+            self.all.entry(gateway).and_modify(|stream| stream.remove_rider(peer));
+        }
+        for rider in self.all.swap_remove(&peer).into_iter().flat_map(|it| it.audience.riders) {
+            self.gateways.swap_remove(&rider.id);
+            cx.send(rider.id, Body::Reset(rider.epoch));
+        }
+    }
+
+    /// The same, and has the peer itself ask anew if it is there.
+    fn reset(&mut self, cx: &mut Context, peer: Id) {
+        let epoch = self.epoch_of(peer).filter(|_| cx.overlay.contact_of(peer).is_some());
+        self.remove(cx, peer);
+        epoch.into_iter().for_each(|epoch| cx.send(peer, Body::Reset(epoch)));
     }
 }
 

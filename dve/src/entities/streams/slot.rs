@@ -3,8 +3,9 @@
 use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{SharedTime, Time};
+use palmier_overlay::{Id, SharedTime, Time};
 use palmier_proto::streams::{End, Introduction, Packet, State};
+use smallvec::SmallVec;
 
 use super::packet::{Entry, MAX_BASELINES, Window, heartbeat, round_wait};
 use crate::{
@@ -34,12 +35,20 @@ struct Sent {
     wait: Duration,
 }
 
+/// What one peer wants of the entity.
+#[derive(Clone, Copy)]
+pub(super) struct Wish {
+    pub(super) peer: Id,
+    pub(super) rate: u8,
+    pub(super) level: u8,
+    /// The generation that it has asked for. It has not asked for a new entity.
+    pub(super) asked: Option<u64>,
+}
+
 pub(super) struct Slot {
     pub(super) number: u32,
-    pub(super) rate: usize,
-    pub(super) level: u8,
-    /// The generation that the observer has asked for. It has not asked for a new entity.
-    pub(super) asked: Option<u64>,
+    /// One for each peer that gets the stream and wants the entity. The finest counts.
+    pub(super) wishes: SmallVec<[Wish; 1]>,
     /// What the observer has been told of the entity.
     introduced: Option<Looks>,
     told_receiver: bool,
@@ -105,12 +114,10 @@ impl Looks {
 }
 
 impl Slot {
-    pub(super) fn new(number: u32, rate: usize, level: u8, asked: Option<u64>) -> Self {
+    pub(super) fn new(number: u32, wishes: SmallVec<[Wish; 1]>) -> Self {
         Self {
             number,
-            rate,
-            level,
-            asked,
+            wishes,
             introduced: None,
             told_receiver: false,
             state: Bytes::new(),
@@ -124,6 +131,20 @@ impl Slot {
         }
     }
 
+    pub(super) fn level(&self) -> u8 {
+        self.wishes.iter().map(|wish| wish.level).min().unwrap_or(MAX_LEVEL)
+    }
+
+    /// The lowest generation that will do, unless the entity is sent unasked.
+    pub(super) fn asked(&self) -> Option<u64> {
+        self.wishes.iter().map(|wish| wish.asked).min().flatten()
+    }
+
+    /// Whether a peer has missed its introduction.
+    pub(super) fn is_strange_to(&self, peer: Id) -> bool {
+        self.introduced.is_some() && self.wishes.iter().all(|wish| wish.peer != peer)
+    }
+
     /// What is due now, or else when to look again if the entity does not change until then.
     pub(super) fn need(
         &mut self,
@@ -131,7 +152,7 @@ impl Slot {
         subject: Option<&Subject>,
         moment: Moment,
     ) -> Result<Need, Time> {
-        let near = self.level == 0;
+        let near = self.level() == 0;
         let (abrupt, interval) = (true, Duration::ZERO);
         let mut need =
             Need { entity, urgency: GRAVE, near, facts: true, abrupt, motion: None, interval };
@@ -140,7 +161,7 @@ impl Slot {
             self.assess(subject, moment, &mut need).inspect_err(|_| self.waiting = None)?;
         }
         let late = moment.now - *self.waiting.get_or_insert(moment.now) + HEAD_START;
-        need.urgency *= late.as_secs_f64() / f64::from(1 << self.level);
+        need.urgency *= late.as_secs_f64() / f64::from(1 << self.level());
         Ok(need)
     }
 
@@ -165,7 +186,9 @@ impl Slot {
             }
         }
         self.told_receiver = true;
-        end.generation = self.introduced.map(|it| it.generation).max(self.asked).unwrap_or(0);
+        let asked = self.wishes.iter().filter_map(|wish| wish.asked).max();
+        let told = self.introduced.map(|it| it.generation);
+        end.generation = told.max(asked.filter(|_| subject.is_none())).unwrap_or(0);
         packet.ends.push(end);
         end.receiver.is_none()
     }
@@ -209,11 +232,11 @@ impl Slot {
     /// Its rate at its level, and the longest that a change of its motion then waits to be sent.
     fn pace(&self, Subject { own, description, .. }: &Subject) -> (Rate, Duration) {
         let rules = &description.rules;
-        let mut rate = rules.rate(self.rate);
+        let mut rate = rules.rate(self.wishes.iter().map(|it| it.rate).min().unwrap_or(0).into());
         if rate.perspective {
             let [distance, angle, value] =
-                rate.tolerances().map(|it| it * f64::from(1 << self.level));
-            let interval = rate.interval * THINNING[usize::from(self.level)];
+                rate.tolerances().map(|it| it * f64::from(1 << self.level()));
+            let interval = rate.interval * THINNING[usize::from(self.level())];
             rate = Rate { distance, angle, value, interval, ..rate };
         }
         let (frame, rest) = own.mover.reaction();
@@ -277,13 +300,14 @@ impl Slot {
         let before = self.introduced.replace(looks);
         if before != Some(looks) {
             let coarse = subject.own.identity(cx).map(|identity| identity.to_introduction());
-            let unasked = self.asked.is_none().then_some(self.level.into());
+            let unasked = self.asked().is_none().then_some(self.level().into());
             packet.introductions.push(Introduction { slot, coarse, unasked });
         }
         let continues = before.is_some_and(|it| it.generation == looks.generation);
         self.told_receiver &= continues;
         // A near observer is not to miss a state, however briefly it was held.
-        let since = if continues && self.level == 0 { self.state_serial } else { log.serial() - 1 };
+        let since =
+            if continues && self.level() == 0 { self.state_serial } else { log.serial() - 1 };
         for state in log.since(since) {
             if !continues || *state != self.state {
                 packet.states.push(State { slot, patch: Some(patch::between(&self.state, state)) });

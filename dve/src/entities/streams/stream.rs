@@ -1,20 +1,20 @@
-//! The stream to one observing peer.
+//! The stream to one observing peer, or to several on one LAN.
 
 use std::time::Duration;
 
-use palmier_overlay::{Class, Id, Map, Time};
-use palmier_proto::streams::{Packet, Sight, Want, message::Body};
+use palmier_overlay::{Id, Map, Time};
+use palmier_proto::streams::{Packet, Sight, Want};
 use palmier_scribe::Sieve;
 
 use super::{
+    audience::{Audience, Member},
     packet::{Acknowledgement, MAX_ENTRIES, Packed, Window},
-    slot::{MAX_LEVEL, Moment, Motion, Need, Slot},
+    slot::{MAX_LEVEL, Moment, Motion, Need, Slot, Wish},
 };
 use crate::{
     Entity,
     context::Context,
     entities::own::{OwnEntities, Subject},
-    wire::Wire,
 };
 
 /// The least time between two packets, unless a rate is finer, so that entities share them. An
@@ -35,9 +35,8 @@ const FACT_BYTES: usize = 24;
 const ANCHORS: usize = 8;
 
 pub(super) struct Stream {
-    pub(super) epoch: u64,
+    pub(super) audience: Audience,
     pub(super) opened: Time,
-    pub(super) sight: Sight,
     slots: Map<Entity, Slot>,
     next_slot: u32,
     /// The entities that have changed, move, or await an acknowledgement.
@@ -53,16 +52,14 @@ pub(super) struct Stream {
 /// The packets of one sending.
 struct Sending<'a, 'b> {
     cx: &'a mut Context<'b>,
-    observer: Id,
     acknowledgement: Option<Acknowledgement>,
 }
 
 impl Stream {
-    pub(super) fn new(epoch: u64, now: Time) -> Self {
+    pub(super) fn new(observer: Member, now: Time) -> Self {
         Self {
-            epoch,
+            audience: Audience::new(observer),
             opened: now,
-            sight: Sight::default(),
             slots: Map::default(),
             next_slot: 0,
             active: Map::default(),
@@ -82,39 +79,45 @@ impl Stream {
         self.slots.contains_key(&entity)
     }
 
-    pub(super) fn want(&mut self, Want { entity, generation, rate, level }: Want) {
-        self.add(
-            Entity(entity),
-            rate as usize,
-            level.min(MAX_LEVEL.into()) as u8,
-            Some(generation),
-        );
+    pub(super) fn want(&mut self, peer: Id, Want { entity, generation, rate, level }: Want) {
+        let (rate, level) = (rate.min(u8::MAX.into()) as u8, level.min(MAX_LEVEL.into()) as u8);
+        self.add(Entity(entity), Wish { peer, rate, level, asked: Some(generation) });
     }
 
-    pub(super) fn drop(&mut self, entity: Entity) {
-        self.slots.swap_remove(&entity);
+    pub(super) fn drop(&mut self, peer: Id, entity: Entity) {
+        if self.slots.get_mut(&entity).is_some_and(|slot| !withdraw(slot, peer)) {
+            self.slots.swap_remove(&entity);
+        }
+    }
+
+    pub(super) fn remove_rider(&mut self, rider: Id) {
+        self.audience.remove(rider);
+        self.slots.retain(|_, slot| withdraw(slot, rider));
     }
 
     /// Sends a new entity unasked if the observer may see it. Whatever is in an observer's view is
     /// within twice its reach of all else that is.
     pub(super) fn offer(&mut self, owned: &OwnEntities, entity: Entity) {
-        let Some(new) = owned.subject(entity).filter(|_| !self.has(entity)) else { return };
-        let Sight { reach, with, without } = self.sight;
+        let Some(new) = owned.subject(entity) else { return };
         let source = new.own.source.and_then(|source| self.slots.get_key_value(&source));
         let apart = |(&other, slot): (&Entity, &Slot)| {
             let other = owned.subject(other)?;
             let sizes = other.description.size + other.own.range() + new.description.size;
             Some((
                 other.own.mover.position().distance(new.own.mover.position()) - sizes,
-                slot.level,
+                slot.level(),
             ))
         };
         let anchors = source.into_iter().chain(self.slots.iter().take(ANCHORS)).filter_map(apart);
-        if let Some((distance, level)) = anchors.min_by(|a, b| a.0.total_cmp(&b.0))
-            && distance <= 2.0 * f64::from(reach)
-            && Sieve::new(with, without).passes(new.description.attributes)
-        {
-            self.add(entity, 0, level, None);
+        let Some((distance, level)) = anchors.min_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+        let wishes = self.slots.get(&entity).map_or(&[][..], |slot| &slot.wishes);
+        let sees = |&&Member { id, sight: Sight { reach, with, without }, .. }: &&Member| {
+            distance <= 2.0 * f64::from(reach)
+                && Sieve::new(with, without).passes(new.description.attributes)
+                && wishes.iter().all(|wish| wish.peer != id)
+        };
+        for peer in Vec::from_iter(self.audience.members().filter(sees).map(|member| member.id)) {
+            self.add(entity, Wish { peer, rate: 0, level, asked: None });
         }
     }
 
@@ -131,18 +134,13 @@ impl Stream {
     }
 
     pub(super) fn on_acknowledgement(&mut self, acknowledgement: Acknowledgement) {
-        acknowledgement.add_to(&mut self.acknowledged, self.epoch, self.last_packet);
+        let epoch = self.audience.gateway.epoch;
+        acknowledgement.add_to(&mut self.acknowledged, epoch, self.last_packet);
     }
 
     /// Finds what is due. If it is `hurried`, nothing waits for company.
-    pub(super) fn prepare(
-        &mut self,
-        cx: &Context,
-        observer: Id,
-        owned: &OwnEntities,
-        hurried: bool,
-    ) {
-        let now = cx.now();
+    pub(super) fn prepare(&mut self, cx: &Context, owned: &OwnEntities, hurried: bool) {
+        let (now, observer) = (cx.now(), self.audience.gateway.id);
         self.needs.clear();
         self.due = if self.last_packet == 0 { now + RETRY } else { Time::NEVER };
         let timeout = cx.overlay.round_trip(observer).unwrap_or(PATIENCE) + PATIENCE;
@@ -181,7 +179,7 @@ impl Stream {
     pub(super) fn send(
         &mut self,
         cx: &mut Context,
-        (observer, acknowledgement): (Id, Option<Acknowledgement>),
+        acknowledgement: Option<Acknowledgement>,
         owned: &OwnEntities,
         room: usize,
     ) {
@@ -198,11 +196,11 @@ impl Stream {
             |it: &Need| it.near && !it.facts && it.motion == Some(Motion::Fresh { burst: true });
         let few = needs.iter().filter(|need| need.motion.is_some()).count() <= FEW;
         let facts = needs.iter().any(|need| need.facts);
-        let free = !cx.overlay.is_backed_up(observer);
+        let free = !cx.overlay.is_backed_up(self.audience.gateway.id);
         let together = few && free && (facts || !needs.iter().any(hasty));
         let certain =
             |it: &Need| it.abrupt || free && it.motion == Some(Motion::Again { lost: true });
-        let mut sending = Sending { cx, observer, acknowledgement };
+        let mut sending = Sending { cx, acknowledgement };
         let (reliable, other): (Vec<_>, _) = needs.iter().partition(|it| together || certain(it));
         let facts = needs.iter().filter(|need| need.facts);
         self.send_packet(&mut sending, owned, Some(facts.collect()), reliable);
@@ -213,7 +211,7 @@ impl Stream {
     /// A packet is reliable if it has a list of `facts`, which may be empty.
     fn send_packet(
         &mut self,
-        Sending { cx, observer, acknowledgement }: &mut Sending,
+        Sending { cx, acknowledgement }: &mut Sending,
         owned: &OwnEntities,
         facts: Option<Vec<&Need>>,
         motions: Vec<&Need>,
@@ -231,33 +229,44 @@ impl Stream {
                 self.slots.swap_remove(&entity);
             }
         }
-        if entries.is_empty() && packet == Packet::default() {
+        if entries.is_empty()
+            && packet == Packet::default()
+            && !(reliable && self.audience.has_news())
+        {
             return;
         }
-        let (epoch, millis) = (self.epoch, cx.clock().as_micros() / 1000);
+        let (epoch, millis) = (self.audience.gateway.epoch, cx.clock().as_micros() / 1000);
         let acknowledgement = *acknowledgement;
         packet.packed = Packed { epoch, number, millis, acknowledgement, entries }.encode();
         packet.opened = if number == 1 { epoch } else { 0 };
         self.last_packet = number;
-        if reliable {
-            cx.overlay.send(*observer, &Body::Packet(packet).parcel(), Class::Reliable);
-        } else {
-            cx.send_once(*observer, Body::Motion(packet.packed));
-        }
+        self.audience.send(cx, packet, number, reliable);
     }
 
-    fn add(&mut self, entity: Entity, rate: usize, level: u8, asked: Option<u64>) {
-        let slot = self.slots.entry(entity).or_insert_with(|| {
+    fn add(&mut self, entity: Entity, wish: Wish) {
+        let old = self.slots.get_mut(&entity);
+        // One that joins others needs the introduction, and tracks that build on nothing earlier.
+        if old.as_ref().is_none_or(|slot| slot.is_strange_to(wish.peer)) {
+            let wishes = old.map(|slot| std::mem::take(&mut slot.wishes)).unwrap_or_default();
+            self.slots.insert(entity, Slot::new(self.next_slot, wishes));
             self.next_slot = self.next_slot.saturating_add(1);
-            Slot::new(self.next_slot - 1, rate, level, asked)
-        });
-        (slot.rate, slot.level, slot.asked) = (rate, level, asked);
+        }
+        if let Some(slot) = self.slots.get_mut(&entity) {
+            withdraw(slot, wish.peer);
+            slot.wishes.push(wish);
+        }
         self.active.insert(entity, ());
         self.due = Time::ZERO;
     }
 }
 
+/// Returns whether anybody else wants the entity.
+fn withdraw(slot: &mut Slot, peer: Id) -> bool {
+    slot.wishes.retain(|wish| wish.peer != peer);
+    !slot.wishes.is_empty()
+}
+
 /// The entity in a slot, unless this peer lacks it in the generation that was asked for.
 fn subject<'a>(owned: &'a OwnEntities, entity: Entity, slot: &Slot) -> Option<Subject<'a>> {
-    owned.subject(entity).filter(|it| slot.asked.is_none_or(|asked| asked <= it.own.generation()))
+    owned.subject(entity).filter(|it| slot.asked().is_none_or(|asked| asked <= it.own.generation()))
 }

@@ -90,6 +90,11 @@ impl Inflow {
         self.unused = self.unused.max(slot.saturating_add(1));
     }
 
+    /// Notes a packet's whole number, for a stream that this peer has not had from its start.
+    pub(super) fn count(&mut self, number: u64) {
+        self.numbers.insert(number);
+    }
+
     pub(super) fn open(&mut self, slot: u32, entity: Entity) {
         self.slots.insert(slot, Slot { entity, state: Bytes::new(), tracks: VecDeque::new() });
     }

@@ -12,13 +12,14 @@ mod cells;
 mod inflow;
 mod known;
 mod observer;
+mod sharing;
 mod subscription;
 mod subscriptions;
 
 use std::{sync::Arc, time::Duration};
 
 use palmier_overlay::{Alarm, Id, Malformed, Map, SharedTime, Time, Watch};
-use palmier_proto::streams::{Packet, Sight};
+use palmier_proto::streams::{Packet, Shared, Sight};
 use palmier_scribe::FeedEvent;
 
 use self::{
@@ -245,11 +246,26 @@ impl View {
         self.subscriptions.on_packet(cx, &mut self.catalogue, owner, packet)
     }
 
+    /// Returns the owner and the packet in it, if that is for this peer.
+    pub(super) fn on_shared(
+        &mut self,
+        cx: &mut Context,
+        from: Id,
+        shared: Shared,
+    ) -> Result<Option<(Id, Packet)>, Malformed> {
+        self.subscriptions.on_shared(cx, from, shared)
+    }
+
+    pub(super) fn on_unshared(&mut self, cx: &mut Context, gateway: Id, owner: Id) {
+        self.subscriptions.on_unshared(cx, gateway, Some(owner));
+    }
+
     pub(super) fn on_reset(&mut self, cx: &mut Context, owner: Id, epoch: u64) {
         self.subscriptions.on_reset(cx, owner, epoch);
     }
 
     pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
+        self.subscriptions.on_unshared(cx, peer, None);
         self.subscriptions.on_lost(cx, &mut self.catalogue, peer);
     }
 
@@ -389,7 +405,8 @@ impl View {
         for entity in catalogue.review(cx) {
             self.cells.recall(cx, catalogue, entity);
         }
-        subscriptions.sight = sight(observers.values()).unwrap_or(subscriptions.sight);
+        subscriptions.outlook.sight =
+            sight(observers.values()).unwrap_or(subscriptions.outlook.sight);
         subscriptions.flush(cx, catalogue, now);
     }
 }

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use palmier_overlay::{Id, Malformed, Map, Time};
-use palmier_proto::streams::{self as wire, End, Introduction, Packet, Sight};
+use palmier_proto::streams::{self as wire, End, Introduction, Islanders, Packet, Sight};
 
 use super::{
     catalogue::Catalogue,
     inflow::{Inflow, Updates},
+    sharing::Sharing,
 };
 use crate::{
     Entity,
@@ -67,9 +68,21 @@ pub(super) struct Subscription {
     /// Whether the owner has opened the stream.
     pub(super) answered: bool,
     pub(super) inflow: Inflow,
+    pub(super) sharing: Sharing,
+    /// Until when it is not to be shared, because a gateway has let it down.
+    pub(super) alone: Time,
     wants: Map<Entity, Want>,
     drops: Vec<u64>,
     sight: Option<Sight>,
+    islanders: Vec<u64>,
+}
+
+/// What a peer tells every owner of itself.
+#[derive(Default)]
+pub(super) struct Outlook {
+    pub(super) sight: Sight,
+    /// The tags of the peers that it would share streams with, in order.
+    pub(super) islanders: Vec<u64>,
 }
 
 impl Want {
@@ -131,13 +144,13 @@ impl Subscription {
     }
 
     /// Begins anew, with a stream of which the owner knows nothing. Returns the message that opens it.
-    pub(super) fn open(&mut self, now: Time, epoch: u64, sight: Sight) -> wire::Subscription {
+    pub(super) fn open(&mut self, now: Time, epoch: u64, outlook: &Outlook) -> wire::Subscription {
         let wants = std::mem::take(&mut self.wants);
-        *self = Self { epoch, wants, ..Self::default() };
+        *self = Self { epoch, wants, alone: self.alone, ..Self::default() };
         for want in self.wants.values_mut() {
             (want.told, want.unasked, want.slot, want.ended) = (None, Time::ZERO, None, false);
         }
-        wire::Subscription { epoch, opens: true, ..self.changes(now, sight).unwrap_or_default() }
+        wire::Subscription { epoch, opens: true, ..self.changes(now, outlook).unwrap_or_default() }
     }
 
     /// Lets go of what is not wanted at `time`. Returns whether the stream is still of use.
@@ -152,10 +165,17 @@ impl Subscription {
     }
 
     /// What the owner has yet to be told, if any of that is due. It is then taken as told.
-    pub(super) fn changes(&mut self, now: Time, sight: Sight) -> Option<wire::Subscription> {
+    pub(super) fn changes(&mut self, now: Time, outlook: &Outlook) -> Option<wire::Subscription> {
         let is_due = |(&entity, want): (_, &Want)| want.due(entity).is_some_and(|due| due <= now);
-        let sight = (self.sight.replace(sight) != Some(sight)).then_some(sight);
-        if sight.is_none() && self.drops.is_empty() && !self.wants.iter().any(is_due) {
+        let sight = Some(outlook.sight).filter(|&sight| self.sight.replace(sight) != Some(sight));
+        let tags = if now < self.alone { &[][..] } else { &outlook.islanders };
+        let islanders = (self.islanders != tags).then(|| Islanders { tags: tags.into() });
+        islanders.iter().for_each(|new| self.islanders.clone_from(&new.tags));
+        if sight.is_none()
+            && islanders.is_none()
+            && self.drops.is_empty()
+            && !self.wants.iter().any(is_due)
+        {
             return None;
         }
         let changed = |(entity, want): &(&Entity, &mut Want)| {
@@ -165,7 +185,7 @@ impl Subscription {
             |(&entity, want): (_, &mut Want)| want.told.insert((want.to_wire(entity), now)).0;
         let wants = self.wants.iter_mut().filter(changed).take(MAX_CHANGES).map(tell).collect();
         let (epoch, drops) = (self.epoch, std::mem::take(&mut self.drops));
-        Some(wire::Subscription { epoch, wants, drops, sight, ..Default::default() })
+        Some(wire::Subscription { epoch, wants, drops, sight, islanders, ..Default::default() })
     }
 
     /// Passes what a packet says to the catalogue. Returns the entities that are being handed over,

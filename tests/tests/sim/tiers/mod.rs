@@ -3,6 +3,7 @@
 mod coarse;
 mod crowds;
 mod drawing;
+mod lans;
 mod mending;
 mod motion;
 mod octree;
