@@ -8,6 +8,7 @@ mod mending;
 mod motion;
 mod octree;
 mod shots;
+mod thin;
 mod views;
 
 use std::time::Duration;
