@@ -12,6 +12,7 @@ from typing import Any
 
 from cells import code, delivered, figure, share, table
 from lab import TARGET, Lab, Report
+from shaped import shaped
 from simulated import PROFILES, rate
 
 
@@ -313,4 +314,4 @@ def versus(lab: Lab) -> str:
     return table(f"`{apart(command)}`:", "Contender | `small_groups` | `crowd`", rows)
 
 
-TABLES = [swarm, processes, versus, stadium, flood, survival, routers, collisions]
+TABLES = [swarm, processes, shaped, versus, stadium, flood, survival, routers, collisions]
