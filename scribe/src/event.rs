@@ -132,8 +132,6 @@ pub enum FeedEvent {
     Wanted {
         /// The name that the follower gave. Nothing has checked it.
         name: Bytes,
-        /// Whether this peer was asked as the owner of the key, and not by its own name.
-        keyed: bool,
     },
     /// This peer no longer owns the key, and has stopped being the root.
     Moved,
@@ -153,11 +151,6 @@ pub enum FeedEvent {
     },
     /// This peer has a parent, and the items are up to date.
     Attached,
-    /// The link to the root has broken. The peer keeps the items and joins again.
-    Broken,
-    /// The owner has closed the feed, or knows nothing of it. Nothing more will come, so
-    /// [unfollow](crate::Scribe::unfollow) it.
-    Closed,
 }
 
 /// This peer's place in the tree of a group or a feed.

@@ -143,12 +143,10 @@ impl Scribe {
     /// Becomes the root of a feed before any follower has [wanted](crate::FeedEvent::Wanted) it.
     /// That lasts while this peer [owns](Overlay::owns) the key. For a root it does nothing.
     pub fn open_feed(&mut self, overlay: &mut Overlay, feed: Id) -> Result<(), Error> {
-        let root = |feed: &mut Feed, cx: &mut Context| feed.root(cx, true);
-        self.feeds.open(&mut self.shared.on(overlay), feed, root)
+        self.feeds.open(&mut self.shared.on(overlay), feed, Feed::root)
     }
 
-    /// Stops being a feed's root. Followers of an owner's feed get
-    /// [`FeedEvent::Closed`](crate::FeedEvent::Closed), and those of a key's feed join again.
+    /// Stops being a feed's root. Its followers join again.
     pub fn close_feed(&mut self, overlay: &mut Overlay, feed: Id) {
         self.feeds.with(&mut self.shared.on(overlay), feed, Feed::close);
     }

@@ -231,8 +231,7 @@ impl Entities {
         event: FeedEvent,
     ) -> Result<(), Malformed> {
         match &event {
-            FeedEvent::Wanted { name, keyed: true, .. } => self.index.on_wanted(cx, feed, name),
-            FeedEvent::Wanted { .. } => cx.scribe.close_feed(cx.overlay, feed),
+            FeedEvent::Wanted { name, .. } => self.index.on_wanted(cx, feed, name),
             FeedEvent::Moved => self.index.on_moved(cx, feed),
             event => {
                 let inherited = self.index.on_parent_event(cx, feed, event);

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use palmier_overlay::{Class, Contact, Id, PublicKey};
-use palmier_proto::feeds::{Adopt, Change, Dismiss, Held, Join, Reason, message::Body};
+use palmier_proto::feeds::{Adopt, Change, Held, Join, message::Body};
 
 use super::{
     Sieve, parcel,
@@ -110,12 +110,11 @@ impl Children {
 
     /// Its adoption may have gone out on a new link, since the news of a loss waits its turn.
     pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
-        self.table.remove(peer).inspect(|child| dismiss(cx, child, Reason::Move, &[]));
+        self.table.remove(peer).inspect(|child| dismiss(cx, child));
     }
 
-    /// `signature` is the owner's, if it has closed the feed.
-    pub(super) fn dismiss_all(&mut self, cx: &mut Context, reason: Reason, signature: &[u8]) {
-        self.table.remove_all().iter().for_each(|child| dismiss(cx, child, reason, signature));
+    pub(super) fn dismiss_all(&mut self, cx: &mut Context) {
+        self.table.remove_all().iter().for_each(|child| dismiss(cx, child));
     }
 
     /// Sends a change to the children that it concerns. `old` has the marks that the item had.
@@ -175,9 +174,7 @@ fn send_table(
     cx.overlay.send(child.id(), &parcel(cx.key, Body::Adopt(adopt)), Class::Reliable);
 }
 
-fn dismiss(cx: &mut Context, child: &Child, reason: Reason, signature: &[u8]) {
-    let signature = Bytes::copy_from_slice(if child.state.signed { signature } else { &[] });
-    let dismiss = Dismiss { attempt: child.attempt, reason: reason.into(), signature };
+fn dismiss(cx: &mut Context, child: &Child) {
     // In the order of the changes, so that the child gets them all.
-    cx.overlay.send(child.id(), &parcel(cx.key, Body::Dismiss(dismiss)), Class::Reliable);
+    cx.overlay.send(child.id(), &parcel(cx.key, Body::Dismiss(child.attempt)), Class::Reliable);
 }

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Class, Contact, Id, PublicKey, Time, TokenBucket, Watch};
-use palmier_proto::feeds::{Adopt, Change, Dismiss, Join, Probe, Reason, message::Body};
+use palmier_overlay::{Contact, Id, PublicKey, Time, TokenBucket, Watch};
+use palmier_proto::feeds::{Adopt, Change, Join, Probe, message::Body};
 
 use super::{
     Item, Sieve, Source,
     children::{Children, Supply},
     emit,
     joins::{Joins, Waiting},
-    parcel, send,
-    signing::{CLOSING, is_genuine, next_stamp, sign_change, verify_change},
+    send,
+    signing::{is_genuine, next_stamp, sign_change, verify_change},
     table::{Applied, Table, Term, keep},
     upstream::{Parent, Upstream},
 };
@@ -31,19 +31,10 @@ const METERING: Duration = Duration::from_secs(2);
 const FIRST_RATE: u64 = 1000;
 const TURNOVER: u64 = 5;
 
-#[derive(Default, Clone, Copy, PartialEq)]
-enum Role {
-    #[default]
-    Follower,
-    Root {
-        keyed: bool,
-    },
-}
-
 #[derive(Default)]
 pub(crate) struct Feed {
     pub(super) key: Id,
-    role: Role,
+    is_root: bool,
     pub(crate) table: Table,
     upstream: Upstream,
     children: Children,
@@ -67,15 +58,11 @@ impl Feed {
     }
 
     pub(super) fn is_root(&self) -> bool {
-        self.role != Role::Follower
+        self.is_root
     }
 
     pub(crate) fn is_followed(&self) -> bool {
         self.follows > 0 || !self.children.is_empty() || !self.waiting.is_empty()
-    }
-
-    pub(super) fn owner(&self) -> Option<&Contact> {
-        self.upstream.owner()
     }
 
     /// When its search next has something to do.
@@ -86,14 +73,13 @@ impl Feed {
     pub(crate) fn tree(&self) -> Tree {
         let (parent, children) = (self.upstream.parent_id(), self.children.ids().collect());
         let placed = self.table.term.filter(|_| self.is_root() || parent.is_some());
-        let root = placed.map(|term| term.root).or(self.owner().map(Contact::id));
+        let root = placed.map(|term| term.root);
         Tree { member: self.follows > 0, root, parent, children }
     }
 
     pub(super) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
-        // What a key's root sends comes in bursts, and its pauses mean nothing.
-        let watch = if self.owner().is_some() { Watch::Close } else { Watch::Steady };
-        list.extend(self.upstream.parent_id().map(|parent| (parent, watch)));
+        // What a root sends comes in bursts, and its pauses mean nothing.
+        list.extend(self.upstream.parent_id().map(|parent| (parent, Watch::Steady)));
         // A dead child costs only what is sent to it, and is probed before it is relied on.
         list.extend(self.children.ids().map(|child| (child, Watch::Hold)));
     }
@@ -106,7 +92,7 @@ impl Feed {
         self.upstream.source = Some(source.through(filter));
         // A search under way has asked for less.
         if !served || old != filter && self.upstream.deadline() != Time::NEVER {
-            self.leave(cx, Reason::Move);
+            self.leave(cx);
         }
     }
 
@@ -118,29 +104,21 @@ impl Feed {
         }
     }
 
-    pub(crate) fn root(&mut self, cx: &mut Context, keyed: bool) {
+    pub(crate) fn root(&mut self, cx: &mut Context) {
         if !self.is_root() {
             self.upstream.leave(cx);
             self.dismiss_all(cx);
-            self.role = Role::Root { keyed };
+            self.is_root = true;
             let table = Table::new(Term { root: cx.me(), stamp: next_stamp(cx) });
             self.replace_table(cx, table);
         }
     }
 
     pub(crate) fn close(&mut self, cx: &mut Context) {
-        let waiting = if self.is_root() { std::mem::take(&mut self.waiting) } else { return };
-        if self.role == (Role::Root { keyed: true }) {
-            return self.leave(cx, Reason::Move);
+        if self.is_root {
+            self.waiting.clear();
+            self.leave(cx);
         }
-        for Waiting { joiner, join, .. } in waiting {
-            let (attempt, reason) = (join.attempt, Reason::Closed.into());
-            let dismiss =
-                parcel(cx.key, Body::Dismiss(Dismiss { attempt, reason, ..<_>::default() }));
-            cx.overlay.send_to(&joiner, &dismiss, Class::Reliable);
-        }
-        let signature = self.children.need_signatures().then(|| cx.signer().sign(CLOSING, &[]));
-        self.end(cx, &signature.unwrap_or_default());
     }
 
     pub(crate) fn set_item(&mut self, cx: &mut Context, item: Item) -> Result<(), Error> {
@@ -162,14 +140,14 @@ impl Feed {
     }
 
     pub(super) fn check_root(&mut self, cx: &mut Context) {
-        if self.role == (Role::Root { keyed: true }) && !cx.overlay.owns(self.key) {
+        if self.is_root && !cx.overlay.owns(self.key) {
             emit(cx, FeedEvent::Moved);
-            self.leave(cx, Reason::Move);
+            self.leave(cx);
         }
     }
 
     pub(super) fn dismiss_all(&mut self, cx: &mut Context) {
-        self.children.dismiss_all(cx, Reason::Move, &[]);
+        self.children.dismiss_all(cx);
     }
 
     pub(super) fn joins(&mut self, cx: &Context) -> Joins<'_> {
@@ -201,7 +179,10 @@ impl Feed {
             }
             Body::Change(_) | Body::Join(_) => {}
             Body::Adopt(adopt) => self.on_adopt(cx, from, adopt)?,
-            Body::Dismiss(dismiss) => self.on_dismiss(cx, from, &dismiss),
+            Body::Dismiss(attempt) if self.upstream.is_adopted_by(from, attempt) => {
+                self.on_orphaned(cx, from);
+            }
+            Body::Dismiss(_) => {}
             Body::Redirect(order) => self.upstream.on_redirect(cx, from, &order)?,
             Body::Probe(probe) => self.joins(cx).on_probe(cx, from, probe),
             Body::Offer(offer) => self.upstream.on_offer(cx, from, offer),
@@ -221,12 +202,7 @@ impl Feed {
     pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
         self.children.on_lost(cx, peer);
         self.upstream.on_lost(cx.now(), peer);
-        if let Some(Parent { depth, .. }) = self.upstream.parent.take_if(|parent| parent.id == peer)
-        {
-            self.leave(cx, if depth == 1 { Reason::Broken } else { Reason::Move });
-        } else if self.upstream.awaits_owner(peer) {
-            emit(cx, FeedEvent::Broken);
-        }
+        self.on_orphaned(cx, peer);
     }
 
     pub(super) fn housekeep(&mut self, cx: &mut Context) {
@@ -299,23 +275,20 @@ impl Feed {
     }
 
     /// Gives up the place in the tree. The subtree goes too, so that no loop can last.
-    fn leave(&mut self, cx: &mut Context, reason: Reason) {
-        self.children.dismiss_all(cx, reason, &[]);
+    fn leave(&mut self, cx: &mut Context) {
+        self.dismiss_all(cx);
         self.upstream.leave(cx);
-        self.role = Role::Follower;
-        match reason {
-            _ if self.follows == 0 => return,
-            Reason::Closed => return emit(cx, FeedEvent::Closed),
-            Reason::Broken => emit(cx, FeedEvent::Broken),
-            Reason::Move => {}
+        self.is_root = false;
+        if self.follows > 0 {
+            self.upstream.search(cx);
         }
-        self.upstream.search(cx);
     }
 
-    /// Passes on the owner's word that the feed is closed.
-    fn end(&mut self, cx: &mut Context, signature: &[u8]) {
-        self.children.dismiss_all(cx, Reason::Closed, signature);
-        self.leave(cx, Reason::Closed);
+    /// Joins again, if this peer was the parent.
+    fn on_orphaned(&mut self, cx: &mut Context, peer: Id) {
+        if self.upstream.parent.take_if(|parent| parent.id == peer).is_some() {
+            self.leave(cx);
+        }
     }
 
     fn on_change(&mut self, cx: &mut Context, change: &Change) {
@@ -340,9 +313,7 @@ impl Feed {
         let Adopt { attempt, depth, items, filter, root, term } = adopt;
         let signer = (!root.is_empty()).then(|| PublicKey::decode(&root)).transpose()?;
         let term = Term { root: signer.map_or(from, |key| key.id()), stamp: term };
-        let (direct, owner) = (term.root == from, self.owner().map(Contact::id));
-        let rightful =
-            owner.map_or_else(|| could_own(cx.overlay, term.root, cx.key), |it| it == term.root);
+        let direct = term.root == from;
         if self.upstream.is_adopted_by(from, attempt) {
             // The root sends the table again, with its signatures.
             if direct && self.table.term == Some(term) {
@@ -350,7 +321,7 @@ impl Feed {
                 self.replace_table(cx, table);
                 self.upstream.parent.iter_mut().for_each(|it| it.signer = signer.map(Box::new));
             }
-        } else if self.upstream.seeks(attempt) && rightful {
+        } else if self.upstream.seeks(attempt) && could_own(cx.overlay, term.root, cx.key) {
             let table = self.table.succeed(cx, term, signer.as_ref().filter(|_| !direct), items)?;
             let (depth, filter) = (if direct { 1 } else { depth.max(2) }, Sieve::decode(filter));
             let signer = signer.map(Box::new);
@@ -363,31 +334,9 @@ impl Feed {
         } else {
             send(cx, from, Body::Leave(attempt));
             // A late join of this peer's former self has taken its place at the parent.
-            if self.upstream.parent.take_if(|parent| parent.id == from).is_some() {
-                self.leave(cx, Reason::Move);
-            }
+            self.on_orphaned(cx, from);
         }
         Ok(())
-    }
-
-    fn on_dismiss(&mut self, cx: &mut Context, from: Id, dismiss: &Dismiss) {
-        let awaited = self.upstream.awaits_owner(from) && self.upstream.seeks(dismiss.attempt);
-        if !awaited && !self.upstream.is_adopted_by(from, dismiss.attempt) {
-            return;
-        }
-        self.upstream.parent = None;
-        // Only an owner can close a feed for good.
-        let mut closes = |it: &Contact| {
-            it.id() == from
-                || cx.signer().verify(&it.key(), CLOSING, &[], &dismiss.signature).is_ok()
-        };
-        match dismiss.reason() {
-            Reason::Closed if self.owner().is_some_and(&mut closes) => {
-                self.end(cx, &dismiss.signature)
-            }
-            Reason::Closed => self.leave(cx, Reason::Move),
-            reason => self.leave(cx, reason),
-        }
     }
 
     /// Takes a whole table, and reports how it differs from the old one.

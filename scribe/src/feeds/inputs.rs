@@ -1,16 +1,14 @@
 //! What the program asks of a feed, and what it puts into one.
 
 use bytes::Bytes;
-use palmier_overlay::Contact;
 use palmier_proto::feeds::Filter;
 
 use crate::Keep;
 
-/// Where a feed's root is, and what is wanted of it.
+/// What a feed stands for, and what is wanted of it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Source {
     pub(crate) name: Bytes,
-    pub(super) owner: Option<Contact>,
     pub(super) filter: Sieve,
 }
 
@@ -18,12 +16,7 @@ impl Source {
     /// The ring member that owns the feed's key. `name`, of up to 256 bytes, tells it what the key
     /// stands for.
     pub fn key(name: Bytes) -> Self {
-        Self { name, owner: None, filter: Sieve::default() }
-    }
-
-    /// One particular peer, which must be another than the follower. `name` is as above.
-    pub fn owner(owner: Contact, name: Bytes) -> Self {
-        Self { owner: Some(owner), ..Self::key(name) }
+        Self { name, filter: Sieve::default() }
     }
 
     /// Asks only for the items that a sieve passes. The others then need not travel this way.

@@ -96,16 +96,12 @@ impl Feeds {
             Ok(())
         };
         match (body, self.by_tag.get(&tag).map(|feed| feed.key)) {
-            (Some(Body::Join(join)), _) if !join.passed && !join.invited => {
-                let joiner = env.overlay.contact_of(from).cloned();
-                joiner.map_or(Ok(()), |joiner| self.on_join(env, joiner, join, false))
-            }
             (Some(body), Some(key)) => {
                 self.with(env, key, |feed, cx| feed.on_message(cx, from, body)).unwrap_or(Ok(()))
             }
             // These need an answer even from a peer that has left the feed.
             (Some(Body::Adopt(adopt)), None) => answer(Body::Leave(adopt.attempt)),
-            (Some(Body::Join(Join { attempt, invited: true, .. })), None) => {
+            (Some(Body::Join(Join { attempt, passed: false, .. })), None) => {
                 answer(Body::Redirect(Redirect { attempt, ..Redirect::default() }))
             }
             _ => Ok(()),
@@ -127,7 +123,7 @@ impl Feeds {
     pub(crate) fn on_deliver(&mut self, env: &mut Env, routed: &Routed) -> Handled {
         let Some((joiner, join)) = routed_join(routed)? else { return Ok(()) };
         env.shared.counters.upkeep_messages += u64::from(routed.hops > 0);
-        self.on_join(env, joiner, join, true)
+        self.on_join(env, joiner, join)
     }
 
     pub(crate) fn on_notice(&mut self, env: &mut Env, notice: &Notice) {
@@ -151,17 +147,16 @@ impl Feeds {
         }
     }
 
-    /// `keyed` says that the join was routed here, and not sent to this peer as the owner.
-    fn on_join(&mut self, env: &mut Env, joiner: Contact, join: Join, keyed: bool) -> Handled {
+    fn on_join(&mut self, env: &mut Env, joiner: Contact, join: Join) -> Handled {
         let key = Id::required(join.key)?;
         if join.name.len() > MAX_NAME {
             return Err(Malformed("a feed's name is too long"));
         }
         let known = self.by_tag.get(&tag(key));
-        if known.is_some_and(|feed| feed.key != key || keyed && feed.owner().is_some()) {
+        if known.is_some_and(|feed| feed.key != key) {
             return Ok(());
         }
-        let opens = known.is_none_or(|feed| keyed && !feed.is_root());
+        let opens = known.is_none_or(|feed| !feed.is_root());
         let opener = Some(joiner.id()).filter(|&joiner| opens && joiner != env.overlay.id());
         let all = || self.by_tag.values().filter_map(|feed| Some((feed.opener?, 1)));
         if opener.is_some_and(|opener| !self.opened.take(env.overlay.now(), opener, 1, all)) {
@@ -171,9 +166,9 @@ impl Feeds {
         self.fresh.extend(opens.then_some(key));
         _ = self.open(env, key, |feed, cx| {
             if opens {
-                feed.root(cx, keyed);
+                feed.root(cx);
                 (feed.opener, feed.fresh) = (opener, true);
-                emit(cx, FeedEvent::Wanted { name: join.name.clone(), keyed });
+                emit(cx, FeedEvent::Wanted { name: join.name.clone() });
             }
             feed.joins(cx).on_join(cx, joiner, join);
         });

@@ -12,7 +12,6 @@ use crate::context::{Context, Handled};
 /// The purposes of signatures.
 const CHANGE: &str = "feed change";
 const JOIN: &str = "feed join";
-pub(super) const CLOSING: &str = "feed closing";
 /// A join that is older than this is not passed down. Its author has long asked again.
 const JOIN_LIFETIME: Duration = Duration::from_secs(10);
 

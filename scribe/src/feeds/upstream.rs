@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Class, Contact, Id, PublicKey, Standing, Time};
+use palmier_overlay::{Class, Id, PublicKey, Standing, Time};
 use palmier_proto::{
     feeds::{Join, Probe, message::Body},
     scribe::{Offer, Redirect},
@@ -57,10 +57,6 @@ impl Upstream {
         self.parent.as_ref().map(|parent| parent.id)
     }
 
-    pub(super) fn owner(&self) -> Option<&Contact> {
-        self.source.as_ref()?.owner.as_ref()
-    }
-
     /// The items that come to this peer, or that it has asked for.
     pub(super) fn filter(&self) -> Option<Sieve> {
         let asked = self.source.as_ref().filter(|_| self.searching.is_some());
@@ -77,13 +73,6 @@ impl Upstream {
 
     pub(super) fn is_adopted_by(&self, peer: Id, attempt: u64) -> bool {
         self.parent.as_ref().is_some_and(|parent| (parent.id, parent.attempt) == (peer, attempt))
-    }
-
-    /// Whether this peer has asked the feed's owner for a place, and that owner is `peer`.
-    pub(super) fn awaits_owner(&self, peer: Id) -> bool {
-        self.parent.is_none()
-            && self.searching.is_some()
-            && self.owner().is_some_and(|it| it.id() == peer)
     }
 
     /// Whether it has a parent, or has not searched for so long that others should do without it.
@@ -107,13 +96,13 @@ impl Upstream {
 
     /// Starts a search, among the peers on the LAN first.
     pub(super) fn search(&mut self, cx: &mut Context) {
-        let islanders = cx.overlay.islanders().filter(|_| self.owner().is_none()).collect();
+        let islanders = cx.overlay.islanders().collect();
         self.start(cx, islanders, false);
     }
 
     /// Now and then, looks for a gateway of its LAN that is nearer to the key than itself.
     pub(super) fn check_lan(&mut self, cx: &mut Context) {
-        let idle = self.searching.is_none() && self.parent.is_some() && self.owner().is_none();
+        let idle = self.searching.is_none() && self.parent.is_some();
         if idle && self.searched + LAN_CHECK <= cx.now() && !self.is_behind_gateway(cx) {
             let nearer = |peer: &Id| peer.rank(cx.key) < cx.me().rank(cx.key);
             let islanders = Vec::from_iter(cx.overlay.islanders().filter(nearer));
@@ -200,10 +189,6 @@ impl Upstream {
         if let Some(target) = target {
             searching.search.due = cx.now() + WAIT;
             send(cx, target, Body::Join(join));
-        } else if let Some(owner) = &source.owner {
-            cx.overlay.send_to(owner, &parcel(cx.key, Body::Join(join)), Class::Upkeep);
-            // A link that has been idle may lead to a dead peer.
-            cx.overlay.probe(owner.id(), RETRY);
         } else {
             let join = Join { contact: cx.overlay.contact().encode(), ..join };
             let join = message(cx.key, Body::Join(join));
