@@ -113,8 +113,9 @@ impl Ordinary {
         }
         cx.signer().verify_update(from, it)?;
         let latest = self.seen.note(cx, from, author, it);
-        let approved = cx.approves(author, it);
-        if approved && latest && tree.is_member() && author != cx.me() {
+        // One that is overtaken would take the newer one's place where that waits.
+        let approved = latest && cx.approves(author, it);
+        if approved && tree.is_member() && author != cx.me() {
             cx.deliver(author, it);
         }
         Ok(approved)
