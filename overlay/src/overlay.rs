@@ -84,6 +84,12 @@ impl Overlay {
         self.ring.hosts.is_ring_small(&self.ring.cx)
     }
 
+    /// The same of the whole world, whose guests are estimated.
+    #[doc(hidden)]
+    pub fn has_few_peers(&self) -> bool {
+        self.ring.guests.has_few_peers(&self.ring.cx, &self.ring.hosts)
+    }
+
     /// The peers in the leaf set, clockwise from this one.
     pub fn leaf_set(&self) -> &[Id] {
         self.ring.cx.leaves.ids()
@@ -151,10 +157,26 @@ impl Overlay {
         self.ring.cx.links.is_backed_up(peer)
     }
 
+    /// The same for what this peer has routed to a key: it is still on its way to a living first hop.
+    pub fn is_held_up(&self, key: Id) -> bool {
+        self.ring.router.late_hop(self.id(), key).is_some_and(|peer| self.is_linked(peer))
+    }
+
+    /// About the bytes of reliable messages that wait here for `peer`.
+    pub fn queued(&self, peer: Id) -> usize {
+        self.ring.cx.links.queued(peer)
+    }
+
     /// The bytes a second that this peer believes it can send, with headers: the lesser of what it
     /// has found and [`Config::upload`]. It is `None` while the peer has met no limit.
     pub fn uplink(&self) -> Option<u64> {
         self.ring.cx.links.uplink()
+    }
+
+    /// The same, or without a limit the most that it has been seen to send, and at least 1 Mbit/s.
+    /// A burst that can wait should keep to this.
+    pub fn safe_uplink(&self) -> u64 {
+        self.ring.cx.links.safe_uplink()
     }
 
     /// How long an ordinary message that is sent now would wait for the [uplink](Overlay::uplink),

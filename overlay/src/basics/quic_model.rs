@@ -23,6 +23,8 @@ pub const ACK_EVERY: usize = 4;
 /// The longest that it waits for more, or for a packet to ride on: one tick of any game that runs
 /// at 5 Hz or more.
 pub const ACK_DELAY: Duration = Duration::from_millis(200);
+/// The congestion window holds at least this many full packets, as a new connection's does.
+pub const MIN_WINDOW: usize = 10;
 /// The most unacknowledged bytes. Whatever is urgent waits behind them.
 pub const SEND_WINDOW: u32 = 256 << 10;
 /// How often the dialler uses an idle connection, so that a NAT on its way remembers it.

@@ -157,6 +157,10 @@ pub trait Transport {
     /// do not overflow the uplink.
     fn space_accepts(&mut self, _spacing: Duration) {}
 
+    /// Asks that the relay send at most this many bytes a second, with headers, so that it leaves
+    /// the node a part of the uplink. `u64::MAX` lifts that limit.
+    fn pace_relay(&mut self, _rate: u64) {}
+
     /// Sends a packet of at most [`MAX_MULTICAST`](crate::MAX_MULTICAST) bytes to the LAN, if there
     /// is one. It may be lost, and may come back to its sender.
     fn multicast(&mut self, _packet: Bytes) {}

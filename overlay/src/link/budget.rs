@@ -15,6 +15,8 @@ const MAX_DEBT: Duration = Duration::from_secs(1);
 /// How long a queue play may build in the router, and how long a one upkeep may.
 const QUEUE: Duration = Duration::from_millis(20);
 const UPKEEP_QUEUE: Duration = Duration::from_millis(50);
+/// The bytes a second that any uplink is taken to have, until a limit is found.
+const ASSUMED_RATE: u64 = 125_000;
 
 pub(super) struct Budget {
     upload: Option<u64>,
@@ -30,6 +32,11 @@ impl Budget {
     /// The lower of the two limits, in bytes a second.
     pub(super) fn rate(&self) -> Option<u64> {
         self.upload.into_iter().chain(self.capacity.limit()).min()
+    }
+
+    /// The same, or else the most that the link has been seen to carry.
+    pub(super) fn safe_rate(&self) -> u64 {
+        self.rate().unwrap_or(self.capacity.rate().max(ASSUMED_RATE))
     }
 
     /// Whether `upload` is below a rate, or a capacity that queues keep bearing out.

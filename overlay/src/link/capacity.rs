@@ -34,8 +34,10 @@ const NOISE: Duration = millis(10);
 /// exceeds the model's by the second of these.
 const LONG_QUEUE: Duration = millis(35);
 const EXCESS: Duration = millis(15);
-/// With this much excess the queue may be full, and then more was sent than delivered.
+/// A queue this long may be full, and then more was sent than delivered.
 const OVERFLOW: Duration = millis(50);
+/// No pacing builds a queue this long, so it is too long whatever the model says.
+const STANDING: Duration = millis(60);
 /// With this much jitter, delays show no queue, and a limit that they have shown is dropped.
 const MAX_JITTER: Duration = millis(60);
 /// The longest pause in which a queue drains, and the most that the model is ahead.
@@ -87,6 +89,7 @@ struct Alarm {
     time: Time,
     witness: Id,
     carried: u64,
+    delay: Duration,
     excess: Duration,
 }
 
@@ -240,9 +243,15 @@ impl Capacity {
             self.confirm(now);
         }
         let excess = delay.saturating_sub(expected);
-        if found && excess >= EXCESS || !found && delay >= LONG_QUEUE && carried >= QUIET {
+        if !found && excess >= LONG_QUEUE && expected >= 2 * NOISE {
+            // An early reading may have had a queue in its quickest trip, and proved too much.
+            self.estimate.rate = carried.clamp(FIRST_RATE, self.estimate.rate.max(FIRST_RATE));
+        }
+        if found && (excess >= EXCESS || delay >= STANDING)
+            || !found && delay >= LONG_QUEUE && carried >= QUIET
+        {
             let excess = if found { excess } else { delay };
-            self.on_long_queue(Alarm { time: now, witness: from, carried, excess });
+            self.on_long_queue(Alarm { time: now, witness: from, carried, delay, excess });
         } else {
             self.on_short_queue(now, carried, &reading);
         }
@@ -283,7 +292,7 @@ impl Capacity {
             self.alarms.clear();
         }
         self.cuts = None;
-        let is_drained = delay <= expected.saturating_sub(EXCESS).max(expected / 4);
+        let is_drained = delay <= expected.saturating_sub(EXCESS).max(expected / 4).min(LONG_QUEUE);
         let Estimate { rate, found } = &mut self.estimate;
         let keeps_up = carried >= *rate - *rate / STEPS[0];
         if found.is_none() {
@@ -311,11 +320,16 @@ impl Capacity {
         self.alarms.clear();
         // The lowest may have waited for more than the uplink, and the highest may hide a loss.
         votes.sort_by_key(|alarm| alarm.carried);
-        self.cut(alarm.time, votes[1].carried / 100 * (97 - self.loss.min(50)), votes[1].excess);
+        self.cut(Alarm { time: alarm.time, ..votes[1] });
     }
 
     /// Lowers the rate, and pauses until the excess has drained.
-    fn cut(&mut self, now: Time, delivered: u64, excess: Duration) {
+    fn cut(&mut self, Alarm { time: now, carried, delay, excess, .. }: Alarm) {
+        let delivered = carried / 100 * (97 - self.loss.min(50));
+        // The transport is repeating what was lost. That ends soonest if nothing is added.
+        if self.cuts.is_some() && carried / 2 > self.estimate.rate {
+            return self.pause(now, self.queue.opens(Duration::ZERO) - now + delay, excess);
+        }
         let (cuts, before) = self.cuts.take().unwrap_or((0, delivered));
         if cuts == MAX_CUTS {
             (self.measured, self.confirmed, self.sure) = (before, (0, 0), MAX_RATE);
@@ -324,18 +338,24 @@ impl Capacity {
         self.cuts = Some((cuts + 1, before));
         let (rate, queue) = match self.limit() {
             Some(rate) => {
-                let most = if cuts > 0 && excess >= OVERFLOW { rate / 3 * 2 } else { rate };
+                let most = if cuts > 0 && delay >= OVERFLOW { rate / 3 * 2 } else { rate };
                 (delivered.clamp(rate / 2, most), self.queue.opens(Duration::ZERO) - now + excess)
             }
-            None if excess >= OVERFLOW => (delivered.min(4 * self.estimate.rate), excess),
+            None if excess >= OVERFLOW => {
+                (delivered.min(self.estimate.rate.max(4 * FIRST_RATE)), excess)
+            }
             None => (delivered, excess),
         };
         self.estimate = Estimate { rate: rate.clamp(MIN_RATE, MAX_RATE), found: Some(now) };
         self.measured = rate;
+        self.pause(now, queue, excess);
+        tracing::debug!(rate, ?excess, "met the uplink's limit");
+    }
+
+    fn pause(&mut self, now: Time, queue: Duration, excess: Duration) {
         self.witnesses.on_pause();
         self.set_queue(now, queue);
         self.resumes = now + excess.min(MAX_QUEUE);
-        tracing::debug!(rate, ?excess, "met the uplink's limit");
     }
 
     fn set_queue(&mut self, now: Time, length: Duration) {

@@ -213,6 +213,14 @@ impl Links {
         self.links.get(&peer).is_some_and(|link| link.queue.is_backed_up())
     }
 
+    pub(crate) fn safe_uplink(&self) -> u64 {
+        self.uplink.budget.safe_rate()
+    }
+
+    pub(crate) fn queued(&self, peer: Id) -> usize {
+        self.links.get(&peer).map_or(0, |link| link.queue.sizes()[0])
+    }
+
     /// This is our own measurement. QUIC's takes the whole wait of a delayed acknowledgement for
     /// travel whenever the path is quicker than in its best sample.
     pub(crate) fn round_trip(&self, peer: Id) -> Option<Duration> {

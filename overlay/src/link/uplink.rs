@@ -33,8 +33,8 @@ const LULL: Duration = Duration::from_millis(500);
 const MARK: usize = 24;
 /// Ordinary messages get one byte in this many while reliable ones wait too.
 const ORDINARY_SHARE: usize = 4;
-/// The bytes a second that handshakes count on while no limit is known and no more is proved.
-const ASSUMED_RATE: u64 = 125_000;
+/// The relay's share of a capacity that was found, in percent. The ring depends on the rest.
+const RELAY_SHARE: u64 = 50;
 
 pub(super) struct Uplink {
     pub(super) budget: Budget,
@@ -49,8 +49,9 @@ pub(super) struct Uplink {
     credit: isize,
     /// When an ordinary message last left.
     played: Time,
-    /// The bytes a second that the driver was last given for other peers' dials.
+    /// The bytes a second that the driver was last given for other peers' dials, and for the relay.
     accept_rate: u64,
+    relay_rate: u64,
     /// When a flush that was held back should be tried again.
     pub(super) retry: Alarm,
 }
@@ -66,8 +67,19 @@ impl Uplink {
     pub(super) fn new(upload: Option<u64>) -> Self {
         let (dials, ready, urgent, waiting, credit, played, accept_rate, retry) =
             Default::default();
-        let budget = Budget::new(upload);
-        Self { budget, dials, ready, urgent, waiting, credit, played, accept_rate, retry }
+        let (budget, relay_rate) = (Budget::new(upload), u64::MAX);
+        Self {
+            budget,
+            dials,
+            ready,
+            urgent,
+            waiting,
+            credit,
+            played,
+            accept_rate,
+            relay_rate,
+            retry,
+        }
     }
 
     /// How long an ordinary message would wait for the budget.
@@ -110,12 +122,16 @@ impl Uplink {
         // Not after the dials, since the stamp might overtake them.
         self.budget.capacity.measure(now, self.dials.due().is_some(), transport);
         self.pace_handshakes(links, now, transport);
+        let share = self.budget.capacity.limit().map_or(u64::MAX, |rate| rate / 100 * RELAY_SHARE);
+        if std::mem::replace(&mut self.relay_rate, share) != share {
+            transport.pace_relay(share);
+        }
     }
 
     /// Dials may take half of the uplink, or a third beside play. The answers to
     /// other peers' dials may take two thirds, or one while this peer's own dials wait.
     fn pace_handshakes(&mut self, links: &mut IdMap<Link>, now: Time, to: &mut impl Transport) {
-        let rate = self.budget.rate().unwrap_or(self.budget.capacity.rate().max(ASSUMED_RATE));
+        let rate = self.budget.safe_rate();
         let share = if self.played + LULL <= now { rate / 2 } else { rate / 3 };
         while let Some(target) = self.dials.pop(now, share, links) {
             self.budget.charge(now, INITIAL_BYTES);

@@ -18,6 +18,7 @@ pub(super) enum Command {
     Admit(ConnectionId, PeerId),
     Reserve(PeerId),
     SpaceAccepts(Duration),
+    PaceRelay(u64),
     Close(ConnectionId, PeerId),
 }
 

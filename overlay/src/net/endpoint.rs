@@ -202,6 +202,10 @@ impl Transport for Endpoint {
         self.swarm.send(Command::SpaceAccepts(spacing));
     }
 
+    fn pace_relay(&mut self, rate: u64) {
+        self.swarm.send(Command::PaceRelay(rate));
+    }
+
     fn multicast(&mut self, packet: Bytes) {
         self.multicast.iter().for_each(|lane| lane.send(&packet));
     }

@@ -281,6 +281,10 @@ impl Transports {
         self.0.lock().accepts.spacing = spacing;
     }
 
+    pub(super) fn pace_relay(&self, rate: u64) {
+        self.0.lock().budget.set_share(rate);
+    }
+
     /// Makes this the outcome of the swarm's next dial.
     pub(super) fn set_next_dial(&self, dial: Handshake) {
         let mut inner = self.0.lock();

@@ -1,14 +1,15 @@
-//! CUBIC, with a window that always holds enough packets to draw an acknowledgement.
+//! CUBIC, with a window that never shrinks below its first.
 //!
-//! After losses the stock window shrinks to two packets. The receiver would then wait out its whole
-//! [delay](super::acks) for each of them, and a transfer would crawl.
+//! Play is many small packets, so a little loss on Wi-Fi keeps the stock window at two full ones.
+//! That is too few for a game, and too few to draw an [acknowledgement](super::acks) at once. The
+//! node itself paces all connections to the uplink.
 
 use std::{any::Any, sync::Arc, time::Instant};
 
 use quinn::congestion::{Controller, ControllerFactory, CubicConfig};
 use quinn_proto::RttEstimator;
 
-use crate::driver::quic_model::ACK_EVERY;
+use crate::driver::quic_model::MIN_WINDOW;
 
 pub(super) struct FlooredCubic;
 
@@ -25,8 +26,7 @@ impl ControllerFactory for FlooredCubic {
 
 impl Controller for Window {
     fn window(&self) -> u64 {
-        // quinn holds back the packet that would fill the window.
-        self.cubic.window().max((ACK_EVERY as u64 + 1) * u64::from(self.mtu))
+        self.cubic.window().max(MIN_WINDOW as u64 * u64::from(self.mtu))
     }
 
     fn on_sent(&mut self, now: Instant, bytes: u64, packet: u64) {

@@ -17,6 +17,8 @@ use crate::{
 pub(super) const NAMED: usize = 4;
 /// How many hosts a guest has. The second takes over at once when the first goes.
 pub(super) const HOSTS: usize = 2;
+/// A host is thin under this many bytes a second: 800 kbit/s.
+const THIN: u64 = 100_000;
 /// The most members that it keeps in mind.
 const MAX_KNOWN: usize = 16;
 /// How long a member has to answer.
@@ -43,6 +45,8 @@ struct Member {
     state: State,
     failures: u32,
     no_relay: bool,
+    /// In bytes a second.
+    uplink: u64,
 }
 
 impl Member {
@@ -58,6 +62,8 @@ pub(crate) struct Hosts {
     members: Vec<Member>,
     /// Whether that ring is no larger than a leaf set.
     small: bool,
+    /// The same with its guests.
+    pub(super) few: bool,
     /// Since when this guest has had no host.
     orphaned: Option<Time>,
 }
@@ -82,15 +88,20 @@ impl Hosts {
         if cx.guest { self.small } else { !cx.leaves.is_full() }
     }
 
-    /// The host that is nearest to a key, of those that answer.
+    /// The host that is nearest to a key, of those that answer. A thin one is the last resort.
     pub(super) fn nearest(&self, key: Id, links: &Links) -> Option<Id> {
-        self.ids().filter(|&host| links.is_healthy(host)).min_by_key(|host| host.rank(key))
+        self.best(key, links, |host| host.uplink < THIN)
     }
 
-    /// The same, but one with a relay if there is any.
+    /// The same, but one with a relay if there is any, and more often one with more uplink.
     pub(super) fn relay_for(&self, key: Id, links: &Links) -> Option<Id> {
+        let lot = |host: &Member| (u128::from(host.contact.id()) ^ u128::from(key)) as u64;
+        self.best(key, links, |it| (it.no_relay, it.uplink < THIN, lot(it) / it.uplink.max(1)))
+    }
+
+    fn best<K: Ord>(&self, key: Id, links: &Links, order: impl Fn(&Member) -> K) -> Option<Id> {
         let hosts = self.hosting().filter(|host| links.is_healthy(host.contact.id()));
-        Some(hosts.min_by_key(|host| (host.no_relay, host.contact.id().rank(key)))?.contact.id())
+        Some(hosts.min_by_key(|host| (order(host), host.contact.id().rank(key)))?.contact.id())
     }
 
     pub(super) fn learn(&mut self, me: Id, contact: Contact) {
@@ -101,7 +112,7 @@ impl Hosts {
             known.contact = contact;
         } else if contact.id() != me && !contact.is_guest() {
             let state = State::Idle(Time::ZERO);
-            self.members.push(Member { contact, state, failures: 0, no_relay: false });
+            self.members.push(Member { contact, state, failures: 0, no_relay: false, uplink: 0 });
             self.members.sort_by_key(|member| member.contact.id().rank(me));
             let spare = self.members.iter().rposition(|member| member.state != State::Hosting);
             if let Some(spare) = spare.filter(|_| self.members.len() > MAX_KNOWN) {
@@ -137,7 +148,7 @@ impl Hosts {
             cx.links.request(from, Request::Reserve);
         }
         (member.state, member.no_relay, member.failures) = (State::Hosting, answer.no_relay, 0);
-        self.small = answer.small;
+        (member.uplink, self.small, self.few) = (answer.uplink, answer.small, answer.few);
         // Whoever has failed and is not named any more is dead. A farther host may not have met a
         // newcomer yet, and is left before it could name it.
         if self.ids().next() == Some(from) {

@@ -141,6 +141,7 @@ impl Ring {
             application(list);
         };
         links.survey(neighbours, |peer| table.contains(peer) || leaves.contains(peer));
+        self.guests.tend(&mut self.cx, &self.hosts);
         self.relief.tend(&mut self.cx);
         self.reachability.tend_relieved(&mut self.cx, &self.hosts);
     }

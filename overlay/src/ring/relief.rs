@@ -10,10 +10,10 @@ use palmier_proto::overlay::Signal;
 use super::context::Context;
 use crate::{Id, Time};
 
-/// The bytes a second below which a member is thin: 320 kbit/s.
-const THIN: u64 = 40_000;
+/// The bytes a second below which a member is thin: 640 kbit/s.
+const THIN: u64 = 80_000;
 /// From this many on a peer can hold keys. The gap keeps it from changing back and forth.
-const AMPLE: u64 = 50_000;
+const AMPLE: u64 = 100_000;
 /// The members that it must leave behind, so that the ring outlives the loss of one.
 const MIN_REMAINING: usize = 3;
 const RETRY: Duration = Duration::from_secs(10);

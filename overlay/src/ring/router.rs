@@ -33,6 +33,7 @@ pub(super) struct Pending {
     /// The peer that owes the acknowledgement, or `None` while the message is held.
     pub(super) to: Option<Id>,
     pub(super) late: Time,
+    overdue: bool,
     ticket: u32,
 }
 
@@ -61,6 +62,12 @@ impl Router {
 
     pub(super) fn is_crowded(&self) -> bool {
         fills(self.pending.len(), self.bytes, 4)
+    }
+
+    /// The peer that is late to acknowledge a message of `origin` for a key.
+    pub(crate) fn late_hop(&self, origin: Id, key: Id) -> Option<Id> {
+        let is_it = |it: &&Pending| (it.message.origin, it.message.key) == (origin, key);
+        self.pending.iter().filter(is_it).find_map(|pending| pending.to.filter(|_| pending.overdue))
     }
 
     /// Numbers a new message from `me`.
@@ -92,7 +99,7 @@ impl Router {
         }
         let late = cx.now() + to.map_or(RETRY, |peer| cx.links.timeout(peer));
         self.bytes += message.size();
-        self.pending.push(Pending { message, to, ticket, since, late });
+        self.pending.push(Pending { message, to, ticket, since, late, overdue: false });
         cx.alarm.set(late);
     }
 
@@ -124,7 +131,7 @@ impl Router {
                 // The stream will deliver it if the peer lives, so that is the only question.
                 let timeout = cx.links.timeout(peer);
                 cx.links.probe(peer, timeout / 2);
-                pending.late = cx.now() + timeout.max(RETRY);
+                (pending.late, pending.overdue) = (cx.now() + timeout.max(RETRY), true);
             }
             cx.alarm.set(pending.late);
         }

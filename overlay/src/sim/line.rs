@@ -7,6 +7,8 @@ use crate::{Time, TokenBucket};
 
 /// A queue drops the packet that would make it longer than this.
 const QUEUE: Duration = Duration::from_millis(100);
+/// As in the real driver.
+const RELAY_BURST: Duration = Duration::from_millis(250);
 /// How many times faster the downlink is.
 const ASYMMETRY: u64 = 10;
 
@@ -36,8 +38,28 @@ pub(super) struct Queue {
 impl Queue {
     /// How long a packet takes to get through, unless it is dropped.
     pub(super) fn pass(&mut self, now: Time, bytes: usize) -> Option<Duration> {
-        let cost = Duration::from_micros((bytes as u64 * 1_000_000).div_ceil(self.rate));
+        let cost = cost(bytes, self.rate);
         let passes = self.busy.admit(now, cost, QUEUE.saturating_sub(cost));
         passes.then(|| self.busy.opens(Duration::ZERO) - now)
     }
+}
+
+/// What a peer relays waits for the rate that its node allows, and is not dropped.
+#[derive(Default)]
+pub(super) struct Relay {
+    pub(super) rate: Option<u64>,
+    busy: TokenBucket,
+}
+
+impl Relay {
+    /// How long a packet waits for its turn.
+    pub(super) fn wait(&mut self, now: Time, bytes: usize) -> Duration {
+        let wait = self.busy.opens(RELAY_BURST) - now;
+        self.rate.inspect(|&rate| self.busy.charge(now, cost(bytes, rate.max(1))));
+        wait
+    }
+}
+
+fn cost(bytes: usize, rate: u64) -> Duration {
+    Duration::from_micros((bytes as u64 * 1_000_000).div_ceil(rate))
 }

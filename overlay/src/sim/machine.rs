@@ -11,7 +11,13 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Peer, connection::EndId, line::Line, network::Event, skew::Skew};
+use super::{
+    Peer,
+    connection::EndId,
+    line::{Line, Relay},
+    network::Event,
+    skew::Skew,
+};
 use crate::{
     Contact, Id, PublicKey, Time, Traffic,
     driver::{Accepts, ConnectionId, Lane, Meter, Runtime},
@@ -105,6 +111,7 @@ pub(super) struct Machine {
     pub(super) timer: Time,
     pub(super) bootstrap: Vec<Peer>,
     pub(super) accepts: Accepts,
+    pub(super) relay: Relay,
     /// Indexed by [`ConnectionId`].
     pub(super) ends: Vec<Option<EndId>>,
 }
@@ -125,6 +132,7 @@ impl Machine {
             timer: Time::NEVER,
             bootstrap: Vec::new(),
             accepts: Accepts::default(),
+            relay: Relay::default(),
             ends: Vec::new(),
         }
     }

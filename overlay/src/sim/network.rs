@@ -200,6 +200,11 @@ impl Transport for Socket<'_> {
         self.network.machines[self.peer.index()].accepts.spacing = spacing;
     }
 
+    fn pace_relay(&mut self, rate: u64) {
+        self.network.machines[self.peer.index()].relay.rate =
+            Some(rate).filter(|&it| it < u64::MAX);
+    }
+
     fn multicast(&mut self, packet: Bytes) {
         self.network.multicast(self.peer, &packet);
     }

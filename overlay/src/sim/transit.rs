@@ -23,6 +23,8 @@ const NOTICEABLE: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
     Relay,
+    /// Its turn at the relay.
+    Turn,
     Downlink,
     Receiver,
 }
@@ -53,8 +55,15 @@ impl Network {
             return;
         };
         let size = HEADERS + load.size() + if path == Path::Direct { 0 } else { CIRCUIT_FRAME };
+        if let Stage::Relay = stage
+            && let wait = self.machines[peer.index()].relay.wait(self.now, size)
+            && !wait.is_zero()
+        {
+            self.report_wait(from, wait);
+            return self.after(wait, peer, Event::Transit(from, Stage::Turn, load));
+        }
         let passed = match stage {
-            Stage::Relay => self.downlink(peer, sender, size).and_then(|wait| {
+            Stage::Relay | Stage::Turn => self.downlink(peer, sender, size).and_then(|wait| {
                 let wait = wait + self.uplink(peer, remote, size)?;
                 let lost = self.paths.loses(peer);
                 self.report_wait(from, wait);

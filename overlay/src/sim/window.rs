@@ -6,13 +6,13 @@ use std::{collections::VecDeque, time::Duration};
 
 use crate::{
     Time,
-    driver::quic_model::{ACK_DELAY, ACK_EVERY},
+    driver::quic_model::{ACK_DELAY, ACK_EVERY, MIN_WINDOW},
 };
 
 /// quinn's largest packet, and its first window.
 const MTU: f64 = 1200.0;
 const INITIAL: f64 = 10.0 * MTU;
-const FLOOR: f64 = (ACK_EVERY + 1) as f64 * MTU;
+const FLOOR: f64 = MIN_WINDOW as f64 * MTU;
 /// What is left of the window after a loss, and how fast it grows again.
 const BETA: f64 = 0.7;
 const C: f64 = 0.4;

@@ -193,7 +193,7 @@ fn any_body() -> impl Strategy<Value = Body> {
         1 => any_contact().prop_map(Body::Contact),
         1 => any_admission().prop_map(Body::Admission),
         1 => (vec(any_contact(), 0..6), any::<[bool; 3]>()).prop_map(|(contacts, [hosting, small, no_relay])| {
-            Body::Hosts(wire::Hosts { contacts, hosting, small, no_relay })
+            Body::Hosts(wire::Hosts { contacts, hosting, small, no_relay, few: small, uplink: u64::from(hosting) * u64::MAX })
         }),
         1 => any_number().prop_map(Body::RoutedAck),
         1 => any_number().prop_map(Body::RowRequest),

@@ -57,6 +57,32 @@ impl Town {
 }
 
 #[test]
+fn a_thin_relay_keeps_a_part_of_its_uplink_for_itself() {
+    let mut town = Town::new(Profile::Fast, 1, 1);
+    let guests = town.guests([Nat::Strict; 5]);
+    for pair in guests[1..].windows(2) {
+        let other = town.worlds[pair[1]].with_overlay(|overlay| overlay.contact().clone());
+        town.worlds[pair[0]].with_overlay(|overlay| overlay.connect(&other));
+    }
+    town.until("they are linked", 5, |town| town.relayed(guests[2]) == 2);
+    town.sim.set_link(town.peers[0], Some(64_000));
+    for frame in 0..240 {
+        for pair in guests[1..].windows(2) {
+            let data = vec![0; 3000];
+            _ = town.worlds[pair[0]].send(town.id(pair[1]), data, Delivery::Ordinary);
+        }
+        town.send(0, guests[0], frame, Delivery::Ordinary);
+        town.pass(SECOND / 20);
+    }
+    town.pass(SECOND / 2);
+    assert!(town.count(guests[2], |event| matches!(event, Event::Direct { .. })) > 20);
+    let numbers = town.received(guests[0], 0);
+    assert!((160..240).all(|number| numbers.contains(&number)), "{numbers:?}");
+    let uplink = town.worlds[0].with_overlay(|overlay| overlay.uplink());
+    assert!(uplink.is_some_and(|rate| (40_000..100_000).contains(&rate)), "{uplink:?}");
+}
+
+#[test]
 fn guests_stay_with_the_nearest_members_and_own_no_keys() {
     let mut town = Town::new(Profile::Fast, 60, 1);
     let guests = town.guests([Nat::Punchable, Nat::Strict].repeat(10));

@@ -19,7 +19,7 @@ pub(crate) fn number(data: &[u8]) -> u32 {
 }
 
 impl Town {
-    fn send(&self, from: usize, to: usize, number: u32, delivery: Delivery) {
+    pub(crate) fn send(&self, from: usize, to: usize, number: u32, delivery: Delivery) {
         self.worlds[from].send(self.id(to), number.to_be_bytes().to_vec(), delivery).unwrap();
     }
 

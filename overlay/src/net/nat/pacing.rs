@@ -7,7 +7,7 @@ use std::{
     pin::Pin,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
     time::Duration,
@@ -39,6 +39,8 @@ const BURST: Duration = Duration::from_millis(250);
 /// share the rate, and one that sends little waits for at most one read of each other.
 pub(in crate::net) struct Budget {
     rate: NonZeroU64,
+    /// What the uplink leaves it, if that is less.
+    share: AtomicU64,
     /// Whether the relay is what is reading now. All of a peer runs in one task.
     charging: AtomicBool,
     started: Instant,
@@ -48,7 +50,12 @@ pub(in crate::net) struct Budget {
 impl Budget {
     pub(in crate::net) fn new(rate: NonZeroU64) -> Arc<Self> {
         let (charging, bucket) = Default::default();
-        Arc::new(Self { rate, charging, started: Instant::now(), bucket })
+        Arc::new(Self { rate, share: u64::MAX.into(), charging, started: Instant::now(), bucket })
+    }
+
+    /// Takes a rate with headers, which are about a quarter of a game's packets.
+    pub(in crate::net) fn set_share(&self, rate: u64) {
+        self.share.store((rate / 4 * 3).max(1), Relaxed);
     }
 
     /// Charges for all that `work` reads.
@@ -65,7 +72,8 @@ impl Budget {
             return None;
         }
         let (now, mut bucket) = (Time::ZERO + self.started.elapsed(), self.bucket.lock());
-        let micros = (bytes as u64 * 1_000_000).div_ceil(self.rate.get());
+        let micros =
+            (bytes as u64 * 1_000_000).div_ceil(self.rate.get().min(self.share.load(Relaxed)));
         bucket.charge(now, Duration::from_micros(micros));
         (!bucket.allows(now, BURST)).then(|| Box::pin(sleep(bucket.opens(BURST) - now)))
     }

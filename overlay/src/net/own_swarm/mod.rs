@@ -193,6 +193,7 @@ impl Backend for OwnSwarm {
                 self.listen_at_relays();
             }
             Command::SpaceAccepts(spacing) => self.dialler.transports.space_accepts(spacing),
+            Command::PaceRelay(rate) => self.dialler.transports.pace_relay(rate),
             Command::Close(id, peer) => {
                 server.dismiss(id);
                 client.dismiss(id);

@@ -211,7 +211,10 @@ impl Backend for UserSwarm {
                 self.actions.push_back(ToSwarm::NotifyHandler { peer_id, handler, event });
             }
             Command::Close(id, peer) => self.close(id, peer),
-            Command::Admit(..) | Command::Reserve(_) | Command::SpaceAccepts(_) => {}
+            Command::Admit(..)
+            | Command::Reserve(_)
+            | Command::SpaceAccepts(_)
+            | Command::PaceRelay(_) => {}
         }
     }
 }
