@@ -14,8 +14,10 @@ const SHARE: u64 = 75;
 /// In bytes a second: the uplink of a peer that has met no limit, as far as its trees count on it.
 const ASSUMED_UPLINK: u64 = 500_000;
 /// What a follower forwards however little it receives, and what it keeps of its uplink for itself.
-const FAIR_FLOOR: u64 = 60_000;
+const FAIR_FLOOR: u64 = 30_000;
 const RESERVE: u64 = 32_000;
+/// One with an ample uplink forwards one part in this many of it, so that thin ones need not.
+const AMPLE_PARTS: u64 = 5;
 
 /// What trees may send in a second, if this peer knows its uplink.
 fn known_budget(cx: &Context) -> Option<u64> {
@@ -31,7 +33,8 @@ pub(crate) fn assumed_budget(cx: &Context) -> u64 {
 /// gives about what it takes.
 pub(crate) fn fair_budget(cx: &Context) -> u64 {
     let spare = cx.overlay.uplink().map_or(u64::MAX, |it| it.saturating_sub(RESERVE) / 100 * SHARE);
-    spare.min(FAIR_FLOOR.max(cx.shared.load.received / 2 * 3))
+    let floor = FAIR_FLOOR.max(cx.overlay.safe_uplink() / AMPLE_PARTS);
+    spare.min(floor.max(cx.shared.load.received / 2 * 3))
 }
 
 /// The bytes a second of one tree at this peer, or of all.

@@ -22,6 +22,8 @@ pub(super) struct Follower {
     pub(super) filter: Sieve,
     /// It only forwards now.
     retired: bool,
+    /// A link to it may need a relay, and takes seconds to open.
+    guest: bool,
     /// Whether it is sent the root's signatures, which it needs to check items or to pass them on.
     signed: bool,
 }
@@ -36,7 +38,11 @@ impl Kind for Follower {
     }
 
     fn fitness(&self) -> Fitness {
-        if self.retired { Fitness::Unable } else { Fitness::Able }
+        match self {
+            Self { retired: true, .. } => Fitness::Unable,
+            Self { guest: true, .. } => Fitness::Reluctant,
+            _ => Fitness::Able,
+        }
     }
 }
 
@@ -77,7 +83,8 @@ impl Children {
         filter: Sieve,
         (supply, table): (Supply, &mut Table),
     ) {
-        let state = Follower { filter, retired: false, signed: supply.depth > 0 || join.forwards };
+        let signed = supply.depth > 0 || join.forwards;
+        let state = Follower { filter, retired: false, guest: joiner.is_guest(), signed };
         let Some(child) = self.table.adopt(cx, joiner, join.attempt, state) else { return };
         child.set_size(1 + u32::from(join.forwards));
         let held = join.held.filter(|held| Some(held.term) == table.term.map(|term| term.stamp));

@@ -28,7 +28,7 @@ const LINGER: Duration = Duration::from_secs(20);
 /// How often the traffic is measured against the uplink.
 const METERING: Duration = Duration::from_secs(2);
 /// Until then, a feed is taken to bring these bytes a second, or its table once in so many seconds.
-const FIRST_RATE: u64 = 1000;
+const FIRST_RATE: u64 = 5000;
 const TURNOVER: u64 = 5;
 
 #[derive(Default)]

@@ -21,7 +21,7 @@ use super::{
     upstream::{Upstream, WAIT},
 };
 use crate::{
-    admission::{Meter, PushDown, assumed_budget, fair_budget},
+    admission::{Meter, PushDown, fair_budget},
     context::Context,
 };
 
@@ -196,10 +196,8 @@ impl Joins<'_> {
     /// The children that it can afford. It takes two all the same from a parent that is full.
     fn capacity(&self, cx: &Context) -> usize {
         let config = cx.config();
-        match self.is_root {
-            true => config.mesh.max(config.fan_out).min(self.meter.copies(cx, assumed_budget(cx))),
-            false => config.fan_out.min(self.meter.copies(cx, fair_budget(cx))),
-        }
+        let most = if self.is_root { config.mesh.max(config.fan_out) } else { config.fan_out };
+        most.min(self.meter.copies(cx, fair_budget(cx)))
     }
 
     fn has_room_for(&self, cx: &Context, joiner: Id, capacity: usize) -> bool {

@@ -199,7 +199,7 @@ impl Crowd {
         }
         crowd.pass(10 * SECOND);
         for key in (0..feeds).map(|number| Id::hash(&number.to_be_bytes()[4..])) {
-            let root = (0..size).min_by_key(|&peer| crowd.id(peer).rank(key)).unwrap();
+            let root = (0..size).find(|&it| crowd.peers[it].1.read(|_, on| on.owns(key))).unwrap();
             crowd.peers[root].1.with(|scribe, on| scribe.open_feed(on, key)).unwrap();
             crowd.feeds.push((key, root));
         }
@@ -290,7 +290,7 @@ impl Crowd {
 fn a_crowd_follows_on_the_links_that_it_has_and_shares_the_forwarding() {
     let size = 150;
     let mut crowd = Crowd::new(size, 20, |peer, config| {
-        config.upload = (peer % 10 == 9).then_some(48_000);
+        config.upload = Some(if peer % 10 == 9 { 48_000 } else { 125_000 });
         None
     });
     let links = crowd.connections();
