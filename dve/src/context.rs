@@ -123,6 +123,15 @@ impl<S> Context<'_, S> {
         if self.overlay.is_linked(to) { self.send(to, body) } else { _ = self.route_to(to, body) }
     }
 
+    /// Like `reach`, and ahead of what waits for the uplink.
+    pub(crate) fn alert<W: Wire>(&mut self, to: Id, body: W) {
+        if self.overlay.is_linked(to) {
+            self.overlay.send(to, &body.parcel(), Class::Upkeep);
+        } else {
+            _ = self.overlay.route_to(to, W::PROTOCOL, &body.message(), Class::Upkeep);
+        }
+    }
+
     /// Routes to the owner of a key. Returns false if too many routed messages are under way.
     pub(crate) fn route<W: Wire>(&mut self, key: Id, body: W) -> bool {
         self.overlay.route(key, W::PROTOCOL, &body.message(), Class::Reliable).is_ok()

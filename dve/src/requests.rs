@@ -94,6 +94,11 @@ impl<K: Copy + Ord + Hash, V> Requests<K, V> {
         self.timers.set(key, time);
     }
 
+    /// Takes back the attempt that is due, which the caller has not made.
+    pub(crate) fn skip(&mut self, key: K) {
+        self.open.entry(key).and_modify(|open| open.sent -= 1);
+    }
+
     pub(crate) fn remove(&mut self, key: K) -> Option<V> {
         self.timers.cancel(key);
         self.open.swap_remove(&key).map(|open| open.value)

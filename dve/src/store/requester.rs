@@ -227,6 +227,9 @@ impl Requester {
     pub(super) fn on_deadline(&mut self, cx: &mut Context) {
         while let Some(due) = self.flights.next_due(cx.now()) {
             match due {
+                Due::Again(group, ..) if !self.hurried && cx.overlay.is_held_up(group) => {
+                    self.flights.skip(group)
+                }
                 Due::Again(group, &mut sequence, attempt) => {
                     self.send(cx, group, sequence, attempt)
                 }

@@ -97,7 +97,7 @@ impl Claim {
         let (entity, observer) = (self.entity.0, Some(cx.me().into()));
         let suspicion = Body::Suspicion(Suspicion { entity, observer, owner: Some(owner.into()) });
         for peer in relays.into_iter().chain([owner]) {
-            cx.reach(peer, (self.number, suspicion.clone()));
+            cx.alert(peer, (self.number, suspicion.clone()));
         }
         // Whoever can read the record can reach its root, which has a link to a living owner.
         let (group, _) = record::address(&cx.overlay.config().world, self.entity);

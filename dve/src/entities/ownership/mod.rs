@@ -83,9 +83,9 @@ impl Ownership {
             Body::Suspicion(suspicion) if key == me || keyed => {
                 let owner = Id::required(suspicion.owner)?;
                 if owner == me && self.vouches_for(local, Entity(suspicion.entity)) {
-                    local.cx.reach(from, (number, Body::Alive(suspicion)));
+                    local.cx.alert(from, (number, Body::Alive(suspicion)));
                 } else if owner != me && suspicion.observer == Some(from.into()) {
-                    local.cx.reach(owner, (number, body));
+                    local.cx.alert(owner, (number, body));
                 }
             }
             Body::Suspicion(_) => {}
@@ -95,7 +95,7 @@ impl Ownership {
                 if observer == me {
                     self.claims.on_alive(local.cx, Entity(suspicion.entity), number);
                 } else if suspicion.owner == Some(from.into()) {
-                    local.cx.reach(observer, (number, body));
+                    local.cx.alert(observer, (number, body));
                 }
             }
             Body::Contested(entity) => self.saves.on_contested(local.cx, Entity(entity), number),

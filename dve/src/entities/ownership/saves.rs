@@ -30,9 +30,13 @@ const SAVING_SOON: Duration = Duration::from_secs(2);
 const SPACING: Duration = Duration::from_millis(400);
 /// The least time between two passes over all records.
 const GRAIN: Duration = Duration::from_millis(50);
-/// Routine saves take at most this share of a limited uplink, and this much of it at once.
-const SHARE: f64 = 0.2;
+/// The share of the uplink for routine saves and for first ones, and how much of it each kind takes
+/// at once. A save costs the record's root and replicas eight times as much again.
+const SHARE: f64 = 0.05;
 const BURST: Duration = Duration::from_millis(200);
+const FIRST_BURST: Duration = Duration::from_millis(1600);
+/// They take more if a round of all records would else last longer than this.
+const LONGEST_WAIT: Duration = Duration::from_secs(2 * SAVING.as_secs());
 /// About the bytes that a save takes beside its state.
 const OVERHEAD: usize = 500;
 /// How long after losing a peer an owner begins new generations. That is before a branch opens.
@@ -104,11 +108,15 @@ impl Save {
         self.due = self.due.min(now.max(self.last + spacing));
     }
 
-    /// Whether it only brings the record up to date, well before its root would suspect this peer.
-    fn is_routine(&self, now: Time) -> bool {
-        let settled = self.version > Some(0) && self.receiver.is_none() && self.rival == 0;
-        let recent = self.last != Time::ZERO && now < self.last + 2 * SAVING;
-        matches!(self.intent, Intent::Owned) && settled && recent
+    /// The bytes a second that saves like it keep to, and their burst, unless it cannot wait. A
+    /// routine save only brings the record up to date, well before its root would suspect this peer.
+    fn pace(&self, cx: &Context) -> Option<(f64, Duration)> {
+        let settled = self.receiver.is_none() && self.rival == 0 && !cx.overlay.is_alone();
+        let recent = self.last != Time::ZERO && cx.now() < self.last + LONGEST_WAIT;
+        match self.version.filter(|_| settled && matches!(self.intent, Intent::Owned))? {
+            0 => Some((SHARE * cx.overlay.safe_uplink() as f64, FIRST_BURST)),
+            _ => Some((SHARE * cx.overlay.uplink().filter(|_| recent)? as f64, BURST)),
+        }
     }
 
     /// Returns the receiver, if its name has made this step.
@@ -389,15 +397,15 @@ impl Saves {
             |(&entity, save): (&Entity, &Save)| save.asked.is_none().then_some((save.due, entity));
         let mut due = Vec::from_iter(self.held.iter().filter_map(idle).filter(|it| it.0 <= now));
         due.sort_unstable();
+        let longest = LONGEST_WAIT.div_f64(self.held.len().max(1) as f64);
         for (_, entity) in due {
             let Some(save) = self.held.get_mut(&entity) else { continue };
             let bytes = OVERHEAD + local.owned.description(entity).map_or(0, |it| it.state.len());
-            let rate = local.cx.overlay.uplink().filter(|_| save.is_routine(now));
-            let cost = rate
-                .map(|rate| Duration::from_secs_f64(bytes as f64 / (SHARE * rate.max(1) as f64)));
-            if cost.is_none_or(|cost| self.budget.admit(now, cost, BURST))
-                && !save.ask(local, entity)
-            {
+            let admits = |(rate, burst): (f64, _)| {
+                let cost = Duration::from_secs_f64(bytes as f64 / rate.max(1.0));
+                self.budget.admit(now, cost.min(longest), burst)
+            };
+            if save.pace(local.cx).is_none_or(admits) && !save.ask(local, entity) {
                 self.held.swap_remove(&entity);
             }
         }

@@ -153,7 +153,8 @@ impl StandIn {
                 local.release(entity, None);
             }
             // An owner that has lately restarted has a link, but not the entity.
-            let due = if whole { now } else { now + SILENCE };
+            let new = object.version == 1 && local.cx.overlay.age(snapshot.time) < SAVING;
+            let due = if whole && !new { now } else { now + SILENCE };
             self.owners.entry(author).or_default().insert(entity, (object.version, due));
             self.owner_of.insert(entity, author);
             self.alarm.set(now + GRAIN);
