@@ -59,7 +59,12 @@ impl Groups {
     }
 
     pub(crate) fn unsubscribe(&mut self, cx: &mut Context, group: Id) {
-        let Some(Subscription { waiting, .. }) = self.subscriptions.remove(&group) else { return };
+        let Some(Subscription { name, waiting }) = self.subscriptions.remove(&group) else {
+            return;
+        };
+        cx.inbox.drop_held(|event| {
+            matches!(event, Event::Message { group, .. } | Event::Gap { group, .. } if *group == name)
+        });
         waiting.into_iter().flatten().for_each(|it| cx.inbox.finish(it, Err(Error::Cancelled)));
         cx.scribe.unsubscribe(cx.overlay, group);
         cx.store.unfollow(cx.overlay, group);

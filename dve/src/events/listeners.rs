@@ -92,6 +92,10 @@ impl Listeners {
         Ok(listener)
     }
 
+    pub(crate) fn has(&self, listener: Listener) -> bool {
+        self.all.contains_key(&listener)
+    }
+
     pub(crate) fn remove(&mut self, listener: Listener) {
         let Some(old) = self.all.swap_remove(&listener) else { return };
         for topic in old.topics.keys() {

@@ -209,6 +209,15 @@ impl Inbox {
         !self.order.is_empty()
     }
 
+    /// Drops what waits and is no longer wanted, as if it had come only now.
+    pub(crate) fn drop_held(&mut self, unwanted: impl Fn(&Event) -> bool) {
+        self.order.retain(|event| {
+            let drops = unwanted(event);
+            self.bytes -= if drops { cost(event) } else { 0 };
+            !drops
+        });
+    }
+
     /// Lets go what no longer waits. `awaits` says whether a peer's entity is still to come, and is
     /// told whether that is asked for the first time.
     pub(crate) fn release(&mut self, now: Time, awaits: impl FnMut(Id, Cause, bool) -> bool) {

@@ -95,6 +95,12 @@ impl Order {
         None
     }
 
+    pub(super) fn retain(&mut self, mut keeps: impl FnMut(&Event) -> bool) {
+        for queue in self.0.values_mut() {
+            queue.retain(|held| if let Held::Event(event) = held { keeps(event) } else { true });
+        }
+    }
+
     /// Takes the events that need wait no longer. `awaits` says whether a peer's entity is still to
     /// come, and is told whether that is asked for the first time.
     pub(super) fn release(

@@ -165,6 +165,10 @@ impl Peer {
             }
         }
         if self.services.inbox.is_holding() {
+            let listens = |listener| self.events.iter().any(|it| it.0.listeners.has(listener));
+            let unheard =
+                |it: &_| matches!(*it, Event::Heard { listener, .. } if !listens(listener));
+            self.services.inbox.drop_held(unheard);
             let (view, clock) = (&mut self.entities.view, (overlay.now(), overlay.clock()));
             self.services
                 .inbox

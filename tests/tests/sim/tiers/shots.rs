@@ -142,6 +142,31 @@ fn a_shot_arrives_before_what_it_causes() {
 }
 
 #[test]
+fn what_waits_for_a_shot_does_not_come_once_it_is_unwanted() {
+    let (mut town, hits) = (Town::new(Profile::Fast, 12, 2), Topic::<u32>::new("hit"));
+    let eye = town.person(0, "eye", [0.0, 0.0], 50.0);
+    town.worlds[0].add_protocol(&bullets()).unwrap();
+    // Each round gives up at another moment, and some of those lie within the wait.
+    for millis in (0..300).step_by(20) {
+        let listener = town.worlds[0].listen(eye.1, &hits).start().unwrap();
+        town.subscribe(0..12, "squad");
+        town.pass(5 * SECOND);
+        let world = &town.worlds[1];
+        let shot = world.spawn(&bullets(), "shot", &0).at([1.0, 0.0]).unwrap();
+        world.publish("squad", "hit", Delivery::Reliable).unwrap();
+        world.raise(&hits, &0).area(Shape::point([1.0, 0.0])).send().unwrap();
+        world.despawn(shot).unwrap();
+        town.pass(Duration::from_millis(millis));
+        town.worlds[0].unsubscribe("squad");
+        town.worlds[0].unlisten(listener);
+        town.events[0].clear();
+        town.pass(3 * SECOND);
+        let late = |event: &Event| matches!(event, Event::Message { .. } | Event::Heard { .. });
+        assert_eq!(town.count(0, late), 0, "after {millis} ms");
+    }
+}
+
+#[test]
 fn a_message_arrives_whole_whatever_it_begins_with() {
     let mut town = town(3);
     town.subscribe(0..3, "squad");
