@@ -10,10 +10,11 @@ use crate::{context::Context, space::Cell};
 /// A post takes further listings while it stays within this many bytes.
 const POST_BYTES: usize = 32 * 1024;
 
-/// The depth at which to look first for a cell in use, where `deepest` would do. A small ring
-/// mostly has sparse cells, and starting at the top spares it the climb.
+/// The depth at which to look first for a cell in use, where `deepest` would do. A small world
+/// mostly has sparse cells, and starting at the top spares it the climb. A crowd that began there
+/// would be listed anew in every level.
 pub(super) fn first_guess(cx: &Context, deepest: u8) -> u8 {
-    if cx.overlay.is_small() { deepest.min(Cell::DISTRICT) } else { deepest }
+    if cx.overlay.has_few_peers() { deepest.min(Cell::DISTRICT) } else { deepest }
 }
 
 /// Follows a cell's feed, and returns its key unless this peer has too many.

@@ -60,6 +60,11 @@ impl<'a> Reader<'a> {
         if count == 0 { Ok(0) } else { self.0.read_var(count).map_err(|_| SHORT) }
     }
 
+    /// What is left, from the next whole byte on.
+    pub(crate) fn rest(self) -> &'a [u8] {
+        self.0.into_reader()
+    }
+
     pub(crate) fn flag(&mut self) -> Result<bool, Malformed> {
         self.0.read_bit().map_err(|_| SHORT)
     }

@@ -31,6 +31,11 @@ fn bytes(id: Id) -> [u8; 16] {
     u128::from(id).to_be_bytes()
 }
 
+/// An entity as it is on the wire.
+pub(crate) fn number(entity: Entity) -> u64 {
+    format!("{entity:?}").trim_matches(|it: char| !it.is_numeric()).parse().unwrap()
+}
+
 impl Town {
     pub(crate) fn contact(&self, peer: usize) -> Bytes {
         self.worlds[peer].with_overlay(|overlay| overlay.contact().encode())
@@ -134,7 +139,7 @@ fn a_persistent_entity_outlasts_another_peers_word_of_its_end() {
     let orc = town.worlds[1].spawn(&monsters, "orc", &()).persistent().at([1.0, 0.0]).unwrap();
     town.pass(Duration::from_secs(20));
     let owner = town.orc(eye).unwrap().owner;
-    let item: u64 = format!("{orc:?}").trim_matches(|it: char| !it.is_numeric()).parse().unwrap();
+    let item = number(orc);
     let coarse = interest::CoarseUpdate {
         entity: item,
         generation: 1 << 43,

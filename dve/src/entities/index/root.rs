@@ -58,6 +58,9 @@ pub(super) struct Root {
     /// When this peer became the root.
     opened: Time,
     children: [Option<Report>; 8],
+    /// Whether it holds more than a crowd, and which of its children would.
+    thronged: bool,
+    throngs: [bool; 8],
     /// What the parent was last told, and when.
     told: (Aggregate, Time),
     occupied: Time,
@@ -80,6 +83,8 @@ impl Root {
             registry: Registry::default(),
             opened: now,
             children: [None; 8],
+            thronged: false,
+            throngs: [false; 8],
             told: (Aggregate::default(), now),
             occupied: now,
             used: now,
@@ -216,8 +221,14 @@ impl Root {
         feeds::report(cx, self.cell, reports.collect());
     }
 
+    /// The depth of the lowest cell in use on the way here. A throng splits all cells above it, and
+    /// need not wait to hear so.
+    fn home(&self) -> Option<u8> {
+        if self.thronged { Some(self.cell.depth()) } else { self.above.home(self.cell) }
+    }
+
     fn is_live(&self) -> bool {
-        self.above.home(self.cell) == Some(self.cell.depth())
+        self.home() == Some(self.cell.depth())
     }
 
     /// Takes an item of the parent's feed, which has no value once it is gone.
@@ -283,30 +294,35 @@ impl Root {
         let (now, depth) = (cx.now(), self.cell.depth());
         let below = self.children.iter().flatten().map(|report| report.aggregate);
         let mut all = below.fold(Aggregate::default(), Aggregate::joined);
-        let (mut small, mut guests) = (all.count, None);
+        let mut guests = None;
+        let mut octants = self.children.map(|report| report.map_or(0, |it| it.aggregate.count));
         for Entry { coarse, .. } in self.registry.residents() {
             let one = Aggregate { count: 1, centre: coarse.track.position(cx.clock()) };
             if coarse.home(depth) == self.cell {
                 all = all.joined(one);
-                small = small.saturating_add((coarse.deepest > depth).into());
+                if coarse.deepest > depth {
+                    let count = &mut octants[coarse.home(depth + 1).octant()];
+                    *count = count.saturating_add(1);
+                }
             } else {
                 guests = Some(one);
             }
         }
         // What only reaches into the cell is counted elsewhere, but must be found here too.
         let all = guests.filter(|_| all.count == 0).unwrap_or(all);
+        let (small, crowd) = (octants.into_iter().fold(0, usize::saturating_add), cx.config.crowd);
+        (self.thronged, self.throngs) = (all.count > crowd, octants.map(|count| count > crowd));
         self.split.decide(cx, self.key, if self.is_live() { small } else { 0 });
         self.update_header(cx);
 
         let (old, told) = self.told;
         self.occupied = if all.count > 0 { now } else { self.occupied };
         let noticeable = all.count.abs_diff(old.count) as f64 > NOTICEABLE * old.count as f64
+            || self.thronged != (old.count > crowd)
             || all.centre.distance(old.centre) > NOTICEABLE * self.cell.side();
         match (old.count, all.count) {
             (0, 0) => {}
-            (old, new) if new / 2 >= old && (old == 0 || old <= cx.config.crowd) => {
-                self.tell_parent(cx, all)
-            }
+            (old, new) if new / 2 >= old && (old == 0 || old <= crowd) => self.tell_parent(cx, all),
             (_, 0) if self.occupied + IDLE <= now => self.tell_parent(cx, all),
             (_, 1..) if noticeable && told + HOUSEKEEPING <= now => self.tell_parent(cx, all),
             _ if told + RENEWAL <= now => self.tell_parent(cx, old),
@@ -331,7 +347,7 @@ impl Root {
         } else {
             Some(depth < Cell::DISTRICT)
         };
-        let (Some(home), Some(split)) = (self.above.home(self.cell), split) else { return };
+        let (Some(home), Some(split)) = (self.home(), split) else { return };
         let empty_beyond = self.above.empty_faces(self.cell, cx.now());
         let header = Header { home: home.into(), split, empty_beyond };
         let old = self.header.replace(header);
@@ -353,13 +369,16 @@ impl Root {
     /// The owner of an entity that belongs at another depth, with that depth.
     fn misplaced(&self, now: Time, coarse: &CoarseUpdate) -> Option<(Id, u32)> {
         // While the split is being read, the header is out of date, and would contradict the parent.
-        let home = self.above.home(self.cell).map(u32::from);
+        let home = self.home().map(u32::from);
         let header = self.header.filter(|header| Some(header.home) == home)?;
         let depth = self.cell.depth();
         let right = header.home + u32::from(header.split && coarse.deepest > depth);
         let wrong = right != u32::from(depth) && coarse.home(depth) == self.cell;
         let early = right < u32::from(depth) && now < self.opened + OPENING;
-        (wrong && !early).then(|| (coarse.owner, right))
+        // Level by level, a throng would be listed anew in each.
+        let plunges = right > u32::from(depth) && self.throngs[coarse.home(depth + 1).octant()];
+        (wrong && !early)
+            .then(|| (coarse.owner, if plunges { Cell::DEEPEST.into() } else { right }))
     }
 
     fn redirect(&self, cx: &mut Context, owners: BTreeSet<(Id, u32)>) {

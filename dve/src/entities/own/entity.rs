@@ -42,6 +42,8 @@ const TRIAL: Duration = Duration::from_secs(6);
 const HEADROOM: f64 = 1.2;
 /// The least time between two coarse updates of an entity that has not teleported.
 const COARSE_SPACING: Duration = Duration::from_millis(200);
+/// In a crowd most observers have only coarse updates, whose tolerance is then this share of the usual.
+const IN_A_CROWD: f64 = 0.5;
 /// A difference of this many metres is more than rounding.
 const ASIDE: f64 = 0.001;
 
@@ -84,6 +86,7 @@ pub(crate) struct OwnEntity {
     track: Track,
     resting: bool,
     states: StateLog,
+    crowded: bool,
     /// When it must next be published, on the peer's own clock.
     pub(super) due: Time,
 }
@@ -118,6 +121,7 @@ impl OwnEntity {
             range: Range::default(),
             resting: true,
             states: StateLog::default(),
+            crowded: false,
             due: Time::NEVER,
         };
         own.begin(cx);
@@ -206,7 +210,8 @@ impl OwnEntity {
     /// Who it is and where, as of this moment. An observer is nobody.
     pub(in crate::entities) fn identity(&self, cx: &Context) -> Option<CoarseUpdate> {
         let description = self.description.as_ref()?;
-        let tolerance = cx.config.tolerance(self.smallest_cell(cx, self.speed()));
+        let share = if self.crowded { IN_A_CROWD } else { 1.0 };
+        let tolerance = cx.config.tolerance(share * self.smallest_cell(cx, self.speed()));
         let precision = Precision::within([tolerance, 0.0, 0.0]);
         Some(CoarseUpdate {
             entity: self.entity,
@@ -240,6 +245,11 @@ impl OwnEntity {
         (self.depth, self.listed) = (first_guess(cx, Cell::DEEPEST), None);
     }
 
+    /// Has it begin in its smallest cells, since its own peer has a crowd.
+    pub(super) fn plunge(&mut self) {
+        self.depth = Cell::DEEPEST;
+    }
+
     /// Tells this peer's view and the entity's cells whatever they need to know.
     pub(super) fn publish(&mut self, cx: &mut Context, view: &mut View, outbox: &mut Outbox) {
         let now = cx.clock();
@@ -259,6 +269,7 @@ impl OwnEntity {
         }
         (self.track, self.resting) = (truth.track.clone(), rests == SharedTime::NEVER);
         self.states.note(cx.now(), &truth.state);
+        self.crowded = view.is_crowded();
         if self.source.is_some() {
             self.due = self.due.min(self.born.0 + BRIEF);
         }

@@ -254,6 +254,9 @@ impl Local<'_, '_> {
             }
         }
         own.generation = own.generation.max(self.owned.despawned + 1);
+        if self.owned.all.len() > self.cx.config.crowd {
+            own.plunge();
+        }
         Ok(self.insert(own))
     }
 

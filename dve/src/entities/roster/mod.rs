@@ -21,6 +21,8 @@ const PAGES: usize = 16;
 const VERSION_BITS: u32 = 6;
 /// The bits of a usual rise of a serial.
 const USUAL_RISE: u32 = 2;
+/// A tolerance that has grown further takes a new page.
+const MAX_DOUBLINGS: u64 = 3;
 
 /// What an item of a cell's feed stands for.
 #[derive(Clone, Copy)]
@@ -63,8 +65,15 @@ impl CellItem {
 /// How a slot differs from its page.
 struct Change {
     listed: bool,
-    /// By how much its serial has risen, and its track from where the page has it.
-    moved: Option<(u64, Delta)>,
+    moved: Option<Move>,
+}
+
+/// By how much a serial has risen, how often the tolerance has doubled, and the track from where the
+/// page has it.
+struct Move {
+    rise: u64,
+    doublings: u64,
+    delta: Delta,
 }
 
 /// The changes to one version of a page.
@@ -83,8 +92,11 @@ impl Changes {
             writer.flag(slot.is_some());
             let Some(Change { listed, moved }) = slot else { continue };
             writer.flag(*listed);
-            writer.number(USUAL_RISE, moved.as_ref().map_or(0, |(rise, _)| *rise));
-            moved.iter().for_each(|(_, delta)| delta.write_position(writer));
+            writer.number(USUAL_RISE, moved.as_ref().map_or(0, |it| it.rise));
+            if let Some(Move { doublings, delta, .. }) = moved {
+                writer.number(0, *doublings);
+                delta.write_position(writer);
+            }
         }
     }
 
@@ -96,8 +108,11 @@ impl Changes {
         for slot in &mut changes.slots {
             if reader.flag()? {
                 let (listed, rise) = (reader.flag()?, reader.number(USUAL_RISE)?);
-                let moved = (rise > 0).then(|| Delta::read_position(reader)).transpose()?;
-                *slot = Some(Change { listed, moved: moved.map(|delta| (rise, delta)) });
+                let moved = (rise > 0).then(|| -> Result<_, Malformed> {
+                    let doublings = reader.number(0)?.min(MAX_DOUBLINGS);
+                    Ok(Move { rise, doublings, delta: Delta::read_position(reader)? })
+                });
+                *slot = Some(Change { listed, moved: moved.transpose()? });
             }
         }
         Ok(Some(changes))

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Map, SharedTime};
 use palmier_proto::interest::{self as wire, Standing};
 
-use super::{CellItem, Change, Changes, PAGES, SLOTS};
+use super::{CellItem, Change, Changes, Move, PAGES, SLOTS};
 use crate::{
     Entity,
     context::Context,
@@ -31,8 +31,8 @@ pub(in crate::entities) enum Word {
 struct Slot {
     latest: CoarseUpdate,
     listed: bool,
-    /// The page's serial, and its position as a track at rest.
-    written: (u64, Track),
+    /// The page's serial and tolerance, and its position as a track at rest.
+    written: (u64, f64, Track),
 }
 
 struct Page {
@@ -62,10 +62,11 @@ impl Slot {
     /// Returns what that says anew.
     fn change(&mut self, change: &Change, time: u64) -> Result<Option<Word>, Malformed> {
         let serial = |rise: u64| self.written.0.saturating_add(rise);
-        let moved = change.moved.as_ref().filter(|(rise, _)| serial(*rise) > self.latest.serial);
-        if let Some((rise, delta)) = moved {
+        let moved = change.moved.as_ref().filter(|it| serial(it.rise) > self.latest.serial);
+        if let Some(Move { rise, doublings, delta }) = moved {
+            self.latest.tolerance = self.written.1 * f64::from(1 << doublings);
             self.latest.serial = serial(*rise);
-            self.latest.track = delta.apply(Some(&self.written.1))?;
+            self.latest.track = delta.apply(Some(&self.written.2))?;
             self.latest.track.at = SharedTime::ZERO + Duration::from_millis(time);
         }
         Ok(match (std::mem::replace(&mut self.listed, change.listed), change.listed) {
@@ -93,7 +94,7 @@ impl Page {
                 (entry.entity != 0).then(|| CoarseUpdate::from_page(entry, before.as_ref()));
             let latest = latest.transpose()?.inspect(|it| before = Some(it.clone()));
             page.slots.push(latest.and_then(|latest| {
-                let written = (latest.serial, latest.track.halted());
+                let written = (latest.serial, latest.tolerance, latest.track.halted());
                 last_words.push(match standing {
                     Standing::Listed => return Some(Slot { latest, listed: true, written }),
                     Standing::Withdrawn => Word::Withdrawn(latest),

@@ -1,6 +1,6 @@
 //! The roster at a cell's root.
 
-use std::{array, cmp::Reverse, time::Duration};
+use std::{array, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Map, SharedTime, Time};
@@ -8,7 +8,7 @@ use palmier_proto::interest::{self as wire, Standing};
 use palmier_scribe::{Item, Keep};
 use prost::Message;
 
-use super::{CellItem, Change, Changes, PAGES, SLOTS, VERSION_BITS};
+use super::{CellItem, Change, Changes, MAX_DOUBLINGS, Move, PAGES, SLOTS, VERSION_BITS};
 use crate::{
     Entity,
     context::Context,
@@ -26,6 +26,8 @@ const UNHURRIED: Duration = Duration::from_secs(5);
 const FAREWELL: Duration = Duration::from_secs(2);
 /// After a bundle with this many changes another is sure to follow, so it may be lost.
 const BUSY: usize = 8;
+/// A new page is worth the writing of this many entities that are known already.
+const FRESH: usize = 2;
 
 struct Slot {
     latest: CoarseUpdate,
@@ -74,12 +76,13 @@ impl Slot {
     }
 
     fn change(&self, now: Time, time: SharedTime) -> Option<Change> {
-        let ((serial, _, baseline), listed) = (&self.written, self.is_listed());
+        let ((serial, tolerance, baseline), listed) = (&self.written, self.is_listed());
         let rise = self.latest.serial.saturating_sub(*serial);
         let moved = (rise > 0 && (listed || now < self.since + FAREWELL)).then(|| {
             let track = self.latest.track.straight_from(time);
             let precision = Precision::within([self.latest.tolerance, 0.0, 0.0]);
-            (rise, Delta::between(Some(baseline), &track, precision))
+            let doublings = (self.latest.tolerance / tolerance).log2().round() as u64;
+            Move { rise, doublings, delta: Delta::between(Some(baseline), &track, precision) }
         });
         (moved.is_some() || !listed).then_some(Change { listed, moved })
     }
@@ -124,14 +127,16 @@ impl Page {
 }
 
 impl Bundle {
-    /// The page that costs least to write: one that is to be written anyway, or else the emptiest.
+    /// The slot that costs least to write: in a page that is to be written anyway, in one with few
+    /// others, or else in a new one.
     fn free_slot(&mut self) -> Option<(usize, usize)> {
         let pages = self.pages.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
-        let best = pages
-            .filter_map(|(at, page)| Some((at, page, page.free_slot()?)))
-            .min_by_key(|(_, page, _)| (Reverse(page.dirty), page.occupied().count()));
-        let new = || Some((self.pages.iter().position(Option::is_none)?, 0));
-        let free = best.map(|(at, _, slot)| (at, slot)).or_else(new);
+        let others = |page: &Page| page.occupied().filter(|slot| slot.is_listed()).count();
+        let used = pages.filter_map(|(at, page)| {
+            Some(((!page.dirty).then(|| others(page)), at, page.free_slot()?))
+        });
+        let new = self.pages.iter().position(Option::is_none).map(|at| (Some(FRESH), at, 0));
+        let free = used.chain(new).min_by_key(|&(cost, ..)| cost).map(|(_, at, slot)| (at, slot));
         self.full = free.is_none();
         free
     }
@@ -179,7 +184,7 @@ impl RosterWriter {
         let moved = self.change(coarse.entity, |attributes, dirty, slot| {
             let moves = stays && coarse.attributes != attributes;
             // A bundle has only positions, and does not say why an entity has gone.
-            let outgrown = coarse.tolerance > 2.0 * slot.written.1;
+            let outgrown = coarse.tolerance > slot.written.1 * f64::from(1 << MAX_DOUBLINGS);
             *dirty |= !slot.latest.is_same_as(coarse) || outgrown || standing == Standing::Silent;
             slot.standing = if moves { Standing::Withdrawn } else { standing };
             (slot.latest, slot.since) = (coarse.clone(), now);

@@ -33,6 +33,7 @@ const MAX_ALL_SLOTS: usize = 1 << 20;
 const GRAIN: Duration = Duration::from_millis(8);
 /// A stream that has had no link for this long is given up.
 const UNLINKED: Duration = Duration::from_secs(10);
+const GATEWAY_SILENCE: Duration = Duration::from_secs(1);
 /// An update is sent while the uplink has less than this to do. An urgent one bears more.
 const BACKLOG: Duration = Duration::from_millis(15);
 const URGENT_BACKLOG: Duration = Duration::from_millis(30);
@@ -175,7 +176,11 @@ impl Streams {
         let room = cx.overlay.uplink().map_or(ROOM.1, |it| (it as f64 * PACKET_TIME) as usize);
         while let Some((_, observer)) = queue.pop() {
             let Some(stream) = self.all.get_mut(&observer) else { continue };
-            if hurried || stream.next().is_some_and(|need| cx.overlay.backlog() <= bearable(need)) {
+            if !hurried {
+                let backlog = cx.overlay.backlog();
+                stream.defer(|need| bearable(need) < backlog);
+            }
+            if stream.next().is_some() {
                 stream.send(cx, acknowledge(observer), owned, room.clamp(ROOM.0, ROOM.1));
                 queue.extend(urgency(stream).map(|urgency| (urgency, observer)));
             }
@@ -195,6 +200,8 @@ impl Streams {
 
     /// Gives a peer a stream, which is that of an islander if one has any.
     fn open(&mut self, cx: &mut Context, (id, epoch): (Id, u64), islanders: &[u64]) {
+        // A rider that asks anew may have lost its gateway.
+        self.gateways.get(&id).inspect(|&&gateway| cx.overlay.probe(gateway, GATEWAY_SILENCE));
         self.remove(cx, id);
         if !cx.admits(self.all.len() + self.gateways.len() < MAX_STREAMS) {
             return;

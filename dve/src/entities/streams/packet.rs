@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use palmier_overlay::{Malformed, SharedTime};
 
-use crate::motion::{Delta, Reader, Writer};
+use crate::motion::{Delta, Reader, Writer, patch};
 
 const EPOCH_BITS: u32 = 4;
 const NUMBER_BITS: u32 = 12;
@@ -17,6 +17,7 @@ const WAIT_UNIT: Duration = Duration::from_millis(8);
 /// The bits of a usual step from one slot to the next, and of a usual baseline's age in packets.
 const USUAL_STEP: u32 = 2;
 const USUAL_AGE: u32 = 2;
+const USUAL_SLOT: u32 = 7;
 /// A sender uses a baseline only while it has sent fewer tracks of the entity since. So the receiver
 /// need keep no more than this.
 pub(in crate::entities) const MAX_BASELINES: usize = 16;
@@ -112,6 +113,29 @@ pub(in crate::entities) struct Entry {
     /// is zero for an entity that is drawn in the present.
     pub(in crate::entities) wait: Option<Duration>,
     pub(in crate::entities) delta: Delta,
+}
+
+/// A change of the state in a slot.
+pub(in crate::entities) struct State<'a> {
+    pub(in crate::entities) slot: u32,
+    patch: Reader<'a>,
+}
+
+impl<'a> State<'a> {
+    pub(super) fn encode(slot: u32, old: &[u8], new: &[u8]) -> Bytes {
+        let mut writer = Writer::new();
+        writer.number(USUAL_SLOT, slot.into());
+        patch::write(writer, old, new)
+    }
+
+    pub(in crate::entities) fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let mut patch = Reader::new(bytes);
+        Ok(Self { slot: patch.number(USUAL_SLOT)?.try_into().map_err(|_| TOO_MANY)?, patch })
+    }
+
+    pub(in crate::entities) fn apply(self, old: &[u8]) -> Result<Bytes, Malformed> {
+        patch::apply(self.patch, old)
+    }
 }
 
 /// A wait as an entry can carry it.

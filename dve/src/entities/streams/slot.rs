@@ -4,21 +4,21 @@ use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, SharedTime, Time};
-use palmier_proto::streams::{End, Introduction, Packet, State};
+use palmier_proto::streams::{End, Introduction, Packet};
 use smallvec::SmallVec;
 
-use super::packet::{Entry, MAX_BASELINES, Window, heartbeat, round_wait};
+use super::packet::{Entry, MAX_BASELINES, State, Window, heartbeat, round_wait};
 use crate::{
     Entity, Rate,
     context::Context,
     entities::own::{Fate, Subject},
-    motion::{Delta, Precision, Track, patch},
+    motion::{Delta, Precision, Track},
 };
 
 /// The level of the furthest entities.
 pub(in crate::entities) const MAX_LEVEL: u8 = 4;
 /// The interval of a rate with perspective, at each level, as a multiple of its own.
-const THINNING: [u32; MAX_LEVEL as usize + 1] = [1, 3, 7, 9, 12];
+const THINNING: [u32; MAX_LEVEL as usize + 1] = [1, 4, 9, 11, 12];
 /// What is added to a wait, for the timers on both sides.
 const MARGIN: Duration = Duration::from_millis(16);
 /// Updates further apart than this belong to separate bursts.
@@ -114,9 +114,9 @@ impl Looks {
 }
 
 impl Slot {
-    pub(super) fn new(number: u32, wishes: SmallVec<[Wish; 1]>) -> Self {
+    pub(super) fn new(wishes: SmallVec<[Wish; 1]>) -> Self {
         Self {
-            number,
+            number: 0,
             wishes,
             introduced: None,
             told_receiver: false,
@@ -138,6 +138,14 @@ impl Slot {
     /// The lowest generation that will do, unless the entity is sent unasked.
     pub(super) fn asked(&self) -> Option<u64> {
         self.wishes.iter().map(|wish| wish.asked).min().flatten()
+    }
+
+    /// Takes the next number if it is about to be introduced. So numbers reach the observer in
+    /// order, and it can tell a slot that it has closed from one whose introduction is late.
+    pub(super) fn take_number(&mut self, next: &mut u32) {
+        if self.introduced.is_none() {
+            self.number = std::mem::replace(next, next.saturating_add(1));
+        }
     }
 
     /// Whether a peer has missed its introduction.
@@ -310,7 +318,7 @@ impl Slot {
             if continues && self.level() == 0 { self.state_serial } else { log.serial() - 1 };
         for state in log.since(since) {
             if !continues || *state != self.state {
-                packet.states.push(State { slot, patch: Some(patch::between(&self.state, state)) });
+                packet.states.push(State::encode(slot, &self.state, state));
                 self.state = state.clone();
             }
         }

@@ -25,12 +25,16 @@ const ABRUPT_SPACING: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_millis(120);
 /// How soon a link that can take nothing is tried again.
 const RETRY: Duration = Duration::from_millis(20);
+/// While this many bytes wait on the link, what must not be lost joins them only so often.
+const QUEUED: usize = 4096;
+const PUSHING: Duration = Duration::from_millis(200);
 /// The motion of this many entities rides in a reliable packet. That of more goes in a datagram,
 /// so that one loss does not hold them all up.
 const FEW: usize = 2;
-/// About the bytes of one entity's motion, and of its introduction or a change of its state.
+/// About the bytes of one entity's motion, of a change of its state, and of its introduction.
 const ENTRY_BYTES: usize = 14;
-const FACT_BYTES: usize = 24;
+const STATE_BYTES: usize = 10;
+const INTRODUCTION_BYTES: usize = 96;
 /// A new entity is compared with so many of those that the observer has.
 const ANCHORS: usize = 8;
 
@@ -44,7 +48,9 @@ pub(super) struct Stream {
     /// What is due, the most urgent last.
     needs: Vec<Need>,
     last_packet: u64,
+    /// When it last sent more than beginnings and ends, and more than motion.
     last_sent: Time,
+    last_told: Time,
     acknowledged: Window,
     pub(super) due: Time,
 }
@@ -66,6 +72,7 @@ impl Stream {
             needs: Vec::new(),
             last_packet: 0,
             last_sent: Time::ZERO,
+            last_told: Time::ZERO,
             acknowledged: Window::default(),
             due: now,
         }
@@ -154,25 +161,31 @@ impl Stream {
             }
             true
         });
-        let spacing = |it: &Need| if it.abrupt { ABRUPT_SPACING } else { it.interval.min(SPACING) };
-        let Some(opens) = self.needs.iter().map(spacing).min().map(|it| self.last_sent + it) else {
-            return;
-        };
         // What would only wait in the link's queue waits here, where it stays up to date.
-        let reliable =
-            cx.overlay.contact_of(observer).is_some() && !cx.overlay.is_backed_up(observer);
-        let linked = cx.overlay.is_linked(observer);
-        self.needs.retain(|need| if need.facts { reliable || hurried } else { linked });
-        if now < opens && !hurried {
-            self.needs.clear();
-        }
+        let tells = self.last_told
+            + if cx.overlay.queued(observer) < QUEUED { ABRUPT_SPACING } else { PUSHING };
+        let others = self.needs.iter().filter(|need| !need.abrupt);
+        let opens = self.last_sent + others.map(|it| it.interval).fold(SPACING, Duration::min);
+        let (known, linked) =
+            (cx.overlay.contact_of(observer).is_some(), cx.overlay.is_linked(observer));
+        self.needs.retain_mut(|need| {
+            let due = if need.abrupt { tells } else { opens };
+            self.due = self.due.min(due.max(now + RETRY / 2));
+            need.facts &= hurried || known && tells <= now;
+            let moves = linked && !need.abrupt && need.motion.is_some();
+            (hurried || due <= now) && (need.facts || moves)
+        });
         self.needs.sort_unstable_by(|a, b| a.urgency.total_cmp(&b.urgency));
-        self.due = self.due.min(opens.max(now + RETRY / 2));
     }
 
     /// The most urgent of what is due.
     pub(super) fn next(&self) -> Option<&Need> {
         self.needs.last()
+    }
+
+    /// Leaves some of what is due to a later pass, so that it does not hold up the rest.
+    pub(super) fn defer(&mut self, waits: impl Fn(&Need) -> bool) {
+        self.needs.retain(|need| !waits(need));
     }
 
     /// Sends the most urgent of what is due, in about `room` bytes.
@@ -187,7 +200,9 @@ impl Stream {
         while let Some(need) = self.needs.pop_if(|_| bytes < room && needs.len() < MAX_ENTRIES) {
             let values = owned.subject(need.entity).map_or(0, |it| it.own.track().values());
             bytes += usize::from(need.motion.is_some()) * (ENTRY_BYTES + 4 * values);
-            bytes += usize::from(need.facts) * FACT_BYTES * if need.abrupt { 4 } else { 1 };
+            bytes += usize::from(need.facts)
+                * if need.abrupt { INTRODUCTION_BYTES } else { STATE_BYTES };
+            self.slots.entry(need.entity).and_modify(|it| it.take_number(&mut self.next_slot));
             needs.push(need);
         }
         needs.sort_unstable_by_key(|need| self.slots.get(&need.entity).map(|slot| slot.number));
@@ -195,9 +210,9 @@ impl Stream {
         let hasty =
             |it: &Need| it.near && !it.facts && it.motion == Some(Motion::Fresh { burst: true });
         let few = needs.iter().filter(|need| need.motion.is_some()).count() <= FEW;
-        let facts = needs.iter().any(|need| need.facts);
+        let tells = needs.iter().any(|need| need.facts);
         let free = !cx.overlay.is_backed_up(self.audience.gateway.id);
-        let together = few && free && (facts || !needs.iter().any(hasty));
+        let together = few && free && (tells || !needs.iter().any(hasty));
         let certain =
             |it: &Need| it.abrupt || free && it.motion == Some(Motion::Again { lost: true });
         let mut sending = Sending { cx, acknowledgement };
@@ -205,7 +220,9 @@ impl Stream {
         let facts = needs.iter().filter(|need| need.facts);
         self.send_packet(&mut sending, owned, Some(facts.collect()), reliable);
         self.send_packet(&mut sending, owned, None, other);
-        self.last_sent = sending.cx.now();
+        let now = sending.cx.now();
+        self.last_sent = if needs.iter().all(|need| need.abrupt) { self.last_sent } else { now };
+        self.last_told = if tells { now } else { self.last_told };
     }
 
     /// A packet is reliable if it has a list of `facts`, which may be empty.
@@ -248,8 +265,7 @@ impl Stream {
         // One that joins others needs the introduction, and tracks that build on nothing earlier.
         if old.as_ref().is_none_or(|slot| slot.is_strange_to(wish.peer)) {
             let wishes = old.map(|slot| std::mem::take(&mut slot.wishes)).unwrap_or_default();
-            self.slots.insert(entity, Slot::new(self.next_slot, wishes));
-            self.next_slot = self.next_slot.saturating_add(1);
+            self.slots.insert(entity, Slot::new(wishes));
         }
         if let Some(slot) = self.slots.get_mut(&entity) {
             withdraw(slot, wish.peer);

@@ -13,19 +13,20 @@ use crate::{context::Context, entities::streams::MAX_LEVEL};
 /// Entities are near within this many metres, and so are the nearest few however far they are.
 const NEAR: f64 = 14.0;
 const FEW: usize = 12;
-/// So many of the nearest owners are always asked.
+/// So many of the nearest owners are asked at once, and so many always.
+const AT_ONCE: usize = 16;
 const NEAREST: usize = 32;
 /// All are, unless there are more than the first number. That is then a crowd until there are fewer
 /// than the second.
 const CROWD: (usize, usize) = (128, 112);
 /// In a crowd, a stream that is open stays while its owner is among so many of the nearest.
 const KEPT: usize = 56;
-/// An owner beyond the nearest is asked only while fewer than this many have yet to answer.
-const OPENING: usize = 4;
+/// Any other owner is asked only while fewer than this many have yet to answer.
+const OPENING: usize = 2;
 
 #[derive(Default)]
 pub(super) struct Attention {
-    crowded: bool,
+    pub(super) crowded: bool,
 }
 
 /// The value that so many are below, unless there are no more than that.
@@ -63,7 +64,7 @@ impl Attention {
                 let level = (doublings as u8).min(MAX_LEVEL);
                 let claim = (entity, known.coarse.generation);
                 subscriptions.want(cx.now(), owner, claim, Grade { level, ..grade });
-                if rank < NEAREST && known.detail.is_none() {
+                if rank < AT_ONCE && known.detail.is_none() {
                     known.awaited.get_or_insert(cx.now());
                 }
             }
@@ -94,7 +95,7 @@ impl Attention {
         let mut chosen = Map::default();
         for (rank, (owner, _)) in owners.into_iter().enumerate() {
             let open = subscriptions.has(owner);
-            if open || rank < NEAREST || !self.crowded && opening < OPENING {
+            if open || rank < AT_ONCE || opening < OPENING && (rank < NEAREST || !self.crowded) {
                 opening += usize::from(!open);
                 // The streams are opened in this order.
                 subscriptions.reserve(owner);

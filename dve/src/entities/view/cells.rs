@@ -28,6 +28,10 @@ use crate::{
 /// How long a cell must be out of use before the observer climbs. A rush of arrivals splits the
 /// cell above within that time.
 const CLIMBING: Duration = Duration::from_secs(3);
+/// Cells beyond this share of the reach wait so long for the header of the observer's own, which
+/// mostly says that they are empty.
+const AT_ONCE: f64 = 0.125;
+const HEADER: Duration = Duration::from_secs(3);
 /// From afar, up to this many entities are still seen one by one.
 const FEW: usize = 8;
 /// A crowd is seen as one where its cell is at most this share of its distance wide.
@@ -178,12 +182,16 @@ impl Cells {
             Cell::meeting(bounds, base).filter(|&cell| area.meets(cell)).collect();
         cells.sort_by(|&a, &b| area.distance(a).total_cmp(&area.distance(b)));
         let (mut wanted, mut empty) = (Vec::new(), Vec::<Cell>::new());
+        let home = self.cells.get(self.in_use(cx.now(), own, guess));
+        let awaited = home.is_none_or(|it| it.header.is_none() && cx.now() < it.since + HEADER);
         for cell in cells {
             if cell != own && empty.iter().any(|empty| empty.contains(cell)) {
                 continue;
             }
             let cell = self.in_use(cx.now(), cell, guess);
-            if !wanted.contains(&cell) {
+            let far = area.distance(cell) > AT_ONCE * interest.reach();
+            let waits = awaited && far && self.cells.get(cell).is_none();
+            if !wanted.contains(&cell) && !waits {
                 let header =
                     self.want(cx, catalogue, cell, interest.sieve()).and_then(|cell| cell.header);
                 let faces = Face::all()

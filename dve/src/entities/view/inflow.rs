@@ -4,15 +4,16 @@ use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Malformed, Map, SharedTime};
-use palmier_proto::streams::State;
 
 use super::catalogue::Update;
 use crate::{
     Entity,
     context::Context,
-    entities::streams::packet::{Acknowledgement, Entry, MAX_BASELINES, Packed, Window, heartbeat},
+    entities::streams::packet::{
+        Acknowledgement, Entry, MAX_BASELINES, Packed, State, Window, heartbeat,
+    },
     limits::MAX_DATA,
-    motion::{Sample, Track, Transit, patch},
+    motion::{Sample, Track, Transit},
 };
 
 /// A placed object's state begins with its version.
@@ -114,16 +115,17 @@ impl Inflow {
 
     pub(super) fn on_state(
         &mut self,
-        state: State,
+        state: &[u8],
         updates: &mut Updates,
     ) -> Result<(), Malformed> {
-        let Some(slot) = self.slots.get_mut(&state.slot) else { return Ok(()) };
-        let new = patch::apply(&slot.state, &state.patch.unwrap_or_default())?;
+        let state @ State { slot: number, .. } = State::decode(state)?;
+        let Some(slot) = self.slots.get_mut(&number) else { return Ok(()) };
+        let new = state.apply(&slot.state)?;
         if new.len() > MAX_STATE {
             return Err(Malformed("a state is too large"));
         }
         slot.state = new.clone();
-        updates.entry(state.slot).or_default().states.push(new);
+        updates.entry(number).or_default().states.push(new);
         Ok(())
     }
 

@@ -125,6 +125,11 @@ impl View {
         self.observers.get(&observer).map(|it| it.crowds.clone()).unwrap_or_default()
     }
 
+    /// Whether it sees too many owners to have a stream from each.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.attention.crowded
+    }
+
     pub(super) fn known(&self, entity: Entity) -> Option<&Known> {
         self.catalogue.get(entity)
     }

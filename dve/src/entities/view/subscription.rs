@@ -34,6 +34,9 @@ pub(super) struct Grade {
     pub(super) perspective: bool,
 }
 
+/// An entity's receiver, the entity in its next generation, and what is wanted of it there.
+type Handed = (Id, (Entity, u64), Grade);
+
 /// The finest that has lately been wanted, and until when.
 #[derive(Clone, Copy)]
 struct Finest(u8, Time);
@@ -188,20 +191,19 @@ impl Subscription {
         Some(wire::Subscription { epoch, wants, drops, sight, islanders, ..Default::default() })
     }
 
-    /// Passes what a packet says to the catalogue. Returns the entities that are being handed over,
-    /// each with its receiver and what is wanted of it there.
+    /// Passes what a packet says to the catalogue. Returns the entities that are being handed over.
     pub(super) fn on_packet(
         &mut self,
         cx: &mut Context,
         catalogue: &mut Catalogue,
         owner: Id,
         (Packet { introductions, states, ends, .. }, packed): (Packet, &Packed),
-    ) -> Result<Vec<(Id, (Entity, u64), Grade)>, Malformed> {
+    ) -> Result<Vec<Handed>, Malformed> {
         let mut updates = Updates::default();
         for introduction in introductions {
             self.on_introduction(cx, owner, introduction, &mut updates)?;
         }
-        states.into_iter().try_for_each(|state| self.inflow.on_state(state, &mut updates))?;
+        states.iter().try_for_each(|state| self.inflow.on_state(state, &mut updates))?;
         self.inflow.on_packed(cx, packed, &mut updates)?;
         for (slot, update) in updates {
             let Some(entity) = self.inflow.entity(slot) else { continue };

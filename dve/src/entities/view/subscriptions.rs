@@ -17,7 +17,7 @@ use crate::{
         audience::{MAX_ISLANDERS, tag},
         packet::{Acknowledgement, Packed},
     },
-    requests::{Due, Requests, Retry},
+    requests::{Attempt, Due, Requests, Retry},
 };
 
 const RESEND: Duration = Duration::from_millis(1500);
@@ -38,6 +38,11 @@ pub(super) struct Subscriptions {
 }
 
 /// Without a link it is routed, and the owner dials.
+/// A link through a relay takes seconds to open, and a crowd's repeats would swamp the owner's host.
+fn is_worth_routing(attempt: Attempt) -> bool {
+    attempt.number == 2 || attempt.number.is_multiple_of(5)
+}
+
 fn send_opening(cx: &mut Context, owner: Id, opening: &wire::Subscription) {
     if cx.overlay.contact_of(owner).is_none() {
         let contact = cx.overlay.contact().encode();
@@ -128,7 +133,7 @@ impl Subscriptions {
         while let Some(Due::Again(owner, opening, attempt)) = self.openings.next_due(now) {
             if attempt.age >= ANSWER && opening.islanders.is_some() && cx.overlay.is_linked(owner) {
                 self.open_alone(cx, owner);
-            } else {
+            } else if cx.overlay.contact_of(owner).is_some() || is_worth_routing(attempt) {
                 send_opening(cx, owner, opening);
             }
         }

@@ -46,8 +46,8 @@ fn facing(seen: &Seen) -> f64 {
 #[test]
 fn a_wall_a_landing_and_a_dash_are_not_overshot() {
     // Each goes along x and ends at 8 m, a little earlier or later in a frame.
-    let motions: [(&str, fn(f64) -> f64, f64); 3] = [
-        ("wall", |t| 5.0 * t, 0.15),
+    let motions = [
+        ("wall", (|t| 5.0 * t) as fn(f64) -> f64, 0.15),
         ("landing", |t| 9.81 / 2.0 * t * t, 0.15),
         ("dash", |t| 40.0 * t, 0.3),
     ];

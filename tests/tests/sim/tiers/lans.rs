@@ -1,8 +1,12 @@
 //! Observers on one LAN share an owner's stream.
 
 use palmier::{Role, sim::Faults};
+use palmier_proto::streams::{End, Message, Packet, Sealed, Shared, message::Body};
+use prost::Message as _;
 
 use super::*;
+
+const STREAMS: u32 = 9;
 
 /// Thirty dancers of one peer on the Internet, and a LAN whose peers may watch them.
 struct Dance {
@@ -95,7 +99,7 @@ fn another_takes_over_from_a_gateway_that_crashes_leaves_or_looks_away() {
             let sent = dance.play(2);
             dance.assert_all_follow();
             let (&most, &gateway) = sent.iter().zip(&dance.island).max().unwrap();
-            assert!(most > sent.iter().sum::<u64>() * 3 / 4, "{sent:?}");
+            assert_eq!(sent.iter().filter(|&&bytes| bytes > most / 2).count(), 1, "{sent:?}");
             let (_, eye) = dance.eyes.extract_if(.., |eye| eye.0 == gateway).next().unwrap();
             match round {
                 0 => dance.town.crash(gateway),
@@ -106,6 +110,34 @@ fn another_takes_over_from_a_gateway_that_crashes_leaves_or_looks_away() {
             dance.assert_all_follow();
         }
     }
+}
+
+#[test]
+fn a_gateway_cannot_speak_for_the_owner() {
+    let mut dance = Dance::new(1);
+    let (gateway, rider) = (dance.island[0], dance.island[1]);
+    for peer in [gateway, rider] {
+        dance.watch(peer);
+        dance.play(2);
+    }
+    let sent = dance.play(2);
+    assert!(sent[0] > 10 * sent[1], "{sent:?}");
+    let entity = crate::impostors::number(dance.dancers[0].1);
+    // One of these first bytes has the stream's epoch.
+    for first in 0..=u8::MAX {
+        let end = End { entity, generation: 1 << 50, receiver: None };
+        let packed = vec![first, 0, 0, 0, 0].into();
+        let packet = Some(Packet { packed, ends: vec![end], ..Packet::default() });
+        let sealed = Sealed { number: 1 << 20, packet, ..Sealed::default() }.encode_to_vec();
+        let signature = dance.town.sign(gateway, "shared stream", &[&sealed]);
+        let owner = Some(dance.town.id(1).into());
+        let body = Some(Body::Shared(Shared { owner, sealed: sealed.into(), signature }));
+        dance.town.send_raw(gateway, rider, STREAMS, &Message { body });
+    }
+    dance.play(2);
+    let sent = dance.play(2);
+    dance.assert_all_follow();
+    assert!(sent[1] > sent[0] / 2, "the rider has no stream of its own: {sent:?}");
 }
 
 #[test]
