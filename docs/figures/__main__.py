@@ -8,13 +8,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import home
 import real
 import simulated
 from lab import ROOT, Lab
 
 PAGE = ROOT / "docs/performance.md"
 # These share the machine, and the longest start first. The rest need it idle, and run one by one afterwards.
-SHARING = {table.__name__: table for table in [real.soak, *simulated.TABLES]}
+SHARING = {table.__name__: table for table in [real.soak, *simulated.TABLES, *home.TABLES]}
 ALONE = {table.__name__: table for table in real.TABLES}
 TABLES = SHARING | ALONE
 WRITING = threading.Lock()
