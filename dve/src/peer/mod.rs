@@ -166,8 +166,12 @@ impl Peer {
         }
         if self.services.inbox.is_holding() {
             let listens = |listener| self.events.iter().any(|it| it.0.listeners.has(listener));
-            let unheard =
-                |it: &_| matches!(*it, Event::Heard { listener, .. } if !listens(listener));
+            let unheard = |event: &_| match *event {
+                Event::Heard { listener, entity, .. } => {
+                    !listens(listener) || self.entities.own(entity).is_none()
+                }
+                _ => false,
+            };
             self.services.inbox.drop_held(unheard);
             let (view, clock) = (&mut self.entities.view, (overlay.now(), overlay.clock()));
             self.services

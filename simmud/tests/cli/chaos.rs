@@ -22,12 +22,13 @@ fn a_few_seeds_break_no_invariant() {
 /// the receiver, an owner that dies as it begins a generation, a despawn on a branch that outranks
 /// the owner, a second adoption that crosses a leave, a gift that outlasts an outage, a giver
 /// that dies before the receiver has saved, a host that moves, a write that wins one merge and
-/// loses another, and a root that adopts a follower as it loses its link to it.
+/// loses another, a root that adopts a follower as it loses its link to it, and an owner that is
+/// paused while its new entity should move to a smaller cell.
 #[test]
 fn seeds_with_rare_turns_break_no_invariant() {
     let seeds = [
         15, 21, 287, 322, 731, 1038, 1194, 1562, 2577, 41024, 43250, 44306, 44581, 411760, 412044,
-        430085, 430155, 441652, 450229, 450952, 470057, 481118, 510390, 511339, 560091,
+        430085, 430155, 441652, 450229, 450952, 470057, 481118, 510390, 511339, 560091, 580273,
     ];
     for seed in seeds {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);
@@ -38,12 +39,13 @@ fn seeds_with_rare_turns_break_no_invariant() {
 /// back from a partition, copies that come before a restart or between two listeners, a guest that
 /// raises from outside, listeners that are paused and then move, a name whose root crashes, a child
 /// that has restarted, two roots that cannot link, a slow way through the cells, roots that die
-/// with a post, new roots on both sides of a partition, and a cancellation that comes late.
+/// with a post, new roots on both sides of a partition, a cancellation that comes late, and an event
+/// that is held while its listener goes.
 #[test]
 fn seeds_with_rare_turns_of_events_break_no_invariant() {
     let seeds = [
         30050, 501148, 501542, 501156, 501528, 502180, 510108, 510183, 510644, 510547, 511088,
-        530618, 531074, 531528, 531629, 531740, 531854, 541078, 541194,
+        530618, 531074, 531528, 531629, 531740, 531854, 541078, 541194, 580096, 580119,
     ];
     for seed in seeds {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);

@@ -290,8 +290,8 @@ impl OwnEntity {
     /// Renews the listing.
     pub(super) fn tidy(&mut self, cx: &mut Context, outbox: &mut Outbox) {
         self.listed.iter_mut().for_each(|listed| listed.renew_if_due(cx.now(), outbox));
-        let slowed =
-            self.measured_speed.max(self.assumed_speed(cx.now() - TRIAL)) > self.stated_speed;
+        let at_rest = Cell::depth_for(self.smallest_cell(cx, HEADROOM * self.stated_speed));
+        let slowed = self.measured_speed > self.stated_speed || self.deepest < at_rest;
         if self.range.lapse(cx.now()) || slowed || self.has_settled_aside(cx) {
             self.due = cx.now();
         }

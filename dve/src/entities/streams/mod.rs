@@ -92,7 +92,8 @@ impl Streams {
         let current = self.epoch_of(from) == Some(epoch);
         let Some(stream) = self.stream_of(from).filter(|_| current) else {
             if !opens {
-                cx.send(from, Body::Reset(epoch));
+                // What waits for a link is lost if that fails to open.
+                cx.reach(from, Body::Reset(epoch));
             }
             return Ok(());
         };
@@ -235,7 +236,7 @@ impl Streams {
         }
         for rider in self.all.swap_remove(&peer).into_iter().flat_map(|it| it.audience.riders) {
             self.gateways.swap_remove(&rider.id);
-            cx.send(rider.id, Body::Reset(rider.epoch));
+            cx.reach(rider.id, Body::Reset(rider.epoch));
         }
     }
 

@@ -116,6 +116,7 @@ impl Subscriptions {
             }
             if !subscription.release(time, |entity| catalogue.on_released(cx, (owner, entity))) {
                 self.openings.remove(owner);
+                subscription.sharing.end(cx, owner);
                 if subscription.epoch != 0 && cx.overlay.contact_of(owner).is_some() {
                     cx.send(owner, Body::Close(subscription.epoch));
                 }
