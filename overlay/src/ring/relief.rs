@@ -10,8 +10,8 @@ use palmier_proto::overlay::Signal;
 use super::context::Context;
 use crate::{Id, Time};
 
-/// The bytes a second below which a member is thin: 640 kbit/s.
-const THIN: u64 = 80_000;
+/// The bytes a second below which a member is thin: 320 kbit/s, and twice that if it hosts guests.
+const THIN: u64 = 40_000;
 /// From this many on a peer can hold keys. The gap keeps it from changing back and forth.
 const AMPLE: u64 = 100_000;
 /// The members that it must leave behind, so that the ring outlives the loss of one.
@@ -21,16 +21,19 @@ const RETRY: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(super) struct Relief {
     next_request: Time,
+    /// The bytes a second that it lacked at the last request.
+    need: u64,
     /// The leaves that have answered the last request.
     offers: BTreeSet<Id>,
 }
 
 impl Relief {
     /// Asks the leaves, if this peer is a thin member.
-    pub(super) fn tend(&mut self, cx: &mut Context) {
+    pub(super) fn tend(&mut self, cx: &mut Context, guests: usize) {
         let wanted = cx.is_member() && cx.leaves.ids().len() >= MIN_REMAINING;
-        if wanted && self.next_request <= cx.now() && cx.links.is_thinner_than(THIN) {
-            *self = Self { next_request: cx.now() + RETRY, offers: BTreeSet::new() };
+        let need = if guests > 1 { 2 * THIN } else { THIN };
+        if wanted && self.next_request <= cx.now() && cx.links.is_thinner_than(need) {
+            *self = Self { next_request: cx.now() + RETRY, need, offers: BTreeSet::new() };
             cx.leaves.ids().iter().for_each(|&leaf| cx.links.signal(leaf, Signal::Thin));
         }
     }
@@ -40,7 +43,7 @@ impl Relief {
         self.offers.insert(from);
         self.offers.retain(|&peer| cx.leaves.contains(peer));
         let enough = self.offers.len() >= MIN_REMAINING.max(cx.leaves.ids().len() / 2 + 1);
-        enough && cx.is_member() && !cx.links.leaving && cx.links.is_thinner_than(THIN)
+        enough && cx.is_member() && !cx.links.leaving && cx.links.is_thinner_than(self.need)
     }
 }
 
