@@ -14,7 +14,7 @@ use super::{
     witnesses::{Reading, WITNESSES, Witnesses},
 };
 use crate::{
-    Id, Time, TokenBucket,
+    Alarm, Id, Time, TokenBucket,
     basics::{Transport, quic_model::PACKET_OVERHEAD},
 };
 
@@ -50,6 +50,10 @@ const ROUTINE: Duration = millis(1000);
 const ROUTINE_BYTES: u64 = 24 << 10;
 /// Packets that follow each other more closely than this are one burst.
 const BURST_GAP: Duration = millis(2);
+/// A stamp follows an unpaced burst by this much, or it might overtake other connections' packets.
+const TRAIL: Duration = millis(1);
+/// The bytes that a shaper lets pass at once, whatever its rate.
+const MTU: u64 = 1500;
 /// The least time over which a steady rate is measured.
 const SPAN: Duration = millis(60);
 /// The rate rises by its distance from the last measured one, as in CUBIC, but by no less than a
@@ -85,7 +89,7 @@ pub(super) struct Note {
 }
 
 #[derive(Clone, Copy)]
-struct Alarm {
+struct Warning {
     time: Time,
     witness: Id,
     carried: u64,
@@ -111,12 +115,14 @@ pub(super) struct Capacity {
     sent: Point,
     burst: Point,
     stamped: Point,
+    /// When a stamp is to follow the last burst.
+    pub(super) trailer: Alarm,
     /// Readings count only if their stamps left from this time on.
     resumes: Time,
     /// The last few stamps that were answered, with their delays.
     history: VecDeque<(Point, Duration)>,
     /// The latest readings in a row that found too long a queue, the newest first.
-    alarms: VecDeque<Alarm>,
+    warnings: VecDeque<Warning>,
     /// The smoothed share of stamps that are lost, in percent.
     loss: u64,
     /// The rate at the last cut.
@@ -142,9 +148,10 @@ impl Capacity {
             sent: Point::default(),
             burst: Point::default(),
             stamped: Point::default(),
+            trailer: Alarm::default(),
             resumes: Time::ZERO,
             history: VecDeque::new(),
-            alarms: VecDeque::new(),
+            warnings: VecDeque::new(),
             loss: 0,
             measured: 0,
             raised: Time::ZERO,
@@ -203,7 +210,7 @@ impl Capacity {
     /// Sends a stamp if one is due. One is `wanted` while something waits for a rate to be proved.
     pub(super) fn measure(&mut self, now: Time, wanted: bool, transport: &mut impl Transport) {
         let (expected, passed) = (self.queue.opens(Duration::ZERO) - now, now - self.stamped.time);
-        let (doubted, found) = (!self.alarms.is_empty() || self.cuts.is_some(), self.limit());
+        let (doubted, found) = (!self.warnings.is_empty() || self.cuts.is_some(), self.limit());
         let due = match found {
             _ if self.witnesses.has_newcomer() => expected <= NOISE || passed >= 2 * CALM,
             _ if doubted => passed >= HASTY,
@@ -211,9 +218,27 @@ impl Capacity {
                 passed >= HASTY
             }
             Some(_) if expected > NOISE => passed >= CALM,
+            // In a lull it would find no queue, even on a link that every burst overflows.
+            _ if self.sent.time < now => false,
             _ => passed >= ROUTINE && self.sent.bytes - self.stamped.bytes >= ROUTINE_BYTES,
         };
-        if due && self.resumes <= now {
+        if due && found.is_none() && !self.witnesses.has_newcomer() {
+            self.trailer.set(now + TRAIL);
+        } else if due {
+            self.stamp(now, transport);
+        }
+    }
+
+    /// Sends the stamp that has waited for a burst to leave.
+    pub(super) fn trail(&mut self, now: Time, transport: &mut impl Transport) {
+        if self.trailer.ring(now) {
+            self.stamp(now, transport);
+        }
+    }
+
+    fn stamp(&mut self, now: Time, transport: &mut impl Transport) {
+        if self.resumes <= now {
+            let expected = self.queue.opens(Duration::ZERO) - now;
             self.stamped = Point { time: now, ..self.sent };
             let note = Note { sent: self.stamped, burst: self.burst, expected };
             if let Some(size) = self.witnesses.stamp(now, note, transport) {
@@ -243,15 +268,15 @@ impl Capacity {
             self.confirm(now);
         }
         let excess = delay.saturating_sub(expected);
-        if !found && excess >= LONG_QUEUE && expected >= 2 * NOISE {
-            // An early reading may have had a queue in its quickest trip, and proved too much.
+        if !found && excess >= LONG_QUEUE && (expected >= 2 * NOISE || carried >= FIRST_RATE) {
+            // An earlier reading has proved too much, perhaps with a queue in its quickest trip.
             self.estimate.rate = carried.clamp(FIRST_RATE, self.estimate.rate.max(FIRST_RATE));
         }
         if found && (excess >= EXCESS || delay >= STANDING)
             || !found && delay >= LONG_QUEUE && carried >= QUIET
         {
             let excess = if found { excess } else { delay };
-            self.on_long_queue(Alarm { time: now, witness: from, carried, delay, excess });
+            self.on_long_queue(Warning { time: now, witness: from, carried, delay, excess });
         } else {
             self.on_short_queue(now, carried, &reading);
         }
@@ -260,7 +285,7 @@ impl Capacity {
     /// Forgets witnesses that have fallen silent, and a limit that nothing bears out.
     pub(super) fn sweep(&mut self, now: Time) {
         self.witnesses.sweep();
-        self.alarms.retain(|alarm| now < alarm.time + ROUTINE / 2);
+        self.warnings.retain(|warning| now < warning.time + ROUTINE / 2);
         self.estimate.found.take_if(|found| *found + MEMORY <= now);
         if self.limit().is_none() {
             (self.confirmed, self.sure) = ((0, 0), MAX_RATE);
@@ -282,14 +307,20 @@ impl Capacity {
         let mut earlier = self.history.iter().map(departure);
         let earlier = earlier.find(|it| it.time + SPAN <= left.time && it.bytes < left.bytes);
         let steady = earlier.map_or(0, |earlier| left.rate_since(earlier, Duration::ZERO));
+        // A lone packet that did not wait must not lift a limit.
+        let is_lone = note.sent.bytes - note.burst.bytes <= MTU && *delay < NOISE;
+        if is_lone && self.limit().is_some() {
+            return steady;
+        }
         steady.max(note.sent.rate_since(note.burst, (*delay).max(NOISE / 2)))
     }
 
     fn on_short_queue(&mut self, now: Time, carried: u64, reading: &Reading<Note>) {
-        let Reading { delay, note: Note { sent, expected, .. }, .. } = *reading;
+        let Reading { delay, note: Note { sent, burst, expected }, .. } = *reading;
         // After a lull, a short queue says nothing of the rate.
-        if expected > NOISE || self.limit().is_none() {
-            self.alarms.clear();
+        let is_in_burst = sent.bytes - burst.bytes > MTU && sent.time <= burst.time + NOISE;
+        if expected > NOISE || self.limit().is_none() && is_in_burst {
+            self.warnings.clear();
         }
         self.cuts = None;
         let is_drained = delay <= expected.saturating_sub(EXCESS).max(expected / 4).min(LONG_QUEUE);
@@ -306,25 +337,25 @@ impl Capacity {
         }
     }
 
-    fn on_long_queue(&mut self, alarm: Alarm) {
-        self.alarms.truncate(4 * WITNESSES);
-        self.alarms.push_front(alarm);
-        let latest = |witness| self.alarms.iter().find(|it| it.witness == witness).copied();
+    fn on_long_queue(&mut self, warning: Warning) {
+        self.warnings.truncate(4 * WITNESSES);
+        self.warnings.push_front(warning);
+        let latest = |witness| self.warnings.iter().find(|it| it.witness == witness).copied();
         let all: Option<Vec<_>> = self.witnesses.active().map(latest).collect();
         // A first limit takes more proof, since most peers never meet one.
         let needed = if self.limit().is_some() { WITNESSES } else { 2 * WITNESSES };
-        let Some(mut votes) = all.filter(|_| self.alarms.len() >= needed) else { return };
+        let Some(mut votes) = all.filter(|_| self.warnings.len() >= needed) else { return };
         if votes.len() < 2 {
-            votes = self.alarms.iter().take(WITNESSES).copied().collect();
+            votes = self.warnings.iter().take(WITNESSES).copied().collect();
         }
-        self.alarms.clear();
+        self.warnings.clear();
         // The lowest may have waited for more than the uplink, and the highest may hide a loss.
-        votes.sort_by_key(|alarm| alarm.carried);
-        self.cut(Alarm { time: alarm.time, ..votes[1] });
+        votes.sort_by_key(|warning| warning.carried);
+        self.cut(Warning { time: warning.time, ..votes[1] });
     }
 
     /// Lowers the rate, and pauses until the excess has drained.
-    fn cut(&mut self, Alarm { time: now, carried, delay, excess, .. }: Alarm) {
+    fn cut(&mut self, Warning { time: now, carried, delay, excess, .. }: Warning) {
         let delivered = carried / 100 * (97 - self.loss.min(50));
         // The transport is repeating what was lost. That ends soonest if nothing is added.
         if self.cuts.is_some() && carried / 2 > self.estimate.rate {

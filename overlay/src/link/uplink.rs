@@ -113,6 +113,7 @@ impl Uplink {
         transport: &mut impl Transport,
     ) {
         self.budget.capacity.reconcile(now, transport.bytes_sent());
+        self.budget.capacity.trail(now, transport);
         if !self.ready.is_empty() {
             match self.budget.opens(now, Ordinary, 0) {
                 opens if now < opens && !self.urgent => self.retry.set(opens + QUANTUM),

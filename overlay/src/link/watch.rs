@@ -100,6 +100,7 @@ impl Links {
         hold.min(self.twins.stop.time())
             .min(self.watchlist.alarm.time())
             .min(self.uplink.retry.time())
+            .min(self.uplink.budget.capacity.trailer.time())
     }
 
     pub(crate) fn on_deadline(&mut self) {

@@ -1,12 +1,12 @@
 //! Peers whose uplink the kernel shapes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use super::{
     network::{Nat, Switch},
-    play::{Talk, gather, play},
+    play::{Talk, gather, hear_each_other, play},
 };
 use crate::process::{Peer, eventually};
 
@@ -36,18 +36,25 @@ fn a_large_write_crosses_a_thin_link_over_tcp_and_over_quic() {
 
 #[test]
 #[ignore = "needs root, to make network namespaces"]
-fn a_thin_member_gives_its_keys_to_the_others() {
+fn a_thin_member_finds_its_limit_and_gives_its_keys_to_the_others() {
     let internet = Switch::internet();
     let hosts = [(); 8].map(|()| internet.host());
     hosts[0].shape(256);
     let mut peers = vec![hosts[0].joined("")];
     peers.extend(hosts[1..].iter().map(|host| host.joined(&hosts[0].bootstrap())));
     gather(&mut peers);
-    let mut talk = Talk::new(false);
+    // Each message is a burst that overflows the queue, which then drains before the next.
+    eventually("what the thin peer says arrives", || {
+        let mut talk = Talk::new(false);
+        talk.go_on(&mut peers, 1, 2);
+        talk.delivered(&mut peers, Duration::from_secs(1)) >= 0.99
+    });
+    let save = json!({ "op": "put", "group": "g", "object": "o", "value": "v".repeat(30_000) });
     eventually("the thin peer is a guest", || {
-        talk.go_on(&mut peers, 8, 1);
+        peers[0].demand(save.clone());
         peers[0].status()["role"] == "guest"
     });
+    hear_each_other(&mut peers[1..]);
     play(&mut peers[1..], 5);
     assert!(peers[1..].iter_mut().map(Peer::status).all(|status| status["role"] == "member"));
 }
