@@ -10,8 +10,9 @@ use palmier_proto::overlay::Signal;
 use super::context::Context;
 use crate::{Id, Time};
 
-/// The bytes a second below which a member is thin: 320 kbit/s, and twice that if it hosts guests.
-const THIN: u64 = 40_000;
+/// The bytes a second below which a member is thin: 384 kbit/s, or 640 if it hosts guests.
+const THIN: u64 = 48_000;
+const THIN_HOST: u64 = 80_000;
 /// From this many on a peer can hold keys. The gap keeps it from changing back and forth.
 const AMPLE: u64 = 100_000;
 /// The members that it must leave behind, so that the ring outlives the loss of one.
@@ -31,7 +32,7 @@ impl Relief {
     /// Asks the leaves, if this peer is a thin member.
     pub(super) fn tend(&mut self, cx: &mut Context, guests: usize) {
         let wanted = cx.is_member() && cx.leaves.ids().len() >= MIN_REMAINING;
-        let need = if guests > 1 { 2 * THIN } else { THIN };
+        let need = if guests > 1 { THIN_HOST } else { THIN };
         if wanted && self.next_request <= cx.now() && cx.links.is_thinner_than(need) {
             *self = Self { next_request: cx.now() + RETRY, need, offers: BTreeSet::new() };
             cx.leaves.ids().iter().for_each(|&leaf| cx.links.signal(leaf, Signal::Thin));
