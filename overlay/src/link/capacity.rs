@@ -222,7 +222,8 @@ impl Capacity {
             _ if self.sent.time < now => false,
             _ => passed >= ROUTINE && self.sent.bytes - self.stamped.bytes >= ROUTINE_BYTES,
         };
-        if due && found.is_none() && !self.witnesses.has_newcomer() {
+        let is_check = doubted || passed >= ROUTINE && !wanted;
+        if due && is_check && found.is_none() && !self.witnesses.has_newcomer() {
             self.trailer.set(now + TRAIL);
         } else if due {
             self.stamp(now, transport);
@@ -259,6 +260,9 @@ impl Capacity {
         self.history.truncate(2 * WITNESSES);
         self.history.push_front((sent, delay));
         let jitter = self.witnesses.jitter(from, delay.saturating_sub(expected));
+        if self.limit().is_none() && self.is_out_of_order(sent.time, delay) {
+            self.warnings.clear();
+        }
         if jitter >= MAX_JITTER {
             self.estimate.found = None;
             return self.on_short_queue(now, carried, &reading);
@@ -298,6 +302,14 @@ impl Capacity {
         if self.confirmed.1 == CONFIRMATIONS {
             (self.sure, _) = std::mem::take(&mut self.confirmed);
         }
+    }
+
+    /// Whether a stamp has overtaken another or was overtaken, which no queue allows.
+    fn is_out_of_order(&self, sent: Time, delay: Duration) -> bool {
+        self.history.iter().any(|&(other, other_delay)| {
+            let (left, other_left) = (sent + delay, other.time + other_delay);
+            if other.time < sent { left + EXCESS < other_left } else { other_left + EXCESS < left }
+        })
     }
 
     /// The link has carried at least this many bytes a second, and just that if it was always busy.

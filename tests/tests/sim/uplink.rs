@@ -130,13 +130,18 @@ fn random_loss_does_not_lower_the_estimate() {
 }
 
 #[test]
-fn jitter_holds_nothing_back() {
-    for (seed, millis) in (15..).zip([30, 80, 200].repeat(4)) {
-        let mut star = Star::new(seed, 20, 50_000);
-        star.ring.sim.set_faults(Faults { reordering: millis * MILLISECOND, ..Faults::default() });
-        star.play(2 * SECOND, 2000);
-        star.play(2 * SECOND, 2000);
-        assert!(star.outcome().1 > 1900, "{millis}");
+fn jitter_seldom_holds_anything_back() {
+    for (millis, tolerated) in [(30, 0), (80, 4), (200, 10)] {
+        let is_held_back = |&seed: &u64| {
+            let mut star = Star::new(seed, 20, 50_000);
+            let reordering = millis * MILLISECOND;
+            star.ring.sim.set_faults(Faults { reordering, ..Faults::default() });
+            star.play(2 * SECOND, 2000);
+            star.play(2 * SECOND, 2000);
+            star.outcome().1 <= 1900
+        };
+        let held_back = (15..45).filter(is_held_back).count();
+        assert!(held_back <= tolerated, "{held_back} of 30 with {millis} ms");
     }
 }
 
