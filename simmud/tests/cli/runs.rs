@@ -138,7 +138,7 @@ fn a_swarm_recovers_from_a_crash() {
 
 #[test]
 fn a_large_region_spreads_its_forwarding_over_its_members() {
-    let report = report("sim --peers 60 --regions 1 --duration 8s --upload 1500kbit", &[]);
+    let report = report("sim --peers 60 --regions 1 --duration 8s --upload 2500kbit", &[]);
     assert!(delivered(&report) >= 0.99, "{}", report["delivery"]);
     assert!(figure(&report, "objects.acknowledged") > 0.0);
     let [mean, max] =

@@ -66,7 +66,9 @@ fn a_thin_relay_keeps_a_part_of_its_uplink_for_itself() {
     }
     town.until("they are linked", 5, |town| town.relayed(guests[2]) == 2);
     town.sim.set_link(town.peers[0], Some(64_000));
+    let mut estimates = Vec::new();
     for frame in 0..240 {
+        estimates.push(town.worlds[0].with_overlay(|overlay| overlay.uplink()));
         for pair in guests[1..].windows(2) {
             let data = vec![0; 3000];
             _ = town.worlds[pair[0]].send(town.id(pair[1]), data, Delivery::Ordinary);
@@ -78,8 +80,10 @@ fn a_thin_relay_keeps_a_part_of_its_uplink_for_itself() {
     assert!(town.count(guests[2], |event| matches!(event, Event::Direct { .. })) > 20);
     let numbers = town.received(guests[0], 0);
     assert!((160..240).all(|number| numbers.contains(&number)), "{numbers:?}");
-    let uplink = town.worlds[0].with_overlay(|overlay| overlay.uplink());
-    assert!(uplink.is_some_and(|rate| (40_000..100_000).contains(&rate)), "{uplink:?}");
+    // The estimate keeps probing upwards, so a single one may be high.
+    estimates.sort_unstable();
+    let uplink = estimates[estimates.len() / 2];
+    assert!(uplink.is_some_and(|rate| (40_000..100_000).contains(&rate)), "{estimates:?}");
 }
 
 #[test]

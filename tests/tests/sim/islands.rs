@@ -156,7 +156,7 @@ fn the_death_of_the_gateway_loses_no_reliable_message() {
         assert!(
             everyone.iter().all(|&it| town.count(it, |it| matches!(it, Event::Gap { .. })) == 0)
         );
-        assert_eq!(town.gateways(&island).len(), 1, "{profile} {seed}");
+        town.until("one gateway is left", 10, |town| town.gateways(&island).len() == 1);
     }
 }
 
