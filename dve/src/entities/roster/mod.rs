@@ -1,7 +1,7 @@
 //! A cell's *roster*: the entities in its feed, in bulk.
 //!
 //! Who they are is in *pages* of eight, which are written again when one of the eight comes or
-//! goes. Where they have moved since is in a *bundle* for each 16 pages, in a few bytes each. The
+//! goes. Where they have moved since is in a *bundle* for up to 160 of them, in a few bytes each. The
 //! cell's root signs each page and each bundle once, and so vouches for them.
 
 mod reader;
@@ -17,7 +17,9 @@ use crate::motion::{Delta, Reader, Writer};
 
 /// The slots of a page, and the pages of a bundle.
 const SLOTS: usize = 8;
-const PAGES: usize = 16;
+const PAGES: usize = 63;
+/// The bits of a bundle's number of pages, and of a page's version.
+const COUNT_BITS: u32 = 6;
 const VERSION_BITS: u32 = 6;
 /// The bits of a usual rise of a serial.
 const USUAL_RISE: u32 = 2;
@@ -39,7 +41,7 @@ pub(super) enum CellItem {
 
 impl CellItem {
     /// The items from one bundle to the next.
-    const STRIDE: u64 = 32;
+    const STRIDE: u64 = 64;
 
     pub(super) fn of(item: u64) -> Self {
         match (item / Self::STRIDE, (item % Self::STRIDE) as usize) {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Map, SharedTime};
 use palmier_proto::interest::{self as wire, Standing};
 
-use super::{CellItem, Change, Changes, Move, PAGES, SLOTS};
+use super::{COUNT_BITS, CellItem, Change, Changes, Move, SLOTS};
 use crate::{
     Entity,
     context::Context,
@@ -123,7 +123,8 @@ impl Page {
 fn decode_bundle(value: &Bytes) -> Result<(u64, Vec<Option<Changes>>), Malformed> {
     let wire::Bundle { time, packed } = wire::Bundle::decode(value.clone())?;
     let reader = &mut Reader::new(&packed);
-    Ok((time, (0..PAGES).map(|_| Changes::read(reader)).collect::<Result<_, _>>()?))
+    let pages = reader.bits(COUNT_BITS)?;
+    Ok((time, (0..pages).map(|_| Changes::read(reader)).collect::<Result<_, _>>()?))
 }
 
 impl Roster {
@@ -209,7 +210,7 @@ fn read_page(
 ) -> Result<(Page, Vec<Word>), Malformed> {
     let (mut page, mut last_words) = Page::decode(value)?;
     if let Some(Ok((time, changes))) = bundle.map(decode_bundle)
-        && let Some(changes) = &changes[index]
+        && let Some(Some(changes)) = changes.get(index)
     {
         last_words.extend(page.change(changes, time)?);
     }

@@ -8,7 +8,9 @@ use palmier_proto::interest::{self as wire, Standing};
 use palmier_scribe::{Item, Keep};
 use prost::Message;
 
-use super::{CellItem, Change, Changes, MAX_DOUBLINGS, Move, PAGES, SLOTS, VERSION_BITS};
+use super::{
+    COUNT_BITS, CellItem, Change, Changes, MAX_DOUBLINGS, Move, PAGES, SLOTS, VERSION_BITS,
+};
 use crate::{
     Entity,
     context::Context,
@@ -19,8 +21,15 @@ use crate::{
 /// The least time between two writings of the pages, and between two bundles.
 const PAGE_PACE: Duration = Duration::from_millis(200);
 const BUNDLE_PACE: Duration = Duration::from_millis(400);
+/// A fuller cell has more followers and less room on their uplinks. So both times are at least this
+/// long for each entity, up to the second of these.
+const SLOWING: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(900)];
+/// The most entities that are added to a bundle, so that it fits a datagram.
+const BUNDLED: usize = 160;
+/// One that has left may be back within this time, and its slot is kept twice as long.
+const RETURN: Duration = Duration::from_secs(10);
 /// An entity that has left the cell on its track is in no view that follows only this cell. So that
-/// news can wait for this long, and so can the removal of an empty page.
+/// news can wait for this long.
 const UNHURRIED: Duration = Duration::from_secs(5);
 /// The last track of an entity that has left is in the bundles of this long.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -51,7 +60,9 @@ struct Page {
 /// The pages of entities with the same attributes, which a follower's sieve passes or not as a whole.
 struct Bundle {
     attributes: u64,
-    pages: [Option<Page>; PAGES],
+    pages: Vec<Option<Page>>,
+    /// The entities that it lists, as of the last flush and those added since.
+    listed: usize,
     /// Whether no slot was free when one was last sought.
     full: bool,
     sent: Time,
@@ -68,6 +79,10 @@ pub(in crate::entities) struct RosterWriter {
     places: Map<Entity, (u64, usize, usize)>,
     written: Time,
     dirty: bool,
+}
+
+fn pace(least: Duration, entities: usize) -> Duration {
+    SLOWING[0].saturating_mul(entities as u32).clamp(least, SLOWING[1])
 }
 
 impl Slot {
@@ -101,7 +116,7 @@ impl Page {
 
     /// Whether it has long had nobody.
     fn is_spent(&self, now: Time) -> bool {
-        let left = |slot: &Slot| !slot.is_listed() && slot.since + UNHURRIED <= now;
+        let left = |slot: &Slot| !slot.is_listed() && slot.since + 2 * RETURN <= now;
         !self.dirty && self.written + UNHURRIED <= now && self.occupied().all(left)
     }
 
@@ -129,14 +144,17 @@ impl Page {
 impl Bundle {
     /// The slot that costs least to write: in a page that is to be written anyway, in one with few
     /// others, or else in a new one.
-    fn free_slot(&mut self) -> Option<(usize, usize)> {
+    fn free_slot(&mut self, now: Time) -> Option<(usize, usize)> {
         let pages = self.pages.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
-        let others = |page: &Page| page.occupied().filter(|slot| slot.is_listed()).count();
+        let needed = |slot: &&Slot| slot.is_listed() || now < slot.since + RETURN;
+        let others = |page: &Page| page.occupied().filter(needed).count();
         let used = pages.filter_map(|(at, page)| {
             Some(((!page.dirty).then(|| others(page)), at, page.free_slot()?))
         });
-        let new = self.pages.iter().position(Option::is_none).map(|at| (Some(FRESH), at, 0));
+        let new = (0..PAGES).find(|&at| self.pages.get(at).is_none_or(Option::is_none));
+        let new = new.map(|at| (Some(FRESH), at, 0));
         let free = used.chain(new).min_by_key(|&(cost, ..)| cost).map(|(_, at, slot)| (at, slot));
+        let free = free.filter(|_| self.listed < BUNDLED);
         self.full = free.is_none();
         free
     }
@@ -144,6 +162,7 @@ impl Bundle {
     fn send(&mut self, cx: &mut Context, feed: Id, number: u64) {
         let (now, time) = (cx.now(), cx.clock().as_micros() / 1000);
         let (mut writer, mut news) = (Writer::new(), 0);
+        writer.bits(COUNT_BITS, self.pages.len() as u64);
         for page in &mut self.pages {
             let changes = page.as_mut().map(|page| {
                 let change = |index: usize| {
@@ -158,7 +177,7 @@ impl Bundle {
         self.due = Time::NEVER;
         if news > 0 || self.unsure {
             (self.sent, self.unsure, self.full) = (now, news >= BUSY, false);
-            self.due = if self.unsure { now + BUNDLE_PACE } else { Time::NEVER };
+            self.due = if self.unsure { now + pace(BUNDLE_PACE, self.listed) } else { Time::NEVER };
             let value = wire::Bundle { time, packed: writer.finish() }.encode_to_vec().into();
             let keep = if self.unsure { Keep::Latest } else { Keep::Always };
             let item = Item::new(CellItem::Bundle(number).number(), value, keep);
@@ -169,7 +188,8 @@ impl Bundle {
 
 impl RosterWriter {
     pub(in crate::entities) fn due(&self) -> Time {
-        let pages = if self.dirty { self.written + PAGE_PACE } else { Time::NEVER };
+        let listed = self.bundles.values().map(|bundle| bundle.listed).sum();
+        let pages = if self.dirty { self.written + pace(PAGE_PACE, listed) } else { Time::NEVER };
         self.bundles.values().map(|bundle| bundle.due).fold(pages, Time::min)
     }
 
@@ -232,7 +252,10 @@ impl RosterWriter {
                 let page = item(CellItem::Page(number, index), value, keep);
                 set_item(cx, feed, page.marked(bundle.attributes));
             }
-            let spent = bundle.pages.iter().all(Option::is_none);
+            while bundle.pages.pop_if(|page| page.is_none()).is_some() {}
+            let slots = bundle.pages.iter().flatten().flat_map(Page::occupied);
+            bundle.listed = slots.filter(|slot| slot.is_listed()).count();
+            let spent = bundle.pages.is_empty();
             if spent && bundle.sent != Time::ZERO {
                 let gone = item(CellItem::Bundle(number), Bytes::new(), Keep::Not);
                 set_item(cx, feed, gone.marked(bundle.attributes));
@@ -252,11 +275,11 @@ impl RosterWriter {
     ) -> Option<R> {
         let &(number, index, slot) = self.places.get(&entity)?;
         let bundle = self.bundles.get_mut(&number)?;
-        let page = bundle.pages[index].as_mut()?;
+        let page = bundle.pages.get_mut(index)?.as_mut()?;
         let slot = page.slots[slot].as_mut()?;
         let (due, result) = change(bundle.attributes, &mut page.dirty, slot);
         slot.untold = true;
-        bundle.due = bundle.due.min(due.max(bundle.sent + BUNDLE_PACE));
+        bundle.due = bundle.due.min(due.max(bundle.sent + pace(BUNDLE_PACE, bundle.listed)));
         self.dirty |= page.dirty;
         Some(result)
     }
@@ -266,17 +289,20 @@ impl RosterWriter {
         let mut open =
             self.bundles.iter_mut().filter(|(_, it)| it.attributes == attributes && !it.full);
         let free =
-            open.find_map(|(&number, it)| it.free_slot().map(|(at, slot)| (number, at, slot)));
+            open.find_map(|(&number, it)| it.free_slot(now).map(|(at, slot)| (number, at, slot)));
         let unused = || (0..).find(|number| !self.bundles.contains_key(number)).unwrap_or_default();
         let place @ (number, index, slot) = free.unwrap_or_else(|| (unused(), 0, 0));
         let bundle = self.bundles.entry(number).or_insert_with(|| Bundle {
             attributes,
             pages: Default::default(),
+            listed: 0,
             full: false,
             sent: Time::ZERO,
             due: Time::NEVER,
             unsure: false,
         });
+        bundle.listed += 1;
+        bundle.pages.resize_with(bundle.pages.len().max(index + 1), || None);
         let page = bundle.pages[index].get_or_insert_default();
         let written = (coarse.serial, coarse.tolerance, coarse.track.halted());
         let (latest, standing) = (coarse.clone(), Standing::Listed);
