@@ -33,8 +33,8 @@ const SPRINT: f64 = 4.0;
 /// Speed is measured over this long, and what was measured fades by this factor each time.
 const STRIDE: Duration = Duration::from_secs(1);
 const FADING: f64 = 0.9;
-/// An entity that can walk has the cells of one that runs for a while. If a crowd that spawns at once
-/// began in smaller cells than it needs, all its observers would follow those too.
+/// An entity that can walk has the cells of one that runs for a while, and in a crowd. If a few of a
+/// crowd were in smaller cells than the rest, all its observers would follow those too.
 const WALK: f64 = 2.0;
 const RUN: f64 = 5.0;
 const TRIAL: Duration = Duration::from_secs(6);
@@ -330,9 +330,10 @@ impl OwnEntity {
         self.stated_speed.max(self.measured_speed)
     }
 
-    /// What it may turn out to do, while it is new.
+    /// What it may turn out to do, while it is new or in a crowd.
     fn assumed_speed(&self, now: Time) -> f64 {
-        if self.stated_speed >= WALK && now < self.born.0 + TRIAL { RUN } else { 0.0 }
+        let is_open = self.crowded || now < self.born.0 + TRIAL;
+        if self.stated_speed >= WALK && is_open { RUN } else { 0.0 }
     }
 
     fn smallest_cell(&self, cx: &Context, speed: f64) -> f64 {

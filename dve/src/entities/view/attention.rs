@@ -27,6 +27,17 @@ const OPENING: usize = 2;
 #[derive(Default)]
 pub(super) struct Attention {
     pub(super) crowded: bool,
+    /// Owners beyond this distance are not asked yet, since a crowd of nearer ones is about to show.
+    horizon: Option<f64>,
+}
+
+/// What an observer's cells foretell.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Outlook {
+    /// The most entities in a cell below.
+    pub(super) crowd: usize,
+    /// How far off the nearest cell is that has yet to answer.
+    pub(super) unheard: Option<f64>,
 }
 
 /// The value that so many are below, unless there are no more than that.
@@ -38,6 +49,11 @@ impl Attention {
     /// Whether an owner can be asked for an entity of which nothing is known yet.
     pub(super) fn allows(&self, subscriptions: &Subscriptions, owner: Id) -> bool {
         subscriptions.has(owner) || !self.crowded && subscriptions.len() < CROWD.0
+    }
+
+    pub(super) fn foresee(&mut self, outlooks: impl Iterator<Item = Outlook>) {
+        let horizons = outlooks.filter(|it| it.crowd > CROWD.0).filter_map(|it| it.unheard);
+        self.horizon = horizons.reduce(f64::min).map(|horizon| horizon.max(NEAR));
     }
 
     /// Asks for the detail of those candidates that are to have any.
@@ -93,9 +109,10 @@ impl Attention {
         owners.truncate(if self.crowded { KEPT } else { usize::MAX });
         let mut opening = subscriptions.opening();
         let mut chosen = Map::default();
-        for (rank, (owner, _)) in owners.into_iter().enumerate() {
+        for (rank, (owner, apparent)) in owners.into_iter().enumerate() {
             let open = subscriptions.has(owner);
-            if open || rank < AT_ONCE || opening < OPENING && (rank < NEAREST || !self.crowded) {
+            let is_due = rank < AT_ONCE || opening < OPENING && (rank < NEAREST || !self.crowded);
+            if open || is_due && self.horizon.is_none_or(|horizon| apparent <= horizon) {
                 opening += usize::from(!open);
                 // The streams are opened in this order.
                 subscriptions.reserve(owner);
