@@ -13,7 +13,7 @@ use rstar::{
     primitives::{GeomWithData, Rectangle},
 };
 
-use super::known::Known;
+use super::known::{Break, Known};
 use crate::{
     Entity,
     context::Context,
@@ -203,7 +203,7 @@ impl Catalogue {
     /// A peer that was asked for an entity is out of reach.
     pub(super) fn on_broken(&mut self, now: Time, (owner, entity): (Id, Entity)) {
         if let Some(known) = self.get_mut(entity).filter(|it| it.coarse.owner == owner && !it.own) {
-            known.broken.get_or_insert(now);
+            known.broken.get_or_insert(Break { since: now, survived: false });
         }
     }
 
@@ -263,8 +263,13 @@ impl Catalogue {
                 return Some(now);
             }
         }
+        let lives = !coarse.gone && coarse.kind != Kind::Dormant;
         if self.insert(cx, coarse, false) {
-            self.get_mut(entity)?.follow_coarse((now, cx.clock()), transit);
+            let known = self.get_mut(entity)?;
+            if lives {
+                known.note_life((now, cx.clock()));
+            }
+            known.follow_coarse((now, cx.clock()), transit);
         }
         Some(now + GRACE)
     }

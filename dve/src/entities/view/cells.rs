@@ -12,7 +12,7 @@ use palmier_proto::interest::{self as wire, Header};
 use palmier_scribe::{FeedEvent, Keep, Sieve};
 use smallvec::SmallVec;
 
-use super::{Viewpoint, attention::Outlook, catalogue::Catalogue, observer::Observer};
+use super::{Viewpoint, attention::Foresight, catalogue::Catalogue, observer::Observer};
 use crate::{
     Crowd, Entity, Interest,
     cells::{AHEAD, Cover},
@@ -226,14 +226,14 @@ impl Cells {
             }
         }
         observer.crowds = merged(here, aggregates);
-        observer.outlook = self.outlook(cx.now(), &area, &wanted);
+        observer.foresight = self.foresight(cx.now(), &area, &wanted);
     }
 
-    fn outlook(&self, now: Time, area: &Area, cells: &[Cell]) -> Outlook {
+    fn foresight(&self, now: Time, area: &Area, cells: &[Cell]) -> Foresight {
         let followed = cells.iter().filter_map(|&cell| Some((cell, self.cells.get(cell)?)));
         let crowds = followed.clone().flat_map(|(_, it)| &it.crowds);
         let unheard = followed.filter(|(_, it)| it.header.is_none() && now < it.since + 2 * HEADER);
-        Outlook {
+        Foresight {
             crowd: crowds.map(|(_, aggregate)| aggregate.count).max().unwrap_or_default(),
             unheard: unheard.map(|(cell, _)| area.distance(cell)).reduce(f64::min),
         }

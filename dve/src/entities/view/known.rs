@@ -45,6 +45,14 @@ pub(in crate::entities) struct Detailed {
     queued: VecDeque<(Time, Bytes)>,
 }
 
+/// An entity's owner is out of reach.
+#[derive(Clone, Copy)]
+pub(super) struct Break {
+    pub(super) since: Time,
+    /// Whether a cell has heard from the owner since. Then only the link has failed.
+    pub(super) survived: bool,
+}
+
 pub(in crate::entities) struct Known {
     /// The latest claim to it.
     pub(in crate::entities) coarse: CoarseUpdate,
@@ -56,8 +64,7 @@ pub(in crate::entities) struct Known {
     pub(super) believed: Time,
     /// Once its owner has said that this generation is over: when its last moment has been drawn.
     pub(super) ended: Option<Time>,
-    /// Since when its owner has been out of reach.
-    pub(super) broken: Option<Time>,
+    pub(super) broken: Option<Break>,
     /// Since when it has waited for its detail to enter a view.
     pub(super) awaited: Option<Time>,
     /// A peer whose claim does not follow from that of the owner before it.
@@ -125,19 +132,33 @@ impl Known {
 
     pub(super) fn is_silent(&self, now: Time) -> bool {
         let patience = if self.coarse.kind == Kind::Mortal { MENDING } else { SUCCESSION };
-        self.broken.is_some_and(|broken| broken + patience <= now)
+        self.lost().is_some_and(|lost| lost + patience <= now)
+    }
+
+    /// Since when its owner may be dead.
+    fn lost(&self) -> Option<Time> {
+        self.broken.filter(|broken| !broken.survived).map(|broken| broken.since)
+    }
+
+    /// A cell has news from its owner. If the stream is broken, the cells' word serves from now on.
+    pub(super) fn note_life(&mut self, moment @ (now, _): (Time, SharedTime)) {
+        // What comes sooner may have been on its way.
+        if let Some(broken) = self.broken.as_mut().filter(|it| it.since + MENDING <= now) {
+            broken.survived = true;
+            self.drop_detail(moment);
+        }
     }
 
     /// Whether an observer that wants its detail should not show it yet.
     pub(super) fn lacks_detail(&self, now: Time) -> bool {
         let patience = if self.coarse.track.is_still() { AWAITED_AT_REST } else { AWAITED };
         let awaited = self.awaited.is_some_and(|since| now < since + patience);
-        self.detail.is_none() && (awaited || self.broken.is_some())
+        self.detail.is_none() && (awaited || self.lost().is_some())
     }
 
     /// Whether it is waiting to be adopted.
     pub(in crate::entities) fn is_orphan(&self) -> bool {
-        let lost = self.coarse.kind == Kind::Persistent && self.broken.is_some();
+        let lost = self.coarse.kind == Kind::Persistent && self.lost().is_some();
         self.ended.is_none() && (lost || self.coarse.kind == Kind::Dormant)
     }
 

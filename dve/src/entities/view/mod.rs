@@ -336,7 +336,7 @@ impl View {
                 self.cells.choose(cx, &mut self.catalogue, observer, self.budget.focus);
             }
             self.cells.release(cx, &mut self.catalogue, now);
-            self.attention.foresee(self.observers.values().map(|it| it.outlook));
+            self.attention.foresee(self.observers.values().map(|it| it.foresight));
         }
         if self.next_match() <= now {
             self.run_match(cx);

@@ -114,3 +114,24 @@ fn a_cell_that_is_coming_into_use_does_not_send_entities_back() {
         town.until("the crowd is seen", 10, |town| town.view(eye).len() == 40);
     }
 }
+
+#[test]
+fn a_walker_is_seen_by_its_cell_while_no_link_to_its_owner_opens() {
+    let mut town = town(8);
+    let (eye, walker) =
+        (town.person(2, "eye", [0.0, 0.0], 90.0), town.person(5, "walker", [5.0, 0.0], 1.0));
+    town.until_seen(eye, walker);
+    town.sim.cut(town.peers[2], town.peers[5]);
+    town.sim.cut(town.peers[5], town.peers[2]);
+    for step in 0..400 {
+        let angle = f64::from(step) / 40.0;
+        town.worlds[5].move_to(walker.1, [5.0 * angle.cos(), 5.0 * angle.sin()]).unwrap();
+        town.pass(SECOND / 20);
+        assert!(step < 240 || town.sees(eye, walker).is_some(), "at step {step}");
+    }
+    assert!(town.sees(eye, walker).unwrap().state.is_none());
+    town.sim.heal();
+    town.until("it has its detail again", 30, |town| {
+        town.sees(eye, walker).is_some_and(|seen| seen.state.is_some())
+    });
+}
