@@ -57,6 +57,10 @@ pub(crate) struct Tree {
     pub(super) meter: Meter,
     /// Its uplink cannot carry the group's traffic even once.
     thin: bool,
+    /// Whether the meter measures a mesh, where a peer copies only a part of the traffic.
+    meters_mesh: bool,
+    /// At the root: the copies that it could afford when the group last was a mesh.
+    mesh_copies: Option<usize>,
     pub(super) events: Vec<TreeEvent>,
 }
 
@@ -112,14 +116,21 @@ impl Tree {
 
     /// Closes a period of measuring, and lets the mesh forget what is idle.
     pub(super) fn housekeep(&mut self, cx: &mut Context) {
-        self.meter.read_peak(cx.now());
+        // A mesh's root carries bursts while members join or links open.
+        if self.is_mesh() {
+            self.meter.read_mean(cx.now());
+        } else {
+            self.meter.read_peak(cx.now());
+        }
         self.mesh.forget_idle(cx.now());
     }
 
     /// Passes an update to every neighbour but the one that it came from.
     pub(super) fn disseminate(&mut self, cx: &mut Context, from: Option<Id>, mut update: Update) {
-        self.meter.add_update(&update);
-        if self.meter.surges(cx.now()) {
+        if !self.is_mesh() || self.is_root() || from.is_none() {
+            self.meter.add_update(&update);
+        }
+        if !self.is_mesh() && self.meter.surges(cx.now()) {
             cx.wake_at(cx.now());
         }
         let pruned = self.upstream.parent().filter(|_| self.place.pruned && update.run == 0);
@@ -295,6 +306,11 @@ impl Tree {
     /// Books the group's load. A peer that it proves too much for sends its children away, and gets
     /// back only those for whom nobody else has room.
     fn weigh(&mut self, cx: &mut Context) {
+        let is_mesh = self.is_mesh();
+        if !std::mem::replace(&mut self.meters_mesh, is_mesh) && is_mesh {
+            self.meter.close(cx);
+            self.meter = Meter::new(cx.now(), 0);
+        }
         self.meter.book(cx, self.children.table.counted().count().max(self.mesh.size()));
         let is_tree = self.place.shape == Shape::Tree && !cx.config().forwarders;
         let thin = is_tree && self.meter.known_copies(cx) == 0;
@@ -305,6 +321,9 @@ impl Tree {
 
     fn shaper(&mut self, cx: &Context) -> Shaper<'_> {
         let (copies, fan_out) = (self.meter.known_copies(cx), self.fan_out(cx));
+        self.mesh_copies = if self.is_mesh() { Some(copies) } else { self.mesh_copies };
+        // A star or a tree takes far more of the root, and so does not show what a mesh would.
+        let copies = copies.max(self.mesh_copies.unwrap_or(usize::MAX));
         let Self { place, children, mesh, .. } = self;
         Shaper { place, children, mesh, copies, fan_out }
     }
