@@ -16,6 +16,8 @@ mod place;
 mod shaper;
 mod upstream;
 
+use std::time::Duration;
+
 use palmier_overlay::{Contact, Forwarding, Id, Malformed, Notice, Standing, Time, Watch};
 use palmier_proto::scribe::{
     Adopt, Head, Join, Offer, Redirect, Report, Shape, Update, Way, message::Body, presence::Role,
@@ -36,6 +38,9 @@ use crate::{
     config::MAX_MESH,
     context::{Context, Handled},
 };
+
+/// How long a star may take to become a mesh, if its root cannot afford it.
+const GATHERING: Duration = Duration::from_millis(2500);
 
 /// A change of the tree that the rest of the group must act on.
 pub(super) enum TreeEvent {
@@ -59,7 +64,8 @@ pub(crate) struct Tree {
     thin: bool,
     /// Whether the meter measures a mesh, where a peer copies only a part of the traffic.
     meters_mesh: bool,
-    /// At the root: the copies that it could afford when the group last was a mesh.
+    /// At the root: the copies that it could afford when the group last was a mesh, or failed to
+    /// become one.
     mesh_copies: Option<usize>,
     pub(super) events: Vec<TreeEvent>,
 }
@@ -321,7 +327,12 @@ impl Tree {
 
     fn shaper(&mut self, cx: &Context) -> Shaper<'_> {
         let (copies, fan_out) = (self.meter.known_copies(cx), self.fan_out(cx));
-        self.mesh_copies = if self.is_mesh() { Some(copies) } else { self.mesh_copies };
+        // An overloaded star might never get its members together for a mesh.
+        let is_stuck =
+            self.place.shape == Shape::Star && self.place.changed + GATHERING <= cx.now();
+        if self.is_mesh() || is_stuck {
+            self.mesh_copies = Some(copies);
+        }
         // A star or a tree takes far more of the root, and so does not show what a mesh would.
         let copies = copies.max(self.mesh_copies.unwrap_or(usize::MAX));
         let Self { place, children, mesh, .. } = self;
