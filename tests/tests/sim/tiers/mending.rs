@@ -123,12 +123,11 @@ fn a_walker_is_seen_by_its_cell_while_no_link_to_its_owner_opens() {
     town.until_seen(eye, walker);
     town.sim.cut(town.peers[2], town.peers[5]);
     town.sim.cut(town.peers[5], town.peers[2]);
-    for step in 0..400 {
-        let angle = f64::from(step) / 40.0;
-        town.worlds[5].move_to(walker.1, [5.0 * angle.cos(), 5.0 * angle.sin()]).unwrap();
-        town.pass(SECOND / 20);
-        assert!(step < 240 || town.sees(eye, walker).is_some(), "at step {step}");
-    }
+    let circle = |time: f64| [5.0 * (time / 2.0).cos(), 5.0 * (time / 2.0).sin()];
+    let mended = town.sim.now() + 12 * SECOND;
+    town.walk(walker, 20, circle, |town, at| {
+        assert!(town.sim.now() < mended || town.sees(eye, walker).is_some(), "at {at:?}");
+    });
     assert!(town.sees(eye, walker).unwrap().state.is_none());
     town.sim.heal();
     town.until("it has its detail again", 30, |town| {
