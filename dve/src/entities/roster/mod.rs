@@ -18,7 +18,7 @@ use crate::motion::{Delta, Reader, Writer};
 /// The slots of a page, and the pages of a bundle.
 const SLOTS: usize = 8;
 const PAGES: usize = 63;
-/// The bits of a bundle's number of pages, and of a page's version.
+/// The bits of a bundle's number of pages.
 const COUNT_BITS: u32 = 6;
 const VERSION_BITS: u32 = 6;
 /// The bits of a usual rise of a serial.

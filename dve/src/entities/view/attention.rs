@@ -32,7 +32,6 @@ pub(super) struct Attention {
 }
 
 /// What an observer's cells foretell.
-#[derive(Clone, Copy, Default)]
 pub(super) struct Foresight {
     /// The most entities in a cell below.
     pub(super) crowd: usize,
@@ -51,8 +50,9 @@ impl Attention {
         subscriptions.has(owner) || !self.crowded && subscriptions.len() < CROWD.0
     }
 
-    pub(super) fn foresee(&mut self, foresights: impl Iterator<Item = Foresight>) {
-        let horizons = foresights.filter(|it| it.crowd > CROWD.0).filter_map(|it| it.unheard);
+    pub(super) fn foresee(&mut self, foresights: &[Foresight]) {
+        let horizons =
+            foresights.iter().filter(|it| it.crowd > CROWD.0).filter_map(|it| it.unheard);
         self.horizon = horizons.reduce(f64::min).map(|horizon| horizon.max(NEAR));
     }
 

@@ -160,13 +160,14 @@ impl Cells {
     }
 
     /// Follows the cells that an observer needs, and notes the crowds that it sees as a whole.
+    /// Returns what those cells foretell.
     pub(super) fn choose(
         &mut self,
         cx: &mut Context,
         catalogue: &mut Catalogue,
         observer: &mut Observer,
         focus: Option<f64>,
-    ) {
+    ) -> Foresight {
         let Viewpoint { interest, ref track, velocity, deepest } = observer.viewpoint;
         let here = track.position(cx.clock());
         let finest = Cell::depth_for(cx.config.smallest_cell(interest.smallest, 0.0));
@@ -226,7 +227,7 @@ impl Cells {
             }
         }
         observer.crowds = merged(here, aggregates);
-        observer.foresight = self.foresight(cx.now(), &area, &wanted);
+        self.foresight(cx.now(), &area, &wanted)
     }
 
     fn foresight(&self, now: Time, area: &Area, cells: &[Cell]) -> Foresight {

@@ -332,11 +332,9 @@ impl View {
             self.next_cover = now + COVERING;
             self.budget.review(now, cx.config.download);
             self.cells.note_splits();
-            for observer in self.observers.values_mut() {
-                self.cells.choose(cx, &mut self.catalogue, observer, self.budget.focus);
-            }
+            let choose = |it| self.cells.choose(cx, &mut self.catalogue, it, self.budget.focus);
+            self.attention.foresee(&Vec::from_iter(self.observers.values_mut().map(choose)));
             self.cells.release(cx, &mut self.catalogue, now);
-            self.attention.foresee(self.observers.values().map(|it| it.foresight));
         }
         if self.next_match() <= now {
             self.run_match(cx);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use glam::DVec3;
 use palmier_overlay::{Id, Map, Overlay, SharedTime, Time};
 
-use super::{Known, Protocols, attention::Foresight, catalogue::Catalogue, subscription::Grade};
+use super::{Known, Protocols, catalogue::Catalogue, subscription::Grade};
 use crate::{Crowd, Detail, Entity, Event, Glimpse, Interest, context::Context, motion::Track};
 
 /// An entity leaves once it is this share of the reach outside the area, or has been outside for
@@ -51,7 +51,6 @@ pub(super) struct Observer {
     /// The depth of the cell in use where it last stood.
     pub(super) depth: Option<u8>,
     pub(super) crowds: Vec<Crowd>,
-    pub(super) foresight: Foresight,
     pub(super) shown: Map<Entity, Shown>,
     /// Under a limit on their number: how far out the search for the nearest begins.
     horizon: f64,
@@ -100,7 +99,6 @@ impl Observer {
             viewpoint,
             depth: None,
             crowds: Vec::new(),
-            foresight: Foresight::default(),
             shown,
             horizon: f64::MAX,
             round: 0,
