@@ -212,7 +212,7 @@ impl Capacity {
         let (expected, passed) = (self.queue.opens(Duration::ZERO) - now, now - self.stamped.time);
         let (doubted, found) = (!self.warnings.is_empty() || self.cuts.is_some(), self.limit());
         let due = match found {
-            _ if self.witnesses.has_newcomer() => expected <= NOISE || passed >= 2 * CALM,
+            _ if self.witnesses.has_newcomer() && (expected <= NOISE || passed >= 2 * CALM) => true,
             _ if doubted => passed >= HASTY,
             None if expected >= LONG_QUEUE || wanted && expected > Duration::ZERO => {
                 passed >= HASTY
@@ -249,7 +249,8 @@ impl Capacity {
     }
 
     pub(super) fn on_echo(&mut self, now: Time, from: Id, echo: Echo) {
-        let Some(reading) = self.witnesses.on_echo(from, echo) else { return };
+        let was_idle = |note: &Note| note.expected <= NOISE;
+        let Some(reading) = self.witnesses.on_echo(from, echo, was_idle) else { return };
         let Reading { delay, lost, note: Note { sent, expected, .. } } = reading;
         (0..lost).for_each(|_| self.loss += (100 - self.loss) / 8);
         self.loss -= self.loss.div_ceil(8);

@@ -174,7 +174,7 @@ impl Links {
         let direct = link.connection.filter(|&id| !self.circuits.contains(id));
         if let Some(id) = direct.filter(|_| link.liveness.round_trip().is_some()) {
             let witnesses = &mut self.uplink.budget.capacity.witnesses;
-            witnesses.consider(peer, (id, lane), link.liveness.quickest());
+            witnesses.consider(self.now, peer, (id, lane), link.liveness.quickest());
         }
     }
 

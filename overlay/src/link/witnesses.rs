@@ -20,6 +20,10 @@ const NEAR: Duration = Duration::from_millis(2);
 const DRIFT: u64 = 5000;
 /// The most stamps that wait for one witness's echo. Then it has no say until it answers.
 const MAX_PENDING: usize = 8;
+/// A queue stands if every witness has found at least this delay.
+const QUEUE: Duration = Duration::from_millis(20);
+/// A reading is out of date after this long.
+const RECENT: Duration = Duration::from_secs(1);
 
 struct Witness<T> {
     peer: Id,
@@ -29,6 +33,11 @@ struct Witness<T> {
     /// The quickest trip as the difference of the two clocks, in microseconds that wrap, and when
     /// that was last brought up to date.
     quickest: Option<(u32, Time)>,
+    /// One of its trips was made while no queue stood. Until then it would take the queue for a part
+    /// of its path, and so has no say.
+    calibrated: bool,
+    /// When the first stamp left that it has answered. What others found before proves nothing.
+    first: Option<Time>,
     pending: VecDeque<(u8, Time, T)>,
     /// The last delay that this peer's own sending did not explain, and the most that it has lately
     /// fallen by.
@@ -62,9 +71,19 @@ impl<T> Witnesses<T> {
         self.all.len() < WITNESSES
     }
 
-    /// Those that still answer.
+    /// Those that have a say.
     pub(super) fn active(&self) -> impl Iterator<Item = Id> {
-        self.all.iter().filter(|it| it.pending.len() < MAX_PENDING).map(|it| it.peer)
+        self.calibrated().filter(|it| it.pending.len() < MAX_PENDING).map(|it| it.peer)
+    }
+
+    fn calibrated(&self) -> impl Iterator<Item = &Witness<T>> {
+        self.all.iter().filter(|it| it.calibrated)
+    }
+
+    /// Whether a queue stands, if any witness has been stamped since a time.
+    fn find_queue(&self, since: Time) -> Option<bool> {
+        let readings = self.calibrated().map(|it| it.last).filter(|&(sent, _)| since <= sent);
+        readings.map(|(sent, left)| left - sent).min().map(|delay| delay >= QUEUE)
     }
 
     /// Whether one has never been sent a stamp, and so has nothing to compare the next with.
@@ -75,6 +94,7 @@ impl<T> Witnesses<T> {
     /// Takes a peer if there is room, or if it would answer much sooner than another.
     pub(super) fn consider(
         &mut self,
+        now: Time,
         peer: Id,
         (connection, lane): (ConnectionId, Lane),
         round_trip: Duration,
@@ -91,15 +111,31 @@ impl<T> Witnesses<T> {
         if !self.has_vacancy() {
             let farthest = self.all.iter().max_by_key(|it| it.round_trip);
             match farthest.filter(|it| it.round_trip > 2 * round_trip + 10 * NEAR) {
-                Some(&Witness { connection, .. }) => self.remove(connection),
-                None => return,
+                Some(it) if self.can_spare(now, it) => self.remove(it.connection),
+                _ => return,
             }
         }
-        let (quickest, pending, excess, jitter, last) = Default::default();
-        self.all.insert(
-            0,
-            Witness { peer, connection, lane, round_trip, quickest, pending, excess, jitter, last },
-        );
+        let (quickest, calibrated, first, pending, excess, jitter, last) = Default::default();
+        let witness = Witness {
+            peer,
+            connection,
+            lane,
+            round_trip,
+            quickest,
+            calibrated,
+            first,
+            pending,
+            excess,
+            jitter,
+            last,
+        };
+        self.all.insert(0, witness);
+    }
+
+    /// A successor can be calibrated only against another witness, and while no queue stands.
+    fn can_spare(&self, now: Time, witness: &Witness<T>) -> bool {
+        let others = self.calibrated().any(|other| other.peer != witness.peer);
+        !witness.calibrated || others && self.find_queue(now - RECENT) != Some(true)
     }
 
     pub(super) fn remove(&mut self, connection: ConnectionId) {
@@ -113,7 +149,9 @@ impl<T> Witnesses<T> {
 
     /// Takes whatever delay there is now for part of the paths.
     pub(super) fn start_over(&mut self) {
-        self.all.iter_mut().for_each(|witness| witness.quickest = None);
+        self.all
+            .iter_mut()
+            .for_each(|witness| (witness.quickest, witness.calibrated) = (None, false));
     }
 
     /// Takes the part of a delay that this peer's own sending does not explain. A queue that is
@@ -149,15 +187,30 @@ impl<T> Witnesses<T> {
         Some(size)
     }
 
-    pub(super) fn on_echo(&mut self, from: Id, echo: Echo) -> Option<Reading<T>> {
-        let witness = self.all.iter_mut().find(|it| it.peer == from)?;
+    /// `was_idle` tells by its note whether a stamp should have met no queue.
+    pub(super) fn on_echo(
+        &mut self,
+        from: Id,
+        echo: Echo,
+        was_idle: impl Fn(&T) -> bool,
+    ) -> Option<Reading<T>> {
+        let index = self.all.iter().position(|it| it.peer == from)?;
+        let witness = &mut self.all[index];
         let lost = witness.pending.iter().position(|&(serial, ..)| echo.stamp == serial.into())?;
         let (_, sent, note) = witness.pending.drain(..=lost).next_back()?;
         let trip = echo.time.wrapping_sub(sent.as_micros() as u32);
-        let (quickest, since) = witness.quickest.replace((trip, sent))?;
+        let (quickest, since) = witness.quickest.unwrap_or((trip, sent));
         let drift = (sent - since).as_micros() as u64 / DRIFT;
         let delay = trip.wrapping_sub(quickest).wrapping_sub(drift as u32).cast_signed().max(0);
         witness.quickest = Some((trip.wrapping_sub_signed(delay), sent));
+        if !witness.calibrated {
+            let first = *witness.first.get_or_insert(sent);
+            // The model of a busy peer lags behind a queue that is just building.
+            let is_quiet = was_idle(&note) && self.find_queue(sent - RECENT).is_none();
+            let is_clear = self.find_queue(first) == Some(false) || is_quiet;
+            self.all[index].calibrated = is_clear || self.calibrated().next().is_none();
+            return None;
+        }
         let delay = Duration::from_micros(delay.unsigned_abs().into());
         witness.last = (sent, sent + delay);
         self.note_overtaking();

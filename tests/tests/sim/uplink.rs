@@ -249,3 +249,18 @@ fn a_thin_member_keeps_its_keys_if_nobody_has_more_or_the_others_go() {
     others[..2].iter().for_each(|&other| ring.crash(other));
     ring.settle(60 * SECOND);
 }
+
+#[test]
+fn a_newcomer_whose_queue_is_full_from_the_start_finds_its_uplink() {
+    for seed in 50..80 {
+        let mut ring = Ring::of(40, seed, leaves(32));
+        let readers = ring.peers();
+        let sender = ring.spawn(&readers[..1]);
+        ring.sim.set_link(sender, Some(1000 * KBIT));
+        ring.until(5 * SECOND, |ring| ring.view(sender, |_, overlay| overlay.connections() > 1));
+        let mut star = Star { ring, sender, readers, sent: Vec::new() };
+        star.play(4 * SECOND, 5000);
+        star.play(2 * SECOND, 5000);
+        assert!(star.outcome().0 > 0.99, "{seed}");
+    }
+}
