@@ -152,6 +152,7 @@ impl Peer {
             // To a game, a region is one group.
             groups: self.services.scribe.groups().saturating_sub(self.regions.feeds()),
             connections: overlay.connections(),
+            uplink: overlay.uplink(),
         }
     }
 

@@ -8,7 +8,7 @@ use palmier_overlay::Id;
 pub enum Role {
     /// Others can dial it, so it is in the ring and owns keys.
     Member,
-    /// They cannot, so it plays through members. A game need not care.
+    /// They cannot, or its uplink is too thin, so it plays through members. A game need not care.
     Guest,
 }
 
@@ -40,6 +40,8 @@ pub struct Status {
     pub groups: usize,
     /// Its open connections.
     pub connections: usize,
+    /// The bytes a second that it can send, once it has met a limit or was given one.
+    pub uplink: Option<u64>,
 }
 
 /// What a peer has counted since it started.

@@ -142,7 +142,7 @@ impl Ring {
         };
         links.survey(neighbours, |peer| table.contains(peer) || leaves.contains(peer));
         self.guests.tend(&mut self.cx, &self.hosts);
-        self.relief.tend(&mut self.cx, self.guests.ids().len());
+        self.relief.tend(&mut self.cx);
         self.reachability.tend_relieved(&mut self.cx, &self.hosts);
     }
 

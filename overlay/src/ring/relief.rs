@@ -10,9 +10,9 @@ use palmier_proto::overlay::Signal;
 use super::context::Context;
 use crate::{Id, Time};
 
-/// The bytes a second below which a member is thin: 384 kbit/s, or 640 if it hosts guests.
-const THIN: u64 = 48_000;
-const THIN_HOST: u64 = 80_000;
+/// The bytes a second below which a member is thin: 640 kbit/s. The root of a dozen players needs
+/// that much whenever they change their places.
+const THIN: u64 = 80_000;
 /// From this many on a peer can hold keys. The gap keeps it from changing back and forth.
 const AMPLE: u64 = 100_000;
 /// The members that it must leave behind, so that the ring outlives the loss of one.
@@ -22,19 +22,16 @@ const RETRY: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(super) struct Relief {
     next_request: Time,
-    /// The bytes a second that it lacked at the last request.
-    need: u64,
     /// The leaves that have answered the last request.
     offers: BTreeSet<Id>,
 }
 
 impl Relief {
     /// Asks the leaves, if this peer is a thin member.
-    pub(super) fn tend(&mut self, cx: &mut Context, guests: usize) {
+    pub(super) fn tend(&mut self, cx: &mut Context) {
         let wanted = cx.is_member() && cx.leaves.ids().len() >= MIN_REMAINING;
-        let need = if guests > 1 { THIN_HOST } else { THIN };
-        if wanted && self.next_request <= cx.now() && cx.links.is_thinner_than(need) {
-            *self = Self { next_request: cx.now() + RETRY, need, offers: BTreeSet::new() };
+        if wanted && self.next_request <= cx.now() && cx.links.is_thinner_than(THIN) {
+            *self = Self { next_request: cx.now() + RETRY, offers: BTreeSet::new() };
             cx.leaves.ids().iter().for_each(|&leaf| cx.links.signal(leaf, Signal::Thin));
         }
     }
@@ -44,7 +41,7 @@ impl Relief {
         self.offers.insert(from);
         self.offers.retain(|&peer| cx.leaves.contains(peer));
         let enough = self.offers.len() >= MIN_REMAINING.max(cx.leaves.ids().len() / 2 + 1);
-        enough && cx.is_member() && !cx.links.leaving && cx.links.is_thinner_than(self.need)
+        enough && cx.is_member() && !cx.links.leaving && cx.links.is_thinner_than(THIN)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use palmier::{Event, Id, Time, World};
+use palmier::{Event, Id, Role, Time, World};
 use rand::RngExt;
 
 use super::plan::Plan;
@@ -69,9 +69,10 @@ impl Participant {
         self.id
     }
 
-    /// Whether it cannot be dialled, and so should own no keys.
+    /// Whether it should own no keys, since it cannot be dialled or has too thin an uplink.
     pub(super) fn is_guest(&self) -> bool {
-        self.guest
+        let status = self.world().status();
+        self.guest || status.role == Role::Guest && status.uplink.is_some()
     }
 
     pub(super) fn has_joined(&self) -> bool {
