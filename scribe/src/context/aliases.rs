@@ -22,6 +22,8 @@ const MAX_ALIASES: usize = 65_536;
 const MAX_HELD: usize = 1024;
 const MAX_HELD_BYTES: usize = 4 * 1024 * 1024;
 const HOLD: Duration = Duration::from_secs(2);
+/// A sender does not answer while its updates go another way, so the question is repeated.
+const ASK_AGAIN: Duration = Duration::from_millis(500);
 
 /// What an alias stands for.
 #[derive(Clone, Copy)]
@@ -47,6 +49,14 @@ struct Given {
     used: Time,
 }
 
+struct Held {
+    id: AliasId,
+    payload: Bytes,
+    since: Time,
+    /// When its sender was last asked for the binding.
+    asked: Time,
+}
+
 #[derive(Default)]
 pub(crate) struct Aliases {
     last: u32,
@@ -55,7 +65,7 @@ pub(crate) struct Aliases {
     given: Map<u32, Given>,
     learned: Map<AliasId, (Binding, Time)>,
     shares: Shares<{ MAX_ALIASES / 4 }>,
-    held: Vec<(AliasId, Bytes, Time)>,
+    held: Vec<Held>,
 }
 
 fn short(peer: Id) -> u32 {
@@ -93,25 +103,27 @@ impl Aliases {
         Some(*binding)
     }
 
-    /// Keeps an update with an unknown alias. Returns whether it is the first with that alias, or
+    /// Keeps an update with an unknown alias. Returns whether to ask its sender, or
     /// `None` if there is no room.
     pub(crate) fn hold(&mut self, id: AliasId, payload: &[u8], now: Time) -> Option<bool> {
-        self.held.retain(|(.., since)| now < *since + HOLD);
+        self.held.retain(|it| now < it.since + HOLD);
         let fits = |sender: Option<Id>, parts: usize| {
-            let held = self.held.iter().filter(|(it, ..)| sender.is_none_or(|id| it.sender == id));
-            let (count, bytes) = held.fold((0, 0), |sum, it| (sum.0 + 1, sum.1 + it.1.len()));
+            let held = self.held.iter().filter(|it| sender.is_none_or(|id| it.id.sender == id));
+            let (count, bytes) = held.fold((0, 0), |sum, it| (sum.0 + 1, sum.1 + it.payload.len()));
             count < MAX_HELD / parts && bytes < MAX_HELD_BYTES / parts
         };
         if !fits(Some(id.sender), 4) || !fits(None, 1) {
             return None;
         }
-        let first = self.held.iter().all(|(other, ..)| *other != id);
-        self.held.push((id, Bytes::copy_from_slice(payload), now));
-        Some(first)
+        let last = self.held.iter().rfind(|it| it.id == id).map(|it| it.asked);
+        let pending = last.filter(|&asked| now < asked + ASK_AGAIN);
+        let (payload, asked) = (Bytes::copy_from_slice(payload), pending.unwrap_or(now));
+        self.held.push(Held { id, payload, since: now, asked });
+        Some(pending.is_none())
     }
 
     pub(crate) fn release(&mut self, id: AliasId) -> Vec<Bytes> {
-        self.held.extract_if(.., |(other, ..)| *other == id).map(|(_, held, _)| held).collect()
+        self.held.extract_if(.., |it| it.id == id).map(|it| it.payload).collect()
     }
 
     /// What an alias of this peer stands for, if `asker` has been sent it.
@@ -123,7 +135,7 @@ impl Aliases {
     pub(crate) fn sweep(&mut self, now: Time) {
         self.given.retain(|_, given| now < given.used + IDLE);
         self.numbers.retain(|_, alias| self.given.contains_key(alias));
-        self.held.retain(|(.., since)| now < *since + HOLD);
+        self.held.retain(|it| now < it.since + HOLD);
         self.learned.retain(|_, (_, used)| now < *used + 2 * IDLE);
     }
 
@@ -185,5 +197,15 @@ mod tests {
         assert_eq!(aliases.hold(id(2), b"b", Time::ZERO), Some(true));
         assert_eq!(aliases.release(id(2)), ["b"]);
         assert_eq!(aliases.hold(id(1), b"a", Time::ZERO + HOLD), Some(true));
+    }
+
+    #[test]
+    fn a_sender_that_does_not_explain_an_alias_is_asked_again() {
+        let mut aliases = Aliases::default();
+        let id = AliasId { sender: 1.into(), incarnation: 0, alias: 1 };
+        let times = (0..30)
+            .map(|tick| Time::ZERO + tick * ASK_AGAIN / 3 + Duration::from_millis(tick.into()));
+        let asks = times.filter(|&now| aliases.hold(id, b"a", now) == Some(true));
+        assert_eq!(asks.count(), 10);
     }
 }

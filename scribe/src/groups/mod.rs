@@ -226,9 +226,9 @@ impl Groups {
             Form::Aliased { alias, .. } => {
                 let id = AliasId::new(sender, alias);
                 let Some(binding) = env.shared.aliases.resolve(id, now) else {
-                    let first = env.shared.aliases.hold(id, payload, now);
-                    env.shared.counters.refused += u64::from(first.is_none());
-                    if first == Some(true) {
+                    let asks = env.shared.aliases.hold(id, payload, now);
+                    env.shared.counters.refused += u64::from(asks.is_none());
+                    if asks == Some(true) {
                         let ask = Message { group: None, body: Some(Body::UnknownAlias(alias)) };
                         env.overlay.send(from, &Parcel::new(PROTOCOL, &ask), Class::Upkeep);
                     }
