@@ -20,6 +20,12 @@ use crate::{Class, Contact, Id, Malformed, Map, Parcel, Time};
 
 /// For this long a peer that we have asked may yet own keys, so their messages are held.
 const PROMPT: Duration = Duration::from_millis(1500);
+/// A living peer has mostly answered by then.
+const USUAL: Duration = Duration::from_millis(700);
+/// A joiner does not wait longer than that for one leaf in this many, unless it is among so many
+/// of the nearest.
+const STRAGGLERS: usize = 4;
+const NEAREST: usize = 4;
 /// After this long it is no longer expected to answer.
 const OVERDUE: Duration = Duration::from_secs(6);
 /// Deaths that come together are repaired together.
@@ -60,14 +66,21 @@ impl LeafExchange {
         prompt.map(|(peer, _)| *peer)
     }
 
-    /// Whether a joiner must wait on: for every prompt answer, and for its very neighbours.
+    /// Whether a joiner must wait on: for its very neighbours, and for all prompt answers but those
+    /// of a few far stragglers, who are probably dead.
     pub(super) fn is_incomplete(&self, cx: &Context) -> bool {
-        if self.awaited(cx.now()).next().is_some() {
-            return true;
-        }
-        let peers = cx.leaves.ids().iter().chain(self.candidates.keys()).copied();
-        let adjacent = LeafSet::among(cx.id(), 2, peers);
-        !cx.leaves.is_empty() && adjacent.ids().iter().any(|it| self.candidates.contains_key(it))
+        let peers = || cx.leaves.ids().iter().chain(self.candidates.keys()).copied();
+        let among = |count| LeafSet::among(cx.id(), count, peers());
+        let (adjacent, nearest) = (among(2), among(NEAREST));
+        let is_needed = |peer| nearest.contains(peer) || !self.is_late(peer, cx.now());
+        self.awaited(cx.now()).count() * STRAGGLERS > cx.leaves.ids().len()
+            || self.awaited(cx.now()).any(is_needed)
+            || !cx.leaves.is_empty()
+                && adjacent.ids().iter().any(|it| self.candidates.contains_key(it))
+    }
+
+    fn is_late(&self, candidate: Id, now: Time) -> bool {
+        self.candidates.get(&candidate).is_some_and(|&asked| asked + USUAL <= now)
     }
 
     pub(super) fn on_message(
@@ -106,8 +119,13 @@ impl LeafExchange {
             cx.table.adopt(from, &cx.leaves, &cx.links, &mut cx.random);
             cx.notify(Notice::RingChanged);
         }
-        for dead in ids(&message.dead).filter(|&dead| cx.leaves.contains(dead)) {
-            cx.links.probe(dead, Duration::from_millis(500));
+        for dead in ids(&message.dead) {
+            if cx.leaves.contains(dead) {
+                cx.links.probe(dead, Duration::from_millis(500));
+            } else if self.is_late(dead, cx.now()) {
+                // A dial takes seconds to fail, and its keys would wait that long.
+                self.candidates.swap_remove(&dead);
+            }
         }
         if message.ask {
             let theirs = LeafSet::among(from, cx.config.leaf_set, ids(&message.known));
@@ -156,7 +174,7 @@ impl LeafExchange {
             cx.links.send(peer.id(), &question, Class::Upkeep);
             cx.links.probe(peer.id(), FIRST_ROUND);
         }
-        cx.alarm.set(now + PROMPT);
+        cx.alarm.set(now + USUAL);
     }
 
     /// The link to a peer is gone. Returns whether that is the death that suggests a mass failure.

@@ -199,3 +199,15 @@ fn an_invalid_setting_stops_a_simulated_peer_and_is_named() {
         ring.settle(3 * SECOND);
     }
 }
+
+#[test]
+fn a_far_leaf_that_has_just_died_holds_a_join_up_for_under_a_second() {
+    let mut ring = Ring::empty(3, leaves(32), Delays::fixed(SECOND / 100)).grown(20);
+    let (members, newcomer) = (ring.peers(), ring.reserve());
+    let id = ring.sim.id(newcomer);
+    let mut by_distance = members.clone();
+    by_distance.sort_by_key(|&peer| ring.sim.id(peer).rank(id));
+    ring.crash(by_distance[19]);
+    ring.restart(newcomer, &by_distance[..1]);
+    ring.until(SECOND, |ring| ring.notices(newcomer).contains(&Notice::Joined));
+}
