@@ -79,6 +79,11 @@ impl<const HOLES: usize> Window<HOLES> {
             && self.hole_of(number).is_none()
     }
 
+    /// How many numbers lie between the highest so far and this one.
+    pub fn skipped_by(&self, number: u64) -> u64 {
+        self.span.map_or(0, |(_, last)| number.saturating_sub(last).saturating_sub(1))
+    }
+
     /// Whether a later message with this slot may have come. The slot 0 is none.
     pub fn is_superseded(&self, number: u64, slot: u64) -> bool {
         slot != 0 && number < self.find(slot).map_or(self.floor, |index| self.slots[index].1)

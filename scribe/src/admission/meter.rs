@@ -76,6 +76,16 @@ impl Meter {
         self.rate = self.rate.max(rate);
     }
 
+    /// What a new child is told to reckon with, so that it takes no more children than it can serve.
+    pub(crate) fn rate(&self) -> u64 {
+        self.rate
+    }
+
+    /// Takes a parent's word for the rate, as far as that can matter.
+    pub(crate) fn believe(&mut self, rate: u64) {
+        self.expect(rate.min(ASSUMED_UPLINK));
+    }
+
     /// Returns whether the period's first second has already brought far more than the rate, which
     /// then rises at once.
     pub(crate) fn surges(&mut self, now: Time) -> bool {

@@ -106,12 +106,21 @@ impl Ordinary {
     }
 
     /// Delivers an update if it is new and genuine. Returns whether it should go on.
-    fn accept(&mut self, cx: &mut Context, tree: &Tree, from: Id, it: &Update) -> Handled<bool> {
+    fn accept(
+        &mut self,
+        cx: &mut Context,
+        tree: &mut Tree,
+        from: Id,
+        it: &Update,
+    ) -> Handled<bool> {
         let author = cx.author(it);
         if !self.seen.wants(cx, from, author, it) {
             return Ok(false);
         }
         cx.signer().verify_update(from, it)?;
+        // Or peers below an overloaded one would take children for a part of the traffic only.
+        let lost = if tree.is_mesh() { 0 } else { self.seen.lost_before(cx.now(), author, it) };
+        (0..lost).for_each(|_| tree.meter.add_update(it));
         let latest = self.seen.note(cx, from, author, it);
         // One that is overtaken would take the newer one's place where that waits.
         let approved = latest && cx.approves(author, it);

@@ -17,6 +17,9 @@ const MAX_AUTHORS: usize = 65_536;
 const MAX_INCARNATIONS: usize = 32;
 /// The most holes kept open for one author. Beyond it the oldest counts as seen.
 const MAX_HOLES: usize = 32;
+/// A longer run of missing updates than this, or a longer silence, is an outage and not a loss.
+const MAX_LOST: u64 = 8;
+const SILENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct SeenCache(IdMap<Author>);
@@ -47,6 +50,14 @@ impl SeenCache {
         let room = known.is_some() || incarnations.len() < MAX_INCARNATIONS;
         known.is_none_or(|known| !known.window.contains(update.sequence))
             && cx.within_limit(room && bucket.allows(cx.now(), Rate::RECEIVING.burst))
+    }
+
+    /// How many of an author's updates have been lost just before this one.
+    pub(super) fn lost_before(&self, now: Time, author: Id, update: &Update) -> u64 {
+        let mut incarnations = self.0.get(&author).into_iter().flat_map(|it| &it.incarnations);
+        let known =
+            incarnations.find(|it| it.number == update.incarnation && now < it.heard + SILENCE);
+        known.map_or(0, |it| it.window.skipped_by(update.sequence).min(MAX_LOST))
     }
 
     /// Notes an update that it wants, and that is its author's. Returns false if a later one with

@@ -13,7 +13,8 @@ fn chatter(town: &mut Town, frames: usize, judged: &[usize]) -> f64 {
     town.events.iter_mut().for_each(Vec::clear);
     let round = town.sim.now().as_micros().to_be_bytes();
     for _ in 0..frames {
-        for world in &town.worlds {
+        for world in town.worlds.iter().filter(|world| world.tree("g").is_some_and(|it| it.member))
+        {
             world.publish("g", round.repeat(25), Delivery::Ordinary).unwrap();
         }
         town.pass(FRAME);
@@ -55,8 +56,27 @@ fn nobody_notices_a_root_with_a_small_budget() {
 }
 
 #[test]
+fn a_mesh_whose_root_is_displaced_never_plays_through_either_root() {
+    let mut town = Town::new(Profile::Fast, 12, 4);
+    let (all, old) = (Vec::from_iter(0..12), town.owner("g"));
+    town.subscribe(0..12, "g");
+    chatter(&mut town, 40, &all);
+    while town.owner("g") == old {
+        town.add();
+        assert_eq!(chatter(&mut town, 60, &all), 1.0);
+        let forwarded = |event: &Event| matches!(event, Event::Message { hops: 2.., .. });
+        assert!(all.iter().all(|&peer| town.count(peer, forwarded) == 0));
+    }
+    assert!(town.is_one_tree(&all, "g"));
+}
+
+#[test]
 fn members_that_cannot_carry_a_large_group_become_its_leaves() {
-    let mut town = Town::new(Profile::Fast, 26, 3);
+    (3..6).for_each(thin_members_become_leaves);
+}
+
+fn thin_members_become_leaves(seed: u64) {
+    let mut town = Town::new(Profile::Fast, 26, seed);
     town.settings.set_upload(Some(100_000)).unwrap();
     town.grow(40);
     town.subscribe((0..40).rev(), "g");

@@ -118,9 +118,11 @@ impl Children {
 
     /// A child's adoption may have gone out on a new link, since the news of a loss waits its turn.
     pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {
-        if let Some(Child { attempt, .. }) = self.table.remove(peer) {
-            cx.send(peer, Body::Redirect(Redirect { attempt, ..Redirect::default() }));
-        }
+        self.table.remove(peer).iter().for_each(|child| dismiss(cx, child));
+    }
+
+    pub(super) fn dismiss_all(&mut self, cx: &mut Context) {
+        self.table.remove_all().iter().for_each(|child| dismiss(cx, child));
     }
 
     pub(super) fn on_report(&mut self, cx: &mut Context, from: Id, report: Report, version: u64) {
@@ -166,6 +168,7 @@ impl Children {
         cx: &mut Context,
         place: &Place,
         mesh: &Mesh,
+        rate: u64,
         heads: impl Fn() -> Vec<Head>,
     ) {
         let version = if place.is_root { place.version } else { 0 };
@@ -178,6 +181,7 @@ impl Children {
         for child in self.iter().filter(|child| child.state.told != Some(due(child))) {
             let (attempt, confirmed) = (child.attempt, due(child).confirmed);
             let mut adopt = Adopt { attempt, version, confirmed, prune, ..place.give(cx.me()) };
+            adopt.rate = if place.shape == Shape::Tree { rate } else { 0 };
             if child.state.told.is_none() {
                 adopt.heads = heads();
             }
@@ -210,6 +214,11 @@ impl Children {
         self.table.counted().all(|child| child.state.report.gateway)
             && self.table.counted().count() <= cx.config().fan_out
     }
+}
+
+/// Has a former child join through the key again.
+fn dismiss(cx: &mut Context, child: &Child) {
+    cx.send(child.id(), Body::Redirect(Redirect { attempt: child.attempt, ..Redirect::default() }));
 }
 
 #[cfg(test)]
@@ -264,7 +273,7 @@ mod tests {
         let told = [0, 0, 5].map(|note| {
             bench.with(|cx| {
                 place.set_note(cx, note);
-                children.inform(cx, &place, &Mesh::default(), Vec::new);
+                children.inform(cx, &place, &Mesh::default(), 0, Vec::new);
             });
             bench.pass(300);
             bench.received(1).len()

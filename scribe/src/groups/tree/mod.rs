@@ -18,7 +18,7 @@ mod upstream;
 
 use std::time::Duration;
 
-use palmier_overlay::{Contact, Forwarding, Id, Malformed, Notice, Standing, Time, Watch};
+use palmier_overlay::{Contact, Forwarding, Id, Malformed, Notice, Standing, Time, Watch, backoff};
 use palmier_proto::scribe::{
     Adopt, Head, Join, Offer, Redirect, Report, Shape, Update, Way, message::Body, presence::Role,
 };
@@ -41,6 +41,9 @@ use crate::{
 
 /// How long a star may take to become a mesh, if its root cannot afford it.
 const GATHERING: Duration = Duration::from_millis(2500);
+/// A thin peer sends its children away again after a pause that doubles, since all may be thin.
+const SHEDDING: Duration = Duration::from_secs(1);
+const RAREST_SHEDDING: Duration = Duration::from_secs(120);
 
 /// A change of the tree that the rest of the group must act on.
 pub(super) enum TreeEvent {
@@ -62,6 +65,8 @@ pub(crate) struct Tree {
     pub(super) meter: Meter,
     /// Its uplink cannot carry the group's traffic even once.
     thin: bool,
+    /// How often it has sent its children away since then, and when it may again.
+    sheddings: (u32, Time),
     /// Whether the meter measures a mesh, where a peer copies only a part of the traffic.
     meters_mesh: bool,
     /// At the root: the copies that it could afford when the group last was a mesh, or failed to
@@ -116,7 +121,9 @@ impl Tree {
 
     pub(crate) fn watches(&self, list: &mut Vec<(Id, Watch)>) {
         list.extend(self.upstream.parents().map(|parent| (parent, Watch::Close)));
-        list.extend(self.children().map(|child| (child, Watch::Loose)));
+        // A dead child would keep a star from becoming a mesh.
+        let watch = if self.place.shape == Shape::Star { Watch::Steady } else { Watch::Loose };
+        list.extend(self.children().map(|child| (child, watch)));
         self.mesh.watches(list);
     }
 
@@ -223,6 +230,7 @@ impl Tree {
             return Ok(false);
         };
         self.place.take(cx, adopt);
+        self.meter.believe(adopt.rate);
         let contact = |peer| new.iter().find(|new| new.id() == peer).or(self.mesh.contact(peer));
         let roster = adopt.roster.iter().filter_map(|&it| contact(it.into())).cloned().collect();
         let new_root = self.set_root(cx, root);
@@ -264,6 +272,12 @@ impl Tree {
     pub(super) fn check_root(&mut self, cx: &mut Context) {
         if self.is_root() {
             self.place.is_root = cx.overlay.owns(cx.key);
+            // Below the new root they would form a star. A mesh plays on while they move, unless a
+            // new hub would lack links. Those of a leaving root move by themselves.
+            let stays = cx.overlay.standing() != Standing::Leaving;
+            if !self.is_root() && self.is_mesh() && self.mesh.hub.is_none() && stays {
+                self.children.dismiss_all(cx);
+            }
             let deposed = !self.is_root() && !self.is_needed();
             self.events.extend(deposed.then_some(TreeEvent::Deposed));
         } else if self.is_needed() && cx.overlay.owns(cx.key) {
@@ -294,10 +308,11 @@ impl Tree {
             }
         }
         if self.is_attached() {
+            self.children.inform(cx, &self.place, &self.mesh, self.meter.rate(), heads);
+            // Not before, or a new child would take its adoption for the end of its search.
             if !textbook && self.place.shape == Shape::Tree {
                 self.children.offload(cx, self.capacity(cx));
             }
-            self.children.inform(cx, &self.place, &self.mesh, heads);
             if self.place.membership == Membership::Asked {
                 self.place.membership = Membership::Placed;
                 self.events.push(TreeEvent::Placed);
@@ -319,8 +334,15 @@ impl Tree {
         }
         self.meter.book(cx, self.children.table.counted().count().max(self.mesh.size()));
         let is_tree = self.place.shape == Shape::Tree && !cx.config().forwarders;
-        let thin = is_tree && self.meter.known_copies(cx) == 0;
-        if !std::mem::replace(&mut self.thin, thin) && thin && !self.is_root() {
+        self.thin = is_tree && self.meter.known_copies(cx) == 0;
+        let (count, next) = self.sheddings;
+        if !self.thin {
+            self.sheddings = (0, Time::ZERO);
+        } else if !self.is_root()
+            && self.children.table.counted().next().is_some()
+            && cx.is_due(next)
+        {
+            self.sheddings = (count + 1, cx.now() + backoff(SHEDDING, count, RAREST_SHEDDING));
             self.children.offload(cx, 0);
         }
     }
