@@ -13,7 +13,7 @@ use crate::{context::Context, entities::streams::MAX_LEVEL};
 /// Entities are near within this many metres, and so are the nearest few however far they are.
 const NEAR: f64 = 14.0;
 const FEW: usize = 12;
-/// So many of the nearest owners are asked at once, and so many always.
+/// So many of the nearest owners are asked at once if they are near or linked, and so many always.
 const AT_ONCE: usize = 16;
 const NEAREST: usize = 32;
 /// All are, unless there are more than the first number. That is then a crowd until there are fewer
@@ -52,7 +52,7 @@ impl Attention {
 
     pub(super) fn foresee(&mut self, foresights: &[Foresight]) {
         let horizons =
-            foresights.iter().filter(|it| it.crowd > CROWD.0).filter_map(|it| it.unheard);
+            foresights.iter().filter(|it| it.crowd > AT_ONCE).filter_map(|it| it.unheard);
         self.horizon = horizons.reduce(f64::min).map(|horizon| horizon.max(NEAR));
     }
 
@@ -68,7 +68,7 @@ impl Attention {
         let others = asks.clone().filter(|(it, _)| it.owner != cx.me());
         let near =
             nth(others.clone().map(|(it, _)| it.apparent).collect(), FEW).map(|it| it.max(NEAR));
-        let chosen = self.choose(subscriptions, others.map(|(it, _)| it));
+        let chosen = self.choose(cx, subscriptions, others.map(|(it, _)| it));
         for (&Candidate { entity, owner, apparent, .. }, grade) in asks {
             let rank = chosen.get(&owner);
             let Some(known) = catalogue.get_mut(entity) else { continue };
@@ -93,6 +93,7 @@ impl Attention {
     /// The owners to ask, each with its rank by its nearest entity.
     fn choose<'a>(
         &mut self,
+        cx: &Context,
         subscriptions: &mut Subscriptions,
         candidates: impl Iterator<Item = &'a Candidate>,
     ) -> Map<Id, usize> {
@@ -111,7 +112,9 @@ impl Attention {
         let mut chosen = Map::default();
         for (rank, (owner, apparent)) in owners.into_iter().enumerate() {
             let open = subscriptions.has(owner);
-            let is_due = rank < AT_ONCE || opening < OPENING && (rank < NEAREST || !self.crowded);
+            // While a crowd comes into view, far owners are for a moment among the nearest.
+            let is_urgent = rank < AT_ONCE && (apparent <= NEAR || cx.overlay.is_linked(owner));
+            let is_due = is_urgent || opening < OPENING && (rank < NEAREST || !self.crowded);
             if open || is_due && self.horizon.is_none_or(|horizon| apparent <= horizon) {
                 opening += usize::from(!open);
                 // The streams are opened in this order.
