@@ -35,6 +35,11 @@ const MAX_DEPTH: u32 = 32;
 const STRANGER_EVERY: Duration = Duration::from_millis(100);
 const STRANGER_BURST: Duration = Duration::from_millis(800);
 const RUSH: Duration = Duration::from_millis(1500);
+/// With this much waiting for the uplink, even joins that insist would only delay the tables.
+const BUSY: Duration = Duration::from_millis(50);
+/// A peer is full while so many children wait for its uplink. Tables that share it all come late,
+/// and a child that has its own can serve others.
+const BEHIND: usize = 3;
 /// The most joins that wait at a follower, and the most probes.
 const MAX_WAITING: usize = 128;
 
@@ -178,7 +183,8 @@ impl Joins<'_> {
     /// In a rush, a joiner that would cost a handshake is left to ask again. By then the first hop of
     /// its route is likely to follow too.
     fn is_rushed_by(&mut self, cx: &Context, joiner: Id, join: &Join) -> bool {
-        if cx.overlay.contact_of(joiner).is_some() || join.insists {
+        let is_heeded = join.insists && cx.overlay.backlog() < BUSY;
+        if cx.overlay.contact_of(joiner).is_some() || is_heeded {
             return false;
         }
         self.strangers.admit(cx.now(), STRANGER_EVERY, RUSH);
@@ -206,7 +212,9 @@ impl Joins<'_> {
         let is_leaf = |peer| !cx.overlay.is_small() && cx.overlay.leaf_set().contains(&peer);
         let leaves = || others().filter(|child| is_leaf(child.id())).count();
         let crowded = self.is_root && is_leaf(joiner) && leaves() >= cx.config().fan_out * 3 / 4;
-        others().count() < capacity && !crowded
+        let is_behind = |peer| cx.overlay.is_linked(peer) && cx.overlay.is_backed_up(peer);
+        let behind = others().filter(|child| is_behind(child.id())).count();
+        others().count() < capacity && !crowded && behind < BEHIND
     }
 
     fn adopt(&mut self, cx: &mut Context, joining: (Contact, Join), filter: Sieve, supply: Supply) {
