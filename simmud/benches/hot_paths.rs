@@ -108,7 +108,7 @@ fn entities(criterion: &mut Criterion) {
     let (first, owner) = simulation.start(&settings, &[]);
     let (_, observer) = simulation.start(&settings, &[first]);
     observer.add_protocol(&walkers).unwrap();
-    observer.watch(Interest::sphere(50.0), [0.0, 0.0]).unwrap();
+    let eye = observer.watch(Interest::sphere(50.0), [0.0, 0.0]).unwrap();
     let spawn = |name: usize| owner.spawn(&walkers, &name.to_string(), &()).at([0.0, 0.0]).unwrap();
     let all = Vec::from_iter((0..WALKERS).map(spawn));
     let mut frame = || {
@@ -131,6 +131,9 @@ fn entities(criterion: &mut Criterion) {
     let bytes = (received() - before) as f64 / updates as f64;
     println!("update of a moving entity: {bytes:.1} bytes, with its share of all else on the link");
     criterion.bench_function("frame of 100 moving entities", |bencher| bencher.iter(&mut frame));
+    criterion.bench_function("visible with 100 moving entities", |bencher| {
+        bencher.iter(|| observer.visible(eye));
+    });
 }
 
 fn codec(criterion: &mut Criterion) {
