@@ -1,8 +1,7 @@
-//! What tier one knows of an entity, and of a crowd.
+//! What tier one knows of an entity.
 
 use std::{sync::Arc, time::Duration};
 
-use glam::DVec3;
 use palmier_overlay::{Id, Malformed, SharedTime};
 use palmier_proto::interest as wire;
 
@@ -276,35 +275,5 @@ impl CoarseUpdate {
     pub(super) fn sweep(&self, now: SharedTime, until: SharedTime) -> Bounds {
         let way = Bounds::between(self.track.position(now), self.track.position(until));
         way.grown(self.size + self.range + self.tolerance)
-    }
-}
-
-/// The entities in and below a cell, as a whole.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Aggregate {
-    pub(super) count: usize,
-    pub(super) centre: DVec3,
-}
-
-impl Aggregate {
-    /// It comes with when it was counted.
-    pub(super) fn from_wire(crowd: &wire::Crowd) -> Result<(Self, u64), Malformed> {
-        let centre = <[i64; 3]>::try_from(&crowd.centre[..]);
-        let centre = centre.map_err(|_| Malformed("a crowd has no centre"))?.map(metres).into();
-        Ok((Self { count: crowd.count as usize, centre }, crowd.time))
-    }
-
-    pub(super) fn to_wire(self, time: SharedTime) -> wire::Crowd {
-        let count = self.count.try_into().unwrap_or(u32::MAX);
-        let centre = self.centre.to_array().map(millimetres).into();
-        wire::Crowd { count, centre, time: time.as_micros() / 1000 }
-    }
-
-    pub(super) fn joined(self, other: Self) -> Self {
-        let count = self.count.saturating_add(other.count);
-        Self {
-            count,
-            centre: self.centre.lerp(other.centre, other.count as f64 / count.max(1) as f64),
-        }
     }
 }

@@ -11,6 +11,7 @@
 //! [`ownership`] moves entities between peers, and [`names`] finds them. Those two are made on
 //! first use, since most peers of a simulation need neither.
 
+mod aggregate;
 mod calls;
 mod coarse;
 mod feeds;

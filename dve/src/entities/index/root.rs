@@ -17,7 +17,8 @@ use crate::{
     CellStatus,
     context::Context,
     entities::{
-        coarse::{Aggregate, CoarseUpdate, LEASE, RENEWAL},
+        aggregate::{Aggregate, Below},
+        coarse::{CoarseUpdate, LEASE, RENEWAL},
         feeds::{self, follow_cell, set_item},
         roster::{CellItem, Roster, Word},
     },
@@ -297,7 +298,11 @@ impl Root {
         let mut guests = None;
         let mut octants = self.children.map(|report| report.map_or(0, |it| it.aggregate.count));
         for Entry { coarse, .. } in self.registry.residents() {
-            let one = Aggregate { count: 1, centre: coarse.track.position(cx.clock()) };
+            let one = Aggregate {
+                count: 1,
+                centre: coarse.track.position(cx.clock()),
+                ..Aggregate::default()
+            };
             if coarse.home(depth) == self.cell {
                 all = all.joined(one);
                 if coarse.deepest > depth {
@@ -309,9 +314,13 @@ impl Root {
             }
         }
         // What only reaches into the cell is counted elsewhere, but must be found here too.
-        let all = guests.filter(|_| all.count == 0).unwrap_or(all);
+        let mut all = guests.filter(|_| all.count == 0).unwrap_or(all);
         let (small, crowd) = (octants.into_iter().fold(0, usize::saturating_add), cx.config.crowd);
         (self.thronged, self.throngs) = (all.count > crowd, octants.map(|count| count > crowd));
+        if self.thronged {
+            all.below =
+                Below::of(self.children.map(|it| it.map(|it| it.aggregate).unwrap_or_default()));
+        }
         self.split.decide(cx, self.key, if self.is_live() { small } else { 0 });
         self.update_header(cx);
 
@@ -319,9 +328,11 @@ impl Root {
         self.occupied = if all.count > 0 { now } else { self.occupied };
         let noticeable = all.count.abs_diff(old.count) as f64 > NOTICEABLE * old.count as f64
             || self.thronged != (old.count > crowd)
+            || all.below != old.below
             || all.centre.distance(old.centre) > NOTICEABLE * self.cell.side();
         match (old.count, all.count) {
             (0, 0) => {}
+            _ if all.below.exceeds(old.below) => self.tell_parent(cx, all),
             (old, new) if new / 2 >= old && (old == 0 || old <= crowd) => self.tell_parent(cx, all),
             (_, 0) if self.occupied + IDLE <= now => self.tell_parent(cx, all),
             (_, 1..) if noticeable && told + HOUSEKEEPING <= now => self.tell_parent(cx, all),

@@ -18,7 +18,8 @@ use crate::{
     cells::{AHEAD, Cover},
     context::Context,
     entities::{
-        coarse::{Aggregate, SLACK},
+        aggregate::Aggregate,
+        coarse::SLACK,
         feeds::{first_guess, follow_cell},
         roster::{CellItem, Roster, Word},
     },
@@ -118,14 +119,12 @@ impl Cells {
             // A new root takes a moment to find its header, and the old one serves until then.
             (CellItem::Header, None) => Ok(None),
             (CellItem::Crowd(octant), value) => {
-                let known = cell.crowds.len();
-                cell.crowds.retain(|(other, _)| *other != octant);
-                if let Some(value) = value {
-                    let (aggregate, _) =
-                        Aggregate::from_wire(&wire::Crowd::decode(value.clone())?)?;
-                    cell.crowds.push((octant, aggregate));
-                }
-                Ok((cell.crowds.len() > known).then_some(Changed::Shape))
+                let old = cell.crowds.iter().position(|(other, _)| *other == octant);
+                let old = old.map(|index| cell.crowds.remove(index).1);
+                let Some(value) = value else { return Ok(None) };
+                let (new, _) = Aggregate::from_wire(&wire::Crowd::decode(value.clone())?)?;
+                cell.crowds.push((octant, new));
+                Ok(old.is_none_or(|old| new.below.exceeds(old.below)).then_some(Changed::Shape))
             }
             item => {
                 let (mut words, mut new) = (Vec::new(), false);
@@ -204,12 +203,30 @@ impl Cells {
 
         let detail =
             interest.crowds_beyond.min(focus.map_or(f64::MAX, |f| 4.0 * f * interest.reach()));
-        let (mut next, mut aggregates) = (0, Vec::new());
+        let aggregates = self.descend(cx, catalogue, &area, (detail, finest), &mut wanted);
+        observer.crowds = merged(here, aggregates);
+        self.foresight(cx.now(), &area, &wanted)
+    }
+
+    /// Follows what holds anything below the `wanted` cells, and adds it to them. It goes no deeper
+    /// than `finest`, nor into crowds beyond `detail`. Returns the crowds at which it has stopped.
+    fn descend(
+        &mut self,
+        cx: &mut Context,
+        catalogue: &mut Catalogue,
+        area: &Area,
+        (detail, finest): (f64, u8),
+        wanted: &mut Vec<Cell>,
+    ) -> Vec<Aggregate> {
+        let sieve = area.interest.sieve();
+        let is_sure = |cell: &Cell| {
+            area.meets(*cell) && area.distance(*cell) <= detail && cell.depth() <= finest
+        };
+        let (mut next, mut aggregates, mut foretold) = (0, Vec::new(), Vec::new());
         while let Some(&cell) = wanted.get(next) {
             next += 1;
-            let followed = self
-                .want(cx, catalogue, cell, interest.sieve())
-                .filter(|_| cell.depth() < Cell::DEEPEST);
+            let followed =
+                self.want(cx, catalogue, cell, sieve).filter(|_| cell.depth() < Cell::DEEPEST);
             for &(octant, aggregate) in followed.iter().flat_map(|cell| &cell.crowds) {
                 let (child, distance) = (cell.child(octant), area.distance(cell.child(octant)));
                 if !area.meets(child) || wanted.contains(&child) {
@@ -221,13 +238,19 @@ impl Cells {
                 let full = wanted.len() >= MAX_DESCENT;
                 if distinct && child.depth() <= finest && !full {
                     wanted.push(child);
+                    foretold.extend(aggregate.below.cells(child).filter(is_sure));
                 } else if aggregate.count > FEW || full {
                     aggregates.push(aggregate);
                 }
             }
         }
-        observer.crowds = merged(here, aggregates);
-        self.foresight(cx.now(), &area, &wanted)
+        foretold.retain(|cell| !wanted.contains(cell));
+        foretold.sort_by(|&a, &b| area.distance(a).total_cmp(&area.distance(b)));
+        for cell in foretold.into_iter().take(MAX_DESCENT.saturating_sub(wanted.len())) {
+            self.want(cx, catalogue, cell, sieve);
+            wanted.push(cell);
+        }
+        aggregates
     }
 
     fn foresight(&self, now: Time, area: &Area, cells: &[Cell]) -> Foresight {

@@ -40,6 +40,24 @@ fn a_crowded_cell_splits_and_a_sparse_one_merges_unseen() {
 }
 
 #[test]
+fn an_observer_reaches_the_cells_of_a_throng_three_levels_at_a_time() {
+    let mut town = town(10);
+    town.crowd(400, [10.0, 10.0], 1.0);
+    town.until("it is in small cells", 30, |town| {
+        sides(town).last().is_some_and(|&side| side <= 64.0)
+    });
+    let steps = (0..10).map(|peer| {
+        let all = Interest::sphere(1000.0).coarse();
+        let (eye, start) =
+            ((peer, town.worlds[peer].watch(all, [0.0, 0.0]).unwrap()), town.sim.now());
+        town.until("it sees all", 10, |town| town.view(eye).len() == 400);
+        town.sim.now() - start
+    });
+    let mean = steps.sum::<Duration>() / 10;
+    assert!(mean < SECOND * 2 / 3, "{mean:?}");
+}
+
+#[test]
 fn a_cell_at_its_limit_does_not_flap() {
     let mut town = town(6);
     town.crowd(32, [-600.0, -600.0], 120.0);
