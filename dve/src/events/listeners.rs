@@ -92,8 +92,11 @@ impl Listeners {
         Ok(listener)
     }
 
-    pub(crate) fn has(&self, listener: Listener) -> bool {
-        self.all.contains_key(&listener)
+    /// Whether a listener goes on, and is still in one of an event's zones.
+    pub(crate) fn is_open_to(&self, listener: Listener, event: &Occurrence) -> bool {
+        let is_in =
+            |it: &Listening| self.memberships.was_in(it.entity, &event.zones, event.time + SLACK);
+        self.all.get(&listener).is_some_and(is_in)
     }
 
     pub(crate) fn remove(&mut self, listener: Listener) {

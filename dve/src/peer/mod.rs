@@ -165,10 +165,10 @@ impl Peer {
             }
         }
         if self.services.inbox.is_holding() {
-            let listens = |listener| self.events.iter().any(|it| it.0.listeners.has(listener));
             let unheard = |event: &_| match *event {
-                Event::Heard { listener, entity, .. } => {
-                    !listens(listener) || self.entities.own(entity).is_none()
+                Event::Heard { listener, entity, ref occurrence } => {
+                    !self.events.iter().any(|it| it.0.listeners.is_open_to(listener, occurrence))
+                        || self.entities.own(entity).is_none()
                 }
                 _ => false,
             };

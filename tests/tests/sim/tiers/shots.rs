@@ -167,6 +167,30 @@ fn what_waits_for_a_shot_does_not_come_once_it_is_unwanted() {
 }
 
 #[test]
+fn what_waits_for_a_shot_does_not_come_once_its_listener_has_left_the_zone() {
+    let (mut town, hits) = (Town::new(Profile::Fast, 12, 2), Topic::<u32>::new("hit"));
+    let eye = town.person(0, "eye", [0.0, 0.0], 50.0);
+    town.worlds[0].add_protocol(&bullets()).unwrap();
+    town.worlds[0].listen(eye.1, &hits).start().unwrap();
+    let (heard, mut early) = (|event: &Event| matches!(event, Event::Heard { .. }), 0);
+    for millis in (0..600).step_by(20) {
+        town.worlds[0].join_zone(eye.1, "keep").unwrap();
+        town.pass(5 * SECOND);
+        let world = &town.worlds[1];
+        let shot = world.spawn(&bullets(), "shot", &0).at([1.0, 0.0]).unwrap();
+        world.raise(&hits, &0).zone("keep").send().unwrap();
+        world.despawn(shot).unwrap();
+        town.pass(Duration::from_millis(millis));
+        town.worlds[0].leave_zone(eye.1, "keep").unwrap();
+        early += town.count(0, heard);
+        town.events[0].clear();
+        town.pass(3 * SECOND);
+        assert_eq!(town.count(0, heard), 0, "after {millis} ms");
+    }
+    assert!((1..30).contains(&early), "{early}");
+}
+
+#[test]
 fn a_message_arrives_whole_whatever_it_begins_with() {
     let mut town = town(3);
     town.subscribe(0..3, "squad");
