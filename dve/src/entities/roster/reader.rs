@@ -38,6 +38,8 @@ struct Slot {
 struct Page {
     time: u64,
     version: u64,
+    /// What the feed's table had for it when it was read.
+    value: Option<Bytes>,
     slots: Vec<Option<Slot>>,
 }
 
@@ -85,8 +87,12 @@ impl Page {
         if slots.len() > SLOTS {
             return Err(Malformed("a page has too many slots"));
         }
-        let mut page =
-            Self { time, version: version.into(), slots: Vec::with_capacity(slots.len()) };
+        let mut page = Self {
+            time,
+            version: version.into(),
+            value: None,
+            slots: Vec::with_capacity(slots.len()),
+        };
         let (mut before, mut last_words) = (None, Vec::new());
         for entry in slots {
             let standing = entry.standing();
@@ -149,7 +155,10 @@ impl Roster {
             (CellItem::Page(number, index), value) => {
                 let bundle = cx.scribe.item(feed, CellItem::Bundle(number).number());
                 let new = value.map(|value| read_page(value, bundle, index)).transpose();
-                let (new, result) = new.map_or_else(|it| (None, Err(it)), |it| (it, Ok(())));
+                let (mut new, result) = new.map_or_else(|it| (None, Err(it)), |it| (it, Ok(())));
+                if let Some((page, _)) = &mut new {
+                    page.value = cx.scribe.item(feed, item.number()).cloned();
+                }
                 self.replace((number, index), new, words);
                 result
             }
@@ -160,9 +169,12 @@ impl Roster {
                     self.transit.measure(sent, cx.clock());
                 }
                 for (index, changes) in changes.iter().enumerate() {
-                    if let Some((page, changes)) =
-                        self.pages.get_mut(&(number, index)).zip(changes.as_ref())
-                    {
+                    // A new root's bundle may be told before its page, and each root counts
+                    // versions for itself.
+                    let current = cx.scribe.item(feed, CellItem::Page(number, index).number());
+                    let page = self.pages.get_mut(&(number, index));
+                    let page = page.filter(|page| page.value.as_ref() == current);
+                    if let Some((page, changes)) = page.zip(changes.as_ref()) {
                         let said = page.change(changes, time)?;
                         said.into_iter().for_each(|word| self.say((number, index), word, words));
                     }
