@@ -87,7 +87,7 @@ impl Children {
         let state = Follower { filter, retired: false, guest: joiner.is_guest(), signed };
         let Some(child) = self.table.adopt(cx, joiner, join.attempt, state) else { return };
         child.set_size(1 + u32::from(join.forwards));
-        let held = join.held.filter(|held| Some(held.term) == table.term.map(|term| term.stamp));
+        let held = join.held.filter(|held| Some(held.term) == table.term.map(|term| term.number));
         let Held { mut stamps, signed, .. } = held.unwrap_or_default();
         stamps.truncate(MAX_HELD);
         stamps.sort_unstable();
@@ -176,7 +176,7 @@ fn send_table(
         items: items.collect(),
         filter: filter.encode(),
         root: if signed { supply.signer.encode() } else { Bytes::new() },
-        term: table.term.map_or(0, |term| term.stamp),
+        term: table.term.map_or(0, |term| term.number),
     };
     cx.overlay.send(child.id(), &parcel(cx.key, Body::Adopt(adopt)), Class::Reliable);
 }

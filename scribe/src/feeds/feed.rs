@@ -109,7 +109,10 @@ impl Feed {
             self.upstream.leave(cx);
             self.dismiss_all(cx);
             self.is_root = true;
-            let table = Table::new(Term { root: cx.me(), stamp: next_stamp(cx) });
+            // Stamps alone repeat among peers and restarts whose clocks have not started.
+            let own = u128::from(cx.me()) as u32 ^ cx.overlay.contact().incarnation();
+            let number = next_stamp(cx) ^ u64::from(own) << u32::BITS;
+            let table = Table::new(Term { root: cx.me(), number });
             self.replace_table(cx, table);
         }
     }
@@ -312,7 +315,7 @@ impl Feed {
     fn on_adopt(&mut self, cx: &mut Context, from: Id, adopt: Adopt) -> Handled {
         let Adopt { attempt, depth, items, filter, root, term } = adopt;
         let signer = (!root.is_empty()).then(|| PublicKey::decode(&root)).transpose()?;
-        let term = Term { root: signer.map_or(from, |key| key.id()), stamp: term };
+        let term = Term { root: signer.map_or(from, |key| key.id()), number: term };
         let direct = term.root == from;
         if self.upstream.is_adopted_by(from, attempt) {
             // The root sends the table again, with its signatures.

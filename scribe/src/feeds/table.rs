@@ -31,7 +31,7 @@ struct Entry {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Term {
     pub(super) root: Id,
-    pub(super) stamp: u64,
+    pub(super) number: u64,
 }
 
 /// What has become of a change.
@@ -131,7 +131,7 @@ impl Table {
 
     /// Tells a new parent what it need not send.
     pub(super) fn held(&self) -> Option<Held> {
-        let term = self.term.filter(|_| !self.items.is_empty())?.stamp;
+        let term = self.term.filter(|_| !self.items.is_empty())?.number;
         let changes = || self.items.values().take(MAX_HELD).map(|entry| &entry.change);
         let signed = changes().all(|change| !change.signature.is_empty());
         Some(Held { term, stamps: changes().map(|change| change.stamp).collect(), signed })

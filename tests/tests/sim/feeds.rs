@@ -389,3 +389,19 @@ fn a_late_lossy_value_replaces_no_newer_one_and_brings_back_no_removed_item() {
     audience.pass(1);
     assert_eq!(audience.table(1), [(1, 2), (2, 2)].into());
 }
+
+#[test]
+fn tables_that_were_begun_before_any_clock_ran_are_told_apart() {
+    let mut audience = Audience::new(1);
+    audience.set(1, 1);
+    let first = [audience.peers[0].0];
+    audience.peers.push(audience.sim.spawn(Config::default(), &first, Scribe::default()));
+    audience.peers[1].1.with(|scribe, overlay| {
+        scribe.open_feed(overlay, audience.feed).unwrap();
+        let item = Item::new(1, vec![2].into(), Keep::Always);
+        scribe.set_item(overlay, audience.feed, item).unwrap();
+    });
+    audience.follow(1, Sieve::default());
+    audience.pass(10);
+    assert_eq!(audience.table(1), [(1, 1)].into());
+}
