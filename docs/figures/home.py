@@ -60,4 +60,13 @@ def uplinks(lab: Lab) -> str:
     return table(caption(lab, "--duration 20s"), heading, rows)
 
 
-TABLES = [town, uplinks]
+def visits(lab: Lab) -> str:
+    trace = lab.folder / f"visits-{lab.seed}.csv"
+    trace.write_text(lab.output(f"python3 simmud/examples/visits.py {lab.seed}"))
+    run = lab.sim(f"--scenario trace --trace {trace} --radius 3 --duration 10m")
+    seen, ghosts = share(run["interest.seen"], 95), figure(run["interest.ghosts"], 3, most=0.05)
+    source = code(f"simmud/examples/visits.py {lab.seed}")
+    return f"In the trace of {source}, played with `--radius 3`, {seen} are seen, and a view has {ghosts} ghosts.\n\n"
+
+
+TABLES = [town, uplinks, visits]
