@@ -45,6 +45,8 @@ pub struct SavedObject {
     pub version: u64,
     /// The shared time of its last write.
     pub time: SharedTime,
+    /// When it is deleted, if it has a lifetime.
+    pub expires: Option<SharedTime>,
     /// Whether a branch has written it. Restoring it makes it final.
     pub provisional: bool,
     /// Where it is, if it was [placed](crate::World::place).
@@ -59,6 +61,7 @@ impl Backup {
         let objects = contents.saved.records().filter_map(|(group, record, provisional)| {
             let place = Place::decode(record.tag.clone()).ok().filter(|_| !record.tag.is_empty());
             let value = record.value.clone()?;
+            let value = if group.is_some() { value } else { record::lasting(&record.name, value)? };
             // The rest of Palmier's own objects are of no use to another world.
             let wanted = group.is_some() || ownership_record("", &record.name, &value).is_some();
             wanted.then(|| SavedObject {
@@ -67,6 +70,7 @@ impl Backup {
                 value,
                 version: record.version,
                 time: SharedTime::from_micros(record.time),
+                expires: (record.expires > 0).then(|| SharedTime::from_micros(record.expires)),
                 provisional,
                 place: place.and_then(|place| Placement::from_wire(&place).ok()),
             })
@@ -135,7 +139,8 @@ impl SavedObject {
         };
         let (value, version, time) =
             (Some(self.value.clone()), self.version, self.time.as_micros());
-        Ok((key, Record { name, value, version, tag, time, ..Record::default() }))
+        let expires = self.expires.map_or(0, SharedTime::as_micros);
+        Ok((key, Record { name, value, version, tag, time, expires, ..Record::default() }))
     }
 }
 

@@ -150,6 +150,9 @@ impl<S> Context<'_, S> {
         request: Request,
     ) -> Option<Ticket> {
         let (ticket, owner) = (self.inbox.number(), Owner::Part(client));
-        self.store.request(self.overlay, (group, owner), ticket, request).ok().map(|()| ticket)
+        self.store
+            .request(self.overlay, (group, owner), ticket, vec![request])
+            .ok()
+            .map(|()| ticket)
     }
 }

@@ -1,7 +1,8 @@
 //! Why a request failed.
 
 use crate::limits::{
-    MAX_AUTHOR_BYTES, MAX_AUTHOR_GROUPS, MAX_DATA, MAX_GROUP_BYTES, MAX_NAME, MAX_OBJECTS,
+    MAX_ATTACHMENT_DEPTH, MAX_AUTHOR_BYTES, MAX_AUTHOR_GROUPS, MAX_DATA, MAX_GROUP_BYTES, MAX_NAME,
+    MAX_OBJECTS,
 };
 
 /// Why a request failed.
@@ -47,6 +48,27 @@ pub enum Error {
         /// What serde said.
         reason: String,
     },
+    /// A state is not of its protocol's type. Nothing was changed; pass that type.
+    #[error("the state is not of its protocol's type: {reason}")]
+    #[non_exhaustive]
+    WrongType {
+        /// What does not fit.
+        reason: String,
+    },
+    /// Data cannot be read as the type that was asked for. It may be from another version of the game.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Unreadable {
+        /// Why not.
+        reason: String,
+    },
+    /// The entity is attached, and its parent moves it. [Detach](crate::World::detach) it first.
+    #[error("the entity is attached to another, and cannot be moved")]
+    Attached,
+    /// The parent is the entity itself or hangs on it, or is too deep in a chain of attachments.
+    /// Nothing was changed; detach one of them.
+    #[error("attachments must not form a circle, or a chain of over {MAX_ATTACHMENT_DEPTH}")]
+    BadParent,
     /// This peer has an entity with that name. Despawn it first, or choose another.
     #[error("this peer already has an entity with that name")]
     NameTaken,
@@ -65,6 +87,24 @@ pub enum Error {
         /// Why not.
         reason: &'static str,
     },
+    /// A request is refused, by the game that it was for or because there is none. Palmier has changed
+    /// nothing, and the request will never have an effect.
+    #[error("the request is refused: {reason:?}")]
+    #[non_exhaustive]
+    Refused {
+        /// Why, which may be another peer's text.
+        reason: String,
+    },
+    /// A request has had no answer in time, and may or may not have had its effect.
+    /// [Ask again](crate::World::ask_again) to find out, which never doubles that.
+    #[error("the request has had no answer, and may or may not have had its effect")]
+    Unanswered,
+    /// The request is settled, or too old to be repeated or answered. There is nothing to do.
+    #[error("that request is no longer open")]
+    NoSuchRequest,
+    /// A transaction has no write, or two of one object. Nothing was changed; give each object one.
+    #[error("a transaction must write at least one object, and each only once")]
+    BadTransaction,
     /// Too much is under way already. Nothing was sent; try again shortly.
     #[error("too much is under way already")]
     Busy,
@@ -76,6 +116,8 @@ pub enum Error {
         version: u64,
         /// Whether that is only a branch's word.
         provisional: bool,
+        /// In a transaction: which write it is, counted from 0.
+        write: usize,
     },
     /// A claim cannot be final, because this peer is cut off from those who hold the object's trunk.
     /// Nothing was changed; try again later, or
@@ -149,6 +191,14 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn unreadable<T>(why: impl std::fmt::Display) -> Self {
+        // It may quote another peer's text.
+        let why = String::from_iter(why.to_string().escape_debug().take(MAX_NAME));
+        Self::Unreadable {
+            reason: format!("it cannot be read as `{}`: {why}", std::any::type_name::<T>()),
+        }
+    }
+
     pub(crate) fn check_data(data: &[u8]) -> Result<(), Self> {
         Self::check_size("the data", data.len(), MAX_DATA)
     }

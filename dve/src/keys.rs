@@ -36,7 +36,7 @@ impl Reserved<'_> {
             Self::Name(name) => key(0xfc, name.as_bytes()),
             Self::Records(number) => key(0xfd, &number.to_be_bytes()),
             Self::Zone(zone) => key(0xfe, zone.as_bytes()),
-            Self::Cell(cell) => key(0xff, &cell.path().to_be_bytes()),
+            Self::Cell(cell) => key(0xff, &cell.name()),
         }
     }
 }

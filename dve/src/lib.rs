@@ -53,12 +53,13 @@ mod wire;
 mod world;
 
 pub use bytes::Bytes;
-pub use entities::{Detail, Glimpse, Interest, Placement, Protocol};
+pub use codec::decode;
+pub use entities::{Detail, Glimpse, Interest, Placement, Protocol, Question};
 pub use error::Error;
 pub use events::{Condition, EventCellStatus, Field, Formula, Topic, Value, Verdict};
 pub use inbox::{
-    CellStatus, Course, Crowd, Entity, Event, Listener, Object, Occurrence, Outcome, PlacedObject,
-    Seen, Ticket, ZoneMember,
+    Addressee, CellStatus, Course, Crowd, Entity, Event, Listener, Object, Occurrence, Outcome,
+    PlacedObject, Request, Seen, Ticket, ZoneMember,
 };
 pub use motion::{Prediction, Rate};
 #[cfg(feature = "net")]
@@ -66,16 +67,16 @@ pub use palmier_overlay::net::{
     Address, AddressError, Identity, IdentityError, Secret, StartError as NetworkError,
 };
 pub use palmier_overlay::{
-    ConfigError as SettingError, Id, LinkStatus, Loss, ParseIdError, SharedTime, Time,
+    ConfigError as SettingError, Id, LinkStatus, Loss, ParseIdError, SharedTime, Time, Versions,
 };
 pub use palmier_scribe::{Delivery, Tree};
 pub use peer::{Counters, Role, Status};
 #[doc(hidden)]
 pub use settings::bytes_per_second;
 pub use settings::{Profile, Settings};
-pub use space::{Position, Shape};
+pub use space::{Layer, Position, Shape};
 pub use vetting::Act;
-pub use world::{Launch, Listen, Place, Raise, Spawn, World};
+pub use world::{Launch, Listen, Place, Raise, Spawn, Transaction, World};
 
 #[cfg(feature = "net")]
 pub use self::{

@@ -13,6 +13,12 @@ pub const MAX_NAME: usize = 1024;
 pub const MAX_OBJECTS: usize = 65_536;
 /// The most bytes in a group's objects: their names and values, and 48 more for each.
 pub const MAX_GROUP_BYTES: usize = 16 * 1024 * 1024;
+/// The most writes in one [transaction](crate::World::transaction).
+pub const MAX_TRANSACTION_WRITES: usize = 64;
+/// The most bytes in them: their names and values, and 256 more for each.
+pub const MAX_TRANSACTION_BYTES: usize = 160 * 1024;
+/// The longest time after which an object can expire: a hundred years.
+pub const MAX_LIFETIME: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// The most bytes of objects that one peer has last written among those that another holds.
 pub const MAX_AUTHOR_BYTES: usize = 256 * 1024 * 1024;
 /// The most groups that those are in.
@@ -30,6 +36,12 @@ pub const MAX_ENTITIES: usize = 65_536;
 pub const MAX_VALUES: usize = 64;
 /// The most [rates](crate::Protocol::rates) of one protocol.
 pub const MAX_RATES: usize = 8;
+/// The most [parts](crate::Protocol::part) of one protocol.
+pub const MAX_PARTS: usize = 32;
+/// The longest chain of [attachments](crate::World::attach).
+pub const MAX_ATTACHMENT_DEPTH: usize = 8;
+/// How far from its parent an entity can be attached on each axis, in metres.
+pub const MAX_OFFSET: f64 = 10_000.0;
 /// The greatest [speed](crate::Spawn::speed) that an entity can state, in metres a second.
 pub const MAX_SPEED: f64 = 100_000.0;
 /// The highest [priority](crate::World::set_priority). The lowest is its inverse.
@@ -37,6 +49,10 @@ pub const MAX_PRIORITY: f64 = 1_000_000.0;
 /// How far back [`World::drawn_at`](crate::World::drawn_at) reaches.
 pub const MAX_REWIND: Duration = Duration::from_secs(1);
 
+/// The most [requests](crate::World::ask) that a peer has open with one entity or peer.
+pub const MAX_OPEN_REQUESTS: usize = 256;
+/// How long after it was first asked a request can wait for its answer, or be repeated.
+pub const MAX_REQUEST_AGE: Duration = Duration::from_secs(120);
 /// The most listeners on a peer.
 pub const MAX_LISTENERS: usize = 65_536;
 /// The most zones that an entity joins, or that an event is for.
@@ -48,5 +64,5 @@ pub const MAX_SHAPES: usize = 64;
 pub const MAX_CONDITION_BYTES: usize = 4096;
 /// The most bytes of a continuous event's parameters.
 pub const MAX_PARAMETER_BYTES: usize = 2048;
-/// A continuous event ends this long after its start, or after it was last amended.
+/// The furthest from now that a continuous event starts, and the longest time between its steps.
 pub const MAX_COURSE_AGE: Duration = Duration::from_secs(24 * 3600);

@@ -1,7 +1,9 @@
 //! The numbers under which each part's messages travel.
 
 use palmier_overlay::Parcel;
-use palmier_proto::{events, interest, messages, names, ownership, regions, streams};
+use palmier_proto::{asks, events, interest, messages, names, ownership, regions, streams};
+
+use crate::space::Cell;
 
 /// The overlay's protocols. Scribe has 0 and 3.
 pub(crate) const MESSAGES: u32 = 1;
@@ -12,6 +14,7 @@ pub(crate) const NAMES: u32 = 6;
 pub(crate) const OWNERSHIP: u32 = 7;
 pub(crate) const REGIONS: u32 = 8;
 pub(crate) const STREAMS: u32 = 9;
+pub(crate) const ASKS: u32 = 10;
 
 /// The Scribe channels of a group.
 pub(crate) const GAME_CHANNEL: u8 = 0;
@@ -53,6 +56,22 @@ wire!(MESSAGES, messages);
 wire!(REGIONS, regions);
 wire!(EVENTS, events);
 wire!(STREAMS, streams);
-wire!(INDEX, interest, cell);
+
 wire!(NAMES, names, number);
 wire!(OWNERSHIP, ownership, number);
+
+impl Wire for asks::Message {
+    const PROTOCOL: u32 = ASKS;
+
+    fn message(self) -> impl prost::Message {
+        self
+    }
+}
+
+impl Wire for (Cell, interest::message::Body) {
+    const PROTOCOL: u32 = INDEX;
+
+    fn message(self) -> impl prost::Message {
+        interest::Message { cell: self.0.path(), layer: self.0.layer().0, body: Some(self.1) }
+    }
+}

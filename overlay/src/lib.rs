@@ -78,6 +78,7 @@ pub mod net;
 pub mod sim;
 
 pub use application::Application;
+pub use basics::Versions;
 pub use basics::{
     Class, Config, ConfigError, Contact, Counters, DialError, Id, LinkStatus, Loss, MAX_DIRECT,
     MAX_MULTICAST, MAX_ROUTED, Malformed, Parcel, ParseIdError, PublicKey, Random, SharedTime,

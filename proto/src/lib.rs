@@ -31,6 +31,11 @@ pub mod names {
     include!(concat!(env!("OUT_DIR"), "/palmier.names.rs"));
 }
 
+/// Questions to entities and peers.
+pub mod asks {
+    include!(concat!(env!("OUT_DIR"), "/palmier.asks.rs"));
+}
+
 /// Changing an entity's owner.
 pub mod ownership {
     include!(concat!(env!("OUT_DIR"), "/palmier.ownership.rs"));

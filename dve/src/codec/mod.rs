@@ -1,6 +1,8 @@
 //! A game's data as MessagePack.
 
+mod fields;
 mod guard;
+mod schema;
 
 use std::fmt;
 
@@ -11,15 +13,22 @@ use serde::{
 };
 
 use self::guard::Guard;
+pub(crate) use self::{
+    fields::{field_hash, without_fields},
+    schema::Schema,
+};
 use crate::Error;
 
 /// The deepest nesting of a state or other data. A list, a map, a struct and an enum's variant with
 /// data count one each.
 pub(crate) const MAX_NESTING: usize = 64;
 
-pub(crate) fn decode<T: DeserializeOwned>(data: &[u8]) -> Option<T> {
+/// Reads MessagePack, such as the value of an object that was [placed](crate::World::place) or
+/// [set](crate::Transaction::set). It fails with [`Error::Unreadable`], which says why.
+pub fn decode<T: DeserializeOwned>(data: &[u8]) -> Result<T, Error> {
     // Reading a `T` does not count the depth of its enums, so it comes second.
-    read::<IgnoredAny>(data).and_then(|_| read(data)).ok()
+    let read = read::<IgnoredAny>(data).and_then(|_| read(data));
+    read.map_err(|error| Error::unreadable::<T>(error))
 }
 
 fn read<T: DeserializeOwned>(data: &[u8]) -> Result<T, rmp_serde::decode::Error> {
@@ -69,7 +78,7 @@ mod tests {
         for (links, is_read) in [(MAX_NESTING, true), (MAX_NESTING + 1, false), (32_000, false)] {
             // Maps of one entry, each with the number of its variant.
             let data = [b"\x81\x01".repeat(links), b"\xa3End".into()].concat();
-            assert_eq!(decode::<Chain>(&data).is_some(), is_read, "{links}");
+            assert_eq!(decode::<Chain>(&data).is_ok(), is_read, "{links}");
         }
     }
 }

@@ -7,7 +7,7 @@ use glam::DVec4;
 
 use super::{Description, OwnEntity, Rules, coarse::Kind};
 use crate::{
-    Error, Interest, Position, Protocol,
+    Entity, Error, Interest, Layer, Position, Protocol,
     context::Context,
     limits::{MAX_COORDINATE, MAX_SPEED, MAX_VALUES},
     space::locate,
@@ -30,25 +30,29 @@ pub struct NewEntity {
     pub speed: f64,
     pub interest: Option<Interest>,
     pub persistent: bool,
+    pub migrates: bool,
+    pub layer: Layer,
 }
 
 impl NewEntity {
     /// A mortal point that sees nothing. Its state is MessagePack.
     pub fn new<T>(protocol: &Protocol<T>, name: &str, state: Bytes) -> Self {
         let (rules, name, speed) = (protocol.rules.clone(), name.into(), USUAL_SPEED);
-        let (size, attributes, interest, persistent) = Default::default();
-        Self { rules, name, state, size, attributes, speed, interest, persistent }
+        let (size, attributes, interest, persistent, migrates, layer) = Default::default();
+        Self { rules, name, state, size, attributes, speed, interest, persistent, migrates, layer }
     }
 
     pub(crate) fn at(self, cx: &Context, position: impl Position) -> Result<OwnEntity, Error> {
-        let Self { rules, name, state, size, attributes, speed, interest, persistent } = self;
+        let Self { rules, name, state, size, attributes, speed, interest, .. } = self;
         let position = locate(position)?;
         Error::check_name(&name).and(rules.check()).and(Error::check_data(&state))?;
         check_size(size).and(Error::check_number("a speed", speed, 0.0, MAX_SPEED))?;
-        interest.iter().try_for_each(Interest::check)?;
-        let kind = if persistent { Kind::Persistent } else { Kind::Mortal };
+        interest.iter().try_for_each(Interest::check).and(rules.check_state(&state))?;
+        let kind = if self.persistent || self.migrates { Kind::Persistent } else { Kind::Mortal };
         let description = Description { name, rules, kind, state, size, attributes };
-        Ok(OwnEntity::new(cx, position, speed, Some(description), interest))
+        let mut own = OwnEntity::new(cx, position, speed, Some(description), interest);
+        (own.layer, own.migrates) = (self.layer, self.migrates);
+        Ok(own)
     }
 }
 
@@ -72,6 +76,9 @@ pub enum Change<'a> {
     SetSize(f64),
     SetAttributes(u64),
     SetInterest(Option<Interest>),
+    EnterLayer(Layer, [f64; 3]),
+    Attach(Entity, [f64; 3]),
+    Detach,
 }
 
 impl Change<'_> {
@@ -83,6 +90,17 @@ impl Change<'_> {
     /// Changes nothing if it fails.
     pub(super) fn apply(self, own: &mut OwnEntity, cx: &Context) -> Result<(), Error> {
         match self {
+            Self::MoveTo(_) | Self::Teleport(_) | Self::EnterLayer(..)
+                if own.attachment.is_some() =>
+            {
+                return Err(Error::Attached);
+            }
+            // They need more than the entity.
+            Self::Attach(..) | Self::Detach => {}
+            Self::EnterLayer(layer, position) => {
+                own.teleport(cx, locate(position)?);
+                own.layer = layer;
+            }
             Self::MoveTo(position) => own.move_to(cx, locate(position)?),
             Self::Teleport(position) => own.teleport(cx, locate(position)?),
             Self::TurnTo(turn) => {
@@ -98,10 +116,7 @@ impl Change<'_> {
                 }
                 own.mover.set_values(cx.clock(), values);
             }
-            Self::SetState(state) => {
-                Error::check_data(&state)?;
-                own.revise(|it| it.state = state);
-            }
+            Self::SetState(state) => own.set_state(state)?,
             Self::SetSize(size) => {
                 check_size(size)?;
                 own.revise(|it| it.size = size);

@@ -5,9 +5,12 @@ use std::{sync::Arc, time::Duration};
 use palmier_overlay::{Id, Malformed, SharedTime};
 use palmier_proto::interest as wire;
 
-use super::grants::{self, GrantChain};
+use super::{
+    attachment::Attachment,
+    grants::{self, GrantChain},
+};
 use crate::{
-    Entity,
+    Entity, Layer,
     context::Context,
     keys::key_of,
     limits::MAX_NAME,
@@ -90,6 +93,8 @@ pub(super) struct CoarseUpdate {
     pub(super) protocol: Arc<str>,
     pub(super) kind: Kind,
     pub(super) track: Track,
+    pub(super) layer: Layer,
+    pub(super) attachment: Option<Attachment>,
     pub(super) size: f64,
     /// How far from it the brief entities go that it starts.
     pub(super) range: f64,
@@ -99,6 +104,9 @@ pub(super) struct CoarseUpdate {
     /// Whether it is drawn in the present.
     pub(super) present: bool,
     pub(super) gone: bool,
+    /// Only the owner's stream tells these: whether it has been asked anything, and whether it migrates.
+    pub(super) asked: bool,
+    pub(super) migrates: bool,
 }
 
 /// The forms in which it travels.
@@ -124,7 +132,12 @@ impl CoarseUpdate {
         wire: wire::CoarseUpdate,
         before: Option<&Self>,
     ) -> Result<Self, Malformed> {
-        Self::read(wire, before.map(|it| it.owner), before.map(|it| &it.protocol))
+        let layer = wire.layer.or(before.map(|it| it.layer.0));
+        Self::read(
+            wire::CoarseUpdate { layer, ..wire },
+            before.map(|it| it.owner),
+            before.map(|it| &it.protocol),
+        )
     }
 
     /// As a peer sends it, which need not name itself.
@@ -150,6 +163,8 @@ impl CoarseUpdate {
             kind: kind.into(),
             group: group.into(),
             chain: self.chain.to_wire(),
+            layer: (self.layer != Layer::MAIN).then_some(self.layer.0),
+            attachment: self.attachment.map(Attachment::to_wire),
             ..Default::default()
         }
     }
@@ -160,13 +175,23 @@ impl CoarseUpdate {
         if before.is_some_and(|it| it.protocol == self.protocol) {
             wire.protocol.clear();
         }
-        wire::CoarseUpdate { turn: self.turn, chain: None, deepest: 0, ..wire }
+        let layer = Some(self.layer.0).filter(|&it| it != before.map_or(0, |it| it.layer.0));
+        wire::CoarseUpdate { layer, turn: self.turn, chain: None, deepest: 0, ..wire }
     }
 
     /// As its owner sends it in a stream, which has a better track.
     pub(super) fn to_introduction(&self) -> wire::CoarseUpdate {
         let wire = self.to_wire(self.owner);
-        wire::CoarseUpdate { serial: 0, track: Vec::new(), jumps: 0, deepest: 0, ..wire }
+        let (asked, migrates) = (self.asked, self.migrates);
+        wire::CoarseUpdate {
+            asked,
+            migrates,
+            serial: 0,
+            track: Vec::new(),
+            jumps: 0,
+            deepest: 0,
+            ..wire
+        }
     }
 
     /// The owner and the protocol stand in for those that are left out.
@@ -203,6 +228,10 @@ impl CoarseUpdate {
             attributes: wire.attributes,
             present: wire.present,
             gone: wire.gone,
+            layer: Layer(wire.layer.unwrap_or_default()),
+            attachment: wire.attachment.map(Attachment::from_wire),
+            asked: wire.asked,
+            migrates: wire.migrates,
         })
     }
 }
@@ -233,6 +262,7 @@ impl CoarseUpdate {
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         let looks = |it: &Self| (it.size, it.range, it.attributes, it.track.jumps, it.gone);
         (self.claim(), self.owner, looks(self)) == (other.claim(), other.owner, looks(other))
+            && (self.layer, self.attachment) == (other.layer, other.attachment)
             && (&self.name, &self.protocol, &self.kind)
                 == (&other.name, &other.protocol, &other.kind)
     }
@@ -260,14 +290,15 @@ impl CoarseUpdate {
 
     /// The cell of this depth in which its track begins. It is counted only there.
     pub(super) fn home(&self, depth: u8) -> Cell {
-        Cell::at(self.track.position(self.track.at), depth)
+        Cell::at(self.layer, self.track.position(self.track.at), depth)
     }
 
     /// For how long it may still reach into a cell, if at all. After that its owner must have sent
     /// a newer coarse update, so everybody drops this one without being told.
     pub(super) fn stay_in(&self, cell: Cell, now: SharedTime) -> Option<Duration> {
         let bounds = cell.bounds().grown(self.size + self.tolerance + SLACK);
-        let seconds = bounds.exit(self.track.position(now), self.track.velocity(now))?;
+        let seconds = bounds.exit(self.track.position(now), self.track.velocity(now));
+        let seconds = seconds.filter(|_| self.layer == cell.layer())?;
         Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
     }
 

@@ -19,7 +19,7 @@ pub(super) fn first_guess(cx: &Context, deepest: u8) -> u8 {
 
 /// Follows a cell's feed, and returns its key unless this peer has too many.
 pub(super) fn follow_cell(cx: &mut Context, cell: Cell, sieve: Sieve) -> Option<Id> {
-    let (key, name) = (cx.cell_key(cell), cell.path().to_be_bytes().to_vec());
+    let (key, name) = (cx.cell_key(cell), cell.name());
     cx.scribe.follow(cx.overlay, key, Source::key(name.into()).through(sieve)).ok().map(|()| key)
 }
 
@@ -39,18 +39,13 @@ pub(super) fn post(cx: &mut Context, cell: Cell, listings: impl IntoIterator<Ite
             bytes += listing.encoded_len();
             post.listings.push(listing);
         }
-        cx.route(key, (cell.path(), Body::Post(post)));
+        cx.route(key, (cell, Body::Post(post)));
     }
 }
 
 /// Tells a cell's root what some of its children hold.
 pub(super) fn report(cx: &mut Context, cell: Cell, reports: Vec<Report>) {
     if !reports.is_empty() {
-        cx.route(cx.cell_key(cell), (cell.path(), Body::Post(Post { reports, ..Post::default() })));
+        cx.route(cx.cell_key(cell), (cell, Body::Post(Post { reports, ..Post::default() })));
     }
-}
-
-/// The cell that a feed's name stands for.
-pub(super) fn named_cell(name: &[u8]) -> Option<Cell> {
-    Cell::from_path(u64::from_be_bytes(name.try_into().ok()?)).ok()
 }

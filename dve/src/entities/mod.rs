@@ -8,16 +8,19 @@
 //!    The entity enters the view in `view/observer.rs`.
 //! 4. [`streams`]: the owner sends each such peer all that it wants.
 //!
-//! [`ownership`] moves entities between peers, and [`names`] finds them. Those two are made on
-//! first use, since most peers of a simulation need neither.
+//! [`ownership`] moves entities between peers, [`names`] finds them, and [`asks`] carries requests to
+//! them. Those three are made on first use, since most peers of a simulation need none.
 
 mod aggregate;
+mod asks;
+mod attachment;
 mod calls;
 mod coarse;
 mod feeds;
 mod grants;
 mod index;
 mod interest;
+mod log;
 mod names;
 mod own;
 mod ownership;
@@ -30,21 +33,17 @@ mod view;
 
 use std::sync::Arc;
 
-use palmier_overlay::{Alarm, Id, Malformed, Notice, Standing, Time, Watch};
+use palmier_overlay::{Alarm, Id, Malformed, Notice, SharedTime, Standing, Time, Watch};
 use palmier_proto::{
+    asks::answer,
     interest::{Message, message::Body},
     streams::{self as stream, Packet, message::Body as StreamBody},
 };
 use palmier_scribe::FeedEvent;
 
-pub(crate) use self::{calls::observer, own::OwnEntity, ownership::record, protocol::Rules};
-pub use self::{
-    calls::{Change, NewEntity},
-    interest::Interest,
-    placement::Placement,
-    protocol::{Detail, Glimpse, Protocol},
-};
 use self::{
+    asks::Asks,
+    attachment::Attachment,
     coarse::Kind,
     grants::GrantChain,
     index::Index,
@@ -57,14 +56,24 @@ use self::{
     },
     view::View,
 };
+pub(crate) use self::{
+    asks::NewRequest, calls::observer, own::OwnEntity, ownership::record, protocol::Rules,
+};
+pub use self::{
+    asks::Question,
+    calls::{Change, NewEntity},
+    interest::Interest,
+    placement::Placement,
+    protocol::{Detail, Glimpse, Protocol},
+};
 use crate::{
-    Entity, Error, Ticket,
+    Addressee, Entity, Error, Request, Seen, Ticket,
     context::{Arrival, Context},
     inbox::Cause,
     messages::Homes,
     space::Cell,
     store::{Client, Done, Tagged},
-    wire::{NAMES, OWNERSHIP, STREAMS},
+    wire::{ASKS, NAMES, OWNERSHIP, STREAMS},
 };
 
 #[derive(Default)]
@@ -75,6 +84,9 @@ pub(crate) struct Entities {
     pub(crate) index: Index,
     names: Option<Box<Names>>,
     ownership: Option<Box<Ownership>>,
+    asks: Option<Box<Asks>>,
+    /// When this peer came into the world.
+    joined: SharedTime,
 }
 
 /// The game's calls.
@@ -99,9 +111,15 @@ impl Entities {
     }
 
     pub(crate) fn despawn(&mut self, cx: &mut Context, entity: Entity) -> Result<(), Error> {
-        let tenure = self.own(entity).ok_or(Error::NoSuchEntity)?.chain.tenure();
-        if self.owned.is(entity, Kind::Persistent) {
-            self.ownership.get_or_insert_default().saves.end(cx, entity, tenure);
+        let own = self.own(entity).ok_or(Error::NoSuchEntity)?;
+        let (tenure, log) = (own.chain.tenure(), own.answers.clone());
+        if self.owned.is(entity, Kind::Persistent)
+            && !self
+                .asks
+                .as_mut()
+                .is_some_and(|it| it.answerer.defers_end(entity, tenure, log.as_deref()))
+        {
+            self.ownership.get_or_insert_default().saves.end(cx, entity, tenure, log);
         }
         self.local(cx).despawn(entity);
         Ok(())
@@ -114,7 +132,14 @@ impl Entities {
         change: Change,
     ) -> Result<(), Error> {
         let save = !change.is_motion();
-        change.apply(self.own_mut(entity)?, cx)?;
+        match change {
+            _ if !save && self.owned.has_migrated(entity) => return Ok(()),
+            Change::Attach(parent, offset) => {
+                self.local(cx).attach(entity, Attachment::new(parent, offset)?)?
+            }
+            Change::Detach => self.local(cx).detach(entity)?,
+            change => change.apply(self.own_mut(entity)?, cx)?,
+        }
         self.publish(cx, entity, save);
         Ok(())
     }
@@ -148,12 +173,55 @@ impl Entities {
         to: Id,
     ) -> Result<(), Error> {
         let (Ownership { handovers, saves, .. }, mut local) = self.ownership(cx);
-        handovers.start(&mut local, saves, ticket, entity, to)
+        handovers.start(&mut local, saves, Some(ticket), (entity, to))
+    }
+
+    pub(crate) fn ask(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        request: NewRequest,
+    ) -> Result<(), Error> {
+        let found =
+            if let Addressee::Entity(entity) = request.to { self.owner_of(entity) } else { None };
+        let cause = self.cause(cx.now());
+        let (asks, _, mut local) = self.asks(cx);
+        asks.asker.start(&mut local, ticket, request, (found, cause))
+    }
+
+    pub(crate) fn ask_again(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        old: Ticket,
+    ) -> Result<(), Error> {
+        let (asks, _, mut local) = self.asks(cx);
+        asks.asker.repeat(&mut local, ticket, old)
+    }
+
+    pub(crate) fn answer(
+        &mut self,
+        cx: &mut Context,
+        request: &Request,
+        answer: answer::Kind,
+    ) -> Result<(), Error> {
+        let (asks, ownership, mut local) = self.asks(cx);
+        asks.answerer.answer(&mut local, ownership, request, answer)
+    }
+
+    pub(crate) fn unlock(&mut self, entity: Entity) -> Result<(), Error> {
+        self.own_mut(entity).map(|own| own.locked = false)
+    }
+
+    /// Ends the game's requests, since this peer stops.
+    pub(crate) fn abandon(&mut self, cx: &mut Context) {
+        self.asks.iter_mut().for_each(|asks| asks.asker.abandon(cx));
     }
 
     /// Leaves to others the entities that outlive this peer.
     pub(crate) fn hand_off(&mut self, cx: &mut Context) {
-        let (ownership, mut local) = self.ownership(cx);
+        let (asks, ownership, mut local) = self.asks(cx);
+        asks.answerer.finish(&mut local, ownership);
         ownership.hand_off(&mut local);
     }
 
@@ -176,14 +244,27 @@ impl Entities {
         self.owned.get(entity).filter(|own| !own.is_unowned())
     }
 
+    /// One of the game's entities, exactly as the game has left it.
+    pub(crate) fn seen(&self, cx: &Context, entity: Entity) -> Option<Seen> {
+        self.view.exactly(cx.clock(), entity, self.own(entity)?.mover.position())
+    }
+
+    pub(crate) fn all_seen(&self, cx: &Context) -> Vec<Seen> {
+        self.owned.all().filter_map(|own| self.seen(cx, own.entity)).collect()
+    }
+
     /// Whether an entity is the game's, or may be again when its handover is declined.
     pub(crate) fn may_keep(&self, entity: Entity) -> bool {
         self.own(entity).is_some() || self.owned.giving.contains_key(&entity)
     }
 
     /// An entity that has come to the game from elsewhere since the last call.
-    pub(crate) fn next_installed(&mut self) -> Option<Entity> {
-        self.owned.installed.pop()
+    pub(crate) fn next_installed(&mut self, cx: &mut Context) -> Option<Entity> {
+        let entity = self.owned.installed.pop()?;
+        if let Self { asks: Some(asks), owned, view, .. } = self {
+            asks.asker.on_arrival(&mut Local { cx, owned, view }, entity);
+        }
+        Some(entity)
     }
 
     /// The newest of the game's entities, while observers may not have it yet.
@@ -193,6 +274,7 @@ impl Entities {
             entity: own.entity,
             generation: own.generation(),
             position: own.mover.position(),
+            layer: own.layer,
         })
     }
 
@@ -211,8 +293,9 @@ impl Entities {
     }
 
     /// Whether a peer that is about to stop has something to finish.
-    pub(crate) fn is_busy(&self, resigned: bool) -> bool {
+    pub(crate) fn is_busy(&self, now: Time, resigned: bool) -> bool {
         self.ownership.as_ref().is_some_and(|it| it.handovers.is_busy() || it.saves.unsaved() > 0)
+            || !resigned && self.asks.as_ref().is_some_and(|asks| asks.asker.is_busy(now))
             || !resigned && self.names.as_ref().is_some_and(|names| names.is_searching())
     }
 
@@ -245,7 +328,7 @@ impl Entities {
         Ok(())
     }
 
-    /// Takes a message for a stream, for the names, for ownership, or else about a cell.
+    /// Takes a message for a stream, for the names, for asks, for ownership, or else about a cell.
     pub(crate) fn on_message(
         &mut self,
         cx: &mut Context,
@@ -256,13 +339,16 @@ impl Entities {
             return self.on_stream_message(cx, arrival);
         } else if protocol == NAMES {
             return self.names.get_or_insert_default().on_message(cx, &self.owned, arrival);
+        } else if protocol == ASKS {
+            let (asks, ownership, mut local) = self.asks(cx);
+            return asks.on_message(&mut local, ownership, arrival);
         } else if protocol == OWNERSHIP {
             let (ownership, mut local) = self.ownership(cx);
             return ownership.on_message(&mut local, arrival);
         }
         let Arrival { from, key, keyed, payload } = arrival;
-        let Message { cell, body } = Message::decode(payload)?;
-        let cell = Cell::from_path(cell)?;
+        let Message { cell, layer, body } = Message::decode(payload)?;
+        let cell = Cell::from_path(layer, cell)?;
         match body {
             Some(Body::Post(post)) if keyed => self.index.on_post(cx, from, key, cell, post)?,
             Some(Body::Post(_)) => return Err(Malformed("a post is not routed to its cell")),
@@ -318,6 +404,9 @@ impl Entities {
 
     /// Takes the store's answer to a request about an ownership record.
     pub(crate) fn on_record(&mut self, cx: &mut Context, client: Client, done: Done) {
+        if client == Client::Asks {
+            return self.asks.get_or_insert_default().asker.on_record(cx, done);
+        }
         let (ownership, mut local) = self.ownership(cx);
         ownership.on_record(&mut local, client, done);
     }
@@ -351,7 +440,10 @@ impl Entities {
             ownership.on_notice(&mut Local { cx, owned, view }, notice);
         }
         match notice {
-            Notice::Joined | Notice::ClockStepped => self.local(cx).on_joined(),
+            Notice::Joined | Notice::ClockStepped => {
+                self.joined = cx.clock();
+                self.local(cx).on_joined();
+            }
             Notice::Resigned => {
                 self.hand_off(cx);
                 self.local(cx).despawn_all();
@@ -367,11 +459,15 @@ impl Entities {
     }
 
     pub(crate) fn deadline(&self) -> Time {
-        let Self { owned, streams, view, index, names, ownership } = self;
+        let Self { owned, streams, view, index, names, ownership, asks, .. } = self;
+        let asks = asks.as_ref().map_or(Time::NEVER, |it| it.deadline());
         let names = names.as_ref().map_or(Time::NEVER, |it| it.deadline());
         let ownership = ownership.as_ref().map_or(Time::NEVER, |it| it.deadline());
-        let alarms = [owned.alarm, owned.news.alarm, streams.alarm, view.alarm, index.alarm];
-        alarms.into_iter().map(Alarm::time).fold(names.min(ownership), Time::min)
+        let alarms = [streams.alarm, view.alarm, index.alarm];
+        alarms
+            .into_iter()
+            .map(Alarm::time)
+            .fold(names.min(ownership).min(asks).min(owned.deadline()), Time::min)
     }
 
     pub(crate) fn on_deadline(&mut self, cx: &mut Context) {
@@ -383,20 +479,44 @@ impl Entities {
             for (entity, name) in std::mem::take(&mut self.owned.arrivals) {
                 self.names.get_or_insert_default().register(cx, name);
                 if self.owned.is(entity, Kind::Persistent) {
-                    self.ownership.get_or_insert_default().saves.hold(cx, entity);
+                    let Ownership { saves, migration, .. } =
+                        &mut **self.ownership.get_or_insert_default();
+                    saves.hold(cx, entity);
+                    if self.owned.get(entity).is_some_and(|own| own.migrates) {
+                        migration.add(cx.now(), entity);
+                    }
                 }
             }
         }
         let orphans = self.view.take_orphans();
         if self.ownership.is_some() || !orphans.is_empty() {
-            let (ownership, mut local) = self.ownership(cx);
-            ownership.on_deadline(&mut local, orphans);
+            let Self { ownership, owned, view, streams, .. } = self;
+            ownership.get_or_insert_default().on_deadline(
+                &mut Local { cx, owned, view },
+                streams,
+                orphans,
+            );
+        }
+        if self.asks.is_some() {
+            let (asks, ownership, mut local) = self.asks(cx);
+            asks.answerer.on_deadline(&mut local, ownership);
+            asks.asker.on_deadline(&mut local);
         }
         self.names.iter_mut().for_each(|names| names.on_deadline(cx, &self.owned));
     }
 
     fn local<'a, 'b>(&'a mut self, cx: &'a mut Context<'b>) -> Local<'a, 'b> {
         Local { cx, owned: &mut self.owned, view: &mut self.view }
+    }
+
+    fn asks<'a, 'b>(
+        &'a mut self,
+        cx: &'a mut Context<'b>,
+    ) -> (&'a mut Asks, &'a mut Ownership, Local<'a, 'b>) {
+        let Self { asks, ownership, owned, view, joined, .. } = self;
+        let asks = asks.get_or_insert_default();
+        asks.answerer.joined = *joined;
+        (asks, ownership.get_or_insert_default(), Local { cx, owned, view })
     }
 
     fn ownership<'a, 'b>(

@@ -6,7 +6,7 @@ use palmier_proto::interest::Place;
 use prost::Message;
 
 use crate::{
-    Error,
+    Error, Layer,
     limits::{MAX_COORDINATE, MAX_NAME},
     space::{locate, metres, millimetres},
 };
@@ -23,6 +23,8 @@ pub struct Placement {
     pub size: f64,
     /// Its [attributes](crate::Spawn::attributes).
     pub attributes: u64,
+    /// Its layer.
+    pub layer: Layer,
 }
 
 impl Placement {
@@ -35,6 +37,7 @@ impl Placement {
             position: position.ok_or(Malformed("an object's place is out of its limits"))?,
             size: (place.size as f64 / 1000.0).min(MAX_COORDINATE),
             attributes: place.attributes,
+            layer: Layer(place.layer),
         })
     }
 
@@ -49,6 +52,7 @@ impl Placement {
             position: locate(self.position)?.to_array().map(millimetres).into(),
             size: millimetres(self.size).unsigned_abs(),
             attributes: self.attributes,
+            layer: self.layer.0,
         };
         Ok(place.encode_to_vec().into())
     }

@@ -6,11 +6,13 @@ use palmier_overlay::{Malformed, SharedTime};
 use palmier_proto::ownership as wire;
 
 use super::{
+    attachment::Attachment,
     coarse::{Kind, MAX_GENERATION},
     grants::GrantChain,
+    log::Log,
 };
 use crate::{
-    Entity, Error, Interest,
+    Entity, Error, Interest, Layer,
     limits::{MAX_COORDINATE, MAX_SPEED, MAX_ZONES},
     motion::{ReplicatedState, Track},
     space::Cell,
@@ -33,6 +35,10 @@ pub(super) struct Snapshot {
     pub(super) depth: u8,
     pub(super) interest: Option<Interest>,
     pub(super) zones: Vec<Arc<str>>,
+    pub(super) layer: Layer,
+    pub(super) attachment: Option<Attachment>,
+    pub(super) migrates: bool,
+    pub(super) answers: Option<Box<Log>>,
 }
 
 impl Snapshot {
@@ -65,6 +71,10 @@ impl Snapshot {
             depth: Cell::depth_from_wire(wire.depth),
             interest: wire.interest.map(Interest::from_wire).transpose()?,
             zones: wire.zones.into_iter().map(Arc::from).collect(),
+            layer: Layer(wire.layer),
+            attachment: wire.attachment.map(Attachment::from_wire),
+            migrates: wire.migrates,
+            answers: wire.answers.map(Log::from_wire).transpose()?.map(Box::new),
         })
     }
 
@@ -91,6 +101,10 @@ impl Snapshot {
             depth: self.depth.into(),
             interest: self.interest.map(Interest::to_wire),
             zones: self.zones.iter().map(|zone| zone.to_string()).collect(),
+            layer: self.layer.0,
+            attachment: self.attachment.map(Attachment::to_wire),
+            migrates: self.migrates,
+            answers: self.answers.as_deref().map(Log::to_wire),
         }
     }
 }

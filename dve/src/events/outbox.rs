@@ -18,7 +18,7 @@ use super::{
     zones::Zones,
 };
 use crate::{
-    Entity, Error, Event, Occurrence, Shape,
+    Entity, Error, Event, Layer, Occurrence, Shape,
     requests::{Due, Requests, Retry},
     space::Cell,
 };
@@ -42,22 +42,23 @@ pub struct NewEvent {
     pub by: Option<Entity>,
     pub zones: Vec<String>,
     pub area: Vec<Shape>,
+    pub layer: Option<Layer>,
     pub everywhere: bool,
     pub deadline: Option<Duration>,
 }
 
 impl NewEvent {
     fn check(self, cx: &Context) -> Result<Occurrence, Error> {
-        let Self { topic, data, by, mut zones, area, everywhere, deadline } = self;
+        let Self { topic, data, by, mut zones, area, mut layer, everywhere, deadline } = self;
         if let Some(entity) = by {
-            cx.shared.entities.own(entity).ok_or(Error::NoSuchEntity)?;
+            layer.get_or_insert(cx.shared.entities.own(entity).ok_or(Error::NoSuchEntity)?.layer);
             zones.extend(joined(cx, entity).map(|zone| zone.to_string()));
         }
-        let (from, time) = (cx.me(), cx.clock());
+        let (from, time, layer) = (cx.me(), cx.clock(), layer.unwrap_or_default());
         let deadline = deadline.map(|lifetime| time + lifetime);
         let cause = cx.shared.entities.cause(cx.now()).map(Box::new);
         let mut event =
-            Occurrence { topic, from, time, deadline, zones, area, step: None, data, cause };
+            Occurrence { topic, from, time, deadline, zones, area, layer, step: None, data, cause };
         raised::check(&event)?;
         if event.zones.is_empty() && event.area.is_empty() && !everywhere {
             return Err(Error::NoScope);
@@ -133,7 +134,7 @@ impl Outbox {
         from: Id,
         receipt: Receipt,
     ) -> Result<(), Malformed> {
-        let cell = Cell::from_path(receipt.cell)?;
+        let cell = Cell::from_path(receipt.layer, receipt.cell)?;
         if cx.could_own(from, cx.cell_key(cell))
             && self.routed.remove((receipt.number, receipt.cell)).is_some()
         {
@@ -248,7 +249,7 @@ impl Outbox {
 }
 
 fn cells(raised: &Raised) -> Vec<Cell> {
-    covering(raised.event.area.iter().map(Shape::bounds))
+    covering(raised.event.layer, raised.event.area.iter().map(Shape::bounds))
 }
 
 /// An event for a zone reaches those within it anyway.

@@ -10,7 +10,7 @@ use super::{
     memory::{MEMORY, SKEW, is_new},
     signed::{detached, peek, sign, verify},
 };
-use crate::{Act, Error, Occurrence, Shape, inbox::Cause, space::Cell};
+use crate::{Act, Error, Layer, Occurrence, Shape, inbox::Cause, space::Cell};
 
 const PURPOSE: &str = "event";
 /// What a held event costs beside its parts.
@@ -33,6 +33,7 @@ impl Raised {
             area: event.area.iter().map(Shape::encode).collect(),
             deadline: event.deadline.map(SharedTime::as_micros),
             cause: event.cause.as_deref().map(|cause| cause.to_wire()),
+            layer: event.layer.0,
         };
         Self { event: event.into(), signed: sign(cx, PURPOSE, &text), number }
     }
@@ -54,7 +55,7 @@ impl Raised {
         signed: Signed,
     ) -> Result<Option<Self>, Malformed> {
         let (from, text) = peek::<wire::Raised>(&signed)?;
-        let wire::Raised { number, time, topic, data, zones, area, deadline, cause } = text;
+        let wire::Raised { number, time, topic, data, zones, area, deadline, cause, layer } = text;
         let cause = cause.map(|cause| Cause::from_wire(cause).into());
         let time = SharedTime::from_micros(time);
         let deadline = deadline.map(SharedTime::from_micros);
@@ -66,8 +67,18 @@ impl Raised {
             return Ok(None);
         }
         let (topic, area) = (topic.into(), Shape::decode_area(&area)?);
-        let event =
-            Occurrence { topic, from, time, deadline, zones, area, step: None, data, cause };
+        let event = Occurrence {
+            topic,
+            from,
+            time,
+            deadline,
+            zones,
+            area,
+            layer: Layer(layer),
+            step: None,
+            data,
+            cause,
+        };
         check(&event).map_err(|_| Malformed("an event is beyond its limits"))?;
         verify(cx, PURPOSE, &signed)?;
         if cx.overlay.age(time) > MEMORY {
@@ -90,7 +101,12 @@ impl Raised {
     }
 
     pub(super) fn post(&self, cell: Cell, way: Way) -> Body {
-        Body::Post(Post { cell: cell.path(), raised: Some(self.signed.clone()), way: way.into() })
+        Body::Post(Post {
+            cell: cell.path(),
+            layer: cell.layer().0,
+            raised: Some(self.signed.clone()),
+            way: way.into(),
+        })
     }
 
     pub(super) fn size(&self) -> usize {

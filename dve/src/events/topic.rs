@@ -29,9 +29,9 @@ impl<T> Topic<T> {
 
 impl<T: DeserializeOwned> Topic<T> {
     /// The data of an event of this topic. `None` for an event of another, and for data that is not
-    /// a `T`.
+    /// a `T`. [`decode`] says why it is not.
     pub fn read(&self, event: &Occurrence) -> Option<T> {
-        (event.topic == self.name).then(|| decode(&event.data))?
+        (event.topic == self.name).then(|| decode(&event.data).ok())?
     }
 }
 

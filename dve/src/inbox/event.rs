@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use palmier_overlay::{Id, SharedTime};
 
-use crate::{Course, Entity, Error, Listener, Occurrence, Seen, ZoneMember};
+use crate::{Course, Entity, Error, Listener, Occurrence, Request, Seen, ZoneMember};
 
 /// Names a request. Each ends in exactly one [`Event::Done`], with an [`Outcome`] or an [`Error`],
 /// unless it is [awaited](crate::World::outcome).
@@ -72,6 +72,24 @@ pub enum Outcome {
         #[doc(hidden)]
         trunk: u64,
     },
+    /// All writes of a [transaction](crate::World::transaction) are confirmed, as in [`Outcome::Written`].
+    #[non_exhaustive]
+    Committed {
+        /// The objects' new versions, in the order of the writes.
+        versions: Vec<u64>,
+        /// Whether it was made on a branch.
+        provisional: bool,
+    },
+    /// One page of a group's objects was [listed](crate::World::list).
+    #[non_exhaustive]
+    Listed {
+        /// Those that are not deleted, in the order of their names.
+        objects: Vec<Object>,
+        /// Whether more follow the last of them.
+        more: bool,
+        /// Whether they were read on a branch.
+        provisional: bool,
+    },
     /// The world has the entity of a [key](crate::Spawn::once), or has had it.
     #[non_exhaustive]
     Spawned {
@@ -90,6 +108,16 @@ pub enum Outcome {
     },
     /// The other peer owns the entity.
     HandedOver,
+    /// This peer owns the entity that it has [requested](crate::World::request).
+    Granted,
+    /// A [question](crate::World::ask) is answered.
+    #[non_exhaustive]
+    Answered {
+        /// The answer as MessagePack, which [`Question::answer`](crate::Question::answer) reads.
+        data: Bytes,
+        /// Whether a persistent entity has saved it only on a branch, so that a merge may undo it.
+        provisional: bool,
+    },
     /// A zone's members have answered.
     #[non_exhaustive]
     ZoneMembers {
@@ -227,6 +255,21 @@ pub enum Event {
         /// The message.
         data: Bytes,
     },
+    /// This peer or one of its entities is [asked](crate::World::ask) something.
+    #[non_exhaustive]
+    Asked {
+        /// What to [answer](crate::World::answer) or [refuse](crate::World::refuse).
+        request: Box<Request>,
+    },
+    /// A peer [requests](crate::World::request) one of this peer's entities. To agree,
+    /// [hand it over](crate::World::hand_over).
+    #[non_exhaustive]
+    Requested {
+        /// The entity.
+        entity: Entity,
+        /// Who asks, and what to [refuse](crate::World::refuse).
+        request: Box<Request>,
+    },
     /// This peer owns an entity that was another's, and its game should move it from now on.
     #[non_exhaustive]
     Adopted {
@@ -235,9 +278,17 @@ pub enum Event {
         /// The peer that handed it over. `None` for a persistent entity whose owner is gone.
         from: Option<Id>,
     },
-    /// A persistent entity is no longer this peer's, because this peer was taken for dead.
+    /// A persistent entity is no longer this peer's: it has [migrated](crate::Spawn::migrating) or
+    /// fallen dormant, or this peer was taken for dead.
     #[non_exhaustive]
     Yielded {
+        /// The entity.
+        entity: Entity,
+    },
+    /// One of this peer's entities is no longer [attached](crate::World::attach), because its parent
+    /// is gone. It stays where it was.
+    #[non_exhaustive]
+    Detached {
         /// The entity.
         entity: Entity,
     },

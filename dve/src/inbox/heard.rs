@@ -7,7 +7,7 @@ use palmier_overlay::{Id, SharedTime};
 use serde::{Deserialize, Serialize};
 
 use super::Cause;
-use crate::{Entity, Shape};
+use crate::{Entity, Layer, Shape};
 
 /// Names what [`World::listen`](crate::World::listen) has started.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +29,8 @@ pub struct Occurrence {
     pub zones: Vec<String>,
     /// Its area of effect, if it has one.
     pub area: Vec<Shape>,
+    /// The layer that its area is in.
+    pub layer: Layer,
     /// The continuous event that it is a step of, and the step's number, from 0.
     pub step: Option<(Course, u64)>,
     /// Its data, as MessagePack.

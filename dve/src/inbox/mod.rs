@@ -3,6 +3,7 @@
 mod event;
 mod heard;
 mod order;
+mod request;
 mod seen;
 
 use std::{
@@ -19,6 +20,7 @@ use self::order::Order;
 pub use self::{
     event::{Event, Object, Outcome, Ticket},
     heard::{Course, Listener, Occurrence, ZoneMember},
+    request::{Addressee, Request},
     seen::{CellStatus, Crowd, Entity, PlacedObject, Seen},
 };
 use crate::{Delivery, Error};
@@ -73,6 +75,11 @@ fn cost(event: &Event) -> usize {
             Event::Told { data, .. } | Event::Undelivered { data, .. } => data.len(),
             Event::Heard { occurrence, .. } | Event::Unheard { occurrence } => occurrence.size(),
             Event::UnknownFormula { formula, .. } => formula.len(),
+            Event::Asked { request } => request.data.len(),
+            Event::Done { result: Ok(Outcome::Answered { data, .. }), .. } => data.len(),
+            Event::Done { result: Ok(Outcome::Listed { objects, .. }), .. } => {
+                objects.iter().map(|it| ENTRY + it.value.as_ref().map_or(0, Bytes::len)).sum()
+            }
             Event::Done { result: Ok(Outcome::ZoneMembers { members }), .. } => {
                 ENTRY * members.len()
             }
@@ -216,6 +223,13 @@ impl Inbox {
             self.bytes -= if drops { cost(event) } else { 0 };
             !drops
         });
+    }
+
+    /// Takes back events that the game has yet to read.
+    pub(crate) fn retract(&mut self, unwanted: impl Fn(&Event) -> bool) {
+        self.bytes -= self.events.iter().filter(|it| unwanted(it)).map(cost).sum::<usize>();
+        self.events.retain(|it| !unwanted(it));
+        self.drop_held(unwanted);
     }
 
     /// Lets go what no longer waits. `awaits` says whether a peer's entity is still to come, and is

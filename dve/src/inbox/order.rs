@@ -12,6 +12,7 @@ use palmier_proto::interest as wire;
 use prost::Message;
 
 use super::{Entity, Event};
+use crate::Layer;
 
 /// The longest that anything waits for its cause.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -27,6 +28,7 @@ pub(crate) struct Cause {
     pub(crate) entity: Entity,
     pub(crate) generation: u64,
     pub(crate) position: DVec3,
+    pub(crate) layer: Layer,
 }
 
 enum Held {
@@ -39,13 +41,23 @@ enum Held {
 pub(super) struct Order(Map<Id, VecDeque<Held>>);
 
 impl Cause {
-    pub(crate) fn from_wire(wire::Cause { entity, generation, x, y, z }: wire::Cause) -> Self {
-        Self { entity: Entity(entity), generation, position: [x, y, z].map(f64::from).into() }
+    pub(crate) fn from_wire(
+        wire::Cause { entity, generation, x, y, z, layer }: wire::Cause,
+    ) -> Self {
+        let position = [x, y, z].map(f64::from).into();
+        Self { entity: Entity(entity), generation, position, layer: Layer(layer) }
     }
 
     pub(crate) fn to_wire(self) -> wire::Cause {
         let [x, y, z] = self.position.round().as_ivec3().into();
-        wire::Cause { entity: self.entity.0, generation: self.generation, x, y, z }
+        wire::Cause {
+            entity: self.entity.0,
+            generation: self.generation,
+            x,
+            y,
+            z,
+            layer: self.layer.0,
+        }
     }
 
     /// A group's message with its cause. Most have none, and stay as they are.
@@ -72,6 +84,7 @@ fn sender(event: &Event) -> Option<Id> {
         Event::Direct { from, .. } | Event::Told { from, .. } => Some(*from),
         Event::Message { from, .. } | Event::Gap { from, .. } => Some(*from),
         Event::Heard { occurrence, .. } => Some(occurrence.from),
+        Event::Asked { request } => Some(request.from),
         _ => None,
     }
 }

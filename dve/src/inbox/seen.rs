@@ -6,6 +6,8 @@ use bytes::Bytes;
 use palmier_overlay::Id;
 use serde::{Deserialize, Serialize};
 
+use crate::Layer;
+
 /// Names an entity, on every peer and through changes of owner.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -25,6 +27,10 @@ pub struct Seen {
     pub protocol: Arc<str>,
     /// Where it is.
     pub position: [f64; 3],
+    /// The layer that it is in.
+    pub layer: Layer,
+    /// The entity that it is [attached](crate::World::attach) to.
+    pub parent: Option<Entity>,
     /// Its velocity in metres a second.
     pub velocity: [f64; 3],
     /// Its orientation as a quaternion `[x, y, z, w]`, if it has one.
@@ -79,6 +85,8 @@ pub struct CellStatus {
     pub key: Id,
     /// Its lowest corner.
     pub corner: [f64; 3],
+    /// Its layer.
+    pub layer: Layer,
     /// Its side in metres.
     pub side: f64,
     /// Whether its parent is split. If not, it only repeats what the cell above it holds.

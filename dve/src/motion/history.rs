@@ -229,6 +229,12 @@ impl Mover {
         self.orientation.push(now, &(if flipped { -turn } else { turn }).to_array());
     }
 
+    /// Turns it at once, so that no spin is predicted from the change.
+    pub(crate) fn reorient(&mut self, now: SharedTime, turn: DVec4) {
+        self.turn_to(now, turn);
+        self.orientation.restart(now);
+    }
+
     pub(crate) fn set_values(&mut self, now: SharedTime, values: &[f64]) {
         self.values.push(now, values);
     }

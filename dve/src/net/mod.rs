@@ -2,7 +2,7 @@
 
 mod writer;
 
-use std::{num::NonZeroU64, path::PathBuf, time::Duration};
+use std::{num::NonZeroU64, ops::RangeBounds, path::PathBuf, time::Duration};
 
 use palmier_overlay::{
     Config,
@@ -11,7 +11,7 @@ use palmier_overlay::{
 
 use self::writer::{Jobs, Writer};
 use crate::{
-    Act, FolderError, NetworkError, SettingError, Settings, World,
+    Act, FolderError, NetworkError, SettingError, Settings, Versions, World,
     limits::{DEFAULT_QUOTA, MIN_QUOTA},
     peer,
     store::{DiskUse, folder::Folder},
@@ -28,6 +28,7 @@ pub struct Builder {
     name: String,
     settings: Settings,
     options: Options,
+    version: Option<(u32, Versions)>,
     lan: bool,
     vet: Vet,
     identity: Option<Identity>,
@@ -70,6 +71,7 @@ impl World {
             name: name.into(),
             settings: Settings::default(),
             options: Options::default(),
+            version: None,
             lan: false,
             vet: Vet::default(),
             identity: None,
@@ -116,6 +118,13 @@ impl Builder {
     /// Adds the address of a peer to join through. A peer without any founds a world.
     pub fn bootstrap(self, address: Address) -> Self {
         Self { options: self.options.bootstrap(address), ..self }
+    }
+
+    /// States the game's version and those that it plays with, as in `version(3, 2..)`. Two peers
+    /// play together if each names the other's. A newcomer is otherwise
+    /// [refused](crate::Event::Refused), with both numbers. A game that states none is version 0.
+    pub fn version(self, version: u32, plays_with: impl RangeBounds<u32>) -> Self {
+        Self { version: Some((version, Versions::new(plays_with))), ..self }
     }
 
     /// Makes the world private: only peers with the same secret can have to do with this one.
@@ -226,6 +235,7 @@ impl Builder {
     fn config(&self) -> Result<Config, SettingError> {
         let mut config = self.settings.overlay(&self.name);
         config.lan = self.lan;
+        self.version.inspect(|&it| (config.game_version, config.plays_with) = it);
         config.validate()?;
         SettingError::check("quota", self.quota, MIN_QUOTA..=u64::MAX)?;
         if self.keep_all && self.data_dir.is_none() {

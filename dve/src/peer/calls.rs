@@ -1,15 +1,11 @@
-//! The game's calls about messages, groups and objects, and about the peer itself.
+//! The game's calls about messages and groups, and about the peer itself.
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Overlay, Standing};
 use palmier_scribe::Tree;
 
 use super::{Counters, Peer, Role, Status};
-use crate::{
-    Delivery, Entity, Error, Event, Object, Placement, Ticket,
-    keys::key_of,
-    store::{Owner, Request},
-};
+use crate::{Delivery, Entity, Error, Event, Ticket, keys::key_of};
 
 #[allow(missing_docs, reason = "`World` explains each")]
 impl Peer {
@@ -85,52 +81,8 @@ impl Peer {
         })
     }
 
-    pub fn get(
-        &mut self,
-        overlay: &mut Overlay,
-        group: &str,
-        object: &str,
-    ) -> Result<Ticket, Error> {
-        self.operate(overlay, group, Request::get(object))
-    }
-
-    /// Without a value, it [deletes](crate::World::delete).
-    pub fn put(
-        &mut self,
-        overlay: &mut Overlay,
-        (group, object): (&str, &str),
-        value: Option<Bytes>,
-        expect: Option<u64>,
-    ) -> Result<Ticket, Error> {
-        self.operate(overlay, group, Request::write(object, value, expect))
-    }
-
-    pub fn place(
-        &mut self,
-        overlay: &mut Overlay,
-        (group, object): (&str, &str),
-        (state, placement): (Bytes, &Placement),
-        expect: Option<u64>,
-    ) -> Result<Ticket, Error> {
-        let write = Request::write(object, Some(state), expect);
-        self.operate(overlay, group, write.tagged(placement.tag(group)?))
-    }
-
-    pub fn accept_provisional_claims(&mut self, accept: bool) {
-        self.provisional_claims = accept;
-    }
-
-    pub fn promote(&mut self, overlay: &mut Overlay) {
-        self.services.store.promote(overlay);
-        self.settle(overlay);
-    }
-
     pub fn avatars(&self, overlay: &Overlay, region: &str) -> Vec<(Id, Bytes)> {
         self.regions.avatars(key_of(overlay, region))
-    }
-
-    pub fn objects(&self, overlay: &Overlay, group: &str) -> Vec<Object> {
-        self.services.store.objects(key_of(overlay, group))
     }
 
     pub fn tree(&self, overlay: &Overlay, group: &str) -> Option<Tree> {
@@ -245,21 +197,5 @@ impl Peer {
     pub(super) fn leave_group(&mut self, overlay: &mut Overlay, group: Id) {
         self.regions.exit(&mut self.services.on(overlay), group);
         self.groups.unsubscribe(&mut self.services.on(overlay), group);
-    }
-
-    fn operate(
-        &mut self,
-        overlay: &mut Overlay,
-        name: &str,
-        mut request: Request,
-    ) -> Result<Ticket, Error> {
-        let operation = &mut request.operation;
-        Error::check_name(name).and(Error::check_name(&operation.object))?;
-        operation.value.as_deref().map_or(Ok(()), Error::check_data)?;
-        operation.provisional = self.provisional_claims;
-        let group = (key_of(overlay, name), Owner::Game(name.into()));
-        self.request(overlay, |peer, overlay, ticket| {
-            peer.services.store.request(overlay, group, ticket, request)
-        })
     }
 }

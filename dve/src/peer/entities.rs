@@ -79,6 +79,14 @@ impl Peer {
             .unwrap_or_default()
     }
 
+    pub fn own(&mut self, overlay: &mut Overlay, entity: Entity) -> Option<Seen> {
+        self.entities.seen(&self.services.on(overlay), entity)
+    }
+
+    pub fn owned(&mut self, overlay: &mut Overlay) -> Vec<Seen> {
+        self.entities.all_seen(&self.services.on(overlay))
+    }
+
     pub fn drawn_at(
         &mut self,
         overlay: &mut Overlay,

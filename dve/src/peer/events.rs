@@ -96,7 +96,7 @@ impl Peer {
     ) -> Result<Ticket, Error> {
         self.request(overlay, |peer, overlay, ticket| {
             peer.ask_events(overlay, |events, cx| {
-                events.requests.amend(cx, ticket, (course, step), parameters)
+                events.requests.amend(cx, ticket, (course, step), parameters, &mut events.runner)
             })
         })
     }

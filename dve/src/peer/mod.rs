@@ -8,9 +8,11 @@
 //! To get that typed API on your own driver, share the node through a [`Handle`] and give that to
 //! [`World::new`](crate::World::new). `dve/examples/driver.rs` is a whole driver.
 
+mod asks;
 mod calls;
 mod entities;
 mod events;
+mod objects;
 mod status;
 
 use std::sync::Arc;
@@ -23,7 +25,10 @@ pub use palmier_overlay::{Contact, Handle, Overlay, driver};
 use palmier_proto::interest::Place;
 use palmier_scribe::{Event as GroupEvent, Publication, Scribe};
 
-pub use self::status::{Counters, Role, Status};
+pub use self::{
+    objects::Write,
+    status::{Counters, Role, Status},
+};
 use crate::{
     Act, Event, Settings,
     context::{Arrival, Services},
@@ -38,8 +43,8 @@ use crate::{
     store::{Client, Conflict, Output, Proposal, Store, Unsaved},
     vetting::Vet,
     wire::{
-        EVENTS, GAME_CHANNEL, INDEX, MESSAGES, NAMES, OBJECT_CHANNEL, OWNERSHIP, REGIONS, STORE,
-        STREAMS,
+        ASKS, EVENTS, GAME_CHANNEL, INDEX, MESSAGES, NAMES, OBJECT_CHANNEL, OWNERSHIP, REGIONS,
+        STORE, STREAMS,
     },
 };
 pub use crate::{
@@ -154,7 +159,9 @@ impl Peer {
                 );
             } else if let Some(output) = self.services.store.poll() {
                 self.on_store_output(overlay, output);
-            } else if let Some(entity) = self.entities.next_installed() {
+            } else if let Some(entity) =
+                self.entities.next_installed(&mut self.services.on(overlay))
+            {
                 if self.events.is_some()
                     || self.entities.own(entity).is_some_and(|it| !it.zones.is_empty())
                 {
@@ -197,7 +204,9 @@ impl Peer {
                 self.messages.on_message(cx, entities.homes(), (arrival, way.as_ref()))
             }
             (REGIONS, _) => self.regions.on_message(cx, arrival),
-            (INDEX | NAMES | OWNERSHIP | STREAMS, _) => entities.on_message(cx, protocol, arrival),
+            (ASKS | INDEX | NAMES | OWNERSHIP | STREAMS, _) => {
+                entities.on_message(cx, protocol, arrival)
+            }
             (EVENTS, _) => self.with_events(overlay, |events, cx| events.on_message(cx, arrival)),
             (STORE, Some(way)) => cx.store.on_deliver(cx.overlay, way),
             (STORE, None) => cx.store.on_direct(cx.overlay, arrival.from, arrival.payload),
@@ -234,7 +243,10 @@ impl Peer {
             Output::Done(Client::Ledgers, done) => {
                 self.with_events(overlay, |it, cx| it.ledgers.on_object(cx, done))
             }
-            Output::Done(client @ (Client::Saves | Client::Claims | Client::Handovers), done) => {
+            Output::Done(
+                client @ (Client::Saves | Client::Claims | Client::Handovers | Client::Asks),
+                done,
+            ) => {
                 self.entities.on_record(cx, client, done);
             }
             Output::Tagged { client: Client::Ledgers, group, whole, objects } => {
@@ -272,6 +284,7 @@ impl Peer {
     /// Hands the game back all that is under way, and says what is lost with this peer.
     fn stop(&mut self, overlay: &mut Overlay) {
         self.messages.abandon(&mut self.services.inbox);
+        self.entities.abandon(&mut self.services.on(overlay));
         self.services.scribe.on_notice(overlay, &Notice::Stopped);
         if self.events.is_some() {
             self.with_events(overlay, |events, cx| events.on_notice(cx, &Notice::Stopped));
@@ -314,6 +327,7 @@ fn allows(
                 && vet.allows(Act::Write { from: author, group: name, object, value })
         }
         _ if !name.is_empty() => false,
+        Client::Asks => false,
         Client::Cells | Client::Ledgers => author == overlay.id(),
         Client::Saves | Client::Claims | Client::Handovers => {
             record::is_record(&overlay.config().world, group, write)
@@ -437,7 +451,7 @@ impl Application for Peer {
         let resigned = overlay.standing() == Standing::Leaving;
         let raising = self.events().is_some_and(|events| events.is_busy(overlay.clock()));
         !resigned && (self.messages.is_busy() || raising || unsaved)
-            || !overlay.is_alone() && self.entities.is_busy(resigned)
+            || !overlay.is_alone() && self.entities.is_busy(overlay.now(), resigned)
             || scribe.is_busy(overlay)
             || store.is_busy(overlay)
     }

@@ -5,7 +5,7 @@ mod cells;
 use std::{fmt, str::FromStr, time::Duration};
 
 pub(crate) use self::cells::CellSettings;
-use crate::SettingError;
+use crate::{SettingError, Versions};
 
 /// A set of settings with one aim. All peers of a world must use the same one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -137,6 +137,10 @@ settings! {
     "download" set_download(Option<u64>) => cells.download;
     /// The most peers that it lets into the world.
     "max-players" set_max_players(Option<u32>) => overlay.max_players;
+    /// The version of the game.
+    "game-version" set_game_version(u32) => overlay.game_version;
+    /// The versions of the game that it plays with.
+    "plays-with" set_plays_with(Versions) => overlay.plays_with;
     /// Whether it stays a guest, even if others can reach it.
     "guest" set_guest(bool) => overlay.guest;
     /// Whether the peers on a join's route forward for the group.
@@ -200,6 +204,19 @@ text!(
         rate.map_or("none".into(), |bytes| format!("{}kbit", bytes as f64 * 8.0 / 1000.0))
     }
 );
+
+text!(Versions, "like 3, 2.., 2..=4 or any", versions, ToString::to_string);
+
+fn versions(text: &str) -> Option<Versions> {
+    Some(match text.split_once("..").map(|(first, rest)| (first.trim(), rest.trim())) {
+        None if text == "any" => Versions::default(),
+        None => parse::<u32>(text).map(|only| Versions::new(only..=only))?,
+        Some((oldest, "")) => Versions::new(parse::<u32>(oldest)?..),
+        Some((oldest, rest)) => {
+            Versions::new(parse::<u32>(oldest)?..=parse::<u32>(rest.strip_prefix('=')?.trim())?)
+        }
+    })
+}
 
 fn parse<T: FromStr>(text: &str) -> Option<T> {
     text.parse().ok()

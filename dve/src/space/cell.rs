@@ -1,9 +1,9 @@
 //! The cubes of the octree.
 
 use glam::{DVec3, UVec3};
-use palmier_overlay::Malformed;
+use palmier_overlay::{Id, Malformed};
 
-use super::Bounds;
+use super::{Bounds, Layer};
 
 /// The side of the top cell in metres, so that every side is a power of two.
 const TOP_SIDE: f64 = (1 << 22) as f64;
@@ -13,6 +13,7 @@ const CORNER: f64 = -TOP_SIDE * 2.0 / 3.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Cell {
+    layer: Layer,
     depth: u8,
     index: UVec3,
 }
@@ -39,9 +40,9 @@ impl Cell {
     pub(crate) const DISTRICT: u8 = 12;
 
     /// The cell that holds a point, or the nearest to it.
-    pub(crate) fn at(point: DVec3, depth: u8) -> Self {
+    pub(crate) fn at(layer: Layer, point: DVec3, depth: u8) -> Self {
         let index = ((point - CORNER) / side(depth)).as_uvec3();
-        Self { depth, index: index.min(UVec3::splat((1 << depth) - 1)) }
+        Self { layer, depth, index: index.min(UVec3::splat((1 << depth) - 1)) }
     }
 
     /// The depth of the smallest cells that are at least this wide.
@@ -55,25 +56,51 @@ impl Cell {
     }
 
     /// The cells of one depth that meet a box.
-    pub(crate) fn meeting(bounds: Bounds, depth: u8) -> impl Iterator<Item = Self> {
-        let (low, high) = (Self::at(bounds.min, depth).index, Self::at(bounds.max, depth).index);
+    pub(crate) fn meeting(layer: Layer, bounds: Bounds, depth: u8) -> impl Iterator<Item = Self> {
+        let [low, high] = [bounds.min, bounds.max].map(|at| Self::at(layer, at, depth).index);
         let column = move |x, y| (low.z..=high.z).map(move |z| UVec3::new(x, y, z));
         let slice = move |x| (low.y..=high.y).flat_map(move |y| column(x, y));
-        (low.x..=high.x).flat_map(slice).map(move |index| Self { depth, index })
+        (low.x..=high.x).flat_map(slice).map(move |index| Self { layer, depth, index })
     }
 
     /// Reads what [`Cell::path`] wrote.
-    pub(crate) fn from_path(path: u64) -> Result<Self, Malformed> {
+    pub(crate) fn from_path(layer: u64, path: u64) -> Result<Self, Malformed> {
         let bits = path.checked_ilog2().filter(|bits| bits % 3 == 0);
         let depth = bits.map(|bits| bits / 3).filter(|&depth| depth <= Self::DEEPEST.into());
         let levels = (0..depth.ok_or(Malformed("it is not the path of a cell"))?).rev();
-        let top = Self { depth: 0, index: UVec3::ZERO };
+        let top = Self { layer: Layer(layer), depth: 0, index: UVec3::ZERO };
         Ok(levels.fold(top, |cell, level| cell.child((path >> (3 * level)) as usize % 8)))
     }
 
     /// A one, then the octant of each cell on the way down to this one.
     pub(crate) fn path(self) -> u64 {
         (1..=self.depth).fold(1, |path, depth| path << 3 | self.ancestor(depth).octant() as u64)
+    }
+
+    /// What its key and its feed are named by.
+    pub(crate) fn name(self) -> Vec<u8> {
+        let layer = (self.layer != Layer::MAIN).then_some(self.layer.0);
+        [self.path()].into_iter().chain(layer).flat_map(u64::to_be_bytes).collect()
+    }
+
+    pub(crate) fn from_name(name: &[u8]) -> Option<Self> {
+        let (path, layer) = match *name.as_chunks().0 {
+            [path] => (path, [0; 8]),
+            [path, layer] => (path, layer),
+            _ => return None,
+        };
+        Self::from_path(u64::from_be_bytes(layer), u64::from_be_bytes(path)).ok()
+    }
+
+    /// The path of a cell of the main layer that stands for this one. Those of other layers are
+    /// scattered, so that instances share no cell's work.
+    pub(crate) fn proxy(self) -> u64 {
+        let (top, hash) = (1 << (3 * Self::DEEPEST), u128::from(Id::hash(&self.name())) as u64);
+        if self.layer == Layer::MAIN { self.path() } else { top | hash & (top - 1) }
+    }
+
+    pub(crate) fn layer(self) -> Layer {
+        self.layer
     }
 
     pub(crate) fn depth(self) -> u8 {
@@ -92,7 +119,7 @@ impl Cell {
     /// The cell of that depth above this one, or this one if it is no deeper.
     pub(crate) fn ancestor(self, depth: u8) -> Self {
         let depth = depth.min(self.depth);
-        Self { depth, index: self.index >> u32::from(self.depth - depth) }
+        Self { depth, index: self.index >> u32::from(self.depth - depth), ..self }
     }
 
     pub(crate) fn parent(self) -> Option<Self> {
@@ -101,7 +128,7 @@ impl Cell {
 
     pub(crate) fn child(self, octant: usize) -> Self {
         let bits = UVec3::new(octant as u32, octant as u32 >> 1, octant as u32 >> 2) & 1;
-        Self { depth: self.depth + 1, index: self.index << 1u32 | bits }
+        Self { depth: self.depth + 1, index: self.index << 1u32 | bits, ..self }
     }
 
     /// Which child of its parent it is, from 0 to 7.

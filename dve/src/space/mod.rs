@@ -2,15 +2,16 @@
 
 mod bounds;
 mod cell;
+mod layer;
 mod shape;
 
 use glam::DVec3;
 
-pub use self::shape::Shape;
 pub(crate) use self::{
     bounds::Bounds,
     cell::{Cell, Face},
 };
+pub use self::{layer::Layer, shape::Shape};
 use crate::{Error, limits::MAX_COORDINATE};
 
 /// A place in metres, in two or three dimensions. Any axis may be up. A missing third is 0.

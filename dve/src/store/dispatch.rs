@@ -56,9 +56,9 @@ impl Store {
         overlay: &mut Overlay,
         group: (Id, Owner),
         ticket: Ticket,
-        request: Request,
+        requests: Vec<Request>,
     ) -> Result<(), Error> {
-        let queued = self.requester.request(&mut self.shared.on(overlay), group, ticket, request);
+        let queued = self.requester.request(&mut self.shared.on(overlay), group, ticket, requests);
         self.advance(overlay);
         queued
     }

@@ -21,13 +21,14 @@ pub(crate) mod folder;
 pub(crate) mod import;
 mod keepers;
 mod member;
+mod outcomes;
 mod ranges;
 mod replica;
 mod requester;
 mod root;
 mod storage;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::Id;
@@ -36,10 +37,10 @@ pub(crate) use palmier_proto::store::{Client, Patience};
 
 pub use self::storage::{Batch, Saved};
 pub(crate) use self::{dispatch::Store, root::Proposal};
-use crate::{Error, Object, Outcome, Ticket};
+use crate::{Error, Object, Outcome, Ticket, codec::Schema, limits::MAX_TRANSACTION_WRITES};
 
 /// The most operations in one request.
-const MAX_BATCH: usize = 64;
+const MAX_BATCH: usize = MAX_TRANSACTION_WRITES;
 /// The note of a root that knows of no objects. Newcomers then need not ask it, which the root of
 /// a large group could not afford.
 const NO_OBJECTS: u32 = 1;
@@ -86,11 +87,20 @@ pub(crate) struct Request {
     pub(crate) write: bool,
     pub(crate) operation: Operation,
     pub(crate) patience: Patience,
+    /// Whether it is one of a transaction's writes, which share their ticket.
+    pub(crate) atomic: bool,
+    /// If set, the object is read first, and keeps the fields that this type lacks.
+    pub(crate) amends: Option<Schema>,
 }
 
 impl Request {
     pub(crate) fn get(object: impl Into<String>) -> Self {
         Self { write: false, ..Self::write(object, None, None) }
+    }
+
+    pub(crate) fn list(prefix: &str, after: &str) -> Self {
+        let get = Self::get(prefix);
+        Self { operation: Operation { after: Some(after.into()), ..get.operation }, ..get }
     }
 
     /// Without a value, it deletes.
@@ -100,12 +110,18 @@ impl Request {
         expect: Option<u64>,
     ) -> Self {
         let operation = Operation { object: object.into(), value, expect, ..Operation::default() };
-        Self { write: true, operation, patience: Patience::Trunk }
+        Self { write: true, operation, patience: Patience::Trunk, atomic: false, amends: None }
     }
 
     /// Has the object reported to whoever is its root.
     pub(crate) fn tagged(self, tag: Bytes) -> Self {
         Self { operation: Operation { tag, ..self.operation }, ..self }
+    }
+
+    /// Has the object deleted after a time.
+    pub(crate) fn lasting(self, lifetime: Option<Duration>) -> Self {
+        let lifetime = lifetime.map_or(0, |it| it.as_micros() as u64);
+        Self { operation: Operation { lifetime, ..self.operation }, ..self }
     }
 
     pub(crate) fn with(self, patience: Patience) -> Self {

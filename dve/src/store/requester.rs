@@ -12,9 +12,10 @@ use palmier_proto::{
 };
 use rand::RngExt;
 
-use super::{Conflict, Done, MAX_BATCH, Output, Request, context::Context};
+use super::{Conflict, Done, MAX_BATCH, Output, Request, context::Context, outcomes};
 use crate::{
     Error, Object, Outcome, Ticket,
+    limits::MAX_TRANSACTION_BYTES,
     requests::{Attempt, Due, Requests, Retry},
     store::Owner,
 };
@@ -36,10 +37,6 @@ const RECENT_CONFLICTS: usize = 4096;
 const MAX_VERSIONS: usize = 16_384;
 
 const NO_ANSWER: &str = "the group's root has not answered for 50 s";
-const DISK_FAILED: &str = "the group's copies cannot be saved: a disk is full or failing";
-const IN_DOUBT: &str = "the write may have reached the peers that this one is now cut off from";
-const UNKNOWN: &str = "the group's root gave an answer that this release lacks";
-
 struct Pending {
     owner: Owner,
     ticket: Ticket,
@@ -65,6 +62,11 @@ struct Queue {
 }
 
 impl Queue {
+    /// Whether the flight reads what its writes are to amend.
+    fn reads_first(&self) -> bool {
+        self.pending.iter().take(self.flying).any(|it| it.request.amends.is_some())
+    }
+
     fn is_writing(&self, object: &str) -> bool {
         let mut flying = self.pending.iter().take(self.flying);
         flying.any(|it| it.request.write && it.request.operation.object == object)
@@ -97,19 +99,26 @@ impl Requester {
         cx: &mut Context,
         (group, owner): (Id, Owner),
         ticket: Ticket,
-        mut request: Request,
+        requests: Vec<Request>,
     ) -> Result<(), Error> {
-        let operation = &mut request.operation;
-        if self.bytes + weight(operation) > MAX_PENDING {
+        let bytes = requests.iter().map(|it| weight(&it.operation)).sum();
+        if requests.len() > 1 {
+            Error::check_size("the transaction", bytes, MAX_TRANSACTION_BYTES)?;
+        }
+        if self.bytes + bytes > MAX_PENDING {
             return Err(Error::Busy);
         }
-        self.bytes += weight(operation);
-        if operation.expect.is_some() {
-            let seen = self.versions.get(&(group, operation.object.clone()));
-            operation.expect_dot = seen.filter(|it| Some(it.0) == operation.expect).map(|it| it.1);
+        self.bytes += bytes;
+        for mut request in requests {
+            let operation = &mut request.operation;
+            if operation.expect.is_some() {
+                let seen = self.versions.get(&(group, operation.object.clone()));
+                operation.expect_dot =
+                    seen.filter(|it| Some(it.0) == operation.expect).map(|it| it.1);
+            }
+            let pending = Pending { owner: owner.clone(), ticket, request, since: cx.now() };
+            self.queues.entry(group).or_default().pending.push_back(pending);
         }
-        let pending = Pending { owner, ticket, request, since: cx.now() };
-        self.queues.entry(group).or_default().pending.push_back(pending);
         self.advance(cx, group);
         Ok(())
     }
@@ -139,21 +148,86 @@ impl Requester {
             return Err(Malformed("a reply does not match its request"));
         }
         self.flights.remove(group);
+        let reads_first = queue.reads_first();
         let answered: Vec<_> = queue.pending.drain(..std::mem::take(&mut queue.flying)).collect();
-        for (pending, outcome) in answered.into_iter().zip(reply.outcomes) {
-            let Request { write, ref operation, .. } = pending.request;
-            self.bytes -= weight(operation);
-            match outcome.status() {
-                Status::Done | Status::Stale => {
-                    self.note(group, &operation.object, outcome.version, outcome.dot);
-                }
-                Status::InDoubt | Status::DiskFailed if self.hurried && write => self.doubtful += 1,
-                _ => {}
-            }
-            pending.finish(cx, group, result(write, outcome, reply.trunk));
+        self.bytes -= answered.iter().map(|it| weight(&it.request.operation)).sum::<usize>();
+        if reads_first {
+            self.amend(cx, group, answered, reply.outcomes);
+        } else {
+            self.finish(cx, group, answered, reply);
         }
         self.advance(cx, group);
         Ok(())
+    }
+
+    /// Puts writes back at the head of their queue, with what they keep of the values that were read.
+    fn amend(
+        &mut self,
+        cx: &mut Context,
+        group: Id,
+        mut writes: Vec<Pending>,
+        read: Vec<wire::Outcome>,
+    ) {
+        for (Pending { request: Request { operation, amends, .. }, .. }, old) in
+            writes.iter_mut().zip(read)
+        {
+            if let Some(((schema, old), new)) =
+                amends.take().zip(old.value).zip(operation.value.as_mut())
+            {
+                *new = schema.amend(&old, new.clone());
+            }
+        }
+        let size =
+            |it: &Pending| it.request.operation.value.as_deref().map_or(Ok(()), Error::check_data);
+        let bytes = writes
+            .iter()
+            .filter(|it| it.request.atomic)
+            .map(|it| weight(&it.request.operation))
+            .sum();
+        let whole = Error::check_size("the transaction", bytes, MAX_TRANSACTION_BYTES)
+            .and(writes.iter().try_for_each(size));
+        for write in writes.into_iter().rev() {
+            match if write.request.atomic { whole.clone() } else { size(&write) } {
+                Ok(()) => {
+                    self.bytes += weight(&write.request.operation);
+                    self.queues.entry(group).or_default().pending.push_front(write);
+                }
+                Err(error) => write.finish(cx, group, Err(error)),
+            }
+        }
+    }
+
+    fn finish(
+        &mut self,
+        cx: &mut Context,
+        group: Id,
+        mut answered: Vec<Pending>,
+        Reply { outcomes, trunk, .. }: Reply,
+    ) {
+        for (Pending { request: Request { write, operation, .. }, .. }, outcome) in
+            answered.iter().zip(&outcomes)
+        {
+            match outcome.status() {
+                _ if operation.after.is_some() => outcome
+                    .listed
+                    .iter()
+                    .for_each(|it| self.note(group, &it.name, it.version, it.dot)),
+                Status::Done | Status::Stale => {
+                    self.note(group, &operation.object, outcome.version, outcome.dot)
+                }
+                Status::InDoubt | Status::DiskFailed if self.hurried && *write => {
+                    self.doubtful += 1
+                }
+                _ => {}
+            }
+        }
+        if let Some(last) = answered.pop_if(|it| it.request.atomic) {
+            return last.finish(cx, group, outcomes::of_transaction(outcomes, trunk));
+        }
+        for (pending, outcome) in answered.into_iter().zip(outcomes) {
+            let result = outcomes::of_one(&pending.request, outcome, trunk);
+            pending.finish(cx, group, result);
+        }
     }
 
     pub(super) fn on_conflict(
@@ -271,7 +345,13 @@ impl Requester {
         let Some(Pending { owner, request: first, .. }) = queue.pending.front() else { return };
         let session =
             self.session.get_or_insert_with(|| cx.overlay.random().random::<u128>().into());
-        let batch = queue.pending.iter().take(queue.flying);
+        let write = first.write && !queue.reads_first();
+        let operation = |Pending { request: Request { operation, .. }, .. }: &Pending| match write
+            == first.write
+        {
+            true => operation.clone(),
+            false => Request::get(&operation.object).operation,
+        };
         let patience =
             if self.hurried { first.patience.max(Patience::Hurried) } else { first.patience };
         let request = wire::Request {
@@ -279,9 +359,10 @@ impl Requester {
             client: owner.client().into(),
             session: Some((*session).into()),
             sequence,
-            write: first.write,
-            operations: batch.map(|pending| pending.request.operation.clone()).collect(),
-            name: if first.write { owner.name().into() } else { String::new() },
+            write,
+            atomic: first.atomic,
+            operations: queue.pending.iter().take(queue.flying).map(operation).collect(),
+            name: if write { owner.name().into() } else { String::new() },
             patience: patience.into(),
             attempt: attempt.number,
             age_ms: attempt.age.as_millis() as u32,
@@ -291,29 +372,17 @@ impl Requester {
     }
 }
 
-fn result(write: bool, outcome: wire::Outcome, trunk: u64) -> Result<Outcome, Error> {
-    let (version, provisional) = (outcome.version, trunk == 0);
-    match Status::try_from(outcome.status) {
-        Ok(Status::Done) if write => Ok(Outcome::Written { version, provisional, trunk }),
-        Ok(Status::Done) => Ok(Outcome::Read { value: outcome.value, version, provisional, trunk }),
-        Ok(Status::Stale) => Err(Error::Stale { version, provisional }),
-        Ok(Status::NotFinal) => Err(Error::NotFinal),
-        Ok(Status::GroupFull) => Err(Error::GroupFull),
-        Ok(Status::FolderFull) => Err(Error::FolderFull),
-        Ok(Status::Vetoed) => Err(Error::Vetoed),
-        Ok(Status::ShareFull) => Err(Error::ShareFull),
-        Ok(Status::DiskFailed) => Err(Error::Unavailable { reason: DISK_FAILED }),
-        Ok(Status::InDoubt) => Err(Error::Unavailable { reason: IN_DOUBT }),
-        Err(_) => Err(Error::Unavailable { reason: UNKNOWN }),
-    }
-}
-
 /// How many of the first operations go together: all of one kind, and at least one.
 fn batch_size(pending: &VecDeque<Pending>) -> usize {
-    let (mut bytes, kind) = (0, |it: &Pending| (it.request.write, it.request.patience));
+    // A transaction and a listing each go alone.
+    let alone = |it: &Pending| {
+        (it.request.atomic || it.request.operation.after.is_some()).then_some(it.ticket)
+    };
+    let kind = |it: &Pending| (it.request.write, it.request.patience, alone(it));
+    let mut bytes = 0;
     let alike = pending.iter().take(MAX_BATCH).take_while(|next| {
         bytes += weight(&next.request.operation);
-        bytes <= BATCH_BYTES && kind(next) == kind(&pending[0])
+        (bytes <= BATCH_BYTES || next.request.atomic) && kind(next) == kind(&pending[0])
     });
     alike.count().max(1)
 }

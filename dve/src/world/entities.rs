@@ -1,15 +1,17 @@
 //! The game's calls about entities.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use palmier_overlay::{Id, SharedTime};
 use serde::Serialize;
 
 use crate::{
-    CellStatus, Crowd, Delivery, Entity, Error, Interest, Placement, Position, Protocol, Seen,
-    Ticket, World,
-    codec::encode,
+    CellStatus, Crowd, Delivery, Entity, Error, Interest, Layer, Placement, Position, Protocol,
+    Seen, Ticket, World,
+    codec::{Schema, encode},
     entities::{Change, NewEntity},
-    peer::Peer,
+    peer::{Peer, Write},
 };
 
 /// Describes an entity before it exists. [`World::spawn`] makes one, and [`Spawn::at`] ends it.
@@ -61,6 +63,21 @@ impl Spawn<'_> {
         self
     }
 
+    /// Makes it [persistent](Spawn::persistent), and has it move by itself to a near player who has
+    /// few, or fall dormant when no player is near. Its owner then gets
+    /// [`Event::Yielded`](crate::Event::Yielded). Moves that the game makes before it has read that
+    /// are ignored.
+    pub fn migrating(mut self) -> Self {
+        self.new.migrates = true;
+        self
+    }
+
+    /// Puts it in a [`Layer`], in place of the main one.
+    pub fn layer(mut self, layer: impl Into<Layer>) -> Self {
+        self.new.layer = layer.into();
+        self
+    }
+
     /// Spawns it here.
     pub fn at(self, position: impl Position) -> Result<Entity, Error> {
         self.encoded?;
@@ -86,12 +103,19 @@ pub struct Place<'a> {
     state: Result<Bytes, Error>,
     placement: Placement,
     expect: Option<u64>,
+    lifetime: Option<Duration>,
+    schema: Schema,
 }
 
 impl Place<'_> {
     /// Writes only if the object is at this version. A new object is at 0.
     pub fn expect(self, version: u64) -> Self {
         Self { expect: Some(version), ..self }
+    }
+
+    /// Has it deleted after this long, unless it is written again before.
+    pub fn expires_in(self, lifetime: Duration) -> Self {
+        Self { lifetime: Some(lifetime), ..self }
     }
 
     /// Gives it a [size](crate::Spawn::size).
@@ -104,11 +128,23 @@ impl Place<'_> {
         Self { placement: Placement { attributes, ..self.placement }, ..self }
     }
 
+    /// Puts it in a [`Layer`], in place of the main one.
+    pub fn layer(self, layer: impl Into<Layer>) -> Self {
+        Self { placement: Placement { layer: layer.into(), ..self.placement }, ..self }
+    }
+
     /// Writes it here. That ends like [`World::put`].
     pub fn at(self, position: impl Position) -> Result<Ticket, Error> {
-        let Self { world, names: (group, object), state, placement, expect } = self;
-        let placed = (state?, &Placement { position: position.to_3d(), ..placement });
-        world.call(|peer, overlay| peer.place(overlay, (&group, &object), placed, expect))
+        let Self { world, names: (group, object), state, placement, expect, lifetime, schema } =
+            self;
+        let placement = Some(Placement { position: position.to_3d(), ..placement });
+        let write = Write {
+            lifetime,
+            placement,
+            schema: Some(schema),
+            ..Write::new(&object, Some(state?), expect)
+        };
+        world.call(|peer, overlay| peer.write(overlay, &group, write))
     }
 }
 
@@ -144,6 +180,35 @@ impl World {
         self.change(entity, Change::Teleport(position.to_3d()))
     }
 
+    /// Teleports an entity or observer into a [`Layer`], with all that is attached to it.
+    pub fn enter_layer(
+        &self,
+        entity: Entity,
+        layer: impl Into<Layer>,
+        position: impl Position,
+    ) -> Result<(), Error> {
+        self.change(entity, Change::EnterLayer(layer.into(), position.to_3d()))
+    }
+
+    /// Fixes one of this peer's entities to a parent that is in view or its own, whoever owns that.
+    /// Every peer then draws it exactly at `offset` from the parent, turned as the parent is.
+    ///
+    /// It cannot be moved until it is detached, and [`World::turn_to`] turns it on its parent. If the
+    /// parent goes, this peer gets [`Event::Detached`](crate::Event::Detached).
+    pub fn attach(
+        &self,
+        entity: Entity,
+        parent: Entity,
+        offset: impl Position,
+    ) -> Result<(), Error> {
+        self.change(entity, Change::Attach(parent, offset.to_3d()))
+    }
+
+    /// Undoes [`World::attach`], and leaves the entity where it is.
+    pub fn detach(&self, entity: Entity) -> Result<(), Error> {
+        self.change(entity, Change::Detach)
+    }
+
     /// Says how an entity is turned now, as a quaternion `[x, y, z, w]`.
     pub fn turn_to(&self, entity: Entity, orientation: [impl Into<f64>; 4]) -> Result<(), Error> {
         self.change(entity, Change::TurnTo(orientation.map(Into::into)))
@@ -155,7 +220,8 @@ impl World {
         self.change(entity, Change::SetValues(values))
     }
 
-    /// Changes an entity's state, which should have the type of its protocol.
+    /// Changes an entity's state. One that is not of its protocol's type fails with
+    /// [`Error::WrongType`].
     pub fn set_state(&self, entity: Entity, state: &impl Serialize) -> Result<(), Error> {
         self.change(entity, Change::SetState(encode(state)?))
     }
@@ -190,6 +256,17 @@ impl World {
     /// For another peer's entity that is where it really was a moment ago.
     pub fn visible(&self, observer: Entity) -> Vec<Seen> {
         self.handle.with(|peer, overlay| peer.visible(overlay, observer))
+    }
+
+    /// One of this peer's own entities, as the game has left it. If it is attached, it is where it
+    /// should be drawn. An [observer](World::watch) that nobody sees is none.
+    pub fn own(&self, entity: Entity) -> Option<Seen> {
+        self.handle.with(|peer, overlay| peer.own(overlay, entity))
+    }
+
+    /// All of them, so that a game need not keep a list of those that it has adopted.
+    pub fn owned(&self) -> Vec<Seen> {
+        self.handle.with(Peer::owned)
     }
 
     /// Where [`World::visible`] had an entity at a [shared time](World::clock) within the last
@@ -254,6 +331,7 @@ impl World {
     ///
     /// It is an ordinary object, whose value is the state as MessagePack. Placing it again moves or
     /// changes it, [`World::put`] leaves it where it is, and [`World::delete`] takes it away.
+    /// Fields that a later version of the game has added to its state stay as they are.
     pub fn place<T: Serialize>(
         &self,
         protocol: &Protocol<T>,
@@ -262,8 +340,17 @@ impl World {
         state: &T,
     ) -> Place<'_> {
         let placement = Placement { protocol: protocol.name().into(), ..Placement::default() };
-        let (names, state) = ((group.into(), object.into()), encode(state));
-        Place { world: self, names, state, placement, expect: None }
+        let (names, rules) = ((group.into(), object.into()), &protocol.rules);
+        let state = encode(state).and_then(|state| rules.check_state(&state).map(|()| state));
+        Place {
+            world: self,
+            names,
+            state,
+            placement,
+            expect: None,
+            lifetime: None,
+            schema: rules.schema,
+        }
     }
 
     fn change(&self, entity: Entity, change: Change) -> Result<(), Error> {

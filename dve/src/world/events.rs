@@ -10,7 +10,7 @@ use palmier_overlay::SharedTime;
 use serde::Serialize;
 
 use crate::{
-    Condition, Course, Entity, Error, EventCellStatus, Formula, Listener, Occurrence, Shape,
+    Condition, Course, Entity, Error, EventCellStatus, Formula, Layer, Listener, Occurrence, Shape,
     Ticket, Topic, Verdict, World,
     codec::{encode, encode_event},
     events::{Gate, NewCourse, NewEvent},
@@ -77,7 +77,7 @@ pub struct Raise<'a> {
 }
 
 impl Raise<'_> {
-    /// Raises it in the zones that one of this peer's entities has joined.
+    /// Raises it in the zones that one of this peer's entities has joined, and in that one's layer.
     pub fn by(self, entity: Entity) -> Self {
         Self { event: NewEvent { by: Some(entity), ..self.event }, ..self }
     }
@@ -93,6 +93,11 @@ impl Raise<'_> {
     pub fn area(mut self, shape: Shape) -> Self {
         self.event.area.push(shape);
         self
+    }
+
+    /// Has its area in this [`Layer`], and not in that of its entity or the main one.
+    pub fn layer(self, layer: impl Into<Layer>) -> Self {
+        Self { event: NewEvent { layer: Some(layer.into()), ..self.event }, ..self }
     }
 
     /// Aims it at the whole world, which holds every zone. An area still narrows it.
@@ -124,11 +129,14 @@ pub struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    /// Ends it after this many steps. Otherwise it goes on until it is [ended](World::end_course),
-    /// or has not been [amended](World::amend_course) for
-    /// [`MAX_COURSE_AGE`](crate::limits::MAX_COURSE_AGE).
+    /// Ends it after this many steps. Otherwise it goes on until it is [ended](World::end_course).
     pub fn steps(self, count: u64) -> Self {
         Self { course: NewCourse { steps: Some(count), ..self.course }, ..self }
+    }
+
+    /// Has its areas in this [`Layer`], in place of the main one.
+    pub fn layer(self, layer: impl Into<Layer>) -> Self {
+        Self { course: NewCourse { layer: layer.into(), ..self.course }, ..self }
     }
 
     /// Has its first step at this time of the [shared clock](World::clock), in place of now.
@@ -235,6 +243,9 @@ impl World {
     }
 
     /// Ends a continuous event before a step, in the way of [`World::amend_course`].
+    ///
+    /// `None` ends it now: at once on this peer, and on each other as soon as that hears of it. Those
+    /// may have run a few steps more by then.
     pub fn end_course(&self, course: Course, step: Option<u64>) -> Result<Ticket, Error> {
         self.call(|peer, overlay| peer.amend_course(overlay, course, step, None))
     }

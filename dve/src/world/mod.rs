@@ -1,7 +1,9 @@
 //! The game's handle on its peer.
 
+mod asks;
 mod entities;
 mod events;
+mod objects;
 
 use std::{
     any::Any,
@@ -19,9 +21,10 @@ use palmier_overlay::{Application, Handle, Id, LinkStatus, MAX_BANNED, Overlay, 
 pub use self::{
     entities::{Place, Spawn},
     events::{Launch, Listen, Raise},
+    objects::Transaction,
 };
 use crate::{
-    Act, Counters, Delivery, Error, Event, Object, Outcome, Status, Ticket, Tree, keys::group_key,
+    Act, Counters, Delivery, Error, Event, Outcome, Status, Ticket, Tree, keys::group_key,
     peer::Peer,
 };
 
@@ -147,50 +150,9 @@ impl World {
         self.call(|peer, overlay| peer.send(overlay, to, data.into(), delivery))
     }
 
-    /// Reads an object at its root. Requests on one group take effect in the order made. It ends in
-    /// [`Outcome::Read`](crate::Outcome::Read).
-    pub fn get(&self, group: &str, object: &str) -> Result<Ticket, Error> {
-        self.call(|peer, overlay| peer.get(overlay, group, object))
-    }
-
-    /// Writes an object. With `expect`, it does so only if the object is at that version, and is a
-    /// *claim*: final, or [`Error::NotFinal`]. It ends in [`Outcome::Written`](crate::Outcome::Written).
-    pub fn put(
-        &self,
-        group: &str,
-        object: &str,
-        value: impl Into<Bytes>,
-        expect: Option<u64>,
-    ) -> Result<Ticket, Error> {
-        self.call(|peer, overlay| peer.put(overlay, (group, object), Some(value.into()), expect))
-    }
-
-    /// Deletes an object, which raises its version like a write.
-    pub fn delete(&self, group: &str, object: &str, expect: Option<u64>) -> Result<Ticket, Error> {
-        self.call(|peer, overlay| peer.put(overlay, (group, object), None, expect))
-    }
-
-    /// Lets a branch grant the claims that are made from now on, for a game that would rather play
-    /// on than wait. Such a claim is provisional, and may end in an [`Event::Conflict`].
-    pub fn accept_provisional_claims(&self, accept: bool) {
-        self.handle.take(|peer| peer.accept_provisional_claims(accept));
-    }
-
-    /// Says that the peers that are missing are gone for good, so that results are final again. It
-    /// holds for all peers in reach. If the others do return, both sides merge as equals, and a final
-    /// write can lose.
-    pub fn promote(&self) {
-        self.handle.with(Peer::promote);
-    }
-
     /// The other avatars in a region that this peer has entered.
     pub fn avatars(&self, region: &str) -> Vec<(Id, Bytes)> {
         self.handle.read(|peer, overlay| peer.avatars(overlay, region))
-    }
-
-    /// This peer's own copy of a group's objects, which it holds as a member or for the root.
-    pub fn objects(&self, group: &str) -> Vec<Object> {
-        self.handle.read(|peer, overlay| peer.objects(overlay, group))
     }
 
     /// The key of a group. The ring member nearest to it is the group's root.

@@ -2,6 +2,8 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
+use super::Versions;
+
 /// The longest name of a world, in bytes.
 pub(crate) const MAX_WORLD_NAME: usize = 256;
 /// The highest cap on players. Twice as many ids must fit in one routed message.
@@ -19,6 +21,11 @@ pub struct Config {
     pub leaf_set: usize,
     /// Further names and values that all peers must agree on, for the layers above.
     pub agreed: Vec<(String, String)>,
+    /// The version of the game, and those that it plays with. A peer that would enter the world is
+    /// refused unless it and the peers around its entry all play with one another.
+    pub game_version: u32,
+    /// See `game_version`. It must be among them.
+    pub plays_with: Versions,
     /// Whether the routing table prefers near peers to random ones.
     pub proximity: bool,
     /// How long a closely watched link may be silent before it is probed, 0.5 to 60 s. Chosen: 4 s.
@@ -42,6 +49,8 @@ impl Default for Config {
             digit_bits: 4,
             leaf_set: 32,
             agreed: Vec::new(),
+            game_version: 0,
+            plays_with: Versions::default(),
             proximity: false,
             heartbeat: Duration::from_secs(4),
             upload: None,
@@ -91,6 +100,10 @@ impl Config {
         ConfigError::check("leaf-set", self.leaf_set, 8..=128)?;
         if !self.leaf_set.is_multiple_of(2) {
             return Err(ConfigError::new("leaf-set", "must be even: half lies on each side"));
+        }
+        if !self.plays_with.contains(self.game_version) {
+            let problem = format!("must include the game's own version, {}", self.game_version);
+            return Err(ConfigError::new("plays-with", problem));
         }
         let heartbeats = Duration::from_millis(500)..=Duration::from_secs(60);
         ConfigError::check("heartbeat", self.heartbeat, heartbeats)?;

@@ -11,6 +11,10 @@ pub mod quic_model;
 mod scope;
 mod time;
 mod transport;
+mod version;
+
+pub(crate) use self::version::Games;
+pub use self::version::Versions;
 
 use palmier_proto::bounded::DecodeError;
 

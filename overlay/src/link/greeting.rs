@@ -4,7 +4,7 @@ use palmier_proto::overlay::{self as wire, Hello};
 
 use crate::{
     Config, Id,
-    basics::{Keys, MAX_WORLD_NAME},
+    basics::{Games, Keys, MAX_WORLD_NAME},
 };
 
 /// The version of the wire protocol. Peers with different versions refuse each other.
@@ -61,6 +61,7 @@ pub(super) fn template(config: &Config) -> Hello {
         world: config.world.clone(),
         settings: settings.map(|(name, value)| wire::Setting { name, value }).collect(),
         capacity: config.max_players.unwrap_or(0),
+        game: Games::one(config.game_version, config.plays_with).to_wire(),
         ..Default::default()
     }
 }
@@ -90,6 +91,13 @@ pub(super) fn check_agreement(ours: &Hello, theirs: &Hello) -> Result<(), Mismat
         .try_for_each(|it| compare(&it.name, &*it.value, value(theirs, &it.name)))?;
     // Both lists count, or only one side would know why there is no link.
     theirs.settings.iter().try_for_each(|it| compare(&it.name, value(ours, &it.name), &it.value))
+}
+
+/// Fails if a peer would enter the world among games that it does not play with. Peers that are both
+/// in it keep their link whatever their versions, since the ring needs it.
+pub(super) fn check_versions(ours: Games, alone: bool, theirs: &Hello) -> Result<(), Mismatch> {
+    let clash = ours.clash(Games::from_wire(theirs.games)).filter(|_| alone || theirs.alone);
+    clash.map_or(Ok(()), |(ours, theirs)| compare("the game's version", ours, theirs))
 }
 
 fn compare<T: PartialEq + ToString>(field: &str, ours: T, theirs: T) -> Result<(), Mismatch> {

@@ -14,6 +14,7 @@ use super::{
     greeting,
     state::{Attempt, Link},
 };
+use crate::basics::Games;
 use crate::{
     Contact, DialError, Id, Malformed, Time,
     basics::{
@@ -208,7 +209,9 @@ impl Links {
         if accepted {
             self.greet(id);
         }
-        if let Err(mismatch) = greeting::check_agreement(&self.hello, hello) {
+        let agreed = greeting::check_agreement(&self.hello, hello)
+            .and_then(|()| greeting::check_versions(self.games(), self.is_alone(), hello));
+        if let Err(mismatch) = agreed {
             tracing::info!(%peer, %mismatch, "refused a peer");
             self.end_greeting(id, Stage::Refused, Outcome::Refused(Refusal::Mismatch(mismatch)));
             return Ok(());
@@ -239,6 +242,7 @@ impl Links {
         let Some(link) = self.entry(peer) else { return self.close(id) };
         link.contact = Some(contact.clone());
         link.liveness.hear(now, false);
+        link.game = Games::from_wire(hello.game);
         if !link.is_open() {
             (link.connection, link.last_sent, link.scope) = (Some(id), now, scope);
             (link.session, link.their_session) = (session, hello.session);
@@ -356,6 +360,12 @@ impl Links {
         !self.links.values().any(Link::is_open)
     }
 
+    /// This peer's game, and those at the ends of its links.
+    fn games(&self) -> Games {
+        let linked = self.links.values().filter(|link| link.is_open()).map(|link| link.game);
+        linked.fold(Games::from_wire(self.hello.game), Games::and)
+    }
+
     fn greet(&mut self, id: ConnectionId) {
         let Some(connection) = self.connections.get_mut(id) else { return };
         connection.stage = Stage::Greeting;
@@ -369,6 +379,7 @@ impl Links {
             // Whoever is at a bootstrap address may be of another ring.
             member: self.member && bootstrap.is_none(),
             alone: self.is_alone(),
+            games: self.games().to_wire(),
             secret_proof: self.keys.prove_secret(peer).unwrap_or_default(),
             ..self.hello.clone()
         };

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Contact, Time, TokenBucket,
-    basics::{ConnectionId, Scope},
+    basics::{ConnectionId, Games, Scope},
 };
 
 /// A peer puts up with twice the rate that it [sends](super::uplink) itself and four times the
@@ -47,6 +47,7 @@ pub(super) enum Attempt {
 pub(super) struct Link {
     /// The connection that we send on, once one has been greeted.
     pub(super) connection: Option<ConnectionId>,
+    pub(super) game: Games,
     /// The largest datagram, or 0 until the peer is known to have our greeting.
     pub(super) datagram_size: u16,
     pub(super) usage: Usage,

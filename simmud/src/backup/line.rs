@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use palmier::{Placement, SavedObject, SharedTime};
+use palmier::{Layer, Placement, SavedObject, SharedTime};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
@@ -16,6 +16,8 @@ pub(super) struct Line<'a> {
     content: Content<'a>,
     version: u64,
     time_us: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_us: Option<u64>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     provisional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,6 +47,9 @@ struct Place {
     size: f64,
     #[serde(default)]
     attributes: u64,
+    /// In hex, since JSON's readers round a large number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    layer: Option<String>,
 }
 
 impl<'a> From<&'a SavedObject> for Line<'a> {
@@ -59,13 +64,15 @@ impl<'a> From<&'a SavedObject> for Line<'a> {
             ),
             version: object.version,
             time_us: object.time.as_micros(),
+            expires_us: object.expires.map(SharedTime::as_micros),
             provisional: object.provisional,
             place: object.place.clone().map(
-                |Placement { protocol, position, size, attributes, .. }| Place {
+                |Placement { protocol, position, size, attributes, layer, .. }| Place {
                     protocol,
                     position,
                     size,
                     attributes,
+                    layer: (layer != Layer::MAIN).then(|| format!("{:x}", layer.to_bits())),
                 },
             ),
         }
@@ -84,12 +91,15 @@ pub(super) fn parse(text: &str) -> Result<SavedObject> {
     object.version = take(fields, "version")?.unwrap_or(1);
     object.time = SharedTime::from_micros(take(fields, "time_us")?.unwrap_or(0));
     object.provisional = take(fields, "provisional")?.unwrap_or(false);
-    object.place = take(fields, "place")?.map(|Place { protocol, position, size, attributes }| {
-        let mut place = Placement::default();
-        (place.protocol, place.position) = (protocol, position);
+    object.expires = take(fields, "expires_us")?.map(SharedTime::from_micros);
+    if let Some(Place { protocol, position, size, attributes, layer }) = take(fields, "place")? {
+        let layer =
+            u64::from_str_radix(layer.as_deref().unwrap_or("0"), 16).context("bad `layer`")?;
+        let place = object.place.insert(Placement::default());
+        (place.protocol, place.position, place.layer) =
+            (protocol, position, Layer::from_bits(layer));
         (place.size, place.attributes) = (size, attributes);
-        place
-    });
+    }
     // A misspelt field must not pass for an absent one.
     if let Some(unknown) = fields.keys().next() {
         bail!("unknown field `{unknown}`");

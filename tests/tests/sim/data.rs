@@ -11,8 +11,9 @@ use crate::town::Town;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Chain {
+    #[default]
     End,
     Link(Box<Chain>),
 }
@@ -22,6 +23,7 @@ fn chain(links: usize) -> Chain {
 }
 
 /// Written like a `Chain` that never ends.
+#[derive(Deserialize)]
 struct Endless;
 
 impl Serialize for Endless {
@@ -31,9 +33,13 @@ impl Serialize for Endless {
 }
 
 /// What each call says that takes data of the game's.
-fn write<T: Serialize>(town: &Town, formula: &Formula<T>, data: &T) -> [Result<(), Error>; 5] {
+fn write<T: Default + Serialize + serde::de::DeserializeOwned>(
+    town: &Town,
+    formula: &Formula<T>,
+    data: &T,
+) -> [Result<(), Error>; 5] {
     let (world, protocol) = (&town.worlds[0], Protocol::<T>::new("chain"));
-    let entity = world.spawn(&Protocol::new("plain"), "plain", &()).at([0, 0]).unwrap();
+    let entity = world.spawn(&protocol, "plain", &T::default()).at([0, 0]).unwrap();
     let results = [
         world.spawn(&protocol, "spawned", data).at([0, 0]).map(drop),
         world.set_state(entity, data),

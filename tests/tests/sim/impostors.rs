@@ -65,7 +65,12 @@ impl Town {
         let cell_path = (0..(f64::from(1 << 22) / cell.side).log2() as u32).fold(1, octants);
         let post = interest::Post { listings: vec![listing.clone()], ..Default::default() };
         let body = Some(interest::message::Body::Post(post));
-        self.route_raw(peer, cell.key, INDEX, &interest::Message { cell: cell_path, body });
+        self.route_raw(
+            peer,
+            cell.key,
+            INDEX,
+            &interest::Message { cell: cell_path, layer: 0, body },
+        );
         self.pass(Duration::from_secs(2));
     }
 

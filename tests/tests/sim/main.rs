@@ -19,6 +19,7 @@ mod healing;
 mod impostors;
 mod insight;
 mod islands;
+mod jobs;
 mod joining;
 mod links;
 mod manual;

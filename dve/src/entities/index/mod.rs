@@ -19,7 +19,7 @@ use palmier_scribe::{FeedEvent, Scribe};
 use smallvec::SmallVec;
 
 use self::root::Root;
-use super::{coarse::CoarseUpdate, feeds::named_cell};
+use super::coarse::CoarseUpdate;
 use crate::{CellStatus, cells::Roots, context::Context, space::Cell, store::Done};
 
 /// The most bytes that one other peer lists in all cells here.
@@ -52,7 +52,7 @@ impl Index {
 
     pub(super) fn on_wanted(&mut self, cx: &mut Context, key: Id, name: &Bytes) {
         let opener = cx.scribe.feed_opener(key).unwrap_or(cx.me());
-        if named_cell(name).and_then(|cell| self.open(cx, (opener, key), cell)).is_none() {
+        if Cell::from_name(name).and_then(|cell| self.open(cx, (opener, key), cell)).is_none() {
             cx.scribe.close_feed(cx.overlay, key);
         }
     }

@@ -108,6 +108,7 @@ impl Root {
             key: self.key,
             corner: self.cell.bounds().min.into(),
             side: self.cell.side(),
+            layer: self.cell.layer(),
             live: self.is_live(),
             split: self.header.is_some_and(|header| header.split),
             followers,
@@ -395,7 +396,7 @@ impl Root {
     fn redirect(&self, cx: &mut Context, owners: BTreeSet<(Id, u32)>) {
         for (owner, depth) in owners {
             // Its renewals ask again.
-            cx.route_to(owner, (self.cell.path(), Body::Redirect(depth)));
+            cx.route_to(owner, (self.cell, Body::Redirect(depth)));
         }
     }
 }

@@ -10,7 +10,7 @@ use glam::DVec3;
 use palmier_overlay::{Map, Time};
 
 use super::OwnEntity;
-use crate::Entity;
+use crate::{Entity, Layer};
 
 /// An entity that ends within this time is brief. The next of its protocol is listed only after it.
 pub(in crate::entities) const BRIEF: Duration = Duration::from_secs(1);
@@ -61,10 +61,14 @@ impl Range {
 }
 
 /// The nearest listed entity to where one of another protocol starts.
-pub(super) fn source(all: &Map<Entity, OwnEntity>, protocol: &str, at: DVec3) -> Option<Entity> {
+pub(super) fn source(
+    all: &Map<Entity, OwnEntity>,
+    protocol: &str,
+    (layer, at): (Layer, DVec3),
+) -> Option<Entity> {
     let suits = |own: &&OwnEntity| {
         let other = own.description.as_ref().is_some_and(|it| *it.rules.name != *protocol);
-        other && own.source.is_none() && !own.is_unowned()
+        other && own.layer == layer && own.source.is_none() && !own.is_unowned()
     };
     let distance = |own: &OwnEntity| (own.mover.position().distance(at), own.entity);
     let near = all.values().take(SEARCHED).filter(suits).map(distance).filter(|it| it.0 <= MUZZLE);

@@ -12,13 +12,15 @@ use super::{
     states::StateLog,
 };
 use crate::{
-    Entity, Interest, Prediction,
+    Entity, Error, Interest, Layer, Prediction,
     context::Context,
     entities::{
         Rules,
+        attachment::Attachment,
         coarse::{CoarseUpdate, Kind, RENEWAL, generation_after},
         feeds::first_guess,
         grants::GrantChain,
+        log::Log,
         snapshot::Snapshot,
         view::{View, Viewpoint},
     },
@@ -61,6 +63,17 @@ pub(crate) struct OwnEntity {
     /// It gets its id and its `chain` when it is spawned.
     pub(in crate::entities) entity: Entity,
     pub(crate) mover: Mover,
+    pub(crate) layer: Layer,
+    pub(in crate::entities) attachment: Option<Attachment>,
+    /// Whether its state has fields that this peer's game does not know.
+    extended: bool,
+    /// Whether it moves by itself to a near player, and whether the game keeps it from that.
+    pub(in crate::entities) migrates: bool,
+    pub(in crate::entities) locked: bool,
+    /// What it has been asked, if it ever has.
+    pub(in crate::entities) answers: Option<Box<Log>>,
+    /// While the game has a request to it in hand: its state, size and attributes from before that.
+    pub(super) checkpoint: Option<Box<(Bytes, f64, u64)>>,
     pub(crate) interest: Option<Interest>,
     /// The zones that it has joined, which go with it to its next owner.
     pub(crate) zones: Vec<Arc<str>>,
@@ -106,6 +119,13 @@ impl OwnEntity {
             mover,
             interest,
             zones: Vec::new(),
+            layer: Layer::MAIN,
+            attachment: None,
+            extended: false,
+            migrates: false,
+            locked: false,
+            answers: None,
+            checkpoint: None,
             description,
             stated_speed: speed,
             measured_speed: 0.0,
@@ -132,11 +152,26 @@ impl OwnEntity {
     pub(super) fn resume(cx: &Context, snapshot: Snapshot, rules: Rules) -> Self {
         let Snapshot { name, kind, replicated, size, attributes, speed, interest, .. } = snapshot;
         let Snapshot { entity, chain, generation, depth, zones, .. } = snapshot;
+        let Snapshot { layer, attachment, migrates, answers, .. } = snapshot;
         let ReplicatedState { track, state } = replicated;
+        let extended = rules.schema.is_extended(&state);
         let mover = Mover::resume(&track, cx.clock());
         let description = Description { name, rules, kind, state, size, attributes };
         let new = Self::new(cx, mover.position(), speed, Some(description), interest);
-        Self { entity, chain, generation, depth, zones, mover, ..new }
+        Self {
+            entity,
+            chain,
+            generation,
+            depth,
+            zones,
+            mover,
+            layer,
+            attachment,
+            extended,
+            migrates,
+            answers,
+            ..new
+        }
     }
 
     /// The entity as it is at this moment, and the rules to resume it by. An observer has none.
@@ -157,8 +192,33 @@ impl OwnEntity {
             depth: self.depth,
             interest: self.interest,
             zones: self.zones.clone(),
+            layer: self.layer,
+            attachment: self.attachment,
+            migrates: self.migrates,
+            answers: self.answers.clone(),
         };
         Some((snapshot, description.rules.clone()))
+    }
+
+    /// The same without what the game has made of a request that it has yet to answer.
+    pub(in crate::entities) fn snapshot_to_save(&self, cx: &Context) -> Option<Snapshot> {
+        let (mut snapshot, _) = self.snapshot(cx)?;
+        if let Some(before) = self.checkpoint.clone() {
+            (snapshot.replicated.state, snapshot.size, snapshot.attributes) = *before;
+        }
+        snapshot.answers.iter_mut().for_each(|log| log.expire(cx.clock()));
+        Some(snapshot)
+    }
+
+    pub(in crate::entities) fn has_request_in_hand(&self) -> bool {
+        self.checkpoint.is_some()
+    }
+
+    pub(in crate::entities) fn set_request_in_hand(&mut self, has: bool) {
+        let present = || {
+            self.description.as_ref().map(|it| Box::new((it.state.clone(), it.size, it.attributes)))
+        };
+        self.checkpoint = self.checkpoint.take().or_else(present).filter(|_| has);
     }
 
     pub(crate) fn move_to(&mut self, cx: &Context, position: DVec3) {
@@ -177,6 +237,20 @@ impl OwnEntity {
 
     pub(crate) fn revise(&mut self, change: impl FnOnce(&mut Description)) {
         self.description.as_mut().map(change);
+    }
+
+    /// Changes its state, but for the fields that the game does not know.
+    pub(in crate::entities) fn set_state(&mut self, mut state: Bytes) -> Result<(), Error> {
+        let Some(description) = &mut self.description else { return Ok(()) };
+        if state != description.state {
+            Error::check_data(&state).and_then(|()| description.rules.check_state(&state))?;
+            if self.extended {
+                state = description.rules.schema.amend(&description.state, state);
+                Error::check_data(&state)?;
+            }
+            description.state = state;
+        }
+        Ok(())
     }
 
     pub(crate) fn name(&self) -> Option<&Arc<str>> {
@@ -230,6 +304,10 @@ impl OwnEntity {
             deepest: self.deepest,
             attributes: description.attributes,
             present: description.rules.present,
+            layer: self.layer,
+            attachment: self.attachment,
+            asked: self.answers.is_some(),
+            migrates: self.migrates,
             gone: false,
         })
     }
@@ -261,6 +339,9 @@ impl OwnEntity {
             track: truth.track.clone(),
             velocity: self.velocity(now),
             deepest: self.deepest,
+            layer: self.layer,
+            attributes: self.description.as_ref().map_or(0, |it| it.attributes),
+            is_player: self.description.as_ref().is_none_or(|it| it.kind == Kind::Mortal),
         });
         view.set_viewpoint(cx, self.entity, viewpoint);
         self.due = cx.local(rests);
@@ -363,7 +444,8 @@ impl OwnEntity {
             let jumped = old.track.jumps != self.track.jumps;
             let moved = jumped || listed.depth() != self.depth();
             let revised = (old.size, old.range, old.attributes, old.deepest)
-                != (description.size, self.range.metres, description.attributes, self.deepest);
+                != (description.size, self.range.metres, description.attributes, self.deepest)
+                || old.attachment != self.attachment;
             let stopped = self.resting && !old.track.is_still();
             if !(moved || revised || stopped || self.has_settled_aside(cx))
                 && listed.fits(self.track.position(now), now)

@@ -38,7 +38,8 @@ impl Listed {
     ) -> Self {
         let position = coarse.track.position(coarse.track.at);
         let body = Bounds::point(position).grown((coarse.size - SLACK).max(0.0));
-        let cells: SmallVec<_> = depth.into_iter().flat_map(|it| Cell::meeting(body, it)).collect();
+        let cells: SmallVec<_> =
+            depth.into_iter().flat_map(|it| Cell::meeting(coarse.layer, body, it)).collect();
         let span = cells.iter().fold(body, |span, cell: &Cell| span.union(cell.bounds()));
         let new = Self { coarse, cells, span, posted: cx.now() };
         new.renew(outbox);

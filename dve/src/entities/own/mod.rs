@@ -7,6 +7,7 @@ mod brief;
 mod entity;
 mod listing;
 mod news;
+mod riding;
 mod states;
 
 use std::{sync::Arc, time::Duration};
@@ -19,9 +20,11 @@ use self::{
     brief::Brief,
     listing::Outbox,
     news::{ARRIVED, News},
+    riding::{Riders, remount},
 };
 use super::{
     Rules,
+    attachment::Attachment,
     coarse::{CoarseUpdate, Kind, MAX_GENERATION},
     feeds,
     grants::GrantChain,
@@ -34,7 +37,7 @@ use crate::{
     limits::MAX_ENTITIES,
     messages::{Home, Homes},
     motion::Precision,
-    space::Cell,
+    space::{Cell, locate},
 };
 
 /// How often listings are renewed. All at once, so that they share posts.
@@ -99,6 +102,7 @@ pub(super) struct OwnEntities {
     outbox: Outbox,
     next_post: Time,
     brief: Brief,
+    riders: Riders,
     pub(super) news: News,
     next_housekeeping: Time,
     pub(super) alarm: Alarm,
@@ -114,6 +118,14 @@ pub(super) struct Local<'a, 'b> {
 impl OwnEntities {
     pub(super) fn get(&self, entity: Entity) -> Option<&OwnEntity> {
         self.all.get(&entity)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &OwnEntity> {
+        self.all.values()
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        self.alarm.time().min(self.news.alarm.time()).min(self.riders.alarm.time())
     }
 
     /// A change takes effect with [`Local::publish`].
@@ -143,6 +155,13 @@ impl OwnEntities {
     /// One of the game's entities as it is at this moment, and the rules to install it by.
     pub(super) fn snapshot(&self, cx: &Context, entity: Entity) -> Option<(Snapshot, Rules)> {
         self.get(entity).filter(|own| !own.is_unowned())?.snapshot(cx)
+    }
+
+    /// Whether an entity has just gone by itself, so that the game may not know yet.
+    pub(super) fn has_migrated(&self, entity: Entity) -> bool {
+        let former =
+            self.former.get(&entity).filter(|_| self.get(entity).is_none_or(OwnEntity::is_unowned));
+        former.is_some_and(|it| it.own.migrates && it.fate != Fate::Ended)
     }
 
     /// The game's entity with a name.
@@ -250,7 +269,7 @@ impl Local<'_, '_> {
             self.owned.check_room(own.entity, name)?;
             self.view.know_protocol(self.cx, rules)?;
             if !persistent && self.owned.brief.contains(&rules.name) {
-                own.source = brief::source(&self.owned.all, &rules.name, own.born.1);
+                own.source = brief::source(&self.owned.all, &rules.name, (own.layer, own.born.1));
             }
         }
         own.generation = own.generation.max(self.owned.despawned + 1);
@@ -268,8 +287,13 @@ impl Local<'_, '_> {
             self.owned.check_room(snapshot.entity, &snapshot.name)?;
             self.owned.installed.push(snapshot.entity);
         }
-        self.release(snapshot.entity, None);
-        self.insert(OwnEntity::resume(self.cx, snapshot, rules));
+        let mut new = OwnEntity::resume(self.cx, snapshot, rules);
+        // It only begins a new generation.
+        if let Some(old) = self.owned.get(new.entity).filter(|_| !new.is_unowned()) {
+            (new.locked, new.checkpoint) = (old.locked, old.checkpoint.clone());
+        }
+        self.release(new.entity, None);
+        self.insert(new);
         Ok(())
     }
 
@@ -290,6 +314,44 @@ impl Local<'_, '_> {
         self.owned.alarm.set(own.due);
         self.owned.news.note_change(self.cx.now(), entity);
         self.post();
+    }
+
+    /// Attaches one of the game's entities. That takes effect with [`Local::publish`].
+    pub(super) fn attach(&mut self, entity: Entity, to: Attachment) -> Result<(), Error> {
+        let Self { cx, owned, view } = self;
+        let own = owned
+            .all
+            .get_mut(&entity)
+            .filter(|own| !own.is_unowned())
+            .ok_or(Error::NoSuchEntity)?;
+        view.check_parent(cx.now(), entity, to.parent)?;
+        let (seat, layer) = view.seat(cx.clock(), entity, to).ok_or(Error::BadParent)?;
+        let seat = locate(seat)?;
+        // Only another place on the same parent is no jump.
+        if own.attachment.is_some_and(|old| old.parent == to.parent) {
+            own.attachment = Some(to);
+            return Ok(());
+        }
+        remount(cx, own, Some(to), None);
+        own.layer = layer;
+        own.teleport(cx, seat);
+        owned.riders.add(cx.now(), entity);
+        Ok(())
+    }
+
+    /// Leaves an entity where it is, and turned as it is drawn.
+    pub(super) fn detach(&mut self, entity: Entity) -> Result<(), Error> {
+        let Self { cx, owned, view } = self;
+        let own = owned
+            .all
+            .get_mut(&entity)
+            .filter(|own| !own.is_unowned())
+            .ok_or(Error::NoSuchEntity)?;
+        if own.attachment.is_some() {
+            let drawn = view.exactly(cx.clock(), entity, own.mover.position());
+            remount(cx, own, None, drawn.and_then(|drawn| drawn.orientation));
+        }
+        Ok(())
     }
 
     /// Stops owning an entity without ending it. If there is a `receiver`, messages to the entity
@@ -340,6 +402,7 @@ impl Local<'_, '_> {
 
     pub(super) fn on_deadline(&mut self) {
         let now = self.cx.now();
+        self.follow_parents();
         if !self.owned.alarm.ring(now) {
             return;
         }
@@ -357,8 +420,23 @@ impl Local<'_, '_> {
         self.owned.alarm.set(self.owned.next_housekeeping);
     }
 
+    fn follow_parents(&mut self) {
+        let OwnEntities { all, riders, .. } = &mut *self.owned;
+        let is_attached = |entity| all.get(&entity).is_some_and(|own| own.attachment.is_some());
+        for entity in riders.due(self.cx.now(), is_attached) {
+            let Some(own) = self.owned.all.get_mut(&entity) else { continue };
+            if !self.owned.riders.follow(self.cx, self.view, own) && self.detach(entity).is_ok() {
+                self.cx.inbox.push(Event::Detached { entity });
+            }
+            self.publish(entity);
+        }
+    }
+
     fn insert(&mut self, own: OwnEntity) -> Entity {
         let entity = own.entity;
+        if own.attachment.is_some() && !own.is_unowned() {
+            self.owned.riders.add(self.cx.now(), entity);
+        }
         if own.is_unowned() {
             self.owned.unowned += 1;
         } else if let Some(name) = own.name() {
@@ -413,7 +491,8 @@ impl Local<'_, '_> {
             own.description.as_ref().filter(|it| it.kind == Kind::Mortal && now < born + BRIEF);
         let Some(Description { rules, size, .. }) = brief else { return };
         self.owned.brief.note(&rules.name, true);
-        let source = own.source.or_else(|| brief::source(&self.owned.all, &rules.name, start));
+        let source =
+            own.source.or_else(|| brief::source(&self.owned.all, &rules.name, (own.layer, start)));
         if let Some(source) = source.and_then(|source| self.owned.all.get_mut(&source)) {
             source.range.cover(now, own.mover.position().distance(source.mover.position()) + size);
             let source = source.entity;

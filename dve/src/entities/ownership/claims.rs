@@ -19,6 +19,7 @@ use crate::{
     Entity, Error, Outcome, Ticket,
     context::Context,
     entities::{
+        Rules,
         coarse::Kind,
         grants::GrantChain,
         own::Local,
@@ -124,7 +125,17 @@ impl Claim {
             }
             Step::Suspecting { version, provisional, mut snapshot } => {
                 *snapshot = match orphan {
-                    Some(known) => adopted(cx, *snapshot, known, provisional),
+                    Some(known) => {
+                        // The game would erase a state that it cannot read.
+                        let rules = view.protocols.get(&snapshot.protocol);
+                        let Some(rules) =
+                            rules.filter(|it| it.schema.reads(&snapshot.replicated.state))
+                        else {
+                            self.cool_down(cx);
+                            return true;
+                        };
+                        adopted(cx, *snapshot, (known, rules), provisional)
+                    }
                     None => record::dormant(*snapshot),
                 };
                 let (peer, restates) = (cx.me(), orphan.is_none());
@@ -175,14 +186,25 @@ impl Claim {
 }
 
 /// An entity as an observer adopts it from its record: in a new tenure and generation.
-fn adopted(cx: &mut Context, mut snapshot: Snapshot, known: &Known, provisional: bool) -> Snapshot {
+fn adopted(
+    cx: &mut Context,
+    mut snapshot: Snapshot,
+    (known, rules): (&Known, &Rules),
+    provisional: bool,
+) -> Snapshot {
     // The observer may have heard from the owner later than the record has.
     let later = |it: &&Detailed| snapshot.kind == Kind::Persistent && snapshot.time < it.heard;
     if let Some((detail, last)) =
         known.detail.as_deref().filter(later).zip(known.replicated(cx.clock()))
     {
-        snapshot.replicated = last;
-        (snapshot.size, snapshot.attributes) = (detail.identity.size, detail.identity.attributes);
+        let seen = &detail.identity;
+        snapshot.replicated.track = last.track;
+        (snapshot.layer, snapshot.attachment) = (seen.layer, seen.attachment);
+        // A state that has been seen may lack parts, or hold a request that will be asked again.
+        if !seen.asked && rules.parts().is_empty() {
+            snapshot.replicated.state = last.state;
+            (snapshot.size, snapshot.attributes) = (seen.size, seen.attributes);
+        }
     }
     // By the clock, and unlike that of any other branch.
     let unique = cx.overlay.random().random_range(0..1 << 20);
@@ -197,15 +219,14 @@ impl Claims {
     pub(super) fn consider(&mut self, local: &mut Local, entity: Entity) {
         let Some(known) = local.view.known(entity).filter(|it| it.is_orphan()) else { return };
         let (coarse, goal) = (&known.coarse, Goal::Adopt(known.coarse.generation));
+        let readable = |rules: Rules| known.state().is_none_or(|state| rules.schema.reads(state));
         let has_begun = |it: &Claim| it.goal == goal || matches!(it.step, Step::Writing { .. });
         if self.open.get(&entity).map_or(self.open.len() >= MAX_CLAIMS, has_begun)
-            || rules_for(local, entity, &coarse.name, &coarse.protocol).is_err()
+            || !rules_for(local, entity, &coarse.name, &coarse.protocol).is_ok_and(readable)
         {
             return;
         }
-        // Or one monster would wake the next, across the world.
-        let counts = |&(observer, _): &(Entity, f64)| !local.owned.is(observer, Kind::Persistent);
-        let distances = local.view.distances(local.cx, known).filter(counts);
+        let distances = local.view.distances(local.cx, known, 1.0);
         if let Some(nearest) = distances.map(|(_, share)| share).min_by(f64::total_cmp) {
             self.begin(local.cx, entity, coarse.owner, goal, STAGGER.mul_f64(nearest));
         }

@@ -16,7 +16,7 @@ use super::{
     saves::Saves,
 };
 use crate::{
-    Act, Entity, Error, Outcome, Ticket,
+    Act, Entity, Error, Event, Outcome, Ticket,
     context::Context,
     entities::{
         Rules,
@@ -53,6 +53,8 @@ type HandoverId = (Id, u64);
 struct Outgoing {
     /// `None` once it is overdue.
     ticket: Option<Ticket>,
+    /// Whether the game has not asked for it, so that the ticket is nobody's.
+    automatic: bool,
     to: Id,
     snapshot: Snapshot,
     /// To take it back by.
@@ -75,6 +77,8 @@ struct Incoming {
 #[derive(Default)]
 pub(in crate::entities) struct Handovers {
     outgoing: Requests<u64, Outgoing>,
+    /// The peers that have lately failed to take an entity that the game did not ask to give.
+    pub(super) unfit: Vec<Id>,
     /// The oldest first.
     incoming: Map<HandoverId, Incoming>,
     shares: Shares<{ MAX_INCOMING / 4 }>,
@@ -116,7 +120,32 @@ impl Handovers {
         sent.map(|(_, it)| &it.snapshot).filter(|snapshot| snapshot.kind == Kind::Persistent)
     }
 
-    pub(super) fn offers(&self, entity: Entity) -> bool {
+    /// Whether an entity only waits for something here before it goes.
+    pub(in crate::entities) fn is_giving(&self, entity: Entity) -> bool {
+        self.offers_of(entity).any(|(_, offer)| offer.accepted)
+    }
+
+    pub(super) fn offered(&self) -> impl Iterator<Item = Entity> {
+        self.outgoing.iter().filter(|(_, it)| it.given.is_none()).map(|(_, it)| it.snapshot.entity)
+    }
+
+    /// The receivers of the handovers under way that the game has not asked for.
+    pub(super) fn automatic(&self) -> impl Iterator<Item = Id> {
+        self.outgoing.iter().filter(|(_, it)| it.automatic).map(|(_, it)| it.to)
+    }
+
+    /// Goes on with a handover that has waited for the game to answer a request.
+    pub(in crate::entities) fn resume(
+        &mut self,
+        local: &mut Local,
+        saves: &mut Saves,
+        entity: Entity,
+    ) {
+        let accepted = self.offers_of(entity).find(|(_, it)| it.accepted).map(|(number, _)| number);
+        accepted.inspect(|&number| self.give(local, saves, number));
+    }
+
+    pub(in crate::entities) fn offers(&self, entity: Entity) -> bool {
         self.offers_of(entity).next().is_some()
     }
 
@@ -130,14 +159,15 @@ impl Handovers {
         offers.filter(move |(_, it)| it.snapshot.entity == entity)
     }
 
+    /// Without a ticket, the game hears of it only when the entity goes.
     pub(in crate::entities) fn start(
         &mut self,
         Local { cx, owned, .. }: &mut Local,
         saves: &mut Saves,
-        ticket: Ticket,
-        entity: Entity,
-        to: Id,
+        ticket: Option<Ticket>,
+        (entity, to): (Entity, Id),
     ) -> Result<(), Error> {
+        let (automatic, ticket) = (ticket.is_none(), ticket.unwrap_or_else(|| cx.inbox.number()));
         let (snapshot, rules) = owned.snapshot(cx, entity).ok_or(Error::NoSuchEntity)?;
         if to == cx.me() {
             cx.inbox.finish(ticket, Ok(Outcome::HandedOver));
@@ -148,7 +178,8 @@ impl Handovers {
             self.outgoing.remove(overdue.ok_or(Error::Busy)?.0);
         }
         let (number, ticket) = (cx.random(), Some(ticket));
-        let outgoing = Outgoing { ticket, to, snapshot, rules, accepted: false, given: None };
+        let outgoing =
+            Outgoing { ticket, automatic, to, snapshot, rules, accepted: false, given: None };
         outgoing.send(cx, number);
         self.outgoing.start(cx.now(), number, outgoing, OFFER);
         self.name_receiver(cx, saves, entity);
@@ -191,15 +222,23 @@ impl Handovers {
         let Some((snapshot, _)) = local.owned.snapshot(local.cx, entity) else {
             return self.settle(local.cx, number, Err(Error::NoSuchEntity));
         };
+        let own = local.owned.get(entity);
+        if outgoing.automatic && own.is_some_and(|own| own.locked) {
+            return self.settle(local.cx, number, Err(Error::Cancelled));
+        }
+        let in_hand = own.is_some_and(|own| own.has_request_in_hand());
         let Some(chain) = snapshot.chain.granted(local.cx.overlay, entity, to) else {
             return self.settle(local.cx, number, Err(Error::Declined { reason: TOO_MANY_OWNERS }));
         };
         // If this peer died now, nobody would know to ask the receiver.
-        if snapshot.kind == Kind::Persistent && !saves.take_receiver(entity, to) {
+        if in_hand || snapshot.kind == Kind::Persistent && !saves.take_receiver(entity, to) {
             outgoing.accepted = true;
             return self.name_receiver(local.cx, saves, entity);
         }
         local.release(entity, Some(to));
+        if outgoing.automatic {
+            local.cx.inbox.push(Event::Yielded { entity });
+        }
         (outgoing.snapshot, outgoing.given) = (snapshot, Some(chain));
         outgoing.send(local.cx, number);
         self.outgoing.restart(local.cx.now(), number, TRANSFER);
@@ -208,7 +247,7 @@ impl Handovers {
     pub(super) fn on_transfer_status(&mut self, local: &mut Local, id: HandoverId, status: i32) {
         let (from, number) = id;
         let outgoing = self.outgoing.get(number).filter(|it| it.to == from && it.given.is_some());
-        let Some(Outgoing { ticket, snapshot, rules, .. }) = outgoing else { return };
+        let Some(Outgoing { ticket, automatic, snapshot, rules, .. }) = outgoing else { return };
         if ticket.is_some() {
             local.owned.free_name(snapshot.entity, &snapshot.name);
         }
@@ -221,7 +260,7 @@ impl Handovers {
         if matches!(result, Err(Error::Declined { .. })) {
             let generation = generation_after(local.cx, snapshot.generation);
             let snapshot = Snapshot { generation, ..snapshot.clone() };
-            if ticket.is_some() {
+            if ticket.is_some() && !automatic {
                 result = local.install(snapshot, rules.clone()).and(result);
             } else if local.cx.overlay.standing() == Standing::Leaving
                 || !local.adopt(snapshot, rules.clone(), Some(from))
@@ -250,7 +289,10 @@ impl Handovers {
                     local.cx.reach(*to, (number, Body::Reminder(true)));
                 }
                 Due::Again(number, outgoing, _) => outgoing.send(local.cx, number),
-                Due::Expired(number, outgoing) => self.on_overdue(local, number, outgoing),
+                Due::Expired(number, outgoing) => {
+                    self.unfit.extend(outgoing.automatic.then_some(outgoing.to));
+                    self.on_overdue(local, number, outgoing);
+                }
             }
         }
     }
@@ -278,6 +320,8 @@ impl Handovers {
 
     fn settle(&mut self, cx: &mut Context, number: u64, result: Result<Outcome, Error>) {
         if let Some(outgoing) = self.outgoing.remove(number) {
+            let declined = outgoing.automatic && matches!(result, Err(Error::Declined { .. }));
+            self.unfit.extend(declined.then_some(outgoing.to));
             outgoing.settle(cx, number, result);
         }
     }
@@ -396,6 +440,7 @@ fn take(local: &mut Local, from: Id, transfer: Snapshot) -> Status {
             return Status::Unwanted;
         }
         Ok(_) if local.owned.is(*entity, Kind::Persistent) => return Status::Superseded,
+        Ok(rules) if !rules.schema.reads(&transfer.replicated.state) => return Status::Unreadable,
         Ok(rules) => rules,
         Err(refusal) => return refusal,
     };
@@ -435,6 +480,7 @@ fn result(status: i32) -> Result<Outcome, Error> {
         Ok(Status::Leaving) => "it is leaving",
         Ok(Status::Unwanted) => "its game does not allow it",
         Ok(Status::Superseded) => "another peer has adopted the entity",
+        Ok(Status::Unreadable) => "its game cannot read the entity's state",
         Ok(Status::Forgotten) => {
             let reason = "the entity was sent, but the other peer has restarted";
             return Err(Error::Unavailable { reason });

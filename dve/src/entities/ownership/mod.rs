@@ -1,11 +1,12 @@
 //! Who owns an entity. `docs/internals/entities.md` describes the protocols.
 //!
 //! An entity changes owners by one of the [`handovers`], or by one of its observers' [`claims`].
-//! Whoever owns a persistent entity [`saves`] it in its [`record`]. The root of a group is the
-//! [`stand_in`] for what no game owns.
+//! [`migration`] starts handovers by itself. Whoever owns a persistent entity [`saves`] it in its
+//! [`record`]. The root of a group is the [`stand_in`] for what no game owns.
 
 mod claims;
 mod handovers;
+mod migration;
 pub(crate) mod record;
 mod saves;
 mod stand_in;
@@ -16,10 +17,11 @@ use palmier_proto::ownership::{Message, message::Body};
 use self::{
     claims::{Claims, Goal},
     handovers::Handovers,
+    migration::Migration,
     saves::Saves,
     stand_in::StandIn,
 };
-use super::own::Local;
+use super::{own::Local, streams::Streams};
 use crate::{
     Entity,
     context::Arrival,
@@ -32,6 +34,7 @@ pub(super) struct Ownership {
     pub(super) handovers: Handovers,
     pub(super) saves: Saves,
     pub(super) stand_in: StandIn,
+    pub(super) migration: Migration,
     claims: Claims,
     /// Whether this peer is leaving, and takes nothing more.
     closed: bool,
@@ -133,10 +136,18 @@ impl Ownership {
 
     pub(super) fn deadline(&self) -> Time {
         let owning = self.handovers.deadline().min(self.saves.deadline());
-        owning.min(self.claims.alarm.time()).min(self.stand_in.alarm.time())
+        owning
+            .min(self.claims.alarm.time())
+            .min(self.stand_in.alarm.time())
+            .min(self.migration.alarm.time())
     }
 
-    pub(super) fn on_deadline(&mut self, local: &mut Local, orphans: Vec<Entity>) {
+    pub(super) fn on_deadline(
+        &mut self,
+        local: &mut Local,
+        streams: &Streams,
+        orphans: Vec<Entity>,
+    ) {
         for entity in orphans.into_iter().filter(|_| !self.closed) {
             // An owner that was taken for dead knows better than the record, and saves that.
             if self.saves.has(entity) {
@@ -148,6 +159,7 @@ impl Ownership {
             }
         }
         self.handovers.on_deadline(local);
+        self.migration.on_deadline(local, streams, (&mut self.handovers, &mut self.saves));
         self.saves.on_deadline(local);
         self.stand_in.on_deadline(local.cx, &mut self.claims);
         self.claims.on_deadline(local);

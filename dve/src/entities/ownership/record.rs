@@ -14,6 +14,7 @@ use crate::{
     entities::{
         coarse::{Kind, generation_after},
         grants,
+        log::Log,
         snapshot::Snapshot,
     },
     keys::Reserved,
@@ -23,7 +24,7 @@ use crate::{
 /// The records of a world share this many groups, since a group's floor is kept for ever.
 const GROUPS: u64 = 4096;
 
-pub(super) struct Record {
+pub(in crate::entities) struct Record {
     pub(super) snapshot: Snapshot,
     pub(super) writer: Option<Id>,
     /// The peer to which the writer may have given the entity since.
@@ -41,14 +42,28 @@ pub(super) struct WriteOptions {
 }
 
 impl Record {
-    pub(super) fn decode(value: Bytes) -> Result<Self, Malformed> {
+    /// The peer that owns the entity, or knows who does.
+    pub(in crate::entities) fn owner(&self) -> Option<Id> {
+        self.writer.filter(|_| self.snapshot.kind == Kind::Persistent)
+    }
+
+    pub(in crate::entities) fn decode(value: Bytes) -> Result<Self, Malformed> {
         let record = wire::Snapshot::decode(value)?;
         let (writer, receiver) = (record.owner.map(Id::from), record.receiver.map(Id::from));
         Ok(Self { snapshot: Snapshot::from_wire(record)?, writer, receiver })
     }
 }
 
-pub(super) fn read(cx: &mut Context, client: Client, entity: Entity) -> Option<Ticket> {
+/// What the entity of a record has answered, also after its end.
+pub(in crate::entities) fn log(value: Bytes) -> Option<Log> {
+    Log::from_wire(wire::Snapshot::decode(value).ok()?.answers?).ok()
+}
+
+pub(in crate::entities) fn read(
+    cx: &mut Context,
+    client: Client,
+    entity: Entity,
+) -> Option<Ticket> {
     let (group, object) = address(&cx.overlay.config().world, entity);
     cx.request(client, group, Request::get(object))
 }
@@ -71,10 +86,20 @@ pub(super) fn write(
     cx.request(options.client, group, write.tagged(tag()))
 }
 
-/// The record of an entity with a key stays, empty, so that it is not spawned again.
-pub(super) fn end(cx: &mut Context, entity: Entity, expect: u64) -> Option<Ticket> {
+/// The record keeps the entity's answers for as long as they may be asked for. That of an entity with
+/// a key stays for good, so that it is not spawned again.
+pub(super) fn end(
+    cx: &mut Context,
+    entity: Entity,
+    log: Option<&Log>,
+    expect: u64,
+) -> Option<Ticket> {
     let (group, object) = address(&cx.overlay.config().world, entity);
-    let mut write = Request::write(object, grants::is_keyed(entity).then(Bytes::new), Some(expect));
+    let (keyed, lifetime) = (grants::is_keyed(entity), log.and_then(Log::lifetime));
+    let last = wire::Snapshot { answers: lifetime.and(log).map(Log::to_wire), ..<_>::default() };
+    let value = (keyed || lifetime.is_some()).then(|| last.encode_to_vec().into());
+    let mut write =
+        Request::write(object, value, Some(expect)).lasting(lifetime.filter(|_| !keyed));
     write.operation.provisional = true;
     cx.request(Client::Saves, group, write)
 }
@@ -95,13 +120,26 @@ pub(super) fn dormant(mut snapshot: Snapshot) -> Snapshot {
     Snapshot { generation: snapshot.generation + 1, kind: Kind::Dormant, ..snapshot }
 }
 
+/// Whether a record's value says that its entity has ended.
+fn is_end(value: &Bytes) -> bool {
+    let bare =
+        |it: wire::Snapshot| wire::Snapshot { answers: None, ..it } == wire::Snapshot::default();
+    wire::Snapshot::decode(value.clone()).is_ok_and(bare)
+}
+
+/// What another world needs of a record.
+#[cfg(feature = "net")]
+pub(crate) fn lasting(object: &str, value: Bytes) -> Option<Bytes> {
+    if is_end(&value) { grants::is_keyed(entity_of(object)?).then(Bytes::new) } else { Some(value) }
+}
+
 /// Whether a write saves or ends a persistent entity, in the place of its record.
 pub(crate) fn is_record(world: &str, group: Id, write: &Operation) -> bool {
     let Some(entity) = entity_of(&write.object) else { return false };
     let fits = |it: Snapshot| it.entity == entity && it.kind.awake() == Kind::Persistent;
     let record = write.value.clone().and_then(|value| Record::decode(value).ok());
     let saves = write.tag == tag() && record.is_some_and(|record| fits(record.snapshot));
-    let ends = write.tag.is_empty() && write.value.as_ref().is_none_or(Bytes::is_empty);
+    let ends = write.tag.is_empty() && write.value.as_ref().is_none_or(is_end);
     grants::is_persistent(entity)
         && address(world, entity) == (group, write.object.clone())
         && (ends || saves)

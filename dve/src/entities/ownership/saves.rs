@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use palmier_overlay::{Alarm, Id, Map, Time, TokenBucket};
-use palmier_proto::ownership::message::Body;
+use palmier_proto::{asks, ownership::message::Body};
 
 use super::record::{self, Record, WriteOptions};
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
     entities::{
         Rules,
         coarse::{Kind, MAX_GENERATION, generation_after},
+        log::Log,
         own::{Local, OwnEntity},
         snapshot::Snapshot,
     },
@@ -81,6 +82,12 @@ struct Save {
     /// Whether a trunk may know the entity.
     on_trunk: bool,
     receiver: Option<(Id, Naming)>,
+    /// What the entity had answered when it was despawned.
+    log: Option<Box<Log>>,
+    /// The answers that wait for a save, each with its asker. The first `covered` of them are in the
+    /// save that is under way.
+    answers: Vec<(Id, asks::Message)>,
+    covered: usize,
 }
 
 /// An entity that is not spawned until its record is written, and the game's request for it.
@@ -104,14 +111,17 @@ impl Save {
     fn touch(&mut self, now: Time) {
         self.asked.iter_mut().for_each(|(_, changed)| *changed = true);
         let routine = matches!(self.intent, Intent::Owned | Intent::EndedOnBranch(_));
-        let spacing = if routine { SPACING } else { Duration::ZERO };
+        let spacing = if routine && self.answers.is_empty() { SPACING } else { Duration::ZERO };
         self.due = self.due.min(now.max(self.last + spacing));
     }
 
     /// The bytes a second that saves like it keep to, and their burst, unless it cannot wait. A
     /// routine save only brings the record up to date, well before its root would suspect this peer.
     fn pace(&self, cx: &Context) -> Option<(f64, Duration)> {
-        let settled = self.receiver.is_none() && self.rival == 0 && !cx.overlay.is_alone();
+        let settled = self.receiver.is_none()
+            && self.answers.is_empty()
+            && self.rival == 0
+            && !cx.overlay.is_alone();
         let recent = self.last != Time::ZERO && cx.now() < self.last + LONGEST_WAIT;
         match self.version.filter(|_| settled && matches!(self.intent, Intent::Owned))? {
             0 => Some((SHARE * cx.overlay.safe_uplink() as f64, FIRST_BURST)),
@@ -134,15 +144,27 @@ impl Save {
             (Intent::Owned, Some(version)) => {
                 self.advance_naming(Naming::Due, Naming::Sent);
                 let options = WriteOptions { receiver: self.receiver.map(|(it, _)| it), ..SAVE };
-                let snapshot = owned.snapshot(cx, entity);
-                snapshot.and_then(|(snapshot, _)| record::write(cx, &snapshot, version, options))
+                let snapshot = owned.get(entity).and_then(|own| own.snapshot_to_save(cx));
+                snapshot.and_then(|snapshot| record::write(cx, &snapshot, version, options))
             }
             (Intent::Dormant(last), Some(version)) => record::write(cx, last, version, SAVE),
-            (Intent::Ended(_), Some(version)) => record::end(cx, entity, version),
+            (Intent::Ended(_), Some(version)) => {
+                record::end(cx, entity, self.log.as_deref(), version)
+            }
         };
+        self.covered = self.answers.len();
         (self.asked, self.last) = (ticket.map(|ticket| (ticket, false)), cx.now());
         self.due = if ticket.is_some() { Time::NEVER } else { cx.now() + SPACING };
         true
+    }
+
+    fn send_answers(&mut self, cx: &mut Context, provisional: bool) {
+        for (asker, mut answer) in self.answers.drain(..std::mem::take(&mut self.covered)) {
+            if let Some(asks::message::Body::Reply(reply)) = &mut answer.body {
+                reply.provisional = provisional;
+            }
+            cx.send(asker, answer);
+        }
     }
 
     /// Takes the record as it stands. Returns whether it is still this peer's to write.
@@ -306,14 +328,40 @@ impl Saves {
         }
     }
 
-    pub(in crate::entities) fn end(&mut self, cx: &Context, entity: Entity, tenure: u64) {
+    pub(in crate::entities) fn end(
+        &mut self,
+        cx: &Context,
+        entity: Entity,
+        tenure: u64,
+        log: Option<Box<Log>>,
+    ) {
         self.decide(cx, entity, Intent::Ended(tenure));
+        self.held[&entity].log = log;
+    }
+
+    /// Saves an entity at once, and then sends an answer that its log has.
+    pub(in crate::entities) fn send_once_saved(
+        &mut self,
+        cx: &Context,
+        entity: Entity,
+        answer: (Id, asks::Message),
+    ) {
+        if !self.has(entity) {
+            self.hold(cx, entity);
+        }
+        if let Some(save) =
+            self.held.get_mut(&entity).filter(|save| !save.answers.contains(&answer))
+        {
+            save.answers.push(answer);
+            self.touch(cx, entity);
+        }
     }
 
     /// Saves entities as dormant, for their observers to adopt.
     pub(super) fn hand_off(&mut self, local: &mut Local, picks: impl Fn(Entity) -> bool) {
         for entity in self.held.keys().copied().filter(|&it| picks(it)).collect::<Vec<_>>() {
-            if let Some((snapshot, _)) = local.owned.snapshot(local.cx, entity) {
+            let own = local.owned.get(entity).filter(|own| !own.is_unowned());
+            if let Some(snapshot) = own.and_then(|own| own.snapshot_to_save(local.cx)) {
                 local.release(entity, None);
                 self.decide(local.cx, entity, Intent::Dormant(record::dormant(snapshot).into()));
             }
@@ -346,6 +394,7 @@ impl Saves {
             }
             Ok(Outcome::Written { version, provisional, .. }) => {
                 (save.version, save.failing) = (Some(version), false);
+                save.send_answers(local.cx, provisional);
                 named = save.advance_naming(Naming::Sent, Naming::Saved);
                 if !changed {
                     save.due = save.last + if provisional { SAVING_SOON } else { SAVING };

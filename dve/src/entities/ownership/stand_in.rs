@@ -178,11 +178,14 @@ fn list_object(
     object: &Object,
 ) -> Option<Entity> {
     let entity = grants::placed(group, &object.name);
-    let Placement { protocol, position, size, attributes } = Placement::from_wire(&place).ok()?;
+    let Placement { protocol, position, size, attributes, layer } =
+        Placement::from_wire(&place).ok()?;
     let value = object.value.as_deref().unwrap_or_default();
     let state = [&object.version.to_be_bytes(), value].concat().into();
     let same = local.owned.description(entity).is_some_and(|old| *old.rules.name == protocol);
-    if let Some(own) = local.owned.get_mut(entity).filter(|_| same && !whole) {
+    if let Some(own) =
+        local.owned.get_mut(entity).filter(|own| same && !whole && own.layer == layer)
+    {
         own.move_to(local.cx, position.into());
         own.revise(|it| (it.state, it.size, it.attributes) = (state, size, attributes));
         local.publish(entity);
@@ -193,7 +196,10 @@ fn list_object(
         let new = OwnEntity::new(local.cx, position.into(), 0.0, Some(description), None);
         let (snapshot, _) = new.snapshot(local.cx)?;
         let last = local.owned.generation(entity).unwrap_or(0).max(local.owned.despawned);
-        list(local, Snapshot { entity, generation: generation_after(local.cx, last), ..snapshot });
+        list(
+            local,
+            Snapshot { entity, layer, generation: generation_after(local.cx, last), ..snapshot },
+        );
     }
     Some(entity)
 }

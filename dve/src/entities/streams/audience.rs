@@ -20,6 +20,8 @@ pub(super) struct Member {
     /// Of its own subscription.
     pub(super) epoch: u64,
     pub(super) sight: Sight,
+    /// How many entities that migrate it owns.
+    pub(super) load: u32,
 }
 
 pub(super) struct Audience {

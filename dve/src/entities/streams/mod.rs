@@ -15,7 +15,7 @@ use ordered_float::OrderedFloat;
 use palmier_overlay::{Alarm, Contact, Id, Malformed, Map, Time, Watch};
 use palmier_proto::streams::{Sight, Subscription, message::Body};
 
-pub(super) use self::slot::MAX_LEVEL;
+pub(super) use self::slot::{MAX_LEVEL, STATE_ONLY};
 use self::{
     audience::{MAX_ISLANDERS, Member},
     packet::Acknowledgement,
@@ -58,13 +58,18 @@ impl Streams {
         );
     }
 
+    /// The peers that would take an entity, each with its distance and its load.
+    pub(super) fn takers(&self, entity: Entity) -> impl Iterator<Item = (Id, u8, u32)> {
+        self.all.values().flat_map(move |stream| stream.takers(entity))
+    }
+
     /// `crossed` says that this peer has just asked the observer for a stream too, without a link.
     pub(super) fn on_subscription(
         &mut self,
         cx: &mut Context,
         owned: &OwnEntities,
         (from, crossed): (Id, bool),
-        Subscription { epoch, opens, contact, wants, drops, sight, islanders }: Subscription,
+        Subscription { epoch, opens, contact, wants, drops, sight, islanders, load }: Subscription,
     ) -> Result<(), Malformed> {
         let current = self.epoch_of(from);
         let repeated = opens && current == Some(epoch);
@@ -97,12 +102,10 @@ impl Streams {
             }
             return Ok(());
         };
-        stream
-            .audience
-            .member_mut(from)
-            .zip(sight)
-            .into_iter()
-            .for_each(|(it, new)| it.sight = new);
+        if let Some(member) = stream.audience.member_mut(from) {
+            (member.sight, member.load) =
+                (sight.unwrap_or(member.sight), load.unwrap_or(member.load));
+        }
         drops.into_iter().for_each(|entity| stream.drop(from, Entity(entity)));
         for want in wants {
             if stream.has(Entity(want.entity)) || cx.admits(room > 0 && stream.len() < MAX_SLOTS) {
@@ -207,7 +210,7 @@ impl Streams {
         if !cx.admits(self.all.len() + self.gateways.len() < MAX_STREAMS) {
             return;
         }
-        let member = Member { id, epoch, sight: Sight::default() };
+        let member = Member { id, epoch, sight: Sight::default(), load: 0 };
         match self.all.iter_mut().find(|(_, it)| it.audience.is_open_to(id, islanders)) {
             Some((&gateway, stream)) => {
                 stream.audience.add(member);

@@ -9,14 +9,22 @@ use smallvec::SmallVec;
 
 use super::packet::{Entry, MAX_BASELINES, State, Window, heartbeat, round_wait};
 use crate::{
-    Entity, Rate,
+    Entity, Layer, Rate,
+    codec::without_fields,
     context::Context,
-    entities::own::{Fate, Subject},
+    entities::{
+        attachment::Attachment,
+        coarse::Kind,
+        own::{Fate, Subject},
+        protocol::Fields,
+    },
     motion::{Delta, Precision, Track},
 };
 
 /// The level of the furthest entities.
 pub(in crate::entities) const MAX_LEVEL: u8 = 4;
+/// The rate at which only the state is sent.
+pub(in crate::entities) const STATE_ONLY: u8 = u8::MAX;
 /// The interval of a rate with perspective, at each level, as a multiple of its own.
 const THINNING: [u32; MAX_LEVEL as usize + 1] = [1, 4, 9, 11, 12];
 /// What is added to a wait, for the timers on both sides.
@@ -36,13 +44,16 @@ struct Sent {
 }
 
 /// What one peer wants of the entity.
-#[derive(Clone, Copy)]
 pub(super) struct Wish {
     pub(super) peer: Id,
     pub(super) rate: u8,
     pub(super) level: u8,
     /// The generation that it has asked for. It has not asked for a new entity.
     pub(super) asked: Option<u64>,
+    /// The fields that it does not want, once it has decided.
+    pub(super) omitted: Option<Fields>,
+    /// How far away it is, if it would take the entity.
+    pub(super) distance: Option<u8>,
 }
 
 pub(super) struct Slot {
@@ -54,6 +65,10 @@ pub(super) struct Slot {
     told_receiver: bool,
     state: Bytes,
     state_serial: u64,
+    /// The fields that that state lacks.
+    omitted: Fields,
+    /// Whether the observer may have left its track for a coarse one.
+    pub(super) paused: bool,
     /// The baseline if there is one, and the tracks since.
     sent: VecDeque<Sent>,
     has_baseline: bool,
@@ -71,6 +86,9 @@ struct Looks {
     generation: u64,
     size: f64,
     attributes: u64,
+    layer: Layer,
+    attachment: Option<Attachment>,
+    asked: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,8 +126,15 @@ pub(super) struct Moment {
 
 impl Looks {
     fn of(subject: &Subject) -> Self {
-        let (generation, it) = (subject.own.generation(), subject.description);
-        Self { generation, size: it.size, attributes: it.attributes }
+        let Subject { own, description: it, .. } = subject;
+        Self {
+            generation: own.generation(),
+            size: it.size,
+            attributes: it.attributes,
+            layer: own.layer,
+            attachment: own.attachment,
+            asked: own.answers.is_some(),
+        }
     }
 }
 
@@ -122,6 +147,8 @@ impl Slot {
             told_receiver: false,
             state: Bytes::new(),
             state_serial: 0,
+            omitted: Fields::new(),
+            paused: false,
             sent: VecDeque::new(),
             has_baseline: false,
             unsure: false,
@@ -133,6 +160,21 @@ impl Slot {
 
     pub(super) fn level(&self) -> u8 {
         self.wishes.iter().map(|wish| wish.level).min().unwrap_or(MAX_LEVEL)
+    }
+
+    fn rate(&self) -> u8 {
+        self.wishes.iter().map(|wish| wish.rate).min().unwrap_or(0)
+    }
+
+    /// The fields that nobody wants.
+    fn unwanted(&self, subject: &Subject) -> Fields {
+        let of =
+            |it: &Wish| it.omitted.clone().unwrap_or_else(|| subject.description.rules.parts());
+        let common = |mut all: Fields, one: Fields| {
+            all.retain(|field| one.contains(field));
+            all
+        };
+        self.wishes.iter().map(of).reduce(common).unwrap_or_default()
     }
 
     /// The lowest generation that will do, unless the entity is sent unasked.
@@ -233,6 +275,7 @@ impl Slot {
         (self.unsure, self.confirmed, self.waiting) = (!reliable, now, None);
         if matches!(motion, Motion::Fresh { .. }) {
             self.updated = now;
+            self.paused &= self.rate() == STATE_ONLY;
         }
         Some(entry)
     }
@@ -240,7 +283,7 @@ impl Slot {
     /// Its rate at its level, and the longest that a change of its motion then waits to be sent.
     fn pace(&self, Subject { own, description, .. }: &Subject) -> (Rate, Duration) {
         let rules = &description.rules;
-        let mut rate = rules.rate(self.wishes.iter().map(|it| it.rate).min().unwrap_or(0).into());
+        let mut rate = rules.rate(if self.rate() == STATE_ONLY { 0 } else { self.rate().into() });
         if rate.perspective {
             let [distance, angle, value] =
                 rate.tolerances().map(|it| it * f64::from(1 << self.level()));
@@ -272,7 +315,8 @@ impl Slot {
             need.motion = Some(fresh);
             return Ok(());
         };
-        let unsent = !truth.says_the_same(&last.track);
+        let moves = self.rate() != STATE_ONLY;
+        let unsent = moves && (self.paused || !truth.says_the_same(&last.track));
         let handed = matches!(subject.fate, Fate::HandedTo(_)) && !self.told_receiver;
         if handed || subject.fate == Fate::Ended {
             need.motion = (unsent || self.unsure).then_some(fresh);
@@ -281,18 +325,20 @@ impl Slot {
         let opens = self.updated + rate.interval;
         need.abrupt = false;
         need.facts = self.introduced != Some(Looks::of(subject))
-            || self.state_serial != own.states().serial();
+            || self.state_serial != own.states().serial()
+            || self.omitted != self.unwanted(subject);
         if now < opens && (need.facts || unsent) {
             return Err(opens);
         }
         let error = match () {
             () if !unsent => 0.0,
-            () if !truth.continues(&last.track) || own.is_resting() => GRAVE,
+            () if self.paused || !truth.continues(&last.track) || own.is_resting() => GRAVE,
             () => truth.pose(clock).error(&last.track.pose(clock), rate.tolerances()),
         };
         let timeout = if last.wait.is_zero() { BURST } else { moment.timeout };
         let repair = if self.unsure { self.confirmed + timeout } else { Time::NEVER };
-        let beats = !last.wait.is_zero() && !last.track.is_still() && subject.fate == Fate::Here;
+        let beats =
+            moves && !last.wait.is_zero() && !last.track.is_still() && subject.fate == Fate::Here;
         let beat = if beats { self.confirmed + heartbeat(last.wait) } else { Time::NEVER };
         need.motion = match () {
             () if error > 1.0 => Some(fresh),
@@ -316,12 +362,24 @@ impl Slot {
         // A near observer is not to miss a state, however briefly it was held.
         let since =
             if continues && self.level() == 0 { self.state_serial } else { log.serial() - 1 };
-        for state in log.since(since) {
+        self.omitted = self.unwanted(subject);
+        for state in log.since(since.min(log.serial() - 1)) {
+            let state = &select(&subject.description.kind, state, &self.omitted);
             if !continues || *state != self.state {
                 packet.states.push(State::encode(slot, &self.state, state));
                 self.state = state.clone();
             }
         }
         self.state_serial = log.serial();
+    }
+}
+
+/// A state without some of its fields. That of a placed object begins with its version.
+fn select(kind: &Kind, state: &Bytes, omitted: &[u32]) -> Bytes {
+    match state.split_at_checked(size_of::<u64>()) {
+        Some((version, value)) if matches!(kind, Kind::Placed(_)) && !omitted.is_empty() => {
+            [version, &without_fields(state.slice_ref(value), omitted)].concat().into()
+        }
+        _ => without_fields(state.clone(), omitted),
     }
 }

@@ -9,12 +9,13 @@ use palmier_scribe::Sieve;
 use super::{
     audience::{Audience, Member},
     packet::{Acknowledgement, MAX_ENTRIES, Packed, Window},
-    slot::{MAX_LEVEL, Moment, Motion, Need, Slot, Wish},
+    slot::{MAX_LEVEL, Moment, Motion, Need, STATE_ONLY, Slot, Wish},
 };
 use crate::{
     Entity,
     context::Context,
     entities::own::{OwnEntities, Subject},
+    limits::MAX_PARTS,
 };
 
 /// The least time between two packets, unless a rate is finer, so that entities share them. An
@@ -86,9 +87,25 @@ impl Stream {
         self.slots.contains_key(&entity)
     }
 
-    pub(super) fn want(&mut self, peer: Id, Want { entity, generation, rate, level }: Want) {
-        let (rate, level) = (rate.min(u8::MAX.into()) as u8, level.min(MAX_LEVEL.into()) as u8);
-        self.add(Entity(entity), Wish { peer, rate, level, asked: Some(generation) });
+    pub(super) fn want(&mut self, peer: Id, want: Want) {
+        let narrow = |number: u32| number.min(u8::MAX.into()) as u8;
+        let wish = Wish {
+            peer,
+            rate: narrow(want.rate),
+            level: narrow(want.level).min(MAX_LEVEL),
+            asked: Some(want.generation),
+            omitted: (!want.undecided).then(|| want.omitted.into_iter().take(MAX_PARTS).collect()),
+            distance: want.distance.map(narrow),
+        };
+        self.add(Entity(want.entity), wish);
+    }
+
+    /// The peers that would take an entity, each with its distance and its load.
+    pub(super) fn takers(&self, entity: Entity) -> impl Iterator<Item = (Id, u8, u32)> {
+        self.slots.get(&entity).into_iter().flat_map(|slot| &slot.wishes).filter_map(|wish| {
+            let member = self.audience.members().find(|member| member.id == wish.peer)?;
+            Some((wish.peer, wish.distance?, member.load))
+        })
     }
 
     pub(super) fn drop(&mut self, peer: Id, entity: Entity) {
@@ -108,7 +125,7 @@ impl Stream {
         let Some(new) = owned.subject(entity) else { return };
         let source = new.own.source.and_then(|source| self.slots.get_key_value(&source));
         let apart = |(&other, slot): (&Entity, &Slot)| {
-            let other = owned.subject(other)?;
+            let other = owned.subject(other).filter(|it| it.own.layer == new.own.layer)?;
             let sizes = other.description.size + other.own.range() + new.description.size;
             Some((
                 other.own.mover.position().distance(new.own.mover.position()) - sizes,
@@ -124,7 +141,10 @@ impl Stream {
                 && wishes.iter().all(|wish| wish.peer != id)
         };
         for peer in Vec::from_iter(self.audience.members().filter(sees).map(|member| member.id)) {
-            self.add(entity, Wish { peer, rate: 0, level, asked: None });
+            self.add(
+                entity,
+                Wish { peer, rate: 0, level, asked: None, omitted: None, distance: None },
+            );
         }
     }
 
@@ -269,6 +289,7 @@ impl Stream {
         }
         if let Some(slot) = self.slots.get_mut(&entity) {
             withdraw(slot, wish.peer);
+            slot.paused |= wish.rate == STATE_ONLY;
             slot.wishes.push(wish);
         }
         self.active.insert(entity, ());

@@ -64,7 +64,7 @@ impl Attention {
         subscriptions: &mut Subscriptions,
         candidates: impl Iterator<Item = &'a Candidate> + Clone,
     ) {
-        let asks = candidates.filter_map(|it| Some((it, it.grade?)));
+        let asks = candidates.filter_map(|it| Some((it, it.grade.as_ref()?)));
         let others = asks.clone().filter(|(it, _)| it.owner != cx.me());
         let near =
             nth(others.clone().map(|(it, _)| it.apparent).collect(), FEW).map(|it| it.max(NEAR));
@@ -79,7 +79,9 @@ impl Attention {
                 let doublings = near.map_or(0.0, |near| (apparent / near).log2().ceil());
                 let level = (doublings as u8).min(MAX_LEVEL);
                 let claim = (entity, known.coarse.generation);
-                subscriptions.want(cx.now(), owner, claim, Grade { level, ..grade });
+                let moves =
+                    subscriptions.want(cx.now(), owner, claim, Grade { level, ..grade.clone() });
+                known.set_streamed(moves, (cx.now(), cx.clock()));
                 if rank < AT_ONCE && known.detail.is_none() {
                     known.awaited.get_or_insert(cx.now());
                 }

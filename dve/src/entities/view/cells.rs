@@ -167,11 +167,11 @@ impl Cells {
         observer: &mut Observer,
         focus: Option<f64>,
     ) -> Foresight {
-        let Viewpoint { interest, ref track, velocity, deepest } = observer.viewpoint;
+        let Viewpoint { interest, ref track, velocity, deepest, layer, .. } = observer.viewpoint;
         let here = track.position(cx.clock());
         let finest = Cell::depth_for(cx.config.smallest_cell(interest.smallest, 0.0));
         let base = Cell::depth_for(interest.reach()).min(deepest).min(finest);
-        let own = Cell::at(here, base);
+        let own = Cell::at(layer, here, base);
         let ahead = here + (velocity * AHEAD.as_secs_f64()).clamp_length_max(own.side());
         let area = Area { interest, here, ahead };
 
@@ -179,7 +179,7 @@ impl Cells {
         let guess = *observer.depth.insert(self.in_use(cx.now(), own, guess).depth());
         let bounds = Bounds::between(here, ahead).widened(interest.extent() + 2.0 * SLACK);
         let mut cells: Vec<Cell> =
-            Cell::meeting(bounds, base).filter(|&cell| area.meets(cell)).collect();
+            Cell::meeting(layer, bounds, base).filter(|&cell| area.meets(cell)).collect();
         cells.sort_by(|&a, &b| area.distance(a).total_cmp(&area.distance(b)));
         let (mut wanted, mut empty) = (Vec::new(), Vec::<Cell>::new());
         let home = self.cells.get(self.in_use(cx.now(), own, guess));

@@ -38,6 +38,8 @@ pub(in crate::entities) struct Detailed {
     pub(in crate::entities) heard: SharedTime,
     /// Whether the owner has no more to say.
     pub(super) over: bool,
+    /// Whether its motion comes from the owner too, and not from its cell.
+    streamed: bool,
     state: Bytes,
     /// Since when that state has waited to be drawn, if it does.
     undrawn: Option<Time>,
@@ -180,13 +182,28 @@ impl Known {
 
     /// Draws it by its coarse update unless it has detail. That takes `transit` seconds from the cell.
     pub(super) fn follow_coarse(&mut self, (now, clock): (Time, SharedTime), transit: f64) {
-        if self.detail.is_none() {
+        if self.detail.as_ref().is_none_or(|detail| !detail.streamed) {
             let mut sample = Sample::present(self.coarse.track.clone());
             if !self.coarse.present {
                 (sample.wait, sample.delay) = (COARSE_WAIT, transit + COARSE_WAIT.as_secs_f64());
             }
             self.play(sample, self.is_shown(now), clock);
         }
+    }
+
+    /// Says whether its owner is asked for its motion.
+    pub(super) fn set_streamed(&mut self, streamed: bool, moment: (Time, SharedTime)) {
+        if let Some(detail) = self.detail.as_mut().filter(|detail| detail.streamed != streamed) {
+            detail.streamed = streamed;
+            self.follow_coarse(moment, 0.0);
+        }
+    }
+
+    /// The state that is shown, as the game has written it.
+    pub(in crate::entities) fn state(&self) -> Option<&[u8]> {
+        let version =
+            if matches!(self.identity().kind, Kind::Placed(_)) { size_of::<u64>() } else { 0 };
+        self.detail.as_ref()?.state.get(version..)
     }
 
     /// Whether a cell has told of its end before its owner's stream has told of its beginning.
@@ -201,7 +218,15 @@ impl Known {
             Some(detail) => (detail.identity, detail.over) = (identity, false),
             None => {
                 let (heard, state, queued) = Default::default();
-                let new = Detailed { identity, heard, over: false, state, undrawn: None, queued };
+                let new = Detailed {
+                    identity,
+                    heard,
+                    over: false,
+                    streamed: true,
+                    state,
+                    undrawn: None,
+                    queued,
+                };
                 known.detail = Some(new.into());
             }
         });
@@ -287,6 +312,11 @@ impl Known {
         self.seen(self.playback.latest().at(clock))
     }
 
+    /// The entity as its track begins.
+    pub(super) fn last(&self) -> Seen {
+        self.reported(self.track().at)
+    }
+
     /// The entity as it should be drawn now.
     pub(super) fn draw(&mut self, clock: SharedTime) -> Seen {
         self.detail.iter_mut().for_each(|detail| detail.undrawn = None);
@@ -295,6 +325,11 @@ impl Known {
 
     pub(super) fn drawn_at(&self, clock: SharedTime) -> Option<Seen> {
         self.playback.draw(clock).map(|drawn| self.seen(drawn))
+    }
+
+    /// Whether it is kept up to date for drawing.
+    pub(super) fn is_drawn(&self) -> bool {
+        self.shown != Time::ZERO || self.detail.as_ref().is_some_and(|detail| detail.streamed)
     }
 
     /// Notes that an observer shows it.
@@ -321,7 +356,10 @@ impl Known {
     }
 
     fn note_looks(&mut self, change: impl FnOnce(&mut Self)) {
-        let looks = |it: &Self| (it.identity().size, it.identity().attributes, it.detail.is_some());
+        let looks = |it: &Self| {
+            let CoarseUpdate { size, attributes, attachment, .. } = *it.identity();
+            (size, attributes, attachment.map(|it| it.parent), it.detail.is_some())
+        };
         let before = looks(self);
         change(self);
         self.changes = self.changes.wrapping_add((looks(self) != before).into());
@@ -342,6 +380,8 @@ impl Known {
             name: identity.name.clone(),
             protocol: identity.protocol.clone(),
             position: pose.position.into(),
+            layer: identity.layer,
+            parent: identity.attachment.map(|it| it.parent),
             velocity: velocity.into(),
             orientation: pose.orientation.map(Into::into),
             values: pose.values,

@@ -11,6 +11,7 @@ mod catalogue;
 mod cells;
 mod inflow;
 mod known;
+mod mounting;
 mod observer;
 mod sharing;
 mod subscription;
@@ -18,6 +19,7 @@ mod subscriptions;
 
 use std::{sync::Arc, time::Duration};
 
+use glam::DVec3;
 use palmier_overlay::{Alarm, Id, Malformed, Map, SharedTime, Time, Watch};
 use palmier_proto::streams::{Packet, Shared, Sight};
 use palmier_scribe::FeedEvent;
@@ -33,18 +35,19 @@ use self::{
 };
 pub(super) use self::{
     known::{Detailed, Known},
-    observer::Viewpoint,
+    observer::{Viewpoint, distance_step},
 };
 use super::{
     Rules,
+    attachment::Attachment,
     coarse::CoarseUpdate,
     streams::packet::{Acknowledgement, Packed},
 };
 use crate::{
-    Crowd, Entity, Error, Seen,
+    Crowd, Entity, Error, Layer, Seen,
     context::Context,
     inbox::Cause,
-    limits::{MAX_PRIORITY, MAX_REWIND},
+    limits::{MAX_ATTACHMENT_DEPTH, MAX_PRIORITY, MAX_REWIND},
     motion::ReplicatedState,
 };
 
@@ -101,12 +104,76 @@ impl View {
             self.run_match(cx);
         }
         let shown = self.observers.get(&observer).into_iter().flat_map(|it| it.shown.keys());
-        shown.filter_map(|&entity| Some(self.catalogue.get_mut(entity)?.draw(cx.clock()))).collect()
+        let draw = |&entity| {
+            let seen = self.catalogue.get_mut(entity)?.draw(cx.clock());
+            Some(mounting::drawn(&self.catalogue, seen, cx.clock()))
+        };
+        shown.filter_map(draw).collect()
     }
 
     pub(crate) fn drawn_at(&self, cx: &Context, entity: Entity, time: SharedTime) -> Option<Seen> {
         let recent = time <= cx.clock() && cx.clock() - time <= MAX_REWIND;
-        self.known(entity).filter(|_| recent)?.drawn_at(time)
+        let seen = self.known(entity).filter(|_| recent)?.drawn_at(time)?;
+        Some(mounting::drawn(&self.catalogue, seen, time))
+    }
+
+    /// One of this peer's own, which the game has put at `position` unless a parent carries it.
+    pub(super) fn exactly(
+        &self,
+        clock: SharedTime,
+        entity: Entity,
+        position: DVec3,
+    ) -> Option<Seen> {
+        let seen = Seen { position: position.into(), ..self.known(entity)?.last() };
+        Some(mounting::drawn(&self.catalogue, seen, clock))
+    }
+
+    pub(super) fn check_parent(
+        &self,
+        now: Time,
+        child: Entity,
+        parent: Entity,
+    ) -> Result<(), Error> {
+        self.known(parent).filter(|known| known.exists(now)).ok_or(Error::UnknownOwner)?;
+        let chain = mounting::chain(&self.catalogue, parent).map(|it| it.parent);
+        let mut chain = [parent].into_iter().chain(chain).enumerate();
+        let fits = chain.all(|(depth, it)| it != child && depth < MAX_ATTACHMENT_DEPTH);
+        fits.then_some(()).ok_or(Error::BadParent)
+    }
+
+    /// Where a place on a parent is predicted to be now.
+    pub(super) fn seat(
+        &self,
+        clock: SharedTime,
+        child: Entity,
+        on: Attachment,
+    ) -> Option<([f64; 3], Layer)> {
+        let parent = self.known(on.parent).filter(|_| on.parent != child)?.reported(clock);
+        let parent =
+            mounting::mount(&self.catalogue, parent, &|it: &Known| Some(it.reported(clock)));
+        let mut seat = parent.clone();
+        on.mount(&mut seat, &parent);
+        Some((seat.position, parent.layer))
+    }
+
+    /// Has a parent followed for a while longer, in view or not. Returns how often it has teleported,
+    /// unless it is gone.
+    pub(super) fn keep_following(&mut self, cx: &Context, parent: Entity) -> Option<u64> {
+        let known = self
+            .catalogue
+            .get(parent)
+            .filter(|it| it.exists(cx.now()) && !it.is_silent(cx.now()))?;
+        if known.coarse.owner != cx.me() {
+            let claim = (parent, known.coarse.generation);
+            self.subscriptions.want(cx.now(), known.coarse.owner, claim, Grade::default());
+            self.alarm.set(cx.now() + MATCHING);
+        }
+        Some(known.track().jumps)
+    }
+
+    /// Says how many entities that migrate this peer owns.
+    pub(super) fn set_load(&mut self, load: u32) {
+        self.subscriptions.outlook.load = load;
     }
 
     pub(crate) fn set_priority(
@@ -145,19 +212,23 @@ impl View {
         std::mem::take(&mut self.catalogue.orphans)
     }
 
-    /// How far an entity is from each observer that sees it in detail, as a share of its reach.
+    /// How far an entity is from each player that sees it in detail, or would with this many times
+    /// its reach. Each distance comes in metres, and as a share of the reach.
     pub(super) fn distances(
         &self,
         cx: &Context,
         to: &Known,
-    ) -> impl Iterator<Item = (Entity, f64)> {
-        let (CoarseUpdate { size, attributes, .. }, clock) = (&to.coarse, cx.clock());
-        self.observers.iter().filter_map(move |(&entity, observer)| {
-            let Viewpoint { interest, track, .. } = &observer.viewpoint;
+        reaches: f64,
+    ) -> impl Iterator<Item = (f64, f64)> {
+        let (CoarseUpdate { size, attributes, layer, .. }, clock) = (&to.coarse, cx.clock());
+        self.observers.values().filter_map(move |Observer { viewpoint, .. }| {
+            let Viewpoint { interest, track, .. } = viewpoint;
             let offset = to.position(clock) - track.position(clock);
-            let sees = interest.admits(*size, *attributes) && interest.gap(offset) <= *size;
-            let share = (offset.length() / interest.reach()).min(1.0);
-            (sees && !interest.coarse).then_some((entity, share))
+            let sees =
+                interest.admits(*size, *attributes) && interest.gap(offset / reaches) <= *size;
+            let counts = viewpoint.is_player && viewpoint.layer == *layer && !interest.coarse;
+            (sees && counts)
+                .then(|| (offset.length(), (offset.length() / interest.reach()).min(1.0)))
         })
     }
 
@@ -282,7 +353,7 @@ impl View {
         cause: Cause,
         new: bool,
     ) -> bool {
-        let Cause { entity, generation, position } = cause;
+        let Cause { entity, generation, position, layer } = cause;
         let told = |it: &Known| it.detail.is_some() || it.is_shown(now) || it.broken.is_some();
         if self.known(entity).is_some_and(|it| told(it) || it.ended.is_some() && !it.is_overtaken())
         {
@@ -291,8 +362,9 @@ impl View {
         } else if !new {
             return self.subscriptions.expects(owner, entity);
         }
-        let sees = |Observer { viewpoint: Viewpoint { interest, track, .. }, .. }: &Observer| {
-            !interest.coarse && interest.gap(position - track.position(clock)) <= ROUNDING
+        let sees = |Observer { viewpoint: it, .. }: &Observer| {
+            let gap = it.interest.gap(position - it.track.position(clock));
+            !it.interest.coarse && it.layer == layer && gap <= ROUNDING
         };
         let asks =
             self.observers.values().any(sees) && self.attention.allows(&self.subscriptions, owner);

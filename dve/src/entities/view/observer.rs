@@ -8,7 +8,12 @@ use glam::DVec3;
 use palmier_overlay::{Id, Map, Overlay, SharedTime, Time};
 
 use super::{Known, Protocols, catalogue::Catalogue, subscription::Grade};
-use crate::{Crowd, Detail, Entity, Event, Glimpse, Interest, context::Context, motion::Track};
+use crate::{
+    Crowd, Detail, Entity, Event, Glimpse, Interest, Layer,
+    context::Context,
+    entities::{Rules, streams::STATE_ONLY},
+    motion::Track,
+};
 
 /// An entity leaves once it is this share of the reach outside the area, or has been outside for
 /// this long. So one on the edge does not flicker, and one just beyond it does not stay.
@@ -26,6 +31,9 @@ const APPROACH: f64 = 5.0;
 /// metres more.
 const LEEWAY: (f64, f64) = (1.1, 0.5);
 
+/// Players within this many metres of an entity count as equally near.
+const CLOSE: f64 = 8.0;
+
 /// Where an observer is, and what it wants to see.
 pub(in crate::entities) struct Viewpoint {
     pub(in crate::entities) interest: Interest,
@@ -33,6 +41,10 @@ pub(in crate::entities) struct Viewpoint {
     pub(in crate::entities) velocity: DVec3,
     /// The depth of the smallest cells that suit its own speed.
     pub(in crate::entities) deepest: u8,
+    pub(in crate::entities) layer: Layer,
+    pub(in crate::entities) attributes: u64,
+    /// A persistent observer is not, or one monster would wake and keep the next, across the world.
+    pub(in crate::entities) is_player: bool,
 }
 
 /// What the game has been told of an entity.
@@ -85,6 +97,7 @@ pub(super) struct Terms<'a> {
 struct Matcher<'a> {
     overlay: &'a Overlay,
     terms: Terms<'a>,
+    observer: Entity,
     viewpoint: &'a Viewpoint,
     now: Time,
     clock: SharedTime,
@@ -112,8 +125,7 @@ impl Observer {
         catalogue: &Catalogue,
         terms: Terms,
     ) -> Vec<Candidate> {
-        let (candidates, horizon) =
-            self.candidates(catalogue, &Matcher::new(cx, terms, &self.viewpoint));
+        let (candidates, horizon) = self.candidates(catalogue, &Matcher::new(cx, terms, self));
         self.horizon = horizon;
         candidates
     }
@@ -145,7 +157,7 @@ impl Observer {
     pub(super) fn touch(&mut self, cx: &mut Context, known: &mut Known, terms: Terms) -> bool {
         let entity = known.coarse.entity;
         let shown = self.shown.get(&entity).map(|shown| shown.inside);
-        let candidate = Matcher::new(cx, terms, &self.viewpoint).judge(known, shown, f64::INFINITY);
+        let candidate = Matcher::new(cx, terms, self).judge(known, shown, f64::INFINITY);
         let inside = candidate.and_then(|it| it.inside).filter(|_| entity != self.entity);
         let unlimited = self.viewpoint.interest.nearest == usize::MAX;
         match (shown, inside) {
@@ -223,10 +235,11 @@ fn report_left(cx: &mut Context, observer: Entity, known: Option<&Known>) {
 }
 
 impl<'a> Matcher<'a> {
-    fn new(cx: &'a Context, terms: Terms<'a>, viewpoint: &'a Viewpoint) -> Self {
-        let (now, clock) = (cx.now(), cx.clock());
+    fn new(cx: &'a Context, terms: Terms<'a>, observer: &'a Observer) -> Self {
+        let (now, clock, viewpoint) = (cx.now(), cx.clock(), &observer.viewpoint);
         Self {
             overlay: cx.overlay,
+            observer: observer.entity,
             terms,
             viewpoint,
             now,
@@ -238,14 +251,14 @@ impl<'a> Matcher<'a> {
     /// Matches one entity against the interest. If it is `shown`, that is when it was last inside
     /// the area. One that ranks beyond the `horizon` is no candidate.
     fn judge(&self, known: &Known, shown: Option<Time>, horizon: f64) -> Option<Candidate> {
-        let Self { overlay, terms: Terms { protocols, focus }, viewpoint, now, clock, here } =
-            *self;
+        let Self { overlay, terms, observer, viewpoint, now, clock, here } = *self;
         let (interest, coarse) = (&viewpoint.interest, &known.coarse);
         let looks = if known.is_vouched() { known.identity() } else { coarse };
         let offset = known.position(clock) - here;
         let distance = offset.length();
         let rank = if shown.is_some() { INCUMBENT * distance } else { distance };
         if rank > horizon
+            || looks.layer != viewpoint.layer
             || !interest.admits(looks.size, looks.attributes)
             || !known.exists(now)
             || overlay.is_banned(coarse.owner)
@@ -265,30 +278,72 @@ impl<'a> Matcher<'a> {
         if inside.is_none() && !may_enter() {
             return None;
         }
-        let glimpse = Glimpse { distance, size: looks.size, attributes: looks.attributes };
-        let rules = protocols.get(&coarse.protocol).filter(|_| !interest.coarse);
-        let index = match rules.map(|rules| ((rules.filter)(&glimpse), rules.rates.len())) {
-            Some((Detail::Hidden, _)) => return None,
-            Some((Detail::Rate(rate), rates)) => {
-                let blur = focus
-                    .map_or(0.0, |focus| (distance / (focus * interest.reach())).log2().ceil());
-                Some(rate.min(rates - 1).saturating_add(blur as usize)).filter(|&rate| rate < rates)
-            }
-            Some((Detail::Coarse, _)) | None => None,
+        let glimpse = Glimpse {
+            entity: coarse.entity,
+            owner: coarse.owner,
+            distance,
+            size: looks.size,
+            attributes: looks.attributes,
+            observer,
+            observer_attributes: viewpoint.attributes,
         };
-        let rate = rules.zip(index).map(|(rules, index)| (index as u8, rules.rate(index)));
+        let rules = terms.protocols.get(&coarse.protocol).filter(|_| !interest.coarse);
+        let (index, hidden) =
+            rules.map_or(Some((None, false)), |it| self.choose(it, &glimpse, known.state()))?;
+        let rate = rules.zip(index).map(|(rules, index)| (rules, index, rules.rate(index.into())));
         // A prediction may be off, so a moving entity must be somewhat inside before it enters.
-        let doubt = (DOUBT * rate.map_or(0.0, |(_, rate)| rate.distance)).min(margin);
+        let doubt = (DOUBT * rate.map_or(0.0, |(.., rate)| rate.distance)).min(margin);
         let sure = gap + doubt <= 0.0 || known.own || known.track().is_still();
-        let counts = inside.is_some() && !known.is_silent(now);
+        let counts = inside.is_some() && !known.is_silent(now) && !hidden;
+        let takes = looks.migrates && viewpoint.is_player && gap <= 0.0;
+        let grade = rate.map(|(rules, rate, it)| Grade {
+            rate,
+            level: 0,
+            perspective: it.perspective,
+            omitted: Some(rules.unwanted(&glimpse, known.state())),
+            distance: takes.then(|| distance_step(distance)),
+        });
         Some(Candidate {
             entity: coarse.entity,
             owner: coarse.owner,
-            grade: rate.map(|(rate, it)| Grade { rate, level: 0, perspective: it.perspective }),
+            grade,
             apparent: distance / looks.size.max(1.0) / f64::from(known.priority),
             rank,
             counts,
             inside: inside.filter(|_| counts && (shown.is_some() || sure)),
         })
     }
+
+    /// Tier three: the rate at which an entity's owner is asked for it, if any, and whether its state
+    /// hides it. `None` if it is hidden whatever its state.
+    fn choose(
+        &self,
+        rules: &Rules,
+        glimpse: &Glimpse,
+        state: Option<&[u8]>,
+    ) -> Option<(Option<u8>, bool)> {
+        let afforded = |rate: usize| {
+            let focus = self.terms.focus.map(|focus| focus * self.viewpoint.interest.reach());
+            let blur = focus.map_or(0.0, |focus| (glimpse.distance / focus).log2().ceil());
+            let rate = rate.min(rules.rates.len() - 1).saturating_add(blur as usize);
+            (rate < rules.rates.len()).then_some(rate as u8)
+        };
+        let rate = match (rules.filter)(glimpse) {
+            Detail::Hidden => return None,
+            Detail::Coarse => return Some((None, false)),
+            Detail::Rate(rate) => afforded(rate),
+        };
+        let Some(filter) = &rules.state_filter else { return Some((rate, false)) };
+        Some(match state.map(|state| filter(glimpse, state)) {
+            None => (rate.or(Some(STATE_ONLY)), true),
+            Some(None) => (rate.or(Some(STATE_ONLY)), false),
+            Some(Some(Detail::Rate(rate))) => (afforded(rate).or(Some(STATE_ONLY)), false),
+            Some(Some(detail)) => (Some(STATE_ONLY), detail == Detail::Hidden),
+        })
+    }
+}
+
+/// A distance as the number of times that its square doubles beyond that of a close fight.
+pub(in crate::entities) fn distance_step(distance: f64) -> u8 {
+    (2.0 * (distance / CLOSE).log2()).round() as u8
 }

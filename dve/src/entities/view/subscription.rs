@@ -13,7 +13,12 @@ use super::{
 use crate::{
     Entity,
     context::Context,
-    entities::{coarse::CoarseUpdate, own::BRIEF, streams::packet::Packed},
+    entities::{
+        coarse::CoarseUpdate,
+        own::BRIEF,
+        protocol::Fields,
+        streams::{STATE_ONLY, packet::Packed},
+    },
 };
 
 /// An entity is let go, or taken at a coarser rate, after it has not been wanted for this long.
@@ -22,16 +27,23 @@ const LATE: Duration = Duration::from_secs(3);
 const LEVEL_LATE: Duration = Duration::from_secs(1);
 /// A level that only sets the order on a full uplink waits this long for another change to ride on.
 const UNHURRIED: Duration = Duration::from_secs(8);
+/// The least time between two distances of one entity.
+const DISTANCES: Duration = Duration::from_millis(700);
+const NO_DISTANCE: u8 = u8::MAX;
 /// The most changes in one message.
 const MAX_CHANGES: usize = 1024;
 
 /// How closely an entity is to be followed. Lower numbers are finer.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub(super) struct Grade {
     pub(super) rate: u8,
     pub(super) level: u8,
     /// Whether the level changes the rate.
     pub(super) perspective: bool,
+    /// The fields of its state that are not wanted, if its protocol has been asked.
+    pub(super) omitted: Option<Fields>,
+    /// How far away it is, if it migrates and this peer would take it.
+    pub(super) distance: Option<u8>,
 }
 
 /// An entity's receiver, the entity in its next generation, and what is wanted of it there.
@@ -52,7 +64,10 @@ impl Finest {
 struct Want {
     rate: Finest,
     level: Finest,
+    distance: Finest,
     perspective: bool,
+    /// The fields that no observer has lately wanted, and until when no further one is left out.
+    omitted: Option<(Fields, Time)>,
     generation: u64,
     until: Time,
     /// What the owner has been asked for, and when.
@@ -77,6 +92,7 @@ pub(super) struct Subscription {
     wants: Map<Entity, Want>,
     drops: Vec<u64>,
     sight: Option<Sight>,
+    load: u32,
     islanders: Vec<u64>,
 }
 
@@ -84,15 +100,19 @@ pub(super) struct Subscription {
 #[derive(Default)]
 pub(super) struct Outlook {
     pub(super) sight: Sight,
+    /// How many entities that migrate it owns.
+    pub(super) load: u32,
     /// The tags of the peers that it would share streams with, in order.
     pub(super) islanders: Vec<u64>,
 }
 
 impl Want {
-    fn new(now: Time, generation: u64, grade: Grade) -> Self {
+    fn new(now: Time, generation: u64, grade: &Grade) -> Self {
         Self {
             rate: Finest(grade.rate, now),
             level: Finest(grade.level, now),
+            distance: Finest(NO_DISTANCE, now),
+            omitted: None,
             perspective: grade.perspective,
             generation,
             until: now + LATE,
@@ -105,21 +125,57 @@ impl Want {
 
     fn to_wire(&self, Entity(entity): Entity) -> wire::Want {
         let (rate, level) = (self.rate.0.into(), self.level.0.into());
-        wire::Want { entity, generation: self.generation, rate, level }
+        let distance = (self.distance.0 != NO_DISTANCE).then_some(self.distance.0.into());
+        let omitted = self.omitted.as_ref().map(|(fields, _)| fields.to_vec());
+        let (undecided, omitted) = (omitted.is_none(), omitted.unwrap_or_default());
+        wire::Want {
+            entity,
+            generation: self.generation,
+            rate,
+            level,
+            omitted,
+            undecided,
+            distance,
+        }
+    }
+
+    fn grade(&self) -> Grade {
+        let omitted = self.omitted.as_ref().map(|(fields, _)| fields.clone());
+        Grade {
+            rate: self.rate.0,
+            level: self.level.0,
+            perspective: self.perspective,
+            omitted,
+            distance: None,
+        }
+    }
+
+    fn omit(&mut self, now: Time, new: Fields) {
+        match &mut self.omitted {
+            Some((fields, until)) if now < *until && !new.iter().all(|it| fields.contains(it)) => {
+                fields.retain(|it| new.contains(it))
+            }
+            omitted => *omitted = Some((new, now + LEVEL_LATE)),
+        }
     }
 
     /// When the owner should be told of it, if it has anything to tell.
     fn due(&self, entity: Entity) -> Option<Time> {
-        let Some((told, time)) = self.told else { return (!self.ended).then_some(self.unasked) };
+        let Some((told, time)) = &self.told else { return (!self.ended).then_some(self.unasked) };
         let new = self.to_wire(entity);
         // An owner tells of its own next generation by itself.
         let anew = new.generation != told.generation && self.slot.is_none();
         match () {
             () if anew => Some(Time::ZERO),
             () if self.ended => None,
-            () if new.rate != told.rate => Some(Time::ZERO),
-            () if new.level == told.level => None,
-            () => Some(if self.perspective { Time::ZERO } else { time + UNHURRIED }),
+            () if (new.rate, new.undecided, &new.omitted)
+                != (told.rate, told.undecided, &told.omitted) =>
+            {
+                Some(Time::ZERO)
+            }
+            () if new.level != told.level && self.perspective => Some(Time::ZERO),
+            () if new.distance != told.distance => Some(*time + DISTANCES),
+            () => (new.level != told.level).then(|| *time + UNHURRIED),
         }
     }
 }
@@ -137,13 +193,22 @@ impl Subscription {
         self.wants.values().any(|want| want.level.0 == 0 && !want.ended)
     }
 
-    pub(super) fn want(&mut self, now: Time, (entity, generation): (Entity, u64), grade: Grade) {
-        let want = self.wants.entry(entity).or_insert_with(|| Want::new(now, generation, grade));
+    /// Returns whether its motion is sent.
+    pub(super) fn want(
+        &mut self,
+        now: Time,
+        (entity, generation): (Entity, u64),
+        grade: Grade,
+    ) -> bool {
+        let want = self.wants.entry(entity).or_insert_with(|| Want::new(now, generation, &grade));
         want.rate.want(grade.rate, now, LATE);
         want.level.want(grade.level, now, LEVEL_LATE);
         (want.perspective, want.until) = (grade.perspective, now + LATE);
         want.ended &= generation <= want.generation;
         want.generation = generation;
+        want.distance.want(grade.distance.unwrap_or(NO_DISTANCE), now, LEVEL_LATE);
+        grade.omitted.into_iter().for_each(|fields| want.omit(now, fields));
+        want.rate.0 != STATE_ONLY
     }
 
     /// Begins anew, with a stream of which the owner knows nothing. Returns the message that opens it.
@@ -174,7 +239,11 @@ impl Subscription {
         let tags = if now < self.alone { &[][..] } else { &outlook.islanders };
         let islanders = (self.islanders != tags).then(|| Islanders { tags: tags.into() });
         islanders.iter().for_each(|new| self.islanders.clone_from(&new.tags));
+        let takes = || self.wants.values().any(|want| want.distance.0 != NO_DISTANCE);
+        let load = Some(outlook.load).filter(|&load| load != self.load && takes());
+        self.load = load.unwrap_or(self.load);
         if sight.is_none()
+            && load.is_none()
             && islanders.is_none()
             && self.drops.is_empty()
             && !self.wants.iter().any(is_due)
@@ -184,11 +253,20 @@ impl Subscription {
         let changed = |(entity, want): &(&Entity, &mut Want)| {
             want.unasked <= now && want.due(**entity).is_some()
         };
-        let tell =
-            |(&entity, want): (_, &mut Want)| want.told.insert((want.to_wire(entity), now)).0;
+        let tell = |(&entity, want): (_, &mut Want)| {
+            want.told.insert((want.to_wire(entity), now)).0.clone()
+        };
         let wants = self.wants.iter_mut().filter(changed).take(MAX_CHANGES).map(tell).collect();
         let (epoch, drops) = (self.epoch, std::mem::take(&mut self.drops));
-        Some(wire::Subscription { epoch, wants, drops, sight, islanders, ..Default::default() })
+        Some(wire::Subscription {
+            epoch,
+            wants,
+            drops,
+            sight,
+            islanders,
+            load,
+            ..Default::default()
+        })
     }
 
     /// Passes what a packet says to the catalogue. Returns the entities that are being handed over.
@@ -216,10 +294,8 @@ impl Subscription {
             let entity = Entity(entity);
             let Some(want) = self.wants.get_mut(&entity) else { continue };
             if let Some(receiver) = receiver {
-                let Want { rate: Finest(rate, _), level: Finest(level, _), perspective, .. } =
-                    *want;
                 let next = (entity, generation.saturating_add(1));
-                handed.push((receiver.into(), next, Grade { rate, level, perspective }));
+                handed.push((receiver.into(), next, want.grade()));
             } else {
                 want.slot.take().inspect(|&slot| self.inflow.close(slot));
                 want.ended = generation >= want.generation;
@@ -245,7 +321,7 @@ impl Subscription {
         self.inflow.pass(slot);
         if let Some(level) = unasked.filter(|_| !cx.overlay.is_banned(owner)) {
             let grade = Grade { level: level.min(u8::MAX.into()) as u8, ..Grade::default() };
-            let new = || Want { unasked: now + BRIEF, ..Want::new(now, generation, grade) };
+            let new = || Want { unasked: now + BRIEF, ..Want::new(now, generation, &grade) };
             self.wants.entry(entity).or_insert_with(new);
         }
         let Some(want) = self.wants.get_mut(&entity) else { return Ok(()) };

@@ -97,8 +97,15 @@ impl Subscriptions {
     }
 
     /// Wants an entity in a generation for a while longer. The owner is told at the next flush.
-    pub(super) fn want(&mut self, now: Time, owner: Id, entity: (Entity, u64), grade: Grade) {
-        self.all.entry(owner).or_default().want(now, entity, grade);
+    /// Returns whether its motion is sent.
+    pub(super) fn want(
+        &mut self,
+        now: Time,
+        owner: Id,
+        entity: (Entity, u64),
+        grade: Grade,
+    ) -> bool {
+        self.all.entry(owner).or_default().want(now, entity, grade)
     }
 
     /// Lets go of what is not wanted at `time`, and tells the owners what has changed.

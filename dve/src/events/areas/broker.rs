@@ -15,7 +15,7 @@ use super::{
     subscription::{AreaSubscription, HINDSIGHT},
 };
 use crate::{
-    Course,
+    Course, Layer,
     cells::Split,
     events::{
         Context,
@@ -35,6 +35,8 @@ use crate::{
 pub struct EventCellStatus {
     /// The cell's lowest corner.
     pub corner: [f64; 3],
+    /// Its layer.
+    pub layer: Layer,
     /// Its side in metres.
     pub side: f64,
     /// How many peers report to this very cell.
@@ -95,6 +97,7 @@ impl Broker {
         EventCellStatus {
             corner: self.cell.bounds().min.into(),
             side: self.cell.side(),
+            layer: self.cell.layer(),
             listeners: peers.filter(|(_, client)| client.is_present()).count(),
             manages: self.courses.values().filter_map(Managed::managed).collect(),
         }
@@ -189,7 +192,11 @@ impl Broker {
         }
         let held = self.recent.since(SharedTime::ZERO, cx.clock());
         for Held { raised, .. } in held.filter(|held| held.way == Way::Across) {
-            let receipt = Receipt { cell: self.cell.path(), number: raised.number };
+            let receipt = Receipt {
+                cell: self.cell.path(),
+                layer: self.cell.layer().0,
+                number: raised.number,
+            };
             cx.send(raised.event.from, Body::Receipt(receipt));
         }
     }
@@ -276,7 +283,7 @@ impl Broker {
 
     fn address(&self, who: Who) -> Answer {
         let child = if let Who::Cell(child, _) = who { child.path() } else { 0 };
-        Answer { cell: self.cell.path(), child, ..Answer::default() }
+        Answer { cell: self.cell.path(), layer: self.cell.layer().0, child, ..Answer::default() }
     }
 
     fn answer(&self, cx: &mut Context, who: Who, time: SharedTime) {

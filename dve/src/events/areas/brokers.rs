@@ -59,10 +59,12 @@ impl Brokers {
         from: Id,
         report: Report,
     ) -> Result<(), Malformed> {
-        let (cell, time) = (Cell::from_path(report.cell)?, SharedTime::from_micros(report.time));
+        let (cell, time) =
+            (Cell::from_path(report.layer, report.cell)?, SharedTime::from_micros(report.time));
         let contact = Some(Contact::decode(&report.contact)?).filter(|it| it.id() == from);
         let contact = contact.ok_or(Malformed("a report speaks for another peer"))?;
-        let child = (report.child != 0).then(|| Cell::from_path(report.child)).transpose()?;
+        let child =
+            (report.child != 0).then(|| Cell::from_path(report.layer, report.child)).transpose()?;
         let key = cx.cell_key(cell);
         let who = child.map_or(Who::Peer(from), |child| Who::Cell(child, Way::Down));
         let is_root = |child| cx.could_own(from, cx.cell_key(child));
@@ -102,7 +104,7 @@ impl Brokers {
         (from, routed): (Id, bool),
         post: Post,
     ) -> Result<(), Malformed> {
-        let (cell, way) = (Cell::from_path(post.cell)?, post.way());
+        let (cell, way) = (Cell::from_path(post.layer, post.cell)?, post.way());
         let key = cx.cell_key(cell);
         let Some(broker) = self.open(cx, (from, key), cell) else {
             if !routed && !cx.overlay.owns(key) {
@@ -114,7 +116,7 @@ impl Brokers {
             && let (author, Text { number, .. }) = peek(signed)?
             && author == from
         {
-            cx.send(from, Body::Receipt(Receipt { cell: post.cell, number }));
+            cx.send(from, Body::Receipt(Receipt { cell: post.cell, layer: post.layer, number }));
         }
         let raised = Raised::admit_at(cx, key, post.raised)?;
         if let Some((raised, broker)) = raised.zip(self.all.get_mut(key)) {
@@ -130,7 +132,7 @@ impl Brokers {
         from: Id,
         assignment: Assignment,
     ) -> Result<(), Malformed> {
-        let cell = Cell::from_path(assignment.cell)?;
+        let cell = Cell::from_path(assignment.layer, assignment.cell)?;
         let key = cx.cell_key(cell);
         let Some(broker) = self.open(cx, (from, key), cell) else { return Ok(()) };
         let record = Record::read(assignment.record.as_ref())?;
@@ -158,7 +160,7 @@ impl Brokers {
         from: Id,
         answer: Answer,
     ) -> Result<(), Malformed> {
-        let broker = self.all.get_mut(cx.cell_key(Cell::from_path(answer.child)?));
+        let broker = self.all.get_mut(cx.cell_key(Cell::from_path(answer.layer, answer.child)?));
         broker.map_or(Ok(()), |broker| broker.on_answer(cx, from, answer))
     }
 

@@ -6,7 +6,7 @@
 use glam::DVec3;
 
 use crate::{
-    Shape,
+    Layer, Shape,
     space::{Bounds, Cell},
 };
 
@@ -15,10 +15,10 @@ const STRIDE: u8 = 3;
 const MAX_CELLS: usize = 32;
 
 /// The cells of one level that meet any of some boxes.
-pub(crate) fn covering(boxes: impl Iterator<Item = Bounds> + Clone) -> Vec<Cell> {
+pub(crate) fn covering(layer: Layer, boxes: impl Iterator<Item = Bounds> + Clone) -> Vec<Cell> {
     let at = |depth: u8| {
         let mut cells = Vec::new();
-        for cell in boxes.clone().flat_map(|bounds| Cell::meeting(bounds, depth)) {
+        for cell in boxes.clone().flat_map(|bounds| Cell::meeting(layer, bounds, depth)) {
             cells.extend((!cells.contains(&cell)).then_some(cell));
             (cells.len() <= MAX_CELLS).then_some(())?;
         }
@@ -28,13 +28,13 @@ pub(crate) fn covering(boxes: impl Iterator<Item = Bounds> + Clone) -> Vec<Cell>
 }
 
 /// The one among an area's cells that holds the centre of its first shape.
-pub(crate) fn central(area: &[Shape]) -> Option<Cell> {
-    let depth = covering(area.iter().map(Shape::bounds)).first()?.depth();
-    Some(Cell::at(area.first()?.centre(), depth))
+pub(crate) fn central(layer: Layer, area: &[Shape]) -> Option<Cell> {
+    let depth = covering(layer, area.iter().map(Shape::bounds)).first()?.depth();
+    Some(Cell::at(layer, area.first()?.centre(), depth))
 }
 
-pub(crate) fn top() -> Cell {
-    Cell::at(DVec3::ZERO, 0)
+pub(crate) fn top(layer: Layer) -> Cell {
+    Cell::at(layer, DVec3::ZERO, 0)
 }
 
 /// The cell that this one reports to.

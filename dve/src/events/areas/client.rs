@@ -62,7 +62,7 @@ impl Client {
     ) -> Result<Self, Malformed> {
         let (time, size) = (SharedTime::from_micros(report.time), OVERHEAD + report.encoded_len());
         let subscriptions = match who {
-            Who::Cell(_, Way::Up) => vec![AreaSubscription::fixed(top().bounds())],
+            Who::Cell(cell, Way::Up) => vec![AreaSubscription::fixed(top(cell.layer()).bounds())],
             Who::Cell(cell, _) => vec![AreaSubscription::fixed(cell.bounds())],
             Who::Peer(_) if report.subscriptions.len() > MAX_SUBSCRIPTIONS => {
                 return Err(Malformed("a report has too many area subscriptions"));

@@ -54,8 +54,8 @@ impl Lease {
         self.sent = cx.clock();
         let pending = self.pending.get_or_insert(self.sent).as_micros();
         let (cell, time) = (self.cell.path(), self.sent.as_micros());
-        let contact = cx.overlay.contact().encode();
-        cx.route(self.key, Body::Report(Report { cell, contact, time, pending, ..report }));
+        let (contact, layer) = (cx.overlay.contact().encode(), self.cell.layer().0);
+        cx.route(self.key, Body::Report(Report { cell, layer, contact, time, pending, ..report }));
     }
 
     /// Returns whether it is from the cell's root.

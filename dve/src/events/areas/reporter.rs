@@ -55,7 +55,7 @@ impl Reported {
         report: Report,
     ) -> bool {
         let bounds = self.lease.cell.bounds();
-        let past = past.iter().filter(|it| it.has_met(bounds, by));
+        let past = past.iter().filter(|it| it.has_met(self.lease.cell, by));
         let all = current.iter().map(|(_, it)| it).chain(past);
         let mut subscriptions: Vec<_> = all.map(AreaSubscription::encode).collect();
         self.subscriptions = Some(current);
@@ -110,7 +110,7 @@ impl Reporter {
         answer: Answer,
         runner: &mut Runner,
     ) -> Result<(), Malformed> {
-        let cell = Cell::from_path(answer.cell)?;
+        let cell = Cell::from_path(answer.layer, answer.cell)?;
         let Some(Reported { lease, .. }) = self.cells.get_mut(cell) else { return Ok(()) };
         let served = lease.served;
         if !lease.on_answer(cx, from, &answer) {
@@ -188,7 +188,7 @@ impl Reporter {
         for (entity, trail) in listeners.trails() {
             let Some(subscription) = trail.latest() else { continue };
             let bounds = subscription.bounds(AHEAD);
-            let (mut open, mut taken) = (covering([bounds].into_iter()), 0);
+            let (mut open, mut taken) = (covering(subscription.layer, [bounds].into_iter()), 0);
             while let Some(cell) = open.pop() {
                 let descends =
                     self.split.contains_key(&cell) && fits_below(subscription.reach(), cell);

@@ -7,10 +7,10 @@ use palmier_overlay::{Malformed, SharedTime};
 use palmier_proto::events as wire;
 
 use crate::{
-    Entity, Occurrence, Shape,
+    Entity, Layer, Occurrence, Shape,
     events::{Context, TICK, memory::MEMORY},
     motion::seconds,
-    space::Bounds,
+    space::{Bounds, Cell},
 };
 
 /// A subscription is reported anew when it is off by this share of its reach, and at least by these
@@ -28,6 +28,8 @@ const STALL: Duration = TICK.saturating_mul(2);
 /// All within `radius` of a box that moves in a straight line.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct AreaSubscription {
+    /// Only its own peer knows this. To a cell, it is the cell's.
+    pub(super) layer: Layer,
     core: Bounds,
     radius: f64,
     velocity: DVec3,
@@ -40,7 +42,7 @@ pub(crate) struct AreaSubscription {
 impl AreaSubscription {
     pub(super) fn fixed(core: Bounds) -> Self {
         let (at, from, until) = (SharedTime::ZERO, SharedTime::ZERO, SharedTime::NEVER);
-        Self { core, radius: 0.0, velocity: DVec3::ZERO, at, from, until }
+        Self { layer: Layer::MAIN, core, radius: 0.0, velocity: DVec3::ZERO, at, from, until }
     }
 
     /// That of an entity at this moment, if it has an interest.
@@ -48,7 +50,15 @@ impl AreaSubscription {
         let (own, at) = (cx.shared.entities.own(entity)?, cx.clock());
         let ((half, radius), velocity) = (own.interest?.hull(), own.velocity(at));
         let core = Bounds::point(own.mover.position()).widened(half);
-        Some(Self { core, radius, velocity, at, from: at - HINDSIGHT, until: SharedTime::NEVER })
+        Some(Self {
+            layer: own.layer,
+            core,
+            radius,
+            velocity,
+            at,
+            from: at - HINDSIGHT,
+            until: SharedTime::NEVER,
+        })
     }
 
     /// That of an entity at a time when its peer was paused. The game may have moved it since.
@@ -64,9 +74,11 @@ impl AreaSubscription {
         self.until == SharedTime::NEVER
     }
 
-    /// Whether its listener was there by a time, and could hear into a box.
-    pub(super) fn has_met(&self, bounds: Bounds, by: SharedTime) -> bool {
-        self.from <= by && self.bounds(Duration::ZERO).distance_to(bounds) == 0.0
+    /// Whether its listener was there by a time, and could hear into a cell.
+    pub(super) fn has_met(&self, cell: Cell, by: SharedTime) -> bool {
+        self.from <= by
+            && self.layer == cell.layer()
+            && self.bounds(Duration::ZERO).distance_to(cell.bounds()) == 0.0
     }
 
     pub(super) fn reach(&self) -> f64 {
@@ -98,7 +110,15 @@ impl AreaSubscription {
         let core = Bounds::between((*min).into(), (*max).into());
         let from = SharedTime::from_micros(wire.from);
         let until = wire.until.map_or(SharedTime::NEVER, SharedTime::from_micros);
-        Ok(Self { core, radius: wire.radius, velocity: (*velocity).into(), at, from, until })
+        Ok(Self {
+            layer: Layer::MAIN,
+            core,
+            radius: wire.radius,
+            velocity: (*velocity).into(),
+            at,
+            from,
+            until,
+        })
     }
 
     /// With the tolerance, so that the cell need not know it.
@@ -118,7 +138,8 @@ impl AreaSubscription {
     /// Whether the listener has walked from an earlier subscription to this one, and not jumped.
     fn follows(&self, earlier: &Self) -> bool {
         let way = self.speed().max(earlier.speed()) * HINDSIGHT.as_secs_f64() + self.tolerance();
-        self.reach() <= earlier.reach() + self.tolerance()
+        self.layer == earlier.layer
+            && self.reach() <= earlier.reach() + self.tolerance()
             && self.core.min.distance(earlier.core.min) <= way
     }
 
@@ -157,7 +178,7 @@ impl Trail {
     }
 
     fn push(&mut self, since: SharedTime, subscription: Option<AreaSubscription>) {
-        let look = |it: &AreaSubscription| (it.core, it.radius, it.velocity);
+        let look = |it: &AreaSubscription| (it.layer, it.core, it.radius, it.velocity);
         let subscription =
             subscription.map(|it| AreaSubscription { from: since - HINDSIGHT, ..it });
         match self.samples.back_mut() {
@@ -201,7 +222,8 @@ impl Trail {
         let spans = self.samples.iter().zip(self.samples.iter().skip(1)).rev();
         let recent = spans.take_while(|(_, (end, _))| latest.from < *end);
         let astray = recent.filter_map(|(&(start, subscription), &(until, _))| {
-            let (it, at) = (subscription?, latest.from.max(start));
+            let (it, at) =
+                (subscription.filter(|it| it.layer == latest.layer)?, latest.from.max(start));
             let then = AreaSubscription { core: it.core_at(at), at, from: at, until, ..it };
             let core = then.core.union(it.core_at(until));
             let way = AreaSubscription { core, velocity: DVec3::ZERO, ..then };
@@ -217,7 +239,8 @@ impl Trail {
     pub(crate) fn meets(&self, cx: &Context, entity: Entity, event: &Occurrence) -> bool {
         let meets = |subscription: &AreaSubscription| {
             let radius = subscription.radius + LENIENCE * subscription.speed();
-            event.area.iter().any(|shape| shape.is_within(radius, subscription.core))
+            subscription.layer == event.layer
+                && event.area.iter().any(|shape| shape.is_within(radius, subscription.core))
         };
         let meets_now = || AreaSubscription::of(cx, entity).as_ref().is_some_and(meets);
         if !self.samples.is_empty() && self.looked + STALL < event.time {

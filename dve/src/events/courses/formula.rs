@@ -38,7 +38,7 @@ impl<P: DeserializeOwned> Formula<P> {
         step: impl Fn(&P, u64) -> (Vec<Shape>, T) + Send + Sync + 'static,
     ) -> Self {
         Self::of_bytes(name, topic.name(), move |parameters, number| {
-            let (area, effect) = step(&decode(parameters)?, number);
+            let (area, effect) = step(&decode(parameters).ok()?, number);
             Some((area, encode_event(&effect)))
         })
     }

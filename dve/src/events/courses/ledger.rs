@@ -17,7 +17,7 @@ use super::{
     requests::GIVE_UP,
 };
 use crate::{
-    Error, Object, Outcome, Ticket,
+    Error, Layer, Object, Outcome, Ticket,
     events::{
         Context,
         areas::{LEASE, RENEWAL, cells},
@@ -46,7 +46,7 @@ const MAX_BYTES: usize = MAX_GROUP_BYTES / 2;
 const MAX_WAITING: usize = 4096;
 
 pub(super) fn key(cx: &Context, home: u64) -> Result<Id, Malformed> {
-    let cell = u128::from(cx.cell_key(Cell::from_path(home)?));
+    let cell = u128::from(cx.cell_key(Cell::from_path(Layer::MAIN.0, home)?));
     Ok((cell >> 64 << 64 | u128::from(MARK)).into())
 }
 
@@ -104,8 +104,8 @@ impl Entry {
     fn renew(&mut self, cx: &mut Context, served: Option<Id>) {
         let (record, now, news) = (&self.record, cx.clock(), self.renewed == SharedTime::ZERO);
         let cell = |number| match record.step(cx, number) {
-            Some(step) => cells::central(&step.area),
-            None => Some(cells::top()),
+            Some(step) => cells::central(step.layer, &step.area),
+            None => Some(cells::top(record.layer())),
         };
         let coming = record.steps(now, now + RENEWAL + RENEWAL / 2);
         let past = record.steps(now - MEMORY, if news { now } else { SharedTime::ZERO });
@@ -116,6 +116,7 @@ impl Entry {
         for cell in manager.into_iter().chain(former) {
             let assignment = Assignment {
                 cell: cell.path(),
+                layer: cell.layer().0,
                 record: Some(record.encode()),
                 until: (now + LEASE).as_micros(),
                 served: served.into_iter().map(Into::into).collect(),
@@ -311,20 +312,27 @@ impl Ledger {
             return Ok(Decision::Unknown);
         };
         let done = old.amendments.iter().find(|it| (it.author, it.text.number) == (asker, number));
-        let earliest = old.course.step_at(now + NOTICE);
+        let (earliest, abrupt) = (old.course.step_at(now + NOTICE), new.is_abrupt());
         Ok(match done {
             Some(done) => Decision::Answer(Status::Done, done.text.step),
             None if step >= old.end && new.text.parameters.is_none() => {
                 Decision::Answer(Status::Done, old.end)
             }
             None if step >= old.end => Decision::Answer(Status::NoSuchCourse, 0),
-            None if step < earliest => Decision::Answer(Status::TooLate, earliest),
+            None if step < earliest && !abrupt => Decision::Answer(Status::TooLate, earliest),
             // Another has come between. Its author will sign it again.
             None if new.text.time <= old.version => Decision::Ignore,
             None => match old.amended(new, now) {
                 None => Decision::Answer(Status::Busy, 0),
                 Some(record) if !record.verify(cx)? => Decision::Answer(Status::Vetoed, 0),
-                Some(record) => Decision::Write(slot, record.into(), step),
+                Some(record) => {
+                    // Its copies do not wait for the replicas.
+                    if abrupt {
+                        let manager = self.slots.get(&slot).and_then(|entry| entry.manager);
+                        Entry::new(cx, record.clone(), manager).renew(cx, None);
+                    }
+                    Decision::Write(slot, record.into(), step)
+                }
             },
         })
     }

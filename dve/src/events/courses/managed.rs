@@ -253,6 +253,7 @@ impl Managed {
                 number: course.step_at(step.time),
                 area: step.area.iter().map(Shape::encode).collect(),
                 data: step.data.clone(),
+                layer: step.layer.0,
             };
             cx.send(client.peer, Body::Step(step));
         }
@@ -265,11 +266,17 @@ impl Managed {
             return;
         }
         let met = if self.blind {
-            vec![cells::top()]
+            vec![cells::top(self.cell.layer())]
         } else {
-            cells::covering(self.steps_since(since).flat_map(|step| &step.area).map(Shape::bounds))
+            cells::covering(
+                self.cell.layer(),
+                self.steps_since(since).flat_map(|step| &step.area).map(Shape::bounds),
+            )
         };
-        let next = self.steps_since(cx.clock()).next().and_then(|step| cells::central(&step.area));
+        let next = self
+            .steps_since(cx.clock())
+            .next()
+            .and_then(|step| cells::central(step.layer, &step.area));
         let successor = next.filter(|&successor| successor != self.cell);
         for cell in met.into_iter().filter(|&cell| Some(cell) != successor) {
             if cell != self.cell && !self.is_served(Who::Cell(cell, Way::Across)) {
@@ -291,7 +298,15 @@ impl Managed {
             Who::Cell(cell, way) => {
                 let served = if first || manages { self.served_peers() } else { Vec::new() };
                 let (record, way, until) = (Some(record), way.into(), until.as_micros());
-                let body = Assignment { cell: cell.path(), record, way, until, served, manages };
+                let body = Assignment {
+                    cell: cell.path(),
+                    layer: cell.layer().0,
+                    record,
+                    way,
+                    until,
+                    served,
+                    manages,
+                };
                 match client {
                     Some(client) => cx.send(client.peer, Body::Assignment(body)),
                     None if cx.route(cx.cell_key(cell), Body::Assignment(body)) => {}

@@ -8,7 +8,7 @@ use palmier_proto::events::{self as wire, Signed};
 use prost::Message;
 
 use crate::{
-    Act, Course, Error, Occurrence, Shape,
+    Act, Course, Error, Layer, Occurrence, Shape,
     events::{
         Context,
         memory::{MEMORY, SKEW},
@@ -34,6 +34,11 @@ pub(super) struct Amendment {
 }
 
 impl Amendment {
+    /// Whether it is an end that gives its copies no notice.
+    pub(super) fn is_abrupt(&self) -> bool {
+        self.text.abrupt && self.text.parameters.is_none()
+    }
+
     pub(super) fn read(signed: &Signed) -> Result<Self, Malformed> {
         let signed = detached(signed);
         let (author, text) = peek::<wire::Amendment>(&signed)?;
@@ -63,7 +68,7 @@ pub(super) fn check(launch: &wire::Launch) -> Result<(), Error> {
     let (interval, day) = (launch.interval as f64 / 1e6, MAX_COURSE_AGE.as_secs_f64());
     Error::check_number("an interval in seconds", interval, SHORTEST_INTERVAL.as_secs_f64(), day)?;
     let steps = launch.steps.unwrap_or(1) as f64;
-    Error::check_number("the number of steps", steps, 1.0, (day / interval).floor())
+    Error::check_number("the number of steps", steps, 1.0, f64::INFINITY)
 }
 
 impl Record {
@@ -145,6 +150,10 @@ impl Record {
         (recent + ahead).min(self.launch.steps.unwrap_or(u64::MAX)).max(32) as usize
     }
 
+    pub(super) fn layer(&self) -> Layer {
+        Layer(self.launch.layer)
+    }
+
     pub(super) fn ends(&self) -> SharedTime {
         self.course.time_of(self.end)
     }
@@ -166,16 +175,22 @@ impl Record {
         };
         let warn = |error: &Error| tracing::warn!(?formula, number, %error, "skips a step");
         let (area, data) = step.inspect_err(warn).unwrap_or_default();
-        Some(occurrence((self.course, number), self.author, self.topic.clone(), area, data))
+        Some(occurrence(
+            (self.course, number),
+            self.author,
+            self.topic.clone(),
+            (self.layer(), area),
+            data,
+        ))
     }
 
     fn settled(mut self) -> Self {
         self.amendments.sort_by_key(|amendment| amendment.text.step);
         self.version = self.amendments.iter().map(|it| it.text.time).max().unwrap_or(0);
-        let limit = SharedTime::from_micros(self.version.max(self.launch.start)) + MAX_COURSE_AGE;
+
         let ends = self.amendments.iter().filter(|it| it.text.parameters.is_none());
         let ends = ends.map(|it| it.text.step).chain(self.launch.steps);
-        self.end = ends.fold(self.course.step_at(limit), u64::min);
+        self.end = ends.min().unwrap_or(u64::MAX);
         self
     }
 }
@@ -188,7 +203,7 @@ pub(super) fn occurrence(
     step: (Course, u64),
     from: Id,
     topic: Arc<str>,
-    area: Vec<Shape>,
+    (layer, area): (Layer, Vec<Shape>),
     data: Bytes,
 ) -> Occurrence {
     let (time, zones) = (step.0.time_of(step.1), Vec::new());
@@ -199,6 +214,7 @@ pub(super) fn occurrence(
         deadline: None,
         zones,
         area,
+        layer,
         step: Some(step),
         data,
         cause: None,

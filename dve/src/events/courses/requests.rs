@@ -14,7 +14,7 @@ use super::{
     record::{self, AMENDMENT, LAUNCH, MAX_AHEAD, Record, unreadable},
 };
 use crate::{
-    Course, Error, Outcome, Ticket,
+    Course, Error, Layer, Outcome, Ticket,
     events::{Context, areas::cells, check_joined, signed::sign},
     limits::{MAX_COURSE_AGE, MAX_PARAMETER_BYTES},
     motion::seconds,
@@ -39,12 +39,15 @@ pub struct NewCourse {
     pub starting: Option<SharedTime>,
     pub steps: Option<u64>,
     pub maximum_area: bool,
+    pub layer: Layer,
 }
 
 enum Aim {
     Launch(Signed),
     /// From a step, or from the soonest on which all can agree. Without parameters it is an end.
     Amend(Option<u64>, Option<Bytes>),
+    /// An end before this step, which was the next when the game asked.
+    Stop(u64),
 }
 
 struct Request {
@@ -81,7 +84,8 @@ impl CourseRequests {
         }
         let mut launch = wire::Launch {
             number: cx.random(),
-            home: cells::top().path(),
+            home: cells::top(new.layer).proxy(),
+            layer: new.layer.0,
             formula: formula.name().into(),
             topic: formula.topic.to_string(),
             parameters: new.parameters,
@@ -94,8 +98,8 @@ impl CourseRequests {
         record::check(&launch)?;
         for step in 0..launch.steps.unwrap_or(MAX_AHEAD).min(MAX_AHEAD) {
             let (area, _) = formula.compute(&launch.parameters, step).ok_or_else(unreadable)??;
-            if let Some(home) = cells::central(&area) {
-                launch.home = home.path();
+            if let Some(home) = cells::central(new.layer, &area) {
+                launch.home = home.proxy();
                 break;
             }
         }
@@ -114,12 +118,17 @@ impl CourseRequests {
         ticket: Ticket,
         (course, step): (Course, Option<u64>),
         parameters: Option<Bytes>,
+        runner: &mut Runner,
     ) -> Result<(), Error> {
         check_joined(cx)?;
         let size = parameters.as_ref().map_or(0, Bytes::len);
         Error::check_size("the parameters' size", size, MAX_PARAMETER_BYTES)?;
         ledger::key(cx, course.home).map_err(|_| Error::NoSuchCourse)?;
-        self.add(cx, ticket, course, Aim::Amend(step, parameters))
+        if step.is_some() || parameters.is_some() {
+            return self.add(cx, ticket, course, Aim::Amend(step, parameters));
+        }
+        let step = course.step_at(cx.clock() + Duration::from_micros(1));
+        self.add(cx, ticket, course, Aim::Stop(step)).inspect(|()| runner.halt(course, step))
     }
 
     pub(crate) fn on_reply(
@@ -137,7 +146,7 @@ impl CourseRequests {
         let full = |what, limit: usize| Error::TooLarge { what, size: limit + 1, limit };
         let result = match (Status::try_from(reply.status), &request.aim) {
             (Ok(Status::Done), Aim::Launch(_)) => Ok(Outcome::Launched),
-            (Ok(Status::Done), Aim::Amend(..)) => Ok(Outcome::Amended { step }),
+            (Ok(Status::Done), _) => Ok(Outcome::Amended { step }),
             (Ok(Status::TooLate), Aim::Amend(None, _)) => return,
             (Ok(Status::TooLate), _) => Err(Error::TooLate { earliest: step }),
             (Ok(Status::Vetoed), _) => Err(Error::Vetoed),
@@ -164,7 +173,12 @@ impl CourseRequests {
                 Due::Again(number, &mut Request { course, .. }, _) => self.send(cx, course, number),
                 Due::Expired(_, mut request) => match request.refusal.take() {
                     Some(refusal) => self.finish(cx, request, Err(refusal), runner),
-                    None => cx.inbox.finish(request.ticket, Err(silence.clone())),
+                    None => {
+                        if matches!(request.aim, Aim::Stop(_)) {
+                            runner.halt(request.course, u64::MAX);
+                        }
+                        cx.inbox.finish(request.ticket, Err(silence.clone()));
+                    }
                 },
             }
         }
@@ -178,8 +192,10 @@ impl CourseRequests {
         result: Result<Outcome, Error>,
         runner: &mut Runner,
     ) {
-        if result.is_err() && matches!(aim, Aim::Launch(_)) {
-            runner.remove(course);
+        match aim {
+            Aim::Launch(_) if result.is_err() => runner.remove(course),
+            Aim::Stop(_) if result.is_err() => runner.halt(course, u64::MAX),
+            _ => {}
         }
         cx.inbox.finish(ticket, result);
         self.first(course).inspect(|&next| self.send(cx, course, next));
@@ -215,15 +231,17 @@ impl CourseRequests {
         let (Some(request), Ok(key)) = (request, ledger::key(cx, course.home)) else { return };
         request.unanswered += 1;
         let now = cx.clock();
+        // Its time is the event's version, so it is signed anew in case another came first.
+        let text =
+            wire::Amendment { course: course.id, number, time: now.as_micros(), ..<_>::default() };
+        let amendment = |text| What::Amendment(sign(cx, AMENDMENT, &text));
         let what = match &request.aim {
             Aim::Launch(launch) => What::Launch(launch.clone()),
-            // Its time is the event's version, so it is signed anew in case another came first.
             Aim::Amend(step, parameters) => {
-                let (time, parameters) = (now.as_micros(), parameters.clone());
                 let step = step.unwrap_or(course.step_at(now + 2 * NOTICE));
-                let text = wire::Amendment { course: course.id, number, time, step, parameters };
-                What::Amendment(sign(cx, AMENDMENT, &text))
+                amendment(wire::Amendment { step, parameters: parameters.clone(), ..text })
             }
+            &Aim::Stop(step) => amendment(wire::Amendment { step, abrupt: true, ..text }),
         };
         cx.route(key, Body::Request(wire::Request { number, home: course.home, what: Some(what) }));
     }

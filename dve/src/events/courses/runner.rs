@@ -7,7 +7,7 @@ use palmier_proto::{events as wire, events::CourseVersion};
 
 use super::record::{Record, occurrence};
 use crate::{
-    Course, Error, Event, Occurrence, Shape,
+    Course, Error, Event, Layer, Occurrence, Shape,
     events::{
         Context,
         listeners::Listeners,
@@ -30,6 +30,8 @@ struct Running {
     confirmed: SharedTime,
     /// Whether the game has been told that its formula is missing.
     stuck: bool,
+    /// The step before which this peer's own game has ended it, while the ledger has yet to agree.
+    halt: u64,
 }
 
 impl Running {
@@ -100,9 +102,21 @@ impl Runner {
         let room =
             self.copies.len() < MAX_COPIES && self.shares.take(cx.now(), record.author, 1, all);
         if cx.admits(room) {
-            let copy = Running { record, next: 0, came: now, confirmed: now, stuck: false };
+            let copy = Running {
+                record,
+                next: 0,
+                came: now,
+                confirmed: now,
+                stuck: false,
+                halt: u64::MAX,
+            };
             self.copies.insert(id, copy);
         }
+    }
+
+    /// Runs no step of a copy from this one on.
+    pub(super) fn halt(&mut self, course: Course, step: u64) {
+        self.copies.entry(course.id).and_modify(|copy| copy.halt = step);
     }
 
     pub(super) fn remove(&mut self, course: Course) {
@@ -119,8 +133,9 @@ impl Runner {
             alive && !cx.overlay.is_banned(copy.record.author)
         });
         let trusted = self.copies.values_mut().filter(|copy| copy.is_trusted(now));
-        for Running { record, next, stuck, .. } in trusted {
-            let steps = record.steps(now - MEMORY, now + Duration::from_micros(1));
+        for Running { record, next, stuck, halt, .. } in trusted {
+            let mut steps = record.steps(now - MEMORY, now + Duration::from_micros(1));
+            steps.end = steps.end.min(*halt);
             *next = steps.start.max(*next);
             while *next < steps.end
                 && let Some(step) = record.step(cx, *next)
@@ -131,7 +146,7 @@ impl Runner {
             if *next < steps.end && !std::mem::replace(stuck, true) {
                 let (course, formula) = (record.course, record.launch.formula.clone());
                 cx.inbox.push(Event::UnknownFormula { course, formula, from: record.author });
-            } else if (steps.end..record.end).contains(next) {
+            } else if (steps.end..record.end.min(*halt)).contains(next) {
                 soonest = soonest.min(record.course.time_of(*next));
             }
         }
@@ -147,13 +162,13 @@ pub(crate) fn on_step(
     listeners: &mut Listeners,
     step: wire::Step,
 ) -> Result<(), Malformed> {
-    let wire::Step { course, author, topic, number, area, data } = step;
+    let wire::Step { course, author, topic, number, area, data, layer } = step;
     Error::check_data(&data).map_err(|_| Malformed("a step is too large"))?;
     let (from, area) = (Id::required(author)?, Shape::decode_area(&area)?);
     let wire::Course { id, home, start, interval } =
         course.ok_or(Malformed("a step is of no continuous event"))?;
     let course = Course { id, home, start, interval };
-    let step = occurrence((course, number), from, topic.into(), area, data);
+    let step = occurrence((course, number), from, topic.into(), (Layer(layer), area), data);
     if (cx.clock() - MEMORY..cx.clock() + SKEW).contains(&step.time) && !cx.overlay.is_banned(from)
     {
         *cx.shared.deliveries += u64::from(deliver(cx, listeners, step));

@@ -7,7 +7,7 @@ use palmier_proto::store::{
 use prost::Message;
 
 use super::{
-    Copy, Layer, MAX_BYTES,
+    Copy, Layer, MAX_BYTES, bonds,
     history::{birth_of, dot_of, order},
     size_of,
 };
@@ -18,6 +18,8 @@ use crate::{
 
 /// How many of the latest deletes a group remembers.
 const REMEMBERED: usize = 256;
+/// The most objects of a layer that expire in one entry.
+const MAX_EXPIRED: usize = 1024;
 /// The most clients that have written within the lifetime of a session.
 const MAX_SESSIONS: usize = 8192;
 /// The most of them that one peer has. It gets a new one at each start.
@@ -86,8 +88,8 @@ impl<'a> Batch<'a> {
         Outcome {
             status: status.into(),
             version: record.map_or(0, |record| record.version),
-            value: None,
             dot: record.and_then(|record| record.dot),
+            ..Outcome::default()
         }
     }
 
@@ -137,7 +139,12 @@ impl<'a> Batch<'a> {
         self.outcome(&write.object, Status::Done)
     }
 
-    pub(in crate::store) fn finish(self, owner: (Client, &str), session: Session) -> Entry {
+    /// Marks its writes as those of one transaction.
+    pub(in crate::store) fn bind(&mut self) {
+        bonds::bind(&mut self.writes, self.stamp.dot());
+    }
+
+    pub(in crate::store) fn finish(self, owner: (Client, &str), session: Option<Session>) -> Entry {
         let Self { copy, stamp, writes, .. } = self;
         let layer = copy.layer(stamp);
         let (mut head, mut patch) = layer.next(stamp.dot(), stamp.time);
@@ -152,7 +159,7 @@ impl<'a> Batch<'a> {
             }
         }
         let trunk = stamp.trunk.unwrap_or(0);
-        patch.sessions.push(Session { clock: head.clock, trunk, ..session });
+        patch.sessions.extend(session.map(|it| Session { clock: head.clock, trunk, ..it }));
         // Only a write that is let in shows that the name is the group's.
         let (client, name) =
             if copy.is_unclaimed() && !writes.is_empty() { owner } else { <_>::default() };
@@ -177,6 +184,9 @@ impl<'a> Batch<'a> {
             _ => write.tag.clone(),
         };
         let floor = trunk.head.floor.max(branch.head.floor);
+// What was final before a trunk forked is in no contest between its heirs.
+let is_recent = |it: &&Record| it.provisional || dot_of(it).line == stamp.dot().line;
+let bound = self.copy.layer(stamp).record(&write.object).filter(is_recent);
         Record {
             name: write.object.clone(),
             value: write.value.clone(),
@@ -193,6 +203,17 @@ impl<'a> Batch<'a> {
             yields: write.yields,
             time: stamp.time.as_micros(),
             replaced: write.expect,
+            expires: if write.lifetime > 0 && write.value.is_some() {
+                stamp.time.as_micros().saturating_add(write.lifetime)
+            } else {
+                0
+            },
+            bonds: self
+                .copy
+                .layer(stamp)
+                .record(&write.object)
+                .map(|it| it.bonds.clone())
+                .unwrap_or_default(),
             ..Record::default()
         }
     }
@@ -204,6 +225,26 @@ impl Copy {
         let own = Id::from(u128::from(id) & !low)..=Id::from(u128::from(id) | low);
         sessions.contains_key(&id)
             || sessions.len() < MAX_SESSIONS && sessions.range(own).count() < MAX_OWN_SESSIONS
+    }
+
+    /// The entry that deletes the objects whose time is up. Those deletes have no author to tell of a
+    /// conflict, and overrule nobody.
+    pub(in crate::store) fn expire(&self, stamp: Stamp) -> Entry {
+        let mut batch = Batch::new(self, stamp, Id::default());
+        for layer in self.layers() {
+            let due = layer.expiring.iter().take_while(|(time, _)| *time <= stamp.time.as_micros());
+            for (_, name) in due.filter(|(_, name)| self.is_on_top(layer, name)).take(MAX_EXPIRED) {
+                let delete = Operation {
+                    object: name.clone(),
+                    restates: true,
+                    yields: u64::MAX,
+                    ..Operation::default()
+                };
+                let delete = Batch::new(self, stamp, Id::default()).successor(&delete);
+                batch.writes.push(Record { author: None, ..delete });
+            }
+        }
+        batch.finish((self.client, &self.name), None)
     }
 
     /// An entry that changes no object.

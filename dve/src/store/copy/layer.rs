@@ -11,6 +11,7 @@ use palmier_proto::store::{Dot, Head, Loss, Mark, Patch, Record, Session};
 use prost::Message;
 
 use super::{
+    bonds::MAX_BONDS,
     history,
     history::{MAX_LINES, order},
 };
@@ -33,6 +34,8 @@ pub(in crate::store) struct Layer {
     pub(in crate::store) sessions: BTreeMap<Id, Session>,
     /// The deleted objects that may be forgotten, by the time of their deletion.
     pub(super) deleted: BTreeSet<(u64, String)>,
+    /// The objects with a lifetime, by its end.
+    pub(super) expiring: BTreeSet<(u64, String)>,
     /// The encoded size of the records and losses.
     pub(super) bytes: usize,
 }
@@ -116,12 +119,18 @@ impl Layer {
         if record.value.is_none() && record.base.is_none() {
             self.deleted.insert((record.time, record.name.clone()));
         }
+        if record.expires > 0 && record.value.is_some() {
+            self.expiring.insert((record.expires, record.name.clone()));
+        }
         self.records.insert(record.name.clone(), record.into());
     }
 
     pub(super) fn remove(&mut self, name: &str) {
         let Some((name, old)) = self.records.remove_entry(name) else { return };
         self.bytes -= old.encoded_len();
+        if old.expires > 0 {
+            self.expiring.remove(&(old.expires, name.clone()));
+        }
         self.deleted.remove(&(old.time, name));
     }
 
@@ -148,6 +157,7 @@ fn detached(record: &Record) -> Record {
     let mut record = record.clone();
     (record.value, record.tag) = (record.value.as_deref().map(copied), copied(&record.tag));
     record.earlier.truncate(MAX_MARKS);
+    record.bonds.truncate(MAX_BONDS);
     record
 }
 

@@ -1,5 +1,5 @@
-//! Merging copies that have gone different ways. Each object is decided alone, and no write that
-//! loses goes without a `Loss` for its authors.
+//! Merging copies that have gone different ways. Each object is decided alone, unless transactions
+//! bind it to others. No write that loses goes without a `Loss` for its authors.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use palmier_proto::store::{Dot, Entry, Head, Loss, Mark, Record, Session};
 use prost::Message;
 
 use super::{
-    Copy, Layer, MAX_BYTES, Stamp, history,
+    Copy, Layer, MAX_BYTES, Stamp, bonds, history,
     history::{birth_of, dot_of, order},
     layer::{MAX_MARKS, marks_of},
 };
@@ -96,7 +96,8 @@ impl Layer {
         // Such a write has won or gone unchallenged here, so this side has not heard of its loss.
         let standing: BTreeSet<_> =
             other.losses.iter().filter(|(_, loss)| self.builds_on(loss)).map(|it| it.0).collect();
-        for name in names {
+        let decided = self.contest_transactions(other, known);
+        for name in names.into_iter().filter(|name| !decided.contains(name)) {
             match (self.records.get(&name).cloned(), other.record(&name)) {
                 (Some(ours), Some(theirs)) => self.contest(&ours, (other, theirs), known),
                 (None, Some(theirs)) => self.admit(theirs, known),
@@ -120,6 +121,46 @@ impl Layer {
             self.head.floor = other.head.floor;
             self.head.floor_peers = self.head.floor_peers.max(other.head.floor_peers);
         }
+    }
+
+    /// Where transactions have a part in a contest, one side wins all that is bound to it. Returns the
+    /// objects that are so decided.
+    fn contest_transactions(
+        &mut self,
+        other: &Self,
+        known: &dyn Fn(Dot) -> bool,
+    ) -> BTreeSet<String> {
+        let mut decided = BTreeSet::new();
+        let bound = self.records.values().filter(|it| !other.covers(dot_of(it)));
+        let bound = bound.chain(other.records.values().filter(|it| !known(dot_of(it))));
+        for names in bonds::components(bound.map(AsRef::as_ref)) {
+            let ours =
+                |name: &String| self.record(name).filter(|it| !other.covers(dot_of(it))).cloned();
+            let theirs = |name: &String| other.record(name).filter(|it| !known(dot_of(it)));
+            let contests = names.iter().filter_map(|name| ours(name).zip(theirs(name)));
+            let ranks =
+                contests.flat_map(|(ours, theirs)| [(rank(&ours), true), (rank(theirs), false)]);
+            let Some((_, we_win)) = ranks.max() else { continue };
+            let losers = names
+                .iter()
+                .filter_map(|name| if we_win { theirs(name).cloned() } else { ours(name) });
+            for loser in Vec::from_iter(losers) {
+                let side = if we_win { &*self } else { other };
+                let winner = side.record(&loser.name).cloned();
+                self.set_loss(loss(&loser, winner.as_ref(), |dot| {
+                    if we_win { known(dot) } else { other.covers(dot) }
+                }));
+                match winner {
+                    Some(it) => self.insert(Record {
+                        version: it.version.max(loser.version.saturating_add(1)),
+                        ..it
+                    }),
+                    None => self.forget(&loser),
+                }
+                decided.insert(loser.name);
+            }
+        }
+        decided
     }
 
     /// Whether the object is a write that was lost elsewhere, or follows from one.
@@ -236,6 +277,7 @@ impl Layer {
     /// Leaves in a branch only the writes that follow from the trunk's latest, and returns the rest
     /// of those that the trunk has not seen.
     fn rebase(&mut self, trunk: &Self) -> Vec<Loss> {
+        let components = bonds::components(self.records.values().map(AsRef::as_ref));
         let mut losses = Vec::new();
         for write in self.records.values().cloned().collect::<Vec<_>>() {
             let latest = trunk.record(&write.name);
@@ -249,6 +291,13 @@ impl Layer {
                 losses.push(loss(&write, latest, |dot| trunk.covers(dot)));
                 self.remove(&write.name);
             }
+        }
+        let lost = BTreeSet::from_iter(losses.iter().map(|loss| loss.object.clone()));
+        for name in components.iter().filter(|names| !names.is_disjoint(&lost)).flatten() {
+            losses.extend(
+                self.record(name).map(|it| loss(it, trunk.record(name), |dot| trunk.covers(dot))),
+            );
+            self.remove(name);
         }
         losses
     }
@@ -332,7 +381,7 @@ impl Layer {
 }
 
 /// Between records of one layer, which are thus both final or both provisional.
-fn rank(record: &Record) -> impl Ord {
+fn rank(record: &Record) -> impl Ord + use<> {
     let Record { volatile, peers, yields, version, .. } = *record;
     (!volatile, peers, std::cmp::Reverse(yields), version, order(dot_of(record)))
 }

@@ -3,15 +3,16 @@
 //! A copy has two layers. A branch writes only to the upper one, so the trunk can go on from any
 //! of its replicas whenever enough of them return.
 
+mod bonds;
 mod execute;
 mod history;
 mod layer;
 mod merge;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Bound};
 
-use palmier_overlay::Id;
-use palmier_proto::store::{Dot, Entry, Loss, Patch, Position, Record, Session, Summary};
+use palmier_overlay::{Id, SharedTime};
+use palmier_proto::store::{Dot, Entry, Loss, Outcome, Patch, Position, Record, Session, Summary};
 
 pub(super) use self::{
     execute::{Batch, Stamp},
@@ -27,6 +28,9 @@ const OVERHEAD: usize = 48;
 const MAX_BYTES: usize = 36 * 1024 * 1024;
 /// What a copy takes beside its records and losses, roughly.
 const BASE_BYTES: usize = 256;
+
+/// A page of a listing ends after so many objects, or once it has so many bytes.
+const PAGE: (usize, usize) = (1024, 256 * 1024);
 
 #[derive(Clone, Default)]
 pub(super) struct Copy {
@@ -87,6 +91,47 @@ impl Copy {
     pub(super) fn records(&self) -> impl Iterator<Item = &Record> {
         let names: BTreeSet<_> = self.layers().flat_map(|layer| layer.records.keys()).collect();
         names.into_iter().filter_map(|name| self.record(name))
+    }
+
+    /// The first objects with a prefix that come after a name, and are not deleted.
+    pub(super) fn page(&self, prefix: &str, after: &str) -> Outcome {
+        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
+        let mut records = Vec::new();
+        for layer in self.layers() {
+            let range =
+                layer.records.range::<str, _>((start, Bound::Unbounded)).map(|(_, record)| record);
+            let named = range.take_while(|it| it.name.starts_with(prefix));
+            records.extend(
+                named
+                    .filter(|it| it.value.is_some() && self.is_on_top(layer, &it.name))
+                    .take(PAGE.0 + 1),
+            );
+        }
+        records.sort_by(|a, b| a.name.cmp(&b.name));
+        let (mut page, mut bytes) = (Outcome::default(), 0);
+        for record in records {
+            page.more = page.listed.len() == PAGE.0 || bytes >= PAGE.1;
+            if page.more {
+                break;
+            }
+            bytes += size_of(Some(record));
+            let Record { ref name, ref value, version, dot, .. } = **record;
+            page.listed.push(Record {
+                name: name.clone(),
+                value: value.clone(),
+                version,
+                dot,
+                ..Record::default()
+            });
+        }
+        page
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<SharedTime> {
+        let first = |layer: &Layer| {
+            Some(layer.expiring.iter().find(|(_, name)| self.is_on_top(layer, name))?.0)
+        };
+        self.layers().filter_map(first).min().map(SharedTime::from_micros)
     }
 
     /// What the game sees of an object. One that a branch has written is always provisional.
@@ -158,6 +203,11 @@ impl Copy {
 
     fn layers(&self) -> impl Iterator<Item = &Layer> {
         [&self.trunk, &self.branch].into_iter()
+    }
+
+    /// Whether a reader finds this layer's record of an object.
+    fn is_on_top(&self, layer: &Layer, name: &str) -> bool {
+        std::ptr::eq(layer, &self.branch) || !self.branch.records.contains_key(name)
     }
 
     fn knows(&self, dot: Dot) -> bool {

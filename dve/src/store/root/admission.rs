@@ -17,7 +17,7 @@ use crate::{
 /// What an object costs beside its name, value and tag.
 const OVERHEAD: usize = 256;
 /// What a tag and the value of one of Palmier's own objects may add to a game's data.
-const MAX_EXTRA: usize = 80 * 1024;
+const MAX_EXTRA: usize = 112 * 1024;
 /// How many groups one other peer can make this one serve, in how long.
 const MAX_OPENED: usize = 65_536;
 const PERIOD: Duration = Duration::from_secs(30);

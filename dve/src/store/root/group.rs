@@ -21,6 +21,11 @@ const ROUND_BYTES: usize = 1024 * 1024;
 /// How long a round that a disk has refused waits for others to take that holder's place.
 const REPLACEMENT: Duration = Duration::from_secs(2);
 
+/// The least and the most time until the next look for objects to expire. The shared clock may step.
+const EXPIRING: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(60));
+/// The same while none can be deleted.
+const STALLED: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub(super) struct Group {
     pub(super) inbox: Inbox,
@@ -78,6 +83,10 @@ impl Group {
         if !self.inbox.requests.is_empty() {
             cx.after(id, ABANDONED);
         }
+        if let Some(expiry) = cx.storage.get(id).next_expiry() {
+            let wait = expiry - cx.overlay.clock();
+            cx.after(id, if wait.is_zero() { STALLED } else { wait.clamp(EXPIRING.0, EXPIRING.1) });
+        }
     }
 
     /// Replies to the round's requests, if it is confirmed or has failed. Returns whether the next
@@ -133,10 +142,17 @@ impl Group {
             acks.iter().for_each(|&(author, _)| _ = self.publisher.hurry(author));
         }
 
-        if self.inbox.requests.values().any(|incoming| incoming.request.write) {
+        let expires = cx.storage.get(id).next_expiry().is_some_and(|it| it <= cx.overlay.clock())
+            && mode.outage().is_none_or(|outage| outage.branched);
+        if expires || self.inbox.requests.values().any(|incoming| incoming.request.write) {
             term.activate(cx);
         }
         let (mut room, mut bytes) = (term.holders.room(cx, id), 0);
+        if expires && room.is_some() {
+            let entry = cx.storage.get(id).expire(term.stamp(cx, id));
+            bytes += entry.encoded_len();
+            entries.push(self.apply(cx, id, entry));
+        }
         for (session, incoming) in std::mem::take(&mut self.inbox.requests) {
             let (copy, write) = (cx.storage.get(id), incoming.request.write);
             if bytes >= ROUND_BYTES

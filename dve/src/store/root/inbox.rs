@@ -45,6 +45,7 @@ impl Incoming {
         if !(1..=MAX_BATCH).contains(&operations.len())
             || !operations.iter().all(is_within_limits)
             || request.name.len() > MAX_NAME
+            || operations.len() > 1 && operations.iter().any(|it| it.after.is_some())
         {
             return Err(Malformed("a request is empty or too large"));
         }

@@ -290,9 +290,12 @@ impl Root {
         let Some(term) = &mut self.term else { return };
         while let Some(id) = term.next_due() {
             if !self.groups.contains_key(&id) && term.load(cx, id, false).is_some() {
-                // Unless somebody asks, only lost writes and tagged objects need a root to report.
+                // Unless somebody asks, only lost writes and objects with a tag or a lifetime need a root.
                 let copy = cx.storage.get(id);
-                if copy.losses().next().is_none() && !copy.has_tags() {
+                if copy.losses().next().is_none()
+                    && !copy.has_tags()
+                    && copy.next_expiry().is_none()
+                {
                     term.replicate(cx, id, &[], None);
                     cx.emit(Output::NoteChanged(id));
                     continue;

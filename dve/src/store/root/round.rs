@@ -105,9 +105,12 @@ impl Round {
 
 pub(super) fn read(copy: &Copy, incoming: &Incoming, stamp: Stamp) -> Vec<Outcome> {
     let batch = Batch::new(copy, stamp, incoming.client.id());
-    let outcomes = incoming.request.operations.iter().map(|read| Outcome {
-        value: copy.record(&read.object).and_then(|record| record.value.clone()),
-        ..batch.outcome(&read.object, Status::Done)
+    let outcomes = incoming.request.operations.iter().map(|read| match &read.after {
+        Some(after) => copy.page(&read.object, after),
+        None => Outcome {
+            value: copy.record(&read.object).and_then(|record| record.value.clone()),
+            ..batch.outcome(&read.object, Status::Done)
+        },
     });
     outcomes.collect()
 }
@@ -134,14 +137,23 @@ fn write(
             _ => batch.write(write, conditions.room),
         },
     });
-    let outcomes: Vec<_> = outcomes.collect();
+    let mut outcomes: Vec<_> = outcomes.collect();
+    if request.atomic && outcomes.iter().any(|it| it.status() != Status::Done) {
+        batch = Batch::new(copy, stamp, incoming.client.id());
+        outcomes
+            .iter_mut()
+            .filter(|it| it.status() == Status::Done)
+            .for_each(|it| *it = Outcome { status: Status::Aborted.into(), ..Outcome::default() });
+    } else if request.atomic {
+        batch.bind();
+    }
     conditions.room.0 = conditions.room.0.saturating_sub(batch.growth);
     // A request that fails founds no group, unless a retry could reach the trunk and succeed.
     let entry = (copy.exists() || refused || !batch.is_empty()).then(|| {
         let (id, sequence) = (Some(incoming.session.into()), request.sequence);
         batch.finish(
             (request.client(), &request.name),
-            Session { id, sequence, outcomes: outcomes.clone(), ..<_>::default() },
+            Some(Session { id, sequence, outcomes: outcomes.clone(), ..<_>::default() }),
         )
     });
     (outcomes, entry)

@@ -77,6 +77,7 @@ fn forged_and_replayed_events_are_not_heard() {
         area: vec![wire::Shape { kind: 0, numbers: vec![0.0; 3] }],
         data: vec![5].into(),
         number: 0,
+        layer: 0,
     };
     for body in [
         Body::Raised(genuine.clone()),
@@ -159,6 +160,7 @@ fn garbled_messages_harm_nobody() {
             }),
             1 => Body::Assignment(wire::Assignment {
                 cell: TOP,
+                layer: 0,
                 record: Some(record),
                 way: (a % 4) as i32,
                 until: b,

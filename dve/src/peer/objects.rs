@@ -1,0 +1,141 @@
+//! The game's calls about objects.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use bytes::Bytes;
+use palmier_overlay::Overlay;
+
+use super::Peer;
+use crate::{
+    Error, Object, Placement, Ticket,
+    codec::Schema,
+    keys::key_of,
+    limits::{MAX_LIFETIME, MAX_NAME, MAX_TRANSACTION_WRITES},
+    store::{Owner, Request},
+};
+
+/// A write of one object.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Write {
+    /// The object's name.
+    pub object: String,
+    /// Without a value, it deletes.
+    pub value: Option<Bytes>,
+    /// The version that it [claims](crate::World::put).
+    pub expect: Option<u64>,
+    /// After how long the object is deleted.
+    pub lifetime: Option<Duration>,
+    /// Where the object is [placed](crate::World::place).
+    pub placement: Option<Placement>,
+    /// The type of the value, if fields of the old value that it lacks are to stay.
+    pub(crate) schema: Option<Schema>,
+}
+
+impl Write {
+    /// One that lasts, and leaves the object where it is.
+    pub fn new(object: &str, value: Option<Bytes>, expect: Option<u64>) -> Self {
+        Self { object: object.into(), value, expect, lifetime: None, placement: None, schema: None }
+    }
+
+    fn check(self, group: &str, provisional: bool) -> Result<Request, Error> {
+        let Self { object, value, expect, lifetime, placement, schema } = self;
+        Error::check_name(&object).and(value.as_deref().map_or(Ok(()), Error::check_data))?;
+        let seconds = lifetime.unwrap_or(MAX_LIFETIME).as_secs_f64();
+        Error::check_number("a lifetime in seconds", seconds, 0.001, MAX_LIFETIME.as_secs_f64())?;
+        let tag = placement.map(|it| it.tag(group)).transpose()?.unwrap_or_default();
+        let mut request = Request::write(object, value, expect).tagged(tag).lasting(lifetime);
+        (request.operation.provisional, request.amends) =
+            (provisional, schema.filter(|_| expect != Some(0)));
+        Ok(request)
+    }
+}
+
+#[allow(missing_docs, reason = "`World` explains each")]
+impl Peer {
+    pub fn get(
+        &mut self,
+        overlay: &mut Overlay,
+        group: &str,
+        object: &str,
+    ) -> Result<Ticket, Error> {
+        Error::check_name(object)?;
+        self.operate(overlay, group, vec![Request::get(object)])
+    }
+
+    pub fn list(
+        &mut self,
+        overlay: &mut Overlay,
+        group: &str,
+        prefix: &str,
+        after: Option<&str>,
+    ) -> Result<Ticket, Error> {
+        let after = after.unwrap_or_default();
+        Error::check_size("a name", prefix.len().max(after.len()), MAX_NAME)?;
+        self.operate(overlay, group, vec![Request::list(prefix, after)])
+    }
+
+    /// Without a value, it [deletes](crate::World::delete).
+    pub fn put(
+        &mut self,
+        overlay: &mut Overlay,
+        (group, object): (&str, &str),
+        value: Option<Bytes>,
+        expect: Option<u64>,
+    ) -> Result<Ticket, Error> {
+        self.write(overlay, group, Write::new(object, value, expect))
+    }
+
+    /// The same for any write, such as one that [places](crate::World::place) its object.
+    pub fn write(
+        &mut self,
+        overlay: &mut Overlay,
+        group: &str,
+        write: Write,
+    ) -> Result<Ticket, Error> {
+        self.operate(overlay, group, vec![write.check(group, self.provisional_claims)?])
+    }
+
+    /// See [`World::transaction`](crate::World::transaction).
+    pub fn commit(
+        &mut self,
+        overlay: &mut Overlay,
+        group: &str,
+        writes: Vec<Write>,
+    ) -> Result<Ticket, Error> {
+        Error::check_size("the number of writes", writes.len(), MAX_TRANSACTION_WRITES)?;
+        if BTreeSet::from_iter(writes.iter().map(|it| &it.object)).len() != writes.len().max(1) {
+            return Err(Error::BadTransaction);
+        }
+        let check =
+            |it: Write| Ok(Request { atomic: true, ..it.check(group, self.provisional_claims)? });
+        let requests = writes.into_iter().map(check).collect::<Result<_, Error>>()?;
+        self.operate(overlay, group, requests)
+    }
+
+    pub fn accept_provisional_claims(&mut self, accept: bool) {
+        self.provisional_claims = accept;
+    }
+
+    pub fn promote(&mut self, overlay: &mut Overlay) {
+        self.services.store.promote(overlay);
+        self.settle(overlay);
+    }
+
+    pub fn objects(&self, overlay: &Overlay, group: &str) -> Vec<Object> {
+        self.services.store.objects(key_of(overlay, group))
+    }
+
+    fn operate(
+        &mut self,
+        overlay: &mut Overlay,
+        name: &str,
+        requests: Vec<Request>,
+    ) -> Result<Ticket, Error> {
+        Error::check_name(name)?;
+        let group = (key_of(overlay, name), Owner::Game(name.into()));
+        self.request(overlay, |peer, overlay, ticket| {
+            peer.services.store.request(overlay, group, ticket, requests)
+        })
+    }
+}
