@@ -105,6 +105,15 @@ pub enum Error {
     /// A transaction has no write, or two of one object. Nothing was changed; give each object one.
     #[error("a transaction must write at least one object, and each only once")]
     BadTransaction,
+    /// A file cannot be read or written. Mend the path or free some room, and try again.
+    #[error("{path:?}: {reason}")]
+    #[non_exhaustive]
+    File {
+        /// Which file.
+        path: std::path::PathBuf,
+        /// What the system said.
+        reason: String,
+    },
     /// Too much is under way already. Nothing was sent; try again shortly.
     #[error("too much is under way already")]
     Busy,
@@ -174,9 +183,9 @@ pub enum Error {
         /// What went wrong.
         reason: &'static str,
     },
-    /// The program unsubscribed, or left the zone, before the subscription was confirmed. There
-    /// is nothing to do.
-    #[error("unsubscribed before the subscription was confirmed")]
+    /// The program unsubscribed, left the zone or unshared the file before the request had ended.
+    /// There is nothing to do.
+    #[error("the program has undone the request before it had ended")]
     Cancelled,
     /// The call was made from a rule, a filter or a formula, which run in the middle of the peer's
     /// own work. Nothing was done. Note what is to be done, and do it after the next event.

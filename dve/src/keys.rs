@@ -2,7 +2,7 @@
 
 use palmier_overlay::{Id, Overlay};
 
-use crate::space::Cell;
+use crate::{hash::FileHash, space::Cell};
 
 /// A group's key: the hash of the world's name, behind its length, and the group's.
 pub(crate) fn group_key(world: &str, group: &[u8]) -> Id {
@@ -21,6 +21,8 @@ pub(crate) enum Reserved<'a> {
     /// One of the groups of ownership records.
     Records(u64),
     Zone(&'a str),
+    /// One of a file's trackers.
+    File(FileHash, u8),
     Cell(Cell),
 }
 
@@ -33,6 +35,7 @@ impl Reserved<'_> {
     pub(crate) fn key_in(self, world: &str) -> Id {
         let key = |first: u8, rest: &[u8]| group_key(world, &[&[first], rest].concat());
         match self {
+            Self::File(hash, tracker) => key(0xfb, &[&hash.to_bytes()[..], &[tracker]].concat()),
             Self::Name(name) => key(0xfc, name.as_bytes()),
             Self::Records(number) => key(0xfd, &number.to_be_bytes()),
             Self::Zone(zone) => key(0xfe, zone.as_bytes()),

@@ -19,6 +19,8 @@
 //! | Tell the members of a group | [`World::publish`], [`World::subscribe`] | [`Event::Message`] |
 //! | Know who else is in a group | [`World::enter_region`] | [`Event::Arrived`] |
 //! | Tell one peer, or an entity's owner | [`World::send`], [`World::tell`] | [`Event::Direct`], [`Event::Told`] |
+//! | Have an effect happen once, and learn how it went | [`World::ask`] | [`Event::Asked`] |
+//! | Pass on a map or a skin | [`World::share_file`] | [`World::fetch_file`] |
 //! | Refuse what breaks the game's rules | [`World::vet`], [`World::ban`] | Nothing |
 //!
 //! The feature `net` brings real peers, from [`World::named`], and `sim` brings [simulated](sim)
@@ -32,7 +34,9 @@ mod context;
 mod entities;
 mod error;
 mod events;
+mod files;
 mod groups;
+mod hash;
 mod inbox;
 mod keys;
 pub mod limits;
@@ -57,6 +61,7 @@ pub use codec::decode;
 pub use entities::{Detail, Glimpse, Interest, Placement, Protocol, Question};
 pub use error::Error;
 pub use events::{Condition, EventCellStatus, Field, Formula, Topic, Value, Verdict};
+pub use hash::{FileHash, ParseHashError};
 pub use inbox::{
     Addressee, CellStatus, Course, Crowd, Entity, Event, Listener, Object, Occurrence, Outcome,
     PlacedObject, Request, Seen, Ticket, ZoneMember,

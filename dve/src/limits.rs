@@ -53,6 +53,10 @@ pub const MAX_REWIND: Duration = Duration::from_secs(1);
 pub const MAX_OPEN_REQUESTS: usize = 256;
 /// How long after it was first asked a request can wait for its answer, or be repeated.
 pub const MAX_REQUEST_AGE: Duration = Duration::from_secs(120);
+/// The largest file, in bytes.
+pub const MAX_FILE: u64 = 1 << 30;
+/// The most files that a peer shares or fetches.
+pub const MAX_FILES: usize = 4096;
 /// The most listeners on a peer.
 pub const MAX_LISTENERS: usize = 65_536;
 /// The most zones that an entity joins, or that an event is for.

@@ -1,9 +1,9 @@
 //! The numbers under which each part's messages travel.
 
 use palmier_overlay::Parcel;
-use palmier_proto::{asks, events, interest, messages, names, ownership, regions, streams};
+use palmier_proto::{asks, events, files, interest, messages, names, ownership, regions, streams};
 
-use crate::space::Cell;
+use crate::{hash::FileHash, space::Cell};
 
 /// The overlay's protocols. Scribe has 0 and 3.
 pub(crate) const MESSAGES: u32 = 1;
@@ -15,6 +15,7 @@ pub(crate) const OWNERSHIP: u32 = 7;
 pub(crate) const REGIONS: u32 = 8;
 pub(crate) const STREAMS: u32 = 9;
 pub(crate) const ASKS: u32 = 10;
+pub(crate) const FILES: u32 = 11;
 
 /// The Scribe channels of a group.
 pub(crate) const GAME_CHANNEL: u8 = 0;
@@ -65,6 +66,14 @@ impl Wire for asks::Message {
 
     fn message(self) -> impl prost::Message {
         self
+    }
+}
+
+impl Wire for (FileHash, files::message::Body) {
+    const PROTOCOL: u32 = FILES;
+
+    fn message(self) -> impl prost::Message {
+        files::Message { hash: self.0.to_bytes().to_vec().into(), body: Some(self.1) }
     }
 }
 

@@ -185,6 +185,12 @@ impl Overlay {
         self.ring.cx.links.backlog()
     }
 
+    /// How long it is until the uplink is idle, here and in the router. It is zero without a limit.
+    /// What can wait for as long as it takes should wait for this, and so never be in play's way.
+    pub fn busy_for(&self) -> Duration {
+        self.ring.cx.links.busy_for()
+    }
+
     /// The round trip to a linked peer, as its greeting and pings have measured it. A busy link is
     /// pinged only while the program asks [`Handle::round_trip`](crate::Handle::round_trip).
     pub fn round_trip(&self, peer: Id) -> Option<Duration> {

@@ -36,6 +36,11 @@ pub mod asks {
     include!(concat!(env!("OUT_DIR"), "/palmier.asks.rs"));
 }
 
+/// Files that are shared by hash.
+pub mod files {
+    include!(concat!(env!("OUT_DIR"), "/palmier.files.rs"));
+}
+
 /// Changing an entity's owner.
 pub mod ownership {
     include!(concat!(env!("OUT_DIR"), "/palmier.ownership.rs"));

@@ -278,6 +278,11 @@ impl Entities {
         })
     }
 
+    /// Whether another peer follows any of this one's entities.
+    pub(crate) fn is_watched(&self) -> bool {
+        !self.streams.is_empty()
+    }
+
     pub(crate) fn homes(&self) -> &impl Homes {
         &self.owned
     }

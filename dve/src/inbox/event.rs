@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use palmier_overlay::{Id, SharedTime};
 
-use crate::{Course, Entity, Error, Listener, Occurrence, Request, Seen, ZoneMember};
+use crate::{Course, Entity, Error, FileHash, Listener, Occurrence, Request, Seen, ZoneMember};
 
 /// Names a request. Each ends in exactly one [`Event::Done`], with an [`Outcome`] or an [`Error`],
 /// unless it is [awaited](crate::World::outcome).
@@ -117,6 +117,22 @@ pub enum Outcome {
         data: Bytes,
         /// Whether a persistent entity has saved it only on a branch, so that a merge may undo it.
         provisional: bool,
+    },
+    /// Other peers can [fetch](crate::World::fetch) a file from this one.
+    #[non_exhaustive]
+    Shared {
+        /// What they ask for.
+        hash: FileHash,
+        /// Its size in bytes.
+        size: u64,
+    },
+    /// A file is whole and checked, and this peer shares it.
+    #[non_exhaustive]
+    Fetched {
+        /// Which file.
+        hash: FileHash,
+        /// Its content, unless it was fetched to a path.
+        data: Option<Bytes>,
     },
     /// A zone's members have answered.
     #[non_exhaustive]
@@ -300,6 +316,16 @@ pub enum Event {
         entity: Entity,
         /// Why not.
         error: Error,
+    },
+    /// More of a file has been fetched. It comes up to four times a second.
+    #[non_exhaustive]
+    Progress {
+        /// Which file.
+        hash: FileHash,
+        /// The bytes that are here and checked.
+        done: u64,
+        /// Its size.
+        size: u64,
     },
     /// A message has come for a key that this peer owns.
     #[non_exhaustive]

@@ -249,6 +249,7 @@ impl Inbox {
             | Event::Told { .. }
             | Event::Heard { .. }
             | Event::UnknownFormula { .. }
+            | Event::Progress { .. }
             | Event::Routed { .. }
             | Event::Moved { .. }
             | Event::Changed { .. } => {

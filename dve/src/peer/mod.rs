@@ -12,6 +12,7 @@ mod asks;
 mod calls;
 mod entities;
 mod events;
+mod files;
 mod objects;
 mod status;
 
@@ -34,6 +35,7 @@ use crate::{
     context::{Arrival, Services},
     entities::{Entities, record},
     events::{Common, Events, Traffic},
+    files::Files,
     groups,
     groups::Groups,
     inbox::{Cause, Inbox},
@@ -43,8 +45,8 @@ use crate::{
     store::{Client, Conflict, Output, Proposal, Store, Unsaved},
     vetting::Vet,
     wire::{
-        ASKS, EVENTS, GAME_CHANNEL, INDEX, MESSAGES, NAMES, OBJECT_CHANNEL, OWNERSHIP, REGIONS,
-        STORE, STREAMS,
+        ASKS, EVENTS, FILES, GAME_CHANNEL, INDEX, MESSAGES, NAMES, OBJECT_CHANNEL, OWNERSHIP,
+        REGIONS, STORE, STREAMS,
     },
 };
 pub use crate::{
@@ -64,8 +66,9 @@ pub struct Peer {
     groups: Groups,
     regions: Regions,
     entities: Entities,
-    /// Made on first use, since many worlds have none.
+    /// These two are made on first use, since many worlds have none.
     events: Option<Box<(Events, Common)>>,
+    files: Option<Box<Files>>,
     traffic: Traffic,
     disk: Option<Box<dyn Disk>>,
     /// Whether the game lets a branch grant its claims.
@@ -123,6 +126,7 @@ impl Peer {
             regions: Regions::default(),
             entities: Entities::default(),
             events: None,
+            files: None,
             traffic: Traffic::default(),
             disk,
             provisional_claims: false,
@@ -208,6 +212,7 @@ impl Peer {
                 entities.on_message(cx, protocol, arrival)
             }
             (EVENTS, _) => self.with_events(overlay, |events, cx| events.on_message(cx, arrival)),
+            (FILES, _) => self.files.get_or_insert_default().on_message(cx, arrival),
             (STORE, Some(way)) => cx.store.on_deliver(cx.overlay, way),
             (STORE, None) => cx.store.on_direct(cx.overlay, arrival.from, arrival.payload),
             (_, Some(way)) => cx.scribe.on_deliver(cx.overlay, way),
@@ -304,7 +309,8 @@ impl Peer {
             }
         }
         inbox.push(Event::Stopped);
-        (self.stopped, self.events, self.regions) = (true, None, Regions::default());
+        (self.stopped, self.events, self.files, self.regions) =
+            (true, None, None, Regions::default());
     }
 }
 
@@ -404,6 +410,7 @@ impl Application for Peer {
         if self.events.is_some() {
             self.with_events(overlay, |events, cx| events.on_notice(cx, notice));
         }
+        self.files.iter_mut().for_each(|it| it.on_notice(&mut self.services.on(overlay), notice));
         self.services.scribe.on_notice(overlay, notice);
         self.services.store.on_notice(overlay, notice);
         self.settle(overlay);
@@ -413,6 +420,7 @@ impl Application for Peer {
         let Self { services, messages, regions, entities, disk, .. } = self;
         let disk = disk.as_ref().map_or(Time::NEVER, |disk| disk.deadline());
         let events = self.events().map_or(Time::NEVER, Events::deadline);
+        let events = events.min(self.files.as_ref().map_or(Time::NEVER, |files| files.deadline()));
         let below = services.scribe.deadline().min(services.store.deadline()).min(disk);
         below.min(messages.deadline()).min(regions.deadline()).min(entities.deadline()).min(events)
     }
@@ -430,6 +438,10 @@ impl Application for Peer {
         if self.events().is_some_and(|events| events.deadline() <= now) {
             self.with_events(overlay, Events::on_deadline);
         }
+        // Last, since it takes what the others leave of the uplink.
+        if let Some(files) = &mut self.files {
+            files.on_deadline(&mut self.services.on(overlay), self.entities.is_watched());
+        }
         self.settle(overlay);
     }
 
@@ -438,6 +450,7 @@ impl Application for Peer {
         self.services.store.neighbours(list);
         self.entities.neighbours(list);
         self.regions.neighbours(list);
+        self.files.iter().for_each(|files| files.neighbours(list));
         self.events().inspect(|events| events.watches(list));
     }
 

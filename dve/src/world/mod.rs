@@ -3,6 +3,7 @@
 mod asks;
 mod entities;
 mod events;
+mod files;
 mod objects;
 
 use std::{

@@ -57,6 +57,13 @@ impl Budget {
         spent.opens(burst).max(self.capacity.opens(now, ahead, queue))
     }
 
+    /// When all that has been charged and `ahead` more bytes will have left, without any burst.
+    pub(super) fn drains(&self, now: Time, ahead: usize) -> Time {
+        let mut spent = self.spent;
+        self.upload.inspect(|&upload| spent.charge(now, cost(ahead, upload)));
+        spent.opens(Duration::ZERO).max(self.capacity.opens(now, ahead, Duration::ZERO))
+    }
+
     /// Charges for bytes that leave now.
     pub(super) fn charge(&mut self, now: Time, bytes: usize) {
         self.upload.inspect(|&upload| self.spent.charge(now, cost(bytes, upload)));

@@ -209,6 +209,10 @@ impl Links {
         self.uplink.backlog(self.now)
     }
 
+    pub(crate) fn busy_for(&self) -> Duration {
+        self.uplink.busy_for(self.now)
+    }
+
     pub(crate) fn is_backed_up(&self, peer: Id) -> bool {
         self.links.get(&peer).is_some_and(|link| link.queue.is_backed_up())
     }

@@ -82,6 +82,10 @@ impl Uplink {
         }
     }
 
+    pub(super) fn busy_for(&self, now: Time) -> Duration {
+        self.budget.drains(now, self.waiting[0]) - now
+    }
+
     /// How long an ordinary message would wait for the budget.
     pub(super) fn backlog(&self, now: Time) -> Duration {
         let [all, ordinary] = self.waiting;

@@ -52,6 +52,10 @@ pub(super) struct Streams {
 }
 
 impl Streams {
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     pub(super) fn neighbours(&self, list: &mut Vec<(Id, Watch)>) {
         list.extend(
             self.all.keys().chain(self.gateways.keys()).map(|&observer| (observer, Watch::Hold)),

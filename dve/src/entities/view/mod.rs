@@ -149,24 +149,34 @@ impl View {
         on: Attachment,
     ) -> Option<([f64; 3], Layer)> {
         let parent = self.known(on.parent).filter(|_| on.parent != child)?.reported(clock);
-        let parent =
-            mounting::mount(&self.catalogue, parent, &|it: &Known| Some(it.reported(clock)));
+        let parent = mounting::mount(&self.catalogue, parent, &|it: &Known| {
+            it.is_vouched().then(|| it.reported(clock))
+        });
         let mut seat = parent.clone();
         on.mount(&mut seat, &parent);
         Some((seat.position, parent.layer))
     }
 
-    /// Has a parent followed for a while longer, in view or not. Returns how often it has teleported,
-    /// unless it is gone.
+    /// Has a parent and its own parents followed for a while longer, in view or not. Returns how often
+    /// it has teleported, unless it is gone.
     pub(super) fn keep_following(&mut self, cx: &Context, parent: Entity) -> Option<u64> {
         let known = self
             .catalogue
             .get(parent)
             .filter(|it| it.exists(cx.now()) && !it.is_silent(cx.now()))?;
-        if known.coarse.owner != cx.me() {
-            let claim = (parent, known.coarse.generation);
-            self.subscriptions.want(cx.now(), known.coarse.owner, claim, Grade::default());
-            self.alarm.set(cx.now() + MATCHING);
+        let above = mounting::chain(&self.catalogue, parent).take(MAX_ATTACHMENT_DEPTH);
+        for Known { coarse, .. } in
+            above.filter_map(|it| self.catalogue.get(it.parent)).chain([known])
+        {
+            if coarse.owner != cx.me() {
+                self.subscriptions.want(
+                    cx.now(),
+                    coarse.owner,
+                    (coarse.entity, coarse.generation),
+                    Grade::default(),
+                );
+                self.alarm.set(cx.now() + MATCHING);
+            }
         }
         Some(known.track().jumps)
     }

@@ -184,9 +184,9 @@ impl<'a> Batch<'a> {
             _ => write.tag.clone(),
         };
         let floor = trunk.head.floor.max(branch.head.floor);
-// What was final before a trunk forked is in no contest between its heirs.
-let is_recent = |it: &&Record| it.provisional || dot_of(it).line == stamp.dot().line;
-let bound = self.copy.layer(stamp).record(&write.object).filter(is_recent);
+        // What was final before a trunk forked is in no contest between its heirs.
+        let is_recent = |it: &&Record| it.provisional || dot_of(it).line == stamp.dot().line;
+        let bound = self.copy.layer(stamp).record(&write.object).filter(is_recent);
         Record {
             name: write.object.clone(),
             value: write.value.clone(),
@@ -208,12 +208,7 @@ let bound = self.copy.layer(stamp).record(&write.object).filter(is_recent);
             } else {
                 0
             },
-            bonds: self
-                .copy
-                .layer(stamp)
-                .record(&write.object)
-                .map(|it| it.bonds.clone())
-                .unwrap_or_default(),
+            bonds: bound.map(|it| it.bonds.clone()).unwrap_or_default(),
             ..Record::default()
         }
     }

@@ -161,14 +161,17 @@ fn a_hit_counts_once_wherever_the_owner_crashes() {
             }
             town.pass(secs(1) * if answers { millis } else { 4 * millis } / 1000);
             town.crash(1);
-            let heir = |town: &Town| [2, 3].into_iter().find(|&it| town.worlds[it].own(target).is_some());
-town.until("it is adopted", 30, |town| heir(town).is_some());
-let heir = heir(&town).unwrap();
-town.pass(secs(1));
-for request in town.requests(heir) {
-town.worlds[heir].answer(&hit(), &request, &town.wound(heir, &request).unwrap()).unwrap();
-}
-assert_eq!(hit().answer(&town.finish(3, ticket).unwrap()), Some(1), "{millis} ms");
+            let heir =
+                |town: &Town| [2, 3].into_iter().find(|&it| town.worlds[it].own(target).is_some());
+            town.until("it is adopted", 30, |town| heir(town).is_some());
+            let heir = heir(&town).unwrap();
+            town.pass(secs(1));
+            for request in town.requests(heir) {
+                town.worlds[heir]
+                    .answer(&hit(), &request, &town.wound(heir, &request).unwrap())
+                    .unwrap();
+            }
+            assert_eq!(hit().answer(&town.finish(3, ticket).unwrap()), Some(1), "{millis} ms");
             assert_eq!(town.hits_on(heir, target), [7], "{millis} ms, {answers}");
         }
     }

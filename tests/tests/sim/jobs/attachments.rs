@@ -48,7 +48,16 @@ fn a_passenger_at_25_metres_a_second_is_drawn_on_the_seat_by_all() {
             for (peer, eye) in
                 [(1, driver), (3, bystander), (4, passenger)].into_iter().filter(|_| frame > 60)
             {
-                let drawn = |it| town.sight_of(peer, eye, it).or(town.worlds[peer].own(it)).unwrap_or_else(|| panic!("{peer} sees only {:?} in frame {frame}", town.names_in_view(peer, eye)));
+                let drawn = |it| {
+                    town.sight_of(peer, eye, it).or(town.worlds[peer].own(it)).unwrap_or_else(
+                        || {
+                            panic!(
+                                "{peer} sees only {:?} in frame {frame}",
+                                town.names_in_view(peer, eye)
+                            )
+                        },
+                    )
+                };
                 let (car, [x, y, z]) = (drawn(car), SEAT);
                 worst = worst.max(apart(drawn(passenger).position, on(&car, SEAT)));
                 worst = worst.max(apart(drawn(hat).position, on(&car, [x, y, z + 1.0])));

@@ -3,6 +3,8 @@
 mod asks;
 mod attachments;
 mod courses;
+mod fight;
+mod files;
 mod layers;
 mod migration;
 mod parts;
