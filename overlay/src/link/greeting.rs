@@ -97,7 +97,7 @@ pub(super) fn check_agreement(ours: &Hello, theirs: &Hello) -> Result<(), Mismat
 /// in it keep their link whatever their versions, since the ring needs it.
 pub(super) fn check_versions(ours: Games, alone: bool, theirs: &Hello) -> Result<(), Mismatch> {
     let clash = ours.clash(Games::from_wire(theirs.games)).filter(|_| alone || theirs.alone);
-    clash.map_or(Ok(()), |(ours, theirs)| compare("the game's version", ours, theirs))
+    clash.map_or(Ok(()), |(ours, theirs)| compare("the game version", ours, theirs))
 }
 
 fn compare<T: PartialEq + ToString>(field: &str, ours: T, theirs: T) -> Result<(), Mismatch> {

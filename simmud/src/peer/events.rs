@@ -6,10 +6,11 @@ use palmier::{Entity, Event, Listener, Raise, Topic, World, limits::MAX_NAME};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{area, condition, entities::Entities, request::Failure};
-
-/// The deepest nesting of `fields`, well within what every peer reads.
-const MAX_NESTING: usize = 32;
+use super::{
+    area, condition,
+    entities::Entities,
+    request::{Failure, shallow},
+};
 
 /// The arguments of `raise`.
 #[derive(Debug, Deserialize)]
@@ -20,6 +21,7 @@ pub(super) struct Raising {
     entity: Option<String>,
     zones: Option<Vec<String>>,
     area: Option<Vec<Value>>,
+    layer: Option<String>,
     everywhere: Option<bool>,
     deadline_ms: Option<u64>,
 }
@@ -30,10 +32,8 @@ impl Raising {
         world: &'a World,
         entities: &Entities,
     ) -> Result<Raise<'a>, Failure> {
-        if nesting(&self.fields) > MAX_NESTING {
-            return Err(Failure::too_large(format!("`fields` nests at most {MAX_NESTING} deep")));
-        }
-        let mut raise = world.raise(&Topic::new(&self.topic), &self.fields);
+        let mut raise = world.raise(&Topic::new(&self.topic), shallow("fields", &self.fields)?);
+        raise = self.layer.iter().fold(raise, Raise::layer);
         if let Some(name) = &self.entity {
             raise = raise.by(entities.named(name)?);
         }
@@ -58,14 +58,6 @@ fn items<'a, T>(name: &str, list: Option<&'a [T]>) -> Result<&'a [T], Failure> {
             Err(Failure::bad_request(format!("`{name}` is empty; fill it or leave it out")))
         }
         list => Ok(list.unwrap_or_default()),
-    }
-}
-
-fn nesting(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(nesting).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(nesting).max().unwrap_or(0),
-        _ => 0,
     }
 }
 

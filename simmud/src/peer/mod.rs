@@ -1,10 +1,13 @@
 //! One peer without a bot: on its own, or driven through stdin and stdout.
 
 mod area;
+mod asks;
 mod condition;
 mod entities;
 mod events;
 mod input;
+mod objects;
+mod operations;
 mod output;
 mod request;
 mod scanner;

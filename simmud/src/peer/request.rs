@@ -1,10 +1,17 @@
 //! The requests of `--stdio`, and the ways in which they fail.
 
-use palmier::Error;
+use palmier::{Bytes, Error};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::events::Raising;
+use std::{borrow::Cow, fmt::Display, path::PathBuf, str::FromStr};
+
+use super::{
+    asks::Asking,
+    entities::{Part, Spawning},
+    events::Raising,
+    objects::{Placing, Write},
+};
 
 /// A misspelt `expect` or `reliable` must not pass for an absent one, so unknown fields are errors.
 #[derive(Debug, Deserialize)]
@@ -46,6 +53,7 @@ pub(super) enum Request {
         value: String,
         expect: Option<u64>,
         provisional: Option<bool>,
+        expires_ms: Option<u64>,
     },
     Delete {
         group: String,
@@ -53,14 +61,89 @@ pub(super) enum Request {
         expect: Option<u64>,
         provisional: Option<bool>,
     },
-    Spawn {
-        entity: String,
-        position: [f64; 3],
-        radius: Option<f64>,
+    Commit {
+        group: String,
+        writes: Vec<Write>,
+        provisional: Option<bool>,
     },
+    List {
+        group: String,
+        prefix: Option<String>,
+        after: Option<String>,
+        limit: Option<usize>,
+    },
+    Place(Placing),
+    Send {
+        to: String,
+        data: String,
+        reliable: Option<bool>,
+    },
+    Tell {
+        from: String,
+        entity: String,
+        data: String,
+        reliable: Option<bool>,
+    },
+    Ask(Asking),
+    AskAgain {
+        unanswered: u64,
+    },
+    Answer {
+        request: u64,
+        fields: Value,
+    },
+    Refuse {
+        request: u64,
+        reason: Option<String>,
+    },
+    Share {
+        path: PathBuf,
+    },
+    Fetch {
+        hash: String,
+        path: PathBuf,
+    },
+    Unshare {
+        hash: String,
+    },
+    Spawn(Spawning),
     Move {
         entity: String,
         position: [f64; 3],
+        layer: Option<String>,
+    },
+    SetState {
+        entity: String,
+        state: Value,
+    },
+    Part(Part),
+    Attach {
+        entity: String,
+        from: Option<String>,
+        parent: String,
+        offset: Option<[f64; 3]>,
+    },
+    Detach {
+        entity: String,
+    },
+    Find {
+        entity: String,
+    },
+    HandOver {
+        entity: String,
+        to: String,
+    },
+    #[serde(rename = "request")]
+    Take {
+        from: String,
+        entity: String,
+    },
+    Lock {
+        from: Option<String>,
+        entity: String,
+    },
+    Unlock {
+        entity: String,
     },
     Despawn {
         entity: String,
@@ -93,11 +176,46 @@ pub(super) enum Request {
     },
 }
 
+/// The deepest nesting of a state or of `fields`, well within what every peer reads.
+const MAX_NESTING: usize = 32;
+
 impl Request {
     /// Whether it may wait for a lost trunk.
     pub(super) fn is_on_object(&self) -> bool {
-        matches!(self, Self::Get { .. } | Self::Put { .. } | Self::Delete { .. })
+        use Request::{Commit, Delete, Get, List, Place, Put};
+        matches!(
+            self,
+            Get { .. } | Put { .. } | Delete { .. } | Commit { .. } | List { .. } | Place(_)
+        )
     }
+
+    /// Whether it may wait for another program, which may in turn wait for this one.
+    pub(super) fn is_slow(&self) -> bool {
+        use Request::{Ask, AskAgain, Fetch, Lock, Take};
+        matches!(self, Ask(_) | AskAgain { .. } | Fetch { .. } | Take { .. } | Lock { .. })
+    }
+}
+
+pub(super) fn parse<T: FromStr<Err: Display>>(field: &str, text: &str) -> Result<T, Failure> {
+    text.parse().map_err(|error| Failure::bad_request(format!("bad `{field}`: {error}")))
+}
+
+/// Passes a JSON value on, unless it is too deep.
+pub(super) fn shallow<'a>(field: &str, value: &'a Value) -> Result<&'a Value, Failure> {
+    let too_deep = || Failure::too_large(format!("`{field}` nests at most {MAX_NESTING} deep"));
+    (nesting(value) <= MAX_NESTING).then_some(value).ok_or_else(too_deep)
+}
+
+fn nesting(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(nesting).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(nesting).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+pub(super) fn text(data: &Bytes) -> Cow<'_, str> {
+    String::from_utf8_lossy(data)
 }
 
 /// Adds to the fields of a reply or an event that its result is not final, if it is not.
@@ -145,7 +263,21 @@ impl From<Error> for Failure {
             | Error::NameTaken
             | Error::BadZone
             | Error::NoScope
+            | Error::WrongType { .. }
+            | Error::Attached
+            | Error::BadParent
+            | Error::BadTransaction
+            | Error::File { .. }
             | Error::Vetoed => Self::bad_request(error),
+            Error::NoSuchEntity | Error::UnknownOwner | Error::NoSuchRequest => {
+                Self::unknown(error)
+            }
+            Error::Declined { .. } => Self::new("refused", error),
+            Error::Refused { ref reason, .. } => {
+                let mut failure = Self::new("refused", &error);
+                failure.0["reason"] = reason.as_str().into();
+                failure
+            }
             Error::Stale { version, provisional, .. } => {
                 let mut failure = Self::new("stale", error);
                 failure.0["version"] = version.into();

@@ -1,23 +1,20 @@
 //! `simmud peer --stdio`: requests in, replies and events out.
 
-use std::{borrow::Cow, collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, bail};
 use futures::StreamExt;
-use palmier::{
-    Bytes, Delivery, Error, Event, Id, Object, Outcome, Role, Ticket, World, ZoneMember,
-};
+use palmier::{Error, Event, Ticket, World};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
     Ending, JOIN_PATIENCE, Lifecycle,
-    entities::Entities,
-    events::Listeners,
     input::{Line, read_stdin},
+    operations::{Operations, Sequel, Started, change},
     output::Output,
     quit,
-    request::{Failure, Request, marked},
+    request::{Failure, Request, text},
     scanner::RequestId,
 };
 use crate::{interrupt::Interrupt, web::Monitor};
@@ -26,7 +23,7 @@ use crate::{interrupt::Interrupt, web::Monitor};
 const EVENT_BACKLOG: u64 = 4 << 20;
 /// With this many, no more requests are read.
 const REPLY_BACKLOG: u64 = 32 << 20;
-/// Nor while this many wait for their replies.
+/// Nor while this many wait for their replies, the slow ones aside.
 const MAX_PENDING: usize = 256;
 /// How soon a request is tried again that the peer was too busy for.
 const RETRY: Duration = Duration::from_millis(5);
@@ -34,22 +31,24 @@ const RETRY: Duration = Duration::from_millis(5);
 /// which hurries them onto a branch.
 const LINGER: Duration = Duration::from_secs(2);
 
-enum Started {
-    Done(Value),
-    Pending(Ticket),
-    Busy,
+/// A request that waits for its reply.
+struct Pending {
+    id: RequestId,
+    sequel: Sequel,
+    on_object: bool,
+    slow: bool,
 }
 
 struct Session {
     world: World,
     lifecycle: Lifecycle,
     output: Output,
-    entities: Entities,
-    listeners: Listeners,
+    operations: Operations,
     /// The next request, while it cannot be started. Those behind it wait, which keeps the order.
     held: Option<(RequestId, Request)>,
-    /// Each with whether it is on an object.
-    pending: BTreeMap<Ticket, (RequestId, bool)>,
+    pending: BTreeMap<Ticket, Pending>,
+    /// How many of those are slow.
+    slow: usize,
     /// When a request last began or ended.
     progressed: Instant,
     input_ended: bool,
@@ -71,13 +70,15 @@ pub(crate) async fn serve_stdio(
     let mut retry = Instant::now();
     let mut gave_up = false;
     loop {
-        let Session { world, lifecycle, output, held, pending, progressed, input_ended, .. } =
-            &mut session;
+        let Session {
+            world, lifecycle, output, held, pending, slow, progressed, input_ended, ..
+        } = &mut session;
         let (backlog, leaving, joined) =
             (output.backlog(), lifecycle.is_leaving(), lifecycle.joined.is_some());
         let takes_events = backlog < EVENT_BACKLOG || *input_ended || leaving;
-        let has_room = held.is_none() && pending.len() < MAX_PENDING && backlog < REPLY_BACKLOG;
-        let lingers = *input_ended && held.is_none() && pending.values().all(|&(_, it)| it);
+        let has_room =
+            held.is_none() && pending.len() - *slow < MAX_PENDING && backlog < REPLY_BACKLOG;
+        let lingers = *input_ended && held.is_none() && pending.values().all(|it| it.on_object);
         tokio::select! {
             event = world.next(), if takes_events => match event {
                 Some(event) => session.handle(event),
@@ -135,8 +136,8 @@ impl Session {
             world,
             lifecycle,
             output,
-            entities: Entities::new(),
-            listeners: Listeners::default(),
+            operations: Operations::new(),
+            slow: 0,
             held: None,
             pending: BTreeMap::new(),
             progressed: Instant::now(),
@@ -150,92 +151,18 @@ impl Session {
     fn start_held(&mut self) -> bool {
         let ready = self.lifecycle.joined.is_some() && !self.lifecycle.is_leaving();
         let Some((id, request)) = self.held.take_if(|_| ready) else { return false };
-        match self.start(&request) {
+        match self.operations.start(&self.world, &request) {
             Ok(Started::Done(fields)) => self.reply(id, Ok(fields)),
-            Ok(Started::Pending(ticket)) => {
-                self.pending.insert(ticket, (id, request.is_on_object()));
+            Ok(Started::Pending(ticket, sequel)) => {
+                let (on_object, slow) = (request.is_on_object(), request.is_slow());
+                self.pending.insert(ticket, Pending { id, sequel, on_object, slow });
+                self.slow += usize::from(slow);
                 self.progressed = Instant::now();
             }
             Ok(Started::Busy) => self.held = Some((id, request)),
             Err(failure) => self.reply(id, Err(failure)),
         }
         self.held.is_none()
-    }
-
-    fn start(&mut self, request: &Request) -> Result<Started, Failure> {
-        let world = &self.world;
-        let done = |()| Started::Done(json!({}));
-        let started = match request {
-            Request::Status {} => Ok(Started::Done(status(world))),
-            Request::Promote {} => {
-                world.promote();
-                Ok(done(()))
-            }
-            Request::Route { key, data } => {
-                world.route(parse_id("key", key)?, data.clone()).map(Started::Pending)
-            }
-            Request::Ban { peer } => world.ban(parse_id("peer", peer)?).map(done),
-            Request::Pardon { peer } => {
-                world.pardon(parse_id("peer", peer)?);
-                Ok(done(()))
-            }
-            Request::Subscribe { group } => world.subscribe(group).map(Started::Pending),
-            Request::Unsubscribe { group } => {
-                world.unsubscribe(group);
-                Ok(done(()))
-            }
-            Request::Tree { group } => Ok(Started::Done(tree(world, group))),
-            Request::Publish { group, data, reliable } => {
-                let reliable = reliable.unwrap_or(false);
-                let delivery = if reliable { Delivery::Reliable } else { Delivery::Ordinary };
-                world.publish(group, data.clone(), delivery).map(done)
-            }
-            Request::Get { group, object } => world.get(group, object).map(Started::Pending),
-            Request::Put { group, object, value, expect, provisional } => {
-                world.accept_provisional_claims(*provisional == Some(true));
-                world.put(group, object, value.clone(), *expect).map(Started::Pending)
-            }
-            Request::Delete { group, object, expect, provisional } => {
-                world.accept_provisional_claims(*provisional == Some(true));
-                world.delete(group, object, *expect).map(Started::Pending)
-            }
-            Request::Spawn { entity, position, radius } => {
-                self.entities.spawn(world, entity, *position, *radius).map(done)
-            }
-            Request::Move { entity, position } => {
-                world.move_to(self.entities.named(entity)?, *position).map(done)
-            }
-            Request::Despawn { entity } => {
-                let entity = self.entities.named(entity)?;
-                self.listeners.forget(entity);
-                self.entities.despawn(world, entity).map(done)
-            }
-            Request::Listen { listener, entity, topic, when } => {
-                let entity = self.entities.named(entity)?;
-                Ok(self
-                    .listeners
-                    .listen(world, listener, entity, topic, when.as_ref())
-                    .map(done)?)
-            }
-            Request::Unlisten { listener } => {
-                Ok(self.listeners.unlisten(world, listener).map(done)?)
-            }
-            Request::Raise(raising) => raising.prepare(world, &self.entities)?.send().map(done),
-            Request::JoinZone { entity, zone } => {
-                world.join_zone(self.entities.named(entity)?, zone).map(Started::Pending)
-            }
-            Request::LeaveZone { entity, zone } => {
-                world.leave_zone(self.entities.named(entity)?, zone).map(done)
-            }
-            Request::ChangeZone { entity, from, to } => {
-                world.change_zone(self.entities.named(entity)?, from, to).map(Started::Pending)
-            }
-            Request::Members { zone } => world.zone_members(zone).map(Started::Pending),
-        };
-        match started {
-            Err(Error::Busy) => Ok(Started::Busy),
-            started => Ok(started?),
-        }
     }
 
     fn reply(&mut self, id: RequestId, result: Result<Value, Failure>) {
@@ -248,9 +175,17 @@ impl Session {
     fn handle(&mut self, event: Event) {
         self.lifecycle.observe(&event, &self.world);
         if let Event::Done { ticket, result, .. } = event {
-            if let Some((id, _)) = self.pending.remove(&ticket) {
-                self.progressed = Instant::now();
-                self.reply(id, result.map(outcome).map_err(Failure::from));
+            let Some(Pending { id, sequel, on_object, slow }) = self.pending.remove(&ticket) else {
+                return;
+            };
+            (self.progressed, self.slow) = (Instant::now(), self.slow - usize::from(slow));
+            match self.operations.finish(&self.world, (ticket, sequel), result) {
+                Ok(Started::Done(fields)) => self.reply(id, Ok(fields)),
+                Ok(Started::Pending(next, sequel)) => {
+                    _ = self.pending.insert(next, Pending { id, sequel, on_object, slow: false })
+                }
+                Ok(Started::Busy) => self.reply(id, Err(Error::Busy.into())),
+                Err(failure) => self.reply(id, Err(failure)),
             }
         } else if let Event::Conflict { group, object, lost, truncated, .. } = event {
             let mut line = change("conflict", &group, object);
@@ -260,14 +195,13 @@ impl Session {
             }
             // Taking it from the world has acknowledged it, so it will not come again.
             self.output.print_undroppable(&line);
-        } else if self.output.backlog() >= REPLY_BACKLOG {
-            self.dropped += 1;
-        } else if let Some(line) = (self.entities.describe(&event))
-            .or_else(|| self.listeners.describe(&event, &self.entities))
-            .or_else(|| describe(event))
-        {
-            self.announce_drops();
-            self.output.print(&line);
+        } else if let Some(line) = self.operations.describe(&self.world, event) {
+            if self.output.backlog() >= REPLY_BACKLOG {
+                self.dropped += 1;
+            } else {
+                self.announce_drops();
+                self.output.print(&line);
+            }
         }
     }
 
@@ -278,99 +212,4 @@ impl Session {
             self.announced = total;
         }
     }
-}
-
-fn parse_id(field: &str, text: &str) -> Result<Id, Failure> {
-    text.parse().map_err(|error| Failure::bad_request(format!("bad `{field}`: {error}")))
-}
-
-fn status(world: &World) -> Value {
-    let status = world.status();
-    let ids = |ids: &[Id]| ids.iter().map(Id::to_string).collect::<Vec<_>>();
-    json!({
-        "node_id": world.id().to_string(),
-        "role": if status.role == Role::Guest { "guest" } else { "member" },
-        "online": status.online,
-        "provisional": status.provisional,
-        "leaf_set": ids(&status.leaf_set),
-        "hosts": ids(&status.hosts),
-        "guests": status.guests,
-        "lan_peers": ids(&status.lan_peers),
-        "relayed_links": status.relayed_links,
-        "groups": status.groups,
-        "connections": status.connections,
-    })
-}
-
-fn tree(world: &World, group: &str) -> Value {
-    let tree = world.tree(group);
-    let tree = tree.as_ref();
-    let children = tree.into_iter().flat_map(|tree| &tree.children);
-    json!({
-        "key": world.group_key(group).to_string(),
-        "member": tree.is_some_and(|tree| tree.member),
-        "root": tree.and_then(|tree| tree.root).map(|id| id.to_string()),
-        "parent": tree.and_then(|tree| tree.parent).map(|id| id.to_string()),
-        "children": children.map(Id::to_string).collect::<Vec<_>>(),
-    })
-}
-
-fn text(data: &Bytes) -> Cow<'_, str> {
-    String::from_utf8_lossy(data)
-}
-
-fn outcome(outcome: Outcome) -> Value {
-    match outcome {
-        Outcome::Routed { owner, hops, .. } => json!({ "owner": owner.to_string(), "hops": hops }),
-        Outcome::Read { value, version, provisional, .. } => {
-            marked(json!({ "value": value.as_ref().map(text), "version": version }), provisional)
-        }
-        Outcome::Written { version, provisional, .. } => {
-            marked(json!({ "version": version }), provisional)
-        }
-        Outcome::ZoneMembers { members, .. } => {
-            let describe = |member: &ZoneMember| {
-                let (entity, from) = (member.name.as_deref(), member.owner.to_string());
-                json!({ "entity": entity, "from": from, "zone": *member.zone })
-            };
-            json!({ "members": members.iter().map(describe).collect::<Vec<_>>() })
-        }
-        _ => json!({}),
-    }
-}
-
-fn change(event: &str, group: &str, object: Object) -> Value {
-    let (value, version) = (object.value.as_ref().map(text), object.version);
-    let fields = json!({
-        "event": event, "group": group, "object": object.name, "value": value, "version": version,
-    });
-    marked(fields, object.provisional)
-}
-
-fn describe(event: Event) -> Option<Value> {
-    Some(match event {
-        Event::Joined => json!({ "event": "joined" }),
-        Event::Offline => json!({ "event": "offline" }),
-        Event::Online => json!({ "event": "online" }),
-        Event::Routed { key, from, data, .. } => json!({
-            "event": "routed", "key": key.to_string(), "from": from.to_string(),
-            "data": text(&data),
-        }),
-        Event::Message { group, from, data, .. } => json!({
-            "event": "message", "group": *group, "from": from.to_string(), "data": text(&data),
-        }),
-        Event::Gap { group, from, .. } => {
-            json!({ "event": "gap", "group": *group, "from": from.to_string() })
-        }
-        Event::Undelivered { group: Some(group), data, .. } => {
-            json!({ "event": "undelivered", "group": *group, "data": text(&data) })
-        }
-        Event::Unheard { occurrence, .. } => {
-            let fields = palmier::Topic::<Value>::new(&occurrence.topic).read(&occurrence);
-            json!({ "event": "unheard", "topic": *occurrence.topic, "fields": fields })
-        }
-        Event::Missed { .. } => json!({ "event": "missed" }),
-        Event::Object { group, object, .. } => change("object", &group, object),
-        _ => return None,
-    })
 }

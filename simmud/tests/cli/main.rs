@@ -28,6 +28,7 @@ mod signals;
 mod stdio;
 mod studies;
 mod survival;
+mod things;
 mod town;
 mod traces;
 mod web;

@@ -282,7 +282,9 @@ fn entities_enter_move_and_leave() {
     let line = |event, x: f64| json!({ "event": event, "observer": "eye", "from": from, "entity": "ada", "position": [x, 0.0, -1e6] });
     watcher.demand(spawn("eye", 999_990.0));
     walker.demand(spawn("ada", 1e6));
-    assert_eq!(watcher.event("entered"), line("entered", 1e6));
+    let mut entered = line("entered", 1e6);
+    entered["state"] = Value::Null;
+    assert_eq!(watcher.event("entered"), entered);
     walker.demand(step(999_980.01));
     assert_eq!(watcher.event("moved"), line("moved", 999_980.01));
     walker.demand(step(0.0));
