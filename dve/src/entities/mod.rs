@@ -246,7 +246,7 @@ impl Entities {
 
     /// One of the game's entities, exactly as the game has left it.
     pub(crate) fn seen(&self, cx: &Context, entity: Entity) -> Option<Seen> {
-        self.view.exactly(cx.clock(), entity, self.own(entity)?.mover.position())
+        Some(self.view.mounted(cx.clock(), self.own(entity)?.seen(cx)?))
     }
 
     pub(crate) fn all_seen(&self, cx: &Context) -> Vec<Seen> {

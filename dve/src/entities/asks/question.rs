@@ -15,7 +15,7 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Question<Q, A> {
     pub(crate) name: Arc<str>,
     pub(crate) timeout: Duration,
-    types: PhantomData<fn(Q, A) -> (Q, A)>,
+    types: PhantomData<fn(Q) -> A>,
 }
 
 impl<Q, A> Question<Q, A> {

@@ -12,7 +12,7 @@ use super::{
     states::StateLog,
 };
 use crate::{
-    Entity, Error, Interest, Layer, Prediction,
+    Entity, Error, Interest, Layer, Prediction, Seen,
     context::Context,
     entities::{
         Rules,
@@ -24,7 +24,7 @@ use crate::{
         snapshot::Snapshot,
         view::{View, Viewpoint},
     },
-    motion::{Mover, Precision, ReplicatedState, Track},
+    motion::{Drawn, Mover, Precision, ReplicatedState, Sample, Track},
     space::Cell,
 };
 
@@ -198,6 +198,28 @@ impl OwnEntity {
             answers: self.answers.clone(),
         };
         Some((snapshot, description.rules.clone()))
+    }
+
+    /// The entity as the game has left it. The view may hold another peer's later claim instead.
+    pub(in crate::entities) fn seen(&self, cx: &Context) -> Option<Seen> {
+        let Description { name, rules, state, size, attributes, .. } = self.description.as_ref()?;
+        let Drawn { pose, velocity, .. } = Sample::present(self.track.clone()).at(self.track.at);
+        Some(Seen {
+            entity: self.entity,
+            owner: cx.me(),
+            name: name.clone(),
+            protocol: rules.name.clone(),
+            position: self.mover.position().into(),
+            layer: self.layer,
+            parent: self.attachment.map(|it| it.parent),
+            velocity: velocity.into(),
+            orientation: pose.orientation.map(Into::into),
+            values: pose.values,
+            size: *size,
+            attributes: *attributes,
+            object: None,
+            state: Some(state.clone()),
+        })
     }
 
     /// The same without what the game has made of a request that it has yet to answer.

@@ -348,7 +348,7 @@ impl Local<'_, '_> {
             .filter(|own| !own.is_unowned())
             .ok_or(Error::NoSuchEntity)?;
         if own.attachment.is_some() {
-            let drawn = view.exactly(cx.clock(), entity, own.mover.position());
+            let drawn = own.seen(cx).map(|seen| view.mounted(cx.clock(), seen));
             remount(cx, own, None, drawn.and_then(|drawn| drawn.orientation));
         }
         Ok(())

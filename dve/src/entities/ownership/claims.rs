@@ -201,7 +201,7 @@ fn adopted(
         snapshot.replicated.track = last.track;
         (snapshot.layer, snapshot.attachment) = (seen.layer, seen.attachment);
         // A state that has been seen may lack parts, or hold a request that will be asked again.
-        if !seen.asked && rules.parts().is_empty() {
+        if !seen.asked && snapshot.answers.is_none() && rules.parts().is_empty() {
             snapshot.replicated.state = last.state;
             (snapshot.size, snapshot.attributes) = (seen.size, seen.attributes);
         }

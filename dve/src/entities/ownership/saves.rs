@@ -316,8 +316,12 @@ impl Saves {
 
     /// Another peer has owned an entity beside this one, up to a generation.
     pub(super) fn on_contested(&mut self, cx: &Context, entity: Entity, generation: u64) {
-        self.held.entry(entity).and_modify(|save| save.rival = save.rival.max(generation));
-        self.touch(cx, entity);
+        // Each save of a dormant one has it listed anew, which would keep all from adopting it.
+        let save = self.held.get_mut(&entity).filter(|it| !matches!(it.intent, Intent::Dormant(_)));
+        if let Some(save) = save {
+            save.rival = save.rival.max(generation);
+            self.touch(cx, entity);
+        }
     }
 
     /// A peer that is cut off takes entities with the very next generation. They must be past that

@@ -312,11 +312,6 @@ impl Known {
         self.seen(self.playback.latest().at(clock))
     }
 
-    /// The entity as its track begins.
-    pub(super) fn last(&self) -> Seen {
-        self.reported(self.track().at)
-    }
-
     /// The entity as it should be drawn now.
     pub(super) fn draw(&mut self, clock: SharedTime) -> Seen {
         self.detail.iter_mut().for_each(|detail| detail.undrawn = None);

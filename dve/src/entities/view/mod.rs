@@ -19,7 +19,6 @@ mod subscriptions;
 
 use std::{sync::Arc, time::Duration};
 
-use glam::DVec3;
 use palmier_overlay::{Alarm, Id, Malformed, Map, SharedTime, Time, Watch};
 use palmier_proto::streams::{Packet, Shared, Sight};
 use palmier_scribe::FeedEvent;
@@ -117,15 +116,9 @@ impl View {
         Some(mounting::drawn(&self.catalogue, seen, time))
     }
 
-    /// One of this peer's own, which the game has put at `position` unless a parent carries it.
-    pub(super) fn exactly(
-        &self,
-        clock: SharedTime,
-        entity: Entity,
-        position: DVec3,
-    ) -> Option<Seen> {
-        let seen = Seen { position: position.into(), ..self.known(entity)?.last() };
-        Some(mounting::drawn(&self.catalogue, seen, clock))
+    /// Puts an entity where its parent is drawn, if it has one.
+    pub(super) fn mounted(&self, clock: SharedTime, seen: Seen) -> Seen {
+        mounting::drawn(&self.catalogue, seen, clock)
     }
 
     pub(super) fn check_parent(

@@ -34,8 +34,8 @@ fn an_endless_event_outlives_its_creator_and_its_managers() {
         town.until("it has joined", 20, |town| town.worlds[late].status().joined);
         let due = course.step_at(town.worlds[late].clock());
         town.pass(5 * SECOND);
-        let ticket = town.worlds[late].end_course(course, None).unwrap();
-        let Ok(Outcome::Amended { step: end, .. }) = town.finish(late, ticket) else { panic!() };
+        let end = course.step_at(town.worlds[late].clock() + 2 * SECOND);
+        town.finish(late, town.worlds[late].end_course(course, Some(end)).unwrap()).unwrap();
         town.pass(30 * SECOND);
 
         let steps = town.steps(arrival);

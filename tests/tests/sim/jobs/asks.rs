@@ -255,3 +255,22 @@ fn a_request_that_finds_no_game_is_refused() {
     let ticket = town.worlds[2].ask(orc, &hit(), &1).unwrap();
     assert!(matches!(town.finish(2, ticket), Err(Error::Refused { .. })));
 }
+
+#[test]
+fn an_owner_that_was_taken_for_dead_goes_on_from_its_own_state() {
+    for_seeds(4, |seed| {
+        let (mut town, owner) = (homes(5, seed), 2);
+        town.hero(owner, [0.0, 0.0]);
+        let orc = town.worlds[owner].spawn(&orcs(), "orc", &0).persistent().at([0, 0]).unwrap();
+        town.pass(secs(5));
+        town.sim.partition(&[town.peers[owner]]);
+        for frame in 0..600 {
+            if frame == 250 {
+                town.sim.heal();
+            }
+            assert_eq!(town.worlds[owner].own(orc).and_then(|it| orcs().state(&it)), Some(frame));
+            town.worlds[owner].set_state(orc, &(frame + 1)).unwrap();
+            town.pass(FRAME);
+        }
+    });
+}

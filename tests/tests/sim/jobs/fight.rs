@@ -140,15 +140,6 @@ fn spread(players: usize, size: usize, seed: u64) {
     let seconds = (fight.town.sim.now() - began).as_secs_f64();
     let needed = size as f64 / (HOMES.iter().min().unwrap() * 1250) as f64;
     let sent = (fight.town.bytes_out(0) - before[0]) - (calm.town.bytes_out(0) - before[1]);
-    for p in 0..players.min(11) {
-        let mut l = Vec::from_iter(lags.iter().filter(|it| it.0 == p).map(|it| it.1 as u32));
-        l.sort();
-        print!(
-            "[{p}: {} {} {:?}] ",
-            l[l.len() / 2],
-            l[l.len() * 98 / 100],
-            fight.town.worlds[p].status().uplink.map(|it| it / 125)
-        );
     let (copies, lags, usual) = (sent as f64 / size as f64, summary(&lags), summary(&usual));
     println!(
         "{seconds:.1} s, {:.2} times what the slowest downlink needs; the sharer sends it {copies:.2} times",

@@ -122,6 +122,23 @@ fn a_monster_falls_dormant_with_nobody_near_and_wakes_for_whoever_comes() {
 }
 
 #[test]
+fn a_monster_that_falls_dormant_while_its_owner_is_cut_off_wakes_for_that_one() {
+    for_seeds(6, |seed| {
+        let mut town = homes(5, seed);
+        let me = town.hero(1, [0.0, 0.0]);
+        let orc = town.worlds[1].spawn(&orcs(), "orc", &9).migrating().at([5, 0]).unwrap();
+        town.pass(secs(5));
+        town.sim.partition(&[town.peers[1]]);
+        town.worlds[1].teleport(me, [5000, 0]).unwrap();
+        town.until("it is let go", 6, |town| owner(town, orc).is_none());
+        town.worlds[1].teleport(me, [0, 0]).unwrap();
+        town.pass(secs(4));
+        town.sim.heal();
+        town.until("it wakes", 30, |town| owner(town, orc) == Some(1));
+    });
+}
+
+#[test]
 fn one_of_several_players_gets_the_seat_and_keeps_it_until_it_is_unlocked() {
     let mut town = homes(5, 1);
     let players = [0, 1, 2, 3].map(|peer| town.hero(peer, [0.0, 0.0]));

@@ -74,7 +74,7 @@ impl Town {
         names
     }
 
-    fn take_events(&mut self, peer: usize) -> Vec<Event> {
+    pub(crate) fn take_events(&mut self, peer: usize) -> Vec<Event> {
         std::mem::take(&mut self.events[peer])
     }
 
