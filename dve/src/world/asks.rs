@@ -32,8 +32,8 @@ impl World {
 
     /// Answers a request. Change or despawn its entity first, so that both are saved together.
     ///
-    /// If this fails with [`Error::NoSuchEntity`], the entity has gone on without that change. So do
-    /// whatever else follows from the request, such as dropping loot, only after it has succeeded.
+    /// A crash may undo both until they are saved, which the asker learns by the answer. So leave what
+    /// must follow only once, such as dropping loot, to the asker.
     pub fn answer<Q, A: Serialize>(
         &self,
         _question: &Question<Q, A>,

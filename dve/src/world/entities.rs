@@ -135,16 +135,20 @@ impl Place<'_> {
 
     /// Writes it here. That ends like [`World::put`].
     pub fn at(self, position: impl Position) -> Result<Ticket, Error> {
-        let Self { world, names: (group, object), state, placement, expect, lifetime, schema } =
-            self;
+        let (world, group) = (self.world, self.names.0.clone());
+        let write = self.into_write(position)?;
+        world.call(|peer, overlay| peer.write(overlay, &group, write))
+    }
+
+    pub(super) fn into_write(self, position: impl Position) -> Result<Write, Error> {
+        let Self { names: (_, object), state, placement, expect, lifetime, schema, .. } = self;
         let placement = Some(Placement { position: position.to_3d(), ..placement });
-        let write = Write {
+        Ok(Write {
             lifetime,
             placement,
             schema: Some(schema),
             ..Write::new(&object, Some(state?), expect)
-        };
-        world.call(|peer, overlay| peer.write(overlay, &group, write))
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Error, Object, Ticket, World,
+    Error, Layer, Object, Position, Protocol, Ticket, World,
     codec::{Schema, encode},
     peer::{Peer, Write},
 };
@@ -38,6 +38,18 @@ impl Transaction<'_> {
         self.add(
             encode(value).map(|value| Write { schema, ..Write::new(object, Some(value), expect) }),
         )
+    }
+
+    /// Adds a write like [`World::place`].
+    pub fn place<T: Serialize>(
+        self,
+        protocol: &Protocol<T>,
+        object: &str,
+        state: &T,
+        (layer, position): (impl Into<Layer>, impl Position),
+    ) -> Self {
+        let place = self.world.place(protocol, &self.group, object, state).layer(layer);
+        self.add(place.into_write(position))
     }
 
     /// Adds a delete like [`World::delete`].

@@ -3,6 +3,7 @@
 //! A seed makes a `plan`. A `trial` plays it: first a fault phase, in which the `model` checks
 //! every event, and then a recovery, in which the world must converge.
 
+mod arena;
 mod entities;
 mod events;
 mod faults;
@@ -43,6 +44,9 @@ use crate::{
 /// No further seeds are begun after this many have failed.
 const MAX_FAILURES: usize = 50;
 
+/// One seed in so many also plays the arena.
+const ARENA_EVERY: u64 = 4;
+
 /// What came of a range of seeds.
 #[derive(Default, Serialize)]
 pub(crate) struct Summary {
@@ -80,6 +84,8 @@ impl fmt::Display for Summary {
             ("zone members listed", zone_members),
             ("searches by name", searches),
             ("split event cells", split_event_cells),
+            ("hits in the arena", self.coverage.hits),
+            ("items in the arena", self.coverage.items),
             ("slowest convergence, s", convergence_s),
             ("violations", self.violations.len() as u64),
         ];
@@ -124,6 +130,14 @@ pub(crate) fn run(first: u64, count: u64, overrides: &Overrides, stop: &Interrup
 }
 
 fn attempt(seed: u64, overrides: &Overrides) -> Result<Coverage> {
-    let trial = || Trial::new(&Plan::new(seed, overrides)?, Honest).run();
+    let trial = || {
+        let plan = Plan::new(seed, overrides)?;
+        let mut coverage =
+            if overrides.arena { Coverage::default() } else { Trial::new(&plan, Honest).run()? };
+        if overrides.arena || seed.is_multiple_of(ARENA_EVERY) {
+            coverage.add(&arena::play(seed, &plan.settings)?);
+        }
+        Ok(coverage)
+    };
     catch_unwind(AssertUnwindSafe(trial)).unwrap_or_else(|_| Err(anyhow!("the run panicked")))
 }

@@ -25,6 +25,8 @@ pub(super) const ENTITIES: usize = 24;
 pub(crate) struct Overrides {
     pub(crate) profile: Option<Profile>,
     pub(crate) settings: Vec<(String, String)>,
+    /// Whether only the arena is played.
+    pub(crate) arena: bool,
 }
 
 /// What kind of faults a plan has.

@@ -55,6 +55,9 @@ pub(crate) struct Coverage {
     pub(crate) amendments: u64,
     pub(crate) zone_members: u64,
     pub(crate) searches: u64,
+    /// In the arena: hits with a final answer, and items that were found in exactly one place.
+    pub(crate) hits: u64,
+    pub(crate) items: u64,
     /// Cells of the listeners' octree that were in use at rest because another had split.
     pub(crate) split_event_cells: u64,
     /// The longest time from the end of the faults until everything was right.
@@ -79,6 +82,8 @@ impl Coverage {
         self.amendments += other.amendments;
         self.zone_members += other.zone_members;
         self.searches += other.searches;
+        self.hits += other.hits;
+        self.items += other.items;
         self.split_event_cells += other.split_event_cells;
         self.convergence_s = self.convergence_s.max(other.convergence_s);
     }
@@ -183,6 +188,8 @@ impl<'a, C: Behaviour> Trial<'a, C> {
             steps: courses.steps,
             amendments: courses.amendments,
             zone_members: listeners.members,
+            hits: 0,
+            items: 0,
             searches,
             split_event_cells,
             convergence_s: convergence.as_secs(),

@@ -37,6 +37,9 @@ pub(super) struct Chaos {
     /// Any other setting; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = values::assignment)]
     set: Vec<(String, String)>,
+    /// Play only the game `arena`, with every seed
+    #[arg(long)]
+    arena: bool,
     /// Print the summary as one JSON object
     #[arg(long)]
     json: bool,
@@ -47,16 +50,16 @@ impl Chaos {
         let named = [("digit-bits", self.digit_bits), ("leaf-set", self.leaf_set)];
         let named = named.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
         let settings = named.chain(self.set).collect();
-        let overrides = Overrides { profile: self.profile, settings };
+        let overrides = Overrides { profile: self.profile, settings, arena: self.arena };
         let plan = Plan::new(self.seed, &overrides).map_err(misuse)?;
-        if self.seeds == 1 {
+        if self.seeds == 1 && !self.arena {
             plan.to_string().lines().for_each(note);
         }
         let summary = chaos::run(self.seed, self.seeds, &overrides, interrupt);
         let text = if self.json { serde_json::to_string(&summary)? } else { summary.to_string() };
         writeln!(io::stdout(), "{text}").context("cannot print the summary")?;
         if let Some((seed, violation)) = summary.violations.first_key_value() {
-            let same = overrides.profile.is_some() || !overrides.settings.is_empty();
+            let same = overrides.profile.is_some() || self.arena || !overrides.settings.is_empty();
             let same = if same { ", with the same settings," } else { "" };
             bail!("seed {seed} fails, and --seeds 1 --seed {seed}{same} replays it: {violation}");
         }

@@ -8,7 +8,7 @@ fn a_few_seeds_break_no_invariant() {
     assert_eq!(figure(&summary, "seeds"), 12.0);
     let objects = ["faults", "deliveries", "writes", "provisional", "conflicts", "adoptions"];
     let events = ["heard", "steps", "amendments", "zone_members", "searches", "split_event_cells"];
-    for checked in objects.into_iter().chain(events) {
+    for checked in objects.into_iter().chain(events).chain(["hits", "items"]) {
         assert!(figure(&summary, checked) > 0.0, "{summary}");
     }
 }

@@ -117,9 +117,12 @@ impl Launched {
         // Whether every copy has it by now, if it is in force.
         let settled = |it: &Version| {
             let answered = if let Answer::Confirmed(time) = it.answer { time } else { it.asked };
-            timeline.is_in_round(at.real)
-                || timeline.is_faultless(&(it.asked..at.real + PROMPT))
-                || answered.max(at.at(course.time_of(it.step)).real) + STALE < at.real
+            // An end without a step holds at once, so its word comes late.
+            let is_on_its_way = it.sweep.is_none() && !it.chosen && at.real < it.asked + PROMPT;
+            !is_on_its_way
+                && (timeline.is_in_round(at.real)
+                    || timeline.is_faultless(&(it.asked..at.real + PROMPT))
+                    || answered.max(at.at(course.time_of(it.step)).real) + STALE < at.real)
         };
         // After a restart of the shared clock, a step may be due for a second time.
         let heard = self.heard.get(&step).into_iter().flatten();
