@@ -28,6 +28,7 @@ mod network;
 mod objects;
 mod party;
 mod presence;
+mod recipes;
 mod regions;
 mod reliable;
 mod ring;

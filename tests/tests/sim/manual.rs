@@ -66,6 +66,20 @@ fn the_tutorials_game_is_an_example() {
 }
 
 #[test]
+fn each_recipe_is_a_whole_file_of_at_most_30_lines_with_a_test() {
+    let (page, files) =
+        (read("docs/recipes.md"), sources(&workspace().join("tests/tests/sim/recipes")));
+    assert_eq!(rust_blocks(&page).count(), 10);
+    for recipe in rust_blocks(&page) {
+        assert!(
+            recipe.starts_with("use ") && files.contains(&format!("{recipe}\n#[test]")),
+            "{recipe}"
+        );
+        assert!(recipe.lines().count() <= 30, "{recipe}");
+    }
+}
+
+#[test]
 fn each_known_kind_of_fault_has_its_tests() {
     let sources =
         ["tests/tests", "simmud/tests", "dve/src"].map(|it| sources(&workspace().join(it)));

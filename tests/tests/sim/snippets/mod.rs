@@ -3,6 +3,7 @@
 
 mod entities;
 mod events;
+mod jobs;
 mod messages;
 mod objects;
 mod setup;
