@@ -26,7 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     if !terminal.is_term() {
         return Err("the arena needs a terminal".into());
     }
-    let mut builder = World::named("arena").version(1, 1..).data_dir(format!("arena-{name}"));
+    let mut builder = World::named("arena").data_dir(format!("arena-{name}"));
     if let Some(address) = arguments.next() {
         builder = builder.bootstrap(address.parse()?);
     }
@@ -44,7 +44,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     loop {
         let key = match typed.recv_timeout(FRAME) {
             Ok(Key::Char(key)) => key.to_ascii_lowercase(),
-            Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(()),
+            Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(terminal.write_line("")?),
             _ => char::default(),
         };
         let ways = [
@@ -65,7 +65,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         match arena.frame(input) {
             Ok(news) => message = news.iter().rev().find_map(describe).unwrap_or(message),
             Err(error) => {
-                println!("{error}. Press q.");
+                println!("\r\n{error}. Press q.");
                 typed.iter().count();
                 return Err(error.into());
             }
@@ -110,7 +110,7 @@ fn draw(arena: &Arena, message: &str) -> String {
         if scene.last().is_some_and(|me| me.layer == Layer::MAIN) { "arena" } else { "dungeon" };
     let map = String::from_iter(screen.iter().flat_map(|row| row.iter().chain(&['\n'])));
     format!(
-        "{map}In the {place}, with {health} health and {} tusks. {message}\n{HELP}\n",
+        "{map}In the {place}, with {health} health and {} tusks\n{message:.79}\n{HELP}",
         arena.bag.len()
     )
 }
