@@ -194,7 +194,8 @@ impl Uplink {
             link.queue.note_flush();
             // A link that is not open yet becomes ready again with its greeting.
             link.ready = link.is_open() && (!link.queue.is_empty() || link.receipts.is_owed());
-            let moves = link.ready && link.bytes_out != before && *priorities.end() != Upkeep;
+            let has_more = *priorities.end() != Upkeep || link.queue.has_urgent();
+            let moves = link.ready && link.bytes_out != before && has_more;
             served.extend(moves.then_some(*peer));
             link.ready && !moves
         });

@@ -183,6 +183,18 @@ fn upkeep_does_not_wait_behind_a_transfer_to_a_slow_reader() {
 }
 
 #[test]
+fn one_links_upkeep_does_not_starve_the_others() {
+    let mut star = Star::new(10, 6, 1000);
+    star.play(10 * SECOND, 2000);
+    let (sender, readers) = (star.sender, star.readers.clone());
+    (0..1000).for_each(|it| star.ring.send(sender, readers[0], numbered(it, 1000), Class::Upkeep));
+    star.ring.run(SECOND);
+    readers[1..].iter().for_each(|&it| star.ring.send(sender, it, "news", Class::Upkeep));
+    let has_news = |ring: &Ring, reader| ring.inbox(reader).last().is_some_and(|it| it == "news");
+    star.ring.until(SECOND, |ring| readers[1..].iter().all(|&it| has_news(ring, it)));
+}
+
+#[test]
 fn a_flood_of_datagrams_does_not_starve_the_stream() {
     let mut star = Star::new(11, 3, 10_000);
     let reader = star.readers[0];
