@@ -134,7 +134,12 @@ impl<S> Context<'_, S> {
 
     /// Routes to the owner of a key. Returns false if too many routed messages are under way.
     pub(crate) fn route<W: Wire>(&mut self, key: Id, body: W) -> bool {
-        self.overlay.route(key, W::PROTOCOL, &body.message(), Class::Reliable).is_ok()
+        self.route_via((key, None), body)
+    }
+
+    /// The same, in one hop if the key's owner is still the one that is known.
+    pub(crate) fn route_via<W: Wire>(&mut self, to: (Id, Option<Id>), body: W) -> bool {
+        self.overlay.route_via(to, W::PROTOCOL, &body.message(), Class::Reliable).is_ok()
     }
 
     /// The same to a peer. If that is gone, a member near its id gets it.

@@ -2,7 +2,10 @@
 
 use palmier_overlay::{Id, Overlay};
 
-use crate::{hash::FileHash, space::Cell};
+use crate::{
+    hash::FileHash,
+    space::{Cell, Layer},
+};
 
 /// A group's key: the hash of the world's name, behind its length, and the group's.
 pub(crate) fn group_key(world: &str, group: &[u8]) -> Id {
@@ -39,6 +42,12 @@ impl Reserved<'_> {
             Self::Name(name) => key(0xfc, name.as_bytes()),
             Self::Records(number) => key(0xfd, &number.to_be_bytes()),
             Self::Zone(zone) => key(0xfe, zone.as_bytes()),
+            // An instance has a dozen cells above its own. With one root, they tell each other for free.
+            Self::Cell(cell) if cell.layer() != Layer::MAIN && cell.depth() < Cell::DISTRICT => {
+                let [high, low] =
+                    [cell.ancestor(0), cell].map(|it| u128::from(key(0xff, &it.name())));
+                (high >> 64 << 64 | low >> 64).into()
+            }
             Self::Cell(cell) => key(0xff, &cell.name()),
         }
     }

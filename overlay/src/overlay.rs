@@ -316,7 +316,19 @@ impl Overlay {
         message: &impl Message,
         class: Class,
     ) -> Result<(), RouteError> {
-        self.ring.route(content(key, protocol, message, class))
+        self.ring.route(content(key, protocol, message, class), None)
+    }
+
+    /// The same for a key that `owner` is thought to own. If there is a link to that peer, the message
+    /// goes there first, and is routed on if the key has moved.
+    pub fn route_via(
+        &mut self,
+        (key, owner): (Id, Option<Id>),
+        protocol: u32,
+        message: &impl Message,
+        class: Class,
+    ) -> Result<(), RouteError> {
+        self.ring.route(content(key, protocol, message, class), owner)
     }
 
     /// Routes a message like [`Overlay::route`], and has it note its [path](crate::Routed::path).
@@ -327,7 +339,7 @@ impl Overlay {
         message: &impl Message,
         class: Class,
     ) -> Result<(), RouteError> {
-        self.ring.route(Content { traced: true, ..content(key, protocol, message, class) })
+        self.ring.route(Content { traced: true, ..content(key, protocol, message, class) }, None)
     }
 
     /// Routes a message to a peer, whether member or guest. If that peer is gone, a member near its
@@ -339,7 +351,7 @@ impl Overlay {
         message: &impl Message,
         class: Class,
     ) -> Result<(), RouteError> {
-        self.ring.route(Content { personal: true, ..content(peer, protocol, message, class) })
+        self.ring.route(Content { personal: true, ..content(peer, protocol, message, class) }, None)
     }
 }
 

@@ -39,7 +39,8 @@ pub(super) fn post(cx: &mut Context, cell: Cell, listings: impl IntoIterator<Ite
             bytes += listing.encoded_len();
             post.listings.push(listing);
         }
-        cx.route(key, (cell, Body::Post(post)));
+        let root = cx.scribe.feed_tree(cx.overlay, key).and_then(|tree| tree.root);
+        cx.route_via((key, root), (cell, Body::Post(post)));
     }
 }
 

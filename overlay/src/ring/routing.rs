@@ -21,12 +21,22 @@ enum Hop {
 
 impl Ring {
     /// Routes a message of the layer above.
-    pub(crate) fn route(&mut self, content: Content) -> Result<(), RouteError> {
+    /// Its first hop goes to `via`, if that is a member in reach and nearer to the key.
+    pub(crate) fn route(&mut self, content: Content, via: Option<Id>) -> Result<(), RouteError> {
         match &content.body {
             Some(Body::Payload(it)) if it.len() > MAX_ROUTED => Err(RouteError::TooLarge(it.len())),
             _ if !content.upkeep && self.router.is_crowded() => Err(RouteError::Busy),
             _ => {
-                self.originate([content]);
+                let (message, cx) = (self.router.envelope(self.cx.id(), content), &self.cx);
+                let nearer =
+                    |peer: Id| cx.guest || peer.rank(message.key) < cx.id().rank(message.key);
+                let now = cx.now();
+                match via
+                    .filter(|&it| nearer(it) && cx.may_be_member(it) && cx.links.is_healthy(it))
+                {
+                    None => self.forward(message, now),
+                    via => self.router.send(&mut self.cx, message, via, now),
+                }
                 Ok(())
             }
         }

@@ -51,11 +51,15 @@ impl Lease {
         if let Some(root) = self.root.filter(|_| self.pending.is_some()) {
             cx.overlay.probe(root, RETRY);
         }
+        // Several may be on their way, and a root that is silent for longer may be one no more.
+        let root =
+            self.root.filter(|_| self.pending.is_none_or(|first| cx.clock() < first + RETRY));
         self.sent = cx.clock();
         let pending = self.pending.get_or_insert(self.sent).as_micros();
         let (cell, time) = (self.cell.path(), self.sent.as_micros());
         let (contact, layer) = (cx.overlay.contact().encode(), self.cell.layer().0);
-        cx.route(self.key, Body::Report(Report { cell, layer, contact, time, pending, ..report }));
+        let report = Report { cell, layer, contact, time, pending, ..report };
+        cx.route_via((self.key, root), Body::Report(report));
     }
 
     /// Returns whether it is from the cell's root.

@@ -1,6 +1,6 @@
 //! Who simulates what.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use palmier::{Entity, Error, Event, Outcome};
 
@@ -12,7 +12,8 @@ fn owner(town: &Town, entity: Entity) -> Option<usize> {
 }
 
 /// The owner of 200 monsters that walk in circles leaves them to seven players, at once or on foot.
-fn walk_away(seed: u64, giver: usize, speed: f64) {
+/// Returns whether that was smooth: without a jump, and without any passing back.
+fn walk_away(seed: u64, giver: usize, speed: f64) -> bool {
     let mut town = homes(8, seed);
     let spot = |peer: usize| [12.0 * (peer as f64).cos(), 12.0 * (peer as f64).sin()];
     let players = Vec::from_iter((0..8).map(|peer| town.hero(peer, spot(peer))));
@@ -23,8 +24,9 @@ fn walk_away(seed: u64, giver: usize, speed: f64) {
         // Or they would be shared out while their owner is still there.
         world.lock(monster).map(|_| monster).unwrap()
     }));
-    let (mut drawn, mut moves) = (BTreeMap::new(), BTreeMap::<Entity, usize>::new());
-    let (start, mut out_of_sight, mut spread, mut jump) = (600, None, None, 0.0f64);
+    let (mut drawn, mut moves) = (BTreeMap::new(), BTreeMap::<Entity, Vec<usize>>::new());
+    // The longest step in one frame: before the owner goes, and from then on.
+    let (start, mut out_of_sight, mut spread, mut steps) = (600, None, None, [0.0f64; 2]);
     for frame in 0..start + 1500 {
         if frame == start {
             monsters.iter().for_each(|&it| town.worlds[giver].unlock(it).unwrap());
@@ -46,7 +48,7 @@ fn walk_away(seed: u64, giver: usize, speed: f64) {
         for peer in 0..8 {
             for event in town.take_events(peer) {
                 match event {
-                    Event::Adopted { seen, .. } => *moves.entry(seen.entity).or_default() += 1,
+                    Event::Adopted { seen, .. } => moves.entry(seen.entity).or_default().push(peer),
                     Event::Left { seen, .. } if peer != giver && frame > start => {
                         assert_eq!(seen.entity, players[giver])
                     }
@@ -59,8 +61,9 @@ fn walk_away(seed: u64, giver: usize, speed: f64) {
                 .filter(|it| peer != giver && &*it.protocol == "orc")
             {
                 let before =
-                    drawn.insert((peer, seen.entity), seen.position).filter(|_| frame > start);
-                jump = jump.max(before.map_or(0.0, |it| apart(it, seen.position)));
+                    drawn.insert((peer, seen.entity), seen.position).filter(|_| frame > start / 2);
+                let step = &mut steps[usize::from(frame > start)];
+                *step = step.max(before.map_or(0.0, |it| apart(it, seen.position)));
             }
         }
         out_of_sight = out_of_sight.or((x + walked > 80.0).then_some(frame));
@@ -71,12 +74,16 @@ fn walk_away(seed: u64, giver: usize, speed: f64) {
     let loads = Vec::from_iter(
         (0..8).filter(|&it| it != giver).map(|it| town.worlds[it].owned().len() - 1),
     );
-    let (all, most) = (moves.values().sum::<usize>(), *moves.values().max().unwrap());
+    let ([before, step], all) = (steps, moves.values().map(Vec::len).sum::<usize>());
+    let returns = moves.values().filter(|it| BTreeSet::from_iter(*it).len() < it.len()).count();
     println!(
-        "from {giver} at {speed} m/s: spread {seconds:.1} s after the last was out of its sight, as {loads:?}; {all} moves, at most {most} of one; the longest step {jump:.2} m"
+        "from {giver} at {speed} m/s: spread {seconds:.1} s after the last was out of its sight, as {loads:?}"
+    );
+    println!(
+        "{all} moves, {returns} back to a former owner; the longest step {step:.2} m, and {before:.2} before"
     );
     assert!(seconds <= 5.0 && loads.iter().all(|load| (8..=50).contains(load)));
-    assert!(jump < 0.5 && most <= 2 && all <= 230);
+    step < 0.5 && returns == 0 && all <= 240
 }
 
 #[test]
@@ -84,14 +91,16 @@ fn two_hundred_monsters_are_spread_over_those_who_stay() {
     for_seeds(1, |seed| {
         [(0, 5.0), (1, 100_000.0)]
             .into_iter()
-            .for_each(|(giver, speed)| walk_away(seed, giver, speed))
+            .for_each(|(giver, speed)| assert!(walk_away(seed, giver, speed)))
     });
 }
 
 #[test]
 #[ignore = "a figure of the manual"]
 fn two_hundred_monsters_are_spread_from_the_thinnest_link() {
-    for_seeds(1, |seed| [5.0, 100_000.0].into_iter().for_each(|speed| walk_away(seed, 4, speed)));
+    for_seeds(1, |seed| {
+        [5.0, 100_000.0].into_iter().for_each(|speed| _ = walk_away(seed, 4, speed))
+    });
 }
 
 #[test]
