@@ -111,14 +111,11 @@ impl Entities {
     }
 
     pub(crate) fn despawn(&mut self, cx: &mut Context, entity: Entity) -> Result<(), Error> {
-        let own = self.own(entity).ok_or(Error::NoSuchEntity)?;
-        let (tenure, log) = (own.chain.tenure(), own.answers.clone());
-        if self.owned.is(entity, Kind::Persistent)
-            && !self
-                .asks
-                .as_mut()
-                .is_some_and(|it| it.answerer.defers_end(entity, tenure, log.as_deref()))
-        {
+        let own =
+            self.owned.get(entity).filter(|own| !own.is_unowned()).ok_or(Error::NoSuchEntity)?;
+        let waits = self.asks.as_mut().is_some_and(|it| it.answerer.on_despawn(cx.now(), own));
+        if self.owned.is(entity, Kind::Persistent) && !waits {
+            let (tenure, log) = (own.chain.tenure(), own.answers.clone());
             self.ownership.get_or_insert_default().saves.end(cx, entity, tenure, log);
         }
         self.local(cx).despawn(entity);

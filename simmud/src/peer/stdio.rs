@@ -159,6 +159,8 @@ impl Session {
                 self.slow += usize::from(slow);
                 self.progressed = Instant::now();
             }
+            // What would make room may be an answer further down the input.
+            Ok(Started::Busy) if request.is_slow() => self.reply(id, Err(Error::Busy.into())),
             Ok(Started::Busy) => self.held = Some((id, request)),
             Err(failure) => self.reply(id, Err(failure)),
         }

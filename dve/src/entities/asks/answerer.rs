@@ -16,7 +16,7 @@ use crate::{
     entities::{
         grants::is_persistent,
         log::{Log, RequestId},
-        own::Local,
+        own::{Local, OwnEntity},
         ownership::Ownership,
     },
     inbox::Cause,
@@ -185,15 +185,16 @@ impl Answerer {
         Ok(())
     }
 
-    /// Takes over the end of a persistent entity, if that has to wait for an answer.
-    pub(in crate::entities) fn defers_end(
-        &mut self,
-        entity: Entity,
-        tenure: u64,
-        log: Option<&Log>,
-    ) -> bool {
-        let desk = self.desks.get_mut(&entity).filter(|desk| !desk.in_hand.is_empty());
-        desk.zip(log).map(|(desk, log)| desk.ended = Some((tenure, log.clone().into()))).is_some()
+    /// Lets the game answer for an entity that it despawns. Returns whether the end of a persistent one
+    /// waits for that, and is then saved from here.
+    pub(in crate::entities) fn on_despawn(&mut self, now: Time, own: &OwnEntity) -> bool {
+        let Some(log) = &own.answers else { return false };
+        let desk = self.desks.entry(own.entity).or_default();
+        desk.in_hand.extend(log.owed().map(|id| (id, now + TICK)));
+        let waits = is_persistent(own.entity) && !desk.in_hand.is_empty();
+        desk.ended = waits.then(|| (own.chain.tenure(), log.clone()));
+        self.alarm.set(now + TICK);
+        waits
     }
 
     /// The game is gone, and will answer nothing more.
@@ -237,7 +238,7 @@ impl Answerer {
                 && incoming.request.entity.is_none()
                 && incoming.born() < self.joined => {}
             None => {
-                if self.log.admits(cx.clock(), id, &incoming.ask) {
+                if self.log.admits(cx.clock(), (incoming.request.from, &incoming.ask), id) {
                     self.log.insert(cx.clock(), id, Answer::default());
                     incoming.deliver(cx);
                 }
@@ -339,9 +340,10 @@ impl Answerer {
     ) {
         let (now, desk) = (local.cx.clock(), self.desks.entry(entity).or_default());
         desk.in_hand.swap_remove(&id);
-        if let Some((tenure, mut log)) = desk.ended.take() {
+        if let Some((tenure, log)) = &mut desk.ended {
             log.insert(now, id, answer);
-            ownership.saves.end(local.cx, entity, tenure, Some(log));
+            ownership.saves.end(local.cx, entity, *tenure, Some(log.clone()));
+            desk.ended.take_if(|_| desk.in_hand.is_empty());
         } else if let Some(own) = local.owned.get_mut(entity) {
             own.answers.get_or_insert_default().insert(now, id, answer);
             // A late answer must not be saved without its effect.
@@ -378,7 +380,9 @@ impl Desk {
             return incoming.bounce(cx, home);
         };
         let log = own.answers.get_or_insert_default();
-        if log.answer(id).is_none() && log.admits(cx.clock(), id, &incoming.ask) {
+        if log.answer(id).is_none()
+            && log.admits(cx.clock(), (incoming.request.from, &incoming.ask), id)
+        {
             own.set_request_in_hand(true);
             self.in_hand.insert(id, cx.now() + HOLD);
             incoming.deliver(cx);

@@ -405,7 +405,9 @@ impl Saves {
                 }
                 save.pass_rival(local, entity);
                 save.on_trunk |= !provisional;
+                // If it has changed meanwhile, that may have been a save from before its end.
                 if provisional
+                    && !changed
                     && save.on_trunk
                     && let Intent::Ended(tenure) = save.intent
                 {

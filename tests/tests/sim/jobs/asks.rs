@@ -274,3 +274,34 @@ fn an_owner_that_was_taken_for_dead_goes_on_from_its_own_state() {
         }
     });
 }
+
+#[test]
+fn a_game_may_despawn_and_answer_long_after_it_was_asked() {
+    for persistent in [true, false] {
+        let (mut town, target) = range(persistent);
+        let ticket = town.worlds[2].ask(target, &hit(), &1).unwrap();
+        let request = town.next_request(1);
+        town.pass(secs(5));
+        town.worlds[1].despawn(target).unwrap();
+        assert_eq!(town.worlds[1].answer(&hit(), &request, &7), Ok(()));
+        assert_eq!(hit().answer(&town.finish(2, ticket).unwrap()), Some(7));
+    }
+}
+
+#[test]
+fn a_kill_just_after_the_connection_is_lost_gets_a_provisional_answer() {
+    for_seeds(4, |seed| {
+        let mut town = homes(4, seed);
+        let players = [0, 1, 2, 3].map(|peer| town.hero(peer, [0.0, 0.0]));
+        let orc = town.worlds[3].spawn(&orcs(), "orc", &1).migrating().at([3, 3]).unwrap();
+        town.await_detail(0, players[0], orc);
+        town.pass(secs(10));
+        town.sim.partition(&[town.peers[3]]);
+        town.pass(secs(1 + 3 * (seed % 4)));
+        let ticket = town.worlds[3].ask(orc, &hit().timeout(secs(100)), &1).unwrap();
+        let request = town.next_request(3);
+        town.worlds[3].despawn(orc).and(town.worlds[3].answer(&hit(), &request, &1)).unwrap();
+        let result = town.finish(3, ticket);
+        assert!(matches!(result, Ok(Outcome::Answered { provisional: true, .. })), "{result:?}");
+    });
+}
