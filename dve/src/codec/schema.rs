@@ -30,7 +30,7 @@ impl Schema {
             Error::Unreadable { reason } => Error::WrongType { reason },
             other => other,
         })?;
-        if known != data && graft(data, &known, &known).is_some() {
+        if known.len() != data.len() && graft(data, &known, &known).is_some() {
             return Err(Error::WrongType { reason: "it has a field that the type lacks".into() });
         }
         Ok(())
@@ -59,11 +59,11 @@ fn graft_onto<'a>(old: &ValueRef<'a>, known: &ValueRef<'a>, new: &mut ValueRef<'
     let mut grafted = false;
     match (old, known, new) {
         (ValueRef::Map(old), ValueRef::Map(known), ValueRef::Map(new)) => {
-            let known = Map::from_iter(known.iter().map(|(key, value)| (write(key), value)));
+            let mut known = Map::from_iter(known.iter().map(|(key, value)| (write(key), value)));
             let places = Map::from_iter(new.iter().map(|(key, _)| write(key)).zip(0..));
             for (key, value) in old {
                 let name = write(key);
-                match (known.get(&name), places.get(&name)) {
+                match (known.swap_remove(&name), places.get(&name)) {
                     (Some(known), Some(&at)) => grafted |= graft_onto(value, known, &mut new[at].1),
                     (None, None) => {
                         new.push((key.clone(), value.clone()));
@@ -76,13 +76,49 @@ fn graft_onto<'a>(old: &ValueRef<'a>, known: &ValueRef<'a>, new: &mut ValueRef<'
         (ValueRef::Array(old), ValueRef::Array(known), ValueRef::Array(new))
             if old.len() == known.len() =>
         {
+            let sources = sources(old, known);
             for (from, to) in origins(known, new).into_iter().zip(new) {
-                grafted |= from.is_some_and(|from| graft_onto(&old[from], &known[from], to));
+                let from = from.and_then(|from| Some((&old[sources[from]?], &known[from])));
+                grafted |= from.is_some_and(|(old, known)| graft_onto(old, known, to));
             }
         }
         _ => {}
     }
     grafted
+}
+
+/// Which element of `old` each of `known` was read from, by the fields that both have. A set comes
+/// back in another order.
+fn sources<'a>(old: &[ValueRef<'a>], known: &[ValueRef<'a>]) -> Vec<Option<usize>> {
+    let [mut shared, mut others] = [Map::default(), Map::default()];
+    old.iter().for_each(|it| gather_keys(it, &mut shared));
+    known.iter().for_each(|it| gather_keys(it, &mut others));
+    shared.retain(|key, ()| others.contains_key(key));
+    let [old, known] =
+        [old, known].map(|all| Vec::from_iter(all.iter().map(|it| prune(it, &shared))));
+    origins(&old, &known)
+}
+
+fn gather_keys(value: &ValueRef, keys: &mut Map<Bytes, ()>) {
+    match value {
+        ValueRef::Map(fields) => fields.iter().for_each(|(key, value)| {
+            keys.insert(write(key), ());
+            gather_keys(value, keys);
+        }),
+        ValueRef::Array(all) => all.iter().for_each(|it| gather_keys(it, keys)),
+        _ => {}
+    }
+}
+
+fn prune<'a>(value: &ValueRef<'a>, keys: &Map<Bytes, ()>) -> ValueRef<'a> {
+    match value {
+        ValueRef::Map(fields) => {
+            let kept = fields.iter().filter(|(key, _)| keys.contains_key(&write(key)));
+            ValueRef::Map(kept.map(|(key, value)| (key.clone(), prune(value, keys))).collect())
+        }
+        ValueRef::Array(all) => ValueRef::Array(all.iter().map(|it| prune(it, keys)).collect()),
+        other => other.clone(),
+    }
 }
 
 /// Which element of a list each of its new ones was: an equal one or, in a list that has kept its

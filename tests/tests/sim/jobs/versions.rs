@@ -1,5 +1,7 @@
 //! Wrong types, and games of several versions in one world.
 
+use std::collections::BTreeSet;
+
 use palmier::{Error, Event, Outcome, Protocol, Settings, Versions, decode};
 use serde::{Deserialize, Serialize};
 
@@ -155,4 +157,49 @@ fn a_game_of_another_version_is_refused_with_both_numbers() {
         assert!(quoted.iter().all(|it| reason.contains(it)), "{reason}");
     }
     assert!(Settings::default().set_plays_with(Versions::new(3..)).is_err());
+}
+
+#[test]
+fn the_elements_of_a_set_keep_their_own_fields() {
+    #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+    enum Gear {
+        Sword { edge: u32 },
+        Shield { size: u32 },
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum NewGear {
+        Sword { edge: u32, rune: u32 },
+        Shield { size: u32 },
+    }
+    let mut town = homes(1, 1);
+    let (swords, shield) = (
+        [3, 1, 2].map(|edge| NewGear::Sword { edge, rune: 10 * edge }),
+        NewGear::Shield { size: 1 },
+    );
+    let newer = Vec::from_iter([&shield].into_iter().chain(&swords).map(|it| format!("{it:?}")));
+    let write = town.worlds[0].transaction("g").set(
+        "o",
+        &Vec::from_iter([shield].into_iter().chain(swords)),
+        None,
+    );
+    town.finish(0, write.commit().unwrap()).unwrap();
+    let read = |town: &mut crate::town::Town| match town
+        .finish(0, town.worlds[0].get("g", "o").unwrap())
+    {
+        Ok(Outcome::Read { value: Some(value), .. }) => value,
+        other => panic!("{other:?}"),
+    };
+    // It sorts them.
+    let older = decode::<BTreeSet<Gear>>(&read(&mut town)).unwrap();
+    town.finish(0, town.worlds[0].transaction("g").set("o", &older, None).commit().unwrap())
+        .unwrap();
+    let kept = decode::<Vec<NewGear>>(&read(&mut town)).unwrap();
+    assert_eq!(
+        BTreeSet::from_iter(kept.iter().map(|it| format!("{it:?}"))),
+        BTreeSet::from_iter(newer)
+    );
+
+    let (world, backwards) = (&town.worlds[0], Vec::from_iter(older.iter().rev().cloned()));
+    let bag = world.spawn(&Protocol::new("bag"), "bag", &older).at([0, 0]).unwrap();
+    assert_eq!(world.set_state(bag, &backwards), Ok(()));
 }
