@@ -15,9 +15,11 @@ use super::{
 };
 use crate::{Error, Event, FileHash, context::Context};
 
-/// A download is given up after this long without a piece, and a source after this long in silence.
+/// A download is given up after this long with under a `TRICKLE` of bytes, and a source after this long
+/// in silence.
 const PATIENCE: Duration = Duration::from_secs(40);
 const SILENCE: Duration = Duration::from_secs(10);
+const TRICKLE: usize = 4096;
 /// How often the trackers are asked while nothing comes.
 const SEEKING: Duration = Duration::from_secs(2);
 /// The least time between two reports to the game, and to those that fetch from this peer.
@@ -38,7 +40,7 @@ const OVERTAKING: f64 = 3.0;
 const CHECKED: usize = 1024 * 1024;
 const MANIFEST: u32 = 0;
 
-const NOBODY: &str = "no peer in reach has sent any of the file for 40 s";
+const NOBODY: &str = "no peer in reach has sent the file for 40 s";
 
 /// What there is of the file, once its manifest has come.
 struct Partial {
@@ -64,6 +66,8 @@ pub(super) struct Download {
     readers: Map<Id, ()>,
     news: Vec<u32>,
     progressed: Time,
+    /// Since when it has waited for a trickle, and how much of that has come.
+    trickle: (Time, usize),
     /// When the trackers, the readers and the game were last told anything, and what the game was.
     announced: Option<Time>,
     told: Time,
@@ -93,6 +97,7 @@ impl Download {
             readers,
             news,
             progressed: now,
+            trickle: (now, 0),
             announced,
             told,
             reported,
@@ -121,9 +126,14 @@ impl Download {
     }
 
     pub(super) fn on_peers(&mut self, cx: &mut Context, peers: Vec<Peer>) -> Result<(), Malformed> {
-        for Peer { contact, .. } in peers.into_iter().take(NAMED) {
+        for Peer { contact, whole } in peers.into_iter().take(NAMED) {
             let contact = Contact::decode(&contact)?;
-            if self.sources.len() < NAMED && self.admits(cx, contact.id()) {
+            // Those that wait like this peer must not keep out one that has it all.
+            let is_idle = |it: &Source| it.answered && !it.whole && it.transfers.is_empty();
+            let idle = self.sources.iter().find(|(_, it)| is_idle(it)).map(|(&peer, _)| peer);
+            let yields = idle.filter(|_| whole && self.sources.len() >= NAMED);
+            if (self.sources.len() < NAMED || yields.is_some()) && self.admits(cx, contact.id()) {
+                yields.inspect(|&peer| self.drop_source(cx, peer));
                 cx.overlay.connect(&contact);
                 self.greet(cx, contact.id());
             }
@@ -155,6 +165,7 @@ impl Download {
         block: Block,
     ) -> Result<(), Error> {
         let Some(source) = self.sources.get_mut(&from) else { return Ok(()) };
+        self.trickle.1 += if source.transfers.is_empty() { 0 } else { block.data.len() };
         let (layout, Some(transfer)) =
             (source.layout, source.on_block((cx.now(), cx.clock()), block))
         else {
@@ -207,7 +218,7 @@ impl Download {
     pub(super) fn tend(&mut self, cx: &mut Context) -> Result<(), Error> {
         let now = cx.now();
         if !cx.has_joined() {
-            self.progressed = now;
+            self.revive(now);
             return Ok(());
         }
         self.check_draft()?;
@@ -216,9 +227,9 @@ impl Download {
         Vec::from_iter(silent.map(|(&peer, _)| peer))
             .into_iter()
             .for_each(|it| self.drop_source(cx, it));
-        let active = self.sources.values().filter(|it| !it.transfers.is_empty());
-        let heard = active.clone().map(|it| it.heard).fold(self.progressed, Time::max);
-        if active.count() == 0 && self.progressed + PATIENCE <= now || heard + PATIENCE <= now {
+        if self.trickle.1 >= TRICKLE || self.is_checking() {
+            self.trickle = (now, 0);
+        } else if self.trickle.0 + PATIENCE <= now {
             return Err(Error::Unavailable { reason: NOBODY });
         }
         let pause = if self.progressed + SEEKING <= now { SEEKING } else { RENEWAL };
@@ -233,7 +244,7 @@ impl Download {
 
     /// Goes on after it has been given up.
     pub(super) fn revive(&mut self, now: Time) {
-        (self.progressed, self.announced) = (now, None);
+        (self.progressed, self.trickle, self.announced) = (now, (now, 0), None);
     }
 
     /// Tells its sources that it wants no more.

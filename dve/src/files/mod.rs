@@ -288,7 +288,8 @@ impl Files {
         let Some((scan, purpose)) = self.scans.pop_front_if(|_| result != Ok(false)) else {
             return;
         };
-        match (purpose, result.and_then(|_| scan.finish())) {
+        let wanted = if let Purpose::Copy(fetch) = &purpose { Some(fetch.hash) } else { None };
+        match (purpose, result.and_then(|_| scan.finish(wanted))) {
             (Purpose::Share(ticket), Ok((manifest, blob))) => {
                 cx.inbox.finish(
                     ticket,
@@ -301,11 +302,20 @@ impl Files {
                 if manifest.hash() == fetch.hash =>
             {
                 fetch.finish(cx, &blob);
-                if !self.whole.contains_key(&fetch.hash) {
+                if self.whole.get(&fetch.hash).is_none_or(|(_, old)| old.read(0..0).is_err()) {
                     self.add(cx, manifest, blob);
                 }
             }
-            (Purpose::Compare(fetch), _) => self.obtain(cx, fetch),
+            (Purpose::Compare(fetch), _) => {
+                if self
+                    .whole
+                    .get(&fetch.hash)
+                    .is_some_and(|(_, it)| it.path() == fetch.path.as_deref())
+                {
+                    self.whole.swap_remove(&fetch.hash);
+                }
+                self.obtain(cx, fetch);
+            }
             (Purpose::Copy(fetch), Err(error)) => cx.inbox.finish(fetch.ticket, Err(error)),
             // The original has changed.
             (Purpose::Copy(fetch), Ok(_)) => {

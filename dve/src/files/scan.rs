@@ -4,7 +4,7 @@ use super::{
     blob::{Blob, Draft},
     manifest::{Layout, Manifest},
 };
-use crate::Error;
+use crate::{Error, FileHash};
 
 /// The most bytes that are read in one go.
 const STEP: usize = 1024 * 1024;
@@ -33,8 +33,9 @@ impl Scan {
         Ok(self.manifest.next().is_none())
     }
 
-    /// The manifest, with the copy if there is one and else the original.
-    pub(super) fn finish(self) -> Result<(Manifest, Blob), Error> {
-        Ok((self.manifest, self.copy.map_or(Ok(self.blob), Draft::finish)?))
+    /// The manifest, with the copy if there is one that has this hash, and else the original.
+    pub(super) fn finish(self, hash: Option<FileHash>) -> Result<(Manifest, Blob), Error> {
+        let copy = self.copy.filter(|_| hash == Some(self.manifest.hash()));
+        Ok((self.manifest, copy.map_or(Ok(self.blob), Draft::finish)?))
     }
 }

@@ -131,3 +131,36 @@ fn a_file_that_has_changed_is_not_passed_off_as_the_original() {
     town.worlds[1].unshare(hash);
     assert_eq!(town.finish(1, ticket), Err(Error::Cancelled));
 }
+
+#[test]
+fn a_sharer_goes_by_what_its_paths_hold_now() {
+    let (mut town, data, folder) = (homes(3, 1), content(MB / 4), TempDir::new().unwrap());
+    let [first, second, third] = ["a", "b", "c"].map(|name| folder.path().join(name));
+    fs::write(&first, &data).unwrap();
+    let hash = town.shared(0, town.worlds[0].share_file(&first).unwrap());
+    fs::rename(&first, &second).unwrap();
+    town.fetched(0, town.worlds[0].fetch_file(hash, &second).unwrap());
+    assert!(town.fetched(1, town.worlds[1].fetch(hash, u64::MAX).unwrap()) == data);
+
+    for path in [&second, &third] {
+        let modified = fs::metadata(&second).unwrap().modified().unwrap();
+        fs::write(&second, vec![7; data.len()]).unwrap();
+        fs::File::options().write(true).open(&second).unwrap().set_modified(modified).unwrap();
+        let ticket = town.worlds[0].fetch_file(hash, path).unwrap();
+        town.pass(secs(1) / 20);
+        assert!(!third.exists());
+        town.fetched(0, ticket);
+        assert!(fs::read(path).unwrap() == data);
+    }
+}
+
+#[test]
+fn a_crowd_that_waits_for_a_file_finds_its_sharer() {
+    let (mut town, data) = (homes(40, 1), content(MB / 10));
+    let fetch =
+        |peer: usize| (peer, town.worlds[peer].fetch(FileHash::of(&data), u64::MAX).unwrap());
+    let tickets = Vec::from_iter((1..40).map(fetch));
+    town.pass(secs(15));
+    town.share(0, &data);
+    tickets.into_iter().for_each(|(peer, ticket)| assert!(town.fetched(peer, ticket) == data));
+}
