@@ -25,7 +25,9 @@ pub(super) fn bind(writes: &mut [Record], dot: Dot) {
 }
 
 /// The names of some records, in the sets that their bonds join. Two records of one name join theirs.
-pub(super) fn components<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<BTreeSet<String>> {
+pub(in crate::store) fn components<'a>(
+    records: impl Iterator<Item = &'a Record>,
+) -> Vec<BTreeSet<String>> {
     let (mut bonds, mut names) =
         (BTreeMap::<&str, Vec<u64>>::new(), BTreeMap::<u64, Vec<&str>>::new());
     for record in records.filter(|record| !record.bonds.is_empty()) {

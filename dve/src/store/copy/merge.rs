@@ -278,10 +278,12 @@ impl Layer {
     /// of those that the trunk has not seen.
     fn rebase(&mut self, trunk: &Self) -> Vec<Loss> {
         let components = bonds::components(self.records.values().map(AsRef::as_ref));
-        let mut losses = Vec::new();
+        let (mut losses, mut lost) = (Vec::new(), BTreeSet::new());
         for write in self.records.values().cloned().collect::<Vec<_>>() {
             let latest = trunk.record(&write.name);
             if trunk.covers(dot_of(&write)) {
+                // Another holder has brought it, and it may have lost then.
+                lost.extend(latest.filter(|it| !descends(it, &write)).map(|it| it.name.clone()));
                 self.remove(&write.name);
             } else if !latest
                 .map_or(trunk.head.floor == 0 || !trunk.covers(birth_of(&write)), |it| {
@@ -292,7 +294,7 @@ impl Layer {
                 self.remove(&write.name);
             }
         }
-        let lost = BTreeSet::from_iter(losses.iter().map(|loss| loss.object.clone()));
+        lost.extend(losses.iter().map(|loss| loss.object.clone()));
         for name in components.iter().filter(|names| !names.is_disjoint(&lost)).flatten() {
             losses.extend(
                 self.record(name).map(|it| loss(it, trunk.record(name), |dot| trunk.covers(dot))),
@@ -380,10 +382,17 @@ impl Layer {
     }
 }
 
+/// Whether a record is a write or may have followed it, by what it remembers of that one's author.
+fn descends(record: &Record, write: &Record) -> bool {
+    let time = |dot: Option<Dot>| dot.map(|dot| (dot.epoch, dot.serial));
+    marks_of(record).any(|it| it.author == write.author && time(it.dot) >= time(write.dot))
+}
+
 /// Between records of one layer, which are thus both final or both provisional.
 fn rank(record: &Record) -> impl Ord + use<> {
     let Record { volatile, peers, yields, version, .. } = *record;
-    (!volatile, peers, std::cmp::Reverse(yields), version, order(dot_of(record)))
+    let expires = record.value.is_none() && yields == u64::MAX;
+    (!expires, !volatile, peers, std::cmp::Reverse(yields), version, order(dot_of(record)))
 }
 
 /// What is due to the authors of those writes to an object that the winning side has not seen.

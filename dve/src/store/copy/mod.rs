@@ -3,7 +3,7 @@
 //! A copy has two layers. A branch writes only to the upper one, so the trunk can go on from any
 //! of its replicas whenever enough of them return.
 
-mod bonds;
+pub(super) mod bonds;
 mod execute;
 mod history;
 mod layer;

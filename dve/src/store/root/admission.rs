@@ -1,6 +1,6 @@
 //! What a root lets one peer do: the writes that the layer above allows, within that peer's share.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use palmier_overlay::{Id, Map, Overlay, Shares, Time};
 use palmier_proto::store::{Entry, Operation, Record, Request, outcome::Status};
@@ -10,7 +10,7 @@ use crate::{
     store::{
         Client, Output,
         context::Context,
-        copy::{Copy, Source},
+        copy::{Copy, Source, bonds},
     },
 };
 
@@ -104,12 +104,18 @@ impl Admission {
                 own && is_within_limits(&Operation { object, value, ..Operation::default() })
             });
             let offered = patch.records.len();
+            let transactions = bonds::components(patch.records.iter());
             patch.records.retain(|record| {
                 let Record { name: object, value, tag, .. } = record.clone();
                 let write = &Operation { object, value, tag, ..Operation::default() };
                 is_within_limits(write)
                     && self.refusal(cx, &Proposal { author, group, client, name, write }).is_none()
             });
+            let left = BTreeSet::from_iter(patch.records.iter().map(|it| it.name.clone()));
+            let torn = BTreeSet::from_iter(
+                transactions.iter().filter(|it| !it.is_subset(&left)).flatten(),
+            );
+            patch.records.retain(|record| !torn.contains(&record.name));
             any |= !patch.records.is_empty();
             if patch.records.len() < offered {
                 source = Source::Filtered;
