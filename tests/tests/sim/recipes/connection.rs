@@ -7,15 +7,9 @@ fn on_event(world: &World, event: &Event) -> Result<Option<String>, Error> {
         Event::Refused { reason, .. } => format!("Cannot join: {reason}"),
         Event::Offline => "The connection is lost. You can play on".into(),
         Event::Online => "The connection is back".into(),
-        // The repeat has a ticket of its own, and never doubles the effect.
-        Event::Done { ticket, result: Err(Error::Unanswered), .. } => {
-            match world.ask_again(*ticket) {
-                Ok(_) => return Ok(None),
-                Err(_) => "Something that you did may not have counted".into(),
-            }
-        }
+        Event::Done { result: Err(Error::Unanswered), .. } => "That may not have counted".into(),
         Event::Done { result: Err(Error::NotFinal), .. } => "That needs the others".into(),
-        Event::Conflict { group, object, lost: Some(lost), .. } => {
+        Event::Conflict { group, object, lost: Some(lost), .. } if group.starts_with("save") => {
             world.put(group, &format!("{} (offline)", object.name), lost.clone(), None)?;
             format!("{:?} was changed while you were away, and your version is kept", object.name)
         }
@@ -28,9 +22,15 @@ fn a_player_who_was_cut_off_is_told_and_loses_nothing() {
     let (mut town, mut told, mut asked) = (super::town(5), Vec::new(), 0);
     town.frames(200, |_, _, _| {});
     town.sim.partition(&[town.peers[4]]);
-    town.worlds[4].ask(town.id(0), &palmier::Question::<(), ()>::new("trade"), &()).unwrap();
-    town.worlds[4].put("inn", "sign", "Open", None).unwrap();
-    town.worlds[0].put("inn", "sign", "Closed", None).unwrap();
+    town.worlds[4]
+        .ask(
+            town.id(0),
+            &palmier::Question::<(), ()>::new("trade").timeout(std::time::Duration::from_secs(120)),
+            &(),
+        )
+        .unwrap();
+    town.worlds[4].put("saves", "sign", "Open", None).unwrap();
+    town.worlds[0].put("saves", "sign", "Closed", None).unwrap();
     for frames in [900, 1200] {
         town.frames(frames, |_, world, events| {
             for event in events {
@@ -46,7 +46,7 @@ fn a_player_who_was_cut_off_is_told_and_loses_nothing() {
         matches!(&told[..], [lost, back, kept] if lost.contains("lost") && back.contains("back") && kept.contains("sign")),
         "{told:?}"
     );
-    let read = town.finish(0, town.worlds[0].get("inn", "sign (offline)").unwrap());
+    let read = town.finish(0, town.worlds[0].get("saves", "sign (offline)").unwrap());
     assert!(
         asked == 1
             && matches!(read, Ok(palmier::Outcome::Read { value: Some(it), .. }) if it == "Open")

@@ -15,17 +15,15 @@ fn start_run(world: &World, me: Entity) -> Result<(), Error> {
 
 /// Call this for each event. A player accepts an invitation while it is in no instance.
 fn on_event(world: &World, me: Entity, event: &Event) -> Result<(), Error> {
-    let is_free = || world.own(me).is_some_and(|me| me.layer == Layer::MAIN);
-    match event {
-        Event::Direct { data, .. } if is_free() => {
-            descend(world, me, &String::from_utf8_lossy(data))
-        }
-        _ => Ok(()),
-    }
+    let Event::Direct { data, .. } = event else { return Ok(()) };
+    let is_free = world.own(me).is_some_and(|me| me.layer == Layer::MAIN);
+    let run = String::from_utf8_lossy(data);
+    if is_free && run.starts_with("run ") { descend(world, me, &run) } else { Ok(()) }
 }
 
 fn descend(world: &World, me: Entity, run: &str) -> Result<(), Error> {
     world.unsubscribe("lobby");
+    world.detach(me)?; // a rider would stay with its vehicle
     world.enter_layer(me, run, [0.0, 0.0])
 }
 

@@ -1,15 +1,15 @@
 use std::time::Duration;
 
-use palmier::{Error, Protocol, Seen, Ticket, World};
+use palmier::{Error, Layer, Protocol, Seen, Ticket, World};
 
 fn loot() -> Protocol<String> {
     Protocol::new("loot") // every player calls `world.add_protocol(&loot())`
 }
 
 /// `id` must be the item's alone, such as the name of the monster that has left it.
-fn drop_loot(world: &World, id: &str, item: &str, at: [f64; 2]) -> Result<Ticket, Error> {
+fn drop_loot(world: &World, id: &str, item: &str, at: (Layer, [f64; 3])) -> Result<Ticket, Error> {
     let place = world.place(&loot(), "valley", &format!("ground/{id}"), &item.to_owned());
-    place.expires_in(Duration::from_secs(300)).at(at)
+    place.expires_in(Duration::from_secs(300)).layer(at.0).at(at.1)
 }
 
 /// Of all who pick up one item, one gets `Outcome::Committed`, and the others `Error::Stale`.
@@ -33,7 +33,7 @@ fn a_sword_ends_in_one_bag() {
         town.worlds[peer].add_protocol(&loot()).unwrap();
         town.worlds[peer].watch(palmier::Interest::sphere(10.0), [0, 0]).unwrap()
     });
-    drop_loot(&town.worlds[0], "orc 7", "a sword", [1.0, 0.0]).unwrap();
+    drop_loot(&town.worlds[0], "orc 7", "a sword", (Layer::MAIN, [1.0, 0.0, 0.0])).unwrap();
     town.frames(60, |_, _, _| {});
     let tickets = [0, 1, 2].map(|it| {
         pick_up(&town.worlds[it], names[it], &town.worlds[it].visible(eyes[it])[0]).unwrap()

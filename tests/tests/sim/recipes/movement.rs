@@ -5,7 +5,7 @@ fn enter(world: &World, name: &str) -> Result<Entity, Error> {
     world.spawn(&players, name, &()).sees(100.0).speed(6.0).at([0.0, 0.0])
 }
 
-/// Call this in every frame. The heading is in radians, about the z axis.
+/// Call this in every frame that the player is on foot. The heading is in radians, about the z axis.
 fn steer(world: &World, me: Entity, position: [f64; 2], heading: f64) -> Result<(), Error> {
     world.move_to(me, position)?;
     world.turn_to(me, [0.0, 0.0, (heading / 2.0).sin(), (heading / 2.0).cos()])
@@ -14,7 +14,8 @@ fn steer(world: &World, me: Entity, position: [f64; 2], heading: f64) -> Result<
 /// Where to draw each of the others in this frame, and its heading.
 fn others(world: &World, me: Entity) -> Vec<([f64; 3], f64)> {
     let heading = |[_, _, z, w]: [f64; 4]| 2.0 * z.atan2(w);
-    world.visible(me).iter().map(|it| (it.position, it.orientation.map_or(0.0, heading))).collect()
+    let players = world.visible(me).into_iter().filter(|it| &*it.protocol == "player");
+    players.map(|it| (it.position, it.orientation.map_or(0.0, heading))).collect()
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use palmier::{Entity, Error, Outcome, Protocol, Ticket, World};
+use palmier::{Entity, Error, Protocol, Ticket, World};
 
 /// Every player calls this at every start.
 fn park(world: &World) -> Result<Ticket, Error> {
@@ -6,20 +6,17 @@ fn park(world: &World) -> Result<Ticket, Error> {
     world.spawn(&cars, "car", &()).speed(25.0).migrating().once("car", [5.0, 0.0])
 }
 
-/// Asks for the driver's seat. Give the result of its `Event::Done` to `sit`.
-fn board(world: &World, car: Entity) -> Result<Ticket, Error> {
+/// Takes a seat, and asks for the wheel. Of all who ask, one gets `Outcome::Granted`.
+fn get_in(world: &World, me: Entity, car: Entity, seat: [f64; 2]) -> Result<Ticket, Error> {
+    world.attach(me, car, seat)?;
     world.lock(car)
 }
 
-/// Returns whether this player drives, and so moves and turns the car in every frame.
-fn sit(
-    world: &World,
-    me: Entity,
-    car: Entity,
-    seat: Result<Outcome, Error>,
-) -> Result<bool, Error> {
-    world.attach(me, car, if seat.is_ok() { [0.5, 0.4] } else { [0.5, -0.4] })?;
-    Ok(seat.is_ok())
+/// Call this in every frame in place of `move_to`. Only the player who has the car moves it.
+fn go(world: &World, me: Entity, [east, north]: [f64; 2]) -> Result<(), Error> {
+    let body = world.own(me).and_then(|me| world.own(me.parent.unwrap_or(me.entity)));
+    let Some(body) = body else { return Ok(()) };
+    world.move_to(body.entity, [body.position[0] + east, body.position[1] + north])
 }
 
 fn get_out(world: &World, me: Entity, car: Entity) -> Result<(), Error> {
@@ -37,20 +34,14 @@ fn one_drives_and_the_other_rides() {
     town.frames(60, |_, _, _| {});
     let car =
         town.worlds[1].visible(players[1]).iter().find(|it| &*it.name == "car").unwrap().entity;
-    let drives = [1, 2].map(|peer| {
-        let seat = town.finish(peer, board(&town.worlds[peer], car).unwrap());
-        sit(&town.worlds[peer], players[peer], car, seat).unwrap()
+    let drives = [(1, 0.4), (2, -0.4)].map(|(peer, side)| {
+        let ticket = get_in(&town.worlds[peer], players[peer], car, [0.5, side]).unwrap();
+        town.finish(peer, ticket).is_ok()
     });
     assert_eq!(drives, [true, false]);
-    let mut x = 5.0;
-    town.frames(200, |peer, world, _| {
-        if peer == 1 {
-            x += 1.25;
-            world.move_to(car, [x, 0.0]).unwrap();
-        }
-    });
+    town.frames(200, |peer, world, _| go(world, players[peer], [1.25, 0.0]).unwrap());
     town.frames(20, |_, _, _| {});
     [1, 2].into_iter().for_each(|peer| get_out(&town.worlds[peer], players[peer], car).unwrap());
-    assert_eq!(town.worlds[2].own(players[2]).unwrap().position, [x + 0.5, -0.4, 0.0]);
-    assert!(town.finish(2, board(&town.worlds[2], car).unwrap()).is_ok());
+    assert_eq!(town.worlds[2].own(players[2]).unwrap().position, [255.5, -0.4, 0.0]);
+    assert!(town.finish(2, get_in(&town.worlds[2], players[2], car, [0.5, 0.4]).unwrap()).is_ok());
 }
