@@ -40,7 +40,7 @@ fn seeds_with_rare_turns_break_no_invariant() {
 /// raises from outside, listeners that are paused and then move, a name whose root crashes, a child
 /// that has restarted, two roots that cannot link, a slow way through the cells, roots that die
 /// with a post, new roots on both sides of a partition, a cancellation that comes late, and an event
-/// that is held while its listener goes.
+/// that is held while its listener goes, or is on its way to a root that restarts.
 #[test]
 fn seeds_with_rare_turns_of_events_break_no_invariant() {
     let seeds = [

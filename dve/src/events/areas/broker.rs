@@ -209,7 +209,8 @@ impl Broker {
         let since = match (old, who) {
             (Some(_), Who::Peer(_)) => client.demand.since.max(client.pending - HINDSIGHT),
             (Some(_), Who::Cell(..)) if !changed => SharedTime::NEVER,
-            (_, Who::Cell(..)) => client.demand.since.max(cx.clock() - REPEATED),
+            // A new root's first listeners may be younger than those that have yet to find it.
+            (_, Who::Cell(..)) => cx.clock() - REPEATED,
             (None, Who::Peer(_)) => client.demand.since,
         };
         client.mark = old.map_or(client.mark, |old| old.mark);
