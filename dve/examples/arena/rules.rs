@@ -3,6 +3,8 @@
 //! Players shoot orcs, which leave loot that goes into a bag. There is a cart to drive or ride in, and
 //! a gate to a dungeon that each party has to itself.
 
+#![allow(missing_docs, reason = "an example is read as source")]
+
 use std::{collections::BTreeMap, time::Duration};
 
 use glam::DVec2;

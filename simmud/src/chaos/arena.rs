@@ -1,9 +1,5 @@
 //! Bots play the example game `arena` through faults. No item and no damage may be lost or doubled.
 
-#[allow(dead_code, unreachable_pub, reason = "it is the example's own file")]
-#[path = "../../../dve/examples/arena/rules.rs"]
-mod rules;
-
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,11 +8,11 @@ use palmier::{
     Error, Event, Interest, Layer, Outcome, Seen, Settings, Time, World,
     sim::{Delays, Faults, Peer, Simulation},
 };
+use palmier_arena::{
+    Arena, DAMAGE, GATE, Input, News, ORC_HEALTH, ORCS, Orc, RADIUS, TREASURE, orc_name, spot,
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use self::rules::{
-    Arena, DAMAGE, GATE, Input, News, ORC_HEALTH, ORCS, RADIUS, TREASURE, orc_name, spot,
-};
 use super::trial::Coverage;
 
 const FRAME: Duration = Duration::from_millis(50);
@@ -202,7 +198,7 @@ impl Match {
     }
 
     /// Wakes the orcs of every layer, and returns all once the dead have been replaced.
-    fn census(&mut self) -> Result<Vec<(Seen, rules::Orc)>> {
+    fn census(&mut self) -> Result<Vec<(Seen, Orc)>> {
         let dungeons = PARTIES.map(|party| Layer::named(&format!("dungeon of {party}")));
         for layer in dungeons.into_iter().chain([Layer::MAIN]) {
             let world = &self.first()?.world;
@@ -291,7 +287,7 @@ fn decide(game: &Arena, errand: &mut Errand, random: &mut StdRng) -> Input {
 
 #[cfg(test)]
 mod tests {
-    use super::{rules::Orc, *};
+    use super::*;
 
     /// What the check says of a short match without faults, after which every game cheats.
     fn verdict(cheat: impl Fn(&Arena)) -> String {
