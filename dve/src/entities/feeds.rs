@@ -39,7 +39,9 @@ pub(super) fn post(cx: &mut Context, cell: Cell, listings: impl IntoIterator<Ite
             bytes += listing.encoded_len();
             post.listings.push(listing);
         }
-        let root = cx.scribe.feed_tree(cx.overlay, key).and_then(|tree| tree.root);
+        // Only its children go straight to it, since it acknowledges on each link apart.
+        let tree = cx.scribe.feed_tree(cx.overlay, key);
+        let root = tree.and_then(|tree| tree.root.filter(|&root| tree.parent == Some(root)));
         cx.route_via((key, root), (cell, Body::Post(post)));
     }
 }
