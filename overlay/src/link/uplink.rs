@@ -194,8 +194,10 @@ impl Uplink {
             link.queue.note_flush();
             // A link that is not open yet becomes ready again with its greeting.
             link.ready = link.is_open() && (!link.queue.is_empty() || link.receipts.is_owed());
-            let has_more = *priorities.end() != Upkeep || link.queue.has_urgent();
-            let moves = link.ready && link.bytes_out != before && has_more;
+            // A little upkeep must not cost a link its place in the line.
+            let hogs = link.queue.has_urgent() && link.queue.sizes()[0] > 4 * SEGMENT;
+            let moves =
+                link.ready && link.bytes_out != before && (*priorities.end() != Upkeep || hogs);
             served.extend(moves.then_some(*peer));
             link.ready && !moves
         });
