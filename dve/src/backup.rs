@@ -4,10 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, SharedTime};
-use palmier_proto::{
-    interest::Place,
-    store::{Operation, Record},
-};
+use palmier_proto::{interest::Place, store::Record};
 
 use crate::{
     Error, Placement,
@@ -148,8 +145,8 @@ impl SavedObject {
 fn ownership_record(world: &str, id: &str, value: &Bytes) -> Option<(Id, String, Bytes)> {
     let (key, object) = record::address(world, record::entity_of(id)?);
     let tag = if value.is_empty() { Bytes::new() } else { record::tag() };
-    let write = Operation { object, value: Some(value.clone()), tag, ..Operation::default() };
-    record::is_record(world, key, &write).then_some((key, write.object, write.tag))
+    let write = Record { name: object, value: Some(value.clone()), tag, ..Record::default() };
+    record::is_record(world, key, &write).then_some((key, write.name, write.tag))
 }
 
 /// Why no folder can hold an object.

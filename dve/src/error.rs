@@ -150,10 +150,18 @@ pub enum Error {
          {MAX_AUTHOR_GROUPS} groups"
     )]
     ShareFull,
-    /// The game at the root has [vetted](crate::World::vet) the request and refused it. Nothing was
-    /// changed, and the same request would fail again.
-    #[error("the game at the root does not allow this")]
+    /// The game's [rules](crate::World::vet) refuse the request. Nothing was changed, and the same
+    /// request would fail again.
+    #[error("the game's rules do not allow this")]
     Vetoed,
+    /// The group, the object or the continuous event is another peer's. Nothing was changed; ask its
+    /// owner for a [grant](crate::World::grant).
+    #[error("that is another peer's to change")]
+    Forbidden,
+    /// The object is part of a [trade](crate::World::trade) that has yet to end. Nothing was changed;
+    /// try again shortly.
+    #[error("the object is locked by a trade")]
+    Locked,
     /// A part of a zone's name is empty. Write it like `castle/cellar`.
     #[error("a zone's name must not begin or end with a slash, or have two in a row")]
     BadZone,

@@ -80,7 +80,7 @@ pub use peer::{Counters, Role, Status};
 pub use settings::bytes_per_second;
 pub use settings::{Profile, Settings};
 pub use space::{Layer, Position, Shape};
-pub use vetting::Act;
+pub use vetting::{Act, Edit};
 pub use world::{Launch, Listen, Place, Raise, Spawn, Transaction, World};
 
 #[cfg(feature = "net")]

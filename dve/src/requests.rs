@@ -76,6 +76,10 @@ impl<K: Copy + Ord + Hash, V> Requests<K, V> {
         self.open.iter().map(|(&key, open)| (key, &open.value))
     }
 
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.open.values_mut().map(|open| &mut open.value)
+    }
+
     /// Adds a request, whose first attempt the caller makes now.
     pub(crate) fn start(&mut self, now: Time, key: K, value: V, retry: Retry) {
         self.open.insert(key, Open { value, retry, began: now, sent: 1 });

@@ -18,8 +18,8 @@ pub enum Act<'a> {
         /// The message.
         data: &'a [u8],
     },
-    /// A write to a group whose root this peer is. If refused, it ends in
-    /// [`Error::Vetoed`](crate::Error::Vetoed).
+    /// A write to a group that this peer holds or is a member of. If the root or most holders refuse, it
+    /// ends in [`Error::Vetoed`](crate::Error::Vetoed). What a branch has written comes as one write.
     #[non_exhaustive]
     Write {
         /// The author, which may be this peer.
@@ -30,6 +30,12 @@ pub enum Act<'a> {
         object: &'a str,
         /// The new value, or `None` for a delete.
         value: Option<&'a [u8]>,
+        /// The value that it replaces, if there is one.
+        old: Option<&'a [u8]>,
+        /// Who has written that.
+        old_author: Option<Id>,
+        /// All the writes that take effect with this one, itself included.
+        transaction: &'a [Edit<'a>],
     },
     /// An entity that is being handed to this peer. If refused, that ends in
     /// [`Error::Declined`](crate::Error::Declined).
@@ -65,6 +71,22 @@ pub enum Act<'a> {
         /// The parameters, as MessagePack, or `None` for an end.
         parameters: Option<&'a [u8]>,
     },
+}
+
+/// One of the writes of a [transaction](Act::Write::transaction).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Edit<'a> {
+    /// The author.
+    pub from: Id,
+    /// The object.
+    pub object: &'a str,
+    /// The new value, or `None` for a delete.
+    pub value: Option<&'a [u8]>,
+    /// The value that it replaces, if there is one.
+    pub old: Option<&'a [u8]>,
+    /// Who has written that.
+    pub old_author: Option<Id>,
 }
 
 type Rule = dyn Fn(&Act) -> bool + Send + Sync;

@@ -80,15 +80,17 @@ pub mod sim;
 pub use application::Application;
 pub use basics::Versions;
 pub use basics::{
-    Class, Config, ConfigError, Contact, Counters, DialError, Id, LinkStatus, Loss, MAX_DIRECT,
-    MAX_MULTICAST, MAX_ROUTED, Malformed, Parcel, ParseIdError, PublicKey, Random, SharedTime,
-    Signature, Time, Traffic,
+    Block, Class, Config, ConfigError, Contact, Counters, DialError, Id, LinkStatus, Loss,
+    MAX_DIRECT, MAX_MULTICAST, MAX_ROUTED, Malformed, Parcel, ParseIdError, PublicKey, Random,
+    SharedTime, Signature, Time, Traffic,
 };
 #[doc(hidden)]
 pub use basics::{Map, quic_model::SEGMENT};
 pub use driver::handle::Handle;
 pub use link::{MAX_BANNED, Mismatch, Refusal, Watch};
 pub use overlay::Overlay;
+#[doc(hidden)]
+pub use ring::{Conduct, Passage, Siblings};
 pub use ring::{Forwarding, Notice, Obstacle, RouteError, Routed, Standing};
 // Tools of the layers above.
 #[doc(hidden)]

@@ -6,8 +6,8 @@ use palmier_proto::overlay::{Content, Frame, content, frame::Body};
 use prost::Message;
 
 use crate::{
-    Class, Config, Contact, Counters, Id, Malformed, Parcel, PublicKey, Random, RouteError,
-    SharedTime, Signature, Standing, Time,
+    Block, Class, Config, Contact, Counters, Id, Malformed, Parcel, PublicKey, Random, RouteError,
+    SharedTime, Siblings, Signature, Standing, Time,
     ring::{Ring, Upcall},
 };
 
@@ -132,8 +132,79 @@ impl Overlay {
         peer == self.id() || self.ring.cx.links.ban(peer)
     }
 
+    /// Bans a peer, and takes its keys from it too. That is for a ban that all peers have heard of.
+    #[doc(hidden)]
+    pub fn expel(&mut self, peer: Id) {
+        if peer != self.id() && self.ban(peer) {
+            self.ring.expel(peer);
+        }
+    }
+
+    /// Tells the leaves that one of them has failed this peer as a root. Once most of its leaves have
+    /// done so, it loses its keys for ten minutes.
+    #[doc(hidden)]
+    pub fn accuse(&mut self, peer: Id) {
+        self.ring.accuse(peer);
+    }
+
+    /// Whether this peer has lately accused another.
+    #[doc(hidden)]
+    pub fn accuses(&self, peer: Id) -> bool {
+        self.ring.cx.bars.accuses(peer)
+    }
+
+    /// Whether this peer refuses to take another as a member.
+    #[doc(hidden)]
+    pub fn is_barred(&self, peer: Id) -> bool {
+        self.ring.cx.is_barred(peer)
+    }
+
+    /// Whether routes have lately lost messages, so that this peer takes several.
+    pub fn is_wary(&self) -> bool {
+        self.ring.is_wary()
+    }
+
+    /// The address block of a linked peer, if that is another public one and the world has three.
+    #[doc(hidden)]
+    pub fn block_of(&self, peer: Id) -> Option<Block> {
+        let links = &self.ring.cx.links;
+        links.block(peer).filter(|_| links.is_diverse())
+    }
+
+    /// The owner of a key and its neighbours, if they are leaves or have been [located](Overlay::locate).
+    #[doc(hidden)]
+    pub fn siblings(&self, key: Id) -> Option<Siblings> {
+        self.ring.siblings(key)
+    }
+
+    /// Has them show themselves, which [`Notice::Located`] reports. Asking `again` takes several routes.
+    #[doc(hidden)]
+    pub fn locate(&mut self, key: Id, again: bool) {
+        self.ring.locate(key, false, again);
+    }
+
+    /// The owner of a key, as several routes have lately found it. Otherwise it starts to search.
+    #[doc(hidden)]
+    pub fn find_owner(&mut self, key: Id) -> Option<Id> {
+        self.ring.find_owner(key).flatten()
+    }
+
+    /// Makes this peer a rogue.
+    #[doc(hidden)]
+    #[cfg(feature = "sim")]
+    pub fn set_conduct(&mut self, conduct: impl crate::Conduct + 'static) {
+        self.ring.conduct = Some(Box::new(conduct));
+    }
+
+    /// Whether it is one.
+    #[doc(hidden)]
+    pub fn is_rogue(&self) -> bool {
+        self.ring.conduct.is_some()
+    }
+
     /// Lifts a ban.
     pub fn pardon(&mut self, peer: Id) {
+        self.ring.cx.bars.expelled.remove(&peer);
         self.ring.cx.links.pardon(peer);
     }
 
@@ -252,6 +323,18 @@ impl Overlay {
         self.ring.cx.links.verify(key, purpose, text, signature)
     }
 
+    /// The same without counting a failure, for a text that an honest signer may have seen otherwise.
+    #[doc(hidden)]
+    pub fn is_signed_by(
+        &self,
+        key: &PublicKey,
+        purpose: &str,
+        text: &[&[u8]],
+        signature: &[u8],
+    ) -> bool {
+        self.ring.cx.links.is_signed_by(key, purpose, text, signature)
+    }
+
     /// The *islanders*: the peers on this one's LAN. It has a link to each. There are none without
     /// [`Config::lan`](crate::Config::lan).
     pub fn islanders(&self) -> impl Iterator<Item = Id> {
@@ -290,14 +373,24 @@ impl Overlay {
     /// Returns false if there is no such link, or the parcel exceeds
     /// [`MAX_DIRECT`](crate::MAX_DIRECT).
     pub fn send(&mut self, to: Id, parcel: &Parcel, class: Class) -> bool {
-        if to != self.id() {
-            return self.ring.cx.links.send(to, parcel, class);
+        let Ring { cx, conduct, .. } = &mut self.ring;
+        let is_own = to == cx.links.me.id();
+        if !is_own && conduct.is_none() {
+            return cx.links.send(to, parcel, class);
         }
         let frame = Frame::decode_length_delimited(parcel.0.clone());
-        if let Ok(Frame { protocol, body: Some(Body::Direct(payload)), .. }) = frame {
-            self.ring.cx.upcalls.push_back(Upcall::Direct(protocol, payload));
+        let Ok(Frame { protocol, body: Some(Body::Direct(payload)), .. }) = frame else {
+            return true;
+        };
+        match conduct.as_mut().filter(|_| !is_own) {
+            Some(rogue) => rogue
+                .send(to, protocol, payload)
+                .is_none_or(|it| cx.links.send(to, &Parcel::encoded(protocol, &it), class)),
+            None => {
+                cx.upcalls.push_back(Upcall::Direct(protocol, payload));
+                true
+            }
         }
-        true
     }
 
     /// Sends a direct message, and dials first if need be.

@@ -19,7 +19,8 @@ pub fn rivals(overlay: &Overlay, peer: Id, key: Id) -> usize {
 /// knows too little of the ring to doubt anybody.
 pub fn could_own(overlay: &Overlay, peer: Id, key: Id) -> bool {
     let near = || usual_gap(overlay).is_none_or(|gap| peer.rank(key).0 / GAPS <= gap);
-    peer == overlay.id() || rivals(overlay, peer, key) < RIVALS && near()
+    peer == overlay.id()
+        || rivals(overlay, peer, key) < RIVALS && near() && !overlay.is_barred(peer)
 }
 
 /// The mean distance between the leaves, unless they are the whole ring.

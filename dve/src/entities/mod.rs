@@ -57,7 +57,12 @@ use self::{
     view::View,
 };
 pub(crate) use self::{
-    asks::NewRequest, calls::observer, own::OwnEntity, ownership::record, protocol::Rules,
+    asks::NewRequest,
+    calls::observer,
+    index::split_state,
+    own::OwnEntity,
+    ownership::{question, record},
+    protocol::Rules,
 };
 pub use self::{
     asks::Question,

@@ -53,6 +53,7 @@ use self::{
 };
 pub(crate) use self::{
     context::{Common, Context},
+    courses::may_follow,
     gate::Gate,
     listeners::Judging,
     traffic::Traffic,

@@ -80,7 +80,7 @@ impl Raised {
             cause,
         };
         check(&event).map_err(|_| Malformed("an event is beyond its limits"))?;
-        verify(cx, PURPOSE, &signed)?;
+        verify(cx.overlay, PURPOSE, &signed)?;
         if cx.overlay.age(time) > MEMORY {
             // Some link has held it up, and it can no longer be told from a replay.
             let is_lost = !has_come(cx, cx.me()) && !event.is_overdue(cx.clock());

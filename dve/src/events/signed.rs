@@ -1,7 +1,7 @@
 //! The signature on an event, a launch or an amendment.
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, PublicKey};
+use palmier_overlay::{Id, Malformed, Overlay, PublicKey};
 use palmier_proto::{bounded, events::Signed};
 
 use super::Context;
@@ -12,9 +12,13 @@ pub(super) fn sign(cx: &Context, purpose: &str, text: &impl prost::Message) -> S
     Signed { text, author: cx.overlay.key().encode(), signature }
 }
 
-pub(super) fn verify(cx: &mut Context, purpose: &str, signed: &Signed) -> Result<(), Malformed> {
+pub(super) fn verify(
+    overlay: &mut Overlay,
+    purpose: &str,
+    signed: &Signed,
+) -> Result<(), Malformed> {
     let key = PublicKey::decode(&signed.author)?;
-    cx.overlay.verify(&key, purpose, &[&signed.text], &signed.signature)
+    overlay.verify(&key, purpose, &[&signed.text], &signed.signature)
 }
 
 /// Reads a text and its author, and leaves the signature for later.

@@ -12,6 +12,11 @@ use crate::{Course, Entity, Error, FileHash, Listener, Occurrence, Request, Seen
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub(crate) u64);
 
+impl Ticket {
+    /// That of a request whose end nobody hears of.
+    pub(crate) const NONE: Self = Self(u64::MAX);
+}
+
 /// A named value in a group.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -24,6 +29,11 @@ pub struct Object {
     pub version: u64,
     /// Whether it is known only from a branch, so that it may be old or may yet be overruled.
     pub provisional: bool,
+    /// The peer that has signed its last write. An expiry has none, and nor has what was imported
+    /// without a signature.
+    pub author: Option<Id>,
+    /// Whether it is [its author's own](crate::Transaction::owned).
+    pub owned: bool,
 }
 
 /// What came of a request.
@@ -57,6 +67,8 @@ pub enum Outcome {
         version: u64,
         /// Whether it was read on a branch, so that it may be old, even if it is absent.
         provisional: bool,
+        /// The peer that has [signed](Object::author) its last write.
+        author: Option<Id>,
         /// Lets a checker tell trunks apart. It is no part of the API.
         #[doc(hidden)]
         trunk: u64,

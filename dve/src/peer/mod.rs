@@ -14,16 +14,15 @@ mod entities;
 mod events;
 mod files;
 mod objects;
+mod rules;
 mod status;
-
-use std::sync::Arc;
 
 use bytes::Bytes;
 use palmier_overlay::{
     Application, Forwarding, Id, Malformed, Notice, Routed, Standing, Time, Watch,
 };
 pub use palmier_overlay::{Contact, Handle, Overlay, driver};
-use palmier_proto::interest::Place;
+
 use palmier_scribe::{Event as GroupEvent, Publication, Scribe};
 
 pub use self::{
@@ -33,7 +32,7 @@ pub use self::{
 use crate::{
     Act, Event, Settings,
     context::{Arrival, Services},
-    entities::{Entities, record},
+    entities::{Entities, question},
     events::{Common, Events, Traffic},
     files::Files,
     groups,
@@ -42,7 +41,7 @@ use crate::{
     keys::key_of,
     messages::Messages,
     regions::Regions,
-    store::{Client, Conflict, Output, Proposal, Store, Unsaved},
+    store::{Client, Conflict, Output, Store, Unsaved},
     vetting::Vet,
     wire::{
         ASKS, EVENTS, FILES, GAME_CHANNEL, INDEX, MESSAGES, NAMES, OBJECT_CHANNEL, OWNERSHIP,
@@ -108,7 +107,7 @@ impl Peer {
     fn set_vet(&mut self, vet: Vet) {
         let (Services { scribe, store, .. }, writes, messages) =
             (&mut self.services, vet.clone(), vet.clone());
-        store.set_judge(Arc::new(move |overlay, write| allows(overlay, &writes, write)));
+        store.set_judge(Box::new(move |overlay, case| rules::judge(overlay, &writes, case)));
         scribe.set_vet(move |&Publication { group, from, channel, data, .. }| {
             let (_, data) = Cause::unwrap(data);
             channel != GAME_CHANNEL || messages.allows(Act::Message { from, group, data })
@@ -281,6 +280,7 @@ impl Peer {
             }
             Output::Publish(group, changes) => groups::announce(cx, group, Some(changes)),
             Output::NoteChanged(group) => groups::announce(cx, group, None),
+            Output::Question(tenure) => question(cx, tenure),
             Output::Refused => cx.scribe.count_refusal(),
             Output::Save(batch) => _ = self.disk.as_mut().map(|disk| disk.save(cx.overlay, batch)),
         }
@@ -311,33 +311,6 @@ impl Peer {
         inbox.push(Event::Stopped);
         (self.stopped, self.events, self.files, self.regions) =
             (true, None, None, Regions::default());
-    }
-}
-
-/// Whether a write is one that its client can make, and the game allows.
-fn allows(
-    overlay: &Overlay,
-    vet: &Vet,
-    &Proposal { author, group, client, name, write }: &Proposal,
-) -> bool {
-    let placed =
-        || Place::decode(write.tag.clone()).is_ok_and(|it| !it.ownership && it.group == name);
-    let (object, value) = (write.object.as_str(), write.value.as_deref());
-    match client {
-        _ if overlay.is_banned(author) => false,
-        Client::Game => {
-            !name.is_empty()
-                && key_of(overlay, name) == group
-                && (write.yields, write.restates) == (0, false)
-                && (write.tag.is_empty() || placed())
-                && vet.allows(Act::Write { from: author, group: name, object, value })
-        }
-        _ if !name.is_empty() => false,
-        Client::Asks => false,
-        Client::Cells | Client::Ledgers => author == overlay.id(),
-        Client::Saves | Client::Claims | Client::Handovers => {
-            record::is_record(&overlay.config().world, group, write)
-        }
     }
 }
 
@@ -403,6 +376,10 @@ impl Application for Peer {
                 }
             }
             Notice::Stopped => return self.stop(overlay),
+            Notice::Located(_) => {
+                self.services.store.on_notice(overlay, notice);
+                return self.settle(overlay);
+            }
             _ => {}
         }
         self.regions.on_notice(&mut self.services.on(overlay), notice);

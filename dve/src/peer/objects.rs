@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::Overlay;
+use palmier_overlay::{Id, Overlay};
 
 use super::Peer;
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     codec::Schema,
     keys::key_of,
     limits::{MAX_LIFETIME, MAX_NAME, MAX_TRANSACTION_WRITES},
-    store::{Owner, Request},
+    store::{Owner, Request, proof::own_name},
 };
 
 /// A write of one object.
@@ -28,6 +28,8 @@ pub struct Write {
     pub lifetime: Option<Duration>,
     /// Where the object is [placed](crate::World::place).
     pub placement: Option<Placement>,
+    /// Whether the object is to take no other peer's writes.
+    pub owned: bool,
     /// The type of the value, if fields of the old value that it lacks are to stay.
     pub(crate) schema: Option<Schema>,
 }
@@ -35,16 +37,25 @@ pub struct Write {
 impl Write {
     /// One that lasts, and leaves the object where it is.
     pub fn new(object: &str, value: Option<Bytes>, expect: Option<u64>) -> Self {
-        Self { object: object.into(), value, expect, lifetime: None, placement: None, schema: None }
+        Self {
+            object: object.into(),
+            value,
+            expect,
+            lifetime: None,
+            placement: None,
+            owned: false,
+            schema: None,
+        }
     }
 
     fn check(self, group: &str, provisional: bool) -> Result<Request, Error> {
-        let Self { object, value, expect, lifetime, placement, schema } = self;
+        let Self { object, value, expect, lifetime, placement, owned, schema } = self;
         Error::check_name(&object).and(value.as_deref().map_or(Ok(()), Error::check_data))?;
         let seconds = lifetime.unwrap_or(MAX_LIFETIME).as_secs_f64();
         Error::check_number("a lifetime in seconds", seconds, 0.001, MAX_LIFETIME.as_secs_f64())?;
         let tag = placement.map(|it| it.tag(group)).transpose()?.unwrap_or_default();
-        let mut request = Request::write(object, value, expect).tagged(tag).lasting(lifetime);
+        let mut request =
+            Request::write(object, value, expect).tagged(tag).lasting(lifetime).owned(owned);
         (request.operation.provisional, request.amends) =
             (provisional, schema.filter(|_| expect != Some(0)));
         Ok(request)
@@ -111,6 +122,17 @@ impl Peer {
             |it: Write| Ok(Request { atomic: true, ..it.check(group, self.provisional_claims)? });
         let requests = writes.into_iter().map(check).collect::<Result<_, Error>>()?;
         self.operate(overlay, group, requests)
+    }
+
+    /// With `allowed` false, it [revokes](crate::World::revoke).
+    pub fn grant(
+        &mut self,
+        overlay: &mut Overlay,
+        peer: Id,
+        allowed: bool,
+    ) -> Result<Ticket, Error> {
+        let (group, object) = (own_name(overlay.id()), own_name(peer));
+        self.put(overlay, (&group, &object), allowed.then(Bytes::new), None)
     }
 
     pub fn accept_provisional_claims(&mut self, accept: bool) {

@@ -62,6 +62,7 @@ impl Settings {
         let (overlay, scribe, cells) = Default::default();
         let mut settings = Self { profile, overlay, scribe, cells };
         settings.overlay.proximity = profile != Profile::Paper;
+        settings.overlay.route_checks = profile != Profile::Paper;
         settings.scribe.forwarders = profile == Profile::Paper;
         if profile == Profile::Lean {
             settings.scribe.gather = Duration::from_millis(150);
@@ -129,6 +130,8 @@ settings! {
     "leaf-set" set_leaf_set(usize) => overlay.leaf_set;
     /// Whether the routing table prefers near peers.
     "proximity" set_proximity(bool) => overlay.proximity;
+    /// Whether it checks its routes and its parents, and goes around those that drop messages.
+    "route-checks" set_route_checks(bool) => overlay.route_checks;
     /// How long a watched link may be silent.
     "heartbeat" set_heartbeat(Duration) => overlay.heartbeat;
     /// The most bytes a second that the peer sends.

@@ -3,10 +3,12 @@
 use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Class, Contact, Id, Malformed, Overlay, Parcel, Standing, Time, Timers};
+use palmier_overlay::{
+    Class, Contact, Id, Malformed, Overlay, Parcel, Siblings, Standing, Time, Timers,
+};
 use palmier_proto::store::{Message, message::Body};
 
-use super::{Output, storage::Storage};
+use super::{Output, judge::Judge, storage::Storage, witness::Witness};
 use crate::wire::STORE;
 
 /// What the roles of a peer have in common.
@@ -16,12 +18,14 @@ pub(super) struct Shared {
     pub(super) outputs: VecDeque<Output>,
     /// When each group must be looked at, by its root and by its member.
     pub(super) timers: Timers<Id>,
+    pub(super) judge: Option<Judge>,
+    pub(super) witness: Witness,
 }
 
 impl Shared {
     pub(super) fn on<'a>(&'a mut self, overlay: &'a mut Overlay) -> Context<'a> {
-        let Self { storage, outputs, timers } = self;
-        Context { overlay, storage, outputs, timers }
+        let Self { storage, outputs, timers, judge, witness } = self;
+        Context { overlay, storage, outputs, timers, judge, witness }
     }
 }
 
@@ -30,6 +34,8 @@ pub(super) struct Context<'a> {
     pub(super) storage: &'a mut Storage,
     outputs: &'a mut VecDeque<Output>,
     pub(super) timers: &'a mut Timers<Id>,
+    pub(super) judge: &'a Option<Judge>,
+    pub(super) witness: &'a mut Witness,
 }
 
 impl Context<'_> {
@@ -49,6 +55,22 @@ impl Context<'_> {
     /// Whether there is a link to a peer, be it ever so slow.
     pub(super) fn has_link(&self, peer: Id) -> bool {
         self.overlay.contact_of(peer).is_some()
+    }
+
+    pub(super) fn is_sibling(&self, key: Id) -> bool {
+        self.overlay.siblings(key).is_some_and(|it| it.ids.contains(&self.me()))
+    }
+
+    /// The siblings of a group, once there is a link to each. Until then it has them show themselves.
+    pub(super) fn reach_siblings(&mut self, group: Id) -> Option<Siblings> {
+        let siblings = self
+            .overlay
+            .siblings(group)
+            .filter(|it| it.ids.iter().all(|&peer| self.has_link(peer)));
+        if siblings.is_none() {
+            self.overlay.locate(group, false);
+        }
+        siblings
     }
 
     /// The time after `wait`, by which the group will be looked at.
@@ -81,10 +103,29 @@ impl Context<'_> {
 
     /// Routes a message to the owner of a key. Whoever routes also retries.
     pub(super) fn tell_root(&mut self, key: Id, body: Body) {
+        self.tell_root_via((key, None), body);
+    }
+
+    /// The same in one hop, if that is the peer that is given.
+    pub(super) fn tell_root_via(&mut self, (key, root): (Id, Option<Id>), body: Body) {
         if is_last(self.overlay) || is_stranded(self.overlay) {
             self.send(self.me(), Some(key), body);
         } else {
-            _ = self.overlay.route(key, STORE, &message(Some(key), body), Class::Reliable);
+            _ = self.overlay.route_via(
+                (key, root),
+                STORE,
+                &message(Some(key), body),
+                Class::Reliable,
+            );
+        }
+    }
+
+    /// Sends on the link to a peer, or else routes to it.
+    pub(super) fn reach(&mut self, peer: Id, group: Id, body: Body) {
+        if self.has_link(peer) {
+            self.send(peer, Some(group), body)
+        } else {
+            self.route_to(peer, Some(group), body)
         }
     }
 

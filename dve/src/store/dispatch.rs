@@ -1,22 +1,29 @@
 //! The store of one peer: it hands each call and message to the role that it is for.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Notice, Overlay, Routed, Standing, Time, Watch};
-use palmier_proto::store::{Changes, Message, message::Body};
+use palmier_proto::store::{
+    Answer, Changes, Entry, Message, Objection, Order, answer, message::Body, order,
+};
 use rand::RngExt;
 
 use super::{
     DiskUse, NO_OBJECTS, Output, Owner, Request, Unsaved,
     context::{Context, Shared, is_last, is_stranded, sender},
+    copy::Copy,
+    gate::{Gate, Held, Inquiry, Verdict},
+    judge::{Docket, Judge},
+    jury::{self, Jury},
     keepers::Keepers,
     member::Member,
     ranges::{self, ALL_KEYS},
     replica::Replica,
     requester::Requester,
-    root::{Judge, Root, is_claim},
+    root::{Root, is_claim},
     storage::{Saved, Storage},
+    witness::{self, Tenure},
 };
 use crate::{Error, Object, Ticket};
 
@@ -28,6 +35,8 @@ pub(crate) struct Store {
     /// Boxed, because a peer has few, and a node of the map has room for eleven.
     members: BTreeMap<Id, Box<Member>>,
     keepers: Keepers,
+    gate: Gate,
+    jury: Jury,
     shared: Shared,
     /// Kept at hand, because it is asked for after every packet.
     deadline: Time,
@@ -38,6 +47,7 @@ impl Store {
     pub(crate) fn on_disk(Saved { votes, copies }: Saved, disk: DiskUse) -> Self {
         let mut store = Self::default();
         store.shared.storage = Storage::on_disk(copies, disk);
+        store.shared.storage.takes_unsigned |= votes.unsigned;
         store.keepers.recall(&votes.keepers);
         store.root.waits.resumes = votes.has_past();
         store.replica.votes = votes;
@@ -48,7 +58,7 @@ impl Store {
     }
 
     pub(crate) fn set_judge(&mut self, judge: Judge) {
-        self.root.admission.judge = Some(judge);
+        self.shared.judge = Some(judge);
     }
 
     pub(crate) fn request(
@@ -66,6 +76,15 @@ impl Store {
     pub(crate) fn acknowledge(&mut self, overlay: &mut Overlay, group: Id, object: &str) {
         self.requester.acknowledge(&mut self.shared.on(overlay), group, object);
         self.advance(overlay);
+    }
+
+    /// Has a tenure asked about, since a claim that ends it is about to come.
+    pub(crate) fn anticipate(&mut self, overlay: &mut Overlay, tenure: Tenure) {
+        witness::anticipate(&mut self.shared.on(overlay), tenure);
+    }
+
+    pub(crate) fn on_affirmed(&mut self, tenure: Tenure) {
+        self.shared.witness.on_affirmed(tenure);
     }
 
     /// Has every root in reach give up the trunks that it misses.
@@ -113,7 +132,8 @@ impl Store {
         from: Id,
         payload: Bytes,
     ) -> Result<(), Malformed> {
-        let handled = self.dispatch_direct(overlay, from, Message::decode(payload)?);
+        let Message { group, body: Some(body) } = Message::decode(payload)? else { return Ok(()) };
+        let handled = self.admit(overlay, from, (group.map(Id::from), body));
         self.advance(overlay);
         handled
     }
@@ -151,7 +171,11 @@ impl Store {
             }
             Notice::RingChanged => {
                 self.keepers.on_ring_changed(cx);
+                self.jury.on_ring_changed();
                 self.replica.offer_soon(cx);
+                self.replica.on_ring_changed(cx);
+                self.replica.drop_spared(cx, |cx, group| is_needed(cx, &self.keepers, group));
+                self.requester.on_located(cx);
                 self.assign_keys(overlay);
             }
             Notice::Resigned => {
@@ -165,12 +189,17 @@ impl Store {
                 self.assign_keys(overlay);
             }
             Notice::Suspected(_) => self.root.wake_all(),
+            Notice::Located(_) => {
+                self.requester.on_located(cx);
+                self.gate.alarm.set(cx.now());
+            }
             Notice::Leaving(peer) => {
                 self.keepers.on_leaving(cx, peer);
                 self.root.on_leaving(peer);
                 self.assign_keys(overlay);
             }
             Notice::Lost(peer) => {
+                self.gate.on_lost(peer);
                 self.keepers.on_lost(cx, peer);
                 self.replica.on_lost(cx, peer);
                 self.root.on_lost(cx, peer);
@@ -209,7 +238,14 @@ impl Store {
             self.replica.remember(cx, self.keepers.known().collect());
         }
         self.replica.on_deadline(cx);
+        self.replica.drop_spared(cx, |cx, group| is_needed(cx, &self.keepers, group));
         self.root.on_deadline(cx.now());
+        self.jury.on_deadline(cx);
+        if self.gate.alarm.ring(cx.now()) {
+            for sender in self.gate.senders() {
+                _ = self.release(overlay, sender);
+            }
+        }
         self.advance(overlay);
     }
 
@@ -272,7 +308,9 @@ impl Store {
         self.root.advance(&mut self.shared.on(overlay), &self.replica.votes, &self.keepers);
         let roles =
             self.root.deadline().min(self.replica.deadline()).min(self.requester.deadline());
-        self.deadline = roles.min(self.keepers.alarm.time()).min(self.shared.timers.next());
+        let checks = self.gate.alarm.time().min(self.jury.deadline());
+        self.deadline =
+            roles.min(checks).min(self.keepers.alarm.time()).min(self.shared.timers.next());
     }
 
     fn as_member(
@@ -290,15 +328,125 @@ impl Store {
         self.advance(overlay);
     }
 
+    /// Takes a message that has come on a link. One with records goes through the gate.
+    fn admit(&mut self, overlay: &mut Overlay, from: Id, message: Held) -> Result<(), Malformed> {
+        let is_urgent = matches!(
+            message.1,
+            Body::Query(_) | Body::Opinion(_) | Body::Appeal(_) | Body::Reply(_)
+        );
+        if from == overlay.id() || is_urgent {
+            self.dispatch_direct(overlay, from, message)
+        } else if self.gate.push(from, message) {
+            self.release(overlay, from)
+        } else {
+            self.shared.outputs.push_back(Output::Refused);
+            Ok(())
+        }
+    }
+
+    /// Hands on those of a peer's messages that the gate is done with.
+    fn release(&mut self, overlay: &mut Overlay, from: Id) -> Result<(), Malformed> {
+        let mut handled = Ok(());
+        loop {
+            let Self { gate, shared, replica, root, members, .. } = self;
+            let cx = &mut shared.on(overlay);
+            let copy_for = |cx: &Context, (group, body): &Held| match (
+                body,
+                group.and_then(|it| members.get(&it)),
+            ) {
+                (Body::Snapshot(_), Some(member)) => Arc::new(member.copy.clone()),
+                _ => cx.storage.get(group.unwrap_or_default()).clone(),
+            };
+            let open = |cx: &Context, (group, body): &Held| {
+                let (group, own) = ((*group)?, &**cx.storage.get((*group)?));
+                let (copy, entries, judges): (&Copy, Cow<[Entry]>, _) = match body {
+                    Body::Order(order) if replica.obeys((from, group), order) => {
+                        match order.kind.as_ref()? {
+                            order::Kind::Append(append) => (own, append.entries[..].into(), true),
+                            order::Kind::Install(whole) => (
+                                own,
+                                vec![own.diff(&Some(Copy::from(whole)).filter(Copy::exists)?)]
+                                    .into(),
+                                true,
+                            ),
+                            _ => return None,
+                        }
+                    }
+                    Body::Answer(Answer { kind: Some(answer::Kind::Copy(whole)), .. })
+                    | Body::Restore(whole) => {
+                        let replaces =
+                            matches!(body, Body::Answer(_)) && root.awaits_copy(group, from);
+                        (own, vec![own.diff(&whole.into())].into(), replaces)
+                    }
+                    Body::Snapshot(snapshot) if cx.could_be_root(from, group) => {
+                        let member = members.get(&group)?;
+                        (&member.copy, vec![member.change_by(from, snapshot)?].into(), true)
+                    }
+                    _ => return None,
+                };
+                let docket = Docket::new(group, copy, &entries, cx.storage.takes_unsigned);
+                Some(Inquiry::new(docket, judges, copy.position()))
+            };
+            let Some((message, verdict)) = gate.pop((cx, &replica.votes), from, open, copy_for)
+            else {
+                return handled;
+            };
+            handled = handled.and(match verdict {
+                Verdict::Sound => self.dispatch_direct(overlay, from, message),
+                verdict => self.refuse(overlay, from, message, verdict),
+            });
+        }
+    }
+
+    /// Acts on a message whose records are forged or unlawful.
+    fn refuse(
+        &mut self,
+        overlay: &mut Overlay,
+        from: Id,
+        (group, body): Held,
+        verdict: Verdict,
+    ) -> Result<(), Malformed> {
+        let (cx, key) = (&mut self.shared.on(overlay), group.unwrap_or_default());
+        tracing::debug!(me = %cx.me(), %from, group = %key, ?verdict, "refused records");
+        match (body, &verdict) {
+            (Body::Order(order), Verdict::Unlawful(taken)) => {
+                let objection = Objection {
+                    taken: taken.clone(),
+                    summary: Some(cx.storage.get(key).summary(key)),
+                };
+                self.replica.refuse(cx, (from, group), &order, answer::Kind::Objection(objection));
+            }
+            (Body::Order(order), Verdict::Forged(object)) => {
+                self.replica.refuse(cx, (from, group), &order, answer::Kind::Refused(0));
+                jury::accuse(cx, (from, key), object);
+            }
+            (Body::Answer(answer), _) => {
+                cx.overlay.accuse(from);
+                let refusal = Answer { kind: Some(answer::Kind::Refused(0)), ..answer };
+                self.root.on_answer(cx, &self.replica.votes, (from, group), refusal)?;
+            }
+            _ => {}
+        }
+        if let Verdict::Forged(_) = verdict {
+            Err(Malformed("a record is not its author's"))
+        } else {
+            Ok(())
+        }
+    }
+
     fn dispatch_direct(
         &mut self,
         overlay: &mut Overlay,
         from: Id,
-        Message { group, body }: Message,
+        (group, body): Held,
     ) -> Result<(), Malformed> {
-        let Some(body) = body else { return Ok(()) };
         let cx = &mut self.shared.on(overlay);
-        match (body, group.map(Id::from)) {
+        match (body, group) {
+            (Body::Order(order), Some(group))
+                if is_drop(&order) && from != cx.me() && is_needed(cx, &self.keepers, group) =>
+            {
+                self.replica.spare(cx, (from, group), order)?;
+            }
             (Body::Order(order), group) => self.replica.on_order(cx, (from, group), order)?,
             (Body::Answer(answer), group) => {
                 self.root.on_answer(cx, &self.replica.votes, (from, group), answer)?;
@@ -317,7 +465,16 @@ impl Store {
             (_, None) => return Err(Malformed("a message about objects names no group")),
             (Body::Reply(_) | Body::Snapshot(_), Some(group)) if !cx.could_be_root(from, group) => {
             }
-            (Body::Reply(reply), Some(group)) => self.requester.on_reply(cx, group, reply)?,
+            (Body::Reply(reply), Some(group)) => {
+                if !self.jury.on_reply(cx, from, &reply) {
+                    self.requester.on_reply(cx, (from, group), reply);
+                }
+            }
+            (Body::Query(query), Some(group)) => {
+                self.gate.on_query(cx, &self.replica.votes, (from, group), &query)
+            }
+            (Body::Opinion(opinion), _) => self.gate.on_opinion(cx.now(), from, opinion),
+            (Body::Appeal(object), Some(group)) => self.jury.on_appeal(cx, group, object),
             (Body::Snapshot(snapshot), Some(group)) => {
                 self.as_member(overlay, group, |member, cx| member.on_snapshot(cx, from, snapshot));
             }
@@ -357,9 +514,10 @@ impl Store {
             (Body::Invite(root), _) => {
                 cx.send_to(&sender(from, &root)?, None, Body::Offer(cx.overlay.contact().encode()));
             }
-            (Body::Snapshot(empty), Some(group)) => {
-                self.as_member(overlay, group, |member, cx| member.on_snapshot(cx, from, empty));
+            (body @ Body::Snapshot(_), group @ Some(_)) => {
+                self.admit(overlay, from, (group, body))?
             }
+            (Body::Appeal(object), _) => self.jury.on_appeal(cx, group.unwrap_or_default(), object),
             (Body::Conflict(conflict), Some(group)) => {
                 self.requester.on_conflict(cx, group, conflict)?
             }
@@ -381,4 +539,13 @@ impl Store {
         };
         self.root.set_keys(&mut self.shared.on(overlay), keys, successor);
     }
+}
+
+/// Whether this peer knows that it should hold a group, whatever the root says.
+fn is_needed(cx: &Context, keepers: &Keepers, group: Id) -> bool {
+    cx.is_sibling(group) || keepers.is_keeper(cx, group)
+}
+
+fn is_drop(order: &Order) -> bool {
+    matches!(&order.kind, Some(order::Kind::Install(whole)) if !Copy::from(whole).exists())
 }

@@ -83,7 +83,8 @@ pub(crate) fn migrate(old: &BTreeMap<Bytes, Bytes>) -> Result<Batch, Malformed> 
                 authors: Vec::from_iter(mark.author),
                 ..Loss::default()
             }));
-            let earlier = writers.iter().map(|it| Mark { author: it.author, dot: Some(dot(it)) });
+            let earlier =
+                writers.iter().map(|it| Mark { author: it.author, dot: Some(dot(it)), serial: 0 });
             patch.records.push(Record {
                 name,
                 value,
@@ -100,7 +101,8 @@ pub(crate) fn migrate(old: &BTreeMap<Bytes, Bytes>) -> Result<Batch, Malformed> 
         // That format told the groups of Palmier's own apart by their keys and their objects.
         let owner = match head.name.as_str() {
             "" if u128::from(group) as u64 == LEDGER => Owner::Part(Client::Ledgers),
-            "" if patch.records.iter().any(|it| it.name == "split") => Owner::Part(Client::Cells),
+            // Whether a cell is split is only a hint, which its root finds again.
+            "" if patch.records.iter().any(|it| it.name == "split") => continue,
             "" => Owner::Part(Client::Saves),
             name => Owner::Game(name.into()),
         };

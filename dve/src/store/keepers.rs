@@ -84,6 +84,13 @@ impl Keepers {
         own.or_else(|| self.present().map(|(id, _)| id).filter(stays).min())
     }
 
+    /// Whether this peer knows itself to be one of a group's keepers.
+    pub(super) fn is_keeper(&self, cx: &Context, group: Id) -> bool {
+        let nearer = self.present().filter(|(id, _)| id.rank(group) < cx.me().rank(group)).count();
+        let knows = cx.overlay.standing() == Standing::Member || cx.overlay.has_few_peers();
+        cx.storage.keeps_all().is_some_and(|all| all || knows && nearer < KEEPERS)
+    }
+
     pub(super) fn on_joined(&mut self, now: Time) {
         self.settled = now + SETTLING;
     }

@@ -14,9 +14,10 @@ use rand::RngExt;
 use super::{
     NO_OBJECTS, Output,
     context::Context,
-    copy::{Copy, patches},
+    copy::{Copy, object_of, patches},
+    judge::{Docket, Ruling},
+    proof,
 };
-use crate::Object;
 
 /// The first and the longest wait for a snapshot.
 const SYNC_SOON: Duration = Duration::from_secs(1);
@@ -115,6 +116,24 @@ impl Member {
         }
     }
 
+    /// The entry by which a snapshot would change its copy, if it would.
+    pub(super) fn change_by(&self, root: Id, snapshot: &Snapshot) -> Option<Entry> {
+        self.syncing
+            .as_ref()
+            .filter(|syncing| syncing.sequence == snapshot.sequence && !self.left)?;
+        let new = match &snapshot.kind {
+            Some(Kind::Copy(whole)) => whole.into(),
+            None => Copy::default(),
+            Some(Kind::Wanted(_) | Kind::Unchanged(_)) => return None,
+        };
+        self.would_take(root, &new).then(|| self.copy.diff(&new))
+    }
+
+    fn would_take(&self, root: Id, new: &Copy) -> bool {
+        let restored = self.syncing.as_ref().and_then(|syncing| syncing.restored);
+        restored == Some(root) || new.subsumes(&self.copy.summary(self.group), None)
+    }
+
     pub(super) fn on_snapshot(&mut self, cx: &mut Context, root: Id, snapshot: Snapshot) {
         let Some(syncing) = self.syncing.as_mut().filter(|s| s.sequence == snapshot.sequence)
         else {
@@ -136,13 +155,12 @@ impl Member {
             None => Copy::default(),
         };
         // Changes may have overtaken it, or its root may not know that another has taken over.
-        let is_later =
-            syncing.restored == Some(root) || new.subsumes(&self.copy.summary(self.group), None);
+        let is_later = self.would_take(root, &new);
         if !(is_later || self.shown || self.left) {
             return;
         }
         let early = self.syncing.take().map(|syncing| syncing.early).unwrap_or_default();
-        if is_later {
+        if is_later && !self.left {
             self.adopt(cx, new, snapshot.provisional);
         }
         if !self.left && early.iter().filter(|changes| !self.apply(cx, changes)).count() > 0 {
@@ -186,14 +204,15 @@ impl Member {
     fn apply(&mut self, cx: &mut Context, changes: &Changes) -> bool {
         for entry in &changes.entries {
             if entry.after == Some(self.copy.changed()) {
+                // The siblings have a say in a snapshot.
+                if !self.is_lawful(cx, entry) {
+                    return false;
+                }
                 self.set_provisional(cx, changes.provisional);
                 self.copy.apply(entry);
                 // One at a time, so that the program sees every version.
                 for write in patches(entry).flat_map(|patch| &patch.writes) {
-                    let (name, value) = (write.name.clone(), write.value.clone());
-                    let (version, provisional) = (write.version, self.provisional);
-                    let object = Object { name, value, version, provisional };
-                    cx.emit(Output::Changed(self.group, object));
+                    cx.emit(Output::Changed(self.group, object_of(write, self.provisional)));
                 }
             }
         }
@@ -204,6 +223,21 @@ impl Member {
         }
         // They may be old news, but hardly if a root has nothing else to say.
         !changes.entries.is_empty() && self.copy.has_reached(changed)
+    }
+
+    fn is_lawful(&self, cx: &mut Context, entry: &Entry) -> bool {
+        let docket = Docket::new(
+            self.group,
+            &self.copy,
+            std::slice::from_ref(entry),
+            cx.storage.takes_unsigned,
+        );
+        docket.cases.iter().all(|unit| {
+            unit.changes
+                .iter()
+                .all(|it| proof::check(cx.overlay, self.group, &it.new).is_ok() && !it.goes_back())
+                && docket.rule(cx, &self.copy, unit) == Ruling::Allowed
+        })
     }
 
     fn set_provisional(&mut self, cx: &mut Context, provisional: bool) {
@@ -217,9 +251,6 @@ impl Member {
         new.name = std::mem::take(&mut self.copy.name);
         let old = std::mem::replace(&mut self.copy, new);
         let was_provisional = std::mem::replace(&mut self.provisional, provisional);
-        if self.left {
-            return;
-        }
         let old = if std::mem::replace(&mut self.shown, true) { old } else { Copy::default() };
         let names = old.records().chain(self.copy.records()).map(|record| &record.name);
         for name in names.collect::<BTreeSet<_>>() {

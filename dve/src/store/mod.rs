@@ -9,24 +9,34 @@
 //! 4. **The write becomes final in `root/round.rs`,** when `Round::is_confirmed` holds on the
 //!    trunk. The root then replies, and publishes the change to each `member` of the group.
 //!
+//! No peer is believed. A write has its author's signature (`proof`), and each peer that takes it
+//! applies the rules (`judge`, `gate`). A reply counts once most replicas `attest` it, and a root
+//! that fails goes before a `jury`.
+//!
 //! `docs/internals/store.md` describes the protocol.
 
+mod attest;
 mod context;
 mod copy;
 pub(crate) mod disk;
 mod dispatch;
 #[cfg(feature = "net")]
 pub(crate) mod folder;
+mod gate;
 #[cfg(feature = "net")]
 pub(crate) mod import;
+mod judge;
+mod jury;
 mod keepers;
 mod member;
 mod outcomes;
+pub(crate) mod proof;
 mod ranges;
 mod replica;
 mod requester;
 mod root;
 mod storage;
+mod witness;
 
 use std::{sync::Arc, time::Duration};
 
@@ -36,7 +46,11 @@ use palmier_proto::store::Operation;
 pub(crate) use palmier_proto::store::{Client, Patience};
 
 pub use self::storage::{Batch, Saved};
-pub(crate) use self::{dispatch::Store, root::Proposal};
+pub(crate) use self::{
+    dispatch::Store,
+    judge::{Case, Change},
+    witness::Tenure,
+};
 use crate::{Error, Object, Outcome, Ticket, codec::Schema, limits::MAX_TRANSACTION_WRITES};
 
 /// The most operations in one request.
@@ -83,10 +97,13 @@ pub(crate) struct Done {
 }
 
 /// A read, a write or a delete.
+#[derive(Clone)]
 pub(crate) struct Request {
     pub(crate) write: bool,
     pub(crate) operation: Operation,
     pub(crate) patience: Patience,
+    /// After how long the object is deleted.
+    pub(crate) lifetime: Option<Duration>,
     /// Whether it is one of a transaction's writes, which share their ticket.
     pub(crate) atomic: bool,
     /// If set, the object is read first, and keeps the fields that this type lacks.
@@ -110,7 +127,14 @@ impl Request {
         expect: Option<u64>,
     ) -> Self {
         let operation = Operation { object: object.into(), value, expect, ..Operation::default() };
-        Self { write: true, operation, patience: Patience::Trunk, atomic: false, amends: None }
+        Self {
+            write: true,
+            operation,
+            lifetime: None,
+            patience: Patience::Trunk,
+            atomic: false,
+            amends: None,
+        }
     }
 
     /// Has the object reported to whoever is its root.
@@ -118,10 +142,14 @@ impl Request {
         Self { operation: Operation { tag, ..self.operation }, ..self }
     }
 
+    /// Has the object take no other peer's writes.
+    pub(crate) fn owned(self, owned: bool) -> Self {
+        Self { operation: Operation { owned, ..self.operation }, ..self }
+    }
+
     /// Has the object deleted after a time.
     pub(crate) fn lasting(self, lifetime: Option<Duration>) -> Self {
-        let lifetime = lifetime.map_or(0, |it| it.as_micros() as u64);
-        Self { operation: Operation { lifetime, ..self.operation }, ..self }
+        Self { lifetime, ..self }
     }
 
     pub(crate) fn with(self, patience: Patience) -> Self {
@@ -166,6 +194,8 @@ pub(crate) enum Output {
     },
     /// This peer has stopped being the group's root.
     Deposed(Id),
+    /// A peer is to be asked whether it still holds something. [`Store::on_affirmed`] takes a yes.
+    Question(Tenure),
     /// Something was refused at a limit.
     Refused,
     /// No other follows until [`Store::on_saved`] is called.

@@ -2,7 +2,7 @@
 
 use palmier_proto::store::{self as wire, Record, outcome::Status};
 
-use super::Request;
+use super::{Request, copy::object_of};
 use crate::{Error, Object, Outcome};
 
 const DISK_FAILED: &str = "the group's copies cannot be saved: a disk is full or failing";
@@ -16,14 +16,16 @@ pub(super) fn of_one(
     trunk: u64,
 ) -> Result<Outcome, Error> {
     check(&outcome, 0, trunk)?;
-    let (wire::Outcome { version, value, listed, more, .. }, provisional) = (outcome, trunk == 0);
-    let object = |Record { name, value, version, .. }| Object { name, value, version, provisional };
+    let (wire::Outcome { version, records, more, .. }, provisional) = (outcome, trunk == 0);
+    let mut objects = records.iter().map(|record| object_of(record, provisional));
     Ok(if request.write {
         Outcome::Written { version, provisional, trunk }
     } else if request.operation.after.is_some() {
-        Outcome::Listed { objects: listed.into_iter().map(object).collect(), more, provisional }
+        Outcome::Listed { objects: objects.collect(), more, provisional }
     } else {
-        Outcome::Read { value, version, provisional, trunk }
+        let Object { value, version, author, .. } =
+            objects.next().unwrap_or_else(|| object_of(&Record::default(), provisional));
+        Outcome::Read { value, version, provisional, author, trunk }
     })
 }
 
@@ -50,9 +52,11 @@ fn check(
         Ok(Status::GroupFull) => Error::GroupFull,
         Ok(Status::FolderFull) => Error::FolderFull,
         Ok(Status::Vetoed) => Error::Vetoed,
+        Ok(Status::Forbidden) => Error::Forbidden,
+        Ok(Status::Locked) => Error::Locked,
         Ok(Status::ShareFull) => Error::ShareFull,
         Ok(Status::DiskFailed) => Error::Unavailable { reason: DISK_FAILED },
         Ok(Status::InDoubt) => Error::Unavailable { reason: IN_DOUBT },
-        Ok(Status::Aborted) | Err(_) => Error::Unavailable { reason: UNKNOWN },
+        Ok(Status::Aborted | Status::Behind) | Err(_) => Error::Unavailable { reason: UNKNOWN },
     })
 }

@@ -5,16 +5,22 @@ use std::{
     time::Duration,
 };
 
-use palmier_overlay::{Id, Malformed, Map, Standing, Time};
+use palmier_overlay::{Id, Malformed, Map, Standing, Time, TokenBucket};
 use palmier_proto::{
     store as wire,
-    store::{Ack, Dot, Operation, Patience, Reply, message::Body, outcome::Status},
+    store::{Ack, Dot, Operation, Patience, Record, Reply, message::Body, outcome::Status},
 };
 use rand::RngExt;
 
-use super::{Conflict, Done, MAX_BATCH, Output, Request, context::Context, outcomes};
+use super::{
+    Client, Conflict, Done, MAX_BATCH, Output, Request,
+    attest::{self, Credit},
+    context::Context,
+    copy::object_of,
+    outcomes, proof,
+};
 use crate::{
-    Error, Object, Outcome, Ticket,
+    Error, Outcome, Ticket,
     limits::MAX_TRANSACTION_BYTES,
     requests::{Attempt, Due, Requests, Retry},
     store::Owner,
@@ -36,6 +42,18 @@ const RECENT_CONFLICTS: usize = 4096;
 /// For how many objects the write behind the last version is remembered.
 const MAX_VERSIONS: usize = 16_384;
 
+/// Every so many attempts it appeals to the root's siblings, but only so often for all groups together.
+const APPEAL_EVERY: u32 = 3;
+const APPEALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(4));
+/// One in so many routine saves of an entity is attested, since each costs a quarter more.
+const SAVES_ATTESTED: u64 = 8;
+/// How a write is offered again in case a lying majority has confirmed it, and how many are.
+const RESTORING: Retry = Retry::every(Duration::from_secs(8), Duration::from_secs(120))
+    .slowing_to(Duration::from_secs(32));
+const MAX_RESTORES: usize = 64;
+/// No clock is further ahead of another, in microseconds.
+const MAX_LEAD: u64 = 1 << 54;
+
 const NO_ANSWER: &str = "the group's root has not answered for 50 s";
 struct Pending {
     owner: Owner,
@@ -46,6 +64,9 @@ struct Pending {
 
 impl Pending {
     fn finish(self, cx: &mut Context, group: Id, result: Result<Outcome, Error>) {
+        if self.request.operation.restores != 0 {
+            return;
+        }
         let (ticket, object) = (self.ticket, self.request.operation.object);
         cx.emit(Output::Done(self.owner.client(), Done { ticket, group, object, result }));
     }
@@ -59,12 +80,71 @@ struct Queue {
     /// Conflicts on objects that the flight writes. The lost write may be that very one, and the
     /// program must hear that it was confirmed before it hears that it has lost.
     withheld: Vec<Conflict>,
+    /// The flight as it is sent.
+    request: wire::Request,
+    /// A reply and its sender, while too few of the siblings that are known have attested it.
+    unproven: Option<(Id, Reply)>,
+    /// The serial that the flight has been told to pass.
+    behind: u64,
 }
 
 impl Queue {
     /// Whether the flight reads what its writes are to amend.
     fn reads_first(&self) -> bool {
         self.pending.iter().take(self.flying).any(|it| it.request.amends.is_some())
+    }
+
+    /// Signs the writes that are about to fly, and makes their request.
+    fn board(&mut self, cx: &Context, group: Id, serial: &mut u64) -> wire::Request {
+        let Some(Pending { owner, request: first, .. }) = self.pending.front() else {
+            return wire::Request::default();
+        };
+        let (write, atomic, patience, client) =
+            (first.write && !self.reads_first(), first.atomic, first.patience, owner.client());
+        let name = if write { owner.name().into() } else { String::new() };
+        let (now, others) = (cx.overlay.clock(), if atomic { self.flying as u32 - 1 } else { 0 });
+        let mut operations = Vec::new();
+        for (index, Pending { request, .. }) in
+            self.pending.iter_mut().take(self.flying).enumerate()
+        {
+            let Request { operation, lifetime, .. } = request;
+            let is_signed = operation.restores != 0
+                || operation.signature.as_ref().is_some_and(|it| it.trade.is_some());
+            if write && !is_signed {
+                if index == 0 || !atomic {
+                    *serial = serial.saturating_add(1).max(now.as_micros());
+                }
+                operation.expires = lifetime
+                    .filter(|_| operation.value.is_some())
+                    .map_or(0, |it| (now + it).as_micros());
+                proof::sign(cx.overlay, group, operation, (*serial, others));
+            }
+            operations.push(if request.write == write {
+                request.operation.clone()
+            } else {
+                Request::get(&request.operation.object).operation
+            });
+        }
+        let attested = match client {
+            Client::Cells | Client::Ledgers => false,
+            Client::Saves => {
+                operations.iter().any(|it| it.expect.is_none_or(|it| it % SAVES_ATTESTED == 1))
+                    && cx.overlay.siblings(group).is_some()
+            }
+            _ => true,
+        };
+        let (client, patience, durable) = (client.into(), patience.into(), cx.storage.is_durable());
+        wire::Request {
+            client,
+            write,
+            atomic,
+            operations,
+            name,
+            patience,
+            durable,
+            attested,
+            ..wire::Request::default()
+        }
     }
 
     fn is_writing(&self, object: &str) -> bool {
@@ -76,11 +156,15 @@ impl Queue {
 #[derive(Default)]
 pub(super) struct Requester {
     queues: BTreeMap<Id, Box<Queue>>,
-    /// The sequence number of each group's batch.
-    flights: Requests<Id, u64>,
+    flights: Requests<Id, ()>,
     /// Drawn anew at every start, so that sequence numbers can begin at 1.
     session: Option<Id>,
     sequence: u64,
+    /// That of its last signature.
+    serial: u64,
+    appeals: TokenBucket,
+    /// Confirmed writes that not every sibling has attested, by a number of their own.
+    restores: Requests<u64, (Id, Owner, Vec<Request>)>,
     bytes: usize,
     /// The lost writes that have been reported, each with whether the program has heard of it.
     conflicts: Map<(Id, Ack), bool>,
@@ -111,7 +195,7 @@ impl Requester {
         self.bytes += bytes;
         for mut request in requests {
             let operation = &mut request.operation;
-            if operation.expect.is_some() {
+            if operation.expect.is_some() && operation.restores == 0 {
                 let seen = self.versions.get(&(group, operation.object.clone()));
                 operation.expect_dot =
                     seen.filter(|it| Some(it.0) == operation.expect).map(|it| it.1);
@@ -135,29 +219,150 @@ impl Requester {
         }
     }
 
-    pub(super) fn on_reply(
-        &mut self,
-        cx: &mut Context,
-        group: Id,
-        reply: Reply,
-    ) -> Result<(), Malformed> {
-        let ours = self.session == Some(Id::required(reply.session)?)
-            && self.flights.get(group) == Some(&reply.sequence);
-        let Some(queue) = self.queues.get_mut(&group).filter(|_| ours) else { return Ok(()) };
-        if reply.outcomes.len() != queue.flying {
-            return Err(Malformed("a reply does not match its request"));
+    pub(super) fn on_reply(&mut self, cx: &mut Context, (root, group): (Id, Id), reply: Reply) {
+        let is_its = |it: &&mut Box<Queue>| {
+            it.flying > 0
+                && (it.request.session, it.request.sequence) == (reply.session, reply.sequence)
+        };
+        let Some(queue) = self.queues.get_mut(&group).filter(is_its) else { return };
+        let name = queue.pending.front().map_or("", |it| it.owner.name());
+        if root != cx.me() && !attest::is_genuine(cx.overlay, (group, name), &queue.request, &reply)
+        {
+            return self.appeal(cx, group);
         }
+        let knew_siblings =
+            queue.unproven.replace((root, reply)).is_none() && cx.overlay.siblings(group).is_some();
+        // Mostly the siblings have changed.
+        if !self.weigh(cx, group) && knew_siblings {
+            cx.overlay.locate(group, false);
+        }
+    }
+
+    pub(super) fn on_located(&mut self, cx: &mut Context) {
+        let unproven = self.queues.iter().filter(|(_, queue)| queue.unproven.is_some());
+        Vec::from_iter(unproven.map(|(&group, _)| group))
+            .into_iter()
+            .for_each(|it| _ = self.weigh(cx, it));
+    }
+
+    /// Ends a flight if its reply can be believed, and returns whether it has.
+    fn weigh(&mut self, cx: &mut Context, group: Id) -> bool {
+        let Some(Queue { request, unproven: Some((root, reply)), .. }) =
+            self.queues.get(&group).map(Box::as_ref)
+        else {
+            return false;
+        };
+        let mut credit = Credit::Unanimous;
+        if request.attested && *root != cx.me() && attest::needs_attesting(&reply.outcomes) {
+            let Some(siblings) = cx.overlay.siblings(group) else {
+                cx.overlay.locate(group, false);
+                return false;
+            };
+            // A trunk that has lost a write says so with one voice.
+            let seen =
+                |it: &Record| self.versions.get(&(group, it.name.clone())).map_or(0, |seen| seen.0);
+            let goes_back =
+                reply.outcomes.iter().flat_map(|it| &it.records).any(|it| it.version < seen(it));
+            let (question, exact) =
+                (attest::question(cx.me(), request), goes_back || cx.overlay.is_wary());
+            credit = attest::credit(
+                cx.overlay,
+                (group, Some(*root)),
+                (&question, reply),
+                (&siblings, exact),
+            );
+            let mut done = request
+                .operations
+                .iter()
+                .zip(&reply.outcomes)
+                .enumerate()
+                .filter(|(_, it)| request.write && it.1.status() == Status::Done);
+            let is_kept = done.all(|(index, (write, _))| {
+                reply.serials.get(index).is_some_and(|&it| attest::is_remembered(write, it))
+            });
+            if credit == Credit::Short || !is_kept || goes_back && credit != Credit::Unanimous {
+                return false;
+            }
+        }
+        self.land(cx, group, credit);
+        true
+    }
+
+    /// Asks a group's siblings to try its root.
+    fn appeal(&mut self, cx: &mut Context, group: Id) {
+        let object = self.queues.get(&group).and_then(|queue| queue.request.operations.first());
+        let Some(object) = object.map(|it| it.object.clone()) else { return };
+        if self.appeals.admit(cx.now(), APPEALS.0, APPEALS.1) {
+            cx.overlay.locate(group, true);
+            for sibling in cx.overlay.siblings(group).into_iter().flat_map(|it| it.ids).skip(1) {
+                cx.reach(sibling, group, Body::Appeal(object.clone()));
+            }
+        }
+    }
+
+    fn land(&mut self, cx: &mut Context, group: Id, credit: Credit) {
+        let Some(queue) = self.queues.get_mut(&group) else { return };
+        let Some((_, reply)) = queue.unproven.take() else { return };
         self.flights.remove(group);
+        let behind = reply
+            .outcomes
+            .first()
+            .filter(|it| it.status() == Status::Behind)
+            .map_or(0, |it| it.version);
+        let is_restore = queue.request.operations.iter().any(|it| it.restores != 0);
+        if std::mem::replace(&mut queue.behind, behind) == 0
+            && (1..self.serial.saturating_add(MAX_LEAD)).contains(&behind)
+            && !is_restore
+        {
+            (self.serial, queue.flying) = (self.serial.max(behind), 0);
+            return self.advance(cx, group);
+        }
+        queue.behind = 0;
         let reads_first = queue.reads_first();
         let answered: Vec<_> = queue.pending.drain(..std::mem::take(&mut queue.flying)).collect();
         self.bytes -= answered.iter().map(|it| weight(&it.request.operation)).sum::<usize>();
         if reads_first {
             self.amend(cx, group, answered, reply.outcomes);
         } else {
+            if credit != Credit::Unanimous && cx.overlay.is_wary() && !is_restore {
+                self.keep_for_restoring(cx, group, &answered, &reply.outcomes);
+            }
             self.finish(cx, group, answered, reply);
         }
         self.advance(cx, group);
-        Ok(())
+    }
+
+    /// Those who have attested some writes may all be liars, and their successors lack them.
+    fn keep_for_restoring(
+        &mut self,
+        cx: &Context,
+        group: Id,
+        answered: &[Pending],
+        outcomes: &[wire::Outcome],
+    ) {
+        let done = answered
+            .iter()
+            .zip(outcomes)
+            .filter(|(it, outcome)| it.request.write && outcome.status() == Status::Done);
+        let again = |(it, outcome): (&Pending, &wire::Outcome)| {
+            let operation = Operation {
+                restores: outcome.version.max(1),
+                expect_dot: None,
+                ..it.request.operation.clone()
+            };
+            Request { operation, ..it.request.clone() }.with(Patience::Hurried)
+        };
+        let writes = Vec::from_iter(done.map(again));
+        if let Some(first) =
+            answered.first().filter(|_| !writes.is_empty() && self.restores.len() < MAX_RESTORES)
+        {
+            self.restores.start(
+                cx.now(),
+                self.sequence,
+                (group, first.owner.clone(), writes),
+                RESTORING,
+            );
+        }
     }
 
     /// Puts writes back at the head of their queue, with what they keep of the values that were read.
@@ -171,8 +376,10 @@ impl Requester {
         for (Pending { request: Request { operation, amends, .. }, .. }, old) in
             writes.iter_mut().zip(read)
         {
-            if let Some(((schema, old), new)) =
-                amends.take().zip(old.value).zip(operation.value.as_mut())
+            if let Some(((schema, old), new)) = amends
+                .take()
+                .zip(old.records.into_iter().next().and_then(|it| it.value))
+                .zip(operation.value.as_mut())
             {
                 *new = schema.amend(&old, new.clone());
             }
@@ -208,10 +415,13 @@ impl Requester {
             answered.iter().zip(&outcomes)
         {
             match outcome.status() {
-                _ if operation.after.is_some() => outcome
-                    .listed
-                    .iter()
-                    .for_each(|it| self.note(group, &it.name, it.version, it.dot)),
+                _ if operation.restores != 0 => {}
+                _ if operation.after.is_some() || !outcome.records.is_empty() => {
+                    outcome
+                        .records
+                        .iter()
+                        .for_each(|it| self.note(group, &it.name, it.version, it.dot));
+                }
                 Status::Done | Status::Stale => {
                     self.note(group, &operation.object, outcome.version, outcome.dot)
                 }
@@ -234,9 +444,18 @@ impl Requester {
         &mut self,
         cx: &mut Context,
         group: Id,
-        wire::Conflict { name, loss, value, version, provisional }: wire::Conflict,
+        wire::Conflict { name, loss, winner, provisional }: wire::Conflict,
     ) -> Result<(), Malformed> {
         let loss = loss.ok_or(Malformed("a conflict names no write"))?;
+        let winner =
+            winner.unwrap_or_else(|| Record { name: loss.object.clone(), ..Record::default() });
+        proof::check(cx.overlay, group, &winner)?;
+        let is_signed = winner.signature.is_some();
+        if winner.name != loss.object
+            || is_signed && !proof::is_entitled(cx.overlay, (group, &name), &winner)
+        {
+            return Err(Malformed("a conflict names a winner that could not be one"));
+        }
         let key = (group, Ack { object: loss.object.clone(), dot: loss.dot });
         if let Some(&heard) = self.conflicts.get(&key) {
             if heard {
@@ -251,9 +470,10 @@ impl Requester {
         }
         self.conflicts.insert(key, false);
         let queue = self.queues.get_mut(&group).filter(|queue| queue.is_writing(&loss.object));
-        let winner = Object { name: loss.object, value, version, provisional };
-        let conflict =
-            Conflict { group, name: name.into(), winner, lost: loss.value, cut: loss.cut };
+        let cut = loss.cut
+            || !cx.storage.takes_unsigned && !proof::is_proven(cx.overlay, (group, &name), &loss);
+        let (winner, lost) = (object_of(&winner, provisional), loss.value.filter(|_| !cut));
+        let conflict = Conflict { group, name: name.into(), winner, lost, cut };
         match queue {
             Some(queue) => queue.withheld.push(conflict),
             None => cx.emit(Output::Conflict(conflict)),
@@ -295,7 +515,7 @@ impl Requester {
     }
 
     pub(super) fn deadline(&self) -> Time {
-        self.flights.deadline()
+        self.flights.deadline().min(self.restores.deadline())
     }
 
     pub(super) fn on_deadline(&mut self, cx: &mut Context) {
@@ -304,10 +524,14 @@ impl Requester {
                 Due::Again(group, ..) if !self.hurried && cx.overlay.is_held_up(group) => {
                     self.flights.skip(group)
                 }
-                Due::Again(group, &mut sequence, attempt) => {
-                    self.send(cx, group, sequence, attempt)
-                }
+                Due::Again(group, _, attempt) => self.send(cx, group, attempt),
                 Due::Expired(group, _) => self.give_up(cx, group),
+            }
+        }
+        while let Some(due) = self.restores.next_due(cx.now()) {
+            if let Due::Again(_, (group, owner, writes), _) = due {
+                let (group, writes) = ((*group, owner.clone()), writes.clone());
+                _ = self.request(cx, group, Ticket::NONE, writes);
             }
         }
     }
@@ -315,6 +539,7 @@ impl Requester {
     /// Fails a group's batch, and all that have waited as long.
     fn give_up(&mut self, cx: &mut Context, group: Id) {
         let Some(queue) = self.queues.get_mut(&group) else { return };
+        (queue.unproven, queue.behind) = (None, 0);
         let old = queue.pending.iter().take_while(|it| it.since + PATIENCE <= cx.now()).count();
         for pending in queue.pending.drain(..old.max(std::mem::take(&mut queue.flying))) {
             self.bytes -= weight(&pending.request.operation);
@@ -326,7 +551,8 @@ impl Requester {
 
     /// Starts a group's next batch, unless one is under way.
     fn advance(&mut self, cx: &mut Context, group: Id) {
-        let joined = cx.overlay.standing() != Standing::Waiting;
+        // A signature needs the shared clock.
+        let joined = !matches!(cx.overlay.standing(), Standing::Waiting | Standing::Joining);
         let Some(queue) = self.queues.get_mut(&group).filter(|it| joined && it.flying == 0) else {
             return;
         };
@@ -336,39 +562,40 @@ impl Requester {
             return;
         }
         (queue.flying, self.sequence) = (batch_size(&queue.pending), self.sequence + 1);
-        self.flights.start(cx.now(), group, self.sequence, RETRY);
-        self.send(cx, group, self.sequence, Attempt::default());
+        let session =
+            *self.session.get_or_insert_with(|| cx.overlay.random().random::<u128>().into());
+        let request = queue.board(cx, group, &mut self.serial);
+        queue.request =
+            wire::Request { session: Some(session.into()), sequence: self.sequence, ..request };
+        if queue.request.attested && cx.overlay.siblings(group).is_none() {
+            cx.overlay.locate(group, false);
+        }
+        self.flights.start(cx.now(), group, (), RETRY);
+        self.send(cx, group, Attempt::default());
     }
 
-    fn send(&mut self, cx: &mut Context, group: Id, sequence: u64, attempt: Attempt) {
-        let Some(queue) = self.queues.get(&group) else { return };
-        let Some(Pending { owner, request: first, .. }) = queue.pending.front() else { return };
-        let session =
-            self.session.get_or_insert_with(|| cx.overlay.random().random::<u128>().into());
-        let write = first.write && !queue.reads_first();
-        let operation = |Pending { request: Request { operation, .. }, .. }: &Pending| match write
-            == first.write
+    fn send(&mut self, cx: &mut Context, group: Id, attempt: Attempt) {
+        if attempt.number % APPEAL_EVERY == APPEAL_EVERY - 1
+            && !self.hurried
+            && cx.overlay.is_online()
         {
-            true => operation.clone(),
-            false => Request::get(&operation.object).operation,
-        };
-        let patience =
-            if self.hurried { first.patience.max(Patience::Hurried) } else { first.patience };
+            self.appeal(cx, group);
+        }
+        let Some(Queue { request, .. }) = self.queues.get(&group).map(Box::as_ref) else { return };
+        let least = if self.hurried { Patience::Hurried } else { Patience::Trunk };
         let request = wire::Request {
             asker: cx.overlay.contact().encode(),
-            client: owner.client().into(),
-            session: Some((*session).into()),
-            sequence,
-            write,
-            atomic: first.atomic,
-            operations: queue.pending.iter().take(queue.flying).map(operation).collect(),
-            name: if write { owner.name().into() } else { String::new() },
-            patience: patience.into(),
+            patience: request.patience().max(least).into(),
             attempt: attempt.number,
             age_ms: attempt.age.as_millis() as u32,
-            durable: cx.storage.is_durable(),
+            ..request.clone()
         };
-        cx.tell_root(group, Body::Request(request));
+        // The usual route may end at a peer that has been voted out.
+        let root = cx
+            .overlay
+            .siblings(group)
+            .filter(|_| attempt.number % APPEAL_EVERY == 0 && attempt.number > 0);
+        cx.tell_root_via((group, root.map(|it| it.ids[0])), Body::Request(request));
     }
 }
 
@@ -376,7 +603,10 @@ impl Requester {
 fn batch_size(pending: &VecDeque<Pending>) -> usize {
     // A transaction and a listing each go alone.
     let alone = |it: &Pending| {
-        (it.request.atomic || it.request.operation.after.is_some()).then_some(it.ticket)
+        let Request { atomic, ref operation, .. } = it.request;
+        let signed =
+            operation.signature.as_ref().filter(|_| operation.restores != 0).map(|it| it.serial);
+        (atomic || operation.after.is_some() || signed.is_some()).then_some((it.ticket, signed))
     };
     let kind = |it: &Pending| (it.request.write, it.request.patience, alone(it));
     let mut bytes = 0;

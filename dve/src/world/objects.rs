@@ -6,9 +6,10 @@ use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Error, Layer, Object, Position, Protocol, Ticket, World,
+    Error, Id, Layer, Object, Position, Protocol, Ticket, World,
     codec::{Schema, encode},
     peer::{Peer, Write},
+    store::proof::own_name,
 };
 
 /// Describes writes to one group that take effect together or not at all. [`World::transaction`]
@@ -66,6 +67,13 @@ impl Transaction<'_> {
         self
     }
 
+    /// Has the object of the last write take no other peer's writes, until it is deleted. Another peer's
+    /// object cannot be made one's own. Either refusal is [`Error::Forbidden`].
+    pub fn owned(mut self) -> Self {
+        self.writes.iter_mut().flat_map(|all| all.last_mut()).for_each(|it| it.owned = true);
+        self
+    }
+
     /// Sends it. It ends in [`Outcome::Committed`](crate::Outcome::Committed), or in the error of the
     /// first write that fails. If any write expects a version, all of it is a claim.
     pub fn commit(self) -> Result<Ticket, Error> {
@@ -105,6 +113,23 @@ impl World {
     /// Deletes an object, which raises its version like a write.
     pub fn delete(&self, group: &str, object: &str, expect: Option<u64>) -> Result<Ticket, Error> {
         self.call(|peer, overlay| peer.put(overlay, (group, object), None, expect))
+    }
+
+    /// The name of this player's own group: `@` and its id. All can read it, and no other peer can write
+    /// it without a [grant](Self::grant).
+    pub fn own_group(&self) -> String {
+        own_name(self.id())
+    }
+
+    /// Lets another peer write this player's [own group](Self::own_group). It writes the object `@` and
+    /// that peer's id there, and ends like [`World::put`].
+    pub fn grant(&self, peer: Id) -> Result<Ticket, Error> {
+        self.call(|it, overlay| it.grant(overlay, peer, true))
+    }
+
+    /// Takes a [grant](Self::grant) back. What the peer has written stays.
+    pub fn revoke(&self, peer: Id) -> Result<Ticket, Error> {
+        self.call(|it, overlay| it.grant(overlay, peer, false))
     }
 
     /// Lets a branch grant the claims that are made from now on, for a game that would rather play

@@ -28,6 +28,8 @@ pub struct Config {
     pub plays_with: Versions,
     /// Whether the routing table prefers near peers to random ones.
     pub proximity: bool,
+    /// Whether it checks some of its routed messages, and takes several routes if those get lost.
+    pub route_checks: bool,
     /// How long a closely watched link may be silent before it is probed, 0.5 to 60 s. Chosen: 4 s.
     pub heartbeat: Duration,
     /// The bytes a second that this peer may send, 4,000 or more, or `None` for no limit.
@@ -52,6 +54,7 @@ impl Default for Config {
             game_version: 0,
             plays_with: Versions::default(),
             proximity: false,
+            route_checks: false,
             heartbeat: Duration::from_secs(4),
             upload: None,
             max_players: None,

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use ed25519_dalek::{Signer, SigningKey, Verifier, VerifyingKey};
+use ed25519_dalek::{Signer, SigningKey};
 
 use super::keys::Keys;
 use crate::{Id, PublicKey, Signature};
@@ -70,8 +70,7 @@ impl Keys for Identity {
     }
 
     fn verify(&self, key: &PublicKey, text: &[&[u8]], signature: &[u8]) -> bool {
-        let key = VerifyingKey::from_bytes(&key.0);
-        key.and_then(|key| key.verify(&text.concat(), &signature.try_into()?)).is_ok()
+        key.verify(&text.concat(), signature)
     }
 }
 

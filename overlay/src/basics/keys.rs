@@ -1,6 +1,7 @@
 //! Signatures, by which a message proves its author however many peers have passed it on.
 
 use bytes::Bytes;
+use ed25519_dalek::{Verifier, VerifyingKey};
 
 use crate::{Id, Malformed};
 
@@ -23,6 +24,13 @@ impl PublicKey {
     /// The key as bytes, to send or to save.
     pub fn encode(&self) -> Bytes {
         Bytes::copy_from_slice(&self.0)
+    }
+
+    /// Whether its holder has signed a text with Ed25519, outside any world.
+    #[doc(hidden)]
+    pub fn verify(&self, text: &[u8], signature: &[u8]) -> bool {
+        let key = VerifyingKey::from_bytes(&self.0);
+        key.and_then(|key| key.verify(text, &signature.try_into()?)).is_ok()
     }
 
     /// The node id of its holder.

@@ -1,5 +1,6 @@
 //! The values that every layer speaks of, and the traits that a driver implements.
 
+mod block;
 mod config;
 mod contact;
 mod counters;
@@ -19,8 +20,8 @@ pub use self::version::Versions;
 use palmier_proto::bounded::DecodeError;
 
 pub use self::{
-    config::*, contact::*, counters::*, id::*, identity::*, keys::*, parcel::*, scope::*, time::*,
-    transport::*,
+    block::*, config::*, contact::*, counters::*, id::*, identity::*, keys::*, parcel::*, scope::*,
+    time::*, transport::*,
 };
 
 /// A hash map that iterates in the order of insertion, so that equal seeds give equal runs.

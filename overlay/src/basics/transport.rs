@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
-use super::{keys::Keys, scope::Scope};
+use super::{block::Block, keys::Keys, scope::Scope};
 use crate::{Contact, Id};
 
 /// What a node starts with.
@@ -100,6 +100,8 @@ pub struct NewConnection {
     pub relay: Option<Id>,
     /// How near its other end is.
     pub scope: Scope,
+    /// The block of the address at its other end, unless that is this peer's own.
+    pub block: Option<Block>,
     /// The round trip, if the transport has measured it.
     pub round_trip: Option<Duration>,
     /// The largest packet on [`Lane::Datagram`], or 0 if there is no such lane.
@@ -110,8 +112,8 @@ impl NewConnection {
     /// A direct connection with only a stream. `target` is what this side has dialled, if it has.
     pub fn new(id: ConnectionId, peer: Id, target: Option<&Target>) -> Self {
         let bootstrap = if let Some(&Target::Bootstrap(it)) = target { Some(it) } else { None };
-        let (dialled, (relay, scope, round_trip)) = (target.is_some(), Default::default());
-        Self { id, peer, dialled, bootstrap, relay, scope, round_trip, datagram_size: 0 }
+        let (dialled, (relay, scope, block, round_trip)) = (target.is_some(), Default::default());
+        Self { id, peer, dialled, bootstrap, relay, scope, block, round_trip, datagram_size: 0 }
     }
 }
 

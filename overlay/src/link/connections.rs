@@ -5,7 +5,7 @@ use std::mem::take;
 use palmier_proto::overlay::{Signal, frame::Body};
 
 use crate::{
-    Id, Parcel, Time,
+    Block, Id, Parcel, Time,
     basics::{ConnectionId, Lane, Scope, Transport},
 };
 
@@ -33,6 +33,7 @@ pub(super) struct Connection {
     pub(super) bootstrap: Option<u16>,
     pub(super) datagram_size: u16,
     pub(super) scope: Scope,
+    pub(super) block: Option<Block>,
     /// The session that our greeting on it named.
     pub(super) session: u32,
 }

@@ -55,7 +55,7 @@ pub use self::{
     watch::Watch,
 };
 use crate::{
-    Class, Config, Contact, Counters, DialError, Id, IdMap, LinkStatus, Loss, MAX_DIRECT,
+    Block, Class, Config, Contact, Counters, DialError, Id, IdMap, LinkStatus, Loss, MAX_DIRECT,
     Malformed, Parcel, PublicKey, Signature, Time,
     basics::{ConnectionId, Keys, MAX_CAP, MAX_PACKET, Origin, Transport},
     clock::{Clock, Reading},
@@ -196,6 +196,18 @@ impl Links {
         self.connection(peer).is_some_and(|connection| !self.circuits.contains(connection))
     }
 
+    /// The address block of a linked peer, unless it is on a private network or in this one's block.
+    pub(crate) fn block(&self, peer: Id) -> Option<Block> {
+        self.connections.get(self.connection(peer)?)?.block
+    }
+
+    /// Whether the links reach two public blocks beside this peer's own.
+    pub(crate) fn is_diverse(&self) -> bool {
+        let open = self.connections.values().filter(|it| it.stage == Stage::Open);
+        let mut blocks = open.filter_map(|it| it.block).filter(|&it| it != Block::HIDDEN);
+        blocks.next().is_some_and(|first| blocks.any(|other| other != first))
+    }
+
     pub(crate) fn uplink(&self) -> Option<u64> {
         self.uplink.budget.rate()
     }
@@ -268,6 +280,16 @@ impl Links {
         self.keys.sign(&self.in_context(purpose, text))
     }
 
+    pub(crate) fn is_signed_by(
+        &self,
+        key: &PublicKey,
+        purpose: &str,
+        text: &[&[u8]],
+        signature: &[u8],
+    ) -> bool {
+        self.keys.verify(key, &self.in_context(purpose, text), signature)
+    }
+
     pub(crate) fn verify(
         &mut self,
         key: &PublicKey,
@@ -275,7 +297,7 @@ impl Links {
         text: &[&[u8]],
         signature: &[u8],
     ) -> Result<(), Malformed> {
-        let genuine = self.keys.verify(key, &self.in_context(purpose, text), signature);
+        let genuine = self.is_signed_by(key, purpose, text, signature);
         self.counters.forged += u64::from(!genuine);
         genuine.then_some(()).ok_or(Malformed("its signature is not its author's"))
     }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::basics::Games;
 use crate::{
-    Contact, DialError, Id, Malformed, Time,
+    Block, Contact, DialError, Id, Malformed, Time,
     basics::{
         ConnectionId, NewConnection, Target,
         quic_model::{ACCEPT_BYTES, GREETING_BYTES, HANDSHAKE_BYTES, INITIAL_BYTES},
@@ -167,8 +167,9 @@ impl Links {
         };
         let (since, stage) = (self.now, if dialled { Stage::Greeting } else { Stage::Accepted });
         let datagram_size = new.datagram_size.try_into().unwrap_or(u16::MAX);
+        let block = if relay.is_some() { Some(Block::HIDDEN) } else { new.block };
         let connection =
-            Connection { peer, stage, since, bootstrap, datagram_size, scope, session };
+            Connection { peer, stage, since, bootstrap, datagram_size, scope, block, session };
         self.connections.insert(id, connection);
         let handshake = if dialled { HANDSHAKE_BYTES - INITIAL_BYTES } else { ACCEPT_BYTES };
         self.uplink.budget.charge_unasked(self.now, handshake + GREETING_BYTES);

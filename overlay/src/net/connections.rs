@@ -87,6 +87,7 @@ impl Connections {
         new.round_trip = quic.map(quinn::Connection::rtt);
         new.relay = if let Path::Relayed(relay) = path { Some(node_id(relay)) } else { None };
         new.scope = path.remote().map_or(Scope::Global, |it| own.scope_of(it.socket.ip()));
+        new.block = path.remote().and_then(|it| own.foreign_block(it.socket.ip()));
         tracing::debug!(?new, address = %path.multiaddr(), "connected");
         self.note(LinkEvent::Up(new));
         let (admitted, early, requests) = Default::default();

@@ -13,6 +13,8 @@ use tokio::time::Instant;
 use super::address::{Route, TransportKind};
 use crate::driver::Scope;
 
+use crate::Block;
+
 /// The peers of a process share one list of interfaces, which is at most this old.
 const FRESH: Duration = Duration::from_millis(500);
 /// How many of the latest observations are kept.
@@ -61,6 +63,13 @@ impl OwnAddresses {
     pub(super) fn scope_of(&self, remote: IpAddr) -> Scope {
         let own = self.interfaces.contains(&remote.to_canonical());
         if own { Scope::Machine } else { Scope::of(remote) }
+    }
+
+    /// The block of the other end of a connection, unless this peer is in it too.
+    pub(super) fn foreign_block(&self, remote: IpAddr) -> Option<Block> {
+        let stated = self.external.iter().chain(&self.mapped).map(|route| route.socket.ip());
+        let mut own = self.interfaces.iter().chain(&self.proven).copied().chain(stated);
+        Block::of(remote).filter(|&block| own.all(|ip| Block::of(ip) != Some(block)))
     }
 
     /// Lists the interfaces again, and returns whether they have changed.

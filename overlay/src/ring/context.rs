@@ -6,7 +6,9 @@ use bytes::Bytes;
 use palmier_proto::overlay::Frame;
 use rand::{RngExt, SeedableRng};
 
-use super::{Notice, Routed, Standing, envelope::Envelope, leaf_set::LeafSet, table::Table};
+use super::{
+    Notice, Routed, Standing, bars::Bars, envelope::Envelope, leaf_set::LeafSet, table::Table,
+};
 use crate::{
     Alarm, Config, Id, Random, Time,
     basics::{ConnectionId, Origin},
@@ -29,6 +31,7 @@ pub(crate) struct Context {
     pub(crate) links: Links,
     pub(crate) leaves: LeafSet,
     pub(crate) table: Table,
+    pub(crate) bars: Bars,
     pub(crate) random: Random,
     pub(crate) upcalls: VecDeque<Upcall>,
     /// Each protocol sets it for its next deadline.
@@ -50,6 +53,7 @@ impl Context {
             table: Table::new(links.me.id(), &config),
             config,
             links,
+            bars: Bars::default(),
             random,
             upcalls: VecDeque::new(),
             alarm: Alarm::default(),
@@ -114,7 +118,11 @@ impl Context {
 
     /// Whether a linked peer may be taken into the leaf set or the table.
     pub(super) fn may_be_member(&self, peer: Id) -> bool {
-        self.links.contact(peer).is_some_and(|contact| !contact.is_guest())
+        self.links.contact(peer).is_some_and(|contact| !contact.is_guest()) && !self.is_barred(peer)
+    }
+
+    pub(crate) fn is_barred(&self, peer: Id) -> bool {
+        self.bars.contains(peer, self.now())
     }
 
     /// Whether it is in either.

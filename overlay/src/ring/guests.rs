@@ -42,7 +42,7 @@ impl Guests {
         let room = self.all.len() < MAX_GUESTS || self.contains(guest);
         let is_guest = cx.links.contact(guest).is_some_and(Contact::is_guest);
         let hosts = hosts_for(cx, own, guest);
-        if cx.is_member() && is_guest && room {
+        if cx.is_member() && is_guest && room && !cx.bars.expelled.contains(&guest) {
             self.all.insert(guest, hosts.clone());
         }
         self.tell(cx, own, guest, &hosts);

@@ -93,6 +93,11 @@ impl Hosts {
         self.best(key, links, |host| host.uplink < THIN)
     }
 
+    /// Those that answer.
+    pub(super) fn healthy(&self, links: &Links) -> impl Iterator<Item = Id> {
+        self.ids().filter(|&host| links.is_healthy(host))
+    }
+
     /// The same, but one with a relay if there is any, and more often one with more uplink.
     pub(super) fn relay_for(&self, key: Id, links: &Links) -> Option<Id> {
         let lot = |host: &Member| (u128::from(host.contact.id()) ^ u128::from(key)) as u64;

@@ -98,7 +98,12 @@ impl Ring {
         let cx = &mut self.cx;
         if cx.membership != Standing::Leaving {
             let join = Body::Join(Join { contact: cx.links.me.encode(), member: cx.is_member() });
-            self.router.envelope(cx.id(), upkeep(cx.id(), join)).send(&mut cx.links, peer, 0);
+            let mut join = self.router.envelope(cx.id(), upkeep(cx.id(), join));
+            // The last one may have been dropped on its way.
+            join.wire.spread = !cx.is_member()
+                && cx.config.route_checks
+                && std::mem::replace(&mut self.has_asked_to_join, true);
+            join.send(&mut cx.links, peer, 0);
         }
     }
 
@@ -107,7 +112,12 @@ impl Ring {
         let cx = &mut self.cx;
         cx.links.check_incarnation(joiner);
         let same_ring = member && cx.leaves.contains(joiner.id());
-        if !same_ring && !joiner.is_guest() && joiner.id() != cx.id() && cx.is_member() {
+        if !same_ring
+            && !cx.bars.expelled.contains(&joiner.id())
+            && !joiner.is_guest()
+            && joiner.id() != cx.id()
+            && cx.is_member()
+        {
             cx.links.try_address(joiner);
             self.neighbours.welcome(cx, joiner.id());
         }

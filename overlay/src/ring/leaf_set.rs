@@ -75,6 +75,24 @@ impl LeafSet {
         in_order && self.covers(first) && self.covers(last)
     }
 
+    /// Whether the members on both sides of a key, and `margin` more beyond each, are in sight.
+    pub(crate) fn is_inner(&self, key: Id, margin: usize) -> bool {
+        let line = self.line();
+        let before =
+            line.partition_point(|&it| line[0].clockwise_to(it) <= line[0].clockwise_to(key));
+        margin < before && before + margin < line.len()
+    }
+
+    /// Those of the leaves and this peer that a leaf has as leaves too.
+    pub(crate) fn shared_with(&self, leaf: Id) -> Vec<Id> {
+        let line = self.line();
+        let place = line.iter().position(|&it| it == leaf).unwrap_or(0);
+        let is_shared = |index: usize| {
+            index != place && (!self.is_full() || index.abs_diff(place) <= self.size / 2)
+        };
+        (0..line.len()).filter(|&index| is_shared(index)).map(|index| line[index]).collect()
+    }
+
     /// The next peer on each side.
     pub(crate) fn adjacent(&self) -> impl Iterator<Item = Id> {
         self.ids.first().into_iter().chain(self.ids.last()).copied()
@@ -95,6 +113,19 @@ impl LeafSet {
         }
         nearest.sort_unstable_by_key(|peer| peer.rank(key));
         nearest
+    }
+
+    /// The leaves and this peer, clockwise from the end of the stretch that is out of sight.
+    fn line(&self) -> Vec<Id> {
+        let mut line = Vec::from_iter([self.me].into_iter().chain(self.ids.iter().copied()));
+        let gap = |&index: &usize| line[index].clockwise_to(line[(index + 1) % line.len()]);
+        let widest = if self.is_full() {
+            self.size / 2
+        } else {
+            (0..line.len()).max_by_key(gap).unwrap_or(0)
+        };
+        line.rotate_left(widest + 1);
+        line
     }
 
     fn place_for(&self, peer: Id) -> Option<usize> {

@@ -5,9 +5,13 @@
 //! a link to it. What others say of it is a reason to ask, never more.
 
 mod admission;
+mod bars;
 mod bootstrap;
+mod checks;
+mod conduct;
 mod connectivity;
 mod context;
+mod defence;
 mod envelope;
 mod guests;
 mod hosts;
@@ -22,6 +26,7 @@ mod relief;
 mod router;
 mod routing;
 mod sampling;
+mod siblings;
 mod table;
 
 use std::time::Duration;
@@ -32,13 +37,16 @@ use rand::RngExt;
 
 pub(crate) use self::context::Upcall;
 use self::{
-    admission::Admission, bootstrap::Bootstrap, connectivity::Connectivity, context::Context,
-    guests::Guests, hosts::Hosts, island::Island, neighbours::LeafExchange,
+    admission::Admission, bootstrap::Bootstrap, checks::Checks, connectivity::Connectivity,
+    context::Context, guests::Guests, hosts::Hosts, island::Island, neighbours::LeafExchange,
     reachability::Reachability, relief::Relief, router::Router, sampling::Sampling,
+    siblings::Searches,
 };
 pub use self::{
+    conduct::{Conduct, Passage},
     envelope::{Forwarding, RouteError, Routed},
     notice::{Notice, Obstacle, Standing},
+    siblings::Siblings,
 };
 use crate::{
     Alarm, Config, Contact, Id, Malformed, SharedTime, Time, Watch,
@@ -64,6 +72,12 @@ pub(crate) struct Ring {
     admission: Admission,
     neighbours: LeafExchange,
     sampling: Sampling,
+    checks: Checks,
+    searches: Searches,
+    /// Whether the leaves have been told that this peer is wary.
+    told_wary: bool,
+    has_asked_to_join: bool,
+    pub(crate) conduct: Option<Box<dyn Conduct>>,
     next_clock_sample: Time,
     clock_samples: usize,
 }
@@ -87,6 +101,11 @@ impl Ring {
             admission: Admission::default(),
             neighbours: LeafExchange::default(),
             sampling: Sampling::default(),
+            checks: Checks::default(),
+            searches: Searches::default(),
+            told_wary: false,
+            has_asked_to_join: false,
+            conduct: None,
             next_clock_sample: Time::NEVER,
             clock_samples: 0,
         };
@@ -154,6 +173,10 @@ impl Ring {
         self.cx.links.on_deadline();
         if self.cx.alarm.ring(self.cx.links.now) {
             self.tend_bootstrap();
+            self.tend_defence();
+            if self.is_wary() {
+                self.release_held();
+            }
             self.tend_routes();
             self.neighbours.tend(&mut self.cx);
             self.tend_reachability();
@@ -173,11 +196,15 @@ impl Ring {
             Body::Routed(message) => self.on_routed(from, message)?,
             Body::RoutedAck(ticket) => self.router.on_ack(from, ticket),
             Body::Neighbours(message) => {
-                self.neighbours.on_message(cx, from, &message)?;
+                self.screen(from);
+                self.neighbours.on_message(&mut self.cx, from, &message)?;
                 self.release_held();
             }
             Body::Waiting(message) => self.bootstrap.on_waiting(cx, from, message)?,
             Body::Referral(it) => sampling::offer(cx, &Contact::decode(&it.contact)?, it.newcomer),
+            Body::Summons(search) if cx.may_be_member(from) => siblings::answer(cx, &search)?,
+            Body::Present(present) => self.searches.on_present(cx, from, present),
+            Body::Doubts(doubts) => self.on_doubts(from, doubts),
             Body::RowRequest(row) => sampling::on_row_request(cx, from, row),
             Body::Row(row) => sampling::on_row(cx, from, &row)?,
             Body::Hosts(hosts) => self.on_hosts(from, &hosts)?,
@@ -198,6 +225,7 @@ impl Ring {
                     self.reachability.relieved = true;
                     self.become_guest(from);
                 }
+                Ok(Signal::Barred) => self.on_barred(from),
                 Ok(Signal::Detach) => self.guests.remove(from),
                 _ => {}
             },
@@ -220,6 +248,7 @@ impl Ring {
         }
         let upcall = self.cx.upcalls.pop_front()?;
         if matches!(upcall, Upcall::Notice(Notice::RingChanged)) {
+            self.apply_bars();
             self.guests.on_ring_changed(&mut self.cx, &self.hosts);
             let handover = self.admission.follow_key(&self.cx);
             self.originate(handover);
@@ -248,6 +277,7 @@ impl Ring {
             }
             Event::Lost { peer, contact, silent } => {
                 cx.table.remove(peer);
+                cx.bars.on_lost(peer);
                 self.island.remove(peer);
                 self.guests.remove(peer);
                 self.reachability.end(peer);

@@ -47,6 +47,8 @@ pub(super) struct LeafExchange {
     pub(super) lost: LostPeers,
     /// Peers that would fit in the leaf set and have been asked, with the time of asking.
     candidates: Map<Id, Time>,
+    /// The new leaves, until the ring has taken note of them.
+    pub(super) added: Vec<Id>,
     deaths: Vec<(Id, Time)>,
     /// When the next repair is due, and whether it asks all leaves and not only the farthest.
     repair: Option<Time>,
@@ -96,6 +98,11 @@ impl LeafExchange {
         match cx.membership {
             // Its contact is on its way, and will set the sender right.
             _ if cx.links.me.is_guest() => return Ok(()),
+            _ if cx.is_barred(from) => {
+                self.candidates.swap_remove(&from);
+                cx.links.signal(from, Signal::Barred);
+                return Ok(());
+            }
             _ if !cx.may_be_member(from) => return Err(Malformed("a guest speaks as a member")),
             Standing::Leaving => {
                 cx.links.signal(from, Signal::Leave);
@@ -117,6 +124,7 @@ impl LeafExchange {
         let added = cx.leaves.insert(from);
         if added {
             cx.table.adopt(from, &cx.leaves, &cx.links, &mut cx.random);
+            self.added.push(from);
             cx.notify(Notice::RingChanged);
         }
         for dead in ids(&message.dead) {
@@ -142,6 +150,17 @@ impl LeafExchange {
         Ok(())
     }
 
+    /// Whether a peer has been asked and has not answered.
+    pub(super) fn is_candidate(&self, peer: Id) -> bool {
+        self.candidates.contains_key(&peer)
+    }
+
+    /// A member has answered that it does not take this peer as one.
+    pub(super) fn on_refused(&mut self, by: Id) -> impl Iterator<Item = Id> {
+        self.candidates.swap_remove(&by);
+        self.candidates.keys().copied()
+    }
+
     /// Sends a joiner the whole leaf set. In a small ring it gets the lost peers too, since it may
     /// soon be the last who could know of them.
     pub(super) fn welcome(&self, cx: &mut Context, joiner: Id) {
@@ -156,6 +175,7 @@ impl LeafExchange {
         contacts.retain(|peer| {
             cx.leaves.admits(peer.id())
                 && !peer.is_guest()
+                && !cx.is_barred(peer.id())
                 && cx.links.contact(peer.id()).is_none_or(|linked| !linked.is_guest())
                 && !self.candidates.contains_key(&peer.id())
                 && !self.lost.is_fresh(peer, now)
@@ -268,6 +288,7 @@ impl LeafExchange {
     fn is_worth_asking(&self, cx: &Context, peer: Id) -> bool {
         cx.leaves.admits(peer)
             && !self.candidates.contains_key(&peer)
+            && !cx.is_barred(peer)
             && !self.recently_dead(cx.now()).any(|dead| dead == peer)
     }
 

@@ -40,6 +40,9 @@ pub enum Notice {
     RingChanged,
     /// A peer has turned out to be on this one's LAN, until it is lost.
     Islander(Id),
+    /// The [siblings](crate::Overlay::locate) of a key have shown themselves.
+    #[doc(hidden)]
+    Located(Id),
     /// A peer is late to answer. Routes avoid it until it is heard or lost.
     Suspected(Id),
     /// The link to a peer is gone, and what was sent on it may be lost.

@@ -62,6 +62,8 @@ pub(crate) struct Reachability {
     sought: bool,
     /// Whether it is a guest because its uplink is [too thin](super::relief), and stays one.
     pub(super) relieved: bool,
+    /// Until when it stays one because others have [barred](super::bars) it.
+    pub(super) barred: Time,
 }
 
 impl Reachability {
@@ -110,7 +112,8 @@ impl Reachability {
         self.successes = if success { self.successes.saturating_add(1) } else { 0 };
         (self.result, self.next_check) = (Some(reachable), cx.now() + self.interval());
         let own_ring = cx.leaves.contains(by);
-        if (cx.config.guest || self.relieved) && cx.links.me.is_guest() || reachable && own_ring {
+        let stays = cx.config.guest || self.relieved || cx.now() < self.barred;
+        if stays && cx.links.me.is_guest() || reachable && own_ring {
             None
         } else if reachable {
             self.set(by, Step::Approved, cx.now());

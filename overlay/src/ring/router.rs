@@ -151,6 +151,11 @@ impl Router {
         new
     }
 
+    /// Whether a message has been delivered here.
+    pub(super) fn has_delivered(&self, sender: (Id, u32), serial: u32) -> bool {
+        [&self.recent.0, &self.older.0].iter().any(|it| it.contains(&sender, serial.into()))
+    }
+
     /// Whether a message of this age would still be known if it had been delivered.
     pub(super) fn remembers(&self, age: Duration, now: Time) -> bool {
         age <= MAX_AGE && (self.older.1 == Time::ZERO || age <= now - self.older.1)

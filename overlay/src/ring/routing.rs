@@ -2,15 +2,20 @@
 //! it in, [`Ring::next_hop`] picks its way, and [`Ring::dispatch`] acts on it at the key's owner.
 
 use bytes::Bytes;
-use palmier_proto::overlay::{self as wire, Connect, Content, content::Body, frame};
+use palmier_proto::overlay::{self as wire, Checked, Connect, Content, content::Body, frame};
+use rand::seq::IteratorRandom;
 
 use super::{
-    Forwarding, Ring, RouteError, Standing, Upcall,
+    Forwarding, Passage, Ring, RouteError, Standing, Upcall,
     envelope::{Envelope, upkeep},
     router::Pending,
-    sampling,
+    sampling, siblings,
 };
 use crate::{Contact, Id, MAX_ROUTED, Malformed, Time};
+
+/// How many routes a message takes when it is spread. With a fifth of the ring dropping messages, all
+/// of them fail for one message in a thousand.
+pub(super) const ROUTES: usize = 8;
 
 enum Hop {
     Here,
@@ -71,10 +76,47 @@ impl Ring {
         }
     }
 
+    /// Routes a new message, by another first hop than `avoided` if there is one.
+    pub(super) fn originate_around(&mut self, content: Content, avoided: Option<Id>) {
+        let now = self.cx.now();
+        let message = self.router.envelope(self.cx.id(), content);
+        let others = Vec::from_iter(
+            self.first_hops().filter(|&it| avoided.is_some_and(|avoided| avoided != it)),
+        );
+        match others.into_iter().choose(&mut self.cx.random) {
+            None => self.forward(message, now),
+            other => self.router.send(&mut self.cx, message, other, now),
+        }
+    }
+
+    /// The peers that a route can begin with.
+    pub(super) fn first_hops(&self) -> impl Iterator<Item = Id> {
+        let Self { cx, hosts, .. } = self;
+        cx.table
+            .ids()
+            .filter(|&it| cx.links.is_healthy(it))
+            .chain(hosts.healthy(&cx.links).filter(|_| cx.guest))
+    }
+
     pub(super) fn on_routed(&mut self, from: Id, wire: wire::Routed) -> Result<(), Malformed> {
         self.cx.links.send_frame(from, frame::Body::RoutedAck(wire.ticket));
-        let message = Envelope::open(&mut self.cx.links, from, wire)?;
+        let mut message = Envelope::open(&mut self.cx.links, from, wire)?;
         let joins = matches!(message.content.body, Some(Body::Join(_)));
+        message.wire.spread |=
+            joins && from == message.origin && !self.cx.knows(from) && self.is_wary();
+        let passage = self
+            .conduct
+            .as_mut()
+            .filter(|_| !self.cx.owns(message.key) && message.key != self.cx.id());
+        match passage.map_or(Passage::Passed, |conduct| conduct.pass(from, message.key)) {
+            Passage::Passed => {}
+            Passage::Dropped => return Ok(()),
+            Passage::Kept => return Ok(self.deliver(message)),
+            Passage::Diverted(to) => {
+                self.cx.links.connect(&to);
+                return Ok(message.send(&mut self.cx.links, to.id(), 0));
+            }
+        }
         match message.for_application() {
             _ if joins && self.cx.membership == Standing::Waiting => {
                 self.cx.links.send_frame(from, frame::Body::Waiting(self.bootstrap.waiting()));
@@ -147,12 +189,42 @@ impl Ring {
         }
     }
 
-    fn forward(&mut self, message: Box<Envelope>, since: Time) {
+    pub(super) fn forward(&mut self, message: Box<Envelope>, since: Time) {
         match self.next_hop(&message) {
             Hop::Here => self.deliver(message),
+            Hop::To(peer) if self.cx.guest || !self.cx.leaves.covers(message.key) => {
+                self.send_far(message, peer, since)
+            }
             Hop::To(peer) => self.router.send(&mut self.cx, message, Some(peer), since),
             Hop::Hold => self.router.send(&mut self.cx, message, None, since),
         }
+    }
+
+    /// Sends a message on a route of several hops, of which `usual` is the first. A wary peer trusts
+    /// none of them: it finds the owner for a payload, and spreads what is small.
+    fn send_far(&mut self, mut message: Box<Envelope>, usual: Id, since: Time) {
+        let (key, wary) = (message.key, message.is_own() && self.is_wary());
+        let is_small = matches!(
+            message.content.body,
+            Some(Body::Join(_) | Body::Locate(_) | Body::Connect(_))
+        );
+        let mut next = Some(usual);
+        if is_small && (wary || message.wire.spread) {
+            // A guest's hosts spread it further.
+            message.wire.spread = self.cx.guest;
+            let others =
+                Vec::from_iter(self.first_hops().filter(|&it| it != usual && it != message.origin));
+            for hop in others.into_iter().sample(&mut self.cx.random, ROUTES - 1) {
+                message.send(&mut self.cx.links, hop, 0);
+            }
+        } else if wary && matches!(message.content.body, Some(Body::Payload(_))) {
+            let owner = self.find_owner(key);
+            next = owner
+                .map(|owner| owner.filter(|&it| self.cx.links.is_healthy(it)).unwrap_or(usual));
+        } else if message.is_own() && message.wire.content.is_empty() {
+            self.checks.note(&mut self.cx, (key, usual), &message.content);
+        }
+        self.router.send(&mut self.cx, message, next, since);
     }
 
     fn deliver(&mut self, mut message: Box<Envelope>) {
@@ -165,7 +237,10 @@ impl Ring {
                 return message.send(&mut cx.links, former, 0);
             }
         }
-        if self.router.admit(&message, cx.now()) && self.dispatch(&message).is_err() {
+        // Each copy of a search is answered, so that the searcher can count them.
+        let is_search = matches!(message.content.body, Some(Body::Locate(_)));
+        if (is_search || self.router.admit(&message, cx.now())) && self.dispatch(&message).is_err()
+        {
             // Its origin has signed it, and those who passed it on could not tell.
             self.cx.links.counters.malformed += 1;
             self.cx.links.blame(message.origin);
@@ -177,7 +252,7 @@ impl Ring {
         let (key, cx) = (message.key, &mut self.cx);
         let author = |contact| Contact::decode_of(message.origin, contact);
         match &message.content.body {
-            Some(Body::Join(_) | Body::Seek(_)) if message.content.personal => {
+            Some(Body::Join(_) | Body::Seek(_) | Body::Locate(_)) if message.content.personal => {
                 return Err(Malformed("a message for a key's owner is routed to a peer"));
             }
             Some(Body::Join(join)) => self.on_join(&author(&join.contact)?, join.member),
@@ -185,6 +260,17 @@ impl Ring {
             Some(Body::Connect(request)) if key == cx.id() => {
                 self.on_connect(author(&request.contact)?, request)?
             }
+            Some(Body::Locate(search)) => {
+                author(&search.contact).and_then(|_| siblings::summon(cx, key, search))?
+            }
+            &Some(Body::Check(serial)) => {
+                let came = self.router.has_delivered((message.origin, message.content.run), serial);
+                self.originate([Content {
+                    personal: true,
+                    ..upkeep(message.origin, Body::Checked(Checked { serial, came }))
+                }]);
+            }
+            &Some(Body::Checked(answer)) if key == cx.id() => self.checks.on_checked(cx, answer),
             Some(Body::Admission(request)) => {
                 let answer = self.admission.on_routed(cx, message, request)?;
                 self.originate(answer);
@@ -209,6 +295,11 @@ impl Ring {
         let joining = cx.membership == Standing::Joining && !message.is_own();
         if cx.guest && !joining {
             return self.hosts.nearest(key, &cx.links).map_or(Hop::Hold, Hop::To);
+        }
+        // The owner itself could hide its siblings, so the first peer that knows them summons them.
+        let is_search = matches!(&message.content.body, Some(Body::Locate(it)) if !it.owner);
+        if is_search && cx.is_member() && siblings::in_sight(cx, key).is_some() {
+            return Hop::Here;
         }
         // A join avoids its joiner, which after a restart may still be in the leaf sets.
         let around = matches!(message.content.body, Some(Body::Join(_))).then_some(key);

@@ -113,7 +113,7 @@ pub(super) fn offer(cx: &mut Context, seeker: &Contact, newcomer: bool) {
         cx.links.connect(seeker);
         cx.links.signal(seeker.id(), Signal::Offer);
         if newcomer && !cx.config.proximity && cx.may_be_member(seeker.id()) {
-            cx.table.insert(seeker.id());
+            cx.table.admit(seeker.id(), &cx.links);
         }
     }
 }

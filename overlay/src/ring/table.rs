@@ -8,6 +8,9 @@ use rand::RngExt;
 use super::leaf_set::LeafSet;
 use crate::{Config, Id, Random, link::Links};
 
+/// The most entries of one address block.
+const PER_BLOCK: usize = 2;
+
 pub(crate) struct Table {
     me: Id,
     digit_bits: u32,
@@ -77,6 +80,14 @@ impl Table {
     pub(super) fn consider(&mut self, peer: Id, links: &Links) {
         let near = links.round_trip(peer).filter(|_| self.proximity);
         if self.would_improve(peer, near.unwrap_or(Duration::MAX), links) {
+            self.admit(peer, links);
+        }
+    }
+
+    /// Inserts a peer, unless its address block has its share of the table.
+    pub(super) fn admit(&mut self, peer: Id, links: &Links) {
+        let others = |block| self.ids().filter(|&it| links.block(it) == Some(block)).count();
+        if links.block(peer).is_none_or(|block| others(block) < PER_BLOCK) || !links.is_diverse() {
             self.insert(peer);
         }
     }
@@ -86,7 +97,7 @@ impl Table {
         let slot = self.slot_of(leaf);
         let rivals = leaves.ids().iter().filter(|&&other| self.slot_of(other) == slot).count();
         if !self.proximity && random.random_ratio(1, rivals.max(1) as u32) {
-            self.insert(leaf);
+            self.admit(leaf, links);
         } else {
             self.consider(leaf, links);
         }

@@ -183,6 +183,8 @@ impl Network {
         let end = &self.connections[id];
         let mut new = NewConnection::new(end.id, self.machines[end.remote.index()].id, None);
         (new.dialled, new.bootstrap) = (id.is_dialler(), bootstrap);
+        let [own, theirs] = [end.peer, end.remote].map(|it| self.machines[it.index()].block);
+        new.block = theirs.filter(|_| own != theirs && !self.paths.share_lan(end.peer, end.remote));
         match end.path {
             Path::Through(relay) => new.relay = Some(self.machines[relay.index()].id),
             _ => (new.round_trip, new.datagram_size) = (Some(2 * end.delay()), SEGMENT),

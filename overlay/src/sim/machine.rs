@@ -1,7 +1,7 @@
 //! The computer that one peer runs on: its key, its address, its counters and its connections.
 
 use std::{
-    net::Ipv4Addr,
+    net::{Ipv4Addr, Ipv6Addr},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -19,7 +19,7 @@ use super::{
     skew::Skew,
 };
 use crate::{
-    Contact, Id, PublicKey, Time, Traffic,
+    Block, Contact, Id, PublicKey, Time, Traffic,
     driver::{Accepts, ConnectionId, Lane, Meter, Runtime},
 };
 
@@ -98,6 +98,8 @@ pub(super) struct Machine {
     ip: Ipv4Addr,
     pub(super) port: u16,
     pub(super) nat: Nat,
+    /// The public block that its router is in.
+    pub(super) block: Option<Block>,
     /// Absent if its link has no limit.
     pub(super) line: Option<Line>,
     /// Whether its LAN keeps multicast from it.
@@ -124,6 +126,7 @@ impl Machine {
             ip: ip(peer),
             port: PORT,
             nat: Nat::None,
+            block: block(peer.0),
             line: None,
             deaf: false,
             run: 0,
@@ -185,6 +188,11 @@ impl Machine {
 /// A peer's address as a user would write it.
 pub(super) fn address(peer: Peer) -> String {
     format!("{}:{PORT}", ip(peer))
+}
+
+/// The block with a number.
+pub(super) fn block(number: u32) -> Option<Block> {
+    Block::of(Ipv6Addr::from_bits((0x2001 << 32 | u128::from(number)) << 80).into())
 }
 
 fn ip(peer: Peer) -> Ipv4Addr {

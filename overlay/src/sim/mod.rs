@@ -135,8 +135,7 @@ impl<A: Application> Simulator<A> {
         application: A,
     ) -> (Peer, Handle<A>) {
         let key = PublicKey(self.keys.random());
-        let peer = self.add_machine(key);
-        (peer, self.restart(peer, config, bootstrap, Vec::new(), application))
+        self.spawn_as(key, config, bootstrap, application)
     }
 
     /// Starts a new peer with the key of the peer `of`, as when a data folder is copied to another
@@ -232,6 +231,24 @@ impl<A: Application> Simulator<A> {
     /// Puts a peer behind a router, or takes that away. Its open connections go on.
     pub fn set_nat(&mut self, peer: Peer, nat: Nat) {
         self.network.machines[peer.index()].nat = nat;
+    }
+
+    /// Has others see a peer's new connections come from the public address of the peer `of`. Until
+    /// then each peer has an address block of its own.
+    pub fn share_address(&mut self, peer: Peer, of: Peer) {
+        self.network.machines[peer.index()].block = self.network.machines[of.index()].block;
+    }
+
+    /// Starts a new peer like [`Simulator::spawn`], with a key that was picked for its id.
+    pub fn spawn_as(
+        &mut self,
+        key: PublicKey,
+        config: Config,
+        bootstrap: &[Peer],
+        application: A,
+    ) -> (Peer, Handle<A>) {
+        let peer = self.add_machine(key);
+        (peer, self.restart(peer, config, bootstrap, Vec::new(), application))
     }
 
     /// Gives a peer an uplink of this capacity and a downlink of ten times that, or lifts the

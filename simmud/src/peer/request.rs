@@ -272,6 +272,7 @@ impl From<Error> for Failure {
             Error::NoSuchEntity | Error::UnknownOwner | Error::NoSuchRequest => {
                 Self::unknown(error)
             }
+            Error::Forbidden => Self::new("forbidden", error),
             Error::Declined { .. } => Self::new("refused", error),
             Error::Refused { ref reason, .. } => {
                 let mut failure = Self::new("refused", &error);

@@ -307,7 +307,7 @@ fn the_largest_honest_state_is_decoded() {
         version: 1,
         author,
         dot,
-        earlier: vec![store::Mark { author, dot }; 5],
+        earlier: vec![store::Mark { author, dot, serial: 1 }; 5],
         ..Default::default()
     };
     let layer = store::Patch { records: (0..65_536).map(record).collect(), ..Default::default() };

@@ -240,7 +240,8 @@ fn nobody_writes_in_anothers_name_or_orders_a_replica_from_afar() {
             Kind::Fence(store::Ranges { ranges: vec![range.clone()] }),
             Kind::Install(whole.clone()),
         ] {
-            let order = store::Order { epoch: 1 << 60, serial: 1, kind: Some(kind) };
+            let order =
+                store::Order { epoch: 1 << 60, serial: 1, kind: Some(kind), ..<_>::default() };
             town.send_raw(liar, peer, OBJECTS, &envelope(Body::Order(order)));
         }
     }
@@ -258,7 +259,7 @@ fn nobody_writes_in_anothers_name_or_orders_a_replica_from_afar() {
 }
 
 #[test]
-fn a_members_copy_tells_nobody_else_of_a_loss() {
+fn a_made_up_loss_is_told_to_nobody() {
     let (mut town, _, liar) = scene();
     let dot = Some(store::Dot { line: 7, epoch: 7, serial: 7 });
     let authors = [1, liar].map(|peer| town.id(peer).into()).to_vec();
@@ -275,7 +276,7 @@ fn a_members_copy_tells_nobody_else_of_a_loss() {
     town.send_raw(liar, town.owner(GROUP), OBJECTS, &restore);
     town.pass(Duration::from_secs(5));
     let told = |peer| town.count(peer, |event| matches!(event, Event::Conflict { .. }));
-    assert_eq!([1, liar].map(told), [0, 1]);
+    assert_eq!([1, liar].map(told), [0, 0]);
 }
 
 #[test]
@@ -304,7 +305,7 @@ fn a_roots_unsound_orders_leave_a_folder_that_opens() {
         Kind::Accept(ranges(2)),
     ];
     for (serial, kind) in (1..).zip(orders) {
-        let order = store::Order { epoch: 1 << 60, serial, kind: Some(kind) };
+        let order = store::Order { epoch: 1 << 60, serial, kind: Some(kind), ..<_>::default() };
         let body = Some(store::message::Body::Order(order));
         town.send_raw(root, holder, OBJECTS, &store::Message { group: Some(key.into()), body });
         town.pass(Duration::from_millis(500));

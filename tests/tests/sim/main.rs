@@ -32,6 +32,7 @@ mod recipes;
 mod regions;
 mod reliable;
 mod ring;
+mod rogues;
 mod routing;
 mod scribe;
 mod snippets;
@@ -43,3 +44,11 @@ mod twins;
 mod uplink;
 mod vetting;
 mod vicinity;
+
+/// Prints the peers' logs if `PALMIER_LOG` is set.
+fn log_if_asked() {
+    if std::env::var_os("PALMIER_LOG").is_some() {
+        let most = tracing_subscriber::filter::LevelFilter::DEBUG;
+        _ = tracing_subscriber::fmt().with_max_level(most).without_time().try_init();
+    }
+}

@@ -27,6 +27,7 @@ impl Town {
     }
 
     pub(crate) fn with(settings: Settings, size: usize, seed: u64) -> Self {
+        crate::log_if_asked();
         let sim = Simulation::new(seed, Delays::uniform());
         let (peers, worlds, events, living, deaf) = Default::default();
         let mut town = Self { sim, settings, peers, worlds, events, living, deaf };

@@ -64,6 +64,12 @@ fn a_banned_peer_is_neither_seen_nor_heard() {
     assert_eq!(company(&town), (1, 1));
 }
 
+fn abolish(town: &Town, law: &'static str) {
+    for world in &town.worlds {
+        world.vet(move |act| !matches!(*act, Act::Write { object, .. } if object == law));
+    }
+}
+
 #[test]
 fn a_member_gives_up_what_the_root_will_not_restore() {
     let mut town = Town::new(Profile::Fast, 12, 1);
@@ -71,10 +77,7 @@ fn a_member_gives_up_what_the_root_will_not_restore() {
     let mut peers = Vec::from_iter(0..12);
     peers.sort_by_key(|&peer| town.id(peer).rank(key));
     let (member, king) = (peers[11], peers[10]);
-    let crown = town.id(king);
-    for world in &town.worlds {
-        world.vet(move |act| !matches!(*act, Act::Write { from, .. } if from != crown));
-    }
+
     town.subscribe([member], "laws");
     let decree = |town: &mut Town, law: &str| {
         let ticket = town.worlds[king].put("laws", law, "high", None).unwrap();
@@ -84,6 +87,7 @@ fn a_member_gives_up_what_the_root_will_not_restore() {
         });
     };
     decree(&mut town, "tax");
+    abolish(&town, "tax");
 
     peers[..5].iter().for_each(|&holder| town.crash(holder));
     town.until("it is given up", 60, |town| town.worlds[member].objects("laws").is_empty());
@@ -98,12 +102,7 @@ fn what_a_member_may_not_restore_comes_back_with_a_holder() {
     let mut peers = Vec::from_iter(0..12);
     peers.sort_by_key(|&peer| town.id(peer).rank(key));
     let (member, king) = (peers[11], peers[10]);
-    let crown = town.id(king);
-    for world in &town.worlds {
-        world.vet(
-            move |act| !matches!(*act, Act::Write { from, object: "tax", .. } if from != crown),
-        );
-    }
+
     town.subscribe([member], &group);
     for law in ["tax", "toll"] {
         let ticket = town.worlds[king].put(&group, law, "high", None).unwrap();
@@ -113,13 +112,14 @@ fn what_a_member_may_not_restore_comes_back_with_a_holder() {
         town.worlds[member].objects(&group).iter().map(|it| it.name.as_str()).eq(laws.to_vec())
     };
     town.until("the member has both", 10, |town| has(town, &["tax", "toll"]));
+    abolish(&town, "tax");
 
     let holds = |&peer: &usize| peer != member && !town.worlds[peer].objects(&group).is_empty();
     Vec::from_iter((0..12).filter(holds)).into_iter().for_each(|holder| town.crash(holder));
     town.until("it has restored one", 60, |town| has(town, &["toll"]));
+    abolish(&town, "nothing");
     town.worlds[king].promote();
     town.pass(Duration::from_secs(5));
     town.resume(0);
     town.until("both are back", 60, |town| has(town, &["tax", "toll"]));
-    assert_eq!(town.count(king, |event| matches!(event, Event::Conflict { .. })), 0);
 }

@@ -8,7 +8,7 @@
 mod above;
 mod registry;
 mod root;
-mod split_state;
+pub(crate) mod split_state;
 
 use std::time::Duration;
 

@@ -322,7 +322,7 @@ impl Root {
             all.below =
                 Below::of(self.children.map(|it| it.map(|it| it.aggregate).unwrap_or_default()));
         }
-        self.split.decide(cx, self.key, if self.is_live() { small } else { 0 });
+        self.split.decide(cx, (self.key, self.cell), if self.is_live() { small } else { 0 });
         self.update_header(cx);
 
         let (old, told) = self.told;
@@ -354,7 +354,7 @@ impl Root {
     fn update_header(&mut self, cx: &mut Context) {
         let (depth, live) = (self.cell.depth(), self.is_live());
         let split = if live && (Cell::DISTRICT..Cell::DEEPEST).contains(&depth) {
-            self.split.read(cx, self.key);
+            self.split.read(cx, (self.key, self.cell));
             self.split.is_split()
         } else {
             Some(depth < Cell::DISTRICT)

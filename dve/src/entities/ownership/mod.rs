@@ -12,7 +12,7 @@ mod saves;
 mod stand_in;
 
 use palmier_overlay::{Id, Malformed, Notice, Standing, Time};
-use palmier_proto::ownership::{Message, message::Body};
+use palmier_proto::ownership::{Message, Suspicion, message::Body};
 
 use self::{
     claims::{Claims, Goal},
@@ -21,13 +21,18 @@ use self::{
     saves::Saves,
     stand_in::StandIn,
 };
-use super::{own::Local, streams::Streams};
+use super::{coarse::Kind, own::Local, streams::Streams};
 use crate::{
     Entity,
-    context::Arrival,
+    context::{Arrival, Context},
     messages::{Home, Homes},
-    store::{Client, Done},
+    store::{Client, Done, Tenure},
 };
+
+/// Asks a peer whether it still owns an entity whose record this one holds.
+pub(crate) fn question(cx: &mut Context, (owner, entity): Tenure) {
+    cx.alert(owner, (0, Body::Question(entity)));
+}
 
 #[derive(Default)]
 pub(super) struct Ownership {
@@ -85,6 +90,10 @@ impl Ownership {
             // It may be for the root of a record. Any other for a peer that is gone ends here.
             Body::Suspicion(suspicion) if key == me || keyed => {
                 let owner = Id::required(suspicion.owner)?;
+                if keyed {
+                    let siblings = local.cx.overlay.siblings(key).into_iter().flat_map(|it| it.ids);
+                    siblings.for_each(|it| local.cx.alert(it, (0, Body::Warning(suspicion))));
+                }
                 if owner == me && self.vouches_for(local, Entity(suspicion.entity)) {
                     local.cx.alert(from, (number, Body::Alive(suspicion)));
                 } else if owner != me && suspicion.observer == Some(from.into()) {
@@ -101,6 +110,21 @@ impl Ownership {
                     local.cx.alert(observer, (number, body));
                 }
             }
+            Body::Warning(Suspicion { entity, owner, .. }) => {
+                let (group, _) = record::address(&local.cx.overlay.config().world, Entity(entity));
+                if from == me || local.cx.could_own(from, group) {
+                    local.cx.store.anticipate(local.cx.overlay, (Id::required(owner)?, entity));
+                }
+            }
+            Body::Question(entity) => {
+                let home = local.owned.is(Entity(entity), Kind::Persistent);
+                if home
+                    || local.owned.home(Entity(entity)).is_none() && self.saves.has(Entity(entity))
+                {
+                    local.cx.alert(from, (0, Body::Affirmation(entity)));
+                }
+            }
+            Body::Affirmation(entity) => local.cx.store.on_affirmed((from, entity)),
             Body::Contested(entity) => self.saves.on_contested(local.cx, Entity(entity), number),
             Body::Offer(offer) => handovers.on_offer(local, (from, number), offer),
             Body::OfferStatus(status) => {

@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed};
-use palmier_proto::{interest::Place, ownership as wire, store::Operation};
+use palmier_proto::{interest::Place, ownership as wire, store};
 use prost::Message;
 
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
         snapshot::Snapshot,
     },
     keys::Reserved,
-    store::{Client, Request},
+    store::{Change, Client, Request, Tenure},
 };
 
 /// The records of a world share this many groups, since a group's floor is kept for ever.
@@ -134,15 +134,31 @@ pub(crate) fn lasting(object: &str, value: Bytes) -> Option<Bytes> {
 }
 
 /// Whether a write saves or ends a persistent entity, in the place of its record.
-pub(crate) fn is_record(world: &str, group: Id, write: &Operation) -> bool {
-    let Some(entity) = entity_of(&write.object) else { return false };
+pub(crate) fn is_record(world: &str, group: Id, write: &store::Record) -> bool {
+    let Some(entity) = entity_of(&write.name) else { return false };
     let fits = |it: Snapshot| it.entity == entity && it.kind.awake() == Kind::Persistent;
     let record = write.value.clone().and_then(|value| Record::decode(value).ok());
     let saves = write.tag == tag() && record.is_some_and(|record| fits(record.snapshot));
-    let ends = write.tag.is_empty() && write.value.as_ref().is_none_or(is_end);
+    let ends =
+        (write.tag.is_empty() || write.tag == tag()) && write.value.as_ref().is_none_or(is_end);
     grants::is_persistent(entity)
-        && address(world, entity) == (group, write.object.clone())
+        && address(world, entity) == (group, write.name.clone())
         && (ends || saves)
+}
+
+/// The tenures that must have ended for a change to a record, or `None` if it cannot be one. An entity
+/// is its owner's to save, end and give, and anybody's to take while it is dormant.
+pub(crate) fn ends(world: &str, group: Id, change: &Change) -> Option<Vec<Tenure>> {
+    let record = |it: &store::Record| Record::decode(it.value.clone()?).ok();
+    let (entity, new) = (entity_of(&change.new.name)?, record(&change.new));
+    let is_own =
+        new.is_none_or(|new| new.writer == Some(change.author) || change.new.signature.is_none());
+    let old = change.living().and_then(record).filter(|old| old.owner().is_some());
+    let owners =
+        Vec::from_iter(old.into_iter().flat_map(|old| [old.writer, old.receiver]).flatten());
+    let others = owners.iter().filter(|_| !owners.contains(&change.author));
+    (is_record(world, group, &change.new) && is_own)
+        .then(|| others.map(|&it| (it, entity.0)).collect())
 }
 
 /// The group and the object that hold a record.

@@ -140,7 +140,7 @@ impl Brokers {
         let record = match known {
             Some(known) if known.version == record.version => known.clone(),
             Some(known) if known.version > record.version => return Ok(()),
-            _ if !record.verify(cx)? => return Ok(()),
+            _ if !record.verify(cx.overlay, cx.vet)? => return Ok(()),
             _ => record.into(),
         };
         let (is_new, has_room) = (known.is_none(), broker.courses.len() < MAX_COURSES);

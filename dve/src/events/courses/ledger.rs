@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, Map, SharedTime, Time};
+use palmier_overlay::{Id, Malformed, Map, Overlay, SharedTime, Time};
 use palmier_proto::events::{
     self as wire, Assignment, Reply, Request, message::Body, reply::Status, request::What,
 };
@@ -25,7 +25,8 @@ use crate::{
     },
     limits::MAX_GROUP_BYTES,
     space::Cell,
-    store::{self, Patience, Tagged},
+    store::{self, Change, Patience, Tagged},
+    vetting::Vet,
 };
 
 /// The low half of a ledger's key. The high half is its cell's, so one peer mostly owns both.
@@ -53,6 +54,26 @@ pub(super) fn key(cx: &Context, home: u64) -> Result<Id, Malformed> {
 /// Whether a group of objects is a ledger.
 pub(crate) fn is_ledger(group: Id) -> bool {
     u128::from(group) as u64 == MARK
+}
+
+/// Whether a change to a ledger leaves an event that is under way to its creator, and brings only what
+/// that has signed.
+pub(crate) fn may_follow(overlay: &mut Overlay, vet: &Vet, group: Id, change: &Change) -> bool {
+    let read = |value: &Bytes| Record::read(wire::Record::decode(value.clone()).ok().as_ref()).ok();
+    let (now, new) = (overlay.clock(), change.new.value.as_ref().map(read));
+    let old = change.living().and_then(|old| read(old.value.as_ref()?));
+    let old = old.filter(|old| now < old.ends() && !old.is_ahead_of(now));
+    is_ledger(group)
+        && match new {
+            None => old.is_none(),
+            Some(None) => false,
+            Some(Some(new)) => {
+                old.as_ref()
+                    .is_none_or(|old| old.course == new.course && old.version <= new.version)
+                    && (old.is_none() && new.is_ahead_of(now)
+                        || new.verify(overlay, vet) == Ok(true))
+            }
+        }
 }
 
 struct Entry {
@@ -276,7 +297,7 @@ impl Ledger {
         let (now, author) = (cx.clock(), record.author);
         if self.records().any(|(_, known)| known.course == record.course) {
             return Ok(Decision::Answer(Status::Done, 0));
-        } else if !record.verify(cx)? {
+        } else if !record.verify(cx.overlay, cx.vet)? {
             return Ok(Decision::Answer(Status::Vetoed, 0));
         }
         let own =
@@ -314,6 +335,7 @@ impl Ledger {
         let done = old.amendments.iter().find(|it| (it.author, it.text.number) == (asker, number));
         let (earliest, abrupt) = (old.course.step_at(now + NOTICE), new.is_abrupt());
         Ok(match done {
+            _ if asker != old.author => Decision::Answer(Status::Forbidden, 0),
             Some(done) => Decision::Answer(Status::Done, done.text.step),
             None if step >= old.end && new.text.parameters.is_none() => {
                 Decision::Answer(Status::Done, old.end)
@@ -324,7 +346,9 @@ impl Ledger {
             None if new.text.time <= old.version => Decision::Ignore,
             None => match old.amended(new, now) {
                 None => Decision::Answer(Status::Busy, 0),
-                Some(record) if !record.verify(cx)? => Decision::Answer(Status::Vetoed, 0),
+                Some(record) if !record.verify(cx.overlay, cx.vet)? => {
+                    Decision::Answer(Status::Vetoed, 0)
+                }
                 Some(record) => {
                     // Its copies do not wait for the replicas.
                     if abrupt {

@@ -1,9 +1,9 @@
-//! A continuous event: its launch and its amendments, each signed by its author.
+//! A continuous event: its launch and its amendments, each signed by its creator.
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Malformed, SharedTime};
+use palmier_overlay::{Id, Malformed, Overlay, SharedTime};
 use palmier_proto::events::{self as wire, Signed};
 use prost::Message;
 
@@ -15,6 +15,7 @@ use crate::{
         signed::{detached, peek, verify},
     },
     limits::{MAX_COURSE_AGE, MAX_PARAMETER_BYTES},
+    vetting::Vet,
 };
 
 pub(super) const LAUNCH: &str = "launch";
@@ -85,8 +86,10 @@ impl Record {
             Course { id, home: launch.home, start: launch.start, interval: launch.interval };
         let amendments: Vec<_> =
             record.amendments.iter().map(Amendment::read).collect::<Result<_, _>>()?;
-        if amendments.iter().any(|amendment| amendment.text.course != id) {
-            return Err(Malformed("an amendment is of another continuous event"));
+        if amendments.iter().any(|it| (it.text.course, it.author) != (id, author)) {
+            return Err(Malformed(
+                "an amendment is of another continuous event, or not its creator's",
+            ));
         }
         let topic = launch.topic.as_str().into();
         Ok(Self { course, author, version: 0, topic, launch, signed, amendments, end: 0 }.settled())
@@ -102,17 +105,17 @@ impl Record {
     }
 
     /// Checks the signatures, and returns whether the game allows all that they sign.
-    pub(crate) fn verify(&self, cx: &mut Context) -> Result<bool, Malformed> {
-        verify(cx, LAUNCH, &self.signed)?;
-        self.amendments.iter().try_for_each(|it| verify(cx, AMENDMENT, &it.signed))?;
+    pub(crate) fn verify(&self, overlay: &mut Overlay, vet: &Vet) -> Result<bool, Malformed> {
+        verify(overlay, LAUNCH, &self.signed)?;
+        self.amendments.iter().try_for_each(|it| verify(overlay, AMENDMENT, &it.signed))?;
         let allows = |from, parameters: Option<&Bytes>| {
             let (creator, formula) = (self.author, self.launch.formula.as_str());
             let parameters = parameters.map(|parameters| &parameters[..]);
-            cx.vet.allows(Act::Course { from, creator, formula, parameters })
+            vet.allows(Act::Course { from, creator, formula, parameters })
         };
         // A version from the future could never be followed by another.
-        Ok(!self.is_ahead_of(cx.clock())
-            && !cx.overlay.is_banned(self.author)
+        Ok(!self.is_ahead_of(overlay.clock())
+            && !overlay.is_banned(self.author)
             && allows(self.author, Some(&self.launch.parameters))
             && self.amendments.iter().all(|it| allows(it.author, it.text.parameters.as_ref())))
     }

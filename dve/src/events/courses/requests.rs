@@ -154,6 +154,7 @@ impl CourseRequests {
             (Ok(Status::TooManyEndless), _) => {
                 Err(full("the number of endless events", MAX_ENDLESS))
             }
+            (Ok(Status::Forbidden), _) => Err(Error::Forbidden),
             (Ok(Status::Busy), _) => Err(Error::Busy),
             (Ok(Status::NoSuchCourse), _) => Err(Error::NoSuchCourse),
             (Err(_), _) => Err(Error::Unavailable { reason: "the ledger's answer is unknown" }),

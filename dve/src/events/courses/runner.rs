@@ -85,7 +85,7 @@ impl Runner {
         }
         let known = self.copies.get(&record.course.id).filter(|it| it.is_trusted(cx.clock()));
         let known = known.map(|copy| copy.record.version);
-        if known < Some(record.version) && record.verify(cx)? {
+        if known < Some(record.version) && record.verify(cx.overlay, cx.vet)? {
             *cx.shared.deliveries += 1;
             self.add(cx, record);
         }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     limits::{MAX_GROUP_BYTES, MAX_OBJECTS},
-    store::Client,
+    store::{Client, proof},
 };
 
 /// How many of the latest deletes a group remembers.
@@ -82,6 +82,11 @@ impl<'a> Batch<'a> {
         self.writes.is_empty()
     }
 
+    /// Its writes, each with the record that it replaces.
+    pub(in crate::store) fn changes(&self) -> impl Iterator<Item = (Option<&Record>, &Record)> {
+        self.writes.iter().map(|write| (self.copy.record(&write.name), write))
+    }
+
     /// The outcome of an operation that leaves its object as it is.
     pub(in crate::store) fn outcome(&self, object: &str, status: Status) -> Outcome {
         let record = self.record(object);
@@ -94,8 +99,13 @@ impl<'a> Batch<'a> {
     }
 
     /// Executes a write. If it grows the copy by more than the disks have `room` for, it ends in
-    /// the status beside that.
-    pub(in crate::store) fn write(&mut self, write: &Operation, room: (usize, Status)) -> Outcome {
+    /// the status beside that. `judge` gives the reason to refuse it, if there is one.
+    pub(in crate::store) fn write(
+        &mut self,
+        write: &Operation,
+        room: (usize, Status),
+        judge: impl FnOnce(&Self, Option<&Record>, &Record) -> Option<Status>,
+    ) -> Outcome {
         let (old, new) = (self.record(&write.object), self.successor(write));
         let (version, dot) = old.map_or((0, None), |old| (old.version, old.dot));
         let (before, after) = (size_of(old), size_of(Some(&new)));
@@ -109,8 +119,14 @@ impl<'a> Batch<'a> {
         };
         let status = if write.expect.is_some_and(|expected| expected != version)
             || write.expect_dot.is_some_and(|expected| Some(expected) != dot)
+            || (1..new.version).contains(&write.restores)
         {
             Status::Stale
+        } else if old.is_some_and(|old| proof::is_same(old, &new)) {
+            // It has come by way of a merge, without its session.
+            Status::Done
+        } else if let Some(refusal) = judge(self, old, &new) {
+            refusal
         } else if living > MAX_OBJECTS.max(self.living)
             || after > before && self.size + after - before > MAX_GROUP_BYTES
             || growth > 0 && self.copy.bytes() + self.growth + growth > MAX_BYTES
@@ -170,7 +186,7 @@ impl<'a> Batch<'a> {
         }
     }
 
-    fn record(&self, name: &str) -> Option<&Record> {
+    pub(in crate::store) fn record(&self, name: &str) -> Option<&Record> {
         self.writes.iter().rfind(|write| write.name == name).or_else(|| self.copy.record(name))
     }
 
@@ -178,21 +194,17 @@ impl<'a> Batch<'a> {
         let (Copy { trunk, branch, .. }, stamp) = (self.copy, self.stamp);
         let old = self.record(&write.object);
         let living = old.filter(|old| old.value.is_some());
-        let tag = match living {
-            _ if write.value.is_none() => Default::default(),
-            Some(old) if write.tag.is_empty() => old.tag.clone(),
-            _ => write.tag.clone(),
-        };
+        let mut signed = proof::written(write);
+        (signed.owner, signed.tag) = proof::inherited(&signed, living);
+        if let Some(signature) = signed.signature.as_mut().filter(|it| it.grant.is_none()) {
+            signature.grant = self.record(&proof::own_name(self.author)).and_then(proof::as_grant);
+        }
         let floor = trunk.head.floor.max(branch.head.floor);
         // What was final before a trunk forked is in no contest between its heirs.
         let is_recent = |it: &&Record| it.provisional || dot_of(it).line == stamp.dot().line;
         let bound = self.copy.layer(stamp).record(&write.object).filter(is_recent);
         Record {
-            name: write.object.clone(),
-            value: write.value.clone(),
             version: old.map_or(floor, |old| old.version).saturating_add(1),
-            tag,
-            author: Some(self.author.into()),
             dot: Some(stamp.dot()),
             born: living.map(birth_of),
             base: trunk.record(&write.object).filter(|_| stamp.trunk.is_none()).map(dot_of),
@@ -202,14 +214,8 @@ impl<'a> Batch<'a> {
             peers: stamp.peers,
             yields: write.yields,
             time: stamp.time.as_micros(),
-            replaced: write.expect,
-            expires: if write.lifetime > 0 && write.value.is_some() {
-                stamp.time.as_micros().saturating_add(write.lifetime)
-            } else {
-                0
-            },
             bonds: bound.map(|it| it.bonds.clone()).unwrap_or_default(),
-            ..Record::default()
+            ..signed
         }
     }
 }
@@ -235,8 +241,7 @@ impl Copy {
                     yields: u64::MAX,
                     ..Operation::default()
                 };
-                let delete = Batch::new(self, stamp, Id::default()).successor(&delete);
-                batch.writes.push(Record { author: None, ..delete });
+                batch.writes.push(Batch::new(self, stamp, Id::default()).successor(&delete));
             }
         }
         batch.finish((self.client, &self.name), None)

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use palmier_overlay::Id;
-use palmier_proto::store::{Dot, Head, Loss, Mark, Patch, Record, Session};
+use palmier_proto::store::{Dot, Head, Loss, Mark, Patch, Record, Session, Signature};
 use prost::Message;
 
 use super::{
@@ -49,8 +49,9 @@ pub(in crate::store) fn id_of(session: &Session) -> Id {
 }
 
 /// The last write of each recent author of an object, the latest last.
-pub(super) fn marks_of(record: &Record) -> impl Iterator<Item = Mark> {
-    record.earlier.iter().copied().chain([Mark { author: record.author, dot: record.dot }])
+pub(in crate::store) fn marks_of(record: &Record) -> impl Iterator<Item = Mark> {
+    let serial = record.signature.as_ref().map_or(0, |it| it.serial);
+    record.earlier.iter().copied().chain([Mark { author: record.author, dot: record.dot, serial }])
 }
 
 impl Layer {
@@ -81,7 +82,9 @@ impl Layer {
         }
         patch.records.iter().for_each(|record| self.insert(detached(record)));
         for loss in &patch.losses {
-            self.set_loss(Loss { value: loss.value.as_deref().map(copied), ..loss.clone() });
+            let (value, signed) =
+                (loss.value.as_deref().map(copied), loss.signed.as_ref().map(detached));
+            self.set_loss(Loss { value, signed, ..loss.clone() });
         }
         patch.expired.iter().for_each(|&id| _ = self.sessions.remove(&id.into()));
         self.sessions.extend(patch.sessions.iter().map(|it| (id_of(it), it.clone())));
@@ -156,6 +159,10 @@ impl Layer {
 fn detached(record: &Record) -> Record {
     let mut record = record.clone();
     (record.value, record.tag) = (record.value.as_deref().map(copied), copied(&record.tag));
+    if let Some(Signature { key, signature, grant, .. }) = &mut record.signature {
+        let granted = grant.iter_mut().flat_map(|it| [&mut it.key, &mut it.signature]);
+        granted.chain([key, signature]).for_each(|bytes| *bytes = copied(bytes));
+    }
     record.earlier.truncate(MAX_MARKS);
     record.bonds.truncate(MAX_BONDS);
     record

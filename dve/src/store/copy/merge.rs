@@ -11,14 +11,17 @@ use super::{
     history::{birth_of, dot_of, order},
     layer::{MAX_MARKS, marks_of},
 };
+use crate::store::proof::for_reader;
 
 /// Where the other copy comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::store) enum Source {
     Holder,
+    /// A holder, some of whose losses were left out.
+    Altered,
     /// Nobody has vouched for its copy, which thus proves no delete.
     Member,
-    /// A member, some of whose records were refused. They must be news when a holder brings them.
+    /// Some of its records were refused. They must be news when another brings them.
     Filtered,
 }
 
@@ -28,6 +31,7 @@ impl Copy {
     pub(in crate::store) fn merge(&self, other: &Self, source: Source, stamp: Stamp) -> Entry {
         // Then nothing is new, and the holders of that copy need not be sent one.
         let adopts = source == Source::Holder && stamp.trunk.is_none();
+        let source = if source == Source::Altered { Source::Holder } else { source };
         if adopts && other.subsumes(&self.summary(Default::default()), None) {
             return self.diff(other);
         }
@@ -75,6 +79,31 @@ impl Copy {
             merged.branch.seal(stamp.branch_dot());
         }
         self.diff(&merged)
+    }
+
+    /// The same copy without some objects. Their authors are told that those writes have lost.
+    pub(in crate::store) fn without(&self, names: &BTreeSet<String>, winners: &Self) -> Self {
+        let mut rest = self.clone();
+        for layer in [&mut rest.trunk, &mut rest.branch] {
+            for name in names {
+                let lost = layer
+                    .record(name)
+                    .filter(|it| !winners.knows(dot_of(it)))
+                    .map(|it| refusal(it, winners.record(name)));
+                lost.into_iter().for_each(|loss| layer.set_loss(loss));
+                layer.remove(name);
+            }
+        }
+        rest
+    }
+
+    /// Keeps only some of its losses.
+    pub(in crate::store) fn retain_losses(&mut self, mut keeps: impl FnMut(&Loss) -> bool) {
+        for layer in [&mut self.trunk, &mut self.branch] {
+            for loss in Vec::from_iter(layer.losses.values().filter(|it| !keeps(it)).cloned()) {
+                layer.set_loss(Loss { authors: Vec::new(), ..Loss::clone(&loss) });
+            }
+        }
     }
 
     /// Hands back what a merge has added past the limit. Returns whether the trunk's layer changed.
@@ -343,7 +372,7 @@ impl Layer {
     }
 
     /// Ends a merge with a dot of its own, since no other copy need be equal to its result.
-    fn seal(&mut self, dot: Dot) {
+    pub(super) fn seal(&mut self, dot: Dot) {
         self.head.seen.retain(|last| last.line != dot.line);
         history::note(&mut self.head.seen, dot);
         self.head.changed = Some(dot);
@@ -392,7 +421,16 @@ fn descends(record: &Record, write: &Record) -> bool {
 fn rank(record: &Record) -> impl Ord + use<> {
     let Record { volatile, peers, yields, version, .. } = *record;
     let expires = record.value.is_none() && yields == u64::MAX;
-    (!expires, !volatile, peers, std::cmp::Reverse(yields), version, order(dot_of(record)))
+    let unsigned = record.imported && record.signature.is_none();
+    (
+        !expires,
+        !unsigned,
+        !volatile,
+        peers,
+        std::cmp::Reverse(yields),
+        version,
+        order(dot_of(record)),
+    )
 }
 
 /// What is due to the authors of those writes to an object that the winning side has not seen.
@@ -410,5 +448,11 @@ fn loss(loser: &Record, winner: Option<&Record>, known: impl Fn(Dot) -> bool) ->
         cut: false,
         winner: winner.and_then(|winner| winner.dot),
         authors: lost.filter_map(|mark| mark.author).collect(),
+        signed: Some(Record { value: None, name: String::new(), ..for_reader(loser) }),
     }
+}
+
+/// What is due to the author of a write that the rules have refused.
+pub(super) fn refusal(loser: &Record, winner: Option<&Record>) -> Loss {
+    Loss { authors: Vec::from_iter(loser.author), ..loss(loser, winner, |_| false) }
 }

@@ -8,6 +8,7 @@ mod execute;
 mod history;
 mod layer;
 mod merge;
+mod undo;
 
 use std::{collections::BTreeSet, ops::Bound};
 
@@ -17,10 +18,14 @@ use palmier_proto::store::{Dot, Entry, Loss, Outcome, Patch, Position, Record, S
 pub(super) use self::{
     execute::{Batch, Stamp},
     history::position_of,
-    layer::{Layer, LossKey, id_of, key_of},
+    layer::{Layer, LossKey, id_of, key_of, marks_of},
     merge::Source,
+    undo::Undo,
 };
-use crate::{Object, store::Client};
+use crate::{
+    Object,
+    store::{Client, proof},
+};
 
 /// What an object counts for against the group's limit, beside its name, value and tag.
 const OVERHEAD: usize = 48;
@@ -110,19 +115,12 @@ impl Copy {
         records.sort_by(|a, b| a.name.cmp(&b.name));
         let (mut page, mut bytes) = (Outcome::default(), 0);
         for record in records {
-            page.more = page.listed.len() == PAGE.0 || bytes >= PAGE.1;
+            page.more = page.records.len() == PAGE.0 || bytes >= PAGE.1;
             if page.more {
                 break;
             }
             bytes += size_of(Some(record));
-            let Record { ref name, ref value, version, dot, .. } = **record;
-            page.listed.push(Record {
-                name: name.clone(),
-                value: value.clone(),
-                version,
-                dot,
-                ..Record::default()
-            });
+            page.records.push(proof::for_reader(record));
         }
         page
     }
@@ -136,12 +134,10 @@ impl Copy {
 
     /// What the game sees of an object. One that a branch has written is always provisional.
     pub(super) fn object(&self, name: &str, provisional: bool) -> Object {
-        let record = self.record(name);
+        let provisional = provisional || self.branch.records.contains_key(name);
         Object {
             name: name.into(),
-            value: record.and_then(|record| record.value.clone()),
-            version: record.map_or(0, |record| record.version),
-            provisional: provisional || self.branch.records.contains_key(name),
+            ..object_of(self.record(name).unwrap_or(&Record::default()), provisional)
         }
     }
 
@@ -150,7 +146,7 @@ impl Copy {
     }
 
     /// Whether no write has said yet whose it is.
-    fn is_unclaimed(&self) -> bool {
+    pub(super) fn is_unclaimed(&self) -> bool {
         self.is_of_game() && self.name.is_empty()
     }
 
@@ -226,6 +222,18 @@ impl From<&Entry> for Copy {
         let mut copy = Self::default();
         copy.apply(whole);
         copy
+    }
+}
+
+pub(super) fn object_of(record: &Record, provisional: bool) -> Object {
+    let (name, value, version) = (record.name.clone(), record.value.clone(), record.version);
+    Object {
+        name,
+        value,
+        version,
+        provisional,
+        author: proof::signer(record),
+        owned: record.owner.is_some(),
     }
 }
 

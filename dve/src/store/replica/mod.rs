@@ -3,7 +3,7 @@
 
 mod saving;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use palmier_overlay::{Alarm, Id, Malformed, Overlay, Shares, Standing, Time, backoff};
 use palmier_proto::store::{
@@ -15,8 +15,9 @@ use rand::RngExt;
 use self::saving::Saving;
 use super::{
     Output,
+    attest::attest,
     context::Context,
-    ranges::{self, ALL_KEYS, Keys},
+    ranges::{self, ALL_KEYS, Keys, id_of},
     storage::{
         Storage,
         votes::{Vote, Votes},
@@ -31,6 +32,10 @@ const OFFER_SOON: Duration = Duration::from_millis(500);
 const OFFER_LATE: Duration = Duration::from_secs(30);
 /// The most ranges that are offered at once.
 const OFFERS: usize = 32;
+/// The most questions of one order: those of a full inbox.
+const MAX_QUESTIONS: usize = 2048;
+/// A folder with more room than this has room for any group.
+const ROOMY: u64 = 40 * 1024 * 1024;
 /// The most copies, and the most bytes, that are held for one other root.
 const MAX_ROOT_COPIES: usize = 131_072;
 const MAX_ROOT_BYTES: usize = 1024 * 1024 * 1024;
@@ -41,6 +46,8 @@ pub(super) struct Replica {
     pub(super) saving: Saving,
     offers: u32,
     offer: Alarm,
+    /// The copies that it was told to drop while it thought them needed, with the root and its epoch.
+    spared: BTreeMap<Id, (Id, u64)>,
     counts: Shares<MAX_ROOT_COPIES>,
     bytes: Shares<MAX_ROOT_BYTES>,
 }
@@ -73,14 +80,19 @@ impl Replica {
         &mut self,
         cx: &mut Context,
         (from, group): (Id, Option<Id>),
-        Order { epoch, serial, kind }: Order,
+        Order { epoch, serial, kind, questions, unsigned, no_room }: Order,
     ) -> Result<(), Malformed> {
         let obeys = |vote: &Vote| (vote.root, vote.promised) == (Some(from), epoch);
+        let mut attestations = Vec::new();
         let kind = match kind {
             None => return Ok(()),
             Some(order::Kind::Fence(fence)) => {
                 let ranges = ranges::decode_all(fence.ranges, cx.now())?;
                 let keys: Vec<_> = ranges.into_iter().take(2).map(|range| range.keys).collect();
+                // Only its first root can tell a newcomer how the world began.
+                let is_new = self.votes.iter().all(|(_, vote)| vote.configuration.is_none());
+                cx.storage.takes_unsigned |= unsigned && is_new;
+                self.votes.unsigned = cx.storage.takes_unsigned;
                 self.on_fence(cx, (from, epoch), &keys)
             }
             Some(order::Kind::Accept(accept)) => {
@@ -96,6 +108,10 @@ impl Replica {
                     for range in &ranges {
                         self.votes.dirty |=
                             self.votes.change(&range.keys, |vote| vote.accept(range));
+                        let replicas = range.configuration.iter().flat_map(|it| &it.replicas);
+                        if range.outage.is_none() && replicas.map(id_of).any(|it| it == cx.me()) {
+                            self.votes.change(&range.keys, |vote| vote.vouches = true);
+                        }
                     }
                     Some(answer::Kind::Accepted(true))
                 }
@@ -110,8 +126,19 @@ impl Replica {
             }
             Some(kind) => {
                 let group = group.ok_or(Malformed("an order names no group"))?;
+                self.spared.remove(&group);
                 match self.votes.at(group) {
-                    Some(vote) if obeys(vote) => self.obey(cx, (from, group), kind),
+                    Some(vote) if obeys(vote) => self.obey(cx, (from, group), kind).or_else(|| {
+                        let copy = Some(&**cx.storage.get(group))
+                            .filter(|_| !no_room || cx.storage.room() > ROOMY);
+                        attestations.extend(
+                            questions
+                                .iter()
+                                .take(MAX_QUESTIONS)
+                                .map(|it| attest(cx.overlay, group, copy, it)),
+                        );
+                        None
+                    }),
                     vote => Some(answer::Kind::Refused(vote.map_or(0, |vote| vote.promised))),
                 }
             }
@@ -119,10 +146,79 @@ impl Replica {
         self.saving.waiting.push((
             from,
             group,
-            Answer { epoch, serial, kind, ..Answer::default() },
+            Answer { epoch, serial, kind, attestations, ..Answer::default() },
         ));
         self.saving.flush(cx, &mut self.votes);
         Ok(())
+    }
+
+    /// Answers an order to drop a copy, and keeps that for now.
+    pub(super) fn spare(
+        &mut self,
+        cx: &mut Context,
+        (from, group): (Id, Id),
+        order: Order,
+    ) -> Result<(), Malformed> {
+        let (term, kind) = ((from, order.epoch), Some(order::Kind::Append(<_>::default())));
+        self.on_order(cx, (from, Some(group)), Order { kind, ..order })?;
+        self.spared.extend(cx.storage.get(group).exists().then_some((group, term)));
+        Ok(())
+    }
+
+    /// Drops those that it has come to find spare too. A later root knows of them anyway.
+    pub(super) fn drop_spared(
+        &mut self,
+        cx: &mut Context,
+        is_needed: impl Fn(&Context, Id) -> bool,
+    ) {
+        let spare = Vec::from_iter(self.spared.extract_if(.., |&group, _| !is_needed(cx, group)));
+        for (group, (root, epoch)) in spare {
+            if self.obeys((root, group), &Order { epoch, ..Order::default() }) {
+                cx.storage.replace(group, &<_>::default());
+                self.saving.flush(cx, &mut self.votes);
+            }
+        }
+    }
+
+    /// Answers an order that it does not take.
+    pub(super) fn refuse(
+        &mut self,
+        cx: &mut Context,
+        (from, group): (Id, Option<Id>),
+        order: &Order,
+        kind: answer::Kind,
+    ) {
+        let (epoch, serial) = (order.epoch, order.serial);
+        self.saving.waiting.push((
+            from,
+            group,
+            Answer { epoch, serial, kind: Some(kind), ..Answer::default() },
+        ));
+        self.saving.flush(cx, &mut self.votes);
+    }
+
+    /// Whether an order is from the root that it obeys for a group.
+    pub(super) fn obeys(&self, (from, group): (Id, Id), order: &Order) -> bool {
+        self.votes
+            .at(group)
+            .is_some_and(|vote| (vote.root, vote.promised) == (Some(from), order.epoch))
+    }
+
+    /// Stops vouching for the keys whose trunk may go on without this peer.
+    pub(super) fn on_ring_changed(&mut self, cx: &Context) {
+        let is_there = |voter: &&Voter| {
+            id_of(voter) == cx.me() || cx.overlay.leaf_set().contains(&id_of(voter))
+        };
+        let is_in_touch = |keys: &Keys, vote: &Vote| {
+            let voters = vote.configuration.as_ref().map_or(&[][..], |it| &it.voters);
+            2 * voters.iter().filter(is_there).count() >= voters.len()
+                && [keys.start(), keys.end()].iter().all(|&&key| cx.is_sibling(key.into()))
+        };
+        let lost =
+            self.votes.iter().filter(|(keys, vote)| vote.vouches && !is_in_touch(keys, vote));
+        for keys in Vec::from_iter(lost.map(|(keys, _)| keys.clone())) {
+            self.votes.change(&keys, |vote| vote.vouches = false);
+        }
     }
 
     pub(super) fn on_lost(&mut self, cx: &mut Context, peer: Id) {

@@ -96,7 +96,7 @@ impl Saving {
             let implied = answers.peek().is_some_and(|(next, _, later)| {
                 (*next, later.epoch) == (root, answer.epoch) && later.serial > answer.serial
             });
-            if answer.kind.is_some() || !implied {
+            if answer.kind.is_some() || !answer.attestations.is_empty() || !implied {
                 cx.send(root, group, Body::Answer(Answer { room, failing, ..answer }));
             }
         }

@@ -1,8 +1,8 @@
-//! What a root lets one peer do: the writes that the layer above allows, within that peer's share.
+//! What a root lets one peer do: the writes that it has signed, within its share.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
-use palmier_overlay::{Id, Map, Overlay, Shares, Time};
+use palmier_overlay::{Id, Malformed, Map, Shares, Time};
 use palmier_proto::store::{Entry, Operation, Record, Request, outcome::Status};
 
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
         Client, Output,
         context::Context,
         copy::{Copy, Source, bonds},
+        proof,
     },
 };
 
@@ -22,22 +23,8 @@ const MAX_EXTRA: usize = 112 * 1024;
 const MAX_OPENED: usize = 65_536;
 const PERIOD: Duration = Duration::from_secs(30);
 
-/// A write that a root is about to take.
-pub(crate) struct Proposal<'a> {
-    pub(crate) author: Id,
-    pub(crate) group: Id,
-    pub(crate) client: Client,
-    /// The name that the author gives the group. Nothing has shown yet that it is the key's.
-    pub(crate) name: &'a str,
-    pub(crate) write: &'a Operation,
-}
-
-/// Whether the layer above allows a write.
-pub(crate) type Judge = Arc<dyn Fn(&Overlay, &Proposal) -> bool + Send + Sync>;
-
 #[derive(Default)]
 pub(in crate::store) struct Admission {
-    pub(in crate::store) judge: Option<Judge>,
     bytes: Shares<MAX_AUTHOR_BYTES>,
     groups: Shares<MAX_AUTHOR_GROUPS>,
     opened: Map<Id, usize>,
@@ -65,25 +52,38 @@ impl Admission {
         cx: &mut Context,
         (author, group): (Id, Id),
         request: &Request,
-    ) -> Vec<Option<Status>> {
-        let (client, name) = (request.client(), request.name.as_str());
+    ) -> Result<Vec<Option<Status>>, Malformed> {
         let writes = request.operations.iter().filter(|_| request.write);
-        let proposals = writes.map(|write| Proposal { author, group, client, name, write });
-        proposals.map(|proposal| self.refusal(cx, &proposal)).collect()
+        let refusal = |write: &Operation| {
+            let record = proof::written(write);
+            let is_trade = write.signature.as_ref().is_some_and(|it| it.trade.is_some());
+            if proof::signer(&record).is_none_or(|signer| signer != author && !is_trade) {
+                return Err(Malformed("a write is not signed by its sender"));
+            } else if author != cx.me() || is_trade {
+                proof::check(cx.overlay, group, &record)?;
+            }
+            Ok(self.refusal(cx, (author, group), write))
+        };
+        writes.map(refusal).collect()
     }
 
-    fn refusal(&mut self, cx: &mut Context, proposal: &Proposal) -> Option<Status> {
-        if self.judge.as_ref().is_some_and(|allows| !allows(cx.overlay, proposal)) {
+    fn refusal(
+        &mut self,
+        cx: &mut Context,
+        (author, group): (Id, Id),
+        write: &Operation,
+    ) -> Option<Status> {
+        if cx.overlay.is_banned(author) {
             return Some(Status::Vetoed);
         }
-        let fits = proposal.author == cx.me() || self.take_share(cx, proposal);
+        let fits = author == cx.me() || self.take_share(cx, (author, group), write);
         (!fits).then(|| {
             cx.emit(Output::Refused);
             Status::ShareFull
         })
     }
 
-    /// The part of a member's copy that the member could write itself. `None` if there is no such
+    /// The part of a member's copy that fits its share. `None` if there is no such
     /// part, since an empty copy would found a group.
     pub(super) fn filter_copy(
         &mut self,
@@ -93,7 +93,7 @@ impl Admission {
     ) -> Option<(Copy, Source)> {
         whole.set_client(Client::Game);
         let (Entry { name, trunk, branch, .. }, mut any) = (&mut whole, false);
-        let (mut source, client) = (Source::Member, Client::Game);
+        let mut source = Source::Member;
         for patch in trunk.iter_mut().chain(branch) {
             (patch.writes, patch.sessions) = Default::default();
             // It speaks only for itself, or it could have the root send notices without end.
@@ -108,8 +108,7 @@ impl Admission {
             patch.records.retain(|record| {
                 let Record { name: object, value, tag, .. } = record.clone();
                 let write = &Operation { object, value, tag, ..Operation::default() };
-                is_within_limits(write)
-                    && self.refusal(cx, &Proposal { author, group, client, name, write }).is_none()
+                is_within_limits(write) && self.refusal(cx, (author, group), write).is_none()
             });
             let left = BTreeSet::from_iter(patch.records.iter().map(|it| it.name.clone()));
             let torn = BTreeSet::from_iter(
@@ -124,11 +123,7 @@ impl Admission {
         (any && !name.is_empty()).then(|| (Copy::from(&whole), source))
     }
 
-    fn take_share(
-        &mut self,
-        cx: &Context,
-        &Proposal { author, group, write, .. }: &Proposal,
-    ) -> bool {
+    fn take_share(&mut self, cx: &Context, (author, group): (Id, Id), write: &Operation) -> bool {
         let (now, storage) = (cx.now(), &*cx.storage);
         let old = storage.get(group).record(&write.object);
         if old.is_some() && write.value.is_none() {

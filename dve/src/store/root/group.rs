@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use palmier_overlay::Id;
-use palmier_proto::store::{Dot, Entry, Patience, Position, outcome::Status};
+use palmier_proto::store::{Attestation, Dot, Entry, Patience, Position, Reply, outcome::Status};
 use prost::Message;
 
 use super::{
     inbox::{ABANDONED, Inbox},
     outage::Waits,
     publisher::Publisher,
-    round::{self, Conditions, Round},
+    round::Round,
     term::Term,
     trunks::Mode,
+    writes::Conditions,
 };
-use crate::store::context::Context;
+use crate::store::{attest, context::Context};
 
 /// A round takes further requests until it has this many bytes.
 const ROUND_BYTES: usize = 1024 * 1024;
@@ -45,7 +46,7 @@ impl Group {
     /// The requests of an unconfirmed round wait for the next.
     pub(super) fn interrupt(&mut self) {
         let replies = self.round.take().into_iter().flat_map(|round| round.replies);
-        replies.for_each(|(incoming, ..)| self.inbox.add_request(incoming));
+        replies.for_each(|(incoming, _)| self.inbox.add_request(incoming));
         (self.confirmed, self.failed) = (None, false);
     }
 
@@ -56,10 +57,21 @@ impl Group {
         }
     }
 
+    pub(super) fn on_attested(&mut self, holder: Id, serial: u64, attestations: Vec<Attestation>) {
+        if let Some(round) = &mut self.round {
+            round.on_attested(holder, serial, attestations);
+        }
+    }
+
+    /// A holder has not taken what it was sent.
+    pub(super) fn on_objection(&mut self, holder: Id) {
+        self.round.iter_mut().for_each(|round| _ = round.awaited.serials.swap_remove(&holder));
+    }
+
     /// Answers all requests with a failure.
     pub(super) fn refuse(&mut self, cx: &mut Context, id: Id, status: Status) {
         for (_, incoming) in self.inbox.requests.drain(..) {
-            incoming.reply(cx, id, incoming.all(status), 0);
+            incoming.tell(cx, id, incoming.all(status));
         }
     }
 
@@ -91,23 +103,24 @@ impl Group {
 
     /// Replies to the round's requests, if it is confirmed or has failed. Returns whether the next
     /// may begin.
-    fn end_round(&mut self, cx: &mut Context, term: &Term, id: Id) -> bool {
+    fn end_round(&mut self, cx: &mut Context, term: &mut Term, id: Id) -> bool {
         if let Some(round) =
             self.round.take_if(|round| round.is_confirmed(cx, &term.holders, term.placement(id)))
         {
             self.confirmed = Some((round.trunk, round.position));
             self.failed = false;
-            for (incoming, outcomes, trunk) in round.replies {
-                incoming.reply(cx, id, outcomes, trunk);
-            }
+            term.disputes.on_confirmed(id);
+            round.replies.into_iter().for_each(|(incoming, reply)| incoming.reply(cx, id, reply));
         } else if let Some(round) =
             self.round.take_if(|round| round.expires.is_some_and(|time| cx.is_due(id, time)))
         {
             // What no disk has may yet be undone.
             self.failed = true;
-            for (incoming, outcomes, _) in round.replies {
-                let failure = incoming.request.write.then(|| incoming.all(Status::DiskFailed));
-                incoming.reply(cx, id, failure.unwrap_or(outcomes), 0);
+            for (incoming, reply) in round.replies {
+                match incoming.request.write {
+                    true => incoming.tell(cx, id, incoming.all(Status::DiskFailed)),
+                    false => incoming.reply(cx, id, Reply { trunk: 0, ..reply }),
+                }
             }
         }
         if self.round.is_some() {
@@ -130,15 +143,15 @@ impl Group {
         id: Id,
     ) -> bool {
         for (copy, source) in std::mem::take(&mut self.inbox.restores) {
-            term.merge(cx, id, &copy, source);
+            term.merge(cx, id, copy, source);
         }
         let mode = term.trunks.mode(id);
-        let mut round = Box::new(Round { trunk: mode.line(), ..Round::default() });
+        let mut round = Box::new(Round::new(mode.line()));
         let mut entries = Vec::new();
         let acks = std::mem::take(&mut self.inbox.acks);
         if cx.storage.get(id).exists() && !acks.is_empty() {
             let entry = cx.storage.get(id).acknowledge(term.stamp(cx, id), &acks);
-            entries.extend(entry.map(|entry| self.apply(cx, id, entry)));
+            entries.extend(entry.map(|entry| self.apply(cx, term, id, entry)));
             acks.iter().for_each(|&(author, _)| _ = self.publisher.hurry(author));
         }
 
@@ -151,10 +164,10 @@ impl Group {
         if expires && room.is_some() {
             let entry = cx.storage.get(id).expire(term.stamp(cx, id));
             bytes += entry.encoded_len();
-            entries.push(self.apply(cx, id, entry));
+            entries.push(self.apply(cx, term, id, entry));
         }
         for (session, incoming) in std::mem::take(&mut self.inbox.requests) {
-            let (copy, write) = (cx.storage.get(id), incoming.request.write);
+            let write = incoming.request.write;
             if bytes >= ROUND_BYTES
                 || write && room.is_none()
                 || waits.delays(cx, &term.holders, mode.outage(), &incoming)
@@ -164,19 +177,32 @@ impl Group {
             }
             let stamp = term.stamp(cx, id);
             if !write && incoming.request.patience() == Patience::None {
-                let outcomes = round::read(copy, &incoming, stamp);
-                incoming.reply(cx, id, outcomes, 0);
+                incoming.tell(cx, id, attest::read(cx.storage.get(id), &incoming.question()));
                 continue;
             }
             let age = cx.now() - incoming.since();
             let never_on_trunk = mode.outage().is_some_and(|outage| outage.age(cx.now()) >= age);
-            let mut conditions =
-                Conditions { stamp, room: room.unwrap_or((0, Status::Done)), never_on_trunk };
-            if let Some(entry) = round.execute(copy, incoming, &mut conditions) {
-                bytes += entry.encoded_len();
-                entries.push(self.apply(cx, id, entry));
-            }
+            let overruled = &term.disputes.overruled;
+            let mut conditions = Conditions {
+                group: id,
+                stamp,
+                room: room.unwrap_or((0, Status::Done)),
+                never_on_trunk,
+                overruled,
+            };
+            let executed = round.execute(cx, incoming, &mut conditions);
             room = room.and(Some(conditions.room));
+            match executed.map_err(|waiting| *waiting) {
+                Ok(None) => {}
+                Ok(Some(entry)) => {
+                    bytes += entry.encoded_len();
+                    entries.push(self.apply(cx, term, id, entry));
+                }
+                Err((incoming, time)) => {
+                    cx.timers.set(id, time);
+                    self.inbox.requests.insert(session, incoming);
+                }
+            }
         }
 
         let copy = cx.storage.get(id);
@@ -191,12 +217,12 @@ impl Group {
         let is_ours = |it: Dot| it.epoch == term.holders.epoch && Some(it.line) == round.trunk;
         if round.trunk.is_some() && copy.exists() && !copy.position().trunk.is_some_and(is_ours) {
             let tick = copy.tick(term.stamp(cx, id));
-            entries.push(self.apply(cx, id, tick));
+            entries.push(self.apply(cx, term, id, tick));
         }
         if unconfirmed {
             term.activate(cx);
         }
-        round.position = cx.storage.get(id).position();
+        round.close(cx.me(), cx.storage.get(id));
         round.awaited.changes = unconfirmed;
         term.replicate(cx, id, &entries, Some(&mut round.awaited));
         self.round = Some(round);
@@ -204,9 +230,9 @@ impl Group {
     }
 
     /// Applies an entry to the root's own copy, and hands it back for the other holders.
-    fn apply(&mut self, cx: &mut Context, id: Id, entry: Entry) -> Entry {
+    fn apply(&mut self, cx: &mut Context, term: &mut Term, id: Id, entry: Entry) -> Entry {
         self.publisher.note(cx.storage.get(id), &entry);
-        cx.storage.apply(id, &entry);
+        term.disputes.apply(cx, id, &entry);
         entry
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use palmier_overlay::{Alarm, Class, Contact, Id, Malformed, Parcel, Time, backoff};
 use palmier_proto::store::{
-    Order, Original, Position, Promise, Ranges, Summary, Voter, message::Body, order,
+    Order, Original, Position, Promise, Question, Ranges, Summary, Voter, message::Body, order,
     outcome::Status,
 };
 
@@ -26,6 +26,8 @@ const VOTERS: usize = 4;
 /// How long a holder may take to answer before its link is probed, and before it counts as slow.
 const LATE: Duration = Duration::from_millis(400);
 const SLOW: Duration = Duration::from_secs(2);
+/// How long an objection waits for others, before its holder counts as failed.
+const DISPUTE: Duration = Duration::from_secs(1);
 /// How long a promise is waited for.
 const EXPECTED: Duration = Duration::from_secs(2);
 /// The first and the longest wait before a peer is asked again.
@@ -66,6 +68,8 @@ pub(super) struct Holder {
     pub(super) failing: bool,
     /// It has not saved something, or has no room for it.
     pub(super) full: bool,
+    /// When it refused an order. It is sent nothing more until the others have spoken.
+    pub(super) objected: Option<Time>,
     /// What it knew when it promised.
     pub(super) ranges: Vec<Range>,
     pub(super) copies: BTreeMap<Id, Held>,
@@ -211,7 +215,7 @@ impl Holders {
         self.all.get(&id).is_some_and(|holder| {
             holder.has_promised()
                 || holder.is_expected(cx.now())
-                || holder.tries <= FAILURES && cx.has_link(id)
+                || holder.tries <= FAILURES && cx.has_link(id) && !cx.overlay.accuses(id)
         })
     }
 
@@ -277,7 +281,7 @@ impl Holders {
     /// Fences a peer, unless it has been fenced or has just failed. One without a link is invited.
     pub(super) fn invite(&mut self, cx: &mut Context, id: Id) {
         let (holder, now) = (self.all.entry(id).or_default(), cx.now());
-        if holder.stage != Stage::Absent {
+        if holder.stage != Stage::Absent || cx.overlay.accuses(id) {
             return;
         } else if now < holder.retry {
             return self.alarm.set(holder.retry);
@@ -298,7 +302,7 @@ impl Holders {
     /// Fences a peer that has shown itself to be alive, at the addresses that it gave.
     pub(super) fn on_offer(&mut self, cx: &mut Context, contact: &Contact) {
         let holder = self.all.entry(contact.id()).or_default();
-        if holder.stage == Stage::Absent {
+        if holder.stage == Stage::Absent && !cx.overlay.accuses(contact.id()) {
             holder.expected = cx.now() + EXPECTED;
             self.alarm.set(holder.expected);
             if contact.id() != cx.me() {
@@ -322,8 +326,22 @@ impl Holders {
 
     /// An order with the next serial.
     pub(super) fn order(&mut self, group: Option<Id>, kind: order::Kind) -> (u64, Parcel) {
+        self.number(group, Order { kind: Some(kind), ..Order::default() })
+    }
+
+    /// The same with questions to attest, and whether the holder has no room for the group.
+    pub(super) fn question(
+        &mut self,
+        group: Id,
+        kind: order::Kind,
+        (questions, no_room): (Vec<Question>, bool),
+    ) -> (u64, Parcel) {
+        self.number(Some(group), Order { kind: Some(kind), questions, no_room, ..Order::default() })
+    }
+
+    fn number(&mut self, group: Option<Id>, order: Order) -> (u64, Parcel) {
         let (epoch, serial) = (self.epoch, self.next_serial());
-        (serial, parcel(group, Body::Order(Order { epoch, serial, kind: Some(kind) })))
+        (serial, parcel(group, Body::Order(Order { epoch, serial, ..order })))
     }
 
     /// Sends an order that is later than all that the holder has been sent. If it is about a group,
@@ -350,7 +368,11 @@ impl Holders {
 
     /// Sends an order that is not answered.
     pub(super) fn tell(&self, cx: &mut Context, id: Id, kind: order::Kind) {
-        cx.send(id, None, Body::Order(Order { epoch: self.epoch, serial: 0, kind: Some(kind) }));
+        cx.send(
+            id,
+            None,
+            Body::Order(Order { epoch: self.epoch, kind: Some(kind), ..Order::default() }),
+        );
     }
 
     /// Has the links of late holders probed, so that each either answers or is lost. A link that
@@ -358,7 +380,10 @@ impl Holders {
     pub(super) fn probe(&mut self, cx: &mut Context) {
         let (now, mut unlinked) = (cx.now(), Vec::new());
         for (&id, holder) in self.all.iter().filter(|(_, holder)| holder.stage != Stage::Absent) {
-            if !cx.has_link(id) {
+            if let Some(end) = holder.objected.map(|since| since + DISPUTE) {
+                unlinked.extend((end <= now).then_some((id, true)));
+                self.alarm.set(if end <= now { Time::NEVER } else { end });
+            } else if !cx.has_link(id) {
                 unlinked.push((id, holder.owes_answer()));
             } else if holder.owes_answer() {
                 if holder.since + LATE <= now {
@@ -375,7 +400,9 @@ impl Holders {
     fn fence(&mut self, cx: &mut Context, id: Id) {
         let range = |keys: &Keys| Range { keys: keys.clone(), configuration: None, outage: None };
         let ranges = self.keys.iter().map(|keys| range(keys).encode(cx.now())).collect();
-        let fence = self.order(None, order::Kind::Fence(Ranges { ranges }));
+        let (kind, unsigned) =
+            (Some(order::Kind::Fence(Ranges { ranges })), cx.storage.takes_unsigned);
+        let fence = self.number(None, Order { kind, unsigned, ..Order::default() });
         self.send(cx, id, &fence, None);
         self.all.entry(id).and_modify(|it| (it.stage, it.fenced) = (Stage::Asked, fence.0));
     }

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use palmier_overlay::{Contact, Id, Malformed, Map, Time};
 use palmier_proto::store::{
-    Ack, Operation, Outcome, Reply, Request, Sync, message::Body, outcome::Status,
+    Ack, Operation, Outcome, Question, Reply, Request, Sync, message::Body, outcome::Status,
 };
 
 use super::admission::is_within_limits;
 use crate::{
     limits::{MAX_GROUP_BYTES, MAX_NAME},
     store::{
-        MAX_BATCH, Output,
+        MAX_BATCH, Output, attest,
         context::Context,
         copy::{Copy, Source},
         requester::RETRY_LATE,
@@ -46,6 +46,7 @@ impl Incoming {
             || !operations.iter().all(is_within_limits)
             || request.name.len() > MAX_NAME
             || operations.len() > 1 && operations.iter().any(|it| it.after.is_some())
+            || request.write && operations.iter().any(|it| it.after.is_some())
         {
             return Err(Malformed("a request is empty or too large"));
         }
@@ -73,10 +74,23 @@ impl Incoming {
         (0..self.request.operations.len()).map(outcome).collect()
     }
 
-    pub(super) fn reply(&self, cx: &mut Context, group: Id, outcomes: Vec<Outcome>, trunk: u64) {
+    /// A root needs no witnesses for its own requests.
+    pub(super) fn is_attested(&self, me: Id) -> bool {
+        self.request.attested && self.client.id() != me
+    }
+
+    pub(super) fn question(&self) -> Question {
+        attest::question(self.client.id(), &self.request)
+    }
+
+    /// Sends outcomes that are only this peer's word.
+    pub(super) fn tell(&self, cx: &mut Context, group: Id, outcomes: Vec<Outcome>) {
+        self.reply(cx, group, Reply { outcomes, ..Reply::default() });
+    }
+
+    pub(super) fn reply(&self, cx: &mut Context, group: Id, reply: Reply) {
         let Request { session, sequence, .. } = self.request;
-        let reply = Reply { session, sequence, outcomes, trunk };
-        cx.send_to(&self.client, Some(group), Body::Reply(reply));
+        cx.send_to(&self.client, Some(group), Body::Reply(Reply { session, sequence, ..reply }));
     }
 }
 

@@ -5,9 +5,11 @@
 //! its `inbox` and runs one `round` at a time, which is where a write becomes final.
 
 mod admission;
+mod disputes;
 mod group;
 mod holders;
 mod inbox;
+mod merging;
 mod outage;
 mod publisher;
 mod reconfiguration;
@@ -15,6 +17,7 @@ mod round;
 mod term;
 mod transfers;
 mod trunks;
+mod writes;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -22,7 +25,6 @@ use palmier_overlay::{Alarm, Contact, Id, Malformed, Time, Watch, backoff};
 use palmier_proto::store::{Answer, Entry, message::Body, outcome::Status};
 use rand::RngExt;
 
-pub(crate) use self::admission::{Judge, Proposal};
 pub(super) use self::inbox::is_claim;
 use self::{
     admission::Admission,
@@ -64,7 +66,7 @@ pub(super) struct Root {
     rests: u32,
     rest: Alarm,
     pub(super) waits: Waits,
-    pub(super) admission: Admission,
+    admission: Admission,
 }
 
 impl Root {
@@ -136,7 +138,8 @@ impl Root {
                     self.wake_all();
                 }
                 let mut incoming = Incoming::new(sender(from, &request.asker)?, request, cx.now())?;
-                incoming.refusals = self.admission.refusals(cx, (from, group), &incoming.request);
+                incoming.refusals =
+                    self.admission.refusals(cx, (from, group), &incoming.request)?;
                 if let Some(inbox) = self.inbox(cx, from, group) {
                     inbox.add_request(incoming);
                 }
@@ -161,6 +164,10 @@ impl Root {
         {
             inbox.add_restore(cx, copy);
         }
+    }
+
+    pub(super) fn awaits_copy(&self, group: Id, from: Id) -> bool {
+        self.term.as_ref().is_some_and(|term| term.awaits_copy(group, from))
     }
 
     /// Has a group looked at, if this peer serves it.
@@ -203,8 +210,20 @@ impl Root {
                     }
                 }
             }
-            Finding::Unsaved(id) => {
-                self.groups.get_mut(&id).into_iter().for_each(|it| it.on_unsaved(cx, id, from));
+            Finding::Unsaved(id, serial, attestations) => {
+                if let Some(group) = self.groups.get_mut(&id) {
+                    group.on_attested(from, serial, attestations);
+                    group.on_unsaved(cx, id, from);
+                }
+            }
+            Finding::Attested(id, serial, attestations) => {
+                _ = self.groups.get_mut(&id).map(|it| it.on_attested(from, serial, attestations));
+            }
+            Finding::Objected(id, conceded) => {
+                _ = self
+                    .groups
+                    .get_mut(&id)
+                    .map(|it| if conceded { it.interrupt() } else { it.on_objection(from) });
             }
         }
         Ok(())

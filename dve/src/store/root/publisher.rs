@@ -17,6 +17,7 @@ use crate::store::{
     Output, Tagged,
     context::Context,
     copy::{Copy, touched},
+    proof,
 };
 
 /// The most bytes of entries in one published message. Members sync to get a larger entry.
@@ -156,13 +157,11 @@ impl Publisher {
                 continue;
             }
             for loss in losses.into_iter().take(if *passes < SILENT { BURST } else { 1 }) {
-                let winner = copy.object(&loss.object, provisional);
                 let conflict = Conflict {
                     name: copy.name.clone(),
                     loss: Some(Loss { authors: Vec::new(), ..loss.clone() }),
-                    value: winner.value,
-                    version: winner.version,
-                    provisional: winner.provisional,
+                    winner: copy.record(&loss.object).map(proof::for_reader),
+                    provisional: copy.object(&loss.object, provisional).provisional,
                 };
                 cx.route_to(author, Some(group), Body::Conflict(conflict));
             }

@@ -3,18 +3,18 @@
 //! **This is where a write becomes final:** its round is on the trunk, and [`Round::is_confirmed`].
 //! On a branch the same test makes it provisional.
 
+use std::collections::BTreeSet;
+
 use palmier_overlay::{Id, Time};
-use palmier_proto::store::{Entry, Outcome, Position, Session, outcome::Status};
+use palmier_proto::store::{Attestation, Entry, Position, Reply, outcome::Status};
 
 use super::{
     holders::Holders,
-    inbox::{Incoming, is_claim},
+    inbox::Incoming,
     transfers::{Awaited, Placement},
+    writes::{self, Conditions},
 };
-use crate::store::{
-    context::Context,
-    copy::{Batch, Copy, Stamp},
-};
+use crate::store::{attest, context::Context, copy::Copy};
 
 /// A write is confirmed on at least this many peers, where there are so many.
 const LEAST_COPIES: usize = 3;
@@ -25,34 +25,32 @@ pub(super) struct Round {
     pub(super) trunk: Option<u64>,
     /// Where it leaves the copy.
     pub(super) position: Position,
-    /// Each with the trunk on which it is final, or 0.
-    pub(super) replies: Vec<(Incoming, Vec<Outcome>, u64)>,
+    pub(super) replies: Vec<(Incoming, Reply)>,
+    /// The sessions whose replies are attested, and the holders that have done that.
+    attested: BTreeSet<Id>,
+    attesters: Vec<Id>,
     pub(super) awaited: Awaited,
     /// The holders that could not save it, and when it is given up unless the others will do.
     pub(super) denied: Vec<Id>,
     pub(super) expires: Option<Time>,
 }
 
-/// What a root goes by when it executes a request.
-pub(super) struct Conditions {
-    pub(super) stamp: Stamp,
-    /// By how much the group may grow, and the answer to a write that needs more.
-    pub(super) room: (usize, Status),
-    /// Whether the trunk has been out of reach for as long as the request has existed.
-    pub(super) never_on_trunk: bool,
-}
-
 impl Round {
+    pub(super) fn new(trunk: Option<u64>) -> Self {
+        Self { trunk, ..Self::default() }
+    }
+
     /// Whether enough holders have answered: every replica that the trunk names, `LEAST_COPIES`
     /// peers in all, each host that keeps all, and one disk if a keeper is in reach. A round that
-    /// changes nothing needs only the replicas, who show that no later epoch has begun.
+    /// changes nothing needs only the replicas, who show that no later epoch has begun. Most siblings
+    /// must also have attested the replies that go to other peers.
     pub(super) fn is_confirmed(
         &self,
         cx: &Context,
         holders: &Holders,
         placement: Placement,
     ) -> bool {
-        let Awaited { changes, serials } = &self.awaited;
+        let Awaited { changes, serials, .. } = &self.awaited;
         let has = |id: &Id| {
             let serial = serials.get(id).filter(|_| !self.denied.contains(id));
             serial.zip(holders.all.get(id)).is_some_and(|(&serial, it)| it.has_answered(serial))
@@ -69,92 +67,86 @@ impl Round {
             let suffices = holders.keepers.get(&id) != Some(&true) && copies().any(is_durable);
             excused || suffices || has(&id)
         };
+        let attesters =
+            holders.replicas.iter().filter(|&id| *id == cx.me() || self.attesters.contains(id));
+        let is_attested =
+            self.attested.is_empty() || 2 * attesters.count() > holders.replicas.len();
         placement.required.iter().all(has)
+            && is_attested
             && (!changes
                 || copies().count() >= replicas.count().clamp(1, LEAST_COPIES)
                     && keepers.all(keeps))
     }
 
-    /// Returns the entry that a request makes, if it makes any.
+    /// Returns the entry that a request makes, if it makes any. It gives back one that must wait for
+    /// the rules, with the time to try again.
     pub(super) fn execute(
         &mut self,
-        copy: &Copy,
+        cx: &mut Context,
         incoming: Incoming,
         conditions: &mut Conditions,
-    ) -> Option<Entry> {
+    ) -> Result<Option<Entry>, Box<(Incoming, Time)>> {
         let (request, stamp, mut entry) = (&incoming.request, conditions.stamp, None);
-        let trunk = stamp.trunk.unwrap_or(0);
+        let (copy, trunk) = (&cx.storage.get(conditions.group).clone(), stamp.trunk.unwrap_or(0));
         let (outcomes, trunk) = match copy.session(incoming.session) {
-            _ if !request.write => (read(copy, &incoming, stamp), trunk),
-            Some(last) if last.sequence > request.sequence => return None,
+            _ if !request.write => (Vec::new(), trunk),
+            Some(last) if last.sequence > request.sequence => return Ok(None),
             Some(last) if last.sequence == request.sequence && [0, trunk].contains(&last.trunk) => {
                 (last.outcomes.clone(), last.trunk)
             }
             // The clock only moves with entries, and sessions expire by it.
-            _ if !copy.admits_session(stamp, incoming.session) => return Some(copy.tick(stamp)),
-            _ => {
-                let outcomes;
-                (outcomes, entry) = write(copy, &incoming, conditions);
-                (outcomes, trunk)
+            _ if !copy.admits_session(stamp, incoming.session) => {
+                return Ok(Some(copy.tick(stamp)));
             }
+            _ => match writes::execute(cx, copy, &incoming, conditions) {
+                Ok((outcomes, made)) => {
+                    entry = made;
+                    (outcomes, trunk)
+                }
+                Err(time) => return Err((incoming, time).into()),
+            },
         };
-        self.replies.push((incoming, outcomes, trunk));
-        entry
+        self.replies.push((incoming, Reply { outcomes, trunk, ..Reply::default() }));
+        Ok(entry)
     }
-}
 
-pub(super) fn read(copy: &Copy, incoming: &Incoming, stamp: Stamp) -> Vec<Outcome> {
-    let batch = Batch::new(copy, stamp, incoming.client.id());
-    let outcomes = incoming.request.operations.iter().map(|read| match &read.after {
-        Some(after) => copy.page(&read.object, after),
-        None => Outcome {
-            value: copy.record(&read.object).and_then(|record| record.value.clone()),
-            ..batch.outcome(&read.object, Status::Done)
-        },
-    });
-    outcomes.collect()
-}
-
-fn write(
-    copy: &Copy,
-    incoming: &Incoming,
-    conditions: &mut Conditions,
-) -> (Vec<Outcome>, Option<Entry>) {
-    let (request, stamp) = (&incoming.request, conditions.stamp);
-    let mut batch = Batch::new(copy, stamp, incoming.client.id());
-    let mut refused = false;
-    // What another trunk has made of it.
-    let first = copy.session(incoming.session).filter(|last| last.sequence == request.sequence);
-    let outcomes = incoming.writes().enumerate().map(|(index, (write, refusal))| match refusal {
-        Some(refusal) => batch.outcome(&write.object, refusal),
-        None if stamp.trunk.is_none() && is_claim(write) => {
-            refused = true;
-            let sure = incoming.exclusive && conditions.never_on_trunk && first.is_none();
-            batch.outcome(&write.object, if sure { Status::NotFinal } else { Status::InDoubt })
+    /// Answers the reads from the copy as the round leaves it, which is what the siblings can attest.
+    pub(super) fn close(&mut self, me: Id, copy: &Copy) {
+        self.position = copy.position();
+        for (incoming, reply) in &mut self.replies {
+            let (question, request) = (incoming.question(), &incoming.request);
+            if !request.write {
+                reply.outcomes = attest::read(copy, &question);
+            }
+            if !incoming.is_attested(me) || !attest::needs_attesting(&reply.outcomes) {
+                continue;
+            } else if request.write {
+                reply.serials = attest::serials(copy, &question);
+            }
+            for ((write, outcome), &last) in
+                request.operations.iter().zip(&mut reply.outcomes).zip(&reply.serials)
+            {
+                if outcome.status() == Status::Done && !attest::is_remembered(write, last) {
+                    outcome.set_status(Status::InDoubt);
+                }
+            }
+            self.attested.insert(incoming.session);
+            self.awaited.questions.push(question);
         }
-        None => match first.and_then(|first| first.outcomes.get(index)) {
-            Some(first) if first.status() == Status::Done => batch.repeat(write, first),
-            _ => batch.write(write, conditions.room),
-        },
-    });
-    let mut outcomes: Vec<_> = outcomes.collect();
-    if request.atomic && outcomes.iter().any(|it| it.status() != Status::Done) {
-        batch = Batch::new(copy, stamp, incoming.client.id());
-        outcomes
-            .iter_mut()
-            .filter(|it| it.status() == Status::Done)
-            .for_each(|it| *it = Outcome { status: Status::Aborted.into(), ..Outcome::default() });
-    } else if request.atomic {
-        batch.bind();
     }
-    conditions.room.0 = conditions.room.0.saturating_sub(batch.growth);
-    // A request that fails founds no group, unless a retry could reach the trunk and succeed.
-    let entry = (copy.exists() || refused || !batch.is_empty()).then(|| {
-        let (id, sequence) = (Some(incoming.session.into()), request.sequence);
-        batch.finish(
-            (request.client(), &request.name),
-            Some(Session { id, sequence, outcomes: outcomes.clone(), ..<_>::default() }),
-        )
-    });
-    (outcomes, entry)
+
+    /// Takes a holder's answers to the questions, unless they are of an earlier round.
+    pub(super) fn on_attested(&mut self, holder: Id, serial: u64, attestations: Vec<Attestation>) {
+        if self.awaited.asked.get(&holder) != Some(&serial) || self.attesters.contains(&holder) {
+            return;
+        }
+        self.attesters.push(holder);
+        let asking = self
+            .replies
+            .iter_mut()
+            .filter(|(incoming, _)| self.attested.contains(&incoming.session));
+        asking
+            .zip(attestations)
+            .for_each(|((_, reply), attestation)| reply.attestations.push(attestation));
+    }
 }

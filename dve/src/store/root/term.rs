@@ -3,11 +3,13 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use palmier_overlay::{Id, Malformed, Time, Watch};
-use palmier_proto::store::{Answer, Entry, answer, order};
+use palmier_proto::store::{Answer, Attestation, Entry, Objection, answer, order};
 use rand::RngExt;
 
 use super::{
-    holders::{Holders, Stage},
+    disputes::{Concession, Disputes},
+    holders::{Held, Holders, Stage},
+    merging,
     outage::Waits,
     reconfiguration::NoQuorum,
     transfers::{self, Awaited, IDLE_WINDOW, Placement, Transfers},
@@ -32,7 +34,11 @@ pub(super) enum Finding {
     /// A holder has promised. It knows that another root has served these keys since this one.
     Promised(Vec<Keys>),
     /// A holder could not save a group.
-    Unsaved(Id),
+    Unsaved(Id, u64, Vec<Attestation>),
+    /// A holder has answered the questions of the order with this serial.
+    Attested(Id, u64, Vec<Attestation>),
+    /// A holder has refused an order about a group, and whether the root has given way.
+    Objected(Id, bool),
 }
 
 #[derive(Default)]
@@ -40,6 +46,7 @@ pub(super) struct Term {
     pub(super) holders: Holders,
     pub(super) trunks: Trunks,
     transfers: Transfers,
+    pub(super) disputes: Disputes,
     /// The line of what this root writes without the trunk.
     branch: u64,
     /// The groups that must be looked at.
@@ -109,8 +116,6 @@ impl Term {
         (from, group): (Id, Option<Id>),
         answer: Answer,
     ) -> Result<Finding, Malformed> {
-        let stamp = group.filter(|_| matches!(answer.kind, Some(answer::Kind::Copy(_))));
-        let stamp = stamp.map(|group| self.stamp(cx, group));
         let Holders { epoch, keys, all, changed, .. } = &mut self.holders;
         // Answers to what a holder was sent before it failed come before its next promise.
         let holder = all.get_mut(&from).filter(|holder| {
@@ -152,22 +157,62 @@ impl Term {
                 self.needs_review = true;
             }
             (Some(answer::Kind::Copy(copy)), Some(group)) => {
-                let copy = Copy::from(&copy);
-                let merged = stamp.and_then(|stamp| {
-                    self.transfers.on_copy(cx.storage, holder, (from, group), copy, stamp)
-                });
-                if let Some(entry) = merged {
-                    self.replicate(cx, group, &[entry], None);
+                let (copy, trunk) = (Copy::from(&copy), self.trunks.mode(group).line());
+                if let Some(other) =
+                    self.transfers.on_copy(cx.storage, holder, (from, group), copy, trunk)
+                {
+                    self.merge(cx, group, other, Source::Holder);
                 }
+            }
+            (Some(answer::Kind::Objection(objection)), Some(group)) => {
+                return Ok(Finding::Objected(
+                    group,
+                    self.on_objection(cx, (from, group), objection),
+                ));
             }
             (Some(answer::Kind::Unsaved(_)), Some(group)) => {
                 *changed |= !std::mem::replace(&mut holder.full, true);
-                return Ok(Finding::Unsaved(group));
+                return Ok(Finding::Unsaved(group, answer.serial, answer.attestations));
+            }
+            (None, Some(group)) if !answer.attestations.is_empty() => {
+                return Ok(Finding::Attested(group, answer.serial, answer.attestations));
             }
             (None, _) => {}
             _ => self.holders.reset(cx, from, true),
         }
         Ok(Finding::Nothing)
+    }
+
+    /// Returns whether the root gives way.
+    fn on_objection(
+        &mut self,
+        cx: &mut Context,
+        (from, group): (Id, Id),
+        Objection { taken, summary }: Objection,
+    ) -> bool {
+        let stamp = self.stamp(cx, group);
+        if let Some(holder) = self.holders.all.get_mut(&from) {
+            holder.copies.insert(
+                group,
+                Held { summary: summary.unwrap_or_default().into(), serial: 0, merged: true },
+            );
+            (holder.objected, self.needs_review) = (holder.objected.or(Some(cx.now())), true);
+        }
+        let concession =
+            self.disputes.on_objection(cx, (group, stamp), (from, taken), &self.holders.replicas);
+        if let Some(Concession::Outdated(source)) = concession {
+            self.transfers.outdated.insert(group, source);
+        }
+        for holder in self.holders.all.values_mut().filter(|_| concession.is_some()) {
+            holder.objected = None;
+            self.due.extend(&holder.owed);
+        }
+        concession.is_some()
+    }
+
+    /// Whether this peer's copy of a group is to be replaced by a holder's, and not merged with it.
+    pub(super) fn awaits_copy(&self, group: Id, from: Id) -> bool {
+        self.transfers.outdated.get(&group) == Some(&from)
     }
 
     /// Calls on the peers that are wanted, and takes the next step with the trunks. Returns what
@@ -274,14 +319,15 @@ impl Term {
             return None;
         }
         if placement.trunk.is_some() && cx.storage.get(group).position().branch.is_some() {
-            self.merge(cx, group, &Copy::default(), Source::Holder);
+            self.merge(cx, group, Copy::default(), Source::Holder);
         }
         Some(complete)
     }
 
-    pub(super) fn merge(&mut self, cx: &mut Context, group: Id, other: &Copy, source: Source) {
-        let entry = cx.storage.get(group).merge(other, source, self.stamp(cx, group));
-        cx.storage.apply(group, &entry);
+    pub(super) fn merge(&mut self, cx: &mut Context, group: Id, other: Copy, source: Source) {
+        let stamp = self.stamp(cx, group);
+        let entry = merging::merge(cx, group, other, source, stamp);
+        self.disputes.apply(cx, group, &entry);
         self.replicate(cx, group, &[entry], None);
     }
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use palmier_overlay::{Id, Map};
-use palmier_proto::store::{Entries, Entry, order};
+use palmier_proto::store::{Entries, Entry, Question, order};
 
 use super::holders::{Held, Holder, Holders};
 use crate::store::{
     context::Context,
-    copy::{Copy, Source, Stamp},
+    copy::Copy,
     keepers::KEEPERS,
     ranges::{Keys, ids},
     storage::Storage,
@@ -48,6 +48,9 @@ pub(super) struct Awaited {
     /// Whether the copy has changed since it was confirmed. If not, the epoch is only checked.
     pub(super) changes: bool,
     pub(super) serials: Map<Id, u64>,
+    /// What the siblings are to attest, and the order that has asked each.
+    pub(super) questions: Vec<Question>,
+    pub(super) asked: Map<Id, u64>,
 }
 
 impl Awaited {
@@ -112,15 +115,15 @@ impl Transfers {
         false
     }
 
-    /// Takes a copy that was asked for. Returns the entry that has merged something, if any has.
+    /// Takes a copy that was asked for. Returns the one that is to be merged, if any is.
     pub(super) fn on_copy(
         &mut self,
         storage: &mut Storage,
         holder: &mut Holder,
         (from, group): (Id, Id),
         mut copy: Copy,
-        stamp: Stamp,
-    ) -> Option<Entry> {
+        trunk: Option<u64>,
+    ) -> Option<Copy> {
         self.fetching.extract_if(group..=group, |_, asked| *asked == from).next()?;
         if self.outdated.get(&group).is_some_and(|&source| source != from) {
             return None;
@@ -131,11 +134,7 @@ impl Transfers {
             storage.replace(group, &copy);
             copy = old;
         }
-        let own = storage.get(group);
-        let news = !own.subsumes(&copy.summary(group), stamp.trunk);
-        let entry = news.then(|| own.merge(&copy, Source::Holder, stamp))?;
-        storage.apply(group, &entry);
-        Some(entry)
+        Some(copy).filter(|copy| !storage.get(group).subsumes(&copy.summary(group), trunk))
     }
 }
 
@@ -151,6 +150,17 @@ pub(super) fn replicate(
     let group = placement.group;
     let (own, summary) = (&cx.storage.get(group).clone(), cx.storage.summary(group));
     let (mut checks, mut appends, mut installs) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut crowded, me) = (Vec::new(), cx.me());
+    let siblings = holders.replicas.iter().copied().filter(|&id| id != me);
+    let attesters = Vec::from_iter(siblings.filter(|id| {
+        let is_asked = |it: &Awaited| {
+            it.asked
+                .get(id)
+                .zip(holders.all.get(id))
+                .is_some_and(|(&serial, holder)| serial > holder.fenced)
+        };
+        awaited.as_ref().is_some_and(|it| !it.questions.is_empty() && !is_asked(it))
+    }));
     let may_drop = |holder: &Holder| is_spare(holders, placement, own, holder);
     let drops =
         holders.promised().filter(|(id, it)| !placement.wanted.contains(id) && may_drop(it));
@@ -164,12 +174,15 @@ pub(super) fn replicate(
         let growth = (own.bytes() as u64).saturating_sub(holder.bytes(group));
         let unasked =
             awaited.as_ref().is_some_and(|it| !it.has(id, holder) && (it.changes || required));
-        if position == own.position() {
-            checks.extend(unasked.then_some(id));
+        if holder.objected.is_some() {
+            holder.owed.insert(group);
+        } else if position == own.position() {
+            checks.extend((unasked || attesters.contains(&id)).then_some(id));
         } else if id == cx.me() {
             checks.push(id);
         } else if !required && growth > holder.room.saturating_add(SLACK) {
             holders.changed |= !std::mem::replace(&mut holder.full, true);
+            crowded.extend(attesters.contains(&id).then_some(id));
         } else if !is_merged(own, placement, holder) || !admits(holder, group, awaited.is_some()) {
             holder.owed.insert(group);
         } else {
@@ -179,13 +192,25 @@ pub(super) fn replicate(
         }
     }
     let append = |entries: &[Entry]| order::Kind::Append(Entries { entries: entries.to_vec() });
+    let questions = awaited.as_ref().map(|it| it.questions.clone()).unwrap_or_default();
+    for id in crowded {
+        let order = holders.question(group, append(&[]), (questions.clone(), true));
+        holders.send(cx, id, &order, Some((group, OVERHEAD)));
+        awaited.iter_mut().for_each(|it| _ = it.asked.insert(id, order.0));
+    }
     let mut send = |to: &[Id], kind: &dyn Fn() -> order::Kind| {
-        if to.is_empty() {
-            return;
-        }
-        let order = holders.order(Some(group), kind());
+        let mut orders = [None, None];
         for &id in to {
-            holders.send(cx, id, &order, Some((group, OVERHEAD + order.1.size())));
+            let attests = attesters.contains(&id);
+            let order = orders[usize::from(attests)].get_or_insert_with(|| {
+                holders.question(
+                    group,
+                    kind(),
+                    (if attests { questions.clone() } else { Vec::new() }, false),
+                )
+            });
+            holders.send(cx, id, order, Some((group, OVERHEAD + order.1.size())));
+            awaited.iter_mut().filter(|_| attests).for_each(|it| _ = it.asked.insert(id, order.0));
             let Some(holder) = holders.all.get_mut(&id) else { continue };
             let (serial, wanted) = (order.0, placement.wanted.contains(&id));
             match summary.clone().filter(|_| wanted) {

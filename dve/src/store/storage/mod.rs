@@ -38,6 +38,8 @@ pub(super) struct Storage {
     saved: BTreeMap<Id, u64>,
     used: u64,
     pub(super) unsaved: Dirty,
+    /// Whether the world began with objects that have no signatures. Their authors are believed.
+    pub(super) takes_unsigned: bool,
 }
 
 impl Storage {
@@ -45,6 +47,8 @@ impl Storage {
         let mut storage = Self { disk: Some(disk), ..Self::default() };
         for (group, copy) in copies {
             storage.saved.insert(group, copy.bytes() as u64);
+            storage.takes_unsigned |=
+                copy.records().any(|it| it.imported && it.signature.is_none());
             storage.put(group, copy.into());
         }
         Self { used: storage.bytes, ..storage }

@@ -27,6 +27,8 @@ pub(in crate::store) struct Vote {
     pub(in crate::store) outage: Option<Outage>,
     /// Whether the root has let this peer go.
     pub(in crate::store) released: bool,
+    /// Whether this peer has been a replica, and can have missed nothing that was confirmed since.
+    pub(in crate::store) vouches: bool,
 }
 
 pub(in crate::store) struct Votes {
@@ -37,6 +39,8 @@ pub(in crate::store) struct Votes {
     pub(in crate::store) original: Option<Original>,
     /// The peers with folders that it has heard of.
     pub(in crate::store) keepers: Vec<Id>,
+    /// Whether its storage takes unsigned records.
+    pub(in crate::store) unsigned: bool,
     /// Whether they must be saved.
     pub(in crate::store) dirty: bool,
 }
@@ -44,15 +48,22 @@ pub(in crate::store) struct Votes {
 impl Default for Votes {
     fn default() -> Self {
         let ranges = [(ALL_KEYS, Vote::default())].into_iter().collect();
-        Self { ranges, incarnation: 0, original: None, keepers: Vec::new(), dirty: false }
+        Self {
+            ranges,
+            incarnation: 0,
+            original: None,
+            keepers: Vec::new(),
+            unsigned: false,
+            dirty: false,
+        }
     }
 }
 
 impl Votes {
     pub(in crate::store) fn load(saved: SavedVotes) -> Result<Self, Malformed> {
-        let SavedVotes { incarnation, original, ranges, keepers } = saved;
+        let SavedVotes { incarnation, original, ranges, keepers, unsigned } = saved;
         let keepers = keepers.into_iter().map(Id::from).collect();
-        let mut votes = Self { incarnation, original, keepers, ..Self::default() };
+        let mut votes = Self { incarnation, original, keepers, unsigned, ..Self::default() };
         for range in ranges {
             let promised = range.promised;
             let Range { keys, configuration, .. } = Range::decode(range, Time::ZERO)?;
@@ -66,9 +77,9 @@ impl Votes {
             let range = Range { outage: None, ..vote.range(keys.clone()) };
             wire::Range { promised: vote.promised, ..range.encode(Time::ZERO) }
         });
-        let Self { incarnation, original, .. } = *self;
+        let Self { incarnation, original, unsigned, .. } = *self;
         let keepers = self.keepers.iter().map(|&id| id.into()).collect();
-        SavedVotes { incarnation, original, ranges: ranges.collect(), keepers }
+        SavedVotes { incarnation, original, ranges: ranges.collect(), keepers, unsigned }
     }
 
     /// The folder is a copy. Its original may go on voting, so this peer must not count as that.
@@ -92,6 +103,10 @@ impl Votes {
     /// Whether a key is without its trunk, as far as this peer has been told.
     pub(in crate::store) fn has_outage(&self, key: Id) -> bool {
         self.at(key).is_none_or(|vote| vote.outage.is_some() || vote.root.is_none())
+    }
+
+    pub(in crate::store) fn vouches_for(&self, key: Id) -> bool {
+        self.at(key).is_some_and(|vote| vote.vouches)
     }
 
     /// Whether any key was without its trunk when this peer last heard of it.

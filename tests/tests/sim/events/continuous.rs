@@ -121,15 +121,17 @@ fn all_copies_change_and_end_at_the_stated_steps() {
         }
     };
     assert!(matches!(
-        ask(&mut town, 3, Some(20), Some(9)),
+        ask(&mut town, 0, Some(20), Some(9)),
         Err(Error::TooLate { earliest: 35..60, .. })
     ));
-    assert_eq!(ask(&mut town, 3, Some(150), Some(9)), Ok(150));
-    assert_eq!(ask(&mut town, 4, Some(200), None), Ok(200));
-    let soon = ask(&mut town, 5, None, Some(1)).unwrap();
-    assert_eq!(ask(&mut town, 6, Some(120), Some(2)), Ok(120));
-    assert_eq!(ask(&mut town, 7, Some(200), Some(9)), Err(Error::NoSuchCourse));
-    assert_eq!(ask(&mut town, 7, Some(300), None), Ok(200));
+    assert_eq!(ask(&mut town, 3, Some(100), Some(9)), Err(Error::Forbidden));
+    assert_eq!(ask(&mut town, 4, None, None), Err(Error::Forbidden));
+    assert_eq!(ask(&mut town, 0, Some(150), Some(9)), Ok(150));
+    assert_eq!(ask(&mut town, 0, Some(200), None), Ok(200));
+    let soon = ask(&mut town, 0, None, Some(1)).unwrap();
+    assert_eq!(ask(&mut town, 0, Some(120), Some(2)), Ok(120));
+    assert_eq!(ask(&mut town, 0, Some(200), Some(9)), Err(Error::NoSuchCourse));
+    assert_eq!(ask(&mut town, 0, Some(300), None), Ok(200));
     town.pass(25 * SECOND);
     let expected: Vec<_> =
         (0..200).map(|step| (step, u32::from(step >= soon) + u32::from(step >= 120))).collect();
@@ -201,11 +203,11 @@ fn a_constraint_keeps_the_copy_away() {
 }
 
 #[test]
-fn a_vet_can_keep_an_event_for_its_creator() {
+fn a_vet_can_refuse_an_event_and_an_amendment() {
     let mut town = town(6, 1);
     for world in &town.worlds {
         world.vet(|act| match act {
-            Act::Course { from, creator, .. } => from == creator,
+            Act::Course { parameters, .. } => parameters.is_some(),
             Act::Event { data, .. } => *data != [13],
             _ => true,
         });
@@ -221,7 +223,7 @@ fn a_vet_can_keep_an_event_for_its_creator() {
     town.pass(SECOND);
     assert_eq!(
         (stranger, creator, town.bells(subscriber)),
-        (Err(Error::Vetoed), Ok(()), vec![12, 14])
+        (Err(Error::Forbidden), Err(Error::Vetoed), vec![12, 14])
     );
 }
 

@@ -33,9 +33,10 @@ fn an_endless_event_outlives_its_creator_and_its_managers() {
         let arrival = town.subscriber(late, [BORDER + 100.0, 0.0], 10.0);
         town.until("it has joined", 20, |town| town.worlds[late].status().joined);
         let due = course.step_at(town.worlds[late].clock());
+        town.restart(19, late);
         town.pass(5 * SECOND);
         let end = course.step_at(town.worlds[late].clock() + 2 * SECOND);
-        town.finish(late, town.worlds[late].end_course(course, Some(end)).unwrap()).unwrap();
+        town.finish(19, town.worlds[19].end_course(course, Some(end)).unwrap()).unwrap();
         town.pass(30 * SECOND);
 
         let steps = town.steps(arrival);
@@ -43,8 +44,9 @@ fn an_endless_event_outlives_its_creator_and_its_managers() {
             steps[0].abs_diff(due) <= 2 && steps.iter().copied().eq(steps[0]..end),
             "{due}..{end}: {steps:?}"
         );
-        for &subscriber in
-            subscribers.iter().filter(|subscriber| town.living.contains(&subscriber.peer))
+        for &subscriber in subscribers
+            .iter()
+            .filter(|subscriber| subscriber.peer != 19 && town.living.contains(&subscriber.peer))
         {
             assert_eq!(town.steps(subscriber), Vec::from_iter(0..end), "peer {}", subscriber.peer);
         }
@@ -110,15 +112,14 @@ fn a_copy_that_has_missed_its_end_stops() {
     let mut town = town(12, 1);
     let course = town.launch(0, Cloud::STILL, |it| it);
     town.pass(SECOND);
-    let manager = town.managers(course)[0].0;
     let guest = town.add();
     town.sim.set_nat(town.peers[guest], palmier::sim::Nat::Punchable);
     town.worlds[guest].add_formula(&rain()).unwrap();
     let subscriber = town.subscriber(guest, [0.0, 0.0], 1.0);
     town.until("it runs", 15, |town| !town.steps(subscriber).is_empty());
     town.sim.partition(&[town.peers[guest]]);
-    let ticket = town.worlds[manager].end_course(course, None).unwrap();
-    let Ok(Outcome::Amended { step: end, .. }) = town.finish(manager, ticket) else { panic!() };
+    let ticket = town.worlds[0].end_course(course, None).unwrap();
+    let Ok(Outcome::Amended { step: end, .. }) = town.finish(0, ticket) else { panic!() };
     town.pass(60 * SECOND);
     town.sim.heal();
     town.pass(30 * SECOND);

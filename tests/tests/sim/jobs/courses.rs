@@ -32,7 +32,7 @@ fn an_ended_rocket_stops_as_soon_as_word_comes() {
     for_seeds(3, |seed| {
         let (mut town, rocket) = listening(8, seed);
         let (course, _) =
-            town.worlds[1].launch(&rocket, &()).every(Duration::from_millis(10)).unwrap();
+            town.worlds[2].launch(&rocket, &()).every(Duration::from_millis(10)).unwrap();
         town.pass(secs(3));
         let (last, ticket) =
             (last_step(&town, 2).unwrap(), town.worlds[2].end_course(course, None).unwrap());
@@ -50,7 +50,7 @@ fn an_ended_rocket_stops_as_soon_as_word_comes() {
 fn one_without_an_end_outlasts_a_day() {
     let (mut town, rocket) = listening(3, 1);
     // The shared clock begins with the world, so the day must pass.
-    let (course, _) = town.worlds[1].launch(&rocket, &()).every(secs(3600)).unwrap();
+    let (course, _) = town.worlds[2].launch(&rocket, &()).every(secs(3600)).unwrap();
     town.pass(secs(25 * 3600 + 10));
     assert_eq!(last_step(&town, 2), Some(25));
     let ticket = town.worlds[2].end_course(course, None).unwrap();

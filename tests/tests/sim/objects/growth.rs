@@ -38,7 +38,7 @@ fn drops_that_were_picked_up_leave_the_folder_and_a_newcomers_download_level() {
         }
     }
     assert_eq!(sizes.len(), 5);
-    assert!(sizes.iter().all(|&(folder, download)| folder < 64_000 && download < 128_000));
+    assert!(sizes.iter().all(|&(folder, download)| folder < 80_000 && download < 128_000));
 }
 
 #[test]

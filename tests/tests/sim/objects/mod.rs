@@ -28,6 +28,7 @@ use self::stage::{GROUP, Stage};
 
 /// Runs a test for some seeds, or for those that `PALMIER_SEEDS` names, as in `100..200`.
 pub(crate) fn for_seeds(count: u64, test: impl Fn(u64) + RefUnwindSafe) {
+    crate::log_if_asked();
     let seeds = std::env::var("PALMIER_SEEDS").map_or(0..count, |text| {
         let (first, end) = text.split_once("..").unwrap();
         first.parse().unwrap()..end.parse().unwrap()
@@ -320,7 +321,7 @@ fn a_group_holds_its_most_objects_and_no_more() {
 }
 
 #[test]
-fn counters_near_their_maximum_are_accepted() {
+fn counters_near_their_maximum_do_no_harm() {
     for near in [u64::MAX, u64::MAX - 1, i64::MAX as u64] {
         let mut stage = Stage::new(1, 5);
         let peers = stage.nearest();
@@ -330,21 +331,24 @@ fn counters_near_their_maximum_are_accepted() {
         let head = Head { seen: vec![dot], time: near, clock: near, ..Head::default() };
         let (name, value) = ("old".into(), Some("worn".into()));
         let record = Record { name, value, version: near, dot: Some(dot), ..Record::default() };
+        let record = crate::rogues::signed(&stage.worlds[&liar], GROUP, record);
         let patch = Patch { head: Some(head), records: vec![record], ..Patch::default() };
         let kind = Some(order::Kind::Fetch(true));
         let group = Some(stage.worlds[&liar].group_key(GROUP).into());
         for body in [
             Body::Restore(Entry { name: GROUP.into(), trunk: Some(patch), ..Entry::default() }),
-            Body::Order(Order { epoch: near, serial: near, kind }),
+            Body::Order(Order { epoch: near, serial: near, kind, ..<_>::default() }),
             Body::Answer(Answer { epoch: near, serial: near, ..Answer::default() }),
         ] {
             let parcel = Parcel::new(2, &Message { group, body: Some(body) });
             stage.worlds[&liar].with_overlay(|it| it.send(root, &parcel, Class::Reliable));
         }
         stage.run(seconds(1));
-        assert_eq!(stage.get(peers[2], "old"), (Some("worn".into()), near));
+        // A version must leave room for later ones.
+        let taken = if near < u64::MAX - 1 { (Some("worn".into()), near) } else { (None, 0) };
+        assert_eq!(stage.get(peers[2], "old"), taken);
         let ticket = stage.worlds[&peers[2]].put(GROUP, "old", "new", None).unwrap();
-        assert_eq!(stage.finish(peers[2], ticket).is_ok(), near < u64::MAX);
+        assert!(stage.finish(peers[2], ticket).is_ok());
         assert_eq!(stage.set(peers[2], "plain", Some("second")), 2);
         assert_eq!(stage.set(peers[2], "fresh", Some("first")), 1);
     }

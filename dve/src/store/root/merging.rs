@@ -1,0 +1,64 @@
+//! Merging another peer's copy under the rules. All that it has done to an object counts as one
+//! write, over the value that this root has.
+
+use std::collections::BTreeSet;
+
+use palmier_overlay::Id;
+use palmier_proto::store::Entry;
+
+use crate::store::{
+    context::Context,
+    copy::{Copy, Source, Stamp, bonds},
+    judge::{Docket, Ruling},
+    proof,
+};
+
+/// The entry that brings in what is lawful. The signatures of the records must have been checked.
+pub(super) fn merge(
+    cx: &mut Context,
+    group: Id,
+    mut other: Copy,
+    source: Source,
+    stamp: Stamp,
+) -> Entry {
+    let own = &cx.storage.get(group).clone();
+    let (name, losses) = (
+        if own.name.is_empty() { other.name.clone() } else { own.name.clone() },
+        other.losses().count(),
+    );
+    other.retain_losses(|loss| {
+        cx.storage.takes_unsigned || proof::is_proven(cx.overlay, (group, &name), loss)
+    });
+    // It cannot be adopted as it stands, or two copies at one position would differ.
+    let source = if source == Source::Holder && other.losses().count() < losses {
+        Source::Altered
+    } else {
+        source
+    };
+    let entry = own.merge(&other, source, stamp);
+    let mut names = refused(cx, group, own, &entry);
+    if names.is_empty() {
+        return entry;
+    }
+    tracing::debug!(%group, ?names, "the rules refuse a part of a copy");
+    let layers = [&own.trunk, &own.branch, &other.trunk, &other.branch];
+    for bound in
+        bonds::components(layers.into_iter().flat_map(|it| it.records.values()).map(AsRef::as_ref))
+    {
+        if !bound.is_disjoint(&names) {
+            names.extend(bound);
+        }
+    }
+    let entry = own.merge(&other.without(&names, own), Source::Filtered, stamp);
+    if refused(cx, group, own, &entry).is_empty() {
+        return entry;
+    }
+    let all = other.records().map(|record| record.name.clone()).collect();
+    own.merge(&other.without(&all, own), Source::Filtered, stamp)
+}
+
+fn refused(cx: &mut Context, group: Id, own: &Copy, entry: &Entry) -> BTreeSet<String> {
+    let docket = Docket::new(group, own, std::slice::from_ref(entry), cx.storage.takes_unsigned);
+    let refused = docket.cases.iter().filter(|unit| docket.rule(cx, own, unit) != Ruling::Allowed);
+    refused.flat_map(|unit| &unit.changes).map(|change| change.new.name.clone()).collect()
+}

@@ -1,0 +1,64 @@
+//! Whether a peer still holds what an object stands for. Each holder of the object asks for itself,
+//! so that no claimant and no root can take it on its own word.
+
+use std::time::Duration;
+
+use palmier_overlay::{Id, Map, Time};
+use palmier_proto::store::outcome::Status;
+
+use super::{Output, context::Context, judge::Ruling};
+
+/// How long the peer has to answer, and how long its answer or its silence counts.
+const PATIENCE: Duration = Duration::from_millis(750);
+const VALIDITY: Duration = Duration::from_secs(4);
+/// The most questions that are open or count.
+const MAX_QUESTIONS: usize = 16_384;
+
+/// A peer, and the number by which the layer above knows what it holds.
+pub(crate) type Tenure = (Id, u64);
+
+/// When each was asked about, the oldest first, and whether its peer has affirmed it.
+#[derive(Default)]
+pub(super) struct Witness(Map<Tenure, (Time, bool)>);
+
+impl Witness {
+    pub(super) fn on_affirmed(&mut self, tenure: Tenure) {
+        self.0.get_mut(&tenure).into_iter().for_each(|(_, affirmed)| *affirmed = true);
+    }
+}
+
+/// Has a tenure asked about, unless that has been done since `since`.
+pub(super) fn ask(cx: &mut Context, tenure: Tenure, since: Duration) -> Option<(Time, bool)> {
+    let (now, asked) = (cx.now(), &mut cx.witness.0);
+    let lapsed = asked.values().take_while(|it| it.0 + VALIDITY <= now).count();
+    if 2 * lapsed >= asked.len() {
+        asked.drain(..lapsed);
+    }
+    match asked.get(&tenure) {
+        // Silence so far is not forgotten, or a second claimant would make the first wait anew.
+        Some(&(time, affirmed)) if now < time + if affirmed { since } else { VALIDITY } => {
+            return Some((time, affirmed));
+        }
+        None if asked.len() >= MAX_QUESTIONS => return None,
+        _ => _ = asked.shift_remove(&tenure),
+    }
+    asked.insert(tenure, (now, false));
+    cx.emit(Output::Question(tenure));
+    Some((now, false))
+}
+
+/// Allows a change once none of these tenures has been affirmed in time.
+pub(super) fn rule(cx: &mut Context, ended: Vec<Tenure>) -> Ruling {
+    let asked = Vec::from_iter(ended.into_iter().map(|tenure| ask(cx, tenure, VALIDITY)));
+    let due = asked.iter().map(|it| it.map_or(cx.now(), |it| it.0) + PATIENCE).max();
+    match due.filter(|&due| cx.now() < due) {
+        _ if asked.iter().flatten().any(|it| it.1) => Ruling::Refused(Status::Forbidden),
+        Some(due) => Ruling::Wait(due),
+        None => Ruling::Allowed,
+    }
+}
+
+/// A claim is about to come. Asking now saves it the wait.
+pub(super) fn anticipate(cx: &mut Context, tenure: Tenure) {
+    ask(cx, tenure, PATIENCE);
+}

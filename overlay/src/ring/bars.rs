@@ -1,0 +1,168 @@
+//! The peers that this one does not take as members, and why.
+//!
+//! - One address block gets at most every third place on the ring, and so no majority anywhere.
+//! - A member that most of its leaves have accused is voted out. Each accuses for what it has seen
+//!   itself, and a block has one vote.
+//! - The program has expelled the peer.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use palmier_proto::overlay as wire;
+
+use super::leaf_set::LeafSet;
+use crate::{Block, Id, Map, Time, link::Links};
+
+/// How long a member is refused. One that is voted out may only have had a bad connection, so it takes
+/// a second time to be refused for long. An accusation lasts as long as the bar that it would lead to.
+pub(super) const BRIEF: Duration = Duration::from_secs(45);
+pub(super) const LONG: Duration = Duration::from_secs(600);
+/// The most peers that are barred for a time. Past it the earliest is forgotten.
+const MAX_BARRED: usize = 4096;
+/// The most members that one peer accuses.
+const MAX_ACCUSED: usize = 32;
+/// Two members of one block must have so many others between them.
+const APART: usize = 2;
+
+#[derive(Default)]
+pub(crate) struct Bars {
+    barred: Map<Id, Time>,
+    /// Those that have been voted out, each with the end of its last bar.
+    convicted: Map<Id, Time>,
+    pub(crate) expelled: BTreeSet<Id>,
+    /// Whom this peer accuses, and until when.
+    accused: Map<Id, Time>,
+    /// What the leaves have found.
+    doubts: Map<Id, wire::Doubts>,
+    /// The members that do not take this peer as one.
+    refusers: BTreeSet<Id>,
+}
+
+/// How many votes some linked peers have.
+fn votes(links: &Links, peers: impl Iterator<Item = Id>) -> usize {
+    BTreeSet::<Result<Block, Id>>::from_iter(peers.map(|it| links.block(it).ok_or(it))).len()
+}
+
+/// The member that must go for the sake of its block, if `newcomer` were one too. The lower id
+/// stays, so that all peers come to agree.
+pub(super) fn surplus(leaves: &LeafSet, links: &Links, newcomer: Option<Id>) -> Option<Id> {
+    let me = links.me.id();
+    let mut ring = Vec::from_iter(leaves.ids().iter().copied().chain([me]).chain(newcomer));
+    ring.sort_unstable_by_key(|&peer| me.clockwise_to(peer));
+    ring.dedup();
+    let blocks = Vec::from_iter(ring.iter().map(|&peer| links.block(peer)));
+    let pairs = (0..ring.len()).flat_map(|it| (1..=APART).map(move |step| (it, it + step)));
+    let mut pairs = pairs.map(|(one, other)| (one, other % ring.len()));
+    let (one, other) = pairs.find(|&(one, other)| {
+        one != other
+            && blocks[one].is_some()
+            && blocks[one] == blocks[other]
+            && leaves.covers_all(ring[one], ring[other])
+    })?;
+    links.is_diverse().then(|| ring[one].max(ring[other]))
+}
+
+impl Bars {
+    pub(crate) fn contains(&self, peer: Id, now: Time) -> bool {
+        self.barred.get(&peer).is_some_and(|&until| now < until) || self.expelled.contains(&peer)
+    }
+
+    /// The members that it has lately voted out.
+    pub(super) fn voted_out(&self, now: Time) -> impl Iterator<Item = Id> {
+        let out = self.convicted.iter().filter(move |(_, until)| now < **until);
+        out.map(|(&peer, _)| peer).chain(self.expelled.iter().copied())
+    }
+
+    pub(super) fn bar(&mut self, peer: Id, until: Time) {
+        self.barred.insert(peer, until);
+        if self.barred.len() > MAX_BARRED {
+            self.barred.shift_remove_index(0);
+        }
+    }
+
+    /// Notes that a peer is voted out, and returns until when.
+    pub(super) fn convict(&mut self, peer: Id, now: Time) -> Time {
+        let until = now + self.term(peer);
+        self.convicted.insert(peer, until);
+        self.convicted.drain(..self.convicted.len().saturating_sub(MAX_BARRED));
+        until
+    }
+
+    fn term(&self, peer: Id) -> Duration {
+        if self.convicted.contains_key(&peer) { LONG } else { BRIEF }
+    }
+
+    /// Returns whether that is news.
+    pub(super) fn accuse(&mut self, peer: Id, now: Time) -> bool {
+        self.accused.len() < MAX_ACCUSED
+            && self.accused.insert(peer, now + self.term(peer)).is_none()
+    }
+
+    pub(crate) fn accuses(&self, peer: Id) -> bool {
+        self.accused.contains_key(&peer)
+    }
+
+    /// Forgets what has run out. Returns whether that was an accusation.
+    pub(super) fn expire(&mut self, now: Time) -> bool {
+        let accused = self.accused.len();
+        self.accused.retain(|_, until| now < *until);
+        self.barred.retain(|_, until| now < *until);
+        self.convicted.retain(|_, until| now < *until + LONG);
+        self.accused.len() != accused
+    }
+
+    /// What this peer tells its leaves.
+    pub(super) fn own_doubts(&self, wary: bool) -> wire::Doubts {
+        wire::Doubts { accused: self.accused.keys().map(|&it| it.into()).collect(), wary }
+    }
+
+    pub(super) fn on_doubts(&mut self, from: Id, mut doubts: wire::Doubts) {
+        doubts.accused.truncate(MAX_ACCUSED);
+        self.doubts.insert(from, doubts);
+    }
+
+    pub(super) fn on_lost(&mut self, peer: Id) {
+        self.doubts.swap_remove(&peer);
+        self.refusers.remove(&peer);
+    }
+
+    /// Whether a third of the leaves have found that their routes lose messages.
+    pub(super) fn are_leaves_wary(&self, leaves: &LeafSet) -> bool {
+        let wary = self.doubts.iter().filter(|(peer, it)| it.wary && leaves.contains(**peer));
+        3 * wary.count() > leaves.ids().len()
+    }
+
+    /// A leaf that most of its own leaves accuse, as far as this peer knows them. It has a vote itself.
+    pub(super) fn outvoted(&self, leaves: &LeafSet, links: &Links) -> Option<Id> {
+        let me = links.me.id();
+        let accuses = |juror: Id, peer: Id| match self.doubts.get(&juror) {
+            Some(doubts) => doubts.accused.contains(&peer.into()),
+            None => juror == me && self.accuses(peer),
+        };
+        let named = self.doubts.values().flat_map(|it| &it.accused).map(|&it| Id::from(it));
+        let named = BTreeSet::from_iter(named.chain(self.accused.keys().copied()));
+        named.into_iter().filter(|&peer| leaves.contains(peer)).find(|&peer| {
+            let jury = leaves.shared_with(peer);
+            let accusers = jury.iter().copied().filter(|&juror| accuses(juror, peer));
+            2 * votes(links, accusers) > votes(links, jury.iter().copied().chain([peer]))
+        })
+    }
+
+    /// Takes a member's word that this peer is none. Returns whether most of the `others` around it
+    /// have said so. Its own block cannot tell that it is crowded, and has no vote.
+    pub(super) fn on_refused(
+        &mut self,
+        links: &Links,
+        by: Id,
+        others: impl Iterator<Item = Id>,
+    ) -> bool {
+        self.refusers.insert(by);
+        let all = Vec::from_iter(others.chain(self.refusers.iter().copied()));
+        let foreign = |peer: &Id| links.block(*peer).is_some() || !links.is_diverse();
+        let against = votes(links, self.refusers.iter().copied().filter(foreign));
+        let refused = against >= 2 && 2 * against > votes(links, all.into_iter().filter(foreign));
+        if refused {
+            self.refusers.clear();
+        }
+        refused
+    }
+}

@@ -1,0 +1,26 @@
+//! Where a simulated rogue departs from the protocol.
+
+use bytes::Bytes;
+
+use crate::{Contact, Id};
+
+/// What becomes of a routed message at a rogue that does not own its key.
+pub enum Passage {
+    /// It ends here.
+    Dropped,
+    /// The rogue poses as the key's owner.
+    Kept,
+    /// It goes to this peer.
+    Diverted(Contact),
+    /// It takes its proper way.
+    Passed,
+}
+
+/// The ways of a rogue. A peer that has any also stays a member whatever others say.
+pub trait Conduct: Send {
+    /// Another peer's routed message has come from `from`.
+    fn pass(&mut self, from: Id, key: Id) -> Passage;
+
+    /// What it sends in place of a direct message, if anything.
+    fn send(&mut self, to: Id, protocol: u32, payload: Bytes) -> Option<Bytes>;
+}

@@ -1,0 +1,142 @@
+//! What a peer does about members that lie: it applies the [`bars`], and acts on the [`checks`] of
+//! its routes.
+
+use palmier_proto::overlay::{Doubts, Signal, frame::Body};
+
+use super::{
+    Ring, Siblings,
+    bars::{self, BRIEF, LONG},
+    routing::ROUTES,
+    siblings,
+};
+use crate::{Id, Time};
+
+impl Ring {
+    /// Whether routes have lately lost messages, this peer's own or its leaves'.
+    pub(crate) fn is_wary(&self) -> bool {
+        let cx = &self.cx;
+        cx.config.route_checks
+            && (self.checks.is_wary(cx.now()) || cx.bars.are_leaves_wary(&cx.leaves))
+    }
+
+    pub(crate) fn siblings(&self, key: Id) -> Option<Siblings> {
+        siblings::in_sight(&self.cx, key).or_else(|| self.searches.siblings(&self.cx, key).cloned())
+    }
+
+    /// Searches for a key's siblings, or for its owner alone. A repeat takes several routes.
+    pub(crate) fn locate(&mut self, key: Id, owner: bool, again: bool) {
+        let spread = again || self.is_wary();
+        let routes = if spread { ROUTES.min(self.first_hops().count()) } else { 1 };
+        let routes = if spread && self.cx.guest { ROUTES } else { routes };
+        if let Some((search, is_repeat)) = self.searches.begin(&mut self.cx, (key, owner), routes) {
+            let mut search = self.router.envelope(self.cx.id(), search);
+            search.wire.spread = spread || is_repeat;
+            self.forward(search, self.cx.now());
+        }
+    }
+
+    /// The owner of a key, by the leaf set or by a search. `None` until that has ended.
+    pub(crate) fn find_owner(&mut self, key: Id) -> Option<Option<Id>> {
+        let near = siblings::in_sight(&self.cx, key).map(|it| Some(it.ids[0]));
+        let found = near.or_else(|| self.searches.owner(key, self.cx.now()));
+        if found.is_none() {
+            self.locate(key, true, true);
+        }
+        found
+    }
+
+    pub(crate) fn accuse(&mut self, peer: Id) {
+        let now = self.cx.now();
+        if self.cx.leaves.contains(peer) && self.cx.bars.accuse(peer, now) {
+            tracing::debug!(me = %self.cx.id(), %peer, "accused a member");
+            self.tell_doubts(self.cx.leaves.ids().to_vec());
+            self.apply_bars();
+        }
+    }
+
+    pub(crate) fn expel(&mut self, peer: Id) {
+        self.cx.bars.expelled.insert(peer);
+        self.guests.remove(peer);
+        self.drop_member(peer);
+    }
+
+    pub(super) fn on_doubts(&mut self, from: Id, doubts: Doubts) {
+        if self.cx.leaves.admits(from) || self.cx.leaves.contains(from) {
+            self.cx.bars.on_doubts(from, doubts);
+            self.apply_bars();
+        }
+    }
+
+    /// Keeps a peer that asks for a place out of the leaf set, if its block has too many there.
+    pub(super) fn screen(&mut self, peer: Id) {
+        let cx = &self.cx;
+        if cx.leaves.admits(peer) && cx.may_be_member(peer) && self.conduct.is_none() {
+            // Otherwise it could push an honest leaf out on its way through.
+            if let Some(surplus) = bars::surplus(&cx.leaves, &cx.links, Some(peer)) {
+                self.bar(surplus, cx.now() + BRIEF);
+            }
+        }
+    }
+
+    /// Drops a leaf that may not be one. That changes the ring, and so leads to the next.
+    pub(super) fn apply_bars(&mut self) {
+        let added = std::mem::take(&mut self.neighbours.added);
+        if self.cx.bars.own_doubts(self.told_wary) != Doubts::default() {
+            self.tell_doubts(added);
+        }
+        let cx = &self.cx;
+        if !cx.is_member() || self.conduct.is_some() {
+        } else if let Some(peer) = cx.bars.outvoted(&cx.leaves, &cx.links) {
+            let now = cx.now();
+            let until = self.cx.bars.convict(peer, now);
+            self.bar(peer, until);
+        } else if let Some(peer) = bars::surplus(&cx.leaves, &cx.links, None) {
+            self.bar(peer, cx.now() + BRIEF);
+        }
+    }
+
+    /// Plays on as a guest, once most members around this peer refuse it.
+    pub(super) fn on_barred(&mut self, by: Id) {
+        let cx = &mut self.cx;
+        if !cx.leaves.contains(by) && !self.neighbours.is_candidate(by) || self.conduct.is_some() {
+            return;
+        }
+        let others = self.neighbours.on_refused(by).chain(cx.leaves.ids().iter().copied());
+        if cx.bars.on_refused(&cx.links, by, others) {
+            tracing::info!(
+                "the members around this peer do not take it as one, so it becomes a guest"
+            );
+            let last = self.reachability.barred;
+            let is_repeat = last != Time::ZERO && cx.now() < last + LONG;
+            self.reachability.barred = cx.now() + if is_repeat { LONG } else { BRIEF };
+            self.become_guest(by);
+        }
+    }
+
+    pub(super) fn tend_defence(&mut self) {
+        let (is_small, online) =
+            (self.hosts.is_ring_small(&self.cx), self.connectivity.is_online(&self.cx));
+        for sound in self.searches.tend(&mut self.cx, is_small) {
+            self.checks.record(&mut self.cx, sound || is_small || !online);
+        }
+        for (check, avoided) in self.checks.tend(&mut self.cx, online) {
+            self.originate_around(check, avoided);
+        }
+        let (now, wary) = (self.cx.now(), self.checks.is_wary(self.cx.now()));
+        if self.cx.bars.expire(now) | (std::mem::replace(&mut self.told_wary, wary) != wary) {
+            self.tell_doubts(self.cx.leaves.ids().to_vec());
+        }
+    }
+
+    fn bar(&mut self, peer: Id, until: Time) {
+        tracing::debug!(me = %self.cx.id(), %peer, "barred a member");
+        self.cx.bars.bar(peer, until);
+        self.cx.links.signal(peer, Signal::Barred);
+        self.drop_member(peer);
+    }
+
+    fn tell_doubts(&mut self, leaves: Vec<Id>) {
+        let doubts = Body::Doubts(self.cx.bars.own_doubts(self.told_wary));
+        leaves.into_iter().for_each(|leaf| self.cx.links.send_frame(leaf, doubts.clone()));
+    }
+}
