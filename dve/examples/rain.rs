@@ -47,21 +47,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (course, _) =
         game.players["Ada"].1.launch(&game.drift, &cloud).every(Duration::from_secs(1))?;
     game.play(4);
+    println!("She has the wind turn at step 24, and the rain end before step 37");
+    let turned = Cloud { x: cloud.x_at(24), since: 24, wind: -10.0 };
+    game.players["Ada"].1.amend_course(&game.drift, course, Some(24), &turned)?;
+    game.players["Ada"].1.end_course(course, Some(37))?;
+    game.play(2);
     game.leave("Ada");
     game.arrive("Di", 200)?;
-    game.play(12);
-
-    println!("Bo turns the wind, from step 24 on");
-    let turned = Cloud { x: cloud.x_at(24), since: 24, wind: -10.0 };
-    game.players["Bo"].1.amend_course(&game.drift, course, Some(24), &turned)?;
-    game.play(10);
+    game.play(20);
     game.leave("Bo");
     game.arrive("Ed", 120)?;
-    game.play(6);
-
-    println!("Cy, who has stayed dry, ends the rain before step 37");
-    game.players["Cy"].1.end_course(course, Some(37))?;
-    game.play(10);
+    game.play(16);
     Ok(())
 }
 

@@ -6,6 +6,8 @@ use bytes::Bytes;
 use palmier_overlay::{Id, SharedTime};
 use palmier_proto::{interest::Place, store::Record};
 
+use prost::Message;
+
 use crate::{
     Error, Placement,
     entities::record,
@@ -14,7 +16,9 @@ use crate::{
         Client, Owner,
         folder::{Folder, FolderError, FolderProblem, image},
         import::import,
+        proof::{self, Custody},
     },
+    trades::LOCK,
 };
 
 /// The latest time of a write in microseconds, about 285 years. A world's clock goes on from it.
@@ -48,6 +52,12 @@ pub struct SavedObject {
     pub provisional: bool,
     /// Where it is, if it was [placed](crate::World::place).
     pub place: Option<Placement>,
+    /// Who has written it, if that is known.
+    pub author: Option<Id>,
+    /// Whether it takes only its author's writes.
+    pub owned: bool,
+    /// Its author's signature. Restoring keeps that if the world's name and the object are the same.
+    pub signature: Option<Bytes>,
 }
 
 impl Backup {
@@ -61,7 +71,18 @@ impl Backup {
             let value = if group.is_some() { value } else { record::lasting(&record.name, value)? };
             // The rest of Palmier's own objects are of no use to another world.
             let wanted = group.is_some() || ownership_record("", &record.name, &value).is_some();
-            wanted.then(|| SavedObject {
+            let is_lock = group.is_some_and(|it| matches!(Custody::of(it), Custody::Player(_)))
+                && record.name.starts_with(LOCK);
+            let signed = |signature| Record {
+                signature: Some(signature),
+                replaced: record.replaced,
+                owned: record.owned,
+                ..Record::default()
+            };
+            (wanted && !is_lock).then(|| SavedObject {
+                author: record.author.map(Id::from),
+                owned: record.owner.is_some(),
+                signature: record.signature.clone().map(|it| signed(it).encode_to_vec().into()),
                 group: group.map(Into::into),
                 name: record.name.clone(),
                 value,
@@ -137,7 +158,18 @@ impl SavedObject {
         let (value, version, time) =
             (Some(self.value.clone()), self.version, self.time.as_micros());
         let expires = self.expires.map_or(0, SharedTime::as_micros);
-        Ok((key, Record { name, value, version, tag, time, expires, ..Record::default() }))
+        let (author, owner) =
+            (self.author.map(Into::into), self.author.filter(|_| self.owned).map(Into::into));
+        let plain =
+            Record { name, value, version, tag, time, expires, author, owner, ..Record::default() };
+        let signed = self.signature.clone().and_then(|it| Record::decode(it).ok());
+        let signed = signed.map(|Record { signature, replaced, owned, .. }| Record {
+            signature,
+            replaced,
+            owned,
+            ..plain.clone()
+        });
+        Ok((key, signed.filter(|it| proof::is_signed_in(world, key, it)).unwrap_or(plain)))
     }
 }
 

@@ -162,6 +162,29 @@ pub enum Error {
     /// try again shortly.
     #[error("the object is locked by a trade")]
     Locked,
+    /// A [trade](crate::World::trade) has not come about, and both objects are as they were.
+    #[error("the trade is off: the other player has not signed it in time, or could not")]
+    CalledOff,
+    /// A [trade](crate::Trade) is not between two players, or this peer is neither. Nothing was changed.
+    #[error("a trade must be between this player and one other, over objects that exist")]
+    BadTrade,
+    /// A placed object is shown to all, so it cannot be in a private group. Nothing was changed.
+    #[error("an object in a private group cannot be placed")]
+    Unplaceable,
+    /// The key is not that of the world's author. Nothing was sent; give every peer the setting `author`.
+    #[error("the setting `author` does not name this key, whose id is {id}")]
+    #[non_exhaustive]
+    NotAuthor {
+        /// The key's id.
+        id: crate::Id,
+    },
+    /// No peer could run the module. Nothing was sent; build it with `palmier-module`.
+    #[error("that is no module that can run: {reason}")]
+    #[non_exhaustive]
+    BadModule {
+        /// Why not.
+        reason: String,
+    },
     /// A part of a zone's name is empty. Write it like `castle/cellar`.
     #[error("a zone's name must not begin or end with a slash, or have two in a row")]
     BadZone,

@@ -11,7 +11,8 @@ use crate::{
     context::Context,
     inbox::Cause,
     keys::key_of,
-    wire::{GAME_CHANNEL, OBJECT_CHANNEL},
+    store::proof::Custody,
+    wire::{GAME_CHANNEL, OBJECT_CHANNEL, PRIVATE_CHANNEL},
 };
 
 /// The most requests that wait for one subscription.
@@ -81,7 +82,7 @@ impl Groups {
         Error::check_data(&data)?;
         cx.inbox.check_room_for(delivery)?;
         let (group, data) = (key_of(cx.overlay, name), Cause::wrap(cause, data));
-        let published = cx.scribe.publish(cx.overlay, group, GAME_CHANNEL, data, delivery);
+        let published = cx.scribe.publish(cx.overlay, group, channel_of(name), data, delivery);
         published.map_err(|_| Error::Busy)?;
         if !self.published.contains_key(&group) && cx.scribe.is_publishing(group) {
             // Tidied up only before it would grow, so that the cost of a name stays constant.
@@ -100,13 +101,13 @@ impl Groups {
             GroupEvent::Message {
                 group,
                 from,
-                channel: GAME_CHANNEL,
+                channel: channel @ (GAME_CHANNEL | PRIVATE_CHANNEL),
                 data,
                 hops,
                 reliable,
                 ..
             } => {
-                let group = self.name_of(group)?;
+                let group = self.name_of(group).filter(|name| channel_of(name) == channel)?;
                 if reliable && cx.inbox.is_full() {
                     cx.inbox.push(Event::Gap { group: group.clone(), from });
                 }
@@ -123,7 +124,12 @@ impl Groups {
                     tracing::debug!(%error, "dropped changes to a group's objects");
                 }
             }
-            GroupEvent::Undelivered { group: to, channel: GAME_CHANNEL, data, .. } => {
+            GroupEvent::Undelivered {
+                group: to,
+                channel: GAME_CHANNEL | PRIVATE_CHANNEL,
+                data,
+                ..
+            } => {
                 let (group, data) =
                     (self.published.get(&to).cloned(), data.slice_ref(Cause::unwrap(&data).1));
                 cx.inbox.push(Event::Undelivered { to, entity: None, group, data, refused: false });
@@ -153,6 +159,10 @@ impl Groups {
         cx.store.follow(cx.overlay, group, &subscription.name, cx.scribe.note(group));
         Some(group)
     }
+}
+
+fn channel_of(group: &str) -> u8 {
+    if matches!(Custody::of(group), Custody::Private(_)) { PRIVATE_CHANNEL } else { GAME_CHANNEL }
 }
 
 /// As a group's root, tells its tree whether there are objects, and any `changes` to them. Without

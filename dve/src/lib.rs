@@ -21,6 +21,9 @@
 //! | Tell one peer, or an entity's owner | [`World::send`], [`World::tell`] | [`Event::Direct`], [`Event::Told`] |
 //! | Have an effect happen once, and learn how it went | [`World::ask`] | [`Event::Asked`] |
 //! | Pass on a map or a skin | [`World::share_file`] | [`World::fetch_file`] |
+//! | Swap things between two players | [`World::trade`] | The same call |
+//! | Keep a group to those who know a secret | [`World::set_secret`] | The same call |
+//! | Bring rules and new kinds to a running world | [`World::publish_module`] | [`Event::Module`] |
 //! | Refuse what breaks the game's rules | [`World::vet`], [`World::ban`] | Nothing |
 //!
 //! The feature `net` brings real peers, from [`World::named`], and `sim` brings [simulated](sim)
@@ -41,10 +44,12 @@ mod inbox;
 mod keys;
 pub mod limits;
 mod messages;
+mod modules;
 mod motion;
 #[cfg(feature = "net")]
 mod net;
 pub mod peer;
+mod privacy;
 mod regions;
 mod requests;
 mod settings;
@@ -52,6 +57,7 @@ mod settings;
 pub mod sim;
 mod space;
 mod store;
+mod trades;
 mod vetting;
 mod wire;
 mod world;
@@ -68,11 +74,11 @@ pub use inbox::{
 };
 pub use motion::{Prediction, Rate};
 #[cfg(feature = "net")]
-pub use palmier_overlay::net::{
-    Address, AddressError, Identity, IdentityError, Secret, StartError as NetworkError,
-};
+pub use palmier_overlay::net::{Address, AddressError, StartError as NetworkError};
 pub use palmier_overlay::{
-    ConfigError as SettingError, Id, LinkStatus, Loss, ParseIdError, SharedTime, Time, Versions,
+    ConfigError as SettingError, Id, LinkStatus, Loss, ParseIdError, Secret, SharedTime, Time,
+    Versions,
+    driver::{Identity, IdentityError},
 };
 pub use palmier_scribe::{Delivery, Tree};
 pub use peer::{Counters, Role, Status};
@@ -80,6 +86,7 @@ pub use peer::{Counters, Role, Status};
 pub use settings::bytes_per_second;
 pub use settings::{Profile, Settings};
 pub use space::{Layer, Position, Shape};
+pub use trades::{Stake, Trade};
 pub use vetting::{Act, Edit};
 pub use world::{Launch, Listen, Place, Raise, Spawn, Transaction, World};
 

@@ -70,3 +70,26 @@ pub const MAX_CONDITION_BYTES: usize = 4096;
 pub const MAX_PARAMETER_BYTES: usize = 2048;
 /// The furthest from now that a continuous event starts, and the longest time between its steps.
 pub const MAX_COURSE_AGE: Duration = Duration::from_secs(24 * 3600);
+
+/// The largest message, avatar or value in a [private group](crate::World::set_secret), in bytes.
+pub const MAX_PRIVATE_DATA: usize = MAX_DATA - 64;
+/// The longest name of an object there.
+pub const MAX_PRIVATE_NAME: usize = 448;
+/// The most groups that a peer has secrets for.
+pub const MAX_SECRETS: usize = 4096;
+
+/// The largest old or new value in a [trade](crate::World::trade), in bytes.
+pub const MAX_STAKE: usize = 16 * 1024;
+/// The longest that a trade waits for both players.
+pub const MAX_TRADE_TIME: Duration = Duration::from_secs(600);
+
+/// The largest [module](crate::World::publish_module), in bytes.
+pub const MAX_MODULE: usize = 2 << 20;
+/// The most memory that a module can use, in bytes.
+pub const MAX_MODULE_MEMORY: usize = 16 << 20;
+/// About how many instructions a module has for one call. It gets 100 more for each byte of input.
+pub const MODULE_FUEL: u64 = 1_000_000;
+/// The most modules that a world runs.
+pub const MAX_MODULES: usize = 16;
+/// The most names of modules and banned peers that a world's author has ever used.
+pub const MAX_DECREES: usize = 4096;

@@ -79,6 +79,8 @@ pub enum Act<'a> {
 pub struct Edit<'a> {
     /// The author.
     pub from: Id,
+    /// The group. The two writes of a [trade](crate::World::trade) are in two.
+    pub group: &'a str,
     /// The object.
     pub object: &'a str,
     /// The new value, or `None` for a delete.
@@ -89,11 +91,14 @@ pub struct Edit<'a> {
     pub old_author: Option<Id>,
 }
 
-type Rule = dyn Fn(&Act) -> bool + Send + Sync;
+pub(crate) type Rule = dyn Fn(&Act) -> bool + Send + Sync;
 
-/// The game's rule. Without one, all is allowed.
+/// The game's rule, and those of the world's modules. Without any, all is allowed.
 #[derive(Clone, Default)]
-pub(crate) struct Vet(Option<Arc<Rule>>);
+pub(crate) struct Vet {
+    pub(crate) game: Option<Arc<Rule>>,
+    pub(crate) modules: Vec<Arc<Rule>>,
+}
 
 impl fmt::Debug for Vet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -103,10 +108,17 @@ impl fmt::Debug for Vet {
 
 impl Vet {
     pub(crate) fn new(allows: impl Fn(&Act) -> bool + Send + Sync + 'static) -> Self {
-        Self(Some(Arc::new(allows)))
+        Self { game: Some(Arc::new(allows)), modules: Vec::new() }
     }
 
     pub(crate) fn allows(&self, act: Act) -> bool {
-        self.0.as_ref().is_none_or(|rule| rule(&act))
+        self.game.iter().chain(&self.modules).all(|rule| rule(&act))
+    }
+
+    /// Whether it allows some writes that take effect together.
+    pub(crate) fn allows_all(&self, transaction: &[Edit]) -> bool {
+        transaction.iter().all(|&Edit { from, group, object, value, old, old_author }| {
+            self.allows(Act::Write { from, group, object, value, old, old_author, transaction })
+        })
     }
 }

@@ -1,7 +1,9 @@
 //! The numbers under which each part's messages travel.
 
 use palmier_overlay::Parcel;
-use palmier_proto::{asks, events, files, interest, messages, names, ownership, regions, streams};
+use palmier_proto::{
+    asks, events, files, interest, messages, modules, names, ownership, regions, streams,
+};
 
 use crate::{hash::FileHash, space::Cell};
 
@@ -16,10 +18,13 @@ pub(crate) const REGIONS: u32 = 8;
 pub(crate) const STREAMS: u32 = 9;
 pub(crate) const ASKS: u32 = 10;
 pub(crate) const FILES: u32 = 11;
+pub(crate) const MODULES: u32 = 12;
 
 /// The Scribe channels of a group.
 pub(crate) const GAME_CHANNEL: u8 = 0;
 pub(crate) const OBJECT_CHANNEL: u8 = 1;
+/// In place of the game's, in a private group. No forwarder's rules could read it.
+pub(crate) const PRIVATE_CHANNEL: u8 = 2;
 
 /// What a part sends.
 pub(crate) trait Wire: Sized {
@@ -55,6 +60,7 @@ macro_rules! wire {
 
 wire!(MESSAGES, messages);
 wire!(REGIONS, regions);
+wire!(MODULES, modules);
 wire!(EVENTS, events);
 wire!(STREAMS, streams);
 

@@ -82,10 +82,10 @@ pub use basics::Versions;
 pub use basics::{
     Block, Class, Config, ConfigError, Contact, Counters, DialError, Id, LinkStatus, Loss,
     MAX_DIRECT, MAX_MULTICAST, MAX_ROUTED, Malformed, Parcel, ParseIdError, PublicKey, Random,
-    SharedTime, Signature, Time, Traffic,
+    Secret, SharedTime, Signature, Time, Traffic,
 };
 #[doc(hidden)]
-pub use basics::{Map, quic_model::SEGMENT};
+pub use basics::{Map, in_context, quic_model::SEGMENT};
 pub use driver::handle::Handle;
 pub use link::{MAX_BANNED, Mismatch, Refusal, Watch};
 pub use overlay::Overlay;

@@ -141,10 +141,10 @@ impl Overlay {
     }
 
     /// Tells the leaves that one of them has failed this peer as a root. Once most of its leaves have
-    /// done so, it loses its keys for ten minutes.
+    /// done so, it loses its keys for a while. That is longer for a `proven` forgery.
     #[doc(hidden)]
-    pub fn accuse(&mut self, peer: Id) {
-        self.ring.accuse(peer);
+    pub fn accuse(&mut self, peer: Id, proven: bool) {
+        self.ring.accuse(peer, proven);
     }
 
     /// Whether this peer has lately accused another.
@@ -200,6 +200,12 @@ impl Overlay {
     #[doc(hidden)]
     pub fn is_rogue(&self) -> bool {
         self.ring.conduct.is_some()
+    }
+
+    /// Whether it is one, and drops what it is about to pass on.
+    #[doc(hidden)]
+    pub fn withholds(&mut self) -> bool {
+        self.ring.conduct.as_mut().is_some_and(|conduct| conduct.withholds())
     }
 
     /// Lifts a ban.

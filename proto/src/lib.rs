@@ -75,3 +75,13 @@ pub mod streams {
 pub mod events {
     include!(concat!(env!("OUT_DIR"), "/palmier.events.rs"));
 }
+
+/// Trades between two players.
+pub mod trades {
+    include!(concat!(env!("OUT_DIR"), "/palmier.trades.rs"));
+}
+
+/// The modules and bans of a world's author.
+pub mod modules {
+    include!(concat!(env!("OUT_DIR"), "/palmier.modules.rs"));
+}

@@ -3,6 +3,8 @@
 
 use palmier_overlay::{Id, Overlay, Standing};
 
+use crate::context::Context;
+
 /// Peers may disagree about the ring by this many members.
 const RIVALS: usize = 5;
 /// No key is further from its owner than this many of the usual gaps between members.
@@ -29,4 +31,9 @@ fn usual_gap(overlay: &Overlay) -> Option<u128> {
     let (after, before) = leaves.split_at(leaves.len() / 2);
     let span = u128::from(*after.last()?).wrapping_sub((*before.first()?).into());
     Some(span / leaves.len() as u128)
+}
+
+/// Whether this peer is wary, and several routes have just led it to another owner than `root`.
+pub(crate) fn is_impostor(cx: &mut Context, root: Id) -> bool {
+    cx.overlay.is_wary() && cx.overlay.find_owner(cx.key).is_some_and(|owner| owner != root)
 }

@@ -62,13 +62,19 @@ pub(crate) struct Rules {
     pub(crate) present: bool,
     pub(crate) rates: Arc<[Rate]>,
     pub(crate) filter: Arc<dyn Fn(&Glimpse) -> Detail + Send + Sync>,
-    pub(super) state_filter: Option<Choice<Detail>>,
+    pub(crate) state_filter: Option<Choice<Detail>>,
     /// The fields that an observer gets only if it wants them.
     parts: Arc<[(u32, Choice<bool>)]>,
     pub(crate) schema: Schema,
 }
 
 impl Rules {
+    /// With the rates and filters that a module gives its kind. The state stays the game's.
+    pub(crate) fn under(self, lent: &Self) -> Self {
+        let Self { rates, filter, state_filter, .. } = lent.clone();
+        Self { rates, filter, state_filter, ..self }
+    }
+
     /// The rate with an index, or the last.
     pub(crate) fn rate(&self, index: usize) -> Rate {
         self.rates.get(index).or(self.rates.last()).copied().unwrap_or(ROUGH)

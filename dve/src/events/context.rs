@@ -1,10 +1,6 @@
 //! What the parts of events share.
 
-use std::sync::Arc;
-
-use palmier_overlay::Map;
-
-use super::{Formula, Traffic, memory::Memory};
+use super::{Traffic, courses::Formulas, memory::Memory};
 use crate::{Error, entities::Entities};
 
 pub(crate) type Context<'a> = crate::context::Context<'a, Shared<'a>>;
@@ -12,7 +8,7 @@ pub(crate) type Context<'a> = crate::context::Context<'a, Shared<'a>>;
 pub(crate) struct Shared<'a> {
     pub(super) entities: &'a Entities,
     pub(super) memory: &'a mut Memory,
-    pub(super) formulas: &'a mut Map<Arc<str>, Formula<()>>,
+    pub(crate) formulas: &'a mut Formulas,
     /// Counts the events and copies that have come for this peer's listeners.
     pub(super) deliveries: &'a mut u64,
 }
@@ -21,7 +17,7 @@ pub(crate) struct Shared<'a> {
 #[derive(Default)]
 pub(crate) struct Common {
     memory: Memory,
-    formulas: Map<Arc<str>, Formula<()>>,
+    formulas: Formulas,
 }
 
 impl Common {

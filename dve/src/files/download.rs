@@ -141,6 +141,12 @@ impl Download {
         Ok(())
     }
 
+    pub(super) fn try_source(&mut self, cx: &mut Context, peer: Id) {
+        if self.sources.len() < MAX_SOURCES && self.admits(cx, peer) {
+            self.greet(cx, peer);
+        }
+    }
+
     /// Whoever fetches the file too will soon have some of it.
     pub(super) fn on_greeting(&mut self, cx: &mut Context, from: Id, have: Have) {
         let room = self.readers.len() < MAX_READERS;

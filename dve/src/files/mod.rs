@@ -111,6 +111,24 @@ impl Files {
         Ok(())
     }
 
+    /// A file that another part needs, once it has come. Until then it is fetched, again if need be, and
+    /// it takes from `holders` the peers that it asks beside those of the trackers.
+    pub(crate) fn want(
+        &mut self,
+        cx: &mut Context,
+        (hash, most): (FileHash, u64),
+        holders: &mut Vec<Id>,
+    ) -> Option<Bytes> {
+        if let Some((manifest, blob)) = self.whole.get(&hash) {
+            return blob.read(0..manifest.layout.size.min(most)).ok();
+        } else if self.fetches.iter().all(|fetch| fetch.hash != hash) {
+            _ = self.fetch(cx, Ticket::NONE, hash, (None, most));
+        } else if let Some(download) = self.downloads.get_mut(&hash) {
+            holders.drain(..).for_each(|holder| download.try_source(cx, holder));
+        }
+        None
+    }
+
     pub(crate) fn unshare(&mut self, cx: &mut Context, hash: FileHash) {
         self.whole.swap_remove(&hash);
         self.stalled.shift_remove(&hash);

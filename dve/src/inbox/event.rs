@@ -120,6 +120,11 @@ pub enum Outcome {
     },
     /// The other peer owns the entity.
     HandedOver,
+    /// Of [`World::trade`](crate::World::trade): it is final, and this player's object has its new value.
+    Traded,
+    /// Of a call with the author's key, such as [`World::publish_module`](crate::World::publish_module):
+    /// other peers have it, if there are any, and pass it on.
+    Decreed,
     /// This peer owns the entity that it has [requested](crate::World::request).
     Granted,
     /// A [question](crate::World::ask) is answered.
@@ -197,6 +202,14 @@ pub enum Event {
     },
     /// This peer has stopped. No event follows.
     Stopped,
+    /// The world's author has added, replaced or withdrawn a [module](crate::World::publish_module).
+    #[non_exhaustive]
+    Module {
+        /// Its name.
+        name: String,
+        /// Whether this peer runs one of that name from now on.
+        running: bool,
+    },
     /// A request has ended.
     #[non_exhaustive]
     Done {

@@ -1,11 +1,16 @@
 //! The game's calls about messages and groups, and about the peer itself.
 
 use bytes::Bytes;
-use palmier_overlay::{Id, Overlay, Standing};
+use palmier_overlay::{Id, Overlay, Secret, Standing};
 use palmier_scribe::Tree;
 
 use super::{Counters, Peer, Role, Status};
-use crate::{Delivery, Entity, Error, Event, Ticket, keys::key_of};
+use crate::{
+    Delivery, Entity, Error, Event, Ticket,
+    context::Services,
+    keys::key_of,
+    privacy::{Place, group_of},
+};
 
 #[allow(missing_docs, reason = "`World` explains each")]
 impl Peer {
@@ -57,14 +62,38 @@ impl Peer {
         avatar.as_deref().map_or(Ok(()), Error::check_data)?;
         self.request(overlay, |peer, overlay, ticket| {
             let cx = &mut peer.services.on(overlay);
+            let seal = |avatar: Bytes| match peer.privacy.veil(group) {
+                Some(veil) => veil.seal(Place::Avatar(cx.me()), &avatar, cx.random()),
+                None => Ok(avatar),
+            };
+            let (avatar, group) = (avatar.map(seal).transpose()?, peer.privacy.alias(group));
             let confirmed = peer.groups.subscribe(cx, ticket, group)?;
             avatar.into_iter().for_each(|avatar| peer.regions.enter(cx, group, avatar, confirmed));
             Ok(())
         })
     }
 
+    pub fn set_secret(
+        &mut self,
+        overlay: &mut Overlay,
+        group: &str,
+        secret: Option<&Secret>,
+    ) -> Result<(), Error> {
+        self.call(overlay, |peer, overlay| {
+            let old = peer.privacy.alias(group).to_owned();
+            peer.privacy.set(overlay, group, secret)?;
+            if peer.privacy.alias(group) != old {
+                peer.leave_group(overlay, key_of(overlay, &old));
+                peer.services
+                    .inbox
+                    .retract(|event| group_of(&mut event.clone()).is_some_and(|it| **it == *old));
+            }
+            Ok(())
+        })
+    }
+
     pub fn unsubscribe(&mut self, overlay: &mut Overlay, group: &str) {
-        self.leave_group(overlay, key_of(overlay, group));
+        self.leave_group(overlay, self.key_of(overlay, group));
         self.settle(overlay);
     }
 
@@ -77,16 +106,26 @@ impl Peer {
     ) -> Result<(), Error> {
         self.call(overlay, |peer, overlay| {
             let cause = peer.entities.cause(overlay.now());
-            peer.groups.publish(&mut peer.services.on(overlay), group, (data, cause), delivery)
+            let cx = &mut peer.services.on(overlay);
+            let data = match peer.privacy.veil(group) {
+                Some(veil) => veil.seal(Place::Message(cx.me()), &data, cx.random())?,
+                None => data,
+            };
+            peer.groups.publish(cx, peer.privacy.alias(group), (data, cause), delivery)
         })
     }
 
     pub fn avatars(&self, overlay: &Overlay, region: &str) -> Vec<(Id, Bytes)> {
-        self.regions.avatars(key_of(overlay, region))
+        let avatars = self.regions.avatars(self.key_of(overlay, region));
+        let Some(veil) = self.privacy.veil(region) else { return avatars };
+        avatars
+            .into_iter()
+            .filter_map(|(peer, it)| Some((peer, veil.open(Place::Avatar(peer), &it)?)))
+            .collect()
     }
 
     pub fn tree(&self, overlay: &Overlay, group: &str) -> Option<Tree> {
-        self.services.scribe.tree(key_of(overlay, group))
+        self.services.scribe.tree(self.key_of(overlay, group))
     }
 
     pub fn status(&self, overlay: &Overlay) -> Status {
@@ -138,14 +177,30 @@ impl Peer {
     /// The next event that needs no judge.
     pub(crate) fn next_event(&mut self) -> Option<Event> {
         let is_late = |event: &Event| self.events.as_ref().is_some_and(|it| it.0.is_late(event));
-        std::iter::from_fn(|| self.services.inbox.pop()).find(|event| !is_late(event))
+        let is_of_module = |event: &Event| matches!(event, Event::Progress { hash, .. } if self.modules.as_ref().is_some_and(|it| it.has_file(*hash)));
+        let Services { inbox, vet, .. } = &mut self.services;
+        let events = std::iter::from_fn(|| inbox.pop());
+        events
+            .filter(|event| !is_late(event) && !is_of_module(event))
+            .find_map(|event| self.privacy.reveal(event, vet))
     }
 
     pub(crate) fn acknowledge(&mut self, overlay: &mut Overlay, event: &Event) {
         if let Event::Conflict { group, object, .. } = event {
-            self.services.store.acknowledge(overlay, key_of(overlay, group), &object.name);
+            let hidden = self.privacy.veil(group).and_then(|veil| veil.hide(&object.name).ok());
+            let group = self.key_of(overlay, group);
+            self.services.store.acknowledge(
+                overlay,
+                group,
+                hidden.as_ref().unwrap_or(&object.name),
+            );
             self.settle(overlay);
         }
+    }
+
+    /// The key of the group that the game knows by a name.
+    pub(super) fn key_of(&self, overlay: &Overlay, group: &str) -> Id {
+        key_of(overlay, self.privacy.alias(group))
     }
 
     /// Runs one of the game's calls, and then whatever follows from it.

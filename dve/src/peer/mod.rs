@@ -13,6 +13,7 @@ mod calls;
 mod entities;
 mod events;
 mod files;
+mod modules;
 mod objects;
 mod rules;
 mod status;
@@ -40,12 +41,15 @@ use crate::{
     inbox::{Cause, Inbox},
     keys::key_of,
     messages::Messages,
+    modules::Modules,
+    privacy::Privacy,
     regions::Regions,
     store::{Client, Conflict, Output, Store, Unsaved},
+    trades::Trades,
     vetting::Vet,
     wire::{
-        ASKS, EVENTS, FILES, GAME_CHANNEL, INDEX, MESSAGES, NAMES, OBJECT_CHANNEL, OWNERSHIP,
-        REGIONS, STORE, STREAMS,
+        ASKS, EVENTS, FILES, GAME_CHANNEL, INDEX, MESSAGES, MODULES, NAMES, OBJECT_CHANNEL,
+        OWNERSHIP, REGIONS, STORE, STREAMS,
     },
 };
 pub use crate::{
@@ -68,6 +72,10 @@ pub struct Peer {
     /// These two are made on first use, since many worlds have none.
     events: Option<Box<(Events, Common)>>,
     files: Option<Box<Files>>,
+    /// Only a world with an author has any.
+    modules: Option<Box<Modules>>,
+    privacy: Privacy,
+    trades: Trades,
     traffic: Traffic,
     disk: Option<Box<dyn Disk>>,
     /// Whether the game lets a branch grant its claims.
@@ -80,17 +88,18 @@ pub struct Peer {
 impl Peer {
     /// A peer that saves nothing. Its node takes [`Settings::overlay`] of the same settings.
     pub fn new(settings: &Settings) -> Self {
-        Self::with(settings, Store::default(), None)
+        Self::with(settings, Store::default(), Vec::new(), None)
     }
 
     /// A peer that starts from what a disk holds, and saves to it.
     pub fn on_disk(
         settings: &Settings,
-        saved: Saved,
+        mut saved: Saved,
         uses: DiskUse,
         disk: impl Disk + 'static,
     ) -> Self {
-        Self::with(settings, Store::on_disk(saved, uses), Some(Box::new(disk)))
+        let decrees = std::mem::take(&mut saved.annex);
+        Self::with(settings, Store::on_disk(saved, uses), decrees, Some(Box::new(disk)))
     }
 
     /// A [save](Disk::save) has ended.
@@ -101,7 +110,7 @@ impl Peer {
 
     /// Has a rule judge what others want to spread.
     pub fn vet(&mut self, allows: impl Fn(&Act) -> bool + Send + Sync + 'static) {
-        self.set_vet(Vet::new(allows));
+        self.set_vet(Vet { modules: self.services.vet.modules.clone(), ..Vet::new(allows) });
     }
 
     fn set_vet(&mut self, vet: Vet) {
@@ -115,7 +124,12 @@ impl Peer {
         self.services.vet = vet;
     }
 
-    fn with(settings: &Settings, store: Store, disk: Option<Box<dyn Disk>>) -> Self {
+    fn with(
+        settings: &Settings,
+        store: Store,
+        decrees: Vec<Bytes>,
+        disk: Option<Box<dyn Disk>>,
+    ) -> Self {
         let scribe = Scribe::new(settings.scribe.clone()).exempt_from_bans(&[OBJECT_CHANNEL]);
         let (inbox, vet, config) = (Inbox::default(), Vet::default(), settings.cells.clone());
         let mut peer = Self {
@@ -126,6 +140,9 @@ impl Peer {
             entities: Entities::default(),
             events: None,
             files: None,
+            modules: settings.trust.author.map(|author| Modules::new(author, decrees).into()),
+            privacy: Privacy::default(),
+            trades: Trades::default(),
             traffic: Traffic::default(),
             disk,
             provisional_claims: false,
@@ -212,6 +229,7 @@ impl Peer {
             }
             (EVENTS, _) => self.with_events(overlay, |events, cx| events.on_message(cx, arrival)),
             (FILES, _) => self.files.get_or_insert_default().on_message(cx, arrival),
+            (MODULES, _) => self.modules.as_mut().map_or(Ok(()), |it| it.on_message(cx, arrival)),
             (STORE, Some(way)) => cx.store.on_deliver(cx.overlay, way),
             (STORE, None) => cx.store.on_direct(cx.overlay, arrival.from, arrival.payload),
             (_, Some(way)) => cx.scribe.on_deliver(cx.overlay, way),
@@ -242,7 +260,12 @@ impl Peer {
     fn on_store_output(&mut self, overlay: &mut Overlay, output: Output) {
         let cx = &mut self.services.on(overlay);
         match output {
-            Output::Done(Client::Game, done) => cx.inbox.finish(done.ticket, done.result),
+            Output::Done(Client::Game | Client::Trades, done) => {
+                self.trades
+                    .on_done(cx, done)
+                    .into_iter()
+                    .for_each(|done| self.privacy.finish(cx, done));
+            }
             Output::Done(Client::Cells, done) => self.entities.index.on_object(cx, done),
             Output::Done(Client::Ledgers, done) => {
                 self.with_events(overlay, |it, cx| it.ledgers.on_object(cx, done))
@@ -257,10 +280,12 @@ impl Peer {
                 self.with_events(overlay, |it, cx| it.ledgers.on_tagged(cx, group, whole, objects));
             }
             Output::Tagged { group, whole, objects, .. } => {
+                self.trades.on_tagged(cx, group, &objects);
                 self.entities.on_tagged(cx, group, whole, objects)
             }
             Output::Deposed(group) => {
                 self.entities.on_deposed(cx, group);
+                self.trades.on_deposed(cx, group);
                 self.events.iter_mut().for_each(|events| events.0.ledgers.on_deposed(group));
             }
             Output::Changed(group, object) => {
@@ -311,6 +336,7 @@ impl Peer {
         inbox.push(Event::Stopped);
         (self.stopped, self.events, self.files, self.regions) =
             (true, None, None, Regions::default());
+        (self.modules, self.trades) = (None, Trades::default());
     }
 }
 
@@ -356,6 +382,8 @@ impl Application for Peer {
     }
 
     fn on_notice(&mut self, overlay: &mut Overlay, notice: &Notice) {
+        // The folder's rules hold before anybody is served.
+        self.install_modules(overlay);
         let inbox = &mut self.services.inbox;
         match notice {
             Notice::Joined => {
@@ -388,6 +416,7 @@ impl Application for Peer {
             self.with_events(overlay, |events, cx| events.on_notice(cx, notice));
         }
         self.files.iter_mut().for_each(|it| it.on_notice(&mut self.services.on(overlay), notice));
+        self.modules.iter_mut().for_each(|it| it.on_notice(&self.services.on(overlay), notice));
         self.services.scribe.on_notice(overlay, notice);
         self.services.store.on_notice(overlay, notice);
         self.settle(overlay);
@@ -398,6 +427,9 @@ impl Application for Peer {
         let disk = disk.as_ref().map_or(Time::NEVER, |disk| disk.deadline());
         let events = self.events().map_or(Time::NEVER, Events::deadline);
         let events = events.min(self.files.as_ref().map_or(Time::NEVER, |files| files.deadline()));
+        let events = events
+            .min(self.trades.deadline())
+            .min(self.modules.as_ref().map_or(Time::NEVER, |it| it.deadline()));
         let below = services.scribe.deadline().min(services.store.deadline()).min(disk);
         below.min(messages.deadline()).min(regions.deadline()).min(entities.deadline()).min(events)
     }
@@ -410,6 +442,11 @@ impl Application for Peer {
         due.and_then(|disk| disk.finish(now)).inspect(|&ok| cx.store.on_saved(cx.overlay, ok));
         cx.store.on_deadline(cx.overlay);
         self.regions.on_deadline(cx);
+        self.trades.on_deadline(cx);
+        if let Some(modules) = self.modules.as_mut().filter(|it| it.deadline() <= now) {
+            modules.on_deadline(cx, self.files.get_or_insert_default());
+            self.install_modules(overlay);
+        }
         self.settle(overlay);
         self.entities.on_deadline(&mut self.services.on(overlay));
         if self.events().is_some_and(|events| events.deadline() <= now) {
@@ -417,7 +454,11 @@ impl Application for Peer {
         }
         // Last, since it takes what the others leave of the uplink.
         if let Some(files) = &mut self.files {
-            files.on_deadline(&mut self.services.on(overlay), self.entities.is_watched());
+            let is_urgent = self.modules.as_ref().is_some_and(|it| it.is_spreading());
+            files.on_deadline(
+                &mut self.services.on(overlay),
+                self.entities.is_watched() && !is_urgent,
+            );
         }
         self.settle(overlay);
     }

@@ -1,17 +1,16 @@
 //! The game's calls about objects.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Overlay};
 
 use super::Peer;
 use crate::{
-    Error, Object, Placement, Ticket,
+    Error, Object, Placement, Stake, Ticket, Trade,
     codec::Schema,
-    keys::key_of,
-    limits::{MAX_LIFETIME, MAX_NAME, MAX_TRANSACTION_WRITES},
-    store::{Owner, Request, proof::own_name},
+    limits::{MAX_LIFETIME, MAX_NAME, MAX_TRADE_TIME, MAX_TRANSACTION_WRITES},
+    store::{Amend, Request, proof::own_name},
 };
 
 /// A write of one object.
@@ -56,8 +55,12 @@ impl Write {
         let tag = placement.map(|it| it.tag(group)).transpose()?.unwrap_or_default();
         let mut request =
             Request::write(object, value, expect).tagged(tag).lasting(lifetime).owned(owned);
-        (request.operation.provisional, request.amends) =
-            (provisional, schema.filter(|_| expect != Some(0)));
+        (request.operation.provisional, request.amends) = (
+            provisional,
+            schema
+                .filter(|_| expect != Some(0))
+                .map(|it| Arc::new(move |old: &[u8], new| it.amend(old, new)) as Amend),
+        );
         Ok(request)
     }
 }
@@ -135,6 +138,29 @@ impl Peer {
         self.put(overlay, (&group, &object), allowed.then(Bytes::new), None)
     }
 
+    pub fn draft_trade(
+        &mut self,
+        overlay: &mut Overlay,
+        stakes: [Stake; 2],
+        within: Duration,
+    ) -> Result<Trade, Error> {
+        Error::check_number(
+            "a trade's time in seconds",
+            within.as_secs_f64(),
+            1.0,
+            MAX_TRADE_TIME.as_secs_f64(),
+        )?;
+        let cx = &mut self.services.on(overlay);
+        cx.has_joined().then_some(()).ok_or(Error::NotJoined)?;
+        Trade::new(cx.random(), cx.clock() + within, stakes)
+    }
+
+    pub fn trade(&mut self, overlay: &mut Overlay, trade: &Trade) -> Result<Ticket, Error> {
+        self.request(overlay, |peer, overlay, ticket| {
+            peer.trades.sign(&mut peer.services.on(overlay), ticket, trade)
+        })
+    }
+
     pub fn accept_provisional_claims(&mut self, accept: bool) {
         self.provisional_claims = accept;
     }
@@ -145,7 +171,11 @@ impl Peer {
     }
 
     pub fn objects(&self, overlay: &Overlay, group: &str) -> Vec<Object> {
-        self.services.store.objects(key_of(overlay, group))
+        let objects = self.services.store.objects(self.key_of(overlay, group));
+        let Some(veil) = self.privacy.veil(group) else { return objects };
+        let mut objects = Vec::from_iter(objects.into_iter().filter_map(|it| veil.reveal(it)));
+        objects.sort_by(|a, b| a.name.cmp(&b.name));
+        objects
     }
 
     fn operate(
@@ -155,9 +185,9 @@ impl Peer {
         requests: Vec<Request>,
     ) -> Result<Ticket, Error> {
         Error::check_name(name)?;
-        let group = (key_of(overlay, name), Owner::Game(name.into()));
+
         self.request(overlay, |peer, overlay, ticket| {
-            peer.services.store.request(overlay, group, ticket, requests)
+            peer.privacy.request(&mut peer.services.on(overlay), ticket, name, requests)
         })
     }
 }

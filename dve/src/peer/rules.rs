@@ -4,26 +4,44 @@ use palmier_overlay::{Id, Overlay};
 use palmier_proto::{interest::Place, store::outcome::Status};
 
 use crate::{
-    Act, Edit,
+    Edit,
     entities::{record, split_state},
     events::may_follow,
     keys::key_of,
-    store::{Case, Change, Client, Tenure},
+    store::{Case, Change, Client, Condition},
+    trades,
     vetting::Vet,
 };
 
-/// Refuses a case, or names the tenures that must have ended for it.
-pub(super) fn judge(overlay: &mut Overlay, vet: &Vet, case: &Case) -> Result<Vec<Tenure>, Status> {
-    let &Case { group, client, name, changes, live, .. } = case;
-    let is_root = |overlay: &Overlay, author: Id| {
-        !live || author == overlay.id() || palmier_scribe::could_own(overlay, author, group)
-    };
-    let mut ended = Vec::new();
+/// Refuses a case, or names its conditions.
+pub(super) fn judge(
+    overlay: &mut Overlay,
+    vet: &Vet,
+    case: &Case,
+) -> Result<Vec<Condition>, Status> {
+    let &Case { group, client, name, changes, live, inherited, .. } = case;
+    let is_root =
+        |overlay: &Overlay, author| !live || palmier_scribe::could_own(overlay, author, group);
+    let (mut conditions, mut edits) = (Vec::new(), Vec::new());
     for change in changes {
         let allowed = match client {
-            _ if live && overlay.is_banned(change.author) => false,
+            // A trade that has been concluded must end, whoever is banned.
+            _ if live && overlay.is_banned(change.author) && !trades::is_ending(change) => false,
+            Client::Game
+                if name.is_empty() || key_of(overlay, name) != group || !is_plain(name, change) =>
+            {
+                false
+            }
             Client::Game => {
-                !name.is_empty() && key_of(overlay, name) == group && is_plain(name, change)
+                match if inherited {
+                    Some(Vec::new())
+                } else {
+                    trades::judge_write(overlay, vet, case, change)?
+                } {
+                    Some(own) => conditions.extend(own),
+                    None => edits.push(edit(name, change)),
+                }
+                true
             }
             _ if !name.is_empty() || change.new.owned => false,
             Client::Asks => false,
@@ -34,15 +52,16 @@ pub(super) fn judge(overlay: &mut Overlay, vet: &Vet, case: &Case) -> Result<Vec
                 is_root(overlay, change.author) && may_follow(overlay, vet, group, change)
             }
             Client::Saves | Client::Claims | Client::Handovers => {
-                ended.extend(
-                    record::ends(&overlay.config().world, group, change).ok_or(Status::Vetoed)?,
-                );
-                true
+                let ended = record::ends(&overlay.config().world, group, change);
+                ended.map(|it| conditions.extend(it.into_iter().map(Condition::Ended))).is_some()
             }
+            Client::Trades => trades::judge_decision(overlay, case, change)
+                .map(|it| conditions.extend(it))
+                .is_some(),
         };
         allowed.then_some(()).ok_or(Status::Vetoed)?;
     }
-    (client != Client::Game || is_allowed(vet, case)).then_some(ended).ok_or(Status::Vetoed)
+    vet.allows_all(&edits).then_some(conditions).ok_or(Status::Vetoed)
 }
 
 /// Whether a write uses nothing that is kept for the parts.
@@ -52,15 +71,13 @@ fn is_plain(group: &str, Change { new, .. }: &Change) -> bool {
     (new.yields, new.restates) == (0, None) && (new.tag.is_empty() || placed())
 }
 
-fn is_allowed(vet: &Vet, &Case { name: group, changes, .. }: &Case) -> bool {
-    let transaction = &Vec::from_iter(changes.iter().map(|change| Edit {
+fn edit<'a>(group: &'a str, change: &'a Change) -> Edit<'a> {
+    Edit {
         from: change.author,
+        group,
         object: &change.new.name,
         value: change.new.value.as_deref(),
         old: change.living().and_then(|old| old.value.as_deref()),
         old_author: change.living().and_then(|old| old.author).map(Id::from),
-    }));
-    transaction.iter().all(|&Edit { from, object, value, old, old_author }| {
-        vet.allows(Act::Write { from, group, object, value, old, old_author, transaction })
-    })
+    }
 }

@@ -5,7 +5,7 @@ mod cells;
 use std::{fmt, str::FromStr, time::Duration};
 
 pub(crate) use self::cells::CellSettings;
-use crate::{SettingError, Versions};
+use crate::{Id, SettingError, Versions};
 
 /// A set of settings with one aim. All peers of a world must use the same one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -48,6 +48,12 @@ pub struct Settings {
     overlay: palmier_overlay::Config,
     pub(crate) scribe: palmier_scribe::Config,
     pub(crate) cells: CellSettings,
+    pub(crate) trust: Trust,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Trust {
+    pub(crate) author: Option<Id>,
 }
 
 impl Default for Settings {
@@ -59,8 +65,8 @@ impl Default for Settings {
 impl Settings {
     /// The settings of a profile.
     pub fn new(profile: Profile) -> Self {
-        let (overlay, scribe, cells) = Default::default();
-        let mut settings = Self { profile, overlay, scribe, cells };
+        let (overlay, scribe, cells, trust) = Default::default();
+        let mut settings = Self { profile, overlay, scribe, cells, trust };
         settings.overlay.proximity = profile != Profile::Paper;
         settings.overlay.route_checks = profile != Profile::Paper;
         settings.scribe.forwarders = profile == Profile::Paper;
@@ -83,6 +89,7 @@ impl Settings {
         config.agreed = vec![
             ("profile".into(), self.profile.to_string()),
             ("forwarders".into(), self.scribe.forwarders.to_string()),
+            ("author".into(), self.trust.author.show()),
         ];
         config
     }
@@ -132,6 +139,8 @@ settings! {
     "proximity" set_proximity(bool) => overlay.proximity;
     /// Whether it checks its routes and its parents, and goes around those that drop messages.
     "route-checks" set_route_checks(bool) => overlay.route_checks;
+    /// The id of the key whose modules and bans the world takes.
+    "author" set_author(Option<Id>) => trust.author;
     /// How long a watched link may be silent.
     "heartbeat" set_heartbeat(Duration) => overlay.heartbeat;
     /// The most bytes a second that the peer sends.
@@ -208,6 +217,12 @@ text!(
     }
 );
 
+text!(
+    Option<Id>,
+    "a key's id of 32 hex digits, or none",
+    |text| optional(text, parse),
+    |id: &Self| { id.map_or("none".into(), |id| id.to_string()) }
+);
 text!(Versions, "like 3, 2.., 2..=4 or any", versions, ToString::to_string);
 
 fn versions(text: &str) -> Option<Versions> {

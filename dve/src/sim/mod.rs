@@ -3,18 +3,24 @@
 //! Each peer is an ordinary [`World`], so the code that plays is the code that ships.
 
 mod folder;
+mod rogue;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    sync::Arc,
     time::Duration,
 };
 
 pub use palmier_overlay::sim::{Delays, Faults, MatrixError, Nat, Peer};
-use palmier_overlay::{Config, Contact, sim::Simulator};
+use palmier_overlay::{Config, Contact, PublicKey, sim::Simulator};
+use parking_lot::Mutex;
 
-use self::folder::Drive;
 pub use self::folder::Folder;
+use self::{
+    folder::Drive,
+    rogue::{Gang, Rogue},
+};
 use crate::{Id, Settings, Time, World, peer};
 
 /// The name of every simulated world.
@@ -27,6 +33,7 @@ pub struct Simulation {
     folder: Option<Folder>,
     folders: BTreeMap<Peer, Drive>,
     on_lan: BTreeSet<Peer>,
+    gang: Arc<Mutex<Gang>>,
 }
 
 impl Simulation {
@@ -37,6 +44,7 @@ impl Simulation {
             folder: None,
             folders: BTreeMap::new(),
             on_lan: BTreeSet::new(),
+            gang: Arc::default(),
         }
     }
 
@@ -122,6 +130,43 @@ impl Simulation {
         (peer, World::new(handle))
     }
 
+    /// Starts a new peer whose key was picked for its id.
+    #[doc(hidden)]
+    pub fn start_as(
+        &mut self,
+        key: PublicKey,
+        settings: &Settings,
+        bootstrap: &[Peer],
+    ) -> (Peer, World) {
+        let (peer, handle) = self.simulator.spawn_as(
+            key,
+            config(settings, false),
+            bootstrap,
+            peer::Peer::new(settings),
+        );
+        (peer, World::new(handle))
+    }
+
+    /// Has a peer's new connections come from the public address of the peer `of`. Until then each peer
+    /// has an address block of its own.
+    pub fn share_address(&mut self, peer: Peer, of: Peer) {
+        self.simulator.share_address(peer, of);
+    }
+
+    /// Makes a peer a rogue, until it restarts. It drops what it should pass on, or hands it to another
+    /// rogue, and alters the objects that it holds.
+    pub fn corrupt(&mut self, world: &World) {
+        world.with_overlay(|overlay| {
+            self.gang.lock().members.insert(overlay.id(), overlay.contact().clone());
+            overlay.set_conduct(Rogue { me: overlay.id(), gang: self.gang.clone() });
+        });
+    }
+
+    /// How many messages the rogues have not passed on.
+    pub fn dropped_by_rogues(&self) -> u64 {
+        self.gang.lock().dropped
+    }
+
     /// The bytes of keys and values in a peer's folder.
     pub fn folder_bytes(&self, peer: Peer) -> usize {
         self.folders.get(&peer).map_or(0, Drive::bytes)
@@ -145,6 +190,7 @@ impl Simulation {
 
     /// Stops a peer without a word to anyone.
     pub fn crash(&mut self, peer: Peer) {
+        self.gang.lock().members.remove(&self.simulator.id(peer));
         self.simulator.crash(peer);
     }
 

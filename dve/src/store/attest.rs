@@ -16,7 +16,7 @@ use super::{
 const PURPOSE: &str = "attestation";
 
 /// How far a reply can be believed.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Credit {
     /// By all siblings, or by most of them.
     Unanimous,

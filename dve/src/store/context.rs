@@ -8,7 +8,7 @@ use palmier_overlay::{
 };
 use palmier_proto::store::{Message, message::Body};
 
-use super::{Output, judge::Judge, storage::Storage, witness::Witness};
+use super::{Output, facts::Polls, judge::Judge, storage::Storage, witness::Witness};
 use crate::wire::STORE;
 
 /// What the roles of a peer have in common.
@@ -20,12 +20,13 @@ pub(super) struct Shared {
     pub(super) timers: Timers<Id>,
     pub(super) judge: Option<Judge>,
     pub(super) witness: Witness,
+    pub(super) polls: Polls,
 }
 
 impl Shared {
     pub(super) fn on<'a>(&'a mut self, overlay: &'a mut Overlay) -> Context<'a> {
-        let Self { storage, outputs, timers, judge, witness } = self;
-        Context { overlay, storage, outputs, timers, judge, witness }
+        let Self { storage, outputs, timers, judge, witness, polls } = self;
+        Context { overlay, storage, outputs, timers, judge, witness, polls }
     }
 }
 
@@ -36,6 +37,7 @@ pub(super) struct Context<'a> {
     pub(super) timers: &'a mut Timers<Id>,
     pub(super) judge: &'a Option<Judge>,
     pub(super) witness: &'a mut Witness,
+    pub(super) polls: &'a mut Polls,
 }
 
 impl Context<'_> {

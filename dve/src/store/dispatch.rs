@@ -44,7 +44,7 @@ pub(crate) struct Store {
 
 impl Store {
     /// Starts from what a disk holds, and saves to it from now on.
-    pub(crate) fn on_disk(Saved { votes, copies }: Saved, disk: DiskUse) -> Self {
+    pub(crate) fn on_disk(Saved { votes, copies, .. }: Saved, disk: DiskUse) -> Self {
         let mut store = Self::default();
         store.shared.storage = Storage::on_disk(copies, disk);
         store.shared.storage.takes_unsigned |= votes.unsigned;
@@ -76,6 +76,22 @@ impl Store {
     pub(crate) fn acknowledge(&mut self, overlay: &mut Overlay, group: Id, object: &str) {
         self.requester.acknowledge(&mut self.shared.on(overlay), group, object);
         self.advance(overlay);
+    }
+
+    pub(crate) fn next_serial(&mut self, overlay: &Overlay) -> u64 {
+        self.requester.next_serial(overlay.clock())
+    }
+
+    /// Has the folder keep something of the layer above, if there is one. [`Saved::annex`] gives it back.
+    pub(crate) fn keep(&mut self, overlay: &mut Overlay, key: Id, value: Bytes) {
+        if self.shared.storage.is_durable() {
+            self.replica.saving.keep(
+                &mut self.shared.on(overlay),
+                &mut self.replica.votes,
+                (key, value),
+            );
+            self.advance(overlay);
+        }
     }
 
     /// Has a tenure asked about, since a claim that ends it is about to come.
@@ -305,6 +321,7 @@ impl Store {
     /// Ends every call: the root does whatever has become possible.
     fn advance(&mut self, overlay: &mut Overlay) {
         self.root.waits.started.get_or_insert(overlay.now());
+        self.shared.storage.others_keep = self.keepers.known().next().is_some();
         self.root.advance(&mut self.shared.on(overlay), &self.replica.votes, &self.keepers);
         let roles =
             self.root.deadline().min(self.replica.deadline()).min(self.requester.deadline());
@@ -418,10 +435,10 @@ impl Store {
             }
             (Body::Order(order), Verdict::Forged(object)) => {
                 self.replica.refuse(cx, (from, group), &order, answer::Kind::Refused(0));
-                jury::accuse(cx, (from, key), object);
+                jury::accuse(cx, (from, key), object, true);
             }
             (Body::Answer(answer), _) => {
-                cx.overlay.accuse(from);
+                cx.overlay.accuse(from, matches!(verdict, Verdict::Forged(_)));
                 let refusal = Answer { kind: Some(answer::Kind::Refused(0)), ..answer };
                 self.root.on_answer(cx, &self.replica.votes, (from, group), refusal)?;
             }
@@ -473,7 +490,10 @@ impl Store {
             (Body::Query(query), Some(group)) => {
                 self.gate.on_query(cx, &self.replica.votes, (from, group), &query)
             }
-            (Body::Opinion(opinion), _) => self.gate.on_opinion(cx.now(), from, opinion),
+            (Body::Opinion(opinion), _) => {
+                self.gate.on_opinion(cx.now(), from, opinion);
+                cx.polls.on_opinion(from, opinion);
+            }
             (Body::Appeal(object), Some(group)) => self.jury.on_appeal(cx, group, object),
             (Body::Snapshot(snapshot), Some(group)) => {
                 self.as_member(overlay, group, |member, cx| member.on_snapshot(cx, from, snapshot));

@@ -15,6 +15,7 @@ use rand::RngExt;
 use super::{
     context::Context,
     copy::Copy,
+    facts,
     judge::{Docket, Ruling, Unit},
     proof::{self, digest, seal},
     storage::votes::Votes,
@@ -276,7 +277,10 @@ impl Gate {
         (from, group): (Id, Id),
         query: &Query,
     ) {
-        let agrees = opinion(cx, (&self.recent, votes), group, query);
+        let agrees = match &query.stands {
+            Some(seal) => Some(facts::stands(cx.storage.get(group), seal)),
+            None => opinion(cx, (&self.recent, votes), group, query),
+        };
         cx.send(from, Some(group), Body::Opinion(Opinion { number: query.number, agrees }));
     }
 

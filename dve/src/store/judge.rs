@@ -12,6 +12,7 @@ use super::{
     Client,
     context::Context,
     copy::{Copy, bonds, marks_of},
+    facts::{self, Fact},
     proof::{self, Custody, is_same, own_name, serial, signer},
     witness::{self, Tenure},
 };
@@ -43,11 +44,14 @@ pub(crate) struct Case<'a> {
     pub(crate) live: bool,
     /// Whether they are to be final.
     pub(crate) on_trunk: bool,
+    /// Whether they were final on a trunk that is out of reach, so that there is nothing to judge them by.
+    pub(crate) inherited: bool,
     /// The group's objects as they are.
     pub(crate) find: &'a dyn Fn(&str) -> Option<Record>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// Of several, the greatest holds.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Ruling {
     Allowed,
     /// It is to be asked again then.
@@ -55,9 +59,14 @@ pub(super) enum Ruling {
     Refused(Status),
 }
 
-/// Refuses a case, or allows it on condition that some peers no longer [hold](super::witness) what
-/// its objects stand for.
-pub(crate) type Judge = Box<dyn Fn(&mut Overlay, &Case) -> Result<Vec<Tenure>, Status> + Send>;
+/// What a holder must find out before it takes a change.
+pub(crate) enum Condition {
+    Ended(Tenure),
+    Stands(Fact),
+}
+
+/// Refuses a case, or allows it on some conditions.
+pub(crate) type Judge = Box<dyn Fn(&mut Overlay, &Case) -> Result<Vec<Condition>, Status> + Send>;
 
 impl Change {
     /// `takes_unsigned` says that the world began with records whose authors are only named.
@@ -80,7 +89,12 @@ impl Change {
     /// earlier run does follow what was written in a world that has never had a folder.
     pub(super) fn outdated_by(&self) -> Option<u64> {
         let (old, new) = (self.old.as_ref()?, self.new.signature.as_ref()?);
-        let apart = old.volatile && !self.new.volatile && old.signature.as_ref()?.run != new.run;
+        // The two writes that end a trade are signed at its start.
+        let apart = new.trade.is_some() && self.new.replaced == Some(old.version)
+            || old.volatile
+                && !self.new.volatile
+                && new.durable
+                && old.signature.as_ref()?.run != new.run;
         let marks =
             marks_of(old).filter(|mark| mark.author == self.new.author && !apart && !self.undoes);
         marks.map(|mark| mark.serial).find(|&last| last >= new.serial)
@@ -157,8 +171,12 @@ pub(super) fn rule(cx: &mut Context, case: &Case) -> Ruling {
     match cx.judge.as_ref().map(|judge| judge(cx.overlay, &Case { changes, ..*case })) {
         Some(Err(status)) => Ruling::Refused(status),
         // The few holders that every peer can find decide this, and any other goes with them.
-        Some(Ok(ended)) if !ended.is_empty() && cx.is_sibling(case.group) => {
-            witness::rule(cx, ended)
+        Some(Ok(conditions)) if !conditions.is_empty() && cx.is_sibling(case.group) => {
+            let rulings = conditions.into_iter().map(|condition| match condition {
+                Condition::Ended(tenure) => witness::rule(cx, tenure),
+                Condition::Stands(fact) => facts::rule(cx, fact),
+            });
+            rulings.max().unwrap_or(Ruling::Allowed)
         }
         _ => Ruling::Allowed,
     }
@@ -172,6 +190,10 @@ pub(super) struct Docket {
     pub(super) cases: Vec<Unit>,
     /// The grants that come with the entries.
     grants: BTreeMap<String, Record>,
+    /// For each object, the cases that write it now.
+    writers: BTreeMap<String, Vec<usize>>,
+    /// Whether what the entries bring for the lower layer is [inherited](Case::inherited).
+    pub(super) inherits: bool,
 }
 
 #[derive(Clone)]
@@ -179,6 +201,8 @@ pub(super) struct Unit {
     pub(super) changes: Vec<Change>,
     pub(super) live: bool,
     on_trunk: bool,
+    /// How many cases come before it.
+    place: usize,
 }
 
 impl Docket {
@@ -188,8 +212,15 @@ impl Docket {
             .find(|entry| copy.is_unclaimed() && (entry.client != 0 || !entry.name.is_empty()));
         let (client, name) =
             named.map_or((copy.client, &copy.name), |entry| (entry.client(), &entry.name));
-        let mut docket =
-            Self { group, client, name: name.clone(), cases: Vec::new(), grants: BTreeMap::new() };
+        let mut docket = Self {
+            group,
+            client,
+            name: name.clone(),
+            cases: Vec::new(),
+            grants: BTreeMap::new(),
+            writers: BTreeMap::new(),
+            inherits: false,
+        };
         // What the entries so far have made of each object, in each layer.
         let mut latest = BTreeMap::<(bool, &str), Option<&Record>>::new();
         for entry in entries {
@@ -255,33 +286,49 @@ impl Docket {
                     changes,
                     live: true,
                     on_trunk,
+                    place: 0,
                 }));
                 docket.cases.extend(bound(others).into_iter().map(|changes| Unit {
                     changes,
                     live: false,
                     on_trunk,
+                    place: 0,
                 }));
+            }
+        }
+        for (place, unit) in docket.cases.iter_mut().enumerate() {
+            unit.place = place;
+            for change in unit.changes.iter().filter(|_| unit.live) {
+                docket.writers.entry(change.new.name.clone()).or_default().push(place);
             }
         }
         docket
     }
 
-    /// Only whether an entity's owner is gone takes time to find out.
+    /// Whether the rules may have conditions, which the game's plain writes never have.
     pub(super) fn may_wait(&self) -> bool {
-        self.client != Client::Game
+        self.client != Client::Game || matches!(Custody::of(&self.name), Custody::Player(_))
     }
 
     /// `copy` is the one that the entries are for.
     pub(super) fn rule(&self, cx: &mut Context, copy: &Copy, unit: &Unit) -> Ruling {
-        let (&Self { group, client, ref name, .. }, &Unit { ref changes, live, on_trunk }) =
+        let (&Self { group, client, ref name, .. }, &Unit { ref changes, live, on_trunk, place }) =
             (self, unit);
         let is_later = |it: &&Record| {
             signer(it).is_some() && copy.record(&it.name).is_none_or(|old| serial(old) < serial(it))
         };
-        let find = &|name: &str| {
-            self.grants.get(name).filter(is_later).or_else(|| copy.record(name)).cloned()
+        let written = |name: &str| {
+            let last = self.writers.get(name)?.iter().rfind(|&&it| it < place)?;
+            self.cases[*last].changes.iter().map(|it| &it.new).find(|it| it.name == name)
         };
-        rule(cx, &Case { group, client, name, changes, live, on_trunk, find })
+        let inherited = self.inherits && on_trunk && !live;
+        let find = &|name: &str| {
+            written(name)
+                .or(self.grants.get(name).filter(is_later))
+                .or_else(|| copy.record(name))
+                .cloned()
+        };
+        rule(cx, &Case { group, client, name, changes, live, on_trunk, inherited, find })
     }
 }
 

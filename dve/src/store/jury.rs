@@ -46,9 +46,9 @@ fn root_of(cx: &Context, group: Id) -> Option<Id> {
 }
 
 /// Accuses a root, and has the other leaves look for themselves.
-pub(super) fn accuse(cx: &mut Context, (root, group): (Id, Id), object: &str) {
+pub(super) fn accuse(cx: &mut Context, (root, group): (Id, Id), object: &str, proven: bool) {
     if !cx.overlay.accuses(root) && cx.overlay.leaf_set().contains(&root) {
-        cx.overlay.accuse(root);
+        cx.overlay.accuse(root, proven);
         for leaf in cx.overlay.leaf_set().to_vec().into_iter().filter(|&leaf| leaf != root) {
             cx.send(leaf, Some(group), Body::Appeal(object.into()));
         }
@@ -92,7 +92,7 @@ impl Jury {
         let Some(&Trial { group, ref request, .. }) = trial else { return false };
         let (question, siblings) = (attest::question(cx.me(), request), cx.overlay.siblings(group));
         if !attest::is_genuine(cx.overlay, (group, ""), request, reply) {
-            accuse(cx, (root, group), &question.objects[0]);
+            accuse(cx, (root, group), &question.objects[0], true);
             self.trials.remove(root);
         } else if siblings.is_some_and(|it| {
             attest::credit(cx.overlay, (group, Some(root)), (&question, reply), (&it, false))
@@ -131,7 +131,7 @@ impl Jury {
                     self.trials.start(cx.now(), root, Trial { is_retrial: true, ..trial }, TRIAL);
                 }
                 Due::Expired(root, Trial { group, request, .. }) => {
-                    accuse(cx, (root, group), &request.operations[0].object)
+                    accuse(cx, (root, group), &request.operations[0].object, false)
                 }
             }
         }

@@ -23,6 +23,8 @@ use super::{
 
 /// How many keepers a group has, beside those that keep all.
 pub(super) const KEEPERS: usize = 16;
+/// The most that a member lists of one address block, so that they cannot crowd out all others.
+const OF_ONE_BLOCK: usize = 4;
 /// The most absent keepers that are remembered, and the most that keep all.
 const MAX_OTHERS: usize = 64;
 /// The most in one message: a member's guests, and those around them.
@@ -96,7 +98,14 @@ impl Keepers {
     }
 
     pub(super) fn on_volunteer(&mut self, cx: &mut Context, guest: Id, keeps_all: bool) {
-        if cx.overlay.contact_of(guest).is_some_and(|contact| contact.is_guest()) {
+        let block = cx.overlay.block_of(guest);
+        let others = self
+            .guests
+            .keys()
+            .filter(|&&it| it != guest && block.is_some() && cx.overlay.block_of(it) == block);
+        if cx.overlay.contact_of(guest).is_some_and(|contact| contact.is_guest())
+            && others.count() < OF_ONE_BLOCK
+        {
             self.guests.insert(guest, keeps_all);
             self.review(cx);
         }

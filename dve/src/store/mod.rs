@@ -20,6 +20,7 @@ mod context;
 mod copy;
 pub(crate) mod disk;
 mod dispatch;
+mod facts;
 #[cfg(feature = "net")]
 pub(crate) mod folder;
 mod gate;
@@ -48,10 +49,11 @@ pub(crate) use palmier_proto::store::{Client, Patience};
 pub use self::storage::{Batch, Saved};
 pub(crate) use self::{
     dispatch::Store,
-    judge::{Case, Change},
+    facts::Fact,
+    judge::{Case, Change, Condition},
     witness::Tenure,
 };
-use crate::{Error, Object, Outcome, Ticket, codec::Schema, limits::MAX_TRANSACTION_WRITES};
+use crate::{Error, Object, Outcome, Ticket, limits::MAX_TRANSACTION_WRITES};
 
 /// The most operations in one request.
 const MAX_BATCH: usize = MAX_TRANSACTION_WRITES;
@@ -96,6 +98,8 @@ pub(crate) struct Done {
     pub(crate) result: Result<Outcome, Error>,
 }
 
+pub(crate) type Amend = Arc<dyn Fn(&[u8], Bytes) -> Bytes + Send + Sync>;
+
 /// A read, a write or a delete.
 #[derive(Clone)]
 pub(crate) struct Request {
@@ -106,8 +110,8 @@ pub(crate) struct Request {
     pub(crate) lifetime: Option<Duration>,
     /// Whether it is one of a transaction's writes, which share their ticket.
     pub(crate) atomic: bool,
-    /// If set, the object is read first, and keeps the fields that this type lacks.
-    pub(crate) amends: Option<Schema>,
+    /// If set, the object is read first, and this makes the new value of the old and the given one.
+    pub(crate) amends: Option<Amend>,
 }
 
 impl Request {

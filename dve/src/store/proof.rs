@@ -68,7 +68,7 @@ pub(super) fn inherited(write: &Record, living: Option<&Record>) -> (Option<wire
 
 /// The hash that an author signs. Numbers are big-endian, and what may be absent follows a flag.
 pub(crate) fn text(group: Id, record: &Record) -> [u8; 32] {
-    let Signature { serial, run, others, tagged, trade, .. } =
+    let Signature { serial, run, others, tagged, trade, durable, .. } =
         record.signature.clone().unwrap_or_default();
     let mut hasher = blake3::Hasher::new();
     hasher.update(&u128::from(group).to_be_bytes());
@@ -77,7 +77,7 @@ pub(crate) fn text(group: Id, record: &Record) -> [u8; 32] {
     {
         hasher.update(&number.to_be_bytes());
     }
-    let flags = [record.replaced.is_some(), record.value.is_some(), record.owned, tagged];
+    let flags = [record.replaced.is_some(), record.value.is_some(), record.owned, tagged, durable];
     hasher.update(&flags.map(u8::from));
     let tag = if tagged { &record.tag[..] } else { &[] };
     for part in [record.name.as_bytes(), tag, record.value.as_deref().unwrap_or_default()] {
@@ -103,8 +103,9 @@ pub(crate) fn sign(
 
 /// The write that a grant stands for.
 fn granting(grant: &Grant, peer: Id) -> Record {
-    let Grant { key, signature, serial, run } = grant.clone();
-    let signature = Some(Signature { key, signature, serial, run, ..Signature::default() });
+    let Grant { key, signature, serial, run, durable } = grant.clone();
+    let signature =
+        Some(Signature { key, signature, serial, run, durable, ..Signature::default() });
     Record { name: own_name(peer), value: Some(Bytes::new()), signature, ..Record::default() }
 }
 
@@ -119,8 +120,8 @@ pub(crate) fn grant_by(keys: &Identity, group: Id, peer: Id) -> Grant {
 
 /// What a record says of the write that granted a group, if it is that and has not been revoked.
 pub(super) fn as_grant(record: &Record) -> Option<Grant> {
-    let Signature { key, signature, serial, run, .. } = record.signature.clone()?;
-    record.value.is_some().then_some(Grant { key, signature, serial, run })
+    let Signature { key, signature, serial, run, durable, .. } = record.signature.clone()?;
+    record.value.is_some().then_some(Grant { key, signature, serial, run, durable })
 }
 
 /// Fails for a forgery. A record without a signature is none, since it proves nothing.
@@ -133,6 +134,17 @@ pub(crate) fn check(overlay: &mut Overlay, group: Id, record: &Record) -> Result
         return Err(Malformed("a record names another author than its signature"));
     }
     overlay.verify(&key, PURPOSE, &[&text(group, record)], &signature.signature)
+}
+
+/// The same check for a real peer's record, without a running peer.
+#[cfg(feature = "net")]
+pub(crate) fn is_signed_in(world: &str, group: Id, record: &Record) -> bool {
+    let text = palmier_overlay::in_context(world, PURPOSE, &[&text(group, record)]).concat();
+    record.signature.as_ref().is_some_and(|it| {
+        PublicKey::decode(&it.key).is_ok_and(|key| {
+            record.author == Some(key.id().into()) && key.verify(&text, &it.signature)
+        })
+    })
 }
 
 /// Whether a signed record's author owns the group, or has ever been granted it.

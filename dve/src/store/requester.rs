@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use palmier_overlay::{Id, Malformed, Map, Standing, Time, TokenBucket};
+use palmier_overlay::{Id, Malformed, Map, SharedTime, Standing, Time, TokenBucket};
 use palmier_proto::{
     store as wire,
     store::{Ack, Dot, Operation, Patience, Record, Reply, message::Body, outcome::Status},
@@ -117,6 +117,8 @@ impl Queue {
                 operation.expires = lifetime
                     .filter(|_| operation.value.is_some())
                     .map_or(0, |it| (now + it).as_micros());
+                operation.signature.get_or_insert_default().durable =
+                    cx.storage.is_durable() || cx.storage.others_keep;
                 proof::sign(cx.overlay, group, operation, (*serial, others));
             }
             operations.push(if request.write == write {
@@ -126,10 +128,20 @@ impl Queue {
             });
         }
         let attested = match client {
+            // No object remembers who has only handed in another's write.
+            _ if operations.iter().any(|it| {
+                it.signature.as_ref().is_some_and(|it| it.key != cx.overlay.key().encode())
+            }) =>
+            {
+                false
+            }
             Client::Cells | Client::Ledgers => false,
             Client::Saves => {
-                operations.iter().any(|it| it.expect.is_none_or(|it| it % SAVES_ATTESTED == 1))
-                    && cx.overlay.siblings(group).is_some()
+                operations.iter().any(|it| {
+                    it.expect.is_none_or(|it| {
+                        it.wrapping_add(u128::from(group) as u64).is_multiple_of(SAVES_ATTESTED)
+                    })
+                }) && cx.overlay.siblings(group).is_some()
             }
             _ => true,
         };
@@ -207,6 +219,12 @@ impl Requester {
         Ok(())
     }
 
+    /// The serial for a write that is signed before it is asked for.
+    pub(super) fn next_serial(&mut self, now: SharedTime) -> u64 {
+        self.serial = self.serial.saturating_add(1).max(now.as_micros());
+        self.serial
+    }
+
     /// Notes the version of an object that the program is shown, with its write if that is known.
     pub(super) fn note(&mut self, group: Id, object: &str, version: u64, dot: Option<Dot>) {
         if self.versions.len() >= MAX_VERSIONS {
@@ -281,6 +299,7 @@ impl Requester {
                 reply.serials.get(index).is_some_and(|&it| attest::is_remembered(write, it))
             });
             if credit == Credit::Short || !is_kept || goes_back && credit != Credit::Unanimous {
+                tracing::debug!(me = %cx.me(), %group, %root, ?siblings, ?credit, is_kept, goes_back, "does not believe a reply");
                 return false;
             }
         }
@@ -376,12 +395,12 @@ impl Requester {
         for (Pending { request: Request { operation, amends, .. }, .. }, old) in
             writes.iter_mut().zip(read)
         {
-            if let Some(((schema, old), new)) = amends
+            if let Some(((amend, old), new)) = amends
                 .take()
                 .zip(old.records.into_iter().next().and_then(|it| it.value))
                 .zip(operation.value.as_mut())
             {
-                *new = schema.amend(&old, new.clone());
+                *new = amend(&old, new.clone());
             }
         }
         let size =
@@ -594,7 +613,7 @@ impl Requester {
         let root = cx
             .overlay
             .siblings(group)
-            .filter(|_| attempt.number % APPEAL_EVERY == 0 && attempt.number > 0);
+            .filter(|_| attempt.number.is_multiple_of(APPEAL_EVERY) && attempt.number > 0);
         cx.tell_root_via((group, root.map(|it| it.ids[0])), Body::Request(request));
     }
 }
@@ -604,8 +623,11 @@ fn batch_size(pending: &VecDeque<Pending>) -> usize {
     // A transaction and a listing each go alone.
     let alone = |it: &Pending| {
         let Request { atomic, ref operation, .. } = it.request;
-        let signed =
-            operation.signature.as_ref().filter(|_| operation.restores != 0).map(|it| it.serial);
+        let signed = operation
+            .signature
+            .as_ref()
+            .filter(|it| operation.restores != 0 || it.trade.is_some())
+            .map(|it| it.serial);
         (atomic || operation.after.is_some() || signed.is_some()).then_some((it.ticket, signed))
     };
     let kind = |it: &Pending| (it.request.write, it.request.patience, alone(it));

@@ -47,14 +47,12 @@ pub(super) fn ask(cx: &mut Context, tenure: Tenure, since: Duration) -> Option<(
     Some((now, false))
 }
 
-/// Allows a change once none of these tenures has been affirmed in time.
-pub(super) fn rule(cx: &mut Context, ended: Vec<Tenure>) -> Ruling {
-    let asked = Vec::from_iter(ended.into_iter().map(|tenure| ask(cx, tenure, VALIDITY)));
-    let due = asked.iter().map(|it| it.map_or(cx.now(), |it| it.0) + PATIENCE).max();
-    match due.filter(|&due| cx.now() < due) {
-        _ if asked.iter().flatten().any(|it| it.1) => Ruling::Refused(Status::Forbidden),
-        Some(due) => Ruling::Wait(due),
-        None => Ruling::Allowed,
+/// Allows a change once a tenure has not been affirmed in time.
+pub(super) fn rule(cx: &mut Context, tenure: Tenure) -> Ruling {
+    match ask(cx, tenure, VALIDITY).unwrap_or((cx.now(), false)) {
+        (_, true) => Ruling::Refused(Status::Forbidden),
+        (asked, _) if cx.now() < asked + PATIENCE => Ruling::Wait(asked + PATIENCE),
+        _ => Ruling::Allowed,
     }
 }
 

@@ -104,6 +104,7 @@ pub struct Place<'a> {
     placement: Placement,
     expect: Option<u64>,
     lifetime: Option<Duration>,
+    owned: bool,
     schema: Schema,
 }
 
@@ -116,6 +117,11 @@ impl Place<'_> {
     /// Has it deleted after this long, unless it is written again before.
     pub fn expires_in(self, lifetime: Duration) -> Self {
         Self { lifetime: Some(lifetime), ..self }
+    }
+
+    /// Has it [take no other peer's writes](crate::Transaction::owned).
+    pub fn owned(self) -> Self {
+        Self { owned: true, ..self }
     }
 
     /// Gives it a [size](crate::Spawn::size).
@@ -141,11 +147,13 @@ impl Place<'_> {
     }
 
     pub(super) fn into_write(self, position: impl Position) -> Result<Write, Error> {
-        let Self { names: (_, object), state, placement, expect, lifetime, schema, .. } = self;
+        let Self { names: (_, object), state, placement, expect, lifetime, owned, schema, .. } =
+            self;
         let placement = Some(Placement { position: position.to_3d(), ..placement });
         Ok(Write {
             lifetime,
             placement,
+            owned,
             schema: Some(schema),
             ..Write::new(&object, Some(state?), expect)
         })
@@ -353,6 +361,7 @@ impl World {
             placement,
             expect: None,
             lifetime: None,
+            owned: false,
             schema: rules.schema,
         }
     }

@@ -4,6 +4,7 @@ mod asks;
 mod entities;
 mod events;
 mod files;
+mod modules;
 mod objects;
 
 use std::{
@@ -128,6 +129,14 @@ impl World {
         self.call(|peer, overlay| peer.subscribe(overlay, region, Some(avatar.into())))
     }
 
+    /// Makes a group private for this peer's later calls, or public again with `None`. Only peers that
+    /// give the same name the same secret read and write it. To all others it is another group.
+    ///
+    /// A change ends this peer's subscription under that name.
+    pub fn set_secret(&self, group: &str, secret: Option<&crate::Secret>) -> Result<(), Error> {
+        self.call(|peer, overlay| peer.set_secret(overlay, group, secret))
+    }
+
     /// Leaves a group or a region.
     pub fn unsubscribe(&self, group: &str) {
         self.handle.with(|peer, overlay| peer.unsubscribe(overlay, group));
@@ -156,7 +165,7 @@ impl World {
         self.handle.read(|peer, overlay| peer.avatars(overlay, region))
     }
 
-    /// The key of a group. The ring member nearest to it is the group's root.
+    /// The key of a group. The ring member nearest to it is the group's root, unless the group is private.
     pub fn group_key(&self, group: &str) -> Id {
         group_key(&self.name, group.as_bytes())
     }
@@ -168,7 +177,7 @@ impl World {
 
     /// Drops a peer's messages, events, entities, avatars and writes, and lets it not join through
     /// this one. The groups, objects and cells whose keys it owns work on. To put it out of the
-    /// world, have every peer ban it.
+    /// world, have its author [expel](World::expel) it.
     pub fn ban(&self, peer: Id) -> Result<(), Error> {
         let banned = self.call(|_, overlay| Ok(overlay.ban(peer)))?;
         let (size, limit) = (MAX_BANNED + 1, MAX_BANNED);

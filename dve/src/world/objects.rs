@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Error, Id, Layer, Object, Position, Protocol, Ticket, World,
+    Error, Id, Layer, Object, Position, Protocol, Stake, Ticket, Trade, World,
     codec::{Schema, encode},
     peer::{Peer, Write},
     store::proof::own_name,
@@ -130,6 +130,20 @@ impl World {
     /// Takes a [grant](Self::grant) back. What the peer has written stays.
     pub fn revoke(&self, peer: Id) -> Result<Ticket, Error> {
         self.call(|it, overlay| it.grant(overlay, peer, false))
+    }
+
+    /// Makes the terms of a trade, which both players then have `within` this time to [sign](Self::trade).
+    pub fn draft_trade(&self, stakes: [Stake; 2], within: Duration) -> Result<Trade, Error> {
+        self.call(|peer, overlay| peer.draft_trade(overlay, stakes, within))
+    }
+
+    /// Signs a trade, and locks this player's object until that has ended. Once both have signed, both
+    /// objects get their new values, whoever crashes or cheats. It ends in
+    /// [`Outcome::Traded`](crate::Outcome::Traded), or in [`Error::CalledOff`] if the other does not sign.
+    ///
+    /// It is a claim, so a branch refuses it. An object with a lifetime cannot be traded.
+    pub fn trade(&self, trade: &Trade) -> Result<Ticket, Error> {
+        self.call(|peer, overlay| peer.trade(overlay, trade))
     }
 
     /// Lets a branch grant the claims that are made from now on, for a game that would rather play

@@ -70,3 +70,10 @@ pub trait Keys: Send + Sync + 'static {
         false
     }
 }
+
+/// All that a peer signs for a text, so that the signature serves no other purpose and no other world.
+#[doc(hidden)]
+pub fn in_context<'a>(world: &'a str, purpose: &'a str, text: &[&'a [u8]]) -> Vec<&'a [u8]> {
+    // 0xff is in no UTF-8, so one context is never the start of another.
+    [&[b"palmier ", purpose.as_bytes(), &[0xff], world.as_bytes(), &[0xff]], text].concat()
+}

@@ -10,6 +10,7 @@ mod keys;
 mod parcel;
 pub mod quic_model;
 mod scope;
+mod secret;
 mod time;
 mod transport;
 mod version;
@@ -21,7 +22,7 @@ use palmier_proto::bounded::DecodeError;
 
 pub use self::{
     block::*, config::*, contact::*, counters::*, id::*, identity::*, keys::*, parcel::*, scope::*,
-    time::*, transport::*,
+    secret::*, time::*, transport::*,
 };
 
 /// A hash map that iterates in the order of insertion, so that equal seeds give equal runs.

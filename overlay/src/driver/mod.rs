@@ -24,5 +24,5 @@ pub use self::{accepts::Accepts, handle::Runtime, node::Node};
 pub use crate::basics::quic_model;
 pub use crate::basics::{
     ConnectionId, DialError, Identity, IdentityError, Keys, Lane, LinkEvent, MAX_PACKET, Meter,
-    NewConnection, Origin, PublicKey, Scope, Signature, Target, Transport,
+    NewConnection, Origin, PublicKey, Scope, Secret, Signature, Target, Transport,
 };

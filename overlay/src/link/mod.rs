@@ -277,7 +277,7 @@ impl Links {
     }
 
     pub(crate) fn sign(&self, purpose: &str, text: &[&[u8]]) -> Signature {
-        self.keys.sign(&self.in_context(purpose, text))
+        self.keys.sign(&crate::in_context(&self.hello.world, purpose, text))
     }
 
     pub(crate) fn is_signed_by(
@@ -287,7 +287,7 @@ impl Links {
         text: &[&[u8]],
         signature: &[u8],
     ) -> bool {
-        self.keys.verify(key, &self.in_context(purpose, text), signature)
+        self.keys.verify(key, &crate::in_context(&self.hello.world, purpose, text), signature)
     }
 
     pub(crate) fn verify(
@@ -426,11 +426,5 @@ impl Links {
 
     fn connection(&self, peer: Id) -> Option<ConnectionId> {
         self.links.get(&peer)?.connection
-    }
-
-    fn in_context<'a>(&'a self, purpose: &'a str, text: &[&'a [u8]]) -> Vec<&'a [u8]> {
-        let world = self.hello.world.as_bytes();
-        // 0xff is in no UTF-8, so one context is never the start of another.
-        [&[b"palmier ", purpose.as_bytes(), &[0xff], world, &[0xff]], text].concat()
     }
 }

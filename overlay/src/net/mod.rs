@@ -45,11 +45,10 @@ use tracing::Instrument;
 
 pub use self::{
     address::{Address, AddressError},
-    keys::Secret,
     options::{Options, StartError},
 };
 use self::{driver::Driver, listen::Sockets, own_addresses::OwnAddresses, own_swarm::OwnSwarm};
-pub use crate::driver::{Identity, IdentityError};
+pub use crate::driver::{Identity, IdentityError, Secret};
 use crate::{Application, Config, Handle};
 
 /// How long a caller has for the handshake, and then again to open its stream.

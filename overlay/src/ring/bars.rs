@@ -92,9 +92,9 @@ impl Bars {
     }
 
     /// Returns whether that is news.
-    pub(super) fn accuse(&mut self, peer: Id, now: Time) -> bool {
-        self.accused.len() < MAX_ACCUSED
-            && self.accused.insert(peer, now + self.term(peer)).is_none()
+    pub(super) fn accuse(&mut self, peer: Id, now: Time, proven: bool) -> bool {
+        let term = if proven { LONG } else { self.term(peer) };
+        self.accused.len() < MAX_ACCUSED && self.accused.insert(peer, now + term).is_none()
     }
 
     pub(crate) fn accuses(&self, peer: Id) -> bool {

@@ -21,6 +21,9 @@ pub trait Conduct: Send {
     /// Another peer's routed message has come from `from`.
     fn pass(&mut self, from: Id, key: Id) -> Passage;
 
+    /// It has something of another peer's to pass on in a tree. Returns whether it drops that.
+    fn withholds(&mut self) -> bool;
+
     /// What it sends in place of a direct message, if anything.
     fn send(&mut self, to: Id, protocol: u32, payload: Bytes) -> Option<Bytes>;
 }

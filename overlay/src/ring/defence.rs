@@ -45,9 +45,9 @@ impl Ring {
         found
     }
 
-    pub(crate) fn accuse(&mut self, peer: Id) {
+    pub(crate) fn accuse(&mut self, peer: Id, proven: bool) {
         let now = self.cx.now();
-        if self.cx.leaves.contains(peer) && self.cx.bars.accuse(peer, now) {
+        if self.cx.leaves.contains(peer) && self.cx.bars.accuse(peer, now, proven) {
             tracing::debug!(me = %self.cx.id(), %peer, "accused a member");
             self.tell_doubts(self.cx.leaves.ids().to_vec());
             self.apply_bars();

@@ -111,10 +111,14 @@ impl Ring {
         match passage.map_or(Passage::Passed, |conduct| conduct.pass(from, message.key)) {
             Passage::Passed => {}
             Passage::Dropped => return Ok(()),
-            Passage::Kept => return Ok(self.deliver(message)),
+            Passage::Kept => {
+                self.deliver(message);
+                return Ok(());
+            }
             Passage::Diverted(to) => {
                 self.cx.links.connect(&to);
-                return Ok(message.send(&mut self.cx.links, to.id(), 0));
+                message.send(&mut self.cx.links, to.id(), 0);
+                return Ok(());
             }
         }
         match message.for_application() {

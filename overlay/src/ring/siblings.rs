@@ -72,7 +72,12 @@ pub(super) fn in_sight(cx: &Context, key: Id) -> Option<Siblings> {
 /// Passes a search to the peers that it is for.
 pub(super) fn summon(cx: &mut Context, key: Id, search: &Locate) -> Result<(), Malformed> {
     let mut ids = around(key, cx.leaves.ids().iter().copied().chain([cx.id()]));
-    ids.truncate(if search.owner { 1 } else { COUNT });
+    // A peer that is voted out still answers those who come its way, and it takes several to deny it.
+    let is_contested = cx
+        .bars
+        .voted_out(cx.now())
+        .any(|out| ids.first().is_some_and(|it| out.rank(key) < it.rank(key)));
+    ids.truncate(if search.owner && !is_contested { 1 } else { COUNT });
     for &peer in ids.iter().filter(|&&peer| peer != cx.links.me.id()).collect::<Vec<_>>() {
         cx.links.send_frame(peer, frame::Body::Summons(search.clone()));
     }
@@ -84,13 +89,9 @@ pub(super) fn answer(cx: &mut Context, search: &Locate) -> Result<(), Malformed>
     let searcher = Contact::decode(&search.contact)?;
     if cx.is_member() && cx.links.has_room() {
         let others = around(key, cx.leaves.ids().iter().copied().chain([me]));
-        let barred = cx
-            .bars
-            .voted_out(cx.now())
-            .filter(|it| it.rank(key) < me.rank(key))
-            .take(COUNT)
-            .map(Into::into)
-            .collect();
+        let mut barred = Vec::from_iter(cx.bars.voted_out(cx.now()));
+        barred.sort_unstable_by_key(|it| it.rank(key));
+        let barred = barred.into_iter().take(COUNT).map(Into::into).collect();
         let others = others.into_iter().filter(|_| !search.owner).map(Into::into).collect();
         cx.links.connect(&searcher);
         cx.links.send_frame(
@@ -181,7 +182,7 @@ impl Searches {
         let ended = ended.map(|(_, search)| search).filter(|search| search.routes > 1);
         let arrivals =
             |it: &Search| it.found.as_ref().map_or(0, |found| it.answers[&found.ids[0]].1);
-        ended.map(|search| 4 * arrivals(&search) >= 3 * search.routes).collect()
+        ended.map(|search| 8 * arrivals(&search) >= 7 * search.routes).collect()
     }
 }
 
@@ -192,17 +193,15 @@ impl Search {
         (key, owner): (Id, bool),
         is_small: bool,
     ) -> Option<Siblings> {
-        // A peer that is voted out still answers those who come its way.
-        let is_out = |peer: Id, routes| {
-            self.answers
-                .values()
-                .any(|(it, more)| *more > routes && it.barred.contains(&peer.into()))
-        };
-        let mut present = Vec::from_iter(
-            self.answers.iter().filter(|(peer, it)| !is_out(**peer, it.1)).map(|it| *it.0),
-        );
-        // As on the ring, a block has no majority.
+        let mut present = Vec::from_iter(self.answers.keys().copied());
         present.sort_unstable_by_key(|peer| peer.rank(key));
+        // Only those around the key have a say in who is voted out.
+        let jurors =
+            Vec::from_iter(present.iter().take(2 * COUNT - 1).map(|it| &self.answers[it].0));
+        let denials =
+            |peer: Id| jurors.iter().filter(|it| it.barred.contains(&peer.into())).count();
+        present.retain(|&peer| denials(peer) <= COUNT / 2);
+        // As on the ring, a block has no majority.
         let blocks = Vec::from_iter(present.iter().map(|&it| cx.links.block(it)));
         let is_surplus = |index: usize| {
             blocks[..index].iter().filter(|it| it.is_some() && **it == blocks[index]).count()
@@ -215,7 +214,9 @@ impl Search {
         let mut ids = around(key, present.iter().copied());
         let named = self.answers.values().flat_map(|(it, _)| &it.others).map(|&it| Id::from(it));
         let expected = around(key, present.iter().copied().chain(named));
+        let is_contested = ids.first().is_some_and(|&it| denials(it) > 0);
         let wait = match owner || ids == expected && (is_small || ids.len() == COUNT) {
+            _ if is_contested => SILENCE,
             true if self.routes == 1 => Duration::ZERO,
             true => OTHER_ROUTES,
             false => SILENCE,

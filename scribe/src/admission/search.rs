@@ -47,6 +47,8 @@ pub(crate) struct Search {
     pub(crate) attempt: u64,
     /// The time of its next step.
     pub(crate) due: Time,
+    /// A peer whose offers it does not take.
+    pub(crate) shunned: Option<Id>,
     stage: Stage,
     probed: Vec<Id>,
     /// Who gets the next join, and how far the root is that way.
@@ -63,6 +65,7 @@ impl Search {
         Self {
             attempt: cx.next_attempt(),
             due: cx.now(),
+            shunned: None,
             stage: Stage::Joining,
             probed: Vec::new(),
             best: target.map(|target| (Duration::ZERO, target)),
@@ -95,7 +98,10 @@ impl Search {
     }
 
     pub(crate) fn on_offer(&mut self, cx: &Context, from: Id, offer: Offer) {
-        if offer.attempt != self.attempt || !self.probed.contains(&from) {
+        if offer.attempt != self.attempt
+            || !self.probed.contains(&from)
+            || self.shunned == Some(from)
+        {
             return;
         }
         if self.stage == Stage::Candidates {

@@ -233,7 +233,7 @@ impl Context<'_> {
 
     /// Sends an update on links that exist, without what its receivers can tell for themselves.
     pub(crate) fn send_update(&mut self, to: &[Id], mut update: Update) {
-        if to.is_empty() {
+        if to.is_empty() || self.author(&update) != self.me() && self.overlay.withholds() {
             return;
         }
         let (author, class) = (self.author(&update), self.class(&update));

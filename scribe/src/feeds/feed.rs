@@ -173,7 +173,10 @@ impl Feed {
     pub(super) fn on_message(&mut self, cx: &mut Context, from: Id, body: Body) -> Handled {
         let from_parent = self.upstream.parent_id() == Some(from);
         match body {
-            Body::Change(change) if from_parent => self.on_change(cx, &change),
+            Body::Change(change) if from_parent => {
+                self.upstream.heard = cx.now();
+                self.on_change(cx, &change);
+            }
             Body::Join(join) if join.passed && from_parent => self.on_passed(cx, join)?,
             Body::Join(join) if !join.passed => {
                 if let Some(joiner) = cx.overlay.contact_of(from).cloned() {
@@ -217,6 +220,7 @@ impl Feed {
             self.joins(cx).shed(cx);
             self.check_root(cx);
             self.upstream.check_lan(cx);
+            self.upstream.check_parent(cx, self.table.term.map(|term| term.root));
         }
         if !self.is_root() && !followed && self.unfollowed + LINGER <= now {
             self.dismiss_all(cx);
@@ -265,7 +269,9 @@ impl Feed {
         // The children may have missed what has overtaken it, and must not miss both.
         if applied != Applied::NoRoom && (applied != Applied::Overtaken || !change.lossy) {
             self.meter.add(change.value.len() + change.signature.len());
-            self.children.pass_on(cx, change, old);
+            if self.is_root || self.children.is_empty() || !cx.overlay.withholds() {
+                self.children.pass_on(cx, change, old);
+            }
         }
         applied
     }
@@ -328,6 +334,9 @@ impl Feed {
             let table = self.table.succeed(cx, term, signer.as_ref().filter(|_| !direct), items)?;
             let (depth, filter) = (if direct { 1 } else { depth.max(2) }, Sieve::decode(filter));
             let signer = signer.map(Box::new);
+            let has_missed =
+                table.snapshot(cx.now()).any(|it| self.table.get(it.item) != Some(&it.value));
+            self.upstream.on_table(cx.now(), has_missed);
             self.dismiss_all(cx);
             self.upstream
                 .attach(cx, Parent { id: from, attempt, depth, filter, signer, told: false });

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier_overlay::{Class, Id, PublicKey, Standing, Time};
+use palmier_overlay::{Class, Id, PublicKey, Standing, Time, backoff};
 use palmier_proto::{
     feeds::{Join, Probe, message::Body},
     scribe::{Offer, Redirect},
@@ -13,6 +13,7 @@ use crate::{
     FEED_PROTOCOL,
     admission::{RETRY, Search, Step},
     context::{Context, Handled},
+    ownership::is_impostor,
 };
 
 /// How long a join waits at a peer that cannot forward yet. A table can take as long on a thin link.
@@ -20,6 +21,9 @@ pub(super) const WAIT: Duration = Duration::from_secs(5);
 /// How long the peers on the LAN have to answer, and how often a gateway looks for a better one.
 const LISTENING: Duration = Duration::from_millis(30);
 const LAN_CHECK: Duration = Duration::from_secs(10);
+
+/// The least and the most silence after which a wary peer tries another forwarder.
+const SILENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(30));
 
 pub(super) struct Parent {
     pub(super) id: Id,
@@ -50,6 +54,9 @@ pub(super) struct Upstream {
     searching: Option<Box<Searching>>,
     /// When it last began to search.
     searched: Time,
+    /// When the parent last sent anything, and how often a new table has since brought no news.
+    pub(super) heard: Time,
+    quiet: u32,
 }
 
 impl Upstream {
@@ -110,6 +117,27 @@ impl Upstream {
                 self.start(cx, islanders, true);
             }
         }
+    }
+
+    /// A wary peer leaves a root that only poses as one, and a forwarder that is silent.
+    pub(super) fn check_parent(&mut self, cx: &mut Context, root: Option<Id>) {
+        let Some(parent) =
+            self.parent.as_ref().filter(|_| self.searching.is_none() && cx.overlay.is_wary())
+        else {
+            return;
+        };
+        let is_silent =
+            parent.depth > 1 && self.heard + backoff(SILENCE.0, self.quiet, SILENCE.1) <= cx.now();
+        if is_silent || root.is_some_and(|root| is_impostor(cx, root)) {
+            let suspect = is_silent.then_some(parent.id);
+            self.start(cx, Vec::new(), false);
+            self.searching.iter_mut().for_each(|it| it.search.shunned = suspect);
+        }
+    }
+
+    /// A new parent has sent the table, which may have `news`.
+    pub(super) fn on_table(&mut self, now: Time, news: bool) {
+        (self.heard, self.quiet) = (now, if news { 0 } else { self.quiet.saturating_add(1) });
     }
 
     /// Takes a parent in place of any other, and ends the search.

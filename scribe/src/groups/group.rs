@@ -104,11 +104,15 @@ impl Group {
 
     /// Handles a message that came straight from `from`.
     pub(super) fn on_direct(&mut self, cx: &mut Context, from: Id, body: Body) -> Handled {
-        let Self { tree, outbox, reliable, .. } = self;
+        let (tree, outbox, reliable) = (&mut self.tree, &mut self.outbox, &mut self.reliable);
         match body {
             Body::Update(update) => return self.on_update(cx, from, update),
             Body::Heads(it) => return reliable.on_heads(cx, tree, from, Some(from), it.heads),
             Body::Nack(nack) => return reliable.on_nack(cx, tree, from, nack),
+            Body::Audit(audit) if tree.is_needed() && !tree.is_mesh() => {
+                let neighbours = Vec::from_iter(tree.neighbours());
+                return tree.bypasses.on_audit(cx, (from, audit), &neighbours, &self.ordinary.seen);
+            }
             Body::Ack(ack) => {
                 if tree.upstream.on_ack(cx, from, ack) {
                     outbox.on_ack(cx, from, ack);
@@ -246,7 +250,8 @@ impl Group {
             Way::Enter => true,
             // A new parent's datagram may overtake its adoption.
             Way::Tree => {
-                self.tree.neighbours().any(|it| it == from) || self.tree.upstream.is_searching()
+                self.tree.neighbours().chain(self.tree.bypasses.peers()).any(|it| it == from)
+                    || self.tree.upstream.is_searching()
             }
             Way::Direct => author == from || update.run == 0,
             Way::Hub => author == from && update.run == 0,

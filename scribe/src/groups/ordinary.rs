@@ -181,7 +181,8 @@ impl Ordinary {
     }
 
     fn send_to_mesh(&mut self, cx: &mut Context, tree: &mut Tree, update: Update) {
-        let hub = tree.mesh.hub;
+        // A hub could drop it all.
+        let hub = tree.mesh.hub.filter(|_| !cx.overlay.is_wary());
         match hub {
             None => self.fan_out(cx, tree, update),
             Some(hub) if hub == cx.me() => self.gather(cx, tree, update),

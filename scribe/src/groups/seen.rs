@@ -22,12 +22,14 @@ const MAX_LOST: u64 = 8;
 const SILENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct SeenCache(IdMap<Author>);
+pub(crate) struct SeenCache(IdMap<Author>);
 
 #[derive(Default)]
 struct Author {
     /// The peer that brought its first update.
     introducer: Id,
+    /// Since when its updates have come without a pause.
+    since: Time,
     bucket: TokenBucket,
     incarnations: SmallVec<[Incarnation; 1]>,
 }
@@ -60,14 +62,33 @@ impl SeenCache {
         known.map_or(0, |it| it.window.skipped_by(update.sequence).min(MAX_LOST))
     }
 
+    /// Whether an author has been heard lately.
+    pub(super) fn hears(&self, now: Time, author: Id) -> bool {
+        self.0
+            .get(&author)
+            .is_some_and(|it| it.incarnations.iter().any(|it| now < it.heard + SILENCE))
+    }
+
+    /// The authors that every other member should have heard by now, and lately.
+    pub(super) fn steady(&self, now: Time) -> impl Iterator<Item = Id> {
+        let is_steady = move |it: &Author| {
+            it.since + SILENCE / 2 <= now
+                && it.incarnations.iter().any(|it| now < it.heard + SILENCE / 2)
+        };
+        self.0.iter().filter(move |(_, it)| is_steady(it)).map(|(&author, _)| author)
+    }
+
     /// Notes an update that it wants, and that is its author's. Returns false if a later one with
     /// its slot has overtaken it.
     pub(super) fn note(&mut self, cx: &mut Context, from: Id, author: Id, update: &Update) -> bool {
-        let Author { bucket, incarnations, .. } = self.0.get_or_insert_with(author, || {
+        let Author { bucket, incarnations, since, .. } = self.0.get_or_insert_with(author, || {
             cx.shared.accounts.authors.add(from, 1);
             Author { introducer: from, ..Author::default() }
         });
         Rate::RECEIVING.admit(bucket, update.data.len(), cx.now());
+        if incarnations.iter().all(|it| it.heard + SILENCE <= cx.now()) {
+            *since = cx.now();
+        }
         let index = incarnations.iter().position(|it| it.number == update.incarnation);
         let index = index.unwrap_or_else(|| {
             incarnations.push(Incarnation { number: update.incarnation, ..<_>::default() });

@@ -22,6 +22,12 @@ pub(super) struct Line<'a> {
     provisional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     place: Option<Place>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    author: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    owned: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signature: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -66,6 +72,9 @@ impl<'a> From<&'a SavedObject> for Line<'a> {
             time_us: object.time.as_micros(),
             expires_us: object.expires.map(SharedTime::as_micros),
             provisional: object.provisional,
+            author: object.author.map(|it| it.to_string()),
+            owned: object.owned,
+            signature: object.signature.as_ref().map(|it| BASE64_STANDARD.encode(it)),
             place: object.place.clone().map(
                 |Placement { protocol, position, size, attributes, layer, .. }| Place {
                     protocol,
@@ -92,6 +101,14 @@ pub(super) fn parse(text: &str) -> Result<SavedObject> {
     object.time = SharedTime::from_micros(take(fields, "time_us")?.unwrap_or(0));
     object.provisional = take(fields, "provisional")?.unwrap_or(false);
     object.expires = take(fields, "expires_us")?.map(SharedTime::from_micros);
+    object.author = take::<String>(fields, "author")?
+        .map(|it| it.parse())
+        .transpose()
+        .context("bad `author`")?;
+    object.owned = take(fields, "owned")?.unwrap_or(false);
+    ensure!(!object.owned || object.author.is_some(), "an `owned` object needs an `author`");
+    let signature = take::<String>(fields, "signature")?.map(|it| BASE64_STANDARD.decode(it));
+    object.signature = signature.transpose().context("bad `signature`")?.map(Into::into);
     if let Some(Place { protocol, position, size, attributes, layer }) = take(fields, "place")? {
         let layer =
             u64::from_str_radix(layer.as_deref().unwrap_or("0"), 16).context("bad `layer`")?;

@@ -97,14 +97,14 @@ impl EventPlayer {
     pub(super) fn act(&mut self, stage: &mut Stage) -> Result<()> {
         let (entity, random) = (self.known.choose(&mut self.random).copied(), &mut self.random);
         let courses = stage.model.courses.running(stage.now.shared);
-        match (random.random_range(0..200), entity, courses.choose(random)) {
+        match (random.random_range(0..200), entity) {
             (0..20, ..) => self.raise(stage),
-            (20..26, ..) | (26..50, None, _) => {
+            (20..26, ..) | (26..50, None) => {
                 self.entities.act(stage.world, &mut stage.model.views, random)?;
                 self.follow(stage, false)
             }
-            (26..28, Some(entity), _) => self.change_listeners(stage, entity),
-            (28..32, Some(entity), _) => self.change_zones(stage, entity),
+            (26..28, Some(entity)) => self.change_listeners(stage, entity),
+            (28..32, Some(entity)) => self.change_zones(stage, entity),
             (50, ..) => self.list(stage),
             (51..55, ..) => {
                 let named = stage.model.views.living.values().filter_map(|it| it.name.clone());
@@ -117,7 +117,11 @@ impl EventPlayer {
                 let steps = pick(random, [None, Some(10), Some(60)]);
                 self.launch(stage, steps).map(drop)
             }
-            (56 | 57, _, Some(&course)) => {
+            (56..60, _) => {
+                let own = courses
+                    .iter()
+                    .filter(|&&it| stage.model.courses.creator(it) == Some(stage.world.id()));
+                let Some(&course) = own.choose(random) else { return Ok(()) };
                 let lead = pick(random, [None, None, Some(500), Some(1500), Some(5000)]);
                 let step =
                     lead.map(|it| course.step_at(stage.now.shared + Duration::from_millis(it)));

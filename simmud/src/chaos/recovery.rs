@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use palmier::{Delivery, EventCellStatus, Role, sim::Nat};
+use palmier::{Course, Delivery, EventCellStatus, Role, sim::Nat};
 use rand::seq::IteratorRandom;
 
 use super::{
@@ -84,7 +84,7 @@ impl<C: Behaviour> Trial<'_, C> {
         }
     }
 
-    /// All raise, list and search. One launches a continuous event, and others amend and end it.
+    /// All raise, list and search. One launches a continuous event, and amends and ends it.
     fn play_events(&mut self) -> Result<()> {
         let real = self.simulation.now();
         let shared = self.nodes.values().next().context("no peer lives")?.world.clock();
@@ -101,9 +101,23 @@ impl<C: Behaviour> Trial<'_, C> {
         let course = course.context("nobody launched")?;
         for (seconds, ends) in [(1, false), (3, true)] {
             self.pass(real + Duration::from_secs(seconds))?;
-            self.on_any_peer(|player, stage| player.amend(stage, course, None, ends))?;
+            self.amend(course, ends)?;
         }
         self.pass(real + 2 * ROUND)
+    }
+
+    /// Only its creator can. If that is gone for good, a ban is what ends the event.
+    fn amend(&mut self, course: Course, ends: bool) -> Result<()> {
+        let creator = self.model.courses.creator(course).context("nobody launched that event")?;
+        let (real, Self { nodes, model, .. }) = (self.simulation.now(), self);
+        if let Some(node) = nodes.values_mut().find(|node| node.world.id() == creator) {
+            return node.with_events((model, real), |player, stage| {
+                player.amend(stage, course, None, ends)
+            });
+        }
+        let shared = nodes.values().next().context("no peer lives")?.world.clock();
+        model.courses.amend(course, None, None, Moment { real, shared });
+        Ok(nodes.values().try_for_each(|node| node.world.ban(creator))?)
     }
 
     fn on_any_peer<T: Default>(
@@ -174,7 +188,7 @@ impl<C: Behaviour> Trial<'_, C> {
         let start = self.simulation.now();
         loop {
             for course in self.event_cells().into_iter().flat_map(|cell| cell.manages) {
-                self.on_any_peer(|player, stage| player.amend(stage, course, None, true))?;
+                self.amend(course, true)?;
             }
             self.pass(self.simulation.now() + ROUND)?;
             let verdict = check(self);

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod author;
 mod backup;
 mod chaos;
 mod doctor;
@@ -60,6 +61,13 @@ enum Command {
     Export(backup::Export),
     /// Bring exported objects into the data folder of a new world
     Import(backup::Import),
+    /// Print the id of an author's key, which is made if its file is missing
+    Key(author::Key),
+    /// Publish or withdraw a module, with the author's key
+    #[command(subcommand)]
+    Module(author::Module),
+    /// Ban a peer from the whole world, with the author's key
+    Ban(author::Ban),
 }
 
 #[derive(Args)]
@@ -196,6 +204,9 @@ fn execute(commands: Vec<Command>) -> Result<()> {
             Command::Report(merge) => return merge.run(),
             Command::Export(export) => return export.run(),
             Command::Import(import) => return import.run(),
+            Command::Key(key) => return key.run(),
+            Command::Module(module) => return module.run(&runtime, interrupt()?),
+            Command::Ban(ban) => return ban.run(&runtime, interrupt()?),
         }
     }
     sweep::run(&sims, &interrupt()?)

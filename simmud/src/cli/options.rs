@@ -39,6 +39,9 @@ pub(crate) struct Protocol {
     /// What each peer may send in a second, as in 1mbit
     #[arg(long, value_name = "RATE")]
     upload: Option<String>,
+    /// The id of the key whose modules and bans the world takes, as `simmud key` prints it
+    #[arg(long, value_name = "ID")]
+    author: Option<String>,
     /// Any other setting; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = values::assignment)]
     set: Vec<(String, String)>,
@@ -50,6 +53,7 @@ impl Protocol {
             ("digit-bits", &self.digit_bits),
             ("leaf-set", &self.leaf_set),
             ("upload", &self.upload),
+            ("author", &self.author),
         ];
         let named = named.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         let mut settings = Settings::new(self.profile);

@@ -110,6 +110,9 @@ pub(super) struct Sim {
     /// The share of the peers that cannot be dialled, as in 70%; a fifth of them need a relay
     #[arg(long, value_name = "SHARE", value_parser = values::share, help_heading = "Faults")]
     guests: Option<f64>,
+    /// The share of the ring that drops, misroutes and alters, as in 20%; the report covers the others
+    #[arg(long, value_name = "SHARE", value_parser = values::share, help_heading = "Faults")]
+    rogues: Option<f64>,
     /// Run this many seeds, from --seed on, and give confidence intervals
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u64).range(1..=MAX_RUNS as u64))]
@@ -143,7 +146,7 @@ impl Sim {
         }
         plan.faults =
             Faults { loss: self.loss, partition: self.partition, skew: self.skew, ..plan.faults };
-        plan.faults.link = self.link;
+        (plan.faults.link, plan.faults.rogues) = (self.link, self.rogues);
         // A world needs a member.
         let all_but_one = 1.0 - 1.0 / plan.peers as f64;
         plan.faults.guests = self.guests.map(|share| share.min(all_but_one));
@@ -192,6 +195,8 @@ struct SimulatorOnly {
     #[arg(long, hide = true)]
     guests: Option<String>,
     #[arg(long, hide = true)]
+    rogues: Option<String>,
+    #[arg(long, hide = true)]
     skew: bool,
 }
 
@@ -203,6 +208,7 @@ impl SimulatorOnly {
             self.loss.as_ref().map(|_| ("--loss", "network")),
             self.partition.as_ref().map(|_| ("--partition", "network")),
             self.guests.as_ref().map(|_| ("--guests", "network")),
+            self.rogues.as_ref().map(|_| ("--rogues", "network")),
             self.skew.then_some(("--skew", "clock")),
         ];
         given.into_iter().flatten().next().map_or(Ok(()), |(option, what)| {

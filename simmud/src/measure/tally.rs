@@ -63,6 +63,7 @@ pub(crate) enum Count {
     Dropped,
     Malformed,
     EventsDropped,
+    DroppedByRogues,
 }
 
 /// Histograms and counts. A count that nobody could take is absent, which is not the same as zero.

@@ -92,6 +92,10 @@ impl Lifecycle {
                     world.promote();
                 }
             }
+            Event::Module { name, running, .. } => note(format!(
+                "the module {name:?} {}",
+                if *running { "runs" } else { "does not run" }
+            )),
             Event::Unsaved { .. } => self.saved = check_saved(event, self.options.has_folder),
             Event::Waiting { reason, .. } => note(format!("waiting to join: {reason}")),
             Event::Refused { reason, .. } => self.refusal = Some(reason.clone()),

@@ -18,14 +18,17 @@ pub(super) struct Write {
     pub(super) value: Option<String>,
     pub(super) expect: Option<u64>,
     pub(super) expires_ms: Option<u64>,
+    #[serde(default)]
+    pub(super) owned: bool,
 }
 
 pub(super) fn commit(world: &World, group: &str, writes: &[Write]) -> Result<Ticket, Error> {
-    let add = |transaction, Write { object, value, expect, expires_ms }: &Write| {
+    let add = |transaction, Write { object, value, expect, expires_ms, owned }: &Write| {
         let transaction = match value {
             Some(value) => Transaction::put(transaction, object, value.clone(), *expect),
             None => Transaction::delete(transaction, object, *expect),
         };
+        let transaction = if *owned { transaction.owned() } else { transaction };
         expires_ms.map(Duration::from_millis).into_iter().fold(transaction, Transaction::expires_in)
     };
     writes.iter().fold(world.transaction(group), add).commit()

@@ -1,7 +1,8 @@
 //! What each request of `--stdio` does, and how its outcome and the world's events read as JSON.
 
 use palmier::{
-    Delivery, Entity, Error, Event, Id, Object, Outcome, Role, Ticket, World, ZoneMember, decode,
+    Delivery, Entity, Error, Event, Id, Object, Outcome, Role, Secret, Ticket, World, ZoneMember,
+    decode,
 };
 use serde_json::{Value, json};
 
@@ -58,7 +59,14 @@ impl Operations {
                 world.pardon(parse("peer", peer)?);
                 Ok(done(()))
             }
-            Request::Subscribe { group } => world.subscribe(group).map(pending),
+            Request::Subscribe { group, secret } => {
+                let private = secret
+                    .as_ref()
+                    .map_or(Ok(()), |it| world.set_secret(group, Some(&Secret::new(it))));
+                private.and_then(|()| world.subscribe(group)).map(pending)
+            }
+            Request::Grant { peer } => world.grant(parse("peer", peer)?).map(pending),
+            Request::Revoke { peer } => world.revoke(parse("peer", peer)?).map(pending),
             Request::Unsubscribe { group } => {
                 world.unsubscribe(group);
                 Ok(done(()))
@@ -95,13 +103,19 @@ impl Operations {
                 Ok(done(()))
             }
             Request::Get { group, object } => world.get(group, object).map(pending),
-            Request::Put { group, object, value, expect, provisional, expires_ms } => {
+            Request::Put { group, object, value, expect, provisional, expires_ms, owned } => {
                 world.accept_provisional_claims(*provisional == Some(true));
-                if expires_ms.is_none() {
+                if expires_ms.is_none() && !owned {
                     world.put(group, object, value.clone(), *expect).map(pending)
                 } else {
                     let (object, value) = (object.clone(), Some(value.clone()));
-                    let write = Write { object, value, expect: *expect, expires_ms: *expires_ms };
+                    let write = Write {
+                        object,
+                        value,
+                        expect: *expect,
+                        expires_ms: *expires_ms,
+                        owned: *owned,
+                    };
                     objects::commit(world, group, &[write])
                         .map(|it| Started::Pending(it, Sequel::Write))
                 }
@@ -354,6 +368,9 @@ fn describe(event: Event) -> Option<Value> {
         Event::Unheard { occurrence, .. } => {
             let fields = palmier::Topic::<Value>::new(&occurrence.topic).read(&occurrence);
             json!({ "event": "unheard", "topic": *occurrence.topic, "fields": fields })
+        }
+        Event::Module { name, running, .. } => {
+            json!({ "event": "module", "name": name, "running": running })
         }
         Event::Missed { .. } => json!({ "event": "missed" }),
         Event::Object { group, object, .. } => change("object", &group, object),

@@ -31,9 +31,16 @@ pub(super) enum Request {
     },
     Subscribe {
         group: String,
+        secret: Option<String>,
     },
     Unsubscribe {
         group: String,
+    },
+    Grant {
+        peer: String,
+    },
+    Revoke {
+        peer: String,
     },
     Tree {
         group: String,
@@ -49,6 +56,8 @@ pub(super) enum Request {
     },
     Put {
         group: String,
+        #[serde(default)]
+        owned: bool,
         object: String,
         value: String,
         expect: Option<u64>,
@@ -182,10 +191,17 @@ const MAX_NESTING: usize = 32;
 impl Request {
     /// Whether it may wait for a lost trunk.
     pub(super) fn is_on_object(&self) -> bool {
-        use Request::{Commit, Delete, Get, List, Place, Put};
+        use Request::{Commit, Delete, Get, Grant, List, Place, Put, Revoke};
         matches!(
             self,
-            Get { .. } | Put { .. } | Delete { .. } | Commit { .. } | List { .. } | Place(_)
+            Get { .. }
+                | Grant { .. }
+                | Revoke { .. }
+                | Put { .. }
+                | Delete { .. }
+                | Commit { .. }
+                | List { .. }
+                | Place(_)
         )
     }
 
@@ -267,12 +283,13 @@ impl From<Error> for Failure {
             | Error::Attached
             | Error::BadParent
             | Error::BadTransaction
+            | Error::Unplaceable
             | Error::File { .. }
             | Error::Vetoed => Self::bad_request(error),
             Error::NoSuchEntity | Error::UnknownOwner | Error::NoSuchRequest => {
                 Self::unknown(error)
             }
-            Error::Forbidden => Self::new("forbidden", error),
+            Error::Forbidden | Error::Locked => Self::new("forbidden", error),
             Error::Declined { .. } => Self::new("refused", error),
             Error::Refused { ref reason, .. } => {
                 let mut failure = Self::new("refused", &error);

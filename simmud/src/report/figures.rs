@@ -32,6 +32,7 @@ const COUNTS: &[(Count, &str)] = &[
     (Count::Dropped, "dropped.messages"),
     (Count::EventsDropped, "dropped.events"),
     (Count::Malformed, "dropped.malformed"),
+    (Count::DroppedByRogues, "rogues.dropped"),
 ];
 
 /// Each is the first count over the second.

@@ -59,7 +59,7 @@ pub(super) fn applies_to(report: &Report) -> bool {
         ("filter", "regions".into()),
     ];
     let mut required = Settings::new(Profile::Paper).entries().into_iter().chain(game);
-    let foreign = ["latency", "loss", "churn", "crash", "partition", "skew", "guests"];
+    let foreign = ["latency", "loss", "churn", "crash", "partition", "skew", "guests", "rogues"];
     setup.is_simulated()
         && report.peers() >= 2 * DENSITY
         && required.all(|(name, value)| setup.get(name) == Some(&value))

@@ -49,7 +49,7 @@ impl<'a> Table<'a> {
         parts.extend(setup.scenario().map(|name| format!("scenario {name}")));
         parts.extend([format!("profile {}", setup.profile()), format!("{seconds} s")]);
         parts.extend(setup.seed().map(|seed| format!("seed {seed}")));
-        let faults = ["link", "loss", "churn", "crash", "partition", "guests"];
+        let faults = ["link", "loss", "churn", "crash", "partition", "guests", "rogues"];
         for name in ["filter", "action", "send", "area"].into_iter().chain(faults) {
             parts.extend(setup.get(name).map(|value| format!("{name} {value}")));
         }
@@ -123,6 +123,7 @@ impl<'a> Table<'a> {
             (Count::Dropped, "messages unsent"),
             (Count::EventsDropped, "events unread"),
             (Count::Malformed, "malformed"),
+            (Count::DroppedByRogues, "by rogues"),
         ]);
         let mut network = list(&[(Count::Members, "members"), (Count::Guests, "guests")]);
         network.extend(self.figures.relayed_links().map(|links| format!("{links} relayed links")));

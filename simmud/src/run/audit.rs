@@ -25,7 +25,7 @@ pub(super) struct Audit {
 
 impl Audit {
     pub(super) fn new(writes: Writes, roster: &Roster) -> Self {
-        let readers: Vec<_> = roster.joined().map(Participant::index).collect();
+        let readers: Vec<_> = roster.honest().map(Participant::index).collect();
         let (readers, unread) = (readers.into_iter().cycle(), writes.items().collect());
         Self { writes, readers, unread, asked: BTreeMap::new(), read: BTreeMap::new() }
     }
@@ -83,7 +83,7 @@ pub(super) fn survey_copies(victim: Option<Id>, roster: &Roster, meter: &mut Met
             continue;
         }
         // The key's neighbours nearly always end the search before it comes to the rest.
-        let holders = near(key).chain(roster.iter());
+        let holders = near(key).chain(roster.iter()).filter(|peer| !peer.is_rogue());
         let name = group_name(group);
         let copies = holders.flat_map(|peer| peer.world().objects(&name));
         meter.writes.survey(group, copies.map(|object| (object.name, object.version)));

@@ -136,7 +136,8 @@ impl<T: Testbed> Run<'_, T> {
             self.audit(&mut tally)?;
         }
         let peers = founders + self.schedule.arrivals();
-        Ok(Measurements { peers, players: peers, played, recovery, tally, ledgers, least_delays })
+        let players = peers - (0..peers).filter(|&index| self.plan.faults.is_rogue(index)).count();
+        Ok(Measurements { peers, players, played, recovery, tally, ledgers, least_delays })
     }
 
     /// Lets the peers join, each through a random one of those before it.
@@ -182,6 +183,7 @@ impl<T: Testbed> Run<'_, T> {
         self.actions = Actions::start(self.plan, &self.roster, start);
         self.testbed.lose(self.plan.faults.loss.unwrap_or(0.0));
         self.schedule.start(start);
+        let dropped = self.testbed.dropped_by_rogues();
         loop {
             let due = self.schedule.due();
             self.advance(due.min(end))?;
@@ -193,7 +195,12 @@ impl<T: Testbed> Run<'_, T> {
             }
         }
         self.sampler.stop();
-        for peer in self.roster.iter_mut() {
+        if self.plan.faults.rogues.is_some() {
+            self.meter
+                .tally
+                .add(Count::DroppedByRogues, self.testbed.dropped_by_rogues() - dropped);
+        }
+        for peer in self.roster.iter_mut().filter(|peer| !peer.is_rogue()) {
             peer.read_gauge(&mut self.meter);
             count_role(peer.world(), &mut self.meter.tally);
         }

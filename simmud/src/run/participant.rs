@@ -22,6 +22,8 @@ pub(super) struct Participant {
     part: usize,
     id: Id,
     guest: bool,
+    /// A rogue does not play, and nothing of it is measured.
+    rogue: bool,
     joined: bool,
     /// Runs during the measured play, since this true time.
     gauge: Option<(Time, Gauge)>,
@@ -47,6 +49,7 @@ impl Participant {
             index,
             part,
             guest,
+            rogue: plan.faults.is_rogue(index),
             joined: false,
             gauge: None,
             random: Stream::Lookups.of(plan.seed, index),
@@ -73,6 +76,10 @@ impl Participant {
     pub(super) fn is_guest(&self) -> bool {
         let status = self.world().status();
         self.guest || status.role == Role::Guest && status.uplink.is_some()
+    }
+
+    pub(super) fn is_rogue(&self) -> bool {
+        self.rogue
     }
 
     pub(super) fn has_joined(&self) -> bool {
@@ -137,13 +144,16 @@ impl Participant {
 
     /// Starts to play, out of phase with the others, and says when it first acts.
     pub(super) fn begin(&mut self, now: Time) -> Time {
+        if self.rogue {
+            return Time::NEVER;
+        }
         self.next_tick = now + self.script.period().mul_f64(self.random.random());
         self.next_lookup = now + LOOKUP_PERIOD.mul_f64(self.random.random());
         self.next_tick.min(self.next_lookup)
     }
 
     pub(super) fn start_gauge(&mut self, now: Time) {
-        self.gauge = Some((now, Gauge::start(self.world())));
+        self.gauge = (!self.rogue).then(|| (now, Gauge::start(self.world())));
     }
 
     pub(super) fn read_gauge(&mut self, meter: &mut Meter) {

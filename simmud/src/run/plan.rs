@@ -53,6 +53,8 @@ pub(crate) struct Faults {
     /// The share of the peers that cannot be dialled.
     pub(crate) guests: Option<f64>,
     pub(crate) link: Option<Links>,
+    /// The share of the peers that lie.
+    pub(crate) rogues: Option<f64>,
 }
 
 /// The uplinks of the peers.
@@ -125,8 +127,18 @@ impl Faults {
             self.skew.then(|| ("skew", true.to_string())),
             self.guests.map(|share| ("guests", share.to_string())),
             self.link.map(|links| ("link", links.to_string())),
+            self.rogues.map(|share| ("rogues", share.to_string())),
         ];
         entries.into_iter().flatten()
+    }
+
+    /// Whether the peer with this index lies. Rogues are spaced evenly among those that can be dialled.
+    pub(super) fn is_rogue(&self, index: usize) -> bool {
+        let among = |peers: usize, share: Option<f64>| {
+            (peers as f64 * share.unwrap_or(0.0) + 1e-9) as usize
+        };
+        let rogues = |peers| among(peers - among(peers, self.guests), self.rogues);
+        rogues(index + 1) > rogues(index) && index > 0
     }
 
     /// The router of the peer with this index. Guests are spaced evenly, so that every stretch of

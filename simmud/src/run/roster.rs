@@ -86,6 +86,11 @@ impl Roster {
         self.ring.values().filter_map(|&index| self.get(index))
     }
 
+    /// Those of them that do not lie.
+    pub(super) fn honest(&self) -> impl Iterator<Item = &Participant> {
+        self.joined().filter(|peer| !peer.is_rogue())
+    }
+
     pub(super) fn joined_count(&self) -> usize {
         self.ring.len()
     }
@@ -96,10 +101,18 @@ impl Roster {
         lap.filter_map(|(_, &index)| self.get(index)).filter(|peer| !peer.is_guest())
     }
 
-    /// Who should own `key`, of the members on the side of any partition that `peer` is on.
+    /// Who should own `key`, of the members on the side of any partition that `peer` is on. A rogue that
+    /// `peer` does not take as a leaf may have been voted out.
     pub(super) fn owner(&self, key: Id, peer: &Participant) -> Option<Id> {
         let far = self.is_far(peer.index());
-        let side = || self.around(key).filter(|other| self.is_far(other.index()) == far);
+        let is_member = |other: &Participant| {
+            !other.is_rogue()
+                || other.id() == peer.id()
+                || peer.world().status().leaf_set.contains(&other.id())
+        };
+        let side = || {
+            self.around(key).filter(|other| self.is_far(other.index()) == far && is_member(other))
+        };
         let nearest = side().next().into_iter().chain(side().next_back());
         nearest.map(Participant::id).min_by_key(|id| id.rank(key))
     }

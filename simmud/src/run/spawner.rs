@@ -43,6 +43,9 @@ impl<'a> Spawner<'a> {
         let nat = if bootstraps.is_empty() { Nat::None } else { plan.faults.nat(index) };
         testbed.set_nat(index, nat);
         testbed.set_link(index, plan.faults.link.map(|links| links.of(index)));
+        if plan.faults.is_rogue(index) {
+            testbed.corrupt(&world);
+        }
         let player = Player::new(world, plan.first_author + index as Author, meter);
         roster.add(Participant::new(plan, index, part, player, nat != Nat::None)?);
         if far {
@@ -56,7 +59,9 @@ impl<'a> Spawner<'a> {
         let (spawned, playing) = (roster.spawned(), meter.measuring);
         let (scenario, soon) = (&self.plan.scenario, meter.played() + TIME_TO_JOIN);
         let stays = |peer: &Participant| {
-            !peer.is_guest() && (!playing || scenario.life(peer.part()).end >= soon)
+            !peer.is_guest()
+                && !peer.is_rogue()
+                && (!playing || scenario.life(peer.part()).end >= soon)
         };
         let fits = |peer: &Participant| {
             peer.has_joined() && roster.is_far(peer.index()) == far && stays(peer)

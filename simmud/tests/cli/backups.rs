@@ -80,7 +80,12 @@ fn all_that_a_game_has_saved_is_in_the_new_world() {
     let [saved, new] = [folder.path().join("saved.jsonl"), folder.path().join("new")];
     assert_eq!(run("export --data-dir", &[path(&folder), "--out", path(&saved)]), "");
     run("import --world new", &[path(&saved), "--data-dir", path(&new)]);
-    assert_eq!(run("export", &[path(&new)]), fs::read_to_string(&saved).unwrap());
+    let mut lines = export(&folder);
+    // A signature holds only in its own world.
+    lines
+        .iter_mut()
+        .for_each(|line| _ = line.as_object_mut().unwrap().remove("signature").unwrap());
+    assert_eq!(export(&new), lines);
     assert!(export(&new).iter().all(|line| line["object"] != "gone"));
 
     let new = copy(new);

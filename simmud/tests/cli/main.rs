@@ -31,4 +31,5 @@ mod survival;
 mod things;
 mod town;
 mod traces;
+mod trust;
 mod web;

@@ -57,7 +57,7 @@ pub(crate) fn assert_latest(count: u32, arrived: &[u32]) {
 #[test]
 fn a_published_latest_never_follows_a_newer_one_in_any_shape() {
     for (profile, members) in PROFILES.into_iter().flat_map(|it| [(it, 5), (it, 40)]) {
-        let mut town = Town::new(profile, members + 1, 1);
+        let mut town = Town::new(profile, members + 1, 2);
         town.subscribe(0..members, "g");
         town.pass(5 * SECOND);
         town.sim.set_faults(SHUFFLING);

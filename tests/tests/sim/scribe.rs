@@ -19,8 +19,8 @@ fn other_protocols_and_messages_of_a_later_release_are_ignored() {
         overlay.route(party.group, 9, &alien, Class::Reliable).unwrap();
     });
     let group = Message { group: Some(party.group.into()), body: None }.encode_to_vec();
-    let field_16 = [0x80, 1, 7];
-    party.send_bytes(ROOT, &[&group[..], &field_16].concat());
+    let field_31 = [0xf8, 1, 7];
+    party.send_bytes(ROOT, &[&group[..], &field_31].concat());
     party.pass(1000);
     assert_eq!(party.total(|_, links| links.malformed), 0);
 }

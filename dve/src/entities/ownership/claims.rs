@@ -127,7 +127,7 @@ impl Claim {
                 *snapshot = match orphan {
                     Some(known) => {
                         // The game would erase a state that it cannot read.
-                        let rules = view.protocols.get(&snapshot.protocol);
+                        let rules = view.protocols.of_game(&snapshot.protocol);
                         let Some(rules) =
                             rules.filter(|it| it.schema.reads(&snapshot.replicated.state))
                         else {

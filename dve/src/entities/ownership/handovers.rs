@@ -463,7 +463,7 @@ pub(super) fn rules_for(
     if local.cx.overlay.standing() == Standing::Leaving {
         return Err(Status::Leaving);
     }
-    let rules = local.view.protocols.get(protocol).ok_or(Status::UnknownProtocol)?;
+    let rules = local.view.protocols.of_game(protocol).ok_or(Status::UnknownProtocol)?;
     match local.owned.check_room(entity, name) {
         Ok(()) => Ok(rules.clone()),
         Err(Error::NameTaken) => Err(Status::NameTaken),

@@ -13,11 +13,15 @@ mod inflow;
 mod known;
 mod mounting;
 mod observer;
+mod protocols;
 mod sharing;
+
 mod subscription;
 mod subscriptions;
 
-use std::{sync::Arc, time::Duration};
+use self::protocols::Protocols;
+
+use std::time::Duration;
 
 use palmier_overlay::{Alarm, Id, Malformed, Map, SharedTime, Time, Watch};
 use palmier_proto::streams::{Packet, Shared, Sight};
@@ -59,10 +63,6 @@ const COVERING: Duration = Duration::from_millis(300);
 const ROUNDING: f64 = 1.0;
 /// With more observers than this, it is quicker to search for each than to show each all news.
 const FEW_OBSERVERS: usize = 8;
-/// The most protocols that a peer knows.
-const MAX_PROTOCOLS: usize = 4096;
-
-type Protocols = Map<Arc<str>, Rules>;
 
 #[derive(Default)]
 pub(crate) struct View {
@@ -84,16 +84,18 @@ pub(crate) struct View {
 
 impl View {
     pub(crate) fn add_protocol(&mut self, cx: &Context, rules: Rules) -> Result<(), Error> {
-        rules.check()?;
-        let count = self.protocols.len() + usize::from(!self.protocols.contains_key(&rules.name));
-        Error::check_size("the number of protocols", count, MAX_PROTOCOLS)?;
-        self.protocols.insert(rules.name.clone(), rules);
+        self.protocols.add(rules)?;
         self.note_news(cx);
         Ok(())
     }
 
     pub(crate) fn remove_protocol(&mut self, cx: &Context, name: &str) {
-        self.protocols.swap_remove(name);
+        self.protocols.remove(name);
+        self.note_news(cx);
+    }
+
+    pub(crate) fn lend_protocols(&mut self, cx: &Context, all: impl Iterator<Item = Rules>) {
+        self.protocols.lend(all);
         self.note_news(cx);
     }
 
@@ -237,7 +239,7 @@ impl View {
 
     /// Adds a protocol unless one has its name.
     pub(super) fn know_protocol(&mut self, cx: &Context, rules: &Rules) -> Result<(), Error> {
-        if self.protocols.contains_key(&rules.name) {
+        if self.protocols.of_game(&rules.name).is_some() {
             return Ok(());
         }
         self.add_protocol(cx, rules.clone())

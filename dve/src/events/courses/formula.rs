@@ -1,8 +1,9 @@
-//! The functions of continuous events. They are the game's code, and never travel.
+//! The functions of continuous events. They are the game's code, or a module's.
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
 use bytes::Bytes;
+use palmier_overlay::Map;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
@@ -69,7 +70,7 @@ impl<P> Formula<P> {
     /// Makes it known to this peer, in place of any with its name.
     pub(crate) fn add(&self, cx: &mut Context) -> Result<(), Error> {
         Error::check_name(&self.name).and(Error::check_name(&self.topic))?;
-        let formulas = &mut cx.shared.formulas;
+        let formulas = &mut cx.shared.formulas.own;
         let count = formulas.len() + usize::from(!formulas.contains_key(&self.name));
         Error::check_size("the number of formulas", count, MAX_FORMULAS)?;
         formulas.insert(self.name.clone(), self.cast());
@@ -85,6 +86,25 @@ impl<P> Formula<P> {
         let (area, effect) = (self.compute)(parameters, step)?;
         let effect = Shape::check_area(&area).and(effect);
         Some(effect.and_then(|data| Error::check_data(&data).map(|()| (area, data))))
+    }
+}
+
+/// Those that a peer knows.
+#[derive(Default)]
+pub(crate) struct Formulas {
+    own: Map<Arc<str>, Formula<()>>,
+    lent: Map<Arc<str>, Formula<()>>,
+}
+
+impl Formulas {
+    /// A module's goes before the game's, so that all peers compute the same.
+    pub(super) fn get(&self, name: &str) -> Option<&Formula<()>> {
+        self.lent.get(name).or_else(|| self.own.get(name))
+    }
+
+    /// Takes those of the modules, in place of all that were lent before.
+    pub(crate) fn lend(&mut self, all: Vec<Formula<()>>) {
+        self.lent = all.into_iter().map(|formula| (formula.name.clone(), formula)).collect();
     }
 }
 

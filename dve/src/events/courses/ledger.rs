@@ -270,7 +270,10 @@ impl Ledger {
     pub(super) fn tend(&mut self, cx: &mut Context) -> bool {
         let now = cx.clock();
         for entry in self.slots.values_mut().filter(|entry| entry.renewed + RENEWAL <= now) {
-            if entry.foreign.is_none() && now < entry.record.ends() + MEMORY {
+            if entry.foreign.is_none()
+                && now < entry.record.ends() + MEMORY
+                && !cx.overlay.is_banned(entry.record.author)
+            {
                 entry.renew(cx, None);
             }
         }

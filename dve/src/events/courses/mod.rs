@@ -14,8 +14,8 @@ use palmier_overlay::{Id, Malformed};
 use palmier_proto::events::Request;
 
 use self::ledger::Ledger;
-pub(crate) use self::ledger::may_follow;
 pub use self::{formula::Formula, requests::NewCourse};
+pub(crate) use self::{formula::Formulas, ledger::may_follow};
 pub(super) use self::{
     ledger::is_ledger,
     managed::Managed,

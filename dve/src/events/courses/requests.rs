@@ -79,7 +79,7 @@ impl CourseRequests {
         check_joined(cx)?;
         let (start, day) = (new.starting.unwrap_or(cx.clock()), MAX_COURSE_AGE.as_secs_f64());
         Error::check_number("the seconds until the start", seconds(cx.clock(), start), -day, day)?;
-        if !cx.shared.formulas.contains_key(formula.name()) {
+        if cx.shared.formulas.get(formula.name()).is_none() {
             formula.add(cx)?;
         }
         let mut launch = wire::Launch {

@@ -79,8 +79,7 @@ impl Runner {
     ) -> Result<(), Malformed> {
         let record = Record::read(Some(copy))?;
         // It may be meant for this peer before a restart, and the game has no use for a warning.
-        if listeners.is_empty() && !cx.shared.formulas.contains_key(record.launch.formula.as_str())
-        {
+        if listeners.is_empty() && cx.shared.formulas.get(&record.launch.formula).is_none() {
             return Ok(());
         }
         let known = self.copies.get(&record.course.id).filter(|it| it.is_trusted(cx.clock()));

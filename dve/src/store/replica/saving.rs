@@ -1,7 +1,12 @@
 //! A holder's answers, which wait until the disk has what they vouch for.
 
-use std::{collections::BTreeSet, mem::take, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::take,
+    time::Duration,
+};
 
+use bytes::Bytes;
 use palmier_overlay::{Alarm, Id};
 use palmier_proto::store::{Answer, answer::Kind, message::Body};
 
@@ -22,6 +27,8 @@ pub(in crate::store) struct Saving {
     /// The answers that wait for the next save.
     pub(super) waiting: Answers,
     pub(super) retry: Alarm,
+    /// What the layer above wants kept, and the disk lacks.
+    annex: BTreeMap<Id, Bytes>,
     under_way: Option<Save>,
     failing: bool,
     /// The power of two of the room that roots were last told of.
@@ -30,6 +37,7 @@ pub(in crate::store) struct Saving {
 
 struct Save {
     has_votes: bool,
+    annex: BTreeMap<Id, Bytes>,
     changes: Dirty,
     answers: Answers,
 }
@@ -44,6 +52,16 @@ impl Saving {
         self.under_way.as_ref().map_or(0, |save| save.changes.len())
     }
 
+    pub(in crate::store) fn keep(
+        &mut self,
+        cx: &mut Context,
+        votes: &mut Votes,
+        (key, value): (Id, Bytes),
+    ) {
+        self.annex.insert(key, value);
+        self.flush(cx, votes);
+    }
+
     /// Saves all that has changed together, unless a save is under way.
     pub(super) fn flush(&mut self, cx: &mut Context, votes: &mut Votes) {
         if self.is_busy() {
@@ -54,23 +72,27 @@ impl Saving {
         if has_votes {
             layout::save_votes(votes, &mut batch);
         }
-        let changes = cx.storage.save(&mut batch);
+        let (changes, annex) = (cx.storage.save(&mut batch), take(&mut self.annex));
+        layout::save_annex(&annex, &mut batch);
         let mut answers = take(&mut self.waiting);
         mark_unsaved(&mut answers, false, &cx.storage.unsaved);
         if batch.is_empty() {
             self.answer(cx, votes, answers);
         } else {
-            self.under_way = Some(Save { has_votes, changes, answers });
+            self.under_way = Some(Save { has_votes, annex, changes, answers });
             cx.emit(Output::Save(batch));
         }
     }
 
     pub(in crate::store) fn on_saved(&mut self, cx: &mut Context, votes: &mut Votes, ok: bool) {
-        let Some(Save { has_votes, changes, mut answers }) = self.under_way.take() else { return };
+        let Some(Save { has_votes, annex, changes, mut answers }) = self.under_way.take() else {
+            return;
+        };
         self.failing = !ok;
         if !ok {
             mark_unsaved(&mut answers, has_votes, &changes);
             votes.dirty |= has_votes;
+            self.annex = annex.into_iter().chain(take(&mut self.annex)).collect();
             cx.storage.unsave(changes);
             self.retry.set(cx.now() + RETRY);
         }

@@ -73,7 +73,9 @@ impl Admission {
         (author, group): (Id, Id),
         write: &Operation,
     ) -> Option<Status> {
-        if cx.overlay.is_banned(author) {
+        if cx.overlay.is_banned(author)
+            && write.signature.as_ref().is_none_or(|it| it.trade.is_none())
+        {
             return Some(Status::Vetoed);
         }
         let fits = author == cx.me() || self.take_share(cx, (author, group), write);

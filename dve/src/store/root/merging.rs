@@ -29,6 +29,7 @@ pub(super) fn merge(
     other.retain_losses(|loss| {
         cx.storage.takes_unsigned || proof::is_proven(cx.overlay, (group, &name), loss)
     });
+    let inherits = source == Source::Holder && stamp.trunk.is_none();
     // It cannot be adopted as it stands, or two copies at one position would differ.
     let source = if source == Source::Holder && other.losses().count() < losses {
         Source::Altered
@@ -36,7 +37,7 @@ pub(super) fn merge(
         source
     };
     let entry = own.merge(&other, source, stamp);
-    let mut names = refused(cx, group, own, &entry);
+    let mut names = refused(cx, (group, inherits), own, &entry);
     if names.is_empty() {
         return entry;
     }
@@ -50,15 +51,22 @@ pub(super) fn merge(
         }
     }
     let entry = own.merge(&other.without(&names, own), Source::Filtered, stamp);
-    if refused(cx, group, own, &entry).is_empty() {
+    if refused(cx, (group, inherits), own, &entry).is_empty() {
         return entry;
     }
     let all = other.records().map(|record| record.name.clone()).collect();
     own.merge(&other.without(&all, own), Source::Filtered, stamp)
 }
 
-fn refused(cx: &mut Context, group: Id, own: &Copy, entry: &Entry) -> BTreeSet<String> {
-    let docket = Docket::new(group, own, std::slice::from_ref(entry), cx.storage.takes_unsigned);
+fn refused(
+    cx: &mut Context,
+    (group, inherits): (Id, bool),
+    own: &Copy,
+    entry: &Entry,
+) -> BTreeSet<String> {
+    let mut docket =
+        Docket::new(group, own, std::slice::from_ref(entry), cx.storage.takes_unsigned);
+    docket.inherits = inherits;
     let refused = docket.cases.iter().filter(|unit| docket.rule(cx, own, unit) != Ruling::Allowed);
     refused.flat_map(|unit| &unit.changes).map(|change| change.new.name.clone()).collect()
 }

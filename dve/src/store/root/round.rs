@@ -69,8 +69,16 @@ impl Round {
         };
         let attesters =
             holders.replicas.iter().filter(|&id| *id == cx.me() || self.attesters.contains(id));
-        let is_attested =
-            self.attested.is_empty() || 2 * attesters.count() > holders.replicas.len();
+        // The first to answer may be liars, whose word the asker has not taken.
+        let is_retry = self.replies.iter().any(|(it, _)| it.request.attempt > 0);
+        let is_missing = |id: &Id| {
+            !self.attesters.contains(id)
+                && holders.is_prompt(cx, *id)
+                && holders.all.get(id).is_some_and(|it| it.owes_answer())
+        };
+        let is_attested = self.attested.is_empty()
+            || 2 * attesters.count() > holders.replicas.len()
+                && !(is_retry && self.awaited.asked.keys().any(is_missing));
         placement.required.iter().all(has)
             && is_attested
             && (!changes

@@ -54,7 +54,16 @@ impl Bench<'_, '_> {
             });
         match judge::rule(
             self.cx,
-            &Case { group: *group, client, name, changes, live: true, on_trunk, find },
+            &Case {
+                group: *group,
+                client,
+                name,
+                changes,
+                live: true,
+                on_trunk,
+                inherited: false,
+                find,
+            },
         ) {
             Ruling::Allowed => None,
             Ruling::Wait(time) => {

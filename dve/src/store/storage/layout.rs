@@ -17,6 +17,8 @@ use crate::store::copy::{Copy, LossKey, id_of, key_of};
 pub type Batch = Vec<(Bytes, Option<Bytes>)>;
 
 const VOTES_KEY: &[u8] = b"votes";
+/// What precedes the key of something that is kept for the layer above.
+const ANNEX: &[u8] = b"annex of the store ";
 /// What follows a group's key. A branch's records, losses and sessions have capital letters.
 const HEAD: u8 = b'h';
 const RECORD: u8 = b'o';
@@ -38,14 +40,19 @@ pub(in crate::store) enum Part {
 pub struct Saved {
     pub(in crate::store) votes: Votes,
     pub(in crate::store) copies: BTreeMap<Id, Copy>,
+    pub(crate) annex: Vec<Bytes>,
 }
 
 impl Saved {
     /// Reads all the keys and values that batches have left on a disk.
     pub fn load(entries: BTreeMap<Bytes, Bytes>) -> Result<Self, Malformed> {
         let (mut votes, mut groups) = (Votes::default(), BTreeMap::<Id, Entry>::new());
+        let mut annex = Vec::new();
         for (key, value) in entries {
-            if key == VOTES_KEY {
+            if key.starts_with(ANNEX) {
+                annex.push(value);
+                continue;
+            } else if key == VOTES_KEY {
                 votes = Votes::load(SavedVotes::decode(value)?)?;
                 continue;
             }
@@ -78,12 +85,20 @@ impl Saved {
         if !copies.values().all(Copy::exists) {
             return Err(Malformed("a saved group has no head"));
         }
-        Ok(Self { votes, copies })
+        Ok(Self { votes, copies, annex })
     }
 }
 
 pub(in crate::store) fn save_votes(votes: &Votes, batch: &mut Batch) {
     batch.push((VOTES_KEY.into(), Some(votes.encode().encode_to_vec().into())));
+}
+
+pub(in crate::store) fn save_annex(annex: &BTreeMap<Id, Bytes>, batch: &mut Batch) {
+    batch.extend(
+        annex
+            .iter()
+            .map(|(&key, value)| ([ANNEX, &bytes_of(key)].concat().into(), Some(value.clone()))),
+    );
 }
 
 /// Adds to a batch what makes the disk agree with a copy, given the items that have changed.

@@ -40,6 +40,8 @@ pub(super) struct Storage {
     pub(super) unsaved: Dirty,
     /// Whether the world began with objects that have no signatures. Their authors are believed.
     pub(super) takes_unsigned: bool,
+    /// Whether another peer is known to have a folder.
+    pub(super) others_keep: bool,
 }
 
 impl Storage {

@@ -36,7 +36,10 @@ struct Cipher(LessSafeKey);
 impl Cipher {
     fn new(world: &str, secret: Option<&Secret>) -> io::Result<Self> {
         let purpose = format!("palmier multicast key {world}");
-        let key = secret.map_or_else(|| Sha256::digest(&purpose).to_vec(), |it| it.key(&purpose));
+        let key = secret.map_or_else(
+            || Sha256::digest(&purpose).to_vec(),
+            |it| crate::net::keys::derive(it, &purpose),
+        );
         let key = UnboundKey::new(&AES_256_GCM_SIV, &key).map_err(io::Error::other)?;
         Ok(Self(LessSafeKey::new(key)))
     }

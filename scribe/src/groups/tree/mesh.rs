@@ -74,7 +74,9 @@ impl Mesh {
         self.members.reserve_exact(roster.len());
         for contact in roster {
             let known = old.iter().position(|member| member.contact.id() == contact.id());
-            let first_dial = if cx.me() < contact.id() { now } else { now + DIAL_DELAY };
+            // A wary peer does not count on the root meanwhile.
+            let first_dial =
+                if cx.me() < contact.id() || cx.overlay.is_wary() { now } else { now + DIAL_DELAY };
             let dial = known.map_or(first_dial, |index| old.swap_remove(index).dial);
             self.members.push(Member { contact, dial, until: Time::NEVER });
         }

@@ -9,6 +9,7 @@
 //! | A peer whose parent fails joins again | [`Tree::repair`] |
 //! | The bottleneck remover offloads children | [`Children::offload`] |
 
+mod bypass;
 mod children;
 mod lan;
 mod mesh;
@@ -25,6 +26,7 @@ use palmier_proto::scribe::{
 use prost::Message;
 
 use self::{
+    bypass::Bypasses,
     children::Children,
     lan::Lan,
     mesh::Mesh,
@@ -62,6 +64,7 @@ pub(crate) struct Tree {
     children: Children,
     lan: Lan,
     pub(super) mesh: Mesh,
+    pub(super) bypasses: Bypasses,
     pub(super) meter: Meter,
     /// Its uplink cannot carry the group's traffic even once.
     thin: bool,
@@ -136,6 +139,14 @@ impl Tree {
             self.meter.read_peak(cx.now());
         }
         self.mesh.forget_idle(cx.now());
+        if self.is_member() && !self.is_mesh() {
+            let neighbour = self.neighbours().next();
+            self.bypasses.audit(cx, neighbour);
+        } else {
+            self.bypasses = Bypasses::default();
+        }
+
+        self.upstream.check_root(cx, self.root().filter(|_| !self.is_root()));
     }
 
     /// Passes an update to every neighbour but the one that it came from.
@@ -149,6 +160,10 @@ impl Tree {
         let pruned = self.upstream.parent().filter(|_| self.place.pruned && update.run == 0);
         let others = self.neighbours().filter(|&peer| Some(peer) != from && Some(peer) != pruned);
         let mut others = Vec::from_iter(others);
+        let bypasses = Vec::from_iter(
+            self.bypasses.peers().filter(|&it| Some(it) != from && !others.contains(&it)),
+        );
+        others.extend(bypasses);
         update.hops = if self.is_root() { 1 } else { update.hops.saturating_add(1) };
         update.set_way(Way::Tree);
         self.lan.multicast(cx, &self.children, &mut others, &update);
@@ -255,6 +270,7 @@ impl Tree {
         if *notice == Notice::Lost(peer) {
             self.children.on_lost(cx, peer);
             self.upstream.forget(peer);
+            self.bypasses.remove(peer);
         }
     }
 
@@ -305,6 +321,7 @@ impl Tree {
             false => {
                 self.place.clear();
                 self.mesh.clear();
+                self.bypasses = Bypasses::default();
             }
         }
         if self.is_attached() {

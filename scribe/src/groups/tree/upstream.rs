@@ -11,6 +11,7 @@ use palmier_proto::scribe::{Ack, Join, Offer, Redirect, Report, Update, Way, mes
 use crate::{
     admission::{RETRY, Search, Step},
     context::{Context, Handled},
+    ownership::is_impostor,
 };
 
 /// How long the old parent keeps sending, so that nothing slips between the two.
@@ -37,6 +38,7 @@ pub(crate) struct Upstream {
     parent: Option<Parent>,
     former: Vec<Parent>,
     search: Option<Search>,
+
     reported: Report,
     reported_at: Time,
     /// The root, as a publisher caches it. Until it is known, updates are routed to the key.
@@ -87,6 +89,16 @@ impl Upstream {
     /// Starts a search for a parent, at `target` or through the key.
     pub(super) fn search(&mut self, cx: &mut Context, target: Option<Id>) {
         self.search = Some(Search::new(cx, target));
+    }
+
+    /// A wary peer keeps asking the ring for the key's owner, since its root may only pose as that.
+    pub(super) fn check_root(&mut self, cx: &mut Context, root: Option<Id>) {
+        if root.is_some_and(|root| is_impostor(cx, root)) {
+            self.rendezvous = None;
+            if self.parent.is_some() && !self.is_searching() {
+                self.search(cx, None);
+            }
+        }
     }
 
     /// Ends the search, and leaves the parent at `time`.

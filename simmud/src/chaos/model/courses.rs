@@ -178,6 +178,10 @@ impl Courses {
         self.all.iter().filter(runs).map(|(&course, _)| course).collect()
     }
 
+    pub(crate) fn creator(&self, course: Course) -> Option<Id> {
+        self.all.get(&course).map(|it| it.from)
+    }
+
     pub(crate) fn next_version(&self, course: Course) -> usize {
         self.all[&course].versions.len()
     }

@@ -45,6 +45,14 @@ pub(crate) trait Testbed {
     /// Gives a peer an uplink of so many bytes a second. A real network cannot be told to.
     fn set_link(&mut self, _peer: usize, _rate: Option<u64>) {}
 
+    /// Makes a peer a rogue. A real one cannot be.
+    fn corrupt(&mut self, _world: &World) {}
+
+    /// How many messages the rogues have not passed on.
+    fn dropped_by_rogues(&self) -> u64 {
+        0
+    }
+
     /// Loses this share of all packets. A real network cannot be told to.
     fn lose(&mut self, _share: f64) {}
 

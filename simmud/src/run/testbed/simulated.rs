@@ -81,6 +81,14 @@ impl Testbed for Simulated {
         self.simulation.set_link(self.peers[peer], rate);
     }
 
+    fn corrupt(&mut self, world: &World) {
+        self.simulation.corrupt(world);
+    }
+
+    fn dropped_by_rogues(&self) -> u64 {
+        self.simulation.dropped_by_rogues()
+    }
+
     fn lose(&mut self, share: f64) {
         self.simulation.set_faults(Faults { loss: share, ..Faults::default() });
     }

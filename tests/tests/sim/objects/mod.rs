@@ -331,7 +331,11 @@ fn counters_near_their_maximum_do_no_harm() {
         let head = Head { seen: vec![dot], time: near, clock: near, ..Head::default() };
         let (name, value) = ("old".into(), Some("worn".into()));
         let record = Record { name, value, version: near, dot: Some(dot), ..Record::default() };
-        let record = crate::rogues::signed(&stage.worlds[&liar], GROUP, record);
+        let record = crate::rogues::signed(
+            &stage.worlds[&liar],
+            stage.worlds[&liar].group_key(GROUP),
+            record,
+        );
         let patch = Patch { head: Some(head), records: vec![record], ..Patch::default() };
         let kind = Some(order::Kind::Fetch(true));
         let group = Some(stage.worlds[&liar].group_key(GROUP).into());
