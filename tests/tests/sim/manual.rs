@@ -39,7 +39,13 @@ fn sources(folder: &Path) -> String {
 #[test]
 fn all_the_manuals_rust_is_compiled() {
     let squeeze = |text: &str| String::from_iter(text.split_whitespace());
-    let folders = ["dve/examples", "overlay/examples", "scribe/examples", "tests/tests"];
+    let folders = [
+        "bindings/module/example",
+        "dve/examples",
+        "overlay/examples",
+        "scribe/examples",
+        "tests/tests",
+    ];
     let compiled = squeeze(&folders.map(|folder| sources(&workspace().join(folder))).concat());
     let shelves = ["docs", "docs/internals"].map(|it| fs::read_dir(workspace().join(it)).unwrap());
     let docs = shelves.into_iter().flatten().map(|entry| entry.unwrap().path());

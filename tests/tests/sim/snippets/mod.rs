@@ -7,6 +7,7 @@ mod jobs;
 mod messages;
 mod objects;
 mod setup;
+mod trust;
 
 use std::{error::Error, time::Duration};
 
