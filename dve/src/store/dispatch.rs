@@ -402,7 +402,12 @@ impl Store {
                     _ => return None,
                 };
                 let docket = Docket::new(group, copy, &entries, cx.storage.takes_unsigned);
-                Some(Inquiry::new(docket, judges, copy.position()))
+                let mut inquiry = Inquiry::new(docket, judges, copy.position());
+                if let Body::Answer(Answer { kind: Some(answer::Kind::Copy(whole)), .. }) = body {
+                    inquiry.keeps_own =
+                        judges && !Copy::from(whole).subsumes(&own.summary(group), None);
+                }
+                Some(inquiry)
             };
             let Some((message, verdict)) = gate.pop((cx, &replica.votes), from, open, copy_for)
             else {

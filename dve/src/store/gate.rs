@@ -47,6 +47,8 @@ pub(super) struct Inquiry {
     docket: Docket,
     /// Whether the cases are judged, beside having their signatures checked.
     judges: bool,
+    /// Whether this peer's own copy is merged in afterwards, so that nothing is lost by going back.
+    pub(super) keeps_own: bool,
     /// How many are done.
     done: usize,
     query: Query,
@@ -81,6 +83,7 @@ impl Inquiry {
         Self {
             docket,
             judges,
+            keeps_own: false,
             done: 0,
             query: Query { after, ..Query::default() },
             asked: None,
@@ -108,7 +111,7 @@ impl Inquiry {
         (from, copy): (Id, &Copy),
         gate: (&VecDeque<Id>, &Votes),
     ) -> Result<Verdict, Time> {
-        let Self { docket, judges, done, query, .. } = self;
+        let Self { docket, judges, keeps_own, done, query, .. } = self;
         for unit in docket.cases.iter().skip(*done).take(SLICE) {
             let mut records = unit.changes.iter().map(|change| &change.new);
             if let Some(forged) =
@@ -124,6 +127,7 @@ impl Inquiry {
                 Ruling::Allowed
             } {
                 Ruling::Wait(time) => return Err(time),
+                _ if *keeps_own && unit.changes.iter().all(|change| change.goes_back()) => {}
                 ruling if *judges && (goes_back || ruling != Ruling::Allowed) => {
                     Self::doubt(query, unit)
                 }

@@ -25,6 +25,7 @@ fn a_few_seeds_break_no_invariant() {
 /// loses another, a root that adopts a follower as it loses its link to it, and an owner that is
 /// paused while its new entity should move to a smaller cell.
 #[test]
+#[ignore = "it takes minutes; `.ci/packages` runs it"]
 fn seeds_with_rare_turns_break_no_invariant() {
     let seeds = [
         15, 21, 287, 322, 731, 1038, 1194, 1562, 2577, 41024, 43250, 44306, 44581, 411760, 412044,
@@ -42,6 +43,7 @@ fn seeds_with_rare_turns_break_no_invariant() {
 /// with a post, new roots on both sides of a partition, a cancellation that comes late, and an event
 /// that is held while its listener goes, or is on its way to a root that restarts.
 #[test]
+#[ignore = "it takes minutes; `.ci/packages` runs it"]
 fn seeds_with_rare_turns_of_events_break_no_invariant() {
     let seeds = [
         30050, 501148, 501542, 501156, 501528, 502180, 510108, 510183, 510644, 510547, 511088,
