@@ -258,6 +258,11 @@ impl CoarseUpdate {
             || self.chain.succeeds(&old.chain, old.owner)
     }
 
+    /// Whether the two claim one persistent entity for different peers.
+    pub(super) fn is_rival_of(&self, other: &Self) -> bool {
+        self.owner != other.owner && grants::is_persistent(self.entity)
+    }
+
     /// Whether the two differ only in where the entity is.
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         let looks = |it: &Self| (it.size, it.range, it.attributes, it.track.jumps, it.gone);
@@ -265,6 +270,11 @@ impl CoarseUpdate {
             && (self.layer, self.attachment) == (other.layer, other.attachment)
             && (&self.name, &self.protocol, &self.kind)
                 == (&other.name, &other.protocol, &other.kind)
+    }
+
+    /// Has any other update of the entity count as later.
+    pub(super) fn forfeit(&mut self) {
+        (self.turn, self.generation, self.serial) = (0, 0, 0);
     }
 
     /// The next update, which says that the entity is gone.

@@ -48,6 +48,11 @@ pub(super) fn placed(group: Id, object: &str) -> Entity {
     hashed(PLACED, group, object.as_bytes())
 }
 
+/// The persistent entity with a random origin.
+pub(super) fn of_origin(origin: u64) -> Entity {
+    Entity(PERSISTENT | hashed(KEYED, Id::default(), &origin.to_be_bytes()).0 & !KEYED)
+}
+
 pub(super) fn is_persistent(entity: Entity) -> bool {
     entity.0 / PERSISTENT == 1
 }
@@ -61,12 +66,9 @@ fn text(entity: Entity, turn: u64, receiver: Id) -> Vec<u8> {
 }
 
 impl GrantChain {
-    /// A new entity of this peer's.
-    pub(super) fn create(overlay: &mut Overlay, persistent: bool) -> (Entity, Self) {
+    /// A new mortal entity of this peer's.
+    pub(super) fn create(overlay: &mut Overlay) -> (Entity, Self) {
         let salt: u64 = overlay.random().random();
-        if persistent {
-            return (Entity(PERSISTENT | salt & (KEYED - 1)), Self::default());
-        }
         (hashed(MORTAL, overlay.id(), &salt.to_be_bytes()), Self { salt, ..Self::default() })
     }
 

@@ -16,6 +16,7 @@ mod asks;
 mod attachment;
 mod calls;
 mod coarse;
+mod disputes;
 mod feeds;
 mod grants;
 mod index;
@@ -413,6 +414,9 @@ impl Entities {
     pub(crate) fn on_record(&mut self, cx: &mut Context, client: Client, done: Done) {
         if client == Client::Asks {
             return self.asks.get_or_insert_default().asker.on_record(cx, done);
+        } else if client == Client::Disputes {
+            self.index.on_record(cx, &done);
+            return self.view.on_record(cx, &done);
         }
         let (ownership, mut local) = self.ownership(cx);
         ownership.on_record(&mut local, client, done);

@@ -8,7 +8,7 @@ use palmier_proto::ownership as wire;
 use super::{
     attachment::Attachment,
     coarse::{Kind, MAX_GENERATION},
-    grants::GrantChain,
+    grants::{self, GrantChain},
     log::Log,
 };
 use crate::{
@@ -22,6 +22,8 @@ use crate::{
 pub(super) struct Snapshot {
     pub(super) entity: Entity,
     pub(super) chain: GrantChain,
+    /// What its id is a hash of, if it is persistent and has no key.
+    pub(super) origin: u64,
     pub(super) generation: u64,
     pub(super) name: Arc<str>,
     pub(super) protocol: Arc<str>,
@@ -61,6 +63,7 @@ impl Snapshot {
             generation: wire.generation,
             kind: Kind::from_wire(wire.kind(), ""),
             chain: GrantChain::from_wire(wire.chain)?,
+            origin: wire.origin,
             name: wire.name.into(),
             protocol: wire.protocol.into(),
             replicated: ReplicatedState { track, state: wire.state },
@@ -78,11 +81,17 @@ impl Snapshot {
         })
     }
 
+    /// Whether it goes back to the entity's creator. Any peer that has seen the id could make up another.
+    pub(super) fn shows_origin(&self) -> bool {
+        grants::of_origin(self.origin) == self.entity
+    }
+
     pub(super) fn to_wire(&self) -> wire::Snapshot {
         let ReplicatedState { track, state } = &self.replicated;
         wire::Snapshot {
             entity: self.entity.0,
             chain: self.chain.to_wire(),
+            origin: self.origin,
             generation: self.generation,
             owner: None,
             receiver: None,

@@ -271,7 +271,11 @@ impl Peer {
                 self.with_events(overlay, |it, cx| it.ledgers.on_object(cx, done))
             }
             Output::Done(
-                client @ (Client::Saves | Client::Claims | Client::Handovers | Client::Asks),
+                client @ (Client::Saves
+                | Client::Claims
+                | Client::Handovers
+                | Client::Asks
+                | Client::Disputes),
                 done,
             ) => {
                 self.entities.on_record(cx, client, done);

@@ -44,7 +44,7 @@ pub(super) fn judge(
                 true
             }
             _ if !name.is_empty() || change.new.owned => false,
-            Client::Asks => false,
+            Client::Asks | Client::Disputes => false,
             Client::Cells => {
                 split_state::is_of(overlay, group, &change.new) && is_root(overlay, change.author)
             }

@@ -56,8 +56,13 @@ impl Town {
         self.worlds[peer].with_overlay(|overlay| overlay.sign(purpose, text)).to_vec().into()
     }
 
-    /// Posts a coarse update to the cell that lists the eye.
     fn list(&mut self, peer: usize, eye: Entity, listing: &interest::Listing) {
+        self.post(peer, eye, listing);
+        self.pass(Duration::from_secs(2));
+    }
+
+    /// Posts a coarse update to the cell that lists the eye.
+    fn post(&self, peer: usize, eye: Entity, listing: &interest::Listing) {
         let cells = self.worlds.iter().flat_map(|world| world.cells());
         let cell = cells.into_iter().find(|cell| cell.entities.contains(&eye)).unwrap();
         // Zero lies a third of the way through every cell, so the octants alternate.
@@ -71,7 +76,6 @@ impl Town {
             INDEX,
             &interest::Message { cell: cell_path, layer: 0, body },
         );
-        self.pass(Duration::from_secs(2));
     }
 
     fn orc(&self, eye: Entity) -> Option<Seen> {
@@ -136,30 +140,77 @@ fn an_entity_obeys_only_its_owner_and_that_owners_successor() {
     assert_eq!(state(&town), None);
 }
 
-#[test]
-fn a_persistent_entity_outlasts_another_peers_word_of_its_end() {
-    let (mut town, eye, liar) = scene();
-    let monsters = Protocol::new("monster");
-    town.worlds[0].add_protocol(&monsters).unwrap();
-    let orc = town.worlds[1].spawn(&monsters, "orc", &()).persistent().at([1.0, 0.0]).unwrap();
-    town.pass(Duration::from_secs(20));
-    let owner = town.orc(eye).unwrap().owner;
-    let item = number(orc);
+/// A listing by which its sender poses as the owner of an orc at the origin.
+fn pose(orc: Entity, kind: interest::Kind, gone: bool) -> interest::Listing {
     let coarse = interest::CoarseUpdate {
-        entity: item,
+        entity: number(orc),
         generation: 1 << 43,
         name: "orc".into(),
         protocol: "monster".into(),
-        kind: interest::Kind::Persistent.into(),
-        gone: true,
+        kind: kind.into(),
+        gone,
         ..Default::default()
     };
-    let map = town.worlds[2].watch(Interest::sphere(50.0).coarse(), [0.0, 0.0]).unwrap();
-    let on_map = |town: &Town| town.worlds[2].visible(map).iter().any(|it| it.entity == orc);
-    town.until("it is on the map", 5, on_map);
-    town.list(liar, eye, &interest::Listing { coarse: Some(coarse), withdrawn: true });
-    assert_eq!((town.orc(eye).map(|it| it.owner), on_map(&town)), (Some(owner), false));
-    town.until("it is back on the map", 50, on_map);
+    interest::Listing { coarse: Some(coarse), withdrawn: gone }
+}
+
+impl Town {
+    /// The owner of an entity as an observer sees it.
+    fn shown_owner(&self, (peer, eye): (usize, Entity), entity: Entity) -> Option<usize> {
+        let seen = self.worlds[peer].visible(eye).into_iter().find(|it| it.entity == entity);
+        seen.map(|it| self.index(it.owner))
+    }
+}
+
+#[test]
+fn nobody_poses_as_the_owner_of_a_persistent_entity_or_tells_of_its_end() {
+    use interest::Kind::{Dormant, Persistent};
+    let (mut town, eye, liar) = scene();
+    let monsters = Protocol::new("monster");
+    town.worlds.iter().for_each(|world| world.add_protocol(&monsters).unwrap());
+    let orc = town.worlds[1].spawn(&monsters, "orc", &()).persistent().at([1.0, 0.0]).unwrap();
+    let watch =
+        |town: &Town, peer: usize, it| (peer, town.worlds[peer].watch(it, [0.0, 0.0]).unwrap());
+    let near = Interest::sphere(50.0);
+    let mut observers = vec![(0, eye), watch(&town, 1, near), watch(&town, 2, near.coarse())];
+    town.pass(Duration::from_secs(20));
+    for (kind, gone) in [(Persistent, false), (Dormant, false), (Persistent, true)] {
+        town.post(liar, eye, &pose(orc, kind, gone));
+        for _ in 0..200 {
+            town.pass(Duration::from_millis(20));
+            observers
+                .iter()
+                .for_each(|&it| assert_eq!(town.shown_owner(it, orc), Some(1), "{it:?}"));
+        }
+    }
+    observers.push(watch(&town, 3, near));
+    town.until("a newcomer sees it", 5, |town| town.shown_owner(observers[3], orc) == Some(1));
+}
+
+#[test]
+fn an_impostor_in_another_cell_gives_way_to_the_owner() {
+    let (mut town, eye, liar) = scene();
+    let monsters = Protocol::new("monster");
+    town.worlds.iter().for_each(|world| world.add_protocol(&monsters).unwrap());
+    let far = [9000.0, 0.0];
+    let orc = town.worlds[1].spawn(&monsters, "orc", &()).persistent().at(far).unwrap();
+    let everywhere = Interest::sphere(10_000.0).coarse();
+    let map = (2, town.worlds[2].watch(everywhere, [0.0, 0.0]).unwrap());
+    town.pass(Duration::from_secs(20));
+    let lie = pose(orc, interest::Kind::Persistent, false);
+    town.list(liar, eye, &lie);
+    let lists = |world: &&palmier::World| {
+        world.cells().iter().any(|it| it.entities.contains(&orc) && it.entities.contains(&eye))
+    };
+    assert_eq!(
+        (town.worlds.iter().filter(lists).count(), town.shown_owner(map, orc)),
+        (1, Some(1))
+    );
+
+    town.worlds[1].teleport(orc, [1.0, 0.0]).unwrap();
+    town.until("the owner has its place", 4, |town| town.shown_owner((0, eye), orc) == Some(1));
+    town.list(liar, eye, &lie);
+    assert_eq!([(0, eye), map].map(|it| town.shown_owner(it, orc)), [Some(1); 2]);
 }
 
 #[test]
@@ -172,7 +223,13 @@ fn an_absurd_generation_of_one_entity_hides_no_later_ones() {
     let body = Some(ownership::message::Body::Contested(item));
     town.send_raw(liar, 1, OWNERSHIP, &ownership::Message { number: (1 << 44) - 4, body });
     town.pass(Duration::from_secs(5));
-    town.worlds[1].despawn(elf).unwrap();
+    town.worlds[2].add_protocol(&monsters).unwrap();
+    let (ticket, heir) = (town.worlds[1].hand_over(elf, town.id(2)).unwrap(), town.id(2));
+    assert_eq!(town.finish(1, ticket), Ok(Outcome::HandedOver));
+    town.until("it is seen with its heir", 5, |town| {
+        town.shown_owner((0, eye), elf) == Some(town.index(heir))
+    });
+    town.worlds[2].despawn(elf).unwrap();
     for _ in 0..3 {
         let orc = town.worlds[1].spawn(&monsters, "orc", &()).at([1.0, 0.0]).unwrap();
         town.until("it is seen", 5, |town| town.orc(eye).is_some_and(|it| it.entity == orc));

@@ -50,6 +50,14 @@ impl Index {
         }
     }
 
+    /// Takes the answer to the read of a disputed entity's record.
+    pub(super) fn on_record(&mut self, cx: &mut Context, done: &Done) {
+        for root in self.roots.values_mut() {
+            root.on_record(cx, done);
+            self.alarm.set(root.due());
+        }
+    }
+
     pub(super) fn on_wanted(&mut self, cx: &mut Context, key: Id, name: &Bytes) {
         let opener = cx.scribe.feed_opener(key).unwrap_or(cx.me());
         if Cell::from_name(name).and_then(|cell| self.open(cx, (opener, key), cell)).is_none() {

@@ -8,9 +8,11 @@ use crate::{
     context::Context,
     entities::{
         coarse::{CoarseUpdate, LEASE},
+        disputes::{Disputes, Upheld},
         roster::RosterWriter,
     },
     space::Cell,
+    store::Done,
 };
 
 /// The most entities in one cell.
@@ -41,6 +43,7 @@ pub(super) struct Registry {
     entries: Map<Entity, Entry>,
     pub(super) roster: RosterWriter,
     shares: Shares<MAX_OWNER_BYTES>,
+    disputes: Disputes<(Origin, bool)>,
 }
 
 /// About the bytes that a coarse update takes here.
@@ -70,9 +73,46 @@ impl Registry {
             .saturating_sub(self.entries.get(&coarse.entity).map_or(0, |it| weight(&it.coarse)))
     }
 
-    /// Takes a coarse update unless a later one is known. `stays` is false for a withdrawal. The
-    /// parent has checked the grant chains of those that it passes on, and leaves them out.
+    /// Takes a coarse update. `stays` is false for a withdrawal. A persistent entity passes to another
+    /// peer only by its record, unless the parent has already gone by that.
     pub(super) fn take(
+        &mut self,
+        cx: &mut Context,
+        cell: Cell,
+        coarse: CoarseUpdate,
+        origin: Origin,
+        stays: bool,
+    ) -> Result<(), Malformed> {
+        let is_disputed = |old: &&Entry| match old.coarse.order() < coarse.order() {
+            true => !(old.withdrawn || old.inherited && origin == Origin::Parent),
+            false => stays,
+        };
+        let rival = self.entries.get(&coarse.entity).filter(|old| coarse.is_rival_of(&old.coarse));
+        match rival.filter(is_disputed) {
+            Some(old) => self.disputes.open(cx, coarse, old.coarse.owner, (origin, stays)),
+            None => self.insert(cx, cell, coarse, origin, stays)?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_record(&mut self, cx: &mut Context, cell: Cell, done: &Done) {
+        let Some(Upheld { claim, context: (origin, stays), ousts }) =
+            self.disputes.on_record(cx, done)
+        else {
+            return;
+        };
+        if let Some(old) =
+            self.entries.get_mut(&claim.entity).filter(|it| Some(it.coarse.owner) == ousts)
+        {
+            old.coarse.forfeit();
+        }
+        // A persistent entity has no grants that could be forged.
+        _ = self.insert(cx, cell, claim, origin, stays);
+    }
+
+    /// Stores a coarse update unless a later one is known. The parent has checked the grant chains of
+    /// those that it passes on, and leaves them out.
+    fn insert(
         &mut self,
         cx: &mut Context,
         cell: Cell,
@@ -136,6 +176,7 @@ impl Registry {
     /// or are banned.
     pub(super) fn expire(&mut self, cx: &Context) {
         let now = cx.now();
+        self.disputes.expire(now);
         self.entries.retain(|&entity, entry| {
             let expired = entry.lease <= now || cx.overlay.is_banned(entry.coarse.owner);
             if entry.lapse <= now {

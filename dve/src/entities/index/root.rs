@@ -123,6 +123,10 @@ impl Root {
         }
     }
 
+    pub(super) fn on_record(&mut self, cx: &mut Context, done: &Done) {
+        self.registry.on_record(cx, self.cell, done);
+    }
+
     pub(super) fn on_post(
         &mut self,
         cx: &mut Context,

@@ -84,8 +84,9 @@ pub(crate) struct OwnEntity {
     stride: (SharedTime, f64),
     pub(super) generation: u64,
     pub(in crate::entities) chain: GrantChain,
+    pub(super) origin: u64,
     /// The peer that handed it over, and when.
-    pub(super) giver: Option<Box<(Id, Time)>>,
+    pub(in crate::entities) giver: Option<Box<(Id, Time)>>,
     /// The depth of the smallest cells that suit it, and of the lowest that are in use around it.
     deepest: u8,
     depth: u8,
@@ -132,6 +133,7 @@ impl OwnEntity {
             stride: (cx.clock(), 0.0),
             generation: 0,
             chain: GrantChain::default(),
+            origin: 0,
             giver: None,
             deepest: Cell::DEEPEST,
             depth: Cell::DEEPEST,
@@ -151,7 +153,7 @@ impl OwnEntity {
     /// Goes on from a snapshot, in the generation that it names.
     pub(super) fn resume(cx: &Context, snapshot: Snapshot, rules: Rules) -> Self {
         let Snapshot { name, kind, replicated, size, attributes, speed, interest, .. } = snapshot;
-        let Snapshot { entity, chain, generation, depth, zones, .. } = snapshot;
+        let Snapshot { entity, chain, origin, generation, depth, zones, .. } = snapshot;
         let Snapshot { layer, attachment, migrates, answers, .. } = snapshot;
         let ReplicatedState { track, state } = replicated;
         let extended = rules.schema.is_extended(&state);
@@ -161,6 +163,7 @@ impl OwnEntity {
         Self {
             entity,
             chain,
+            origin,
             generation,
             depth,
             zones,
@@ -180,6 +183,7 @@ impl OwnEntity {
         let snapshot = Snapshot {
             entity: self.entity,
             chain: self.chain.clone(),
+            origin: self.origin,
             generation: self.generation,
             name: description.name.clone(),
             protocol: description.rules.name.clone(),

@@ -27,7 +27,7 @@ use super::{
     attachment::Attachment,
     coarse::{CoarseUpdate, Kind, MAX_GENERATION},
     feeds,
-    grants::GrantChain,
+    grants::{self, GrantChain},
     snapshot::Snapshot,
     view::View,
 };
@@ -264,7 +264,12 @@ impl Local<'_, '_> {
     pub(super) fn spawn(&mut self, mut own: OwnEntity) -> Result<Entity, Error> {
         check_count(self.owned.all.len() - self.owned.unowned, MAX_ENTITIES)?;
         let persistent = own.description.as_ref().is_some_and(|it| it.kind == Kind::Persistent);
-        (own.entity, own.chain) = GrantChain::create(self.cx.overlay, persistent);
+        if persistent {
+            own.origin = self.cx.random();
+            own.entity = grants::of_origin(own.origin);
+        } else {
+            (own.entity, own.chain) = GrantChain::create(self.cx.overlay);
+        }
         if let Some(Description { name, rules, .. }) = &own.description {
             self.owned.check_room(own.entity, name)?;
             self.view.know_protocol(self.cx, rules)?;
@@ -359,10 +364,11 @@ impl Local<'_, '_> {
     pub(super) fn release(&mut self, entity: Entity, receiver: Option<Id>) {
         let Self { cx, owned, view } = self;
         let Some(own) = owned.all.swap_remove(&entity) else { return };
-        if receiver.is_none() {
-            owned.unregister(&own);
-        } else {
+        if let Some(receiver) = receiver {
             owned.giving.insert(entity, ());
+            view.on_handover(cx, entity, receiver);
+        } else {
+            owned.unregister(&own);
         }
         view.set_viewpoint(cx, entity, None);
         owned.keep_former(cx.now(), own, receiver.map_or(Fate::Released, Fate::HandedTo));

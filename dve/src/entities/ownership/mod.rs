@@ -176,7 +176,7 @@ impl Ownership {
             // An owner that was taken for dead knows better than the record, and saves that.
             if self.saves.has(entity) {
                 let listed = local.view.known(entity).filter(|known| !known.own);
-                let generation = listed.map_or(0, |known| known.coarse.generation);
+                let generation = listed.map_or(u64::MAX, |known| known.coarse.generation);
                 self.saves.on_contested(local.cx, entity, generation);
             } else {
                 self.claims.consider(local, entity);

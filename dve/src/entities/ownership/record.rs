@@ -47,6 +47,15 @@ impl Record {
         self.writer.filter(|_| self.snapshot.kind == Kind::Persistent)
     }
 
+    /// Whether a peer may list the entity as this kind.
+    pub(in crate::entities) fn admits(&self, cx: &Context, peer: Id, kind: &Kind) -> bool {
+        let (group, _) = address(&cx.overlay.config().world, self.snapshot.entity);
+        match self.owner() {
+            Some(owner) => owner == peer || self.receiver == Some(peer),
+            None => *kind == Kind::Dormant && cx.could_own(peer, group),
+        }
+    }
+
     pub(in crate::entities) fn decode(value: Bytes) -> Result<Self, Malformed> {
         let record = wire::Snapshot::decode(value)?;
         let (writer, receiver) = (record.owner.map(Id::from), record.receiver.map(Id::from));
@@ -151,9 +160,15 @@ pub(crate) fn is_record(world: &str, group: Id, write: &store::Record) -> bool {
 pub(crate) fn ends(world: &str, group: Id, change: &Change) -> Option<Vec<Tenure>> {
     let record = |it: &store::Record| Record::decode(it.value.clone()?).ok();
     let (entity, new) = (entity_of(&change.new.name)?, record(&change.new));
-    let is_own =
-        new.is_none_or(|new| new.writer == Some(change.author) || change.new.signature.is_none());
+    let is_own = new
+        .as_ref()
+        .is_none_or(|new| new.writer == Some(change.author) || change.new.signature.is_none());
     let old = change.living().and_then(record).filter(|old| old.owner().is_some());
+    // Another peer may have been quicker than the creator's first save.
+    let is_ousted = |old: &Record| {
+        !old.snapshot.shows_origin() && new.as_ref().is_some_and(|it| it.snapshot.shows_origin())
+    };
+    let old = old.filter(|old| !is_ousted(old));
     let owners =
         Vec::from_iter(old.into_iter().flat_map(|old| [old.writer, old.receiver]).flatten());
     let others = owners.iter().filter(|_| !owners.contains(&change.author));

@@ -79,7 +79,8 @@ struct Save {
     /// A generation that observers may know of, which the entity must pass. `u64::MAX` if unknown.
     rival: u64,
     failing: bool,
-    /// Whether a trunk may know the entity.
+    /// Whether any record is known to have had the entity, and whether a trunk may know it.
+    was_saved: bool,
     on_trunk: bool,
     receiver: Option<(Id, Naming)>,
     /// What the entity had answered when it was despawned.
@@ -175,7 +176,11 @@ impl Save {
         value: Option<Bytes>,
         version: u64,
     ) -> bool {
-        let (tenure, generation) = match (&self.intent, local.owned.snapshot(local.cx, entity)) {
+        let own = local.owned.snapshot(local.cx, entity);
+        let is_new = !self.was_saved
+            && own.as_ref().is_some_and(|(it, _)| it.shows_origin())
+            && local.owned.get(entity).is_some_and(|it| it.giver.is_none());
+        let (tenure, generation) = match (&self.intent, own) {
             (Intent::Owned, None) => return false,
             (Intent::Owned, Some((own, _))) => (own.chain.tenure(), own.generation),
             (Intent::Dormant(last), _) => (last.chain.tenure(), last.generation),
@@ -186,7 +191,8 @@ impl Save {
         let is_own = record.as_ref().map_or(version == 0, |Record { snapshot, .. }| {
             snapshot.chain.tenure() == tenure && (dormant || snapshot.generation <= generation)
         });
-        if is_own {
+        let is_made_up = is_new && record.as_ref().is_none_or(|it| !it.snapshot.shows_origin());
+        if is_own || is_made_up {
             self.version = Some(version);
             // Its root has taken this peer for dead, and lists it.
             if dormant {
@@ -222,7 +228,8 @@ impl Save {
         if let Some((snapshot, rules)) = local.owned.snapshot(local.cx, entity)
             && snapshot.generation <= rival
         {
-            let last = if rival < MAX_GENERATION { rival } else { snapshot.generation };
+            // A made-up one at the limit would leave none for the next owner.
+            let last = if rival < MAX_GENERATION / 2 { rival } else { snapshot.generation };
             let generation = generation_after(local.cx, last);
             _ = local.install(Snapshot { generation, ..snapshot }, rules);
         }
@@ -254,7 +261,10 @@ impl Saves {
     /// Takes on a record that this peer has just written.
     pub(super) fn hold_written(&mut self, cx: &Context, entity: Entity, version: u64) {
         let (version, last, due) = (Some(version), cx.now(), cx.now() + SAVING_SOON);
-        self.held.insert(entity, Save { version, last, due, on_trunk: true, ..Save::default() });
+        self.held.insert(
+            entity,
+            Save { version, last, due, was_saved: true, on_trunk: true, ..Save::default() },
+        );
         self.alarm.set(due);
     }
 
@@ -397,7 +407,7 @@ impl Saves {
                 save.on_read(local, entity, value, version)
             }
             Ok(Outcome::Written { version, provisional, .. }) => {
-                (save.version, save.failing) = (Some(version), false);
+                (save.version, save.was_saved, save.failing) = (Some(version), true, false);
                 save.send_answers(local.cx, provisional);
                 named = save.advance_naming(Naming::Sent, Naming::Saved);
                 if !changed {

@@ -19,10 +19,12 @@ use crate::{
     context::Context,
     entities::{
         coarse::{CoarseUpdate, Kind, LEASE},
+        disputes::{Disputes, Upheld},
         roster::Word,
     },
     motion::{ReplicatedState, Sample},
     space::Bounds,
+    store::Done,
 };
 
 /// A coarse update that no cell lists is believed for this long. The entity may be changing cells,
@@ -51,6 +53,7 @@ pub(super) struct Catalogue {
     names: Map<(Id, Arc<str>), Entity>,
     shares: Shares<{ MAX_KNOWN / 2 }>,
     index: RTree<Leaf>,
+    disputes: Disputes<()>,
     /// When to look at each entity again.
     reviews: Timers<Entity>,
     /// Entities with news that the game should hear of at once.
@@ -103,7 +106,8 @@ impl Catalogue {
         let (new, mut stays) = (!self.known.contains_key(&entity), matches!(word, Word::Listed(_)));
         let believed = match word {
             Word::Listed(coarse) | Word::Withdrawn(coarse) => {
-                let believed = self.receive(cx, coarse, transit);
+                let waits = self.disputes_claim(cx, &coarse, Some(cell));
+                let believed = if waits { None } else { self.receive(cx, coarse, transit) };
                 stays &= believed.is_some();
                 believed
             }
@@ -200,6 +204,31 @@ impl Catalogue {
         detail.into_iter().for_each(|detail| detail.over = true);
     }
 
+    /// An entity's owner says that it has given it to another peer.
+    pub(super) fn on_handover(&mut self, (giver, entity): (Id, Entity), receiver: Id) {
+        if let Some(known) = self.get_mut(entity).filter(|known| known.coarse.owner == giver) {
+            known.note_heir(receiver);
+        }
+    }
+
+    /// Takes the answer to the read of a disputed entity's record. Returns the entity, if that has
+    /// let a claim stand.
+    pub(super) fn on_record(&mut self, cx: &mut Context, done: &Done) -> Option<Entity> {
+        let Upheld { claim, ousts, .. } = self.disputes.on_record(cx, done)?;
+        let (entity, moment) = (claim.entity, (cx.now(), cx.clock()));
+        let known = self.get_mut(entity)?;
+        if !known.own && ousts == Some(known.coarse.owner) && claim.order() <= known.coarse.order()
+        {
+            known.coarse.forfeit();
+            known.cells.clear();
+            known.believed = cx.now() + GRACE;
+            known.drop_detail(moment);
+        }
+        self.receive(cx, claim, 0.0);
+        self.place(cx, entity);
+        Some(entity)
+    }
+
     /// A peer that was asked for an entity is out of reach.
     pub(super) fn on_broken(&mut self, now: Time, (owner, entity): (Id, Entity)) {
         if let Some(known) = self.get_mut(entity).filter(|it| it.coarse.owner == owner && !it.own) {
@@ -220,9 +249,9 @@ impl Catalogue {
     }
 
     /// Renews the boxes that are running out, and forgets the entities whose time is up. Returns
-    /// those of them that were disputed.
+    /// those of them that were disputed, and those whose refuted claims are to be heard again.
     pub(super) fn review(&mut self, cx: &mut Context) -> Vec<Entity> {
-        let mut disputed = Vec::new();
+        let mut disputed = self.disputes.expire(cx.now());
         while let Some(entity) = self.reviews.pop(cx.now()) {
             let Some(known) = self.known.get(&entity) else { continue };
             if known.exists(cx.now()) || cx.now() < forgetting(known) || known.is_shown(cx.now()) {
@@ -248,6 +277,25 @@ impl Catalogue {
         if self.names.get(&name) == Some(&entity) {
             self.names.swap_remove(&name);
         }
+    }
+
+    /// Has a rival's claim looked up if it could be true or do harm. Returns whether it must wait for that.
+    /// It comes from a `cell`, or else from the rival.
+    fn disputes_claim(&mut self, cx: &mut Context, claim: &CoarseUpdate, cell: Option<Id>) -> bool {
+        let Some(known) = self.known.get(&claim.entity).filter(|it| claim.is_rival_of(&it.coarse))
+        else {
+            return false;
+        };
+        let (incumbent, is_later) = (known.coarse.owner, known.coarse.order() < claim.order());
+        let waits = is_later && known.is_defended(claim.owner, cell);
+        // An impostor may have been heard first.
+        let is_former = known.own || known.was_owned_by(claim.owner);
+        if waits || !(is_later || is_former || claim.gone) {
+            self.disputes.open(cx, claim.clone(), incumbent, ());
+        }
+        // Others may have believed the end.
+        self.orphans.extend((waits && known.own && claim.gone).then_some(claim.entity));
+        waits
     }
 
     /// Takes a coarse update that a cell has passed on. Returns until when it is believed if no cell
@@ -277,6 +325,9 @@ impl Catalogue {
     /// Takes a peer's word that it owns an entity, unless a later claim is known or it cannot be true.
     fn introduce(&mut self, cx: &mut Context, identity: CoarseUpdate) -> Result<bool, Malformed> {
         let CoarseUpdate { entity, owner, .. } = identity;
+        if self.disputes_claim(cx, &identity, None) {
+            return Ok(false);
+        }
         let known = self.get(entity);
         let detail = known.and_then(|known| known.detail.as_deref());
         let outranked = |it: &Known| {

@@ -86,9 +86,11 @@ impl Inflow {
         self.slots.get(&slot).map(|slot| slot.entity)
     }
 
-    /// Notes that a slot has been introduced, whether or not it is wanted.
-    pub(super) fn pass(&mut self, slot: u32) {
+    /// Notes that a slot has been introduced, whether or not it is wanted. Returns whether it is new.
+    pub(super) fn pass(&mut self, slot: u32) -> bool {
+        let is_new = slot >= self.unused;
         self.unused = self.unused.max(slot.saturating_add(1));
+        is_new
     }
 
     /// Notes a packet's whole number, for a stream that this peer has not had from its start.

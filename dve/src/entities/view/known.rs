@@ -29,6 +29,7 @@ const COARSE_WAIT: Duration = Duration::from_millis(600);
 /// A state stays until the game has drawn it, but holds up the next for no longer than this.
 const HELD: Duration = Duration::from_millis(100);
 const MAX_QUEUED: usize = 16;
+const MAX_FORMER: usize = 4;
 
 /// What an entity's owner has said of it.
 pub(in crate::entities) struct Detailed {
@@ -55,6 +56,15 @@ pub(super) struct Break {
     pub(super) survived: bool,
 }
 
+/// The peers before and after the present owner.
+#[derive(Default)]
+struct Owners {
+    /// The latest last. Cells may still list them.
+    former: VecDeque<Id>,
+    /// The one to which the owner has said that it has given the entity.
+    heir: Option<Id>,
+}
+
 pub(in crate::entities) struct Known {
     /// The latest claim to it.
     pub(in crate::entities) coarse: CoarseUpdate,
@@ -71,6 +81,7 @@ pub(in crate::entities) struct Known {
     pub(super) awaited: Option<Time>,
     /// A peer whose claim does not follow from that of the owner before it.
     pub(super) refuted: Option<Box<Id>>,
+    owners: Option<Box<Owners>>,
     /// Whether a cell has listed a coarse update that was refuted or outranked by an end. It may be
     /// believed once this one is forgotten: too many handovers may lie between the two.
     pub(super) disputed: bool,
@@ -98,6 +109,7 @@ impl Known {
             broken: None,
             awaited: None,
             refuted: None,
+            owners: None,
             disputed: false,
             priority: 1.0,
             moves: 0,
@@ -125,6 +137,25 @@ impl Known {
     pub(super) fn is_vouched(&self) -> bool {
         let current = |it: &Detailed| !it.over && it.identity.owner == self.coarse.owner;
         self.broken.is_none() && self.detail.as_deref().is_some_and(current)
+    }
+
+    /// Whether its owner still stands for it, by any word but that of a `cell`, and has not given it
+    /// to `claimant`.
+    pub(super) fn is_defended(&self, claimant: Id, cell: Option<Id>) -> bool {
+        let is_listed = self.cells.iter().any(|&it| Some(it) != cell);
+        let is_given = self.owners.as_ref().is_some_and(|it| it.heir == Some(claimant));
+        self.ended.is_none()
+            && self.lost().is_none()
+            && !is_given
+            && (is_listed || self.is_vouched())
+    }
+
+    pub(super) fn note_heir(&mut self, heir: Id) {
+        self.owners.get_or_insert_default().heir = Some(heir);
+    }
+
+    pub(super) fn was_owned_by(&self, peer: Id) -> bool {
+        self.owners.as_ref().is_some_and(|it| it.former.contains(&peer))
     }
 
     /// Whether there is still reason to think that it exists.
@@ -177,6 +208,12 @@ impl Known {
         self.ended.take_if(|_| coarse.generation != self.coarse.generation);
         self.ended = self.ended.or(coarse.gone.then_some(Time::ZERO));
         self.broken.take_if(|_| coarse.owner != self.coarse.owner);
+        if coarse.is_rival_of(&self.coarse) {
+            let Owners { former, heir } = &mut **self.owners.get_or_insert_default();
+            former.push_back(self.coarse.owner);
+            former.drain(..former.len().saturating_sub(MAX_FORMER));
+            *heir = None;
+        }
         self.note_looks(|known| known.coarse = coarse);
     }
 

@@ -52,6 +52,7 @@ use crate::{
     inbox::Cause,
     limits::{MAX_ATTACHMENT_DEPTH, MAX_PRIORITY, MAX_REWIND},
     motion::ReplicatedState,
+    store::Done,
 };
 
 /// Tier two runs this often, and up to once a frame when there is news.
@@ -281,6 +282,18 @@ impl View {
     pub(super) fn disown(&mut self, cx: &mut Context, entity: Entity) {
         if let Some(known) = self.known(entity).filter(|known| known.own) {
             self.see_own(cx, known.coarse.tombstone());
+        }
+    }
+
+    pub(super) fn on_handover(&mut self, cx: &Context, entity: Entity, receiver: Id) {
+        self.catalogue.on_handover((cx.me(), entity), receiver);
+    }
+
+    /// Takes the answer to the read of a disputed entity's record.
+    pub(super) fn on_record(&mut self, cx: &mut Context, done: &Done) {
+        if let Some(entity) = self.catalogue.on_record(cx, done) {
+            self.cells.recall(cx, &mut self.catalogue, entity);
+            self.note_news(cx);
         }
     }
 

@@ -295,6 +295,7 @@ impl Subscription {
             let Some(want) = self.wants.get_mut(&entity) else { continue };
             if let Some(receiver) = receiver {
                 let next = (entity, generation.saturating_add(1));
+                catalogue.on_handover((owner, entity), receiver.into());
                 handed.push((receiver.into(), next, want.grade()));
             } else {
                 want.slot.take().inspect(|&slot| self.inflow.close(slot));
@@ -318,7 +319,10 @@ impl Subscription {
         if identity.owner != owner || self.inflow.entity(slot).is_some_and(|it| it != entity) {
             return Err(Malformed("an introduction is of another's entity, or its slot is taken"));
         }
-        self.inflow.pass(slot);
+        // One that is closed has missed states, until its owner hears of that and begins another.
+        if !self.inflow.pass(slot) && self.inflow.entity(slot).is_none() {
+            return Ok(());
+        }
         if let Some(level) = unasked.filter(|_| !cx.overlay.is_banned(owner)) {
             let grade = Grade { level: level.min(u8::MAX.into()) as u8, ..Grade::default() };
             let new = || Want { unasked: now + BRIEF, ..Want::new(now, generation, &grade) };
