@@ -4,7 +4,7 @@
 //! One with a file goes as a *wave*: a peer that has the file tells a few others at a time. If all heard
 //! at once, all would ask its first holder.
 
-use std::time::Duration;
+use std::{cell::LazyCell, time::Duration};
 
 use palmier_overlay::{Id, Map, Time};
 use palmier_proto::modules::{Decrees, Signed, message::Body};
@@ -53,14 +53,15 @@ impl Gossip {
         self.partners.len()
     }
 
-    pub(super) fn tend(&mut self, cx: &mut Context, digest: impl Fn() -> Id) {
+    pub(super) fn tend(&mut self, cx: &mut Context, digest: impl FnOnce() -> Id) {
         let mut due = neighbours(cx);
         let old =
             due.iter().copied().choose(cx.overlay.random()).filter(|_| self.recheck <= cx.now());
         due.retain(|peer| !self.partners.contains_key(peer) || Some(*peer) == old);
+        let digest = LazyCell::new(digest);
         for peer in due {
             self.partners.entry(peer).or_default();
-            cx.send(peer, Body::Digest(digest().into()));
+            cx.send(peer, Body::Digest((*digest).into()));
         }
         old.inspect(|_| self.recheck = cx.now() + RECHECK);
         self.round = cx.now() + ROUND;

@@ -101,7 +101,7 @@ impl Modules {
             if let Some(decree) =
                 decree.filter(|it| it.verify(&cx.overlay.config().world, self.author).is_ok())
             {
-                self.obey(cx, files, decree, code);
+                self.enact(cx, files, decree, code);
             }
         }
     }
@@ -254,8 +254,14 @@ impl Modules {
         Ok(())
     }
 
-    /// Puts a decree into effect, and keeps it.
+    /// Keeps a decree, and puts it into effect.
     fn obey(&mut self, cx: &mut Context, files: &mut Files, decree: Decree, code: Bytes) {
+        let saved = Saved { decree: Some(decree.signed.clone()), code: code.clone() };
+        cx.store.keep(cx.overlay, Subject::of(&decree.text).key(), saved.encode_to_vec().into());
+        self.enact(cx, files, decree, code);
+    }
+
+    fn enact(&mut self, cx: &mut Context, files: &mut Files, decree: Decree, code: Bytes) {
         let subject = Subject::of(&decree.text);
         match &subject {
             Subject::Peer(peer) if decree.text.banned => cx.overlay.expel(*peer),
@@ -277,12 +283,10 @@ impl Modules {
                     files.unshare(cx, old);
                 }
                 // It fails only at the limit of files, and then others have it to give.
-                _ = file.map(|_| files.share(cx, Ticket::NONE, code.clone()));
+                _ = file.map(|_| files.share(cx, Ticket::NONE, code));
             }
         }
-        let (version, saved) =
-            (decree.text.version, Saved { decree: Some(decree.signed.clone()), code });
-        cx.store.keep(cx.overlay, subject.key(), saved.encode_to_vec().into());
+        let version = decree.text.version;
         let old =
             self.decrees.insert(subject, Entry { decree, bearers: None, unasked: Vec::new() });
         old.and_then(|old| old.bearers)
