@@ -23,8 +23,8 @@ pub(crate) enum Reserved<'a> {
     Name(&'a str),
     /// One of the groups of ownership records.
     Records(u64),
-    /// One of those that hold the decisions of trades.
-    Trades(u64),
+    /// The group that holds a trade's decision.
+    Trade(Id),
     Zone(&'a str),
     /// One of a file's trackers.
     File(FileHash, u8),
@@ -41,7 +41,7 @@ impl Reserved<'_> {
         let key = |first: u8, rest: &[u8]| group_key(world, &[&[first], rest].concat());
         match self {
             Self::File(hash, tracker) => key(0xfb, &[&hash.to_bytes()[..], &[tracker]].concat()),
-            Self::Trades(number) => key(0xfa, &number.to_be_bytes()),
+            Self::Trade(id) => key(0xfa, &u128::from(id).to_be_bytes()),
             Self::Name(name) => key(0xfc, name.as_bytes()),
             Self::Records(number) => key(0xfd, &number.to_be_bytes()),
             Self::Zone(zone) => key(0xfe, zone.as_bytes()),

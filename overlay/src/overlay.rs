@@ -196,6 +196,13 @@ impl Overlay {
         self.ring.conduct = Some(Box::new(conduct));
     }
 
+    /// Has a rogue keep to the protocol again.
+    #[doc(hidden)]
+    #[cfg(feature = "sim")]
+    pub fn clear_conduct(&mut self) {
+        self.ring.conduct = None;
+    }
+
     /// Whether it is one.
     #[doc(hidden)]
     pub fn is_rogue(&self) -> bool {

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use palmier_overlay::{Conduct, Contact, Id, Passage};
-use palmier_proto::store::{Entry, Message, Record, answer, message::Body, order, snapshot};
+use palmier_proto::store::{
+    Attestation, Entry, Message, Record, answer, message::Body, order, snapshot,
+};
 use parking_lot::Mutex;
 use prost::Message as _;
 
@@ -46,7 +48,7 @@ impl Conduct for Rogue {
         true
     }
 
-    /// It alters every value that it sends as a holder or a root.
+    /// It alters every value that it sends as a holder or a root, and vouches for nothing that is true.
     fn send(&mut self, _: Id, protocol: u32, payload: Bytes) -> Option<Bytes> {
         let Some(mut message) =
             (protocol == STORE).then(|| Message::decode(payload.clone()).ok()).flatten()
@@ -63,7 +65,9 @@ impl Conduct for Rogue {
                 if let Some(answer::Kind::Copy(whole)) = &mut it.kind {
                     alter_all(whole);
                 }
+                it.attestations.iter_mut().for_each(dissent);
             }
+            Body::Testimony(it) => it.attestations.iter_mut().for_each(dissent),
             Body::Snapshot(it) => {
                 if let Some(snapshot::Kind::Copy(whole)) = &mut it.kind {
                     alter_all(whole);
@@ -81,6 +85,10 @@ impl Conduct for Rogue {
 fn alter_all(Entry { trunk, branch, .. }: &mut Entry) {
     let patches = trunk.iter_mut().chain(branch);
     patches.flat_map(|it| it.writes.iter_mut().chain(&mut it.records)).for_each(alter);
+}
+
+fn dissent(attestation: &mut Attestation) {
+    attestation.signature = attestation.signature.iter().map(|byte| !byte).collect();
 }
 
 fn alter(record: &mut Record) {

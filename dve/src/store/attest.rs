@@ -115,11 +115,7 @@ pub(super) fn is_genuine(
     request: &Request,
     reply: &Reply,
 ) -> bool {
-    let mut is_sound = |record: &Record| {
-        let is_signed = record.signature.is_some();
-        proof::check(overlay, group, record).is_ok()
-            && (!is_signed || proof::is_entitled(overlay, (group, name), record))
-    };
+    let mut is_sound = |record: &Record| proof::is_sound(overlay, (group, name), record);
     reply.outcomes.len() == request.operations.len()
         && request.operations.iter().zip(&reply.outcomes).all(|(operation, outcome)| {
             let is_asked = |it: &Record| match &operation.after {
@@ -130,18 +126,33 @@ pub(super) fn is_genuine(
         })
 }
 
-/// Counts the siblings that stand behind a reply from `root`, if that is known to have sent it. Unless
-/// it is to be `exact`, those beyond a majority are not checked.
+/// Whether a peer has signed the answer that it gives itself.
+pub(super) fn is_attested_by(
+    overlay: &Overlay,
+    (group, peer): (Id, Id),
+    question: &Question,
+    reply: &Reply,
+) -> bool {
+    let text = text(group, question, Some((&reply.outcomes, &reply.serials)));
+    reply.attestations.first().is_some_and(|it| {
+        PublicKey::decode(&it.key).is_ok_and(|key| {
+            key.id() == peer && overlay.is_signed_by(&key, PURPOSE, &[&text], &it.signature)
+        })
+    })
+}
+
+/// Counts the siblings that stand behind a reply from `root`. Unless it is to be `exact`, those beyond a
+/// majority are not checked.
 pub(super) fn credit(
     overlay: &Overlay,
-    (group, root): (Id, Option<Id>),
+    (group, root): (Id, Id),
     (question, reply): (&Question, &Reply),
     (siblings, exact): (&Siblings, bool),
 ) -> Credit {
     let texts =
         [Some((&reply.outcomes[..], &reply.serials[..])), None].map(|it| text(group, question, it));
     let mut unheard = siblings.ids.clone();
-    unheard.retain(|&peer| Some(peer) != root);
+    unheard.retain(|&peer| peer != root);
     let (mut agree, mut abstain) = (siblings.ids.len() - unheard.len(), 0);
     let needed =
         |abstain: usize| siblings.majority - abstain.div_ceil(2).min(siblings.majority - 1);

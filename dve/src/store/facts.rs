@@ -7,7 +7,7 @@ use palmier_overlay::{Id, Map, Time};
 use palmier_proto::store::{Opinion, Query, Seal, message::Body, outcome::Status};
 use rand::RngExt;
 
-use super::{context::Context, copy::Copy, judge::Ruling};
+use super::{context::Context, copy::Copy, judge::Ruling, proof};
 
 /// How long the siblings have to answer, how often that is looked at, and how long a result counts.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -43,9 +43,9 @@ impl Polls {
     }
 }
 
-pub(super) fn stands(copy: &Copy, Seal { object, digest }: &Seal) -> bool {
+pub(super) fn stands(copy: &Copy, Seal { object, digest, .. }: &Seal) -> bool {
     copy.trunk.record(object).is_some_and(|record| {
-        let trade = record.signature.as_ref().and_then(|it| it.trade);
+        let trade = proof::trade_of(&record.signature).map(Into::into);
         record.value.as_ref().is_some_and(|it| {
             digest.is_some() && [Some(Id::hash(it).into()), trade].contains(digest)
         })
@@ -65,7 +65,11 @@ pub(super) fn rule(cx: &mut Context, fact: Fact) -> Ruling {
     if poll.answers.is_empty()
         && let Some(siblings) = cx.reach_siblings(fact.group)
     {
-        let seal = Seal { object: fact.object.clone(), digest: Some(fact.mark.into()) };
+        let seal = Seal {
+            object: fact.object.clone(),
+            digest: Some(fact.mark.into()),
+            provisional: false,
+        };
         let query = Query { number: poll.number, stands: Some(seal), ..Query::default() };
         siblings
             .ids

@@ -14,10 +14,11 @@ use rand::RngExt;
 
 use super::{
     context::Context,
-    copy::Copy,
+    copy::{Copy, Layer},
+    docket::{Docket, Unit},
     facts,
-    judge::{Docket, Ruling, Unit},
-    proof::{self, digest, seal},
+    judge::{Change, Ruling},
+    proof::{self, digest, exact_seal, seal},
     storage::votes::Votes,
 };
 
@@ -57,6 +58,9 @@ pub(super) struct Inquiry {
     ends: Time,
 }
 
+/// The digests of the latest writes that were taken, each with whether that was on the trunk.
+type Recent = VecDeque<(Id, bool)>;
+
 pub(super) type Held = (Option<Id>, Body);
 
 #[derive(Default)]
@@ -72,7 +76,7 @@ struct Line {
 #[derive(Default)]
 pub(super) struct Gate {
     lines: Map<Id, Line>,
-    recent: VecDeque<Id>,
+    recent: Recent,
     pub(super) alarm: Alarm,
 }
 
@@ -95,12 +99,14 @@ impl Inquiry {
         self.docket.group
     }
 
-    fn doubt(query: &mut Query, Unit { changes, .. }: &Unit) {
+    fn doubt(query: &mut Query, Unit { changes, on_trunk, .. }: &Unit) {
         for change in changes {
+            let Change { old, new, tampered, .. } = change;
             let vanishes =
-                change.new == Record { name: change.new.name.clone(), ..Record::default() };
-            query.taken.extend((!vanishes).then(|| seal(&change.new)));
-            query.dropped.extend(change.old.iter().filter(|_| change.goes_back()).map(seal));
+                !tampered && *new == Record { name: new.name.clone(), ..Record::default() };
+            let seal = if *tampered { exact_seal } else { seal };
+            query.taken.extend((!vanishes).then(|| Seal { provisional: !on_trunk, ..seal(new) }));
+            query.dropped.extend(old.iter().filter(|_| !tampered && change.goes_back()).map(seal));
         }
     }
 
@@ -109,7 +115,7 @@ impl Inquiry {
         &mut self,
         cx: &mut Context,
         (from, copy): (Id, &Copy),
-        gate: (&VecDeque<Id>, &Votes),
+        gate: (&Recent, &Votes),
     ) -> Result<Verdict, Time> {
         let Self { docket, judges, keeps_own, done, query, .. } = self;
         for unit in docket.cases.iter().skip(*done).take(SLICE) {
@@ -159,10 +165,12 @@ impl Inquiry {
         })
     }
 
-    fn ask(&mut self, cx: &mut Context, from: Id, (recent, votes): (&VecDeque<Id>, &Votes)) {
+    fn ask(&mut self, cx: &mut Context, from: Id, (recent, votes): (&Recent, &Votes)) {
         let group = self.group();
         let Some(siblings) = cx.reach_siblings(group) else { return };
         self.query.number = cx.overlay.random().random();
+        let undone = self.docket.undone.iter().map(|it| Seal { provisional: true, ..it.clone() });
+        self.query.dropped.extend(undone);
         let asked = siblings.ids.into_iter().filter(|&peer| peer != from).map(|peer| {
             if peer != cx.me() {
                 cx.send(peer, Some(group), Body::Query(self.query.clone()));
@@ -176,27 +184,30 @@ impl Inquiry {
 /// Whether this peer as a holder has done what a query says, unless it cannot know.
 fn opinion(
     cx: &Context,
-    (recent, votes): (&VecDeque<Id>, &Votes),
+    (recent, votes): (&Recent, &Votes),
     group: Id,
     query: &Query,
 ) -> Option<bool> {
     let copy = cx.storage.get(group);
-    let holds = |seal: &Seal, layers: &[&super::copy::Layer]| {
-        layers
-            .iter()
-            .filter_map(|layer| layer.record(&seal.object))
-            .any(|it| Some(digest(it).into()) == seal.digest)
+    let holds = |seal: &Seal, layer: &Layer| {
+        let is_it = |it| [Some(digest(it).into()), exact_seal(it).digest].contains(&seal.digest);
+        layer.record(&seal.object).is_some_and(is_it)
     };
     let has_taken = |seal: &Seal| {
-        holds(seal, &[&copy.trunk, &copy.branch])
-            || seal.digest.is_some_and(|it| recent.contains(&it.into()))
+        let is_recent = |&(digest, on_trunk): &(Id, bool)| {
+            seal.digest == Some(digest.into()) && (on_trunk || seal.provisional)
+        };
+        holds(seal, &copy.trunk)
+            || seal.provisional && holds(seal, &copy.branch)
+            || recent.iter().any(is_recent)
     };
+    let keeps =
+        |seal: &Seal| holds(seal, if seal.provisional { &copy.branch } else { &copy.trunk });
     let knows =
         votes.vouches_for(group) || query.after.is_some_and(|after| copy.has_reached(after));
     knows.then(|| {
         cx.overlay.is_rogue()
-            || query.taken.iter().all(has_taken)
-                && !query.dropped.iter().any(|it| holds(it, &[&copy.trunk]))
+            || query.taken.iter().all(has_taken) && !query.dropped.iter().any(keeps)
     })
 }
 
@@ -255,13 +266,11 @@ impl Gate {
                 }
             };
             if matches!((&verdict, &first.1), (Verdict::Sound, Body::Order(_))) {
-                let live = inquiry
-                    .docket
-                    .cases
-                    .iter()
-                    .filter(|unit| unit.live)
-                    .flat_map(|unit| &unit.changes);
-                self.recent.extend(live.map(|change| digest(&change.new)));
+                for Unit { changes, on_trunk, .. } in
+                    inquiry.docket.cases.iter().filter(|it| it.live)
+                {
+                    self.recent.extend(changes.iter().map(|it| (digest(&it.new), *on_trunk)));
+                }
                 self.recent.drain(..self.recent.len().saturating_sub(RECENT));
             }
         }

@@ -3,24 +3,24 @@
 //!
 //! The store's own rules are here. The layer above adds its own, as the [`Judge`].
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use palmier_overlay::{Id, Overlay, SharedTime, Time};
-use palmier_proto::store::{Entry, Patch, Record, outcome::Status};
+use palmier_proto::store::{Record, outcome::Status};
 
 use super::{
     Client,
     context::Context,
-    copy::{Copy, bonds, marks_of},
+    copy::marks_of,
     facts::{self, Fact},
-    proof::{self, Custody, is_same, own_name, serial, signer},
+    proof::{self, Custody, own_name, serial, settles_trade, signer},
     witness::{self, Tenure},
 };
 
 /// How far another peer's clock may be ahead when it lets an object expire.
 const SKEW: Duration = Duration::from_secs(2);
-/// No honest version comes near this. One at the very top would leave none for the next write.
-const MAX_VERSION: u64 = 3 << 62;
+/// No clock is further ahead of another, in microseconds. A serial beyond it counts only if it is signed.
+pub(super) const MAX_LEAD: u64 = 1 << 54;
 
 /// One object before and after.
 #[derive(Clone)]
@@ -30,7 +30,9 @@ pub(crate) struct Change {
     /// Whose act it is. An unsigned one is nobody's, which is the id 0.
     pub(crate) author: Id,
     /// Whether it takes back a transaction, another of whose writes has lost to a later one.
-    undoes: bool,
+    pub(super) undoes: bool,
+    /// Whether what no signature covers is as no root would have made it.
+    pub(super) tampered: bool,
 }
 
 /// The changes that stand or fall together.
@@ -77,7 +79,13 @@ impl Change {
             author: signer(&new).or(named).unwrap_or_default(),
             new,
             undoes: false,
+            tampered: false,
         }
+    }
+
+    /// Stands for something in an entry that must be refused, and is no object's.
+    pub(super) fn absurd() -> Self {
+        Self { tampered: true, ..Self::new(None, Record::default(), false) }
     }
 
     /// The old record, unless that is a delete.
@@ -89,15 +97,20 @@ impl Change {
     /// earlier run does follow what was written in a world that has never had a folder.
     pub(super) fn outdated_by(&self) -> Option<u64> {
         let (old, new) = (self.old.as_ref()?, self.new.signature.as_ref()?);
-        // The two writes that end a trade are signed at its start.
-        let apart = new.trade.is_some() && self.new.replaced == Some(old.version)
+        // A trade's write is signed before its lock.
+        let apart = settles_trade(&self.new)
             || old.volatile
                 && !self.new.volatile
-                && new.durable
-                && old.signature.as_ref()?.run != new.run;
+                && old
+                    .signature
+                    .as_ref()
+                    .is_some_and(|old| !old.durable && new.durable && old.run != new.run);
         let marks =
             marks_of(old).filter(|mark| mark.author == self.new.author && !apart && !self.undoes);
-        marks.map(|mark| mark.serial).find(|&last| last >= new.serial)
+        let serials = marks.map(|mark| mark.serial);
+        serials
+            .filter(|&last| last < MAX_LEAD || last == serial(old))
+            .find(|&last| last >= new.serial)
     }
 
     /// Whether it takes the object back to something earlier, or to nothing.
@@ -109,16 +122,17 @@ impl Change {
     /// Whether it only deletes what has had its time, or was deleted already.
     fn is_expiry(&self, now: SharedTime) -> bool {
         let is_due = |old: &Record| (1..=(now + SKEW).as_micros()).contains(&old.expires);
-        self.new.value.is_none() && self.new.signature.is_none() && self.living().is_none_or(is_due)
+        self.new.value.is_none()
+            && self.new.signature.is_none()
+            && self.living().is_none_or(is_due)
+            && !self.tampered
     }
 
     fn refusal(&self, case: &Case) -> Option<Status> {
         let (Self { old, new, author, .. }, living) = (self, self.living());
         let version = old.as_ref().map_or(0, |old| old.version);
-        let is_others = living.is_some_and(|old| match old.owner {
-            Some(owner) => owner != (*author).into(),
-            None => new.owned && old.author != new.author,
-        });
+        let is_others =
+            living.is_some_and(|old| old.owner.map_or(new.owned, |it| it != (*author).into()));
         let (owner, tag) = proof::inherited(new, living);
         let is_signed = |it: &Record| it.signature.is_some();
         let in_custody = match Custody::of(case.name) {
@@ -137,14 +151,14 @@ impl Change {
             Some(Status::Forbidden)
         } else if self.outdated_by().is_some() {
             Some(Status::Behind)
-        } else if new.version > MAX_VERSION || new.version < version && new.value.is_some() {
+        } else if self.tampered || new.version < version && new.value.is_some() {
             Some(Status::Stale)
         } else if case.live {
             let is_whole = new
                 .signature
                 .as_ref()
                 .is_some_and(|it| it.others as usize + 1 == case.changes.len());
-            let follows = new.version > version && new.replaced.is_none_or(|it| it == version);
+            let follows = new.version > version && proof::may_replace(new, version);
             (!is_whole || !follows || (new.owner, &new.tag) != (owner, &tag))
                 .then_some(Status::Stale)
         } else {
@@ -180,183 +194,4 @@ pub(super) fn rule(cx: &mut Context, case: &Case) -> Ruling {
         }
         _ => Ruling::Allowed,
     }
-}
-
-/// What some entries would change in a copy, in the cases that they are judged by.
-pub(super) struct Docket {
-    pub(super) group: Id,
-    client: Client,
-    name: String,
-    pub(super) cases: Vec<Unit>,
-    /// The grants that come with the entries.
-    grants: BTreeMap<String, Record>,
-    /// For each object, the cases that write it now.
-    writers: BTreeMap<String, Vec<usize>>,
-    /// Whether what the entries bring for the lower layer is [inherited](Case::inherited).
-    pub(super) inherits: bool,
-}
-
-#[derive(Clone)]
-pub(super) struct Unit {
-    pub(super) changes: Vec<Change>,
-    pub(super) live: bool,
-    on_trunk: bool,
-    /// How many cases come before it.
-    place: usize,
-}
-
-impl Docket {
-    pub(super) fn new(group: Id, copy: &Copy, entries: &[Entry], takes_unsigned: bool) -> Self {
-        let named = entries
-            .iter()
-            .find(|entry| copy.is_unclaimed() && (entry.client != 0 || !entry.name.is_empty()));
-        let (client, name) =
-            named.map_or((copy.client, &copy.name), |entry| (entry.client(), &entry.name));
-        let mut docket = Self {
-            group,
-            client,
-            name: name.clone(),
-            cases: Vec::new(),
-            grants: BTreeMap::new(),
-            writers: BTreeMap::new(),
-            inherits: false,
-        };
-        // What the entries so far have made of each object, in each layer.
-        let mut latest = BTreeMap::<(bool, &str), Option<&Record>>::new();
-        for entry in entries {
-            for (on_trunk, patch) in [(true, &entry.trunk), (false, &entry.branch)] {
-                let Some(Patch { forgotten, writes, records, head, .. }) = patch else { continue };
-                let (mut live, mut others) = (Vec::<Vec<Change>>::new(), Vec::new());
-                let gone = forgotten.iter().map(|name| (name, None, false));
-                let new = writes
-                    .iter()
-                    .map(|it| (&it.name, Some(it), true))
-                    .chain(records.iter().map(|it| (&it.name, Some(it), false)));
-                for (name, record, is_live) in gone.chain(new) {
-                    let in_layer = |lower: bool| {
-                        let layer = if lower { &copy.trunk } else { &copy.branch };
-                        latest
-                            .get(&(lower, name.as_str()))
-                            .copied()
-                            .unwrap_or_else(|| layer.record(name))
-                    };
-                    let old = in_layer(on_trunk).or(in_layer(true));
-                    let is_known = |new: &Record| {
-                        let kept = old.is_none_or(|old| old.version <= new.version);
-                        kept && new.version <= MAX_VERSION
-                            && [old, copy.branch.record(name)]
-                                .into_iter()
-                                .flatten()
-                                .any(|it| is_same(it, new))
-                    };
-                    let change = match record {
-                        Some(new) if !is_known(new) => Some(new.clone()),
-                        // What a branch has written may always be undone.
-                        None if on_trunk && old.is_some_and(|old| old.value.is_some()) => {
-                            Some(Record { name: name.clone(), ..Record::default() })
-                        }
-                        _ => None,
-                    };
-                    match (change.map(|new| Change::new(old, new, takes_unsigned)), live.last_mut())
-                    {
-                        (None, _) => {}
-                        (Some(change), _) if !is_live => others.push(change),
-                        (Some(change), Some(last))
-                            if is_one_transaction(&last[0].new, &change.new) =>
-                        {
-                            last.push(change)
-                        }
-                        (Some(change), _) => live.push(vec![change]),
-                    }
-                    latest.insert((on_trunk, name), record);
-                    docket.grants.extend(
-                        record
-                            .filter(|it| it.name.starts_with('@') && !is_live)
-                            .map(|it| (name.clone(), it.clone())),
-                    );
-                }
-                if head.as_ref().is_some_and(|head| head.floor > MAX_VERSION) {
-                    others.push(Change::new(
-                        None,
-                        Record { version: u64::MAX, value: Some(<_>::default()), ..<_>::default() },
-                        false,
-                    ));
-                }
-                docket.cases.extend(live.into_iter().map(|changes| Unit {
-                    changes,
-                    live: true,
-                    on_trunk,
-                    place: 0,
-                }));
-                docket.cases.extend(bound(others).into_iter().map(|changes| Unit {
-                    changes,
-                    live: false,
-                    on_trunk,
-                    place: 0,
-                }));
-            }
-        }
-        for (place, unit) in docket.cases.iter_mut().enumerate() {
-            unit.place = place;
-            for change in unit.changes.iter().filter(|_| unit.live) {
-                docket.writers.entry(change.new.name.clone()).or_default().push(place);
-            }
-        }
-        docket
-    }
-
-    /// Whether the rules may have conditions, which the game's plain writes never have.
-    pub(super) fn may_wait(&self) -> bool {
-        self.client != Client::Game || matches!(Custody::of(&self.name), Custody::Player(_))
-    }
-
-    /// `copy` is the one that the entries are for.
-    pub(super) fn rule(&self, cx: &mut Context, copy: &Copy, unit: &Unit) -> Ruling {
-        let (&Self { group, client, ref name, .. }, &Unit { ref changes, live, on_trunk, place }) =
-            (self, unit);
-        let is_later = |it: &&Record| {
-            signer(it).is_some() && copy.record(&it.name).is_none_or(|old| serial(old) < serial(it))
-        };
-        let written = |name: &str| {
-            let last = self.writers.get(name)?.iter().rfind(|&&it| it < place)?;
-            self.cases[*last].changes.iter().map(|it| &it.new).find(|it| it.name == name)
-        };
-        let inherited = self.inherits && on_trunk && !live;
-        let find = &|name: &str| {
-            written(name)
-                .or(self.grants.get(name).filter(is_later))
-                .or_else(|| copy.record(name))
-                .cloned()
-        };
-        rule(cx, &Case { group, client, name, changes, live, on_trunk, inherited, find })
-    }
-}
-
-fn is_one_transaction(one: &Record, other: &Record) -> bool {
-    one.signature.is_some() && (one.author, serial(one)) == (other.author, serial(other))
-}
-
-/// Some changes, in the sets that transactions have bound together.
-fn bound(changes: Vec<Change>) -> Vec<Vec<Change>> {
-    let components =
-        bonds::components(changes.iter().flat_map(|change| change.old.iter().chain([&change.new])));
-    let places =
-        (0..).zip(&components).flat_map(|(place, names)| names.iter().map(move |it| (it, place)));
-    let (places, mut sets) = (BTreeMap::from_iter(places), vec![Vec::new(); components.len()]);
-    for change in changes {
-        match places.get(&change.new.name).and_then(|&place: &usize| sets.get_mut(place)) {
-            Some(set) => set.push(change),
-            None => sets.push(vec![change]),
-        }
-    }
-    for set in &mut sets {
-        let has_winner =
-            set.iter().any(|it| it.old.is_some() && it.new.signature.is_some() && !it.goes_back());
-        // Anybody can make a plain object's write lose, which must not undo that of an owned one.
-        set.iter_mut().for_each(|it| {
-            it.undoes = has_winner
-                && it.old.as_ref().is_some_and(|old| old.owner.is_none() && !old.bonds.is_empty())
-        });
-    }
-    sets
 }

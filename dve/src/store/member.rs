@@ -15,7 +15,8 @@ use super::{
     NO_OBJECTS, Output,
     context::Context,
     copy::{Copy, object_of, patches},
-    judge::{Docket, Ruling},
+    docket::Docket,
+    judge::Ruling,
     proof,
 };
 
@@ -226,12 +227,7 @@ impl Member {
     }
 
     fn is_lawful(&self, cx: &mut Context, entry: &Entry) -> bool {
-        let docket = Docket::new(
-            self.group,
-            &self.copy,
-            std::slice::from_ref(entry),
-            cx.storage.takes_unsigned,
-        );
+        let docket = Docket::of_member(cx, self.group, &self.copy, entry);
         docket.cases.iter().all(|unit| {
             unit.changes
                 .iter()

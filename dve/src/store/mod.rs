@@ -20,6 +20,7 @@ mod context;
 mod copy;
 pub(crate) mod disk;
 mod dispatch;
+mod docket;
 mod facts;
 #[cfg(feature = "net")]
 pub(crate) mod folder;

@@ -26,7 +26,8 @@ pub(crate) enum Custody {
 
 impl Custody {
     pub(crate) fn of(group: &str) -> Self {
-        match group.split_at_checked(1).and_then(|(sign, id)| Some((sign, id.parse().ok()?))) {
+        let id = |text: &str| text.parse().ok().filter(|id: &Id| id.to_string() == text);
+        match group.split_at_checked(1).and_then(|(sign, text)| Some((sign, id(text)?))) {
             Some(("@", id)) => Self::Player(id),
             Some(("#", id)) => Self::Private(id),
             _ => Self::Open,
@@ -169,6 +170,27 @@ pub(crate) fn is_entitled(
     author == owner || grant.is_some_and(is_granted)
 }
 
+/// Whether a record is unsigned, or else signed by a peer that could write the group.
+pub(super) fn is_sound(overlay: &mut Overlay, group: (Id, &str), record: &Record) -> bool {
+    record.signature.is_none()
+        || check(overlay, group.0, record).is_ok() && is_entitled(overlay, group, record)
+}
+
+/// The trade that a write was signed for.
+pub(crate) fn trade_of(signature: &Option<Signature>) -> Option<Id> {
+    signature.as_ref()?.trade.map(Id::from)
+}
+
+/// Whether it is the new value of a trade's stake, and not that one's lock.
+pub(super) fn settles_trade(write: &Record) -> bool {
+    trade_of(&write.signature).is_some() && !write.name.starts_with('@')
+}
+
+/// Whether a write's expectation is met. A lock keeps an object's value, but a merge may raise its version.
+pub(super) fn may_replace(write: &Record, version: u64) -> bool {
+    write.replaced.is_none_or(|it| it == version || it < version && settles_trade(write))
+}
+
 /// The author, if a signature proves it.
 pub(crate) fn signer(record: &Record) -> Option<Id> {
     record.author.filter(|_| record.signature.is_some()).map(Id::from)
@@ -195,7 +217,12 @@ pub(crate) fn digest(record: &Record) -> Id {
 }
 
 pub(super) fn seal(record: &Record) -> Seal {
-    Seal { object: record.name.clone(), digest: Some(digest(record).into()) }
+    Seal { object: record.name.clone(), digest: Some(digest(record).into()), provisional: false }
+}
+
+/// Names a write together with all that roots have added to it.
+pub(super) fn exact_seal(record: &Record) -> Seal {
+    Seal { digest: Some(Id::hash(&prost::Message::encode_to_vec(record)).into()), ..seal(record) }
 }
 
 /// Whether a lost value is one that somebody has signed who could write the group.
@@ -203,41 +230,15 @@ pub(super) fn is_proven(overlay: &mut Overlay, group: (Id, &str), loss: &Loss) -
     let signed = loss.signed.clone().filter(|it| it.signature.is_some());
     signed
         .map(|it| Record { name: loss.object.clone(), value: loss.value.clone(), ..it })
-        .is_some_and(|lost| {
-            !loss.cut
-                && check(overlay, group.0, &lost).is_ok()
-                && is_entitled(overlay, group, &lost)
-        })
+        .is_some_and(|lost| !loss.cut && is_sound(overlay, group, &lost))
 }
 
 /// A record with only what a reader needs to check it.
 pub(super) fn for_reader(record: &Record) -> Record {
-    let Record {
-        name,
-        value,
-        version,
-        tag,
-        author,
-        dot,
-        replaced,
-        expires,
-        signature,
-        owned,
-        owner,
-        ..
-    } = record.clone();
-    Record {
-        name,
-        value,
-        version,
-        tag,
-        author,
-        dot,
-        replaced,
-        expires,
-        signature,
-        owned,
-        owner,
-        ..Record::default()
-    }
+    let &Record { version, author, dot, replaced, expires, owned, owner, .. } = record;
+    let (name, value) = (record.name.clone(), record.value.clone());
+    let (tag, signature) = (record.tag.clone(), record.signature.clone());
+    let rest =
+        Record { version, author, dot, replaced, expires, owned, owner, ..Record::default() };
+    Record { name, value, tag, signature, ..rest }
 }

@@ -25,15 +25,20 @@ impl Witness {
     pub(super) fn on_affirmed(&mut self, tenure: Tenure) {
         self.0.get_mut(&tenure).into_iter().for_each(|(_, affirmed)| *affirmed = true);
     }
+
+    /// It waits until they are many, since the rest must move up.
+    fn forget_lapsed(&mut self, now: Time) {
+        let lapsed = self.0.values().take_while(|it| it.0 + VALIDITY <= now).count();
+        if 2 * lapsed >= self.0.len() {
+            self.0.drain(..lapsed);
+        }
+    }
 }
 
 /// Has a tenure asked about, unless that has been done since `since`.
-pub(super) fn ask(cx: &mut Context, tenure: Tenure, since: Duration) -> Option<(Time, bool)> {
+fn ask(cx: &mut Context, tenure: Tenure, since: Duration) -> Option<(Time, bool)> {
+    cx.witness.forget_lapsed(cx.overlay.now());
     let (now, asked) = (cx.now(), &mut cx.witness.0);
-    let lapsed = asked.values().take_while(|it| it.0 + VALIDITY <= now).count();
-    if 2 * lapsed >= asked.len() {
-        asked.drain(..lapsed);
-    }
     match asked.get(&tenure) {
         // Silence so far is not forgotten, or a second claimant would make the first wait anew.
         Some(&(time, affirmed)) if now < time + if affirmed { since } else { VALIDITY } => {
@@ -49,14 +54,18 @@ pub(super) fn ask(cx: &mut Context, tenure: Tenure, since: Duration) -> Option<(
 
 /// Allows a change once a tenure has not been affirmed in time.
 pub(super) fn rule(cx: &mut Context, tenure: Tenure) -> Ruling {
-    match ask(cx, tenure, VALIDITY).unwrap_or((cx.now(), false)) {
-        (_, true) => Ruling::Refused(Status::Forbidden),
-        (asked, _) if cx.now() < asked + PATIENCE => Ruling::Wait(asked + PATIENCE),
+    match ask(cx, tenure, VALIDITY) {
+        None | Some((_, true)) => Ruling::Refused(Status::Forbidden),
+        Some((asked, _)) if cx.now() < asked + PATIENCE => Ruling::Wait(asked + PATIENCE),
         _ => Ruling::Allowed,
     }
 }
 
 /// A claim is about to come. Asking now saves it the wait.
 pub(super) fn anticipate(cx: &mut Context, tenure: Tenure) {
-    ask(cx, tenure, PATIENCE);
+    // Anybody can say so, which must leave room for the claims that do come.
+    cx.witness.forget_lapsed(cx.overlay.now());
+    if cx.witness.0.len() < MAX_QUESTIONS / 4 {
+        ask(cx, tenure, PATIENCE);
+    }
 }

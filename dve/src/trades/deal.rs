@@ -48,6 +48,8 @@ pub(super) struct Deal {
     pub(super) due: Time,
     /// Whether the lock is in doubt, so that the trade is to be called off.
     gives_up: bool,
+    /// The version of the decision's place. Anybody can have deleted what was not there.
+    undecided: u64,
 }
 
 impl Deal {
@@ -69,6 +71,7 @@ impl Deal {
             awaited: None,
             due,
             gives_up: false,
+            undecided: 0,
         }
     }
 
@@ -93,7 +96,10 @@ impl Deal {
             }
             Step::Decide(concluded) => {
                 let value = self.terms.decision(concluded).encode_to_vec().into();
-                (None, Request::write(decision, Some(value), Some(0)).lasting(Some(KEPT)))
+                (
+                    None,
+                    Request::write(decision, Some(value), Some(self.undecided)).lasting(Some(KEPT)),
+                )
             }
             Step::Write => (Some(self.side), signed(&self.lock.write)),
             Step::Unlock(_) => (Some(self.side), signed(&self.lock.unlock)),
@@ -156,7 +162,8 @@ impl Deal {
             (Step::FindDecision, Some((Some(value), _))) => {
                 wire::Decision::decode(value.clone()).ok().map(|it| ending(it.concluded))
             }
-            (Step::FindDecision, Some(_)) => {
+            (Step::FindDecision, Some((None, version))) => {
+                self.undecided = version;
                 Some(if is_over { Step::Decide(false) } else { Step::FindOtherLock })
             }
             (Step::FindOtherLock, _) => lock.map(|_| Step::Decide(true)),

@@ -28,7 +28,7 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(5);
 /// How long after a trade's deadline the game waits for its end.
 const PATIENCE: Duration = Duration::from_secs(120);
-/// The most deals of the game's, and of all.
+/// The most deals of the game's, and of all. A root takes up twice as many of one player's.
 const MAX_OWN: usize = 256;
 const MAX_DEALS: usize = 4096;
 
@@ -86,6 +86,7 @@ impl Trades {
                 && let Some(side) =
                     lock.0.side_of(*author).filter(|&side| is_its(&lock.0.stakes()[side]))
                 && self.0.len() < MAX_DEALS
+                && self.0.iter().filter(|deal| deal.stake().player == *author).count() < 2 * MAX_OWN
             {
                 self.0.push(Deal::of_root(lock, side, cx.now() + GRACE));
             }

@@ -12,19 +12,15 @@ use crate::{
     Edit,
     limits::MAX_TRADE_TIME,
     store::{
-        Case, Change, Condition,
-        proof::{self, Custody},
+        Case, Change, Condition, Request,
+        proof::{self, Custody, trade_of},
     },
     vetting::Vet,
 };
 
-fn trade_of(record: &Record) -> Option<Id> {
-    record.signature.as_ref()?.trade.map(Id::from)
-}
-
 /// Whether it may be one of the two writes that end a trade.
 pub(crate) fn is_ending(change: &Change) -> bool {
-    trade_of(&change.new).is_some() && change.living().is_some()
+    trade_of(&change.new.signature).is_some() && change.living().is_some()
 }
 
 /// The conditions of a game's write, or `None` if no trade has to do with it.
@@ -34,7 +30,7 @@ pub(crate) fn judge_write(
     case: &Case,
     change: &Change,
 ) -> Result<Option<Vec<Condition>>, Status> {
-    let (new, trade) = (&change.new, trade_of(&change.new));
+    let (new, trade) = (&change.new, trade_of(&change.new.signature));
     let Custody::Player(player) = Custody::of(case.name) else {
         return if trade.is_some() { Err(Status::Forbidden) } else { Ok(None) };
     };
@@ -60,35 +56,35 @@ pub(crate) fn judge_write(
     match (lock(change.old.as_ref()), lock(Some(new))) {
         _ if !case.on_trunk => Err(Status::NotFinal),
         (None, _) if new.value.is_none() => Ok(Some(Vec::new())),
-        (Some((terms, _)), _) if new.value.is_none() => {
-            let is_written =
-                (case.find)(object).is_some_and(|it| trade_of(&it) == Some(terms.id()));
+        (Some((terms, lock)), _) if new.value.is_none() => {
+            let is_written = lock
+                .write
+                .zip((case.find)(object))
+                .is_some_and(|(write, it)| is_write(&write, &it));
             if is_written { Ok(Some(Vec::new())) } else { decided(&terms, false) }
         }
         (None, Some((terms, lock))) if case.live && case.changes.len() == 1 => {
             let stake = &terms.stakes()[terms.side_of(player).ok_or(Status::Forbidden)?];
             let mut is_signed = |write: &Option<Operation>, name: &str, value, expect| {
-                let write = proof::written(write.as_ref()?);
-                let Record { signature: Some(signature), expires: 0, owned: false, .. } = &write
-                else {
-                    return None;
-                };
-                let is_right = (&*write.name, write.value.as_ref(), write.replaced)
-                    == (name, value, expect)
-                    && trade_of(&write) == trade;
-                let is_own =
-                    write.author == new.author && signature.others == 0 && !signature.tagged;
-                (is_right && is_own && proof::check(overlay, case.group, &write).is_ok())
+                let (write, signature) = (write.as_ref()?, write.as_ref()?.signature.clone()?);
+                let is_bare =
+                    signature.others == 0 && !signature.tagged && signature.grant.is_none();
+                // What no signature covers could keep others from handing it in.
+                let plain = Request::write(name, value, expect).operation;
+                let is_right = *write == Operation { signature: Some(signature), ..plain };
+                let write = proof::written(write);
+                let is_own = (write.author, trade_of(&write.signature)) == (new.author, trade);
+                (is_bare && is_right && is_own && proof::check(overlay, case.group, &write).is_ok())
                     .then_some(())
             };
-            let is_whole = is_signed(&lock.write, object, Some(&stake.new), Some(stake.version))
-                .and(is_signed(&lock.unlock, &new.name, None, None));
+            let is_whole =
+                is_signed(&lock.write, object, Some(stake.new.clone()), Some(stake.version))
+                    .and(is_signed(&lock.unlock, &new.name, None, None));
             let is_own = (trade, &*stake.object, &new.tag, new.expires)
                 == (Some(terms.id()), object, &stake.tag(), 0);
-            if is_whole.is_none()
-                || !is_own
-                || terms.deadline > overlay.clock() + 2 * MAX_TRADE_TIME
-            {
+            // Its decision is kept from the deadline on.
+            let timely = overlay.clock() - MAX_TRADE_TIME..=overlay.clock() + 2 * MAX_TRADE_TIME;
+            if is_whole.is_none() || !is_own || !timely.contains(&terms.deadline) {
                 return Err(Status::Forbidden);
             }
             let old = (case.find)(object)

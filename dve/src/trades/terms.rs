@@ -16,8 +16,6 @@ use crate::{
 
 /// What precedes an object's name in that of its lock.
 pub(crate) const LOCK: &str = "@lock/";
-/// The decisions of a world share this many groups.
-const GROUPS: u128 = 4096;
 /// For how long a decision is kept, since a lock may have to wait out a cut.
 pub(super) const KEPT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -175,9 +173,9 @@ pub(super) fn id_of(decision: &wire::Decision) -> Id {
     Id::hash(&wire::Decision { concluded: false, ..decision.clone() }.encode_to_vec())
 }
 
-/// The group and the object of a trade's decision.
+/// The group and the object of a trade's decision. A group that trades shared could be filled.
 pub(super) fn address(overlay: &Overlay, trade: Id) -> (Id, String) {
-    (Reserved::Trades((u128::from(trade) % GROUPS) as u64).key(overlay), trade.to_string())
+    (Reserved::Trade(trade).key(overlay), "decision".into())
 }
 
 /// A lock's value, with its terms.

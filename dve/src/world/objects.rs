@@ -67,8 +67,8 @@ impl Transaction<'_> {
         self
     }
 
-    /// Has the object of the last write take no other peer's writes, until it is deleted. Another peer's
-    /// object cannot be made one's own. Either refusal is [`Error::Forbidden`].
+    /// Has the object of the last write take no other peer's writes, until it is deleted. An object that
+    /// exists cannot be made one's own. Either refusal is [`Error::Forbidden`].
     pub fn owned(mut self) -> Self {
         self.writes.iter_mut().flat_map(|all| all.last_mut()).for_each(|it| it.owned = true);
         self

@@ -13,9 +13,11 @@ use super::leaf_set::LeafSet;
 use crate::{Block, Id, Map, Time, link::Links};
 
 /// How long a member is refused. One that is voted out may only have had a bad connection, so it takes
-/// a second time to be refused for long. An accusation lasts as long as the bar that it would lead to.
+/// a forgery or a second time to be refused for long. An accusation lasts as long as the bar that it would lead to.
 pub(super) const BRIEF: Duration = Duration::from_secs(45);
 pub(super) const LONG: Duration = Duration::from_secs(600);
+/// So many of its accusers must have seen the forgery.
+const PROOFS: usize = 2;
 /// The most peers that are barred for a time. Past it the earliest is forgotten.
 const MAX_BARRED: usize = 4096;
 /// The most members that one peer accuses.
@@ -29,8 +31,8 @@ pub(crate) struct Bars {
     /// Those that have been voted out, each with the end of its last bar.
     convicted: Map<Id, Time>,
     pub(crate) expelled: BTreeSet<Id>,
-    /// Whom this peer accuses, and until when.
-    accused: Map<Id, Time>,
+    /// Whom this peer accuses, until when, and whether of a forgery.
+    accused: Map<Id, (Time, bool)>,
     /// What the leaves have found.
     doubts: Map<Id, wire::Doubts>,
     /// The members that do not take this peer as one.
@@ -81,7 +83,10 @@ impl Bars {
 
     /// Notes that a peer is voted out, and returns until when.
     pub(super) fn convict(&mut self, peer: Id, now: Time) -> Time {
-        let until = now + self.term(peer);
+        let proof = wire::Accusation { peer: Some(peer.into()), proven: true };
+        let proofs = self.doubts.values().filter(|it| it.accusations.contains(&proof)).count();
+        let proofs = proofs + usize::from(self.accused.get(&peer).is_some_and(|it| it.1));
+        let until = now + if proofs >= PROOFS { LONG } else { self.term(peer) };
         self.convicted.insert(peer, until);
         self.convicted.drain(..self.convicted.len().saturating_sub(MAX_BARRED));
         until
@@ -94,7 +99,12 @@ impl Bars {
     /// Returns whether that is news.
     pub(super) fn accuse(&mut self, peer: Id, now: Time, proven: bool) -> bool {
         let term = if proven { LONG } else { self.term(peer) };
-        self.accused.len() < MAX_ACCUSED && self.accused.insert(peer, now + term).is_none()
+        self.accused.len() < MAX_ACCUSED
+            && self.accused.insert(peer, (now + term, proven)).is_none()
+    }
+
+    pub(super) fn has_room_to_spare(&self) -> bool {
+        self.accused.len() < MAX_ACCUSED / 2
     }
 
     pub(crate) fn accuses(&self, peer: Id) -> bool {
@@ -104,7 +114,7 @@ impl Bars {
     /// Forgets what has run out. Returns whether that was an accusation.
     pub(super) fn expire(&mut self, now: Time) -> bool {
         let accused = self.accused.len();
-        self.accused.retain(|_, until| now < *until);
+        self.accused.retain(|_, (until, _)| now < *until);
         self.barred.retain(|_, until| now < *until);
         self.convicted.retain(|_, until| now < *until + LONG);
         self.accused.len() != accused
@@ -112,11 +122,13 @@ impl Bars {
 
     /// What this peer tells its leaves.
     pub(super) fn own_doubts(&self, wary: bool) -> wire::Doubts {
-        wire::Doubts { accused: self.accused.keys().map(|&it| it.into()).collect(), wary }
+        let accusation =
+            |(&peer, &(_, proven)): (&Id, _)| wire::Accusation { peer: Some(peer.into()), proven };
+        wire::Doubts { accusations: self.accused.iter().map(accusation).collect(), wary }
     }
 
     pub(super) fn on_doubts(&mut self, from: Id, mut doubts: wire::Doubts) {
-        doubts.accused.truncate(MAX_ACCUSED);
+        doubts.accusations.truncate(MAX_ACCUSED);
         self.doubts.insert(from, doubts);
     }
 
@@ -135,10 +147,15 @@ impl Bars {
     pub(super) fn outvoted(&self, leaves: &LeafSet, links: &Links) -> Option<Id> {
         let me = links.me.id();
         let accuses = |juror: Id, peer: Id| match self.doubts.get(&juror) {
-            Some(doubts) => doubts.accused.contains(&peer.into()),
+            Some(doubts) => doubts.accusations.iter().any(|it| it.peer == Some(peer.into())),
             None => juror == me && self.accuses(peer),
         };
-        let named = self.doubts.values().flat_map(|it| &it.accused).map(|&it| Id::from(it));
+        let named = self
+            .doubts
+            .values()
+            .flat_map(|it| &it.accusations)
+            .filter_map(|it| it.peer)
+            .map(Id::from);
         let named = BTreeSet::from_iter(named.chain(self.accused.keys().copied()));
         named.into_iter().filter(|&peer| leaves.contains(peer)).find(|&peer| {
             let jury = leaves.shared_with(peer);

@@ -19,11 +19,17 @@ pub enum Passage {
 /// The ways of a rogue. A peer that has any also stays a member whatever others say.
 pub trait Conduct: Send {
     /// Another peer's routed message has come from `from`.
-    fn pass(&mut self, from: Id, key: Id) -> Passage;
+    fn pass(&mut self, _from: Id, _key: Id) -> Passage {
+        Passage::Passed
+    }
 
     /// It has something of another peer's to pass on in a tree. Returns whether it drops that.
-    fn withholds(&mut self) -> bool;
+    fn withholds(&mut self) -> bool {
+        false
+    }
 
     /// What it sends in place of a direct message, if anything.
-    fn send(&mut self, to: Id, protocol: u32, payload: Bytes) -> Option<Bytes>;
+    fn send(&mut self, _to: Id, _protocol: u32, payload: Bytes) -> Option<Bytes> {
+        Some(payload)
+    }
 }

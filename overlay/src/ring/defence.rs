@@ -47,7 +47,9 @@ impl Ring {
 
     pub(crate) fn accuse(&mut self, peer: Id, proven: bool) {
         let now = self.cx.now();
-        if self.cx.leaves.contains(peer) && self.cx.bars.accuse(peer, now, proven) {
+        // A forger is shunned as a holder even where it is no leaf.
+        let counts = self.cx.leaves.contains(peer) || proven && self.cx.bars.has_room_to_spare();
+        if counts && self.cx.bars.accuse(peer, now, proven) {
             tracing::debug!(me = %self.cx.id(), %peer, "accused a member");
             self.tell_doubts(self.cx.leaves.ids().to_vec());
             self.apply_bars();
@@ -86,7 +88,9 @@ impl Ring {
         }
         let cx = &self.cx;
         if !cx.is_member() || self.conduct.is_some() {
-        } else if let Some(peer) = cx.bars.outvoted(&cx.leaves, &cx.links) {
+            return;
+        }
+        if let Some(peer) = cx.bars.outvoted(&cx.leaves, &cx.links) {
             let now = cx.now();
             let until = self.cx.bars.convict(peer, now);
             self.bar(peer, until);

@@ -104,5 +104,10 @@ fn honest_players_get_past_rogues() {
     );
     assert!(figure(&report, "rogues.dropped") > 100.0 && figure(&report, "players") == 80.0);
     assert!(delivered(&report) > 0.95, "{}", delivered(&report));
+    assert!(figure(&report, "objects.acknowledged") > 200.0);
+    assert_eq!(
+        ["lost", "provisional"].map(|it| figure(&report, &format!("objects.{it}"))),
+        [0.0; 2]
+    );
     fails("swarm --rogues 20%", &[], 2, "simmud sim");
 }

@@ -31,6 +31,8 @@ use crate::{
 
 /// The low half of a ledger's key. The high half is its cell's, so one peer mostly owns both.
 const MARK: u64 = u64::from_be_bytes(*b"\xffledger\xff");
+/// The tag of each slot, by which the root hears of it.
+const TAG: &[u8] = &[0];
 /// An amendment must arrive this long before its step, for all copies to have it by then.
 pub(super) const NOTICE: Duration = Duration::from_millis(750);
 /// The most events of one author that a ledger has under way, and the most of them without a count.
@@ -62,17 +64,20 @@ pub(crate) fn may_follow(overlay: &mut Overlay, vet: &Vet, group: Id, change: &C
     let read = |value: &Bytes| Record::read(wire::Record::decode(value.clone()).ok().as_ref()).ok();
     let (now, new) = (overlay.clock(), change.new.value.as_ref().map(read));
     let old = change.living().and_then(|old| read(old.value.as_ref()?));
-    let old = old.filter(|old| now < old.ends() && !old.is_ahead_of(now));
+    let old = old.filter(|old| !old.is_ahead_of(now));
+    let is_over = |old: &Record| old.ends() <= now;
     is_ledger(group)
         && match new {
-            None => old.is_none(),
-            Some(None) => false,
-            Some(Some(new)) => {
-                old.as_ref()
-                    .is_none_or(|old| old.course == new.course && old.version <= new.version)
-                    && (old.is_none() && new.is_ahead_of(now)
+            None => old.as_ref().is_none_or(is_over),
+            Some(Some(new)) if change.new.tag == TAG && change.new.expires == 0 => {
+                let follows = |old: &Record| {
+                    if old.course == new.course { new.follows(old, now) } else { is_over(old) }
+                };
+                old.as_ref().is_none_or(follows)
+                    && (old.as_ref().is_none_or(is_over) && new.is_ahead_of(now)
                         || new.verify(overlay, vet) == Ok(true))
             }
+            Some(_) => false,
         }
 }
 
@@ -367,7 +372,7 @@ impl Ledger {
     fn write(&mut self, cx: &mut Context, write: Write) {
         let value = Some(write.record.encode().encode_to_vec().into());
         let request = store::Request::write(write.slot.to_string(), value, None);
-        if let Some(ticket) = self.request(cx, request.tagged(Bytes::from_static(&[0]))) {
+        if let Some(ticket) = self.request(cx, request.tagged(TAG.into())) {
             self.writes.insert(ticket, write);
         }
     }

@@ -135,6 +135,19 @@ impl Record {
         room.then(|| Self { amendments, ..self.clone() }.settled())
     }
 
+    /// Whether it lacks none of an `old` version's amendments but those that its creator has outdated.
+    pub(super) fn follows(&self, old: &Self, now: SharedTime) -> bool {
+        let present = self.course.step_at(now + SKEW);
+        let is_kept = |old: &Amendment| {
+            let outdates = |new: &wire::Amendment| {
+                new.time > old.text.time && new.step <= old.text.step.max(present)
+            };
+            self.amendments.iter().any(|new| new.text == old.text || outdates(&new.text))
+        };
+        old.version <= self.version
+            && (self.end < old.end || self.end == old.end && old.amendments.iter().all(is_kept))
+    }
+
     /// Whether it was signed at a time that the clock has yet to reach.
     pub(super) fn is_ahead_of(&self, now: SharedTime) -> bool {
         SharedTime::from_micros(self.launch.time.max(self.version)) > now + SKEW

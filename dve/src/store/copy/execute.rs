@@ -117,8 +117,8 @@ impl<'a> Batch<'a> {
         } else {
             0
         };
-        let status = if write.expect.is_some_and(|expected| expected != version)
-            || write.expect_dot.is_some_and(|expected| Some(expected) != dot)
+        let status = if !proof::may_replace(&new, version)
+            || write.expect_dot.is_some_and(|it| Some(it) != dot && !proof::settles_trade(&new))
             || (1..new.version).contains(&write.restores)
         {
             Status::Stale

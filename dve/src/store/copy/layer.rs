@@ -54,6 +54,17 @@ pub(in crate::store) fn marks_of(record: &Record) -> impl Iterator<Item = Mark> 
     record.earlier.iter().copied().chain([Mark { author: record.author, dot: record.dot, serial }])
 }
 
+/// Whether a record would let a write come back that an `old` one remembers.
+pub(in crate::store) fn forgets(old: &Record, new: &Record) -> bool {
+    let is_kept =
+        |old: Mark| marks_of(new).any(|it| it.author == old.author && it.serial >= old.serial);
+    let is_alike =
+        (old.author, &old.signature, &old.earlier) == (new.author, &new.signature, &new.earlier);
+    !is_alike
+        && new.earlier.len() < MAX_MARKS
+        && !marks_of(old).filter(|it| it.serial > 0).all(is_kept)
+}
+
 impl Layer {
     pub(in crate::store) fn record(&self, name: &str) -> Option<&Record> {
         self.records.get(name).map(Arc::as_ref)

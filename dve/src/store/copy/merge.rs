@@ -9,15 +9,15 @@ use prost::Message;
 use super::{
     Copy, Layer, MAX_BYTES, Stamp, bonds, history,
     history::{birth_of, dot_of, order},
-    layer::{MAX_MARKS, marks_of},
+    layer::{MAX_MARKS, forgets, marks_of},
 };
-use crate::store::proof::for_reader;
+use crate::store::proof::{for_reader, is_same};
 
 /// Where the other copy comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::store) enum Source {
     Holder,
-    /// A holder, some of whose losses were left out.
+    /// A holder, whose copy had to be mended.
     Altered,
     /// Nobody has vouched for its copy, which thus proves no delete.
     Member,
@@ -36,7 +36,7 @@ impl Copy {
             return self.diff(other);
         }
         let mut merged = self.clone();
-        if merged.is_unclaimed() {
+        if merged.is_unclaimed() && !(other.is_of_game() && other.name.is_empty()) {
             (merged.client, merged.name) = (other.client, other.name.clone());
         }
         let known = |dot: Dot| Some(dot.line) == stamp.trunk || self.trunk.covers(dot);
@@ -84,17 +84,33 @@ impl Copy {
     /// The same copy without some objects. Their authors are told that those writes have lost.
     pub(in crate::store) fn without(&self, names: &BTreeSet<String>, winners: &Self) -> Self {
         let mut rest = self.clone();
-        for layer in [&mut rest.trunk, &mut rest.branch] {
-            for name in names {
-                let lost = layer
-                    .record(name)
-                    .filter(|it| !winners.knows(dot_of(it)))
-                    .map(|it| refusal(it, winners.record(name)));
-                lost.into_iter().for_each(|loss| layer.set_loss(loss));
-                layer.remove(name);
+        rest.trunk.refuse(names, winners);
+        rest.branch.refuse(names, winners);
+        rest
+    }
+
+    /// The same without what its own branch has done to them.
+    pub(in crate::store) fn without_provisional(&self, names: &BTreeSet<String>) -> Self {
+        let mut rest = self.clone();
+        rest.branch.refuse(names, &Self { branch: Layer::default(), ..self.clone() });
+        rest
+    }
+
+    /// Has the writes that it shares with another copy remember all that they do there. Returns whether
+    /// any had forgotten something.
+    pub(in crate::store) fn recall_marks(&mut self, own: &Self) -> bool {
+        let mut changed = false;
+        for layer in [&mut self.trunk, &mut self.branch] {
+            for theirs in Vec::from_iter(layer.records.values().cloned()) {
+                let ours = own.record(&theirs.name).filter(|it| is_same(it, &theirs));
+                if let Some(ours) = ours.filter(|ours| forgets(ours, &theirs)) {
+                    layer
+                        .insert(Record { earlier: ours.earlier.clone(), ..Record::clone(&theirs) });
+                    changed = true;
+                }
             }
         }
-        rest
+        changed
     }
 
     /// Keeps only some of its losses.
@@ -118,6 +134,16 @@ impl Copy {
 }
 
 impl Layer {
+    fn refuse(&mut self, names: &BTreeSet<String>, winners: &Copy) {
+        for name in names {
+            let lost = self.record(name).filter(|it| !winners.knows(dot_of(it)));
+            lost.map(|it| refusal(it, winners.record(name)))
+                .into_iter()
+                .for_each(|it| self.set_loss(it));
+            self.remove(name);
+        }
+    }
+
     /// Merges a layer of the same kind. `known` tells the writes that this side has seen.
     fn join(&mut self, other: &Self, known: &dyn Fn(Dot) -> bool, source: Source) {
         let names: BTreeSet<_> = self.records.keys().chain(other.records.keys()).cloned().collect();

@@ -18,7 +18,7 @@ use palmier_proto::store::{Dot, Entry, Loss, Outcome, Patch, Position, Record, S
 pub(super) use self::{
     execute::{Batch, Stamp},
     history::position_of,
-    layer::{Layer, LossKey, id_of, key_of, marks_of},
+    layer::{Layer, LossKey, forgets, id_of, key_of, marks_of},
     merge::Source,
     undo::Undo,
 };
@@ -145,9 +145,16 @@ impl Copy {
         self.client == Client::Game
     }
 
-    /// Whether no write has said yet whose it is.
+    /// The client and the name that an entry gives it, if it does.
+    pub(super) fn claim<'a>(&self, entry: &'a Entry) -> Option<(Client, &'a str)> {
+        let claim = (entry.client(), &*entry.name);
+        (claim != <_>::default() && self.is_unclaimed()).then_some(claim)
+    }
+
+    /// Whether the next entry may say whose it is. Only a value has been judged by that.
     pub(super) fn is_unclaimed(&self) -> bool {
         self.is_of_game() && self.name.is_empty()
+            || self.living == 0 && self.trunk.records.values().all(|it| it.value.is_none())
     }
 
     pub(super) fn has_tags(&self) -> bool {
@@ -168,6 +175,9 @@ impl Copy {
     }
 
     pub(super) fn apply(&mut self, entry: &Entry) {
+        if let Some((client, name)) = self.claim(entry) {
+            (self.client, self.name) = (client, name.into());
+        }
         let names = touched(entry);
         let before = self.measure(&names);
         entry.trunk.iter().for_each(|patch| self.trunk.apply(patch));
@@ -175,15 +185,13 @@ impl Copy {
         let after = self.measure(&names);
         self.living = self.living - before.0 + after.0;
         self.size = self.size - before.1 + after.1;
-        if self.is_unclaimed() {
-            (self.client, self.name) = (entry.client(), entry.name.clone());
-        }
     }
 
     /// The entry that turns this copy into `new`.
     pub(super) fn diff(&self, new: &Self) -> Entry {
-        let (client, name) =
-            if self.is_unclaimed() { (new.client, &*new.name) } else { <_>::default() };
+        let claim = (new.client, &*new.name);
+        let is_news = self.is_unclaimed() || claim != (self.client, &self.name);
+        let (client, name) = if is_news { claim } else { <_>::default() };
         Entry {
             after: Some(self.position()),
             client: client.into(),

@@ -56,7 +56,7 @@ impl Admission {
         let writes = request.operations.iter().filter(|_| request.write);
         let refusal = |write: &Operation| {
             let record = proof::written(write);
-            let is_trade = write.signature.as_ref().is_some_and(|it| it.trade.is_some());
+            let is_trade = proof::trade_of(&write.signature).is_some();
             if proof::signer(&record).is_none_or(|signer| signer != author && !is_trade) {
                 return Err(Malformed("a write is not signed by its sender"));
             } else if author != cx.me() || is_trade {
@@ -73,9 +73,7 @@ impl Admission {
         (author, group): (Id, Id),
         write: &Operation,
     ) -> Option<Status> {
-        if cx.overlay.is_banned(author)
-            && write.signature.as_ref().is_none_or(|it| it.trade.is_none())
-        {
+        if cx.overlay.is_banned(author) && proof::trade_of(&write.signature).is_none() {
             return Some(Status::Vetoed);
         }
         let fits = author == cx.me() || self.take_share(cx, (author, group), write);

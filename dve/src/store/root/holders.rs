@@ -178,6 +178,8 @@ pub(super) struct Holders {
     pub(super) keepers: BTreeMap<Id, bool>,
     /// Whether a holder has come or gone, or another is wanted.
     pub(super) changed: bool,
+    /// Whether one has refused this epoch for a later one.
+    pub(super) is_outbid: bool,
     pub(super) alarm: Alarm,
 }
 

@@ -1,6 +1,6 @@
 //! What clients and members have asked of a group's root. It outlasts a change of epoch.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use palmier_overlay::{Contact, Id, Malformed, Map, Time};
 use palmier_proto::store::{
@@ -49,6 +49,10 @@ impl Incoming {
             || request.write && operations.iter().any(|it| it.after.is_some())
         {
             return Err(Malformed("a request is empty or too large"));
+        }
+        let names = || BTreeSet::from_iter(operations.iter().map(|it| &it.object));
+        if request.atomic && request.write && names().len() < operations.len() {
+            return Err(Malformed("a transaction writes an object twice"));
         }
         let [peer, session] = [client.id(), Id::required(request.session)?].map(u128::from);
         let hash = Id::hash(&[peer.to_be_bytes(), session.to_be_bytes()].concat());

@@ -9,7 +9,8 @@ use palmier_proto::store::Entry;
 use crate::store::{
     context::Context,
     copy::{Copy, Source, Stamp, bonds},
-    judge::{Docket, Ruling},
+    docket::Docket,
+    judge::Ruling,
     proof,
 };
 
@@ -30,12 +31,9 @@ pub(super) fn merge(
         cx.storage.takes_unsigned || proof::is_proven(cx.overlay, (group, &name), loss)
     });
     let inherits = source == Source::Holder && stamp.trunk.is_none();
+    let is_mended = other.recall_marks(own) || other.losses().count() < losses;
     // It cannot be adopted as it stands, or two copies at one position would differ.
-    let source = if source == Source::Holder && other.losses().count() < losses {
-        Source::Altered
-    } else {
-        source
-    };
+    let source = if source == Source::Holder && is_mended { Source::Altered } else { source };
     let entry = own.merge(&other, source, stamp);
     let mut names = refused(cx, (group, inherits), own, &entry);
     if names.is_empty() {
@@ -50,12 +48,21 @@ pub(super) fn merge(
             names.extend(bound);
         }
     }
-    let entry = own.merge(&other.without(&names, own), Source::Filtered, stamp);
-    if refused(cx, (group, inherits), own, &entry).is_empty() {
-        return entry;
+    // Its own branch may have writes that were lawful only beside those that are undone now.
+    let mut merge_without = |ours: &BTreeSet<_>, theirs| {
+        let mut rest = own.without_provisional(ours);
+        rest.apply(&rest.merge(&other.without(theirs, own), Source::Filtered, stamp));
+        let entry = own.diff(&rest);
+        (refused(cx, (group, inherits), own, &entry).is_empty(), entry)
+    };
+    let (none, all) =
+        (BTreeSet::new(), other.records().map(|record| record.name.clone()).collect());
+    for (ours, theirs) in [(&none, &names), (&names, &names)] {
+        if let (true, entry) = merge_without(ours, theirs) {
+            return entry;
+        }
     }
-    let all = other.records().map(|record| record.name.clone()).collect();
-    own.merge(&other.without(&all, own), Source::Filtered, stamp)
+    merge_without(&none, &all).1
 }
 
 fn refused(
@@ -64,8 +71,7 @@ fn refused(
     own: &Copy,
     entry: &Entry,
 ) -> BTreeSet<String> {
-    let mut docket =
-        Docket::new(group, own, std::slice::from_ref(entry), cx.storage.takes_unsigned);
+    let mut docket = Docket::new(cx, group, own, std::slice::from_ref(entry));
     docket.inherits = inherits;
     let refused = docket.cases.iter().filter(|unit| docket.rule(cx, own, unit) != Ruling::Allowed);
     refused.flat_map(|unit| &unit.changes).map(|change| change.new.name.clone()).collect()

@@ -21,7 +21,7 @@ mod writes;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use palmier_overlay::{Alarm, Contact, Id, Malformed, Time, Watch, backoff};
+use palmier_overlay::{Alarm, Contact, Id, Malformed, Map, Time, Watch, backoff};
 use palmier_proto::store::{Answer, Entry, message::Body, outcome::Status};
 use rand::RngExt;
 
@@ -47,6 +47,8 @@ use super::{
 /// The first and the longest rest between epochs, so that two roots do not starve each other.
 const REST_SOON: Duration = Duration::from_millis(200);
 const REST_LATE: Duration = Duration::from_secs(2);
+/// A holder's word of a later epoch is enough to end this one only once in this time.
+const OUTBIDDING: Duration = Duration::from_secs(15);
 /// An epoch that has lasted this long is followed without a rest.
 const STEADY: Duration = Duration::from_secs(5);
 
@@ -62,6 +64,8 @@ pub(super) struct Root {
     /// Its high bits end each of this root's epochs, which tells them from those of others.
     mark: Option<u64>,
     began: Time,
+    /// The holders that have lately ended an epoch, and when.
+    outbidders: Map<Id, Time>,
     /// How many epochs in a row were short, and when the rest after the last one ends.
     rests: u32,
     rest: Alarm,
@@ -199,7 +203,17 @@ impl Root {
         };
         match finding {
             Finding::Nothing => {}
-            Finding::Outbid(epoch) => self.outbid(cx, epoch),
+            Finding::Outbid(epoch) => {
+                self.outbidders.retain(|_, since| cx.now() < *since + OUTBIDDING);
+                // A liar could end every epoch, so the others are tried without it.
+                if promised <= term.holders.epoch && self.outbidders.contains_key(&from) {
+                    (self.latest, term.holders.is_outbid) = (self.latest.max(epoch), true);
+                    term.holders.reset(cx, from, true);
+                } else {
+                    self.outbidders.insert(from, cx.now());
+                    self.outbid(cx, epoch);
+                }
+            }
             Finding::Promised(apart) => {
                 for (&id, group) in &mut self.groups {
                     if contains(&apart, id) {
@@ -266,7 +280,10 @@ impl Root {
             if promised > term.holders.epoch {
                 self.outbid(cx, promised);
             } else if self.review(cx, keepers).is_err() {
-                self.rest(cx);
+                match self.term.as_ref().is_some_and(|term| term.holders.is_outbid) {
+                    true => self.outbid(cx, promised),
+                    false => self.rest(cx),
+                }
             } else {
                 self.advance_groups(cx);
             }

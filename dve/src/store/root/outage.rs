@@ -8,7 +8,7 @@ use palmier_proto::store::{Original, Patience};
 use super::{
     holders::Holders,
     inbox::{Incoming, is_claim},
-    reconfiguration::is_viable,
+    reconfiguration::{is_quorum, is_viable},
 };
 use crate::store::{
     context::Context,
@@ -115,9 +115,14 @@ impl Waits {
 }
 
 /// Whether a branch is promoted unasked, because the peers that it misses will hardly return.
-pub(super) fn is_given_up(now: Time, lost: &Range, holders: &Holders, keepers: &Keepers) -> bool {
+pub(super) fn is_given_up(
+    cx: &Context,
+    lost: &Range,
+    holders: &Holders,
+    keepers: &Keepers,
+) -> bool {
     let (key, last) = (*lost.keys.start(), lost.configuration.as_deref());
-    let age = lost.outage.map_or(Duration::ZERO, |outage| outage.age(now));
+    let age = lost.outage.map_or(Duration::ZERO, |outage| outage.age(cx.now()));
     let named = last.into_iter().flat_map(peers_of).filter(|it| it.durable).map(id_of);
     let mut keepers: Vec<_> = keepers.known().chain(named).collect();
     keepers.sort_unstable_by_key(|keeper| keeper.rank(key.into()));
@@ -134,7 +139,16 @@ pub(super) fn is_given_up(now: Time, lost: &Range, holders: &Holders, keepers: &
             holders.present(voter).or_else(|| all.find(|it| it.original.is_some_and(is_its)))
         })
     });
-    has_copies || age >= WAIT && has_host(holders) || age >= LONG_WAIT && has_most_keepers
+    // A root that lies ends up as the only replica. What readers have believed, its siblings hold too.
+    let is_shunned = |peer| cx.overlay.accuses(peer) || cx.overlay.is_barred(peer);
+    let lacks_only_liars = last.is_some_and(|last| {
+        last.replicas.iter().map(id_of).all(is_shunned)
+            && is_quorum(last, |it| holders.present(it).is_some())
+    });
+    has_copies
+        || lacks_only_liars
+        || age >= WAIT && has_host(holders)
+        || age >= LONG_WAIT && has_most_keepers
 }
 
 /// Whether a host that keeps all is here to stay.

@@ -142,7 +142,7 @@ pub(super) fn is_viable<'a>(
     is_quorum(configuration, counts) && configuration.replicas.iter().any(counts)
 }
 
-fn is_quorum(configuration: &Configuration, counts: impl Fn(&Voter) -> bool) -> bool {
+pub(super) fn is_quorum(configuration: &Configuration, counts: impl Fn(&Voter) -> bool) -> bool {
     let Configuration { voters, former, .. } = configuration;
     let is_majority = |set: &[Voter]| 2 * set.iter().filter(|it| counts(it)).count() > set.len();
     is_majority(voters) && (former.is_empty() || is_majority(former))

@@ -159,11 +159,12 @@ impl Trunks {
             let (mut new, before) = (old.clone(), old.range(&keys));
             match &mut new {
                 State::Held(trunk) => trunk.step(cx, holders, step)?,
+                State::Lost(..) if holders.is_outbid => return Err(NoQuorum),
                 State::Lost(..) if !self.exhausted => {}
                 State::Lost(outage, last) => {
                     let line = *line.get_or_insert_with(|| new_line(cx));
                     let asked = cx.now() < waits.promoting;
-                    if asked || is_given_up(cx.now(), &before, holders, keepers) {
+                    if asked || is_given_up(cx, &before, holders, keepers) {
                         tracing::debug!(?keys, "promoting a branch");
                         self.found.push((keys.clone(), None));
                         forked |= last.is_some() && !asked;

@@ -4,14 +4,14 @@ mod blocks;
 mod modules;
 mod private;
 mod records;
+mod tampering;
 mod trades;
 mod trees;
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use palmier::{Error, Id, Outcome, World};
-use palmier_overlay::{Conduct, Passage};
+use palmier_overlay::Conduct;
 use palmier_proto::store::{Record, Signature};
 
 use crate::town::Town;
@@ -19,19 +19,7 @@ use crate::town::Town;
 /// A changed client that keeps to the protocol, and to no rule.
 struct Lawless;
 
-impl Conduct for Lawless {
-    fn pass(&mut self, _: Id, _: Id) -> Passage {
-        Passage::Passed
-    }
-
-    fn withholds(&mut self) -> bool {
-        false
-    }
-
-    fn send(&mut self, _: Id, _: u32, payload: Bytes) -> Option<Bytes> {
-        Some(payload)
-    }
-}
+impl Conduct for Lawless {}
 
 fn secs(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -92,8 +80,11 @@ impl Town {
 /// A record as this peer's write, signed by the text that `docs/internals/store.md` gives.
 pub(crate) fn signed(world: &World, group: Id, record: Record) -> Record {
     let (serial, mut hasher) = (world.clock().as_micros(), blake3::Hasher::new());
-    hasher.update(&u128::from(group).to_be_bytes()).update(&[0; 16]);
-    for number in [serial, 0, 0, record.replaced.unwrap_or(0), record.expires] {
+    let Signature { others, trade, .. } = record.signature.clone().unwrap_or_default();
+    for id in [group, trade.unwrap_or_default().into()] {
+        hasher.update(&u128::from(id).to_be_bytes());
+    }
+    for number in [serial, 0, others.into(), record.replaced.unwrap_or(0), record.expires] {
         hasher.update(&number.to_be_bytes());
     }
     let tagged = !record.tag.is_empty();
@@ -106,7 +97,14 @@ pub(crate) fn signed(world: &World, group: Id, record: Record) -> Record {
     }
     let (key, signature) = world
         .with_overlay(|it| (it.key().encode(), it.sign("write", &[hasher.finalize().as_bytes()])));
-    let signature =
-        Signature { key, signature: signature.to_vec().into(), serial, tagged, ..<_>::default() };
+    let signature = Signature {
+        key,
+        signature: signature.to_vec().into(),
+        serial,
+        tagged,
+        others,
+        trade,
+        ..<_>::default()
+    };
     Record { author: Some(world.id().into()), signature: Some(signature), ..record }
 }

@@ -1,8 +1,9 @@
 //! Objects and persistent entities against a root, a replica and a branch that cheat.
 
-use palmier::{Error, Event, Id, Outcome, Profile, Protocol};
-use palmier_overlay::{Class, Parcel};
+use palmier::{Bytes, Error, Event, Id, Outcome, Profile, Protocol, Role};
+use palmier_overlay::{Class, Conduct, Parcel};
 use palmier_proto::store::{self, Dot, Entry, Head, Operation, Patch, Record, message::Body};
+use prost::Message;
 
 use super::{secs, signed};
 use crate::{objects::for_seeds, town::Town};
@@ -128,6 +129,62 @@ fn a_root_or_a_replica_that_alters_values_is_believed_by_nobody() {
             assert_eq!(town.values(others[rank], sword), ["sharp", "sharper"]);
         }
     });
+}
+
+#[test]
+fn an_honest_root_is_believed_again_once_its_lying_siblings_are_out() {
+    for_seeds(2, |seed| {
+        let (mut town, victim, group, others) = scene(seed, seed % 2 == 0);
+        let (sword, key) = ((&*group, "sword"), town.worlds[0].group_key(&group));
+        let siblings = town.worlds[0].with_overlay(|it| it.siblings(key)).unwrap().ids;
+        let rogues = Vec::from_iter(siblings[1..4].iter().map(|&it| town.index(it)));
+        rogues.iter().for_each(|&it| town.sim.corrupt(&town.worlds[it]));
+        assert_eq!(town.store(victim, sword, "sharper"), Ok(()));
+        assert_eq!(
+            (town.load(others[11], sword).0, town.worlds[others[0]].status().role),
+            ("sharper".into(), Role::Member)
+        );
+    });
+}
+
+#[test]
+fn claims_are_final_again_as_soon_as_a_lying_root_is_out() {
+    let (mut town, victim, group, others) = scene(1, true);
+    town.sim.corrupt(&town.worlds[others[0]]);
+    let (start, claim) =
+        (town.sim.now(), town.worlds[victim].put(&group, "shield", "oak", Some(0)));
+    assert!(matches!(
+        town.finish(victim, claim.unwrap()),
+        Ok(Outcome::Written { provisional: false, .. })
+    ));
+    assert!(town.sim.now() - start < secs(20));
+}
+
+/// A holder that says of every epoch that it has promised a later one.
+struct Outbidder;
+
+impl Conduct for Outbidder {
+    fn send(&mut self, _: Id, protocol: u32, payload: Bytes) -> Option<Bytes> {
+        let Some(mut message) =
+            store::Message::decode(payload.clone()).ok().filter(|_| protocol == OBJECTS)
+        else {
+            return Some(payload);
+        };
+        if let Some(Body::Answer(answer)) = &mut message.body {
+            answer.kind = Some(store::answer::Kind::Refused(answer.epoch + 1));
+        }
+        Some(message.encode_to_vec().into())
+    }
+}
+
+#[test]
+fn one_holder_cannot_end_every_epoch() {
+    let (mut town, victim, group, others) = scene(1, true);
+    town.worlds[others[1]].with_overlay(|it| it.set_conduct(Outbidder));
+    let start = town.sim.now();
+    (0..20).for_each(|it| town.store(victim, (&group, "sword"), &it.to_string()).unwrap());
+    assert!(town.sim.now() - start < secs(15));
+    assert_eq!(town.worlds[others[0]].status().role, Role::Member);
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn keep(world: &World, friend: Id) -> Done {
     // The group `@` and this player's id takes no other peer's writes.
     world.put(&world.own_group(), "gold", "50", None)?;
     world.grant(friend)?; // until `revoke`
-    // An object elsewhere is this player's until she deletes it.
+    // An object that is created as owned is this player's until she deletes it.
     world.transaction("town").put("stall 7", "pies", Some(0)).owned().commit()?;
     Ok(())
 }

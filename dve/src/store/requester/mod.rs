@@ -1,29 +1,29 @@
 //! A peer as a reader and writer: one batch in flight for each group, retried until it is answered.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Duration,
-};
+mod conflicts;
+mod queue;
 
-use palmier_overlay::{Id, Malformed, Map, SharedTime, Standing, Time, TokenBucket};
+use std::{collections::BTreeMap, time::Duration};
+
+use palmier_overlay::{Id, Map, SharedTime, Standing, Time, TokenBucket};
 use palmier_proto::{
     store as wire,
-    store::{Ack, Dot, Operation, Patience, Record, Reply, message::Body, outcome::Status},
+    store::{Ack, Appeal, Dot, Operation, Patience, Record, Reply, message::Body, outcome::Status},
 };
 use rand::RngExt;
 
+use self::queue::{Pending, Queue, Serial, batch_size, weight};
 use super::{
-    Client, Conflict, Done, MAX_BATCH, Output, Request,
+    Output, Owner, Request,
     attest::{self, Credit},
     context::Context,
-    copy::object_of,
-    outcomes, proof,
+    judge::MAX_LEAD,
+    outcomes,
 };
 use crate::{
-    Error, Outcome, Ticket,
+    Error, Ticket,
     limits::MAX_TRANSACTION_BYTES,
     requests::{Attempt, Due, Requests, Retry},
-    store::Owner,
 };
 
 /// The first and the longest wait for an answer.
@@ -32,138 +32,20 @@ pub(super) const RETRY_LATE: Duration = Duration::from_secs(2);
 /// A batch is retried for long enough to outlast the wait for a lost trunk.
 const PATIENCE: Duration = Duration::from_secs(50);
 const RETRY: Retry = Retry::every(RETRY_SOON, PATIENCE).slowing_to(RETRY_LATE);
-/// A batch takes further operations while it stays within this many bytes.
-const BATCH_BYTES: usize = 64 * 1024;
-/// The most bytes of unanswered operations, each counted with `OVERHEAD` more.
+/// The most bytes of unanswered operations, by their [`weight`].
 const MAX_PENDING: usize = 32 * 1024 * 1024;
-const OVERHEAD: usize = 256;
-/// How many lost writes are remembered, so that a repeated notice is reported once.
-const RECENT_CONFLICTS: usize = 4096;
 /// For how many objects the write behind the last version is remembered.
 const MAX_VERSIONS: usize = 16_384;
 
 /// Every so many attempts it appeals to the root's siblings, but only so often for all groups together.
 const APPEAL_EVERY: u32 = 3;
 const APPEALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(4));
-/// One in so many routine saves of an entity is attested, since each costs a quarter more.
-const SAVES_ATTESTED: u64 = 8;
 /// How a write is offered again in case a lying majority has confirmed it, and how many are.
 const RESTORING: Retry = Retry::every(Duration::from_secs(8), Duration::from_secs(120))
     .slowing_to(Duration::from_secs(32));
 const MAX_RESTORES: usize = 64;
-/// No clock is further ahead of another, in microseconds.
-const MAX_LEAD: u64 = 1 << 54;
 
 const NO_ANSWER: &str = "the group's root has not answered for 50 s";
-struct Pending {
-    owner: Owner,
-    ticket: Ticket,
-    request: Request,
-    since: Time,
-}
-
-impl Pending {
-    fn finish(self, cx: &mut Context, group: Id, result: Result<Outcome, Error>) {
-        if self.request.operation.restores != 0 {
-            return;
-        }
-        let (ticket, object) = (self.ticket, self.request.operation.object);
-        cx.emit(Output::Done(self.owner.client(), Done { ticket, group, object, result }));
-    }
-}
-
-#[derive(Default)]
-struct Queue {
-    pending: VecDeque<Pending>,
-    /// So many of them are on their way.
-    flying: usize,
-    /// Conflicts on objects that the flight writes. The lost write may be that very one, and the
-    /// program must hear that it was confirmed before it hears that it has lost.
-    withheld: Vec<Conflict>,
-    /// The flight as it is sent.
-    request: wire::Request,
-    /// A reply and its sender, while too few of the siblings that are known have attested it.
-    unproven: Option<(Id, Reply)>,
-    /// The serial that the flight has been told to pass.
-    behind: u64,
-}
-
-impl Queue {
-    /// Whether the flight reads what its writes are to amend.
-    fn reads_first(&self) -> bool {
-        self.pending.iter().take(self.flying).any(|it| it.request.amends.is_some())
-    }
-
-    /// Signs the writes that are about to fly, and makes their request.
-    fn board(&mut self, cx: &Context, group: Id, serial: &mut u64) -> wire::Request {
-        let Some(Pending { owner, request: first, .. }) = self.pending.front() else {
-            return wire::Request::default();
-        };
-        let (write, atomic, patience, client) =
-            (first.write && !self.reads_first(), first.atomic, first.patience, owner.client());
-        let name = if write { owner.name().into() } else { String::new() };
-        let (now, others) = (cx.overlay.clock(), if atomic { self.flying as u32 - 1 } else { 0 });
-        let mut operations = Vec::new();
-        for (index, Pending { request, .. }) in
-            self.pending.iter_mut().take(self.flying).enumerate()
-        {
-            let Request { operation, lifetime, .. } = request;
-            let is_signed = operation.restores != 0
-                || operation.signature.as_ref().is_some_and(|it| it.trade.is_some());
-            if write && !is_signed {
-                if index == 0 || !atomic {
-                    *serial = serial.saturating_add(1).max(now.as_micros());
-                }
-                operation.expires = lifetime
-                    .filter(|_| operation.value.is_some())
-                    .map_or(0, |it| (now + it).as_micros());
-                operation.signature.get_or_insert_default().durable =
-                    cx.storage.is_durable() || cx.storage.others_keep;
-                proof::sign(cx.overlay, group, operation, (*serial, others));
-            }
-            operations.push(if request.write == write {
-                request.operation.clone()
-            } else {
-                Request::get(&request.operation.object).operation
-            });
-        }
-        let attested = match client {
-            // No object remembers who has only handed in another's write.
-            _ if operations.iter().any(|it| {
-                it.signature.as_ref().is_some_and(|it| it.key != cx.overlay.key().encode())
-            }) =>
-            {
-                false
-            }
-            Client::Cells | Client::Ledgers => false,
-            Client::Saves => {
-                operations.iter().any(|it| {
-                    it.expect.is_none_or(|it| {
-                        it.wrapping_add(u128::from(group) as u64).is_multiple_of(SAVES_ATTESTED)
-                    })
-                }) && cx.overlay.siblings(group).is_some()
-            }
-            _ => true,
-        };
-        let (client, patience, durable) = (client.into(), patience.into(), cx.storage.is_durable());
-        wire::Request {
-            client,
-            write,
-            atomic,
-            operations,
-            name,
-            patience,
-            durable,
-            attested,
-            ..wire::Request::default()
-        }
-    }
-
-    fn is_writing(&self, object: &str) -> bool {
-        let mut flying = self.pending.iter().take(self.flying);
-        flying.any(|it| it.request.write && it.request.operation.object == object)
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Requester {
@@ -172,8 +54,7 @@ pub(super) struct Requester {
     /// Drawn anew at every start, so that sequence numbers can begin at 1.
     session: Option<Id>,
     sequence: u64,
-    /// That of its last signature.
-    serial: u64,
+    serial: Serial,
     appeals: TokenBucket,
     /// Confirmed writes that not every sibling has attested, by a number of their own.
     restores: Requests<u64, (Id, Owner, Vec<Request>)>,
@@ -221,8 +102,7 @@ impl Requester {
 
     /// The serial for a write that is signed before it is asked for.
     pub(super) fn next_serial(&mut self, now: SharedTime) -> u64 {
-        self.serial = self.serial.saturating_add(1).max(now.as_micros());
-        self.serial
+        self.serial.next(now)
     }
 
     /// Notes the version of an object that the program is shown, with its write if that is known.
@@ -283,12 +163,8 @@ impl Requester {
                 reply.outcomes.iter().flat_map(|it| &it.records).any(|it| it.version < seen(it));
             let (question, exact) =
                 (attest::question(cx.me(), request), goes_back || cx.overlay.is_wary());
-            credit = attest::credit(
-                cx.overlay,
-                (group, Some(*root)),
-                (&question, reply),
-                (&siblings, exact),
-            );
+            credit =
+                attest::credit(cx.overlay, (group, *root), (&question, reply), (&siblings, exact));
             let mut done = request
                 .operations
                 .iter()
@@ -314,7 +190,11 @@ impl Requester {
         if self.appeals.admit(cx.now(), APPEALS.0, APPEALS.1) {
             cx.overlay.locate(group, true);
             for sibling in cx.overlay.siblings(group).into_iter().flat_map(|it| it.ids).skip(1) {
-                cx.reach(sibling, group, Body::Appeal(object.clone()));
+                cx.reach(
+                    sibling,
+                    group,
+                    Body::Appeal(Appeal { object: object.clone(), accused: None }),
+                );
             }
         }
     }
@@ -330,10 +210,10 @@ impl Requester {
             .map_or(0, |it| it.version);
         let is_restore = queue.request.operations.iter().any(|it| it.restores != 0);
         if std::mem::replace(&mut queue.behind, behind) == 0
-            && (1..self.serial.saturating_add(MAX_LEAD)).contains(&behind)
+            && (1..self.serial.0.saturating_add(MAX_LEAD)).contains(&behind)
             && !is_restore
         {
-            (self.serial, queue.flying) = (self.serial.max(behind), 0);
+            (self.serial.0, queue.flying) = (self.serial.0.max(behind), 0);
             return self.advance(cx, group);
         }
         queue.behind = 0;
@@ -459,57 +339,6 @@ impl Requester {
         }
     }
 
-    pub(super) fn on_conflict(
-        &mut self,
-        cx: &mut Context,
-        group: Id,
-        wire::Conflict { name, loss, winner, provisional }: wire::Conflict,
-    ) -> Result<(), Malformed> {
-        let loss = loss.ok_or(Malformed("a conflict names no write"))?;
-        let winner =
-            winner.unwrap_or_else(|| Record { name: loss.object.clone(), ..Record::default() });
-        proof::check(cx.overlay, group, &winner)?;
-        let is_signed = winner.signature.is_some();
-        if winner.name != loss.object
-            || is_signed && !proof::is_entitled(cx.overlay, (group, &name), &winner)
-        {
-            return Err(Malformed("a conflict names a winner that could not be one"));
-        }
-        let key = (group, Ack { object: loss.object.clone(), dot: loss.dot });
-        if let Some(&heard) = self.conflicts.get(&key) {
-            if heard {
-                cx.tell_root(group, Body::Ack(key.1));
-            }
-            return Ok(());
-        }
-        if self.conflicts.len() == RECENT_CONFLICTS {
-            // It comes again, once the program has caught up.
-            let Some(oldest) = self.conflicts.values().position(|&it| it) else { return Ok(()) };
-            self.conflicts.shift_remove_index(oldest);
-        }
-        self.conflicts.insert(key, false);
-        let queue = self.queues.get_mut(&group).filter(|queue| queue.is_writing(&loss.object));
-        let cut = loss.cut
-            || !cx.storage.takes_unsigned && !proof::is_proven(cx.overlay, (group, &name), &loss);
-        let (winner, lost) = (object_of(&winner, provisional), loss.value.filter(|_| !cut));
-        let conflict = Conflict { group, name: name.into(), winner, lost, cut };
-        match queue {
-            Some(queue) => queue.withheld.push(conflict),
-            None => cx.emit(Output::Conflict(conflict)),
-        }
-        Ok(())
-    }
-
-    /// The program has heard of the oldest conflict on an object that it had not.
-    pub(super) fn acknowledge(&mut self, cx: &mut Context, group: Id, object: &str) {
-        for ((key, ack), heard) in &mut self.conflicts {
-            if !*heard && *key == group && ack.object == object {
-                *heard = true;
-                return cx.tell_root(group, Body::Ack(ack.clone()));
-            }
-        }
-    }
-
     pub(super) fn is_busy(&self) -> bool {
         !self.queues.is_empty()
     }
@@ -616,30 +445,4 @@ impl Requester {
             .filter(|_| attempt.number.is_multiple_of(APPEAL_EVERY) && attempt.number > 0);
         cx.tell_root_via((group, root.map(|it| it.ids[0])), Body::Request(request));
     }
-}
-
-/// How many of the first operations go together: all of one kind, and at least one.
-fn batch_size(pending: &VecDeque<Pending>) -> usize {
-    // A transaction and a listing each go alone.
-    let alone = |it: &Pending| {
-        let Request { atomic, ref operation, .. } = it.request;
-        let signed = operation
-            .signature
-            .as_ref()
-            .filter(|it| operation.restores != 0 || it.trade.is_some())
-            .map(|it| it.serial);
-        (atomic || operation.after.is_some() || signed.is_some()).then_some((it.ticket, signed))
-    };
-    let kind = |it: &Pending| (it.request.write, it.request.patience, alone(it));
-    let mut bytes = 0;
-    let alike = pending.iter().take(MAX_BATCH).take_while(|next| {
-        bytes += weight(&next.request.operation);
-        (bytes <= BATCH_BYTES || next.request.atomic) && kind(next) == kind(&pending[0])
-    });
-    alike.count().max(1)
-}
-
-fn weight(operation: &Operation) -> usize {
-    let value = operation.value.as_ref().map_or(0, |value| value.len());
-    OVERHEAD + operation.object.len() + value + operation.tag.len()
 }

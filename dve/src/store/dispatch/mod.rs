@@ -1,20 +1,20 @@
 //! The store of one peer: it hands each call and message to the role that it is for.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+mod screening;
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use palmier_overlay::{Id, Malformed, Notice, Overlay, Routed, Standing, Time, Watch};
-use palmier_proto::store::{
-    Answer, Changes, Entry, Message, Objection, Order, answer, message::Body, order,
-};
+use palmier_proto::store::{Changes, Message, Order, message::Body, order};
 use rand::RngExt;
 
 use super::{
     DiskUse, NO_OBJECTS, Output, Owner, Request, Unsaved,
     context::{Context, Shared, is_last, is_stranded, sender},
     copy::Copy,
-    gate::{Gate, Held, Inquiry, Verdict},
-    judge::{Docket, Judge},
+    gate::{Gate, Held},
+    judge::Judge,
     jury::{self, Jury},
     keepers::Keepers,
     member::Member,
@@ -345,117 +345,6 @@ impl Store {
         self.advance(overlay);
     }
 
-    /// Takes a message that has come on a link. One with records goes through the gate.
-    fn admit(&mut self, overlay: &mut Overlay, from: Id, message: Held) -> Result<(), Malformed> {
-        let is_urgent = matches!(
-            message.1,
-            Body::Query(_) | Body::Opinion(_) | Body::Appeal(_) | Body::Reply(_)
-        );
-        if from == overlay.id() || is_urgent {
-            self.dispatch_direct(overlay, from, message)
-        } else if self.gate.push(from, message) {
-            self.release(overlay, from)
-        } else {
-            self.shared.outputs.push_back(Output::Refused);
-            Ok(())
-        }
-    }
-
-    /// Hands on those of a peer's messages that the gate is done with.
-    fn release(&mut self, overlay: &mut Overlay, from: Id) -> Result<(), Malformed> {
-        let mut handled = Ok(());
-        loop {
-            let Self { gate, shared, replica, root, members, .. } = self;
-            let cx = &mut shared.on(overlay);
-            let copy_for = |cx: &Context, (group, body): &Held| match (
-                body,
-                group.and_then(|it| members.get(&it)),
-            ) {
-                (Body::Snapshot(_), Some(member)) => Arc::new(member.copy.clone()),
-                _ => cx.storage.get(group.unwrap_or_default()).clone(),
-            };
-            let open = |cx: &Context, (group, body): &Held| {
-                let (group, own) = ((*group)?, &**cx.storage.get((*group)?));
-                let (copy, entries, judges): (&Copy, Cow<[Entry]>, _) = match body {
-                    Body::Order(order) if replica.obeys((from, group), order) => {
-                        match order.kind.as_ref()? {
-                            order::Kind::Append(append) => (own, append.entries[..].into(), true),
-                            order::Kind::Install(whole) => (
-                                own,
-                                vec![own.diff(&Some(Copy::from(whole)).filter(Copy::exists)?)]
-                                    .into(),
-                                true,
-                            ),
-                            _ => return None,
-                        }
-                    }
-                    Body::Answer(Answer { kind: Some(answer::Kind::Copy(whole)), .. })
-                    | Body::Restore(whole) => {
-                        let replaces =
-                            matches!(body, Body::Answer(_)) && root.awaits_copy(group, from);
-                        (own, vec![own.diff(&whole.into())].into(), replaces)
-                    }
-                    Body::Snapshot(snapshot) if cx.could_be_root(from, group) => {
-                        let member = members.get(&group)?;
-                        (&member.copy, vec![member.change_by(from, snapshot)?].into(), true)
-                    }
-                    _ => return None,
-                };
-                let docket = Docket::new(group, copy, &entries, cx.storage.takes_unsigned);
-                let mut inquiry = Inquiry::new(docket, judges, copy.position());
-                if let Body::Answer(Answer { kind: Some(answer::Kind::Copy(whole)), .. }) = body {
-                    inquiry.keeps_own =
-                        judges && !Copy::from(whole).subsumes(&own.summary(group), None);
-                }
-                Some(inquiry)
-            };
-            let Some((message, verdict)) = gate.pop((cx, &replica.votes), from, open, copy_for)
-            else {
-                return handled;
-            };
-            handled = handled.and(match verdict {
-                Verdict::Sound => self.dispatch_direct(overlay, from, message),
-                verdict => self.refuse(overlay, from, message, verdict),
-            });
-        }
-    }
-
-    /// Acts on a message whose records are forged or unlawful.
-    fn refuse(
-        &mut self,
-        overlay: &mut Overlay,
-        from: Id,
-        (group, body): Held,
-        verdict: Verdict,
-    ) -> Result<(), Malformed> {
-        let (cx, key) = (&mut self.shared.on(overlay), group.unwrap_or_default());
-        tracing::debug!(me = %cx.me(), %from, group = %key, ?verdict, "refused records");
-        match (body, &verdict) {
-            (Body::Order(order), Verdict::Unlawful(taken)) => {
-                let objection = Objection {
-                    taken: taken.clone(),
-                    summary: Some(cx.storage.get(key).summary(key)),
-                };
-                self.replica.refuse(cx, (from, group), &order, answer::Kind::Objection(objection));
-            }
-            (Body::Order(order), Verdict::Forged(object)) => {
-                self.replica.refuse(cx, (from, group), &order, answer::Kind::Refused(0));
-                jury::accuse(cx, (from, key), object, true);
-            }
-            (Body::Answer(answer), _) => {
-                cx.overlay.accuse(from, matches!(verdict, Verdict::Forged(_)));
-                let refusal = Answer { kind: Some(answer::Kind::Refused(0)), ..answer };
-                self.root.on_answer(cx, &self.replica.votes, (from, group), refusal)?;
-            }
-            _ => {}
-        }
-        if let Verdict::Forged(_) = verdict {
-            Err(Malformed("a record is not its author's"))
-        } else {
-            Ok(())
-        }
-    }
-
     fn dispatch_direct(
         &mut self,
         overlay: &mut Overlay,
@@ -499,7 +388,11 @@ impl Store {
                 self.gate.on_opinion(cx.now(), from, opinion);
                 cx.polls.on_opinion(from, opinion);
             }
-            (Body::Appeal(object), Some(group)) => self.jury.on_appeal(cx, group, object),
+            (Body::Appeal(appeal), Some(group)) => self.jury.on_appeal(cx, group, appeal),
+            (Body::Request(read), Some(group)) if from != cx.me() => {
+                jury::testify(cx, (from, group), &read)?
+            }
+            (Body::Testimony(reply), _) => _ = self.jury.on_reply(cx, from, &reply),
             (Body::Snapshot(snapshot), Some(group)) => {
                 self.as_member(overlay, group, |member, cx| member.on_snapshot(cx, from, snapshot));
             }
@@ -530,7 +423,8 @@ impl Store {
             let misrouted = Malformed("a message for a root is not routed to its group's key");
             return self.root.serve(cx, &mut self.keepers, (from, group.ok_or(misrouted)?), body);
         }
-        match (body, group.filter(|&group| cx.could_be_root(from, group))) {
+        let rooted = group.filter(|&group| cx.could_be_root(from, group));
+        match (body, rooted) {
             (Body::Request(_) | Body::Sync(_) | Body::Offer(_) | Body::Ack(_), _) => {
                 return Err(Malformed("a message for a root is routed to a peer"));
             }
@@ -542,7 +436,7 @@ impl Store {
             (body @ Body::Snapshot(_), group @ Some(_)) => {
                 self.admit(overlay, from, (group, body))?
             }
-            (Body::Appeal(object), _) => self.jury.on_appeal(cx, group.unwrap_or_default(), object),
+            (Body::Appeal(appeal), _) => self.jury.on_appeal(cx, group.unwrap_or_default(), appeal),
             (Body::Conflict(conflict), Some(group)) => {
                 self.requester.on_conflict(cx, group, conflict)?
             }
