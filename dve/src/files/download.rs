@@ -20,8 +20,9 @@ use crate::{Error, Event, FileHash, context::Context};
 const PATIENCE: Duration = Duration::from_secs(40);
 const SILENCE: Duration = Duration::from_secs(10);
 const TRICKLE: usize = 4096;
-/// How often the trackers are asked while nothing comes.
+/// How often the trackers are asked while nothing comes, and how long known holders are tried first.
 const SEEKING: Duration = Duration::from_secs(2);
+const DISCRETION: Duration = Duration::from_secs(8);
 /// The least time between two reports to the game, and to those that fetch from this peer.
 const REPORTING: Duration = Duration::from_millis(250);
 const TELLING: Duration = Duration::from_millis(700);
@@ -71,6 +72,8 @@ pub(super) struct Download {
     /// When the trackers, the readers and the game were last told anything, and what the game was.
     announced: Option<Time>,
     told: Time,
+    /// Until when it does without trackers.
+    discreet: Time,
     reported: (Time, u64),
 }
 
@@ -100,6 +103,7 @@ impl Download {
             trickle: (now, 0),
             announced,
             told,
+            discreet: now,
             reported,
         }
     }
@@ -139,6 +143,11 @@ impl Download {
             }
         }
         Ok(())
+    }
+
+    /// Has it try known holders first. Meeting a swarm can cost a thin link more than a small file does.
+    pub(super) fn defer_trackers(&mut self, now: Time) {
+        self.discreet = now + DISCRETION;
     }
 
     pub(super) fn try_source(&mut self, cx: &mut Context, peer: Id) {
@@ -239,7 +248,7 @@ impl Download {
             return Err(Error::Unavailable { reason: NOBODY });
         }
         let pause = if self.progressed + SEEKING <= now { SEEKING } else { RENEWAL };
-        if self.announced.is_none_or(|time| time + pause <= now) {
+        if self.announced.is_none_or(|time| time + pause <= now) && self.discreet <= now {
             self.announced = Some(now);
             tracker::announce(cx, self.hash, false);
         }

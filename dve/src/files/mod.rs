@@ -112,7 +112,7 @@ impl Files {
     }
 
     /// A file that another part needs, once it has come. Until then it is fetched, again if need be, and
-    /// it takes from `holders` the peers that it asks beside those of the trackers.
+    /// it takes from `holders` the peers that it asks before those of the trackers.
     pub(crate) fn want(
         &mut self,
         cx: &mut Context,
@@ -123,7 +123,10 @@ impl Files {
             return blob.read(0..manifest.layout.size.min(most)).ok();
         } else if self.fetches.iter().all(|fetch| fetch.hash != hash) {
             _ = self.fetch(cx, Ticket::NONE, hash, (None, most));
-        } else if let Some(download) = self.downloads.get_mut(&hash) {
+            self.begin_downloads(cx.now());
+            self.downloads.entry(hash).and_modify(|download| download.defer_trackers(cx.now()));
+        }
+        if let Some(download) = self.downloads.get_mut(&hash) {
             holders.drain(..).for_each(|holder| download.try_source(cx, holder));
         }
         None
@@ -280,6 +283,19 @@ impl Files {
             return;
         }
         self.advance_scan(cx);
+        self.begin_downloads(now);
+        for hash in Vec::from_iter(self.downloads.keys().copied()) {
+            let result = self.downloads[&hash].tend(cx);
+            self.settle(cx, hash, result);
+        }
+        if !self.scans.is_empty() || self.downloads.values().any(Download::is_checking) {
+            self.alarm.set(now + BREATH);
+        } else if !self.fetches.is_empty() {
+            self.alarm.set(now + TICK);
+        }
+    }
+
+    fn begin_downloads(&mut self, now: Time) {
         for Fetch { hash, path, most, .. } in &self.fetches {
             if self.downloads.len() < MAX_DOWNLOADS && !self.downloads.contains_key(hash) {
                 let stalled = self.stalled.shift_remove(hash).filter(|it| it.path == *path);
@@ -289,15 +305,6 @@ impl Files {
                 download.revive(now);
                 self.downloads.insert(*hash, download);
             }
-        }
-        for hash in Vec::from_iter(self.downloads.keys().copied()) {
-            let result = self.downloads[&hash].tend(cx);
-            self.settle(cx, hash, result);
-        }
-        if !self.scans.is_empty() || self.downloads.values().any(Download::is_checking) {
-            self.alarm.set(now + BREATH);
-        } else if !self.fetches.is_empty() {
-            self.alarm.set(now + TICK);
         }
     }
 

@@ -20,14 +20,18 @@ const RECHECK: Duration = Duration::from_secs(20);
 pub(super) const BATCH: usize = 256;
 
 /// How many peers a wave waits for at once, and for how long each.
-const FRONT: usize = 2;
+const FRONT: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(1);
+/// A peer with an uplink of fewer bytes a second would keep those that it tells waiting, so it lets others
+/// go first for this long.
+const THIN: (u64, Duration) = (128_000, Duration::from_secs(4));
 
 struct Wave {
     version: u64,
     decree: Signed,
     untold: Vec<Id>,
     awaited: Vec<(Id, Time)>,
+    begins: Time,
 }
 
 #[derive(Default)]
@@ -96,7 +100,10 @@ impl Gossip {
         untold.retain(|peer| !bearers.contains(peer));
         if decree.file().is_some() {
             untold.shuffle(cx.overlay.random());
+            let is_thin = cx.overlay.uplink().is_some_and(|it| it < THIN.0);
+            let yields = is_thin && !bearers.is_empty();
             self.waves.push(Wave {
+                begins: if yields { cx.now() + THIN.1 } else { cx.now() },
                 version: decree.text.version,
                 decree: decree.signed.clone(),
                 untold,
@@ -119,7 +126,10 @@ impl Gossip {
     }
 
     pub(super) fn advance(&mut self, cx: &mut Context) {
-        self.waves.retain_mut(|Wave { decree, untold, awaited, .. }| {
+        self.waves.retain_mut(|Wave { decree, untold, awaited, begins, .. }| {
+            if cx.now() < *begins {
+                return true;
+            }
             awaited.retain(|it| cx.now() < it.1);
             while awaited.len() < FRONT
                 && let Some(peer) = untold.pop()

@@ -40,15 +40,18 @@ fn publish(town: &mut Town, code: &[u8]) {
 
 #[test]
 fn a_new_kind_and_a_new_formula_reach_a_running_world() {
+    publish_during_play([None; 5]);
+}
+
+#[test]
+fn they_reach_players_on_home_uplinks() {
+    publish_during_play([1_250_000, 250_000, 6_250_000, 1_250_000, 64_000].map(Some));
+}
+
+fn publish_during_play(uplinks: [Option<u64>; 5]) {
     let size = std::env::var("PALMIER_PEERS").map_or(12, |text| text.parse().unwrap());
     let (mut town, sparks) = (realm(size, 1), Topic::<u64>::new("sparks"));
-
-    (0..size).for_each(|peer| {
-        town.sim.set_link(
-            town.peers[peer],
-            Some([1_250_000, 250_000, 6_250_000, 1_250_000, 64_000][peer % 5]),
-        )
-    });
+    (0..size).for_each(|peer| town.sim.set_link(town.peers[peer], uplinks[peer % 5]));
     let players = Vec::from_iter((0..size).map(|peer| {
         let me = town.worlds[peer]
             .spawn(&Protocol::new("player"), "me", &())
@@ -85,11 +88,11 @@ fn a_new_kind_and_a_new_formula_reach_a_running_world() {
         {
             break;
         }
-        assert!(
-            town.sim.now() - start < secs(10),
-            "{} run it",
-            town.worlds.iter().filter(|it| !it.modules().is_empty()).count()
-        );
+        if frame % 10 == 0 {
+            let running = town.worlds.iter().filter(|it| !it.modules().is_empty());
+            println!("{} run it after {} s", running.count(), frame / 10);
+        }
+        assert!(town.sim.now() - start < secs(10));
         if let Some(comet) = town.worlds[3].formula::<f64>("comet").filter(|_| !launched) {
             launched = town.worlds[3].launch(&comet, &0.1).every(secs(1) / 2).is_ok();
         }
