@@ -148,10 +148,13 @@ impl<'a> Batch<'a> {
     /// still stands.
     pub(in crate::store) fn repeat(&mut self, write: &Operation, first: &Outcome) -> Outcome {
         let own = (Some(self.author.into()), first.version);
-        if self.record(&write.object).is_none_or(|old| (old.author, old.version) != own) {
+        let new = Record { version: first.version, ..self.successor(write) };
+        // It is not judged again, so it must be that very write.
+        let stands = |old: &Record| (old.author, old.version) == own && proof::is_same(old, &new);
+        if !self.record(&write.object).is_some_and(stands) {
             return self.outcome(&write.object, Status::InDoubt);
         }
-        self.writes.push(Record { version: first.version, ..self.successor(write) });
+        self.writes.push(new);
         self.outcome(&write.object, Status::Done)
     }
 

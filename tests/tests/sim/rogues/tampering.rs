@@ -67,8 +67,13 @@ impl Town {
     }
 
     /// Asks for writes that no honest peer would sign, as one transaction.
-    fn demand(
+    fn demand(&mut self, peer: usize, group: (Id, Client, &str), writes: Vec<Record>) {
+        self.demand_in(self.sim.now().as_micros().into(), peer, group, writes);
+    }
+
+    fn demand_in(
         &mut self,
+        session: u128,
         peer: usize,
         (key, client, name): (Id, Client, &str),
         writes: Vec<Record>,
@@ -82,7 +87,7 @@ impl Town {
             asker: self.contact(peer),
             client: client.into(),
             name: name.into(),
-            session: Some(Id::from(u128::from(self.sim.now().as_micros())).into()),
+            session: Some(Id::from(session).into()),
             sequence: 1,
             write: true,
             atomic: writes.len() > 1,
@@ -182,6 +187,22 @@ fn a_transaction_that_names_an_object_twice_makes_no_gold() {
     assert_eq!(town.load(0, ("bank", "b")).0, "");
     town.demand(1, bank, vec![record("a", "0", 1), record("b", "100", 1)]);
     assert_eq!(town.load(0, ("bank", "b")).0, "100");
+}
+
+#[test]
+fn a_retry_on_a_later_trunk_brings_no_other_write() {
+    let is_root = |town: &Town| town.owner("bank") == 0;
+    let mut town = (0..).map(|seed| Town::new(Profile::Fast, 5, seed)).find(is_root).unwrap();
+    town.forbid_minting();
+    town.outlaw(1);
+    let bank = (town.worlds[0].group_key("bank"), Client::Game, "bank");
+    town.demand_in(7, 1, bank, vec![record("a", "0", 0)]);
+    (2..5).for_each(|peer| town.crash(peer));
+    town.pass(secs(15));
+    town.worlds[0].promote();
+    town.pass(secs(5));
+    town.demand_in(7, 1, bank, vec![record("a", "100", 0)]);
+    assert_eq!(town.load(0, ("bank", "a")), ("0".into(), 1));
 }
 
 #[test]
