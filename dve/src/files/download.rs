@@ -150,19 +150,21 @@ impl Download {
         self.discreet = now + DISCRETION;
     }
 
-    pub(super) fn try_source(&mut self, cx: &mut Context, peer: Id) {
-        if self.sources.len() < MAX_SOURCES && self.admits(cx, peer) {
+    /// Returns whether it has greeted the peer. Blocks come only on a link.
+    pub(super) fn try_source(&mut self, cx: &mut Context, peer: Id) -> bool {
+        let is_linked = cx.overlay.contact_of(peer).is_some();
+        let fits = is_linked && self.sources.len() < MAX_SOURCES && self.admits(cx, peer);
+        if fits {
             self.greet(cx, peer);
         }
+        fits
     }
 
     /// Whoever fetches the file too will soon have some of it.
     pub(super) fn on_greeting(&mut self, cx: &mut Context, from: Id, have: Have) {
         let room = self.readers.len() < MAX_READERS;
         self.readers.extend(room.then_some((from, ())));
-        if self.sources.len() < MAX_SOURCES && self.admits(cx, from) {
-            self.greet(cx, from);
-        } else {
+        if !self.try_source(cx, from) {
             cx.send(from, (self.hash, Body::Have(self.have())));
         }
         self.on_have(cx, from, have);
@@ -238,7 +240,12 @@ impl Download {
         }
         self.check_draft()?;
         let waits = |it: &Source| !it.answered || !it.transfers.is_empty();
-        let silent = self.sources.iter().filter(|(_, it)| waits(it) && it.heard + SILENCE <= now);
+        // A link that neither side needed has closed without a word.
+        let is_cut = |peer, it: &Source| it.answered && cx.overlay.contact_of(peer).is_none();
+        let silent = self
+            .sources
+            .iter()
+            .filter(|&(&peer, it)| waits(it) && it.heard + SILENCE <= now || is_cut(peer, it));
         Vec::from_iter(silent.map(|(&peer, _)| peer))
             .into_iter()
             .for_each(|it| self.drop_source(cx, it));
@@ -248,7 +255,9 @@ impl Download {
             return Err(Error::Unavailable { reason: NOBODY });
         }
         let pause = if self.progressed + SEEKING <= now { SEEKING } else { RENEWAL };
-        if self.announced.is_none_or(|time| time + pause <= now) && self.discreet <= now {
+        if self.announced.is_none_or(|time| time + pause <= now)
+            && (self.discreet <= now || self.sources.is_empty())
+        {
             self.announced = Some(now);
             tracker::announce(cx, self.hash, false);
         }

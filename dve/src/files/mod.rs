@@ -127,7 +127,7 @@ impl Files {
             self.downloads.entry(hash).and_modify(|download| download.defer_trackers(cx.now()));
         }
         if let Some(download) = self.downloads.get_mut(&hash) {
-            holders.drain(..).for_each(|holder| download.try_source(cx, holder));
+            holders.drain(..).for_each(|holder| _ = download.try_source(cx, holder));
         }
         None
     }

@@ -58,6 +58,7 @@ impl Gossip {
     }
 
     pub(super) fn tend(&mut self, cx: &mut Context, digest: impl FnOnce() -> Id) {
+        self.partners.retain(|&peer, _| cx.overlay.contact_of(peer).is_some());
         let mut due = neighbours(cx);
         let old =
             due.iter().copied().choose(cx.overlay.random()).filter(|_| self.recheck <= cx.now());
