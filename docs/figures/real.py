@@ -131,6 +131,13 @@ def swarm(lab: Lab) -> str:
     return table(f"`simmud` with `{common}`:", heading, compare("paper", 0.2) + compare("fast", 0.25))
 
 
+def signing(lab: Lab) -> str:
+    command = apart("python3 docs/figures/writes.py")
+    cost = json.loads(lab.output(command))
+    each = f"{cost['cpu_ms']:.1f} ms of CPU time and {cost['bytes']:,.0f} bytes"
+    return f"In `{command}`, a write takes {cost['latency_ms']:.1f} ms. It costs all six peers together {each}.\n\n"
+
+
 def processes(lab: Lab) -> str:
     bot = "simmud bot --profile paper --bootstrap 127.0.0.1:4000 --count 10 --duration 20s"
     script = f"""cd "$(mktemp -d)" && ip link set lo up || exit
@@ -314,4 +321,4 @@ def versus(lab: Lab) -> str:
     return table(f"`{apart(command)}`:", "Contender | `small_groups` | `crowd`", rows)
 
 
-TABLES = [swarm, processes, shaped, versus, stadium, flood, survival, routers, collisions]
+TABLES = [swarm, signing, processes, shaped, versus, stadium, flood, survival, routers, collisions]

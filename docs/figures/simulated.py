@@ -118,6 +118,27 @@ def faults(lab: Lab) -> str:
     return table(caption(lab), heading, rows)
 
 
+def rogues(lab: Lab) -> str:
+    def row(arguments: str, honest: Report) -> list[str]:
+        run = lab.sim(arguments)
+        lookups = run["routing.lookups"]
+        right = 1 - (run["routing.lost"] + run["routing.misdelivered"]) / lookups
+        writes, usual = (it["objects.acknowledged"] / it["players"] for it in [run, honest])
+        return [
+            code(arguments),
+            figure(100 * right, 2, "%", least=99),
+            delivered(run, 99),
+            figure(100 * writes / usual, 1, "%", least=90),
+            f"{figure(run['objects.conflicts'], 0)}; {none(run['objects.lost'])}",
+            figure(run["latency_ms.mean"], 0, " ms"),
+            figure(run["uplink_kbit_s.mean"], 0),
+        ]
+
+    rows = [row(it, lab.sim("--profile fast")) for it in ["--profile fast", "--rogues 20%"]]
+    heading = "Arguments | Lookups right | Delivered | Writes confirmed for each player, against the first row | Writes overruled; lost | Mean latency | kbit/s sent"
+    return table(caption(lab), heading, rows)
+
+
 def chaos(lab: Lab) -> str:
     first = 10_000 * lab.seed
     blocks = [lab.simmud(f"chaos --seeds 100 --seed {first + it}", passes=1) for it in range(0, 2000, 100)]
@@ -268,4 +289,4 @@ def events(lab: Lab) -> str:
     return table(caption(lab, "--scenario events --peers 100"), heading, rows)
 
 
-TABLES = [cost, interest, faults, tuned, paper, chaos, events, octree]
+TABLES = [cost, interest, faults, rogues, tuned, paper, chaos, events, octree]
