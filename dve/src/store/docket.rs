@@ -8,7 +8,7 @@ use palmier_proto::store::{Entry, Patch, Record, Seal};
 use super::{
     Client,
     context::Context,
-    copy::{Copy, bonds, forgets, touched},
+    copy::{Copy, bonds, forgets, is_full},
     judge::{Case, Change, Ruling, rule},
     proof::{Custody, is_same, seal, serial, signer},
 };
@@ -111,8 +111,13 @@ impl<'a> Draft<'a> {
         let is_expiry =
             |old: &Record| new.signature.is_none() && (old.value.is_none() || old.expires > 0);
         let restates = |old: &Record| is_same(old, new) || is_expiry(old);
+        // Where anybody can write, enough authors push the earliest out.
+        let overflows = |old: &Record| {
+            is_full(new) && old.owner.is_none() && Custody::of(&self.copy.name) == Custody::Open
+        };
+        let is_stripped = |old: &Record| restates(old) && forgets(old, new) && !overflows(old);
         let tampered = new.version > self.ceiling(old)
-            || self.has_marks && !live && old.is_some_and(|old| restates(old) && forgets(old, new));
+            || self.has_marks && !live && old.is_some_and(is_stripped);
         let is_known = old.is_none_or(|old| old.version <= new.version)
             && old
                 .into_iter()
@@ -122,10 +127,8 @@ impl<'a> Draft<'a> {
             .then(|| Change { tampered, ..Change::new(old, new.clone(), self.takes_unsigned) })
     }
 
-    /// The branch's writes that an entry leaves, each over the trunk's.
-    fn survivors(&self, entry: &Entry) -> Vec<Change> {
-        let touched = touched(entry);
-        let names = BTreeSet::from_iter(self.on_branch());
+    /// The writes that are left on the branch, each over the trunk's.
+    fn survivors(&self) -> Vec<Change> {
         let change = |name| {
             Some(Change::new(
                 self.record(true, name),
@@ -133,7 +136,7 @@ impl<'a> Draft<'a> {
                 self.takes_unsigned,
             ))
         };
-        names.difference(&touched).copied().filter_map(change).collect()
+        BTreeSet::from_iter(self.on_branch()).into_iter().filter_map(change).collect()
     }
 
     /// A change that is refused, if a floor would leave no versions.
@@ -183,7 +186,7 @@ impl Docket {
             entry.branch.iter().for_each(|patch| docket.add(&mut draft, (false, patch), stands));
             if !undone.is_empty() {
                 docket.undone.extend(undone.into_iter().map(seal));
-                docket.file(bound(draft.survivors(entry)), false, false);
+                docket.file(bound(draft.survivors()), false, false);
             }
         }
         docket

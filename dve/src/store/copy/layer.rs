@@ -60,9 +60,12 @@ pub(in crate::store) fn forgets(old: &Record, new: &Record) -> bool {
         |old: Mark| marks_of(new).any(|it| it.author == old.author && it.serial >= old.serial);
     let is_alike =
         (old.author, &old.signature, &old.earlier) == (new.author, &new.signature, &new.earlier);
-    !is_alike
-        && new.earlier.len() < MAX_MARKS
-        && !marks_of(old).filter(|it| it.serial > 0).all(is_kept)
+    !is_alike && !marks_of(old).filter(|it| it.serial > 0).all(is_kept)
+}
+
+/// Whether a record remembers as many authors as it can.
+pub(in crate::store) fn is_full(record: &Record) -> bool {
+    record.earlier.len() >= MAX_MARKS
 }
 
 impl Layer {

@@ -18,7 +18,7 @@ use palmier_proto::store::{Dot, Entry, Loss, Outcome, Patch, Position, Record, S
 pub(super) use self::{
     execute::{Batch, Stamp},
     history::position_of,
-    layer::{Layer, LossKey, forgets, id_of, key_of, marks_of},
+    layer::{Layer, LossKey, forgets, id_of, is_full, key_of, marks_of},
     merge::Source,
     undo::Undo,
 };

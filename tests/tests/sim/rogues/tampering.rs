@@ -141,7 +141,7 @@ fn no_version_or_mark_freezes_an_object() {
 
 #[test]
 fn no_copy_makes_an_object_forget_the_writes_that_it_has_had() {
-    for deletes in [true, false] {
+    for (deletes, padding) in [(true, 0), (false, 0), (true, 255), (false, 255)] {
         let mut town = Town::new(Profile::Fast, 10, 1);
         let group = town.worlds[1].own_group();
         let (sword, friend) = ((&*group, "sword"), town.id(2));
@@ -156,7 +156,10 @@ fn no_copy_makes_an_object_forget_the_writes_that_it_has_had() {
         });
         let [first, last] = [writes.first(), writes.last()].map(|it| it.unwrap().1.clone());
         let blank = Record { name: "sword".into(), version: 2, ..Record::default() };
-        town.restore((&group, &group), if deletes { blank } else { last });
+        let mark =
+            |it: u128| store::Mark { author: Some(Id::from(it).into()), dot: None, serial: 1 };
+        let earlier = (0..padding).map(mark).collect();
+        town.restore((&group, &group), Record { earlier, ..if deletes { blank } else { last } });
         town.restore((&group, &group), first);
         assert_eq!(town.load(3, sword).0, if deletes { "" } else { "blunt" });
     }
@@ -207,10 +210,15 @@ fn a_retry_on_a_later_trunk_brings_no_other_write() {
 
 #[test]
 fn a_root_cannot_keep_one_half_of_a_branchs_payment() {
-    // The objects that go to the trunk, those that leave the branch, and what the replicas then hold.
-    let cases: [(&[usize], &[&str], _); 3] =
-        [(&[0, 1], &["a", "b"], false), (&[1], &["a", "b"], true), (&[], &["a"], true)];
-    for (kept, forgotten, provisional) in cases {
+    // The objects that go to the trunk, leave the branch and are restated on it, and what the replicas
+    // then hold.
+    let cases: [(&[usize], &[&str], &[usize], _); 4] = [
+        (&[0, 1], &["a", "b"], &[], false),
+        (&[1], &["a", "b"], &[], true),
+        (&[], &["a"], &[], true),
+        (&[], &["a"], &[1], true),
+    ];
+    for (kept, forgotten, restated, provisional) in cases {
         let is_apart = |town: &Town| town.owner("bank") != 0;
         let mut town = (0..).map(|seed| Town::new(Profile::Fast, 8, seed)).find(is_apart).unwrap();
         town.forbid_minting();
@@ -226,7 +234,8 @@ fn a_root_cannot_keep_one_half_of_a_branchs_payment() {
             writes: vec![write(0, record("a", "100", 0), 1)],
             ..<_>::default()
         };
-        let records = kept.iter().map(|&it| payment[it].clone()).collect();
+        let [records, restated] =
+            [kept, restated].map(|it| it.iter().map(|&it| payment[it].clone()).collect());
         let forgotten = forgotten.iter().map(|&it| it.into()).collect();
         let entries = [
             Entry {
@@ -243,7 +252,12 @@ fn a_root_cannot_keep_one_half_of_a_branchs_payment() {
             Entry {
                 after: Some(Position { trunk: dot(1, 1), branch: dot(2, 2) }),
                 trunk: Some(Patch { dot: dot(1, 3), records, ..<_>::default() }),
-                branch: Some(Patch { dot: dot(2, 3), forgotten, ..<_>::default() }),
+                branch: Some(Patch {
+                    dot: dot(2, 3),
+                    records: restated,
+                    forgotten,
+                    ..<_>::default()
+                }),
                 ..<_>::default()
             },
         ];
