@@ -78,6 +78,9 @@ impl Checks {
     pub(super) fn record(&mut self, cx: &mut Context, sound: bool) {
         self.results = self.results << 1 & 0xf | u8::from(!sound);
         if !sound && self.results.count_ones() >= FAILURES {
+            if !self.is_wary(cx.now()) {
+                tracing::debug!(me = %cx.id(), at = ?cx.now(), "has become wary");
+            }
             self.until = cx.now() + WARY;
         } else if !sound && self.open.is_empty() && !self.is_wary(cx.now()) {
             self.probes = PROBES;

@@ -233,8 +233,14 @@ impl Ring {
 
     fn deliver(&mut self, mut message: Box<Envelope>) {
         let (key, me, cx) = (message.key, self.cx.id(), &mut self.cx);
-        if message.content.personal && key != me && !message.wire.fallback {
-            // A guest may not have come to a new member yet, and is still with the one before.
+        // The member that had the key before may still have the guest, or have got the message.
+        let is_missed = match message.content.body {
+            Some(Body::Check(serial)) => {
+                !self.router.has_delivered((message.origin, message.content.run), serial)
+            }
+            _ => message.content.personal && key != me,
+        };
+        if is_missed && !message.wire.fallback {
             let former = cx.nearest(key, 2).into_iter().find(|&peer| peer != me);
             if let Some(former) = former.filter(|&peer| cx.links.is_healthy(peer)) {
                 message.wire.fallback = true;
@@ -294,6 +300,8 @@ impl Ring {
             } else if message.wire.fallback {
                 return Hop::Here;
             }
+        } else if message.wire.fallback && matches!(message.content.body, Some(Body::Check(_))) {
+            return Hop::Here;
         }
         // What comes to a guest that is becoming a member is meant for the member.
         let joining = cx.membership == Standing::Joining && !message.is_own();
