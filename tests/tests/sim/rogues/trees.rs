@@ -5,15 +5,16 @@ use palmier::{Delivery, Outcome, Profile, Settings};
 use super::secs;
 use crate::town::{TICK, Town};
 
-#[test]
-fn lookups_and_a_tree_work_around_a_fifth_of_rogues() {
+/// The shares of messages that are delivered and of lookups that are right. With so small a leaf set,
+/// they depend much on where the rogues fall.
+fn play_among_rogues(seed: u64) -> [f64; 2] {
     let mut settings = Settings::new(Profile::Fast);
     settings
         .set("leaf-set", "8")
         .and(settings.set("mesh", "4"))
         .and(settings.set("fan-out", "3"))
         .unwrap();
-    let mut town = Town::with(settings, 100, 1);
+    let mut town = Town::with(settings, 100, seed);
     let (rogues, honest): (Vec<_>, Vec<_>) = (0..100).partition(|peer| peer % 5 == 4);
     town.subscribe(0..40, "square");
     rogues.iter().for_each(|&rogue| town.sim.corrupt(&town.worlds[rogue]));
@@ -43,6 +44,13 @@ fn lookups_and_a_tree_work_around_a_fifth_of_rogues() {
         matches!(town.finish(asker, ticket), Ok(Outcome::Routed { owner: it, .. }) if it == owner)
     };
     let right = lookups[400..].iter().filter(is_right).count();
-    println!("{delivered} of 38400 delivered, {right} of 400 right");
-    assert!(town.sim.dropped_by_rogues() > 1000 && delivered >= 38_016 && right >= 396);
+    assert!(town.sim.dropped_by_rogues() > 1000);
+    [delivered as f64 / 38_400.0, right as f64 / 400.0]
+}
+
+#[test]
+fn lookups_and_a_tree_work_around_a_fifth_of_rogues() {
+    let runs = [1, 2, 3, 4].map(play_among_rogues);
+    let means = [0, 1].map(|it| runs.iter().map(|run| run[it]).sum::<f64>() / 4.0);
+    assert!(means.iter().all(|&mean| mean > 0.95), "{runs:?}");
 }

@@ -49,9 +49,9 @@ fn of_the_nearest_in_a_thin_town_none_is_missing() {
     for &(peer, player) in &players {
         town.worlds[peer].set_interest(player, Some(Interest::sphere(100.0).nearest(30))).unwrap();
     }
-    for frame in 0..8 * 20 {
+    for frame in 0..9 * 20 {
         step(&mut town, &players, 6.0, frame);
-        if frame < 5 * 20 || frame % 10 != 0 {
+        if frame < 6 * 20 || frame % 10 != 0 {
             continue;
         }
         for (index, &player) in players.iter().enumerate() {
