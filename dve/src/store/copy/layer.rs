@@ -84,7 +84,7 @@ impl Layer {
     pub(super) fn apply(&mut self, patch: &Patch) {
         let seen = std::mem::take(&mut self.head.seen);
         self.head = patch.head.clone().unwrap_or_default();
-        self.head.seen.truncate(MAX_LINES);
+        cap(&mut self.head.seen, MAX_LINES);
         if let Some(dot) = patch.dot {
             self.head.seen = seen;
             history::note(&mut self.head.seen, dot);
@@ -177,9 +177,15 @@ fn detached(record: &Record) -> Record {
         let granted = grant.iter_mut().flat_map(|it| [&mut it.key, &mut it.signature]);
         granted.chain([key, signature]).for_each(|bytes| *bytes = copied(bytes));
     }
-    record.earlier.truncate(MAX_MARKS);
-    record.bonds.truncate(MAX_BONDS);
+    cap(&mut record.earlier, MAX_MARKS);
+    cap(&mut record.bonds, MAX_BONDS);
     record
+}
+
+/// Cuts a list short, and frees what a peer has padded it with.
+fn cap<T>(list: &mut Vec<T>, most: usize) {
+    list.truncate(most);
+    list.shrink_to_fit();
 }
 
 fn copied(bytes: &[u8]) -> Bytes {
