@@ -10,7 +10,7 @@ use std::{collections::BTreeSet, time::Duration};
 use palmier_proto::overlay as wire;
 
 use super::leaf_set::LeafSet;
-use crate::{Block, Id, Map, Time, link::Links};
+use crate::{Block, Id, Malformed, Map, Time, link::Links};
 
 /// How long a member is refused. One that is voted out may only have had a bad connection, so it takes
 /// a forgery or a second time to be refused for long. An accusation lasts as long as the bar that it would lead to.
@@ -44,9 +44,9 @@ fn votes(links: &Links, peers: impl Iterator<Item = Id>) -> usize {
     BTreeSet::<Result<Block, Id>>::from_iter(peers.map(|it| links.block(it).ok_or(it))).len()
 }
 
-/// The member that must go for the sake of its block, if `newcomer` were one too. The lower id
-/// stays, so that all peers come to agree.
-pub(super) fn surplus(leaves: &LeafSet, links: &Links, newcomer: Option<Id>) -> Option<Id> {
+/// Two members of one block that are too near each other, if `newcomer` were one too. The first has
+/// the lower id and stays, so that all peers come to agree.
+pub(super) fn rivals(leaves: &LeafSet, links: &Links, newcomer: Option<Id>) -> Option<[Id; 2]> {
     let me = links.me.id();
     let mut ring = Vec::from_iter(leaves.ids().iter().copied().chain([me]).chain(newcomer));
     ring.sort_unstable_by_key(|&peer| me.clockwise_to(peer));
@@ -60,7 +60,7 @@ pub(super) fn surplus(leaves: &LeafSet, links: &Links, newcomer: Option<Id>) -> 
             && blocks[one] == blocks[other]
             && leaves.covers_all(ring[one], ring[other])
     })?;
-    links.is_diverse().then(|| ring[one].max(ring[other]))
+    links.is_diverse().then(|| [ring[one].min(ring[other]), ring[one].max(ring[other])])
 }
 
 impl Bars {
@@ -127,9 +127,12 @@ impl Bars {
         wire::Doubts { accusations: self.accused.iter().map(accusation).collect(), wary }
     }
 
-    pub(super) fn on_doubts(&mut self, from: Id, mut doubts: wire::Doubts) {
-        doubts.accusations.truncate(MAX_ACCUSED);
+    pub(super) fn on_doubts(&mut self, from: Id, doubts: wire::Doubts) -> Result<(), Malformed> {
+        if doubts.accusations.len() > MAX_ACCUSED {
+            return Err(Malformed("a peer accuses too many"));
+        }
         self.doubts.insert(from, doubts);
+        Ok(())
     }
 
     pub(super) fn on_lost(&mut self, peer: Id) {
@@ -176,10 +179,19 @@ impl Bars {
         let all = Vec::from_iter(others.chain(self.refusers.iter().copied()));
         let foreign = |peer: &Id| links.block(*peer).is_some() || !links.is_diverse();
         let against = votes(links, self.refusers.iter().copied().filter(foreign));
-        let refused = against >= 2 && 2 * against > votes(links, all.into_iter().filter(foreign));
-        if refused {
-            self.refusers.clear();
-        }
-        refused
+        against >= 2 && 2 * against > votes(links, all.into_iter().filter(foreign))
+    }
+
+    /// A refuser from the only other block among the leaves, which may see a third among its guests.
+    /// It is believed where it can be right: this peer's own block has a member with a lower id.
+    pub(super) fn lone_refuser(&self, leaves: &LeafSet, links: &Links) -> Option<Id> {
+        let (by, block) = self.refusers.iter().find_map(|&it| Some((it, links.block(it)?)))?;
+        let is_lone = leaves.ids().iter().all(|&it| links.block(it).is_none_or(|it| it == block));
+        let is_rival = |&peer: &Id| links.block(peer).is_none() && peer < links.me.id();
+        (is_lone && leaves.ids().iter().any(is_rival)).then_some(by)
+    }
+
+    pub(super) fn forget_refusers(&mut self) {
+        self.refusers.clear();
     }
 }

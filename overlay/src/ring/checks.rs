@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use palmier_proto::overlay::{Checked, Content, content::Body};
+use palmier_proto::overlay::{self as wire, Checked, Content, content::Body};
 use rand::RngExt;
 
 use super::{context::Context, envelope::upkeep};
@@ -25,7 +25,7 @@ const PROBES: usize = 3;
 
 struct Check {
     key: Id,
-    serial: u32,
+    question: wire::Check,
     first_hop: Id,
     asked: bool,
     due: Time,
@@ -62,14 +62,15 @@ impl Checks {
             _ => false,
         };
         if is_due {
-            let (serial, due) = (content.serial, cx.now() + DELAY);
-            self.open.push(Check { key, serial, first_hop, asked: false, due });
+            let question = wire::Check { serial: content.serial, number: cx.random.random() };
+            let due = cx.now() + DELAY;
+            self.open.push(Check { key, question, first_hop, asked: false, due });
             cx.alarm.set(due);
         }
     }
 
-    pub(super) fn on_checked(&mut self, cx: &mut Context, Checked { serial, came }: Checked) {
-        if self.open.extract_if(.., |it| it.asked && it.serial == serial).count() > 0 {
+    pub(super) fn on_checked(&mut self, cx: &mut Context, Checked { number, came }: Checked) {
+        if self.open.extract_if(.., |it| it.asked && it.question.number == number).count() > 0 {
             self.record(cx, came);
         }
     }
@@ -99,7 +100,7 @@ impl Checks {
         for check in &mut self.open {
             if check.due <= now {
                 (check.asked, check.due) = (true, now + PATIENCE);
-                due.push((upkeep(check.key, Body::Check(check.serial)), Some(check.first_hop)));
+                due.push((upkeep(check.key, Body::Check(check.question)), Some(check.first_hop)));
             }
             cx.alarm.set(check.due);
         }

@@ -1,15 +1,16 @@
 //! What a peer does about members that lie: it applies the [`bars`], and acts on the [`checks`] of
 //! its routes.
 
-use palmier_proto::overlay::{Doubts, Signal, frame::Body};
+use palmier_proto::overlay::{Doubts, Neighbours, Signal, frame::Body};
 
 use super::{
     Ring, Siblings,
     bars::{self, BRIEF, LONG},
+    context::Context,
     routing::ROUTES,
     siblings,
 };
-use crate::{Id, Time};
+use crate::{Contact, Id, Malformed, Time};
 
 impl Ring {
     /// Whether routes have lately lost messages, this peer's own or its leaves'.
@@ -62,11 +63,12 @@ impl Ring {
         self.drop_member(peer);
     }
 
-    pub(super) fn on_doubts(&mut self, from: Id, doubts: Doubts) {
+    pub(super) fn on_doubts(&mut self, from: Id, doubts: Doubts) -> Result<(), Malformed> {
         if self.cx.leaves.admits(from) || self.cx.leaves.contains(from) {
-            self.cx.bars.on_doubts(from, doubts);
+            self.cx.bars.on_doubts(from, doubts)?;
             self.apply_bars();
         }
+        Ok(())
     }
 
     /// Keeps a peer that asks for a place out of the leaf set, if its block has too many there.
@@ -74,8 +76,8 @@ impl Ring {
         let cx = &self.cx;
         if cx.leaves.admits(peer) && cx.may_be_member(peer) && self.conduct.is_none() {
             // Otherwise it could push an honest leaf out on its way through.
-            if let Some(surplus) = bars::surplus(&cx.leaves, &cx.links, Some(peer)) {
-                self.bar(surplus, cx.now() + BRIEF);
+            if let Some(rivals) = bars::rivals(&cx.leaves, &cx.links, Some(peer)) {
+                self.bar_surplus(rivals);
             }
         }
     }
@@ -94,8 +96,10 @@ impl Ring {
             let now = cx.now();
             let until = self.cx.bars.convict(peer, now);
             self.bar(peer, until);
-        } else if let Some(peer) = bars::surplus(&cx.leaves, &cx.links, None) {
-            self.bar(peer, cx.now() + BRIEF);
+        } else if let Some(rivals) = bars::rivals(&cx.leaves, &cx.links, None) {
+            self.bar_surplus(rivals);
+        } else if let Some(by) = cx.bars.lone_refuser(&cx.leaves, &cx.links) {
+            self.step_down(by);
         }
     }
 
@@ -106,15 +110,20 @@ impl Ring {
             return;
         }
         let others = self.neighbours.on_refused(by).chain(cx.leaves.ids().iter().copied());
-        if cx.bars.on_refused(&cx.links, by, others) {
-            tracing::info!(
-                "the members around this peer do not take it as one, so it becomes a guest"
-            );
-            let last = self.reachability.barred;
-            let is_repeat = last != Time::ZERO && cx.now() < last + LONG;
-            self.reachability.barred = cx.now() + if is_repeat { LONG } else { BRIEF };
-            self.become_guest(by);
+        if cx.bars.on_refused(&cx.links, by, others)
+            || cx.bars.lone_refuser(&cx.leaves, &cx.links).is_some()
+        {
+            self.step_down(by);
         }
+    }
+
+    fn step_down(&mut self, host: Id) {
+        tracing::info!("the members around this peer do not take it as one, so it becomes a guest");
+        let (now, last) = (self.cx.now(), self.reachability.barred);
+        let is_repeat = last != Time::ZERO && now < last + LONG;
+        self.reachability.barred = now + if is_repeat { LONG } else { BRIEF };
+        self.cx.bars.forget_refusers();
+        self.become_guest(host);
     }
 
     pub(super) fn tend_defence(&mut self) {
@@ -130,6 +139,17 @@ impl Ring {
         if self.cx.bars.expire(now) | (std::mem::replace(&mut self.told_wary, wary) != wary) {
             self.tell_doubts(self.cx.leaves.ids().to_vec());
         }
+    }
+
+    fn bar_surplus(&mut self, [rival, surplus]: [Id; 2]) {
+        let Context { links, leaves, .. } = &mut self.cx;
+        // With no second block to vote, it steps down only once it knows its rival.
+        let block = links.block(surplus);
+        if leaves.ids().iter().all(|&it| [None, block].contains(&links.block(it))) {
+            let contacts = Vec::from_iter(links.contact(rival).map(Contact::encode));
+            links.send_frame(surplus, Body::Neighbours(Neighbours { contacts, ..<_>::default() }));
+        }
+        self.bar(surplus, self.cx.now() + BRIEF);
     }
 
     fn bar(&mut self, peer: Id, until: Time) {

@@ -195,6 +195,8 @@ impl Ring {
         match body {
             Body::Routed(message) => self.on_routed(from, message)?,
             Body::RoutedAck(ticket) => self.router.on_ack(from, ticket),
+            // A relay would give one address the places of a second block.
+            Body::Neighbours(_) if !cx.links.is_direct(from) => {}
             Body::Neighbours(message) => {
                 self.screen(from);
                 self.neighbours.on_message(&mut self.cx, from, &message)?;
@@ -203,8 +205,8 @@ impl Ring {
             Body::Waiting(message) => self.bootstrap.on_waiting(cx, from, message)?,
             Body::Referral(it) => sampling::offer(cx, &Contact::decode(&it.contact)?, it.newcomer),
             Body::Summons(search) if cx.may_be_member(from) => siblings::answer(cx, &search)?,
-            Body::Present(present) => self.searches.on_present(cx, from, present),
-            Body::Doubts(doubts) => self.on_doubts(from, doubts),
+            Body::Present(present) => self.searches.on_present(cx, from, present)?,
+            Body::Doubts(doubts) => self.on_doubts(from, doubts)?,
             Body::RowRequest(row) => sampling::on_row_request(cx, from, row),
             Body::Row(row) => sampling::on_row(cx, from, &row)?,
             Body::Hosts(hosts) => self.on_hosts(from, &hosts)?,

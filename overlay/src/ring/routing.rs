@@ -2,7 +2,9 @@
 //! it in, [`Ring::next_hop`] picks its way, and [`Ring::dispatch`] acts on it at the key's owner.
 
 use bytes::Bytes;
-use palmier_proto::overlay::{self as wire, Checked, Connect, Content, content::Body, frame};
+use palmier_proto::overlay::{
+    self as wire, Check, Checked, Connect, Content, content::Body, frame,
+};
 use rand::seq::IteratorRandom;
 
 use super::{
@@ -193,10 +195,19 @@ impl Ring {
         }
     }
 
-    pub(super) fn forward(&mut self, message: Box<Envelope>, since: Time) {
+    pub(super) fn forward(&mut self, mut message: Box<Envelope>, since: Time) {
+        // A search is judged by how many of its routes arrive, so it takes them even to a near key.
+        let spreads = message.wire.spread
+            && matches!(message.content.body, Some(Body::Locate(_)))
+            && self.cx.leaves.is_full();
         match self.next_hop(&message) {
-            Hop::Here => self.deliver(message),
-            Hop::To(peer) if self.cx.guest || !self.cx.leaves.covers(message.key) => {
+            Hop::Here => {
+                if spreads {
+                    self.spread(&mut message, self.cx.id());
+                }
+                self.deliver(message)
+            }
+            Hop::To(peer) if spreads || self.cx.guest || !self.cx.leaves.covers(message.key) => {
                 self.send_far(message, peer, since)
             }
             Hop::To(peer) => self.router.send(&mut self.cx, message, Some(peer), since),
@@ -214,13 +225,7 @@ impl Ring {
         );
         let mut next = Some(usual);
         if is_small && (wary || message.wire.spread) {
-            // A guest's hosts spread it further.
-            message.wire.spread = self.cx.guest;
-            let others =
-                Vec::from_iter(self.first_hops().filter(|&it| it != usual && it != message.origin));
-            for hop in others.into_iter().sample(&mut self.cx.random, ROUTES - 1) {
-                message.send(&mut self.cx.links, hop, 0);
-            }
+            self.spread(&mut message, usual);
         } else if wary && matches!(message.content.body, Some(Body::Payload(_))) {
             let owner = self.find_owner(key);
             next = owner
@@ -231,12 +236,23 @@ impl Ring {
         self.router.send(&mut self.cx, message, next, since);
     }
 
+    /// Sends copies of a message on other routes than the `usual` one.
+    fn spread(&mut self, message: &mut Envelope, usual: Id) {
+        // A guest's hosts spread it further.
+        message.wire.spread = self.cx.guest;
+        let others =
+            Vec::from_iter(self.first_hops().filter(|&it| it != usual && it != message.origin));
+        for hop in others.into_iter().sample(&mut self.cx.random, ROUTES - 1) {
+            message.send(&mut self.cx.links, hop, 0);
+        }
+    }
+
     fn deliver(&mut self, mut message: Box<Envelope>) {
         let (key, me, cx) = (message.key, self.cx.id(), &mut self.cx);
         // The member that had the key before may still have the guest, or have got the message.
         let is_missed = match message.content.body {
-            Some(Body::Check(serial)) => {
-                !self.router.has_delivered((message.origin, message.content.run), serial)
+            Some(Body::Check(check)) => {
+                !self.router.has_delivered((message.origin, message.content.run), check.serial)
             }
             _ => message.content.personal && key != me,
         };
@@ -273,11 +289,11 @@ impl Ring {
             Some(Body::Locate(search)) => {
                 author(&search.contact).and_then(|_| siblings::summon(cx, key, search))?
             }
-            &Some(Body::Check(serial)) => {
+            &Some(Body::Check(Check { serial, number })) => {
                 let came = self.router.has_delivered((message.origin, message.content.run), serial);
                 self.originate([Content {
                     personal: true,
-                    ..upkeep(message.origin, Body::Checked(Checked { serial, came }))
+                    ..upkeep(message.origin, Body::Checked(Checked { number, came }))
                 }]);
             }
             &Some(Body::Checked(answer)) if key == cx.id() => self.checks.on_checked(cx, answer),

@@ -71,6 +71,10 @@ pub(super) fn in_sight(cx: &Context, key: Id) -> Option<Siblings> {
 
 /// Passes a search to the peers that it is for.
 pub(super) fn summon(cx: &mut Context, key: Id, search: &Locate) -> Result<(), Malformed> {
+    // The siblings would blame this peer for it.
+    if search.key != Some(key.into()) {
+        return Err(Malformed("a search is routed to another key than its own"));
+    }
     let mut ids = around(key, cx.leaves.ids().iter().copied().chain([cx.id()]));
     // A peer that is voted out still answers those who come its way, and it takes several to deny it.
     let is_contested = cx
@@ -147,17 +151,24 @@ impl Searches {
         Some((upkeep(key, content::Body::Locate(search)), last.is_some()))
     }
 
-    pub(super) fn on_present(&mut self, cx: &mut Context, from: Id, mut present: Present) {
+    pub(super) fn on_present(
+        &mut self,
+        cx: &mut Context,
+        from: Id,
+        present: Present,
+    ) -> Result<(), Malformed> {
+        if present.others.len().max(present.barred.len()) > COUNT {
+            return Err(Malformed("a sibling names too many peers"));
+        }
         let search = self.open.values_mut().find(|search| search.number == present.number);
         let fit = cx.may_be_member(from) && cx.links.is_direct(from);
         if let Some(search) = search.filter(|it| fit && it.answers.len() < MAX_ANSWERS) {
-            present.others.truncate(COUNT);
-            present.barred.truncate(COUNT);
             let (_, count) = search.answers.entry(from).or_insert((present, 0));
             *count = search.routes.min(*count + 1);
             search.answered = search.answered.min(cx.now());
             cx.alarm.set(cx.now());
         }
+        Ok(())
     }
 
     /// Concludes what can be. Of each search along several routes that has ended, it returns whether

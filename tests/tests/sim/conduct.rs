@@ -9,7 +9,7 @@ use palmier::{
 };
 use palmier_overlay::{
     Time,
-    driver::{ConnectionId, LinkEvent, Node},
+    driver::{ConnectionId, LinkEvent, NewConnection, Node},
 };
 use palmier_proto::overlay::{self as wire, Content, Neighbours, content, frame::Body};
 use prost::Message;
@@ -53,6 +53,18 @@ fn call(caller: u8, serial: u32, relay: Bytes) -> wire::Routed {
 
 fn deliveries(node: &mut Node<Recorder>) -> usize {
     node.with(|recorder, _| recorder.delivered.len())
+}
+
+/// The frames that the node has to send.
+fn sent(node: &mut Node<Recorder>) -> Vec<Body> {
+    let (mut outbox, mut frames) = (Outbox::default(), Vec::new());
+    node.flush(&mut outbox);
+    for (_, mut packet) in outbox.packets {
+        while !packet.is_empty() {
+            frames.extend(wire::Frame::decode_length_delimited(&mut packet).unwrap().body);
+        }
+    }
+    frames
 }
 
 fn refusal(town: &Town, peer: usize) -> Option<String> {
@@ -162,6 +174,49 @@ fn a_forged_address_is_not_dialled() {
     node.flush(&mut outbox);
     assert_eq!(outbox.dialled(), [contact(8)]);
     // The rumour has put neither into the leaf set.
+    assert_eq!(node.with(|_, overlay| overlay.leaf_set().to_vec()), [contact(1).id()]);
+}
+
+#[test]
+fn a_search_that_the_siblings_would_refuse_is_not_passed_on() {
+    let mut node = greeted();
+    node.on_packet(FRIEND, packet(Body::Neighbours(Neighbours::default())));
+    let key = Some(contact(0).id().into());
+    let summonses = [(1, None), (2, key)].map(|(serial, sought)| {
+        let search =
+            wire::Locate { contact: contact(1).encode(), key: sought, ..Default::default() };
+        let body = Some(content::Body::Locate(search));
+        let search = sealed(1, Content { key, serial, body, ..Default::default() });
+        node.on_packet(LIAR, packet(Body::Routed(search)));
+        sent(&mut node).iter().filter(|it| matches!(it, Body::Summons(_))).count()
+    });
+    assert_eq!(summonses, [0, 1]);
+}
+
+#[test]
+fn padded_lists_of_accused_and_of_siblings_are_refused() {
+    let mut node = greeted();
+    let doubts = wire::Doubts { accusations: vec![Default::default(); 1000], wary: false };
+    let present = wire::Present { others: vec![Default::default(); 1000], ..Default::default() };
+    node.on_packet(LIAR, packet(Body::Doubts(doubts)));
+    node.on_packet(LIAR, packet(Body::Present(present)));
+    assert_eq!(node.with(|_, overlay| overlay.counters().malformed), 2);
+}
+
+#[test]
+fn a_peer_that_hides_behind_a_relay_becomes_no_leaf() {
+    let mut node = node(true);
+    let hello = connect(&mut node, LIAR);
+    node.on_packet(LIAR, packet(Body::Hello(hello.clone())));
+    let mut relayed = NewConnection::new(FRIEND, contact(2).id(), None);
+    relayed.relay = Some(contact(1).id());
+    node.on_link(LinkEvent::Up(relayed));
+    let hello = wire::Hello { contact: contact(2).encode(), ..hello };
+    node.on_packet(FRIEND, packet(Body::Hello(hello)));
+    for connection in [LIAR, FRIEND] {
+        node.on_packet(connection, packet(Body::Neighbours(Neighbours::default())));
+    }
+    assert!(node.with(|_, overlay| overlay.is_linked(contact(2).id())));
     assert_eq!(node.with(|_, overlay| overlay.leaf_set().to_vec()), [contact(1).id()]);
 }
 

@@ -188,23 +188,3 @@ fn a_replacement_that_is_too_large_is_counted_and_not_sent() {
     assert!(total(|counters| counters.unroutable) > before);
     assert_eq!(total(|counters| counters.malformed), 0);
 }
-
-#[test]
-fn a_ring_that_grows_tenfold_in_ten_seconds_makes_few_wary() {
-    let mut config = leaves(8);
-    config.route_checks = true;
-    let mut ring = Ring::empty(1, config, Delays::uniform()).grown(30);
-    for round in 0..40u32 {
-        let first = ring.peers()[0];
-        (0..8).for_each(|_| _ = ring.spawn(&[first]));
-        for (number, node) in ring.nodes.values().enumerate() {
-            let key = Id::hash(format!("{round} {number}").as_bytes());
-            _ = node.with(|_, overlay| overlay.route(key, 1, &round, Class::Reliable));
-        }
-        ring.run(SECOND / 4);
-    }
-    ring.run(10 * SECOND);
-    let is_wary = |&peer: &_| ring.view(peer, |_, overlay| overlay.is_wary());
-    let wary = ring.peers().into_iter().filter(is_wary).count();
-    assert!(wary < 350 / 5, "{wary} of 350 are wary");
-}

@@ -1,10 +1,16 @@
 //! Many ids behind one address.
 
 use palmier::{Profile, Role};
-use palmier_overlay::PublicKey;
+use palmier_overlay::{
+    PublicKey, Standing,
+    sim::{Delays, Nat},
+};
 
 use super::secs;
-use crate::town::Town;
+use crate::{
+    ring::{Ring, leaves},
+    town::Town,
+};
 
 #[test]
 fn one_address_gets_no_majority_of_a_groups_copies() {
@@ -46,5 +52,25 @@ fn one_address_gets_no_majority_of_a_groups_copies() {
             );
             assert_eq!(sybils.len() < others.len(), is_one_address);
         }
+    }
+}
+
+#[test]
+fn two_members_in_one_block_share_no_keys_when_only_a_guest_shows_a_third() {
+    for seed in 0..32 {
+        let mut ring = Ring::empty(seed, leaves(8), Delays::uniform());
+        let outsider = ring.spawn(&[]);
+        let guest = ring.spawn(&[outsider]);
+        ring.sim.set_nat(guest, Nat::Strict);
+        ring.run(secs(10));
+        let pair = [(); 2].map(|()| ring.spawn(&[outsider]));
+        ring.sim.share_address(pair[1], pair[0]);
+        ring.until(secs(10), |ring| {
+            let mut members = ring.peers();
+            members.retain(|&peer| ring.standing(peer) == Standing::Member);
+            pair.iter().any(|&peer| ring.standing(peer) == Standing::Guest)
+                && members.len() == 2
+                && ring.is_one_ring(&members)
+        });
     }
 }

@@ -7,6 +7,7 @@ mod records;
 mod tampering;
 mod trades;
 mod trees;
+mod wariness;
 
 use std::time::Duration;
 
