@@ -56,6 +56,8 @@ pub(super) struct Requester {
     sequence: u64,
     serial: Serial,
     appeals: TokenBucket,
+    /// The batch that each root has lately answered, by its sequence number, and when.
+    progress: Map<Id, (u64, Time)>,
     /// Confirmed writes that not every sibling has attested, by a number of their own.
     restores: Requests<u64, (Id, Owner, Vec<Request>)>,
     bytes: usize,
@@ -201,8 +203,10 @@ impl Requester {
 
     fn land(&mut self, cx: &mut Context, group: Id, credit: Credit) {
         let Some(queue) = self.queues.get_mut(&group) else { return };
-        let Some((_, reply)) = queue.unproven.take() else { return };
+        let Some((root, reply)) = queue.unproven.take() else { return };
         self.flights.remove(group);
+        self.progress.retain(|_, &mut (_, time)| cx.now() < time + RETRY_SOON);
+        self.progress.insert(root, (reply.sequence, cx.now()));
         let behind = reply
             .outcomes
             .first()
@@ -372,7 +376,10 @@ impl Requester {
                 Due::Again(group, ..) if !self.hurried && cx.overlay.is_held_up(group) => {
                     self.flights.skip(group)
                 }
-                Due::Again(group, _, attempt) => self.send(cx, group, attempt),
+                Due::Again(group, _, attempt) => match self.is_in_line(cx, group) {
+                    true => self.flights.skip(group),
+                    false => self.send(cx, group, attempt),
+                },
                 Due::Expired(group, _) => self.give_up(cx, group),
             }
         }
@@ -382,6 +389,16 @@ impl Requester {
                 _ = self.request(cx, group, Ticket::NONE, writes);
             }
         }
+    }
+
+    /// Whether a batch's root is still answering earlier ones. Each repeat would cost it a further
+    /// reply, and a thin uplink would never catch up.
+    fn is_in_line(&self, cx: &Context, group: Id) -> bool {
+        let root = cx.overlay.siblings(group).and_then(|it| it.ids.first().copied());
+        let last = root.and_then(|root| self.progress.get(&root));
+        last.zip(self.queues.get(&group)).is_some_and(|(&(sequence, time), queue)| {
+            sequence < queue.request.sequence && cx.now() < time + RETRY_SOON
+        })
     }
 
     /// Fails a group's batch, and all that have waited as long.
