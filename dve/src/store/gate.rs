@@ -190,8 +190,7 @@ fn opinion(
 ) -> Option<bool> {
     let copy = cx.storage.get(group);
     let holds = |seal: &Seal, layer: &Layer| {
-        let is_it = |it| [Some(digest(it).into()), exact_seal(it).digest].contains(&seal.digest);
-        layer.record(&seal.object).is_some_and(is_it)
+        layer.record(&seal.object).is_some_and(|it| proof::is_sealed(it, seal))
     };
     let has_taken = |seal: &Seal| {
         let is_recent = |&(digest, on_trunk): &(Id, bool)| {

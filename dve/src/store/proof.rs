@@ -225,6 +225,11 @@ pub(super) fn exact_seal(record: &Record) -> Seal {
     Seal { digest: Some(Id::hash(&prost::Message::encode_to_vec(record)).into()), ..seal(record) }
 }
 
+/// Whether a seal of either kind is this record's.
+pub(super) fn is_sealed(record: &Record, seal: &Seal) -> bool {
+    seal.digest == Some(digest(record).into()) || seal.digest == exact_seal(record).digest
+}
+
 /// Whether a lost value is one that somebody has signed who could write the group.
 pub(super) fn is_proven(overlay: &mut Overlay, group: (Id, &str), loss: &Loss) -> bool {
     let signed = loss.signed.clone().filter(|it| it.signature.is_some());

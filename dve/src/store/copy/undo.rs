@@ -6,6 +6,7 @@ use palmier_overlay::Id;
 use palmier_proto::store::{Entry, Record, Seal, Session};
 
 use super::{Copy, Layer, Stamp, id_of, merge::refusal};
+use crate::store::proof::is_sealed;
 
 /// For the trunk's layer and the branch's: each record and session as it was, and whether a request
 /// has changed that record. Otherwise a merge has.
@@ -38,10 +39,13 @@ impl Undo {
         }
     }
 
+    /// Whether it would take back a refused write, and not just return to one.
     pub(in crate::store) fn has_any(&self, refused: &[Seal]) -> bool {
-        self.0
-            .iter()
-            .any(|before| refused.iter().any(|seal| before.records.contains_key(&seal.object)))
+        let undoes = |before: &Before, seal: &Seal| {
+            let old = before.records.get(&seal.object);
+            old.is_some_and(|(old, _)| old.as_ref().is_none_or(|old| !is_sealed(old, seal)))
+        };
+        self.0.iter().any(|before| refused.iter().any(|seal| undoes(before, seal)))
     }
 
     /// The entry that takes back all requests, which are then executed again, and what merges have

@@ -70,6 +70,8 @@ pub(super) struct Holder {
     pub(super) full: bool,
     /// When it refused an order. It is sent nothing more until the others have spoken.
     pub(super) objected: Option<Time>,
+    /// For each group that it has objected to, the last order that was under way then.
+    pub(super) overtaken: BTreeMap<Id, u64>,
     /// What it knew when it promised.
     pub(super) ranges: Vec<Range>,
     pub(super) copies: BTreeMap<Id, Held>,

@@ -138,6 +138,10 @@ impl Term {
             {
                 return Ok(Finding::Outbid(promised));
             }
+            // It built on the order that was objected to. A reset would end the epoch, and the next
+            // would begin the same dispute.
+            (Some(answer::Kind::Refused(0)), Some(group))
+                if holder.overtaken.get(&group).is_some_and(|&last| answer.serial <= last) => {}
             (Some(answer::Kind::Promise(promise)), _) if holder.stage == Stage::Asked => {
                 holder.promise((from, cx.now()), keys, promise)?;
                 *changed = true;
@@ -196,6 +200,8 @@ impl Term {
                 group,
                 Held { summary: summary.unwrap_or_default().into(), serial: 0, merged: true },
             );
+            holder.overtaken.retain(|_, last| *last > holder.answered);
+            holder.overtaken.insert(group, holder.sent);
             (holder.objected, self.needs_review) = (holder.objected.or(Some(cx.now())), true);
         }
         let concession =

@@ -1,6 +1,7 @@
 //! Peers that lie, and what the others make of it.
 
 mod blocks;
+mod disputes;
 mod modules;
 mod private;
 mod records;
