@@ -249,9 +249,14 @@ impl Streams {
 
     /// The same, and has the peer itself ask anew if it is there.
     fn reset(&mut self, cx: &mut Context, peer: Id) {
-        let epoch = self.epoch_of(peer).filter(|_| cx.overlay.contact_of(peer).is_some());
+        let (epoch, is_rider) = (self.epoch_of(peer), self.gateways.contains_key(&peer));
         self.remove(cx, peer);
-        epoch.into_iter().for_each(|epoch| cx.send(peer, Body::Reset(epoch)));
+        match epoch.map(Body::Reset) {
+            Some(reset) if cx.overlay.contact_of(peer).is_some() => cx.send(peer, reset),
+            // It watches only its gateway, and may not know that this link is gone.
+            Some(reset) if is_rider => cx.reach(peer, reset),
+            _ => {}
+        }
     }
 }
 

@@ -113,6 +113,26 @@ fn another_takes_over_from_a_gateway_that_crashes_leaves_or_looks_away() {
 }
 
 #[test]
+fn a_rider_follows_on_when_the_owner_alone_loses_their_link() {
+    let mut dance = Dance::new(1);
+    let (gateway, rider) = (dance.island[0], dance.island[1]);
+    for peer in [gateway, rider] {
+        dance.watch(peer);
+        dance.play(2);
+    }
+    let (id, town) = (dance.town.id(rider), &mut dance.town);
+    town.sim.cut(town.peers[1], town.peers[rider]);
+    town.worlds[1].with_overlay(|overlay| overlay.probe(id, FRAME));
+    town.until("the link is lost", 20, |town| {
+        town.worlds[1].links().iter().all(|it| it.peer != id)
+    });
+    town.sim.heal();
+    dance.play(8);
+    let seen = dance.town.sees(dance.eyes[1], dance.dancers[0]).unwrap();
+    assert_eq!(people().state(&seen), Some(dance.frame / 20));
+}
+
+#[test]
 fn a_gateway_cannot_speak_for_the_owner() {
     let mut dance = Dance::new(1);
     let (gateway, rider) = (dance.island[0], dance.island[1]);
