@@ -17,11 +17,11 @@ const BURST: Duration = Duration::from_secs(4 * 15);
 /// How long a message has to arrive, and then the answer about it.
 const DELAY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(4);
-/// Churn fails a check now and then. This many of the last four make a peer wary, for so long.
-const FAILURES: u32 = 2;
+/// Churn fails a check now and then. This many of the last twelve make a peer wary, for so long.
+const FAILURES: u32 = 4;
 const WARY: Duration = Duration::from_secs(90);
 /// The empty messages that are checked after a failure, to be sure sooner.
-const PROBES: usize = 3;
+const PROBES: usize = 11;
 
 struct Check {
     key: Id,
@@ -36,7 +36,7 @@ pub(super) struct Checks {
     open: Vec<Check>,
     budget: TokenBucket,
     /// A bit for each result, the latest lowest, that is set for a failure.
-    results: u8,
+    results: u16,
     /// How many probes are to be sent.
     probes: usize,
     /// Until when its own results make it wary.
@@ -77,7 +77,7 @@ impl Checks {
 
     /// Takes the result of a check, or of a search along several routes.
     pub(super) fn record(&mut self, cx: &mut Context, sound: bool) {
-        self.results = self.results << 1 & 0xf | u8::from(!sound);
+        self.results = self.results << 1 & 0xfff | u16::from(!sound);
         if !sound && self.results.count_ones() >= FAILURES {
             if !self.is_wary(cx.now()) {
                 tracing::debug!(me = %cx.id(), at = ?cx.now(), "has become wary");
