@@ -44,6 +44,11 @@ fn votes(links: &Links, peers: impl Iterator<Item = Id>) -> usize {
     BTreeSet::<Result<Block, Id>>::from_iter(peers.map(|it| links.block(it).ok_or(it))).len()
 }
 
+/// Whether the leaves have no block but this peer's own and that of `other`, so that no third can vote.
+pub(super) fn has_only_other_block(leaves: &LeafSet, links: &Links, other: Id) -> bool {
+    leaves.ids().iter().all(|&it| [None, links.block(other)].contains(&links.block(it)))
+}
+
 /// Two members of one block that are too near each other, if `newcomer` were one too. The first has
 /// the lower id and stays, so that all peers come to agree.
 pub(super) fn rivals(leaves: &LeafSet, links: &Links, newcomer: Option<Id>) -> Option<[Id; 2]> {
@@ -185,10 +190,9 @@ impl Bars {
     /// A refuser from the only other block among the leaves, which may see a third among its guests.
     /// It is believed where it can be right: this peer's own block has a member with a lower id.
     pub(super) fn lone_refuser(&self, leaves: &LeafSet, links: &Links) -> Option<Id> {
-        let (by, block) = self.refusers.iter().find_map(|&it| Some((it, links.block(it)?)))?;
-        let is_lone = leaves.ids().iter().all(|&it| links.block(it).is_none_or(|it| it == block));
+        let by = self.refusers.iter().copied().find(|&it| links.block(it).is_some())?;
         let is_rival = |&peer: &Id| links.block(peer).is_none() && peer < links.me.id();
-        (is_lone && leaves.ids().iter().any(is_rival)).then_some(by)
+        (has_only_other_block(leaves, links, by) && leaves.ids().iter().any(is_rival)).then_some(by)
     }
 
     pub(super) fn forget_refusers(&mut self) {

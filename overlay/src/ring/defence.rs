@@ -144,8 +144,7 @@ impl Ring {
     fn bar_surplus(&mut self, [rival, surplus]: [Id; 2]) {
         let Context { links, leaves, .. } = &mut self.cx;
         // With no second block to vote, it steps down only once it knows its rival.
-        let block = links.block(surplus);
-        if leaves.ids().iter().all(|&it| [None, block].contains(&links.block(it))) {
+        if bars::has_only_other_block(leaves, links, surplus) {
             let contacts = Vec::from_iter(links.contact(rival).map(Contact::encode));
             links.send_frame(surplus, Body::Neighbours(Neighbours { contacts, ..<_>::default() }));
         }

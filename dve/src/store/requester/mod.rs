@@ -373,13 +373,13 @@ impl Requester {
     pub(super) fn on_deadline(&mut self, cx: &mut Context) {
         while let Some(due) = self.flights.next_due(cx.now()) {
             match due {
-                Due::Again(group, ..) if !self.hurried && cx.overlay.is_held_up(group) => {
-                    self.flights.skip(group)
+                Due::Again(group, _, attempt) => {
+                    let held_up = !self.hurried && cx.overlay.is_held_up(group);
+                    match held_up || self.is_in_line(cx, group) {
+                        true => self.flights.skip(group),
+                        false => self.send(cx, group, attempt),
+                    }
                 }
-                Due::Again(group, _, attempt) => match self.is_in_line(cx, group) {
-                    true => self.flights.skip(group),
-                    false => self.send(cx, group, attempt),
-                },
                 Due::Expired(group, _) => self.give_up(cx, group),
             }
         }

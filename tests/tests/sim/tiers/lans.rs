@@ -31,6 +31,17 @@ impl Dance {
         Self { town, island, dancers, eyes: Vec::new(), frame: 0 }
     }
 
+    /// Two of the LAN watch. The first becomes the gateway, and the second rides on its stream.
+    fn with_rider() -> (Self, [usize; 2]) {
+        let mut dance = Self::new(1);
+        let peers = [dance.island[0], dance.island[1]];
+        for peer in peers {
+            dance.watch(peer);
+            dance.play(2);
+        }
+        (dance, peers)
+    }
+
     fn watch(&mut self, peer: usize) {
         self.town.worlds[peer].add_protocol(&people()).unwrap();
         let eye = self.town.worlds[peer].watch(palmier::Interest::sphere(50.0), [5, 5]).unwrap();
@@ -114,12 +125,7 @@ fn another_takes_over_from_a_gateway_that_crashes_leaves_or_looks_away() {
 
 #[test]
 fn a_rider_follows_on_when_the_owner_alone_loses_their_link() {
-    let mut dance = Dance::new(1);
-    let (gateway, rider) = (dance.island[0], dance.island[1]);
-    for peer in [gateway, rider] {
-        dance.watch(peer);
-        dance.play(2);
-    }
+    let (mut dance, [_, rider]) = Dance::with_rider();
     let (id, town) = (dance.town.id(rider), &mut dance.town);
     town.sim.cut(town.peers[1], town.peers[rider]);
     town.worlds[1].with_overlay(|overlay| overlay.probe(id, FRAME));
@@ -134,12 +140,7 @@ fn a_rider_follows_on_when_the_owner_alone_loses_their_link() {
 
 #[test]
 fn a_gateway_cannot_speak_for_the_owner() {
-    let mut dance = Dance::new(1);
-    let (gateway, rider) = (dance.island[0], dance.island[1]);
-    for peer in [gateway, rider] {
-        dance.watch(peer);
-        dance.play(2);
-    }
+    let (mut dance, [gateway, rider]) = Dance::with_rider();
     let sent = dance.play(2);
     assert!(sent[0] > 10 * sent[1], "{sent:?}");
     let entity = crate::impostors::number(dance.dancers[0].1);
