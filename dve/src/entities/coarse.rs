@@ -36,6 +36,9 @@ pub(super) fn generation_after(cx: &Context, last: u64) -> u64 {
     (cx.clock().as_micros() / 1000).max(last.saturating_add(1))
 }
 
+/// The turn and the generation of a claim, and the serial number of its update.
+pub(super) type Order = ((u64, u64), u64);
+
 /// Who lists an entity, and what becomes of it without them.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Kind {
@@ -294,7 +297,7 @@ impl CoarseUpdate {
     }
 
     /// Of two coarse updates of one entity, the later has the greater order.
-    pub(super) fn order(&self) -> ((u64, u64), u64) {
+    pub(super) fn order(&self) -> Order {
         (self.claim(), self.serial)
     }
 

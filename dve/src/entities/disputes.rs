@@ -8,7 +8,7 @@ use std::time::Duration;
 use palmier_overlay::{Id, Map, Shares, Time};
 
 use super::{
-    coarse::{CoarseUpdate, Kind},
+    coarse::{CoarseUpdate, Kind, Order},
     ownership::record::{self, Record},
 };
 use crate::{
@@ -17,7 +17,8 @@ use crate::{
     store::{Client, Done, Patience, Request},
 };
 
-/// A claim that has failed is not looked up again for this long.
+/// A claim is not looked up again for this long. One that is upheld may still lose to a later one, and
+/// would else be disputed again at once.
 const PAUSE: Duration = Duration::from_secs(3);
 /// The most open disputes of one claimant. Its further claims count when they come again.
 const MAX_DISPUTES: usize = 1024;
@@ -28,12 +29,18 @@ struct Dispute<T> {
     incumbent: Id,
 }
 
+struct Verdict {
+    until: Time,
+    /// The order of the claim, if it was upheld. Then a later one of that peer's need not wait.
+    upheld: Option<Order>,
+}
+
 /// `T` is what the caller needs to take a claim later.
 pub(super) struct Disputes<T> {
     open: Map<(Entity, Id), Dispute<T>>,
     claimants: Map<Ticket, Id>,
-    /// The claims that have failed, each with the end of its pause, the earliest first.
-    failed: Map<(Entity, Id), Time>,
+    /// The earliest first.
+    verdicts: Map<(Entity, Id), Verdict>,
     shares: Shares<MAX_DISPUTES>,
 }
 
@@ -47,8 +54,8 @@ pub(super) struct Upheld<T> {
 
 impl<T> Default for Disputes<T> {
     fn default() -> Self {
-        let (open, claimants, failed, shares) = Default::default();
-        Self { open, claimants, failed, shares }
+        let (open, claimants, verdicts, shares) = Default::default();
+        Self { open, claimants, verdicts, shares }
     }
 }
 
@@ -68,8 +75,12 @@ impl<T> Disputes<T> {
             }
             return;
         }
-        let all = || self.open.keys().chain(self.failed.keys()).map(|&(_, peer)| (peer, 1));
-        if self.failed.contains_key(&key) || !self.shares.take(cx.now(), claimant, 1, all) {
+        let failed = self.verdicts.iter().filter(|it| it.1.upheld.is_none()).map(|it| it.0);
+        let all = || self.open.keys().chain(failed).map(|&(_, peer)| (peer, 1));
+        let covers = |it: &Verdict| it.upheld.is_none_or(|order| claim.order() <= order);
+        if self.verdicts.get(&key).is_some_and(covers)
+            || !self.shares.take(cx.now(), claimant, 1, all)
+        {
             return;
         }
         let (group, object) = record::address(&cx.overlay.config().world, entity);
@@ -92,17 +103,23 @@ impl<T> Disputes<T> {
                 let is_ousted = |it: &Record| !it.admits(cx, incumbent, &Kind::Dormant);
                 let ousts =
                     (!provisional && record.as_ref().is_some_and(is_ousted)).then_some(incumbent);
+                self.pause(cx, key, Some(claim.order()));
                 return Some(Upheld { claim, context, ousts });
             }
         }
         tracing::debug!(me = %cx.me(), entity = ?key.0, %claimant, "its record refutes a claim");
-        self.failed.insert(key, cx.now() + PAUSE);
+        self.pause(cx, key, None);
         None
     }
 
-    /// Returns the entities whose failed claims may be made again.
+    fn pause(&mut self, cx: &Context, key: (Entity, Id), upheld: Option<Order>) {
+        self.verdicts.shift_remove(&key);
+        self.verdicts.insert(key, Verdict { until: cx.now() + PAUSE, upheld });
+    }
+
+    /// Returns the entities whose claims may be made again.
     pub(super) fn expire(&mut self, now: Time) -> Vec<Entity> {
-        let due = self.failed.values().take_while(|&&until| until <= now).count();
-        self.failed.drain(..due).map(|((entity, _), _)| entity).collect()
+        let due = self.verdicts.values().take_while(|it| it.until <= now).count();
+        self.verdicts.drain(..due).map(|((entity, _), _)| entity).collect()
     }
 }

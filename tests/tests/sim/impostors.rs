@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use palmier::{
-    Bytes, Delivery, Entity, Event, Id, Interest, Outcome, Profile, Protocol, Seen, sim::Folder,
+    Bytes, Delivery, Entity, Event, Id, Interest, Layer, Outcome, Profile, Protocol, Seen,
+    sim::Folder,
 };
 use palmier_overlay::{Class, Parcel};
 use palmier_proto::{interest, messages, ownership, regions, scribe, store};
@@ -68,14 +69,10 @@ impl Town {
         // Zero lies a third of the way through every cell, so the octants alternate.
         let octants = |path: u64, depth| path << 3 | if depth % 2 == 0 { 0 } else { 7 };
         let cell_path = (0..(f64::from(1 << 22) / cell.side).log2() as u32).fold(1, octants);
+        let layer = listing.coarse.as_ref().and_then(|it| it.layer).unwrap_or(0);
         let post = interest::Post { listings: vec![listing.clone()], ..Default::default() };
         let body = Some(interest::message::Body::Post(post));
-        self.route_raw(
-            peer,
-            cell.key,
-            INDEX,
-            &interest::Message { cell: cell_path, layer: 0, body },
-        );
+        self.route_raw(peer, cell.key, INDEX, &interest::Message { cell: cell_path, layer, body });
     }
 
     fn orc(&self, eye: Entity) -> Option<Seen> {
@@ -211,6 +208,32 @@ fn an_impostor_in_another_cell_gives_way_to_the_owner() {
     town.until("the owner has its place", 4, |town| town.shown_owner((0, eye), orc) == Some(1));
     town.list(liar, eye, &lie);
     assert_eq!([(0, eye), map].map(|it| town.shown_owner(it, orc)), [Some(1); 2]);
+}
+
+#[test]
+fn a_claim_that_is_neither_refuted_nor_the_latest_is_seldom_looked_up() {
+    let (mut town, eye, liar) = scene();
+    // It is of another world, so it has no record here.
+    let elsewhere = Town::new(Profile::Fast, 1, 2);
+    let spawn = elsewhere.worlds[0].spawn(&Protocol::new("monster"), "orc", &());
+    let orc = spawn.persistent().at([0.0, 0.0]).unwrap();
+    let spawn = town.worlds[0].spawn(&Protocol::new("eye"), "other eye", &());
+    let other_eye = spawn.sees(50.0).layer("cave").at([0.0, 0.0]).unwrap();
+    town.pass(Duration::from_secs(20));
+    let mut claim = pose(orc, interest::Kind::Persistent, false);
+    town.list(liar, eye, &claim);
+
+    let received = |town: &Town| {
+        let counters = town.worlds[0].counters();
+        counters.messages - counters.upkeep_messages
+    };
+    let (before, coarse) = (received(&town), claim.coarse.as_mut().unwrap());
+    (coarse.generation, coarse.layer) = (1, Some(Layer::named("cave").to_bits()));
+    town.list(1, other_eye, &claim);
+    town.pass(Duration::from_secs(5));
+    let count = received(&town) - before;
+    assert!(count < 16, "{count} messages");
+    assert_eq!(town.shown_owner((0, eye), orc), Some(liar));
 }
 
 #[test]

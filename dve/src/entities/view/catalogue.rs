@@ -249,7 +249,7 @@ impl Catalogue {
     }
 
     /// Renews the boxes that are running out, and forgets the entities whose time is up. Returns
-    /// those of them that were disputed, and those whose refuted claims are to be heard again.
+    /// those of them that were disputed, and those whose claims are to be heard again.
     pub(super) fn review(&mut self, cx: &mut Context) -> Vec<Entity> {
         let mut disputed = self.disputes.expire(cx.now());
         while let Some(entity) = self.reviews.pop(cx.now()) {
