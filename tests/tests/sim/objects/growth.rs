@@ -66,3 +66,21 @@ fn a_write_takes_as_many_messages_in_a_large_world_as_in_a_small_one() {
     let size = setting("PALMIER_PEERS", 40);
     assert!(cost(4 * size) < 1.25 * cost(size));
 }
+
+#[test]
+fn a_thin_root_sends_each_of_many_values_about_once() {
+    const SIZE: usize = 8000;
+    let mut town = Town::new(Profile::Fast, 2, 1);
+    let names = (0..).map(|n: u32| n.to_string());
+    let groups = Vec::from_iter(names.filter(|it| town.owner(it) == 0).take(100));
+    groups.iter().for_each(|it| _ = town.put(0, (it, "x"), vec![0; SIZE], None).unwrap());
+    town.sim.set_link(town.peers[0], Some(128_000));
+    town.events[1].clear();
+    let before = bytes_received(&town, 1);
+    groups.iter().for_each(|it| _ = town.worlds[1].get(it, "x").unwrap());
+    let done = |event: &Event| matches!(event, Event::Done { result: Ok(_), .. });
+    town.until("all are read", 30, |town| town.count(1, done) == groups.len());
+    town.pass(seconds(20));
+    let times = (bytes_received(&town, 1) - before) as f64 / (groups.len() * SIZE) as f64;
+    assert!((1.0..1.3).contains(&times), "{times}");
+}

@@ -14,7 +14,7 @@ use palmier_proto::{
         self, Client, Dot, Entry, Head, Operation, Patch, Position, Record, Signature,
         message::Body, order::Kind,
     },
-    trades::{Decision, Terms},
+    trades::{Decision, Lock, Terms},
 };
 use prost::Message;
 
@@ -78,11 +78,7 @@ impl Town {
         (key, client, name): (Id, Client, &str),
         writes: Vec<Record>,
     ) {
-        let operation = |it| {
-            let Record { name: object, value, tag, replaced: expect, expires, signature, .. } =
-                signed(&self.worlds[peer], key, it);
-            Operation { object, value, tag, expect, expires, signature, ..Operation::default() }
-        };
+        let operation = |it| operation(signed(&self.worlds[peer], key, it));
         let request = store::Request {
             asker: self.contact(peer),
             client: client.into(),
@@ -114,6 +110,11 @@ impl Town {
             });
         }
     }
+}
+
+fn operation(write: Record) -> Operation {
+    let Record { name: object, value, tag, replaced: expect, expires, signature, .. } = write;
+    Operation { object, value, tag, expect, expires, signature, ..Operation::default() }
 }
 
 fn record(name: &str, value: &'static str, others: u32) -> Record {
@@ -332,10 +333,43 @@ fn market(version: u64) -> (Town, Trade, Record, Decision) {
         Stake::new(town.id(1), "hand", ("shield", 1), "sword"),
     ];
     let trade = town.worlds[0].draft_trade(stakes, secs(20)).unwrap();
-    let mut outline = Terms::decode(trade.to_bytes()).unwrap();
+    let off = calling_off(&Terms::decode(trade.to_bytes()).unwrap());
+    (town, trade, last, off)
+}
+
+fn calling_off(terms: &Terms) -> Decision {
+    let mut outline = terms.clone();
     outline.stakes.iter_mut().for_each(|it| (it.old, it.new) = Default::default());
-    let digest = Some(Id::hash(&trade.to_bytes()).into());
-    (town, trade, last, Decision { outline: Some(outline), digest, concluded: false })
+    let digest = Some(Id::hash(&terms.encode_to_vec()).into());
+    Decision { outline: Some(outline), digest, concluded: false }
+}
+
+#[test]
+fn no_lock_is_taken_that_others_could_not_end() {
+    // A field that no signature covers, and how many hours the deadline is put off.
+    for (restores, hours, is_taken) in [(0, 0, true), (1, 0, false), (0, 1, false)] {
+        let (mut town, trade, ..) = market(1);
+        let mut terms = Terms::decode(trade.to_bytes()).unwrap();
+        terms.deadline += hours * 3_600_000_000;
+        let group = town.worlds[0].own_group();
+        let key = town.worlds[0].group_key(&group);
+        let id = Some(Id::hash(&calling_off(&terms).encode_to_vec()).into());
+        let signature = Some(Signature { trade: id, ..Signature::default() });
+        let unlock = Record { name: "@lock/hand".into(), signature, ..Record::default() };
+        let (name, value) = ("hand".into(), Some("shield".into()));
+        let write = Record { name, value, replaced: Some(1), ..unlock.clone() };
+        let sign = |it| operation(signed(&town.worlds[0], key, it));
+        let lock = Lock {
+            terms: Some(terms),
+            write: Some(Operation { restores, ..sign(write) }),
+            unlock: Some(sign(unlock.clone())),
+        };
+        let place = interest::Place { group: group.clone(), ..<_>::default() };
+        let (value, tag) = (Some(lock.encode_to_vec().into()), place.encode_to_vec().into());
+        town.demand(0, (key, Client::Game, &group), vec![Record { value, tag, ..unlock }]);
+        let expected = if is_taken { Err(Error::Locked) } else { Ok(()) };
+        assert_eq!(town.store(0, (&group, "hand"), "sword"), expected, "{restores} {hours}");
+    }
 }
 
 #[test]
