@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use glam::DVec2;
 use palmier::{
-    Error, Event, Interest, Layer, Outcome, Seen, Settings, Time, World,
+    Error, Event, Interest, Layer, Outcome, Seen, Settings, Ticket, Time, World,
     sim::{Delays, Faults, Peer, Simulation},
 };
 use palmier_arena::{
@@ -168,10 +168,11 @@ impl Match {
             let other = dens.insert((seen.layer.to_bits(), orc.den), orc.life);
             ensure!(other.is_none(), "{} shares its den with another", seen.name);
         }
-        ensure!(
-            dens.len() >= ORCS as usize && dens.len().is_multiple_of(ORCS as usize),
-            "a den is empty: {dens:?}"
-        );
+        for layer in layers() {
+            for den in (0..ORCS).filter(|&den| !dens.contains_key(&(layer.to_bits(), den))) {
+                ensure!(self.is_unused(layer, den)?, "a den has lost its orc: {dens:?}");
+            }
+        }
         let mut lost = BTreeMap::new();
         for (&(layer, den), &life) in &dens {
             for name in (0..life).map(|life| orc_name(Layer::from_bits(layer), den, life)) {
@@ -199,8 +200,7 @@ impl Match {
 
     /// Wakes the orcs of every layer, and returns all once the dead have been replaced.
     fn census(&mut self) -> Result<Vec<(Seen, Orc)>> {
-        let dungeons = PARTIES.map(|party| Layer::named(&format!("dungeon of {party}")));
-        for layer in dungeons.into_iter().chain([Layer::MAIN]) {
+        for layer in layers() {
             let world = &self.first()?.world;
             world.enter_layer(
                 world.watch(Interest::sphere(3.0 * RADIUS), [0, 0])?,
@@ -222,18 +222,10 @@ impl Match {
 
     /// The objects that hold each item.
     fn items(&mut self) -> Result<BTreeMap<String, Vec<String>>> {
-        let (ticket, end) = (self.first()?.world.list(TREASURE, "", None)?, self.sim.now() + CALM);
-        let objects = loop {
-            match self.first()?.world.poll() {
-                Some(Event::Done { ticket: done, result, .. }) if done == ticket => match result? {
-                    Outcome::Listed { objects, more: false, provisional: false, .. } => {
-                        break objects;
-                    }
-                    other => bail!("the treasure is not listed whole and final: {other:?}"),
-                },
-                Some(_) => {}
-                None => _ = self.sim.step(end).context("the treasure is not listed")?,
-            }
+        let ticket = self.first()?.world.list(TREASURE, "", None)?;
+        let objects = match self.finish(ticket)? {
+            Outcome::Listed { objects, more: false, provisional: false, .. } => objects,
+            other => bail!("the treasure is not listed whole and final: {other:?}"),
         };
         let mut items = BTreeMap::<_, Vec<_>>::new();
         for object in objects.into_iter().filter(|it| !it.name.starts_with("made/")) {
@@ -245,9 +237,37 @@ impl Match {
         Ok(items)
     }
 
+    /// Whether a den has never had an orc. A dungeon's only visitor may go before it has filled all.
+    fn is_unused(&mut self, layer: Layer, den: u32) -> Result<bool> {
+        let (game, name) = (self.first()?, orc_name(layer, den, 0));
+        let orc = Orc { health: ORC_HEALTH, den, life: 0 };
+        let spawn = game.world.spawn(&game.protocols.orcs, &name, &orc).layer(layer);
+        let ticket = spawn.once(&name, [0, 0])?;
+        Ok(matches!(self.finish(ticket)?, Outcome::Spawned { new: true, .. }))
+    }
+
+    /// Awaits a request of the first game, while no game has a frame.
+    fn finish(&mut self, ticket: Ticket) -> Result<Outcome> {
+        let end = self.sim.now() + CALM;
+        loop {
+            match self.first()?.world.poll() {
+                Some(Event::Done { ticket: done, result, .. }) if done == ticket => {
+                    return Ok(result?);
+                }
+                Some(_) => {}
+                None => _ = self.sim.step(end).context("a request does not end")?,
+            }
+        }
+    }
+
     fn first(&self) -> Result<&Arena> {
         self.bots.iter().find_map(|bot| bot.game.as_ref()).context("nobody plays")
     }
+}
+
+fn layers() -> impl Iterator<Item = Layer> {
+    let dungeons = PARTIES.map(|party| Layer::named(&format!("dungeon of {party}")));
+    dungeons.into_iter().chain([Layer::MAIN])
 }
 
 fn enter(world: World, index: usize) -> Result<Arena, Error> {
@@ -300,7 +320,7 @@ mod tests {
     }
 
     #[test]
-    fn a_copied_item_and_damage_from_nowhere_are_caught() {
+    fn a_copied_item_damage_from_nowhere_and_a_lost_orc_are_caught() {
         assert_eq!(verdict(|_| {}), "fair");
         let copied = verdict(|game| {
             for item in &game.bag {
@@ -316,5 +336,10 @@ mod tests {
             }
         });
         assert!(wounded.contains("has lost 29 health"), "{wounded}");
+        let robbed = verdict(|game| {
+            let orcs = game.world.owned().into_iter().filter(|it| &*it.protocol == "orc");
+            orcs.for_each(|orc| game.world.despawn(orc.entity).unwrap());
+        });
+        assert!(robbed.contains("has lost its orc"), "{robbed}");
     }
 }
