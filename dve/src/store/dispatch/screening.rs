@@ -106,8 +106,13 @@ impl Store {
                 self.replica.refuse(cx, (from, group), &order, answer::Kind::Refused(0));
                 jury::accuse(cx, (from, key), object, true);
             }
+            // It may be an honest one of another trunk. A merge leaves out what is unlawful here.
+            (Body::Answer(answer), Verdict::Unlawful(_)) => {
+                self.root.keep_copy(key);
+                return self.dispatch_direct(overlay, from, (group, Body::Answer(answer)));
+            }
             (Body::Answer(answer), _) => {
-                cx.overlay.accuse(from, matches!(verdict, Verdict::Forged(_)));
+                cx.overlay.accuse(from, true);
                 let refusal = Answer { kind: Some(answer::Kind::Refused(0)), ..answer };
                 self.root.on_answer(cx, &self.replica.votes, (from, group), refusal)?;
             }

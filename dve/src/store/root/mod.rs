@@ -174,6 +174,10 @@ impl Root {
         self.term.as_ref().is_some_and(|term| term.awaits_copy(group, from))
     }
 
+    pub(super) fn keep_copy(&mut self, group: Id) {
+        self.term.iter_mut().for_each(|term| term.keep_copy(group));
+    }
+
     /// Has a group looked at, if this peer serves it.
     pub(super) fn wake(&mut self, group: Id) {
         if let Some(term) = self.term.as_mut().filter(|_| self.groups.contains_key(&group)) {

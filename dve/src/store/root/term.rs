@@ -221,6 +221,11 @@ impl Term {
         self.transfers.outdated.get(&group) == Some(&from)
     }
 
+    /// Has the copy that is awaited merged after all.
+    pub(super) fn keep_copy(&mut self, group: Id) {
+        self.transfers.outdated.remove(&group);
+    }
+
     /// Calls on the peers that are wanted, and takes the next step with the trunks. Returns what
     /// [`Trunks::advance`] does.
     pub(super) fn review(
