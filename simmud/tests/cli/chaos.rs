@@ -30,6 +30,7 @@ fn seeds_with_rare_turns_break_no_invariant() {
     let seeds = [
         15, 21, 287, 322, 731, 1038, 1194, 1562, 2577, 41024, 43250, 44306, 44581, 411760, 412044,
         430085, 430155, 441652, 450229, 450952, 470057, 481118, 510390, 511339, 560091, 580273,
+        411562, 411855,
     ];
     for seed in seeds {
         assert_eq!(figure(&report(&format!("chaos --seed {seed}"), &[]), "seeds"), 1.0);

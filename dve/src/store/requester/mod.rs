@@ -384,7 +384,12 @@ impl Requester {
             }
         }
         while let Some(due) = self.restores.next_due(cx.now()) {
-            if let Due::Again(_, (group, owner, writes), _) = due {
+            let Due::Again(number, (group, owner, writes), _) = due else { continue };
+            // One at a time, or the game's requests would wait behind them all.
+            if self.queues.get(group).is_some_and(|it| it.pending.iter().any(Pending::is_restore)) {
+                self.restores.skip(number);
+                self.restores.hasten(number, cx.now() + RETRY_SOON);
+            } else {
                 let (group, writes) = ((*group, owner.clone()), writes.clone());
                 _ = self.request(cx, group, Ticket::NONE, writes);
             }

@@ -39,8 +39,13 @@ pub(super) struct Pending {
 }
 
 impl Pending {
+    /// Whether it offers a confirmed write again.
+    pub(super) fn is_restore(&self) -> bool {
+        self.request.operation.restores != 0
+    }
+
     pub(super) fn finish(self, cx: &mut Context, group: Id, result: Result<Outcome, Error>) {
-        if self.request.operation.restores != 0 {
+        if self.is_restore() {
             return;
         }
         let (ticket, object) = (self.ticket, self.request.operation.object);
@@ -143,17 +148,15 @@ impl Queue {
 
 /// How many of the first operations go together: all of one kind, and at least one.
 pub(super) fn batch_size(pending: &VecDeque<Pending>) -> usize {
-    // A transaction and a listing each go alone.
+    // A transaction, a listing and a write of a trade each go alone.
     let alone = |it: &Pending| {
         let Request { atomic, ref operation, .. } = it.request;
-        let signed = operation
-            .signature
-            .as_ref()
-            .filter(|it| operation.restores != 0 || it.trade.is_some())
-            .map(|it| it.serial);
-        (atomic || operation.after.is_some() || signed.is_some()).then_some((it.ticket, signed))
+        let is_trade = proof::trade_of(&operation.signature).is_some();
+        let signed = operation.signature.as_ref().filter(|_| it.is_restore() || is_trade);
+        (atomic || operation.after.is_some() || is_trade)
+            .then_some((it.ticket, signed.map(|it| it.serial)))
     };
-    let kind = |it: &Pending| (it.request.write, it.request.patience, alone(it));
+    let kind = |it: &Pending| (it.request.write, it.request.patience, it.is_restore(), alone(it));
     let mut bytes = 0;
     let alike = pending.iter().take(MAX_BATCH).take_while(|next| {
         bytes += weight(&next.request.operation);

@@ -18,6 +18,8 @@ use palmier_proto::store::{Record, Signature};
 
 use crate::town::Town;
 
+const OBJECTS: u32 = 2;
+
 /// A changed client that keeps to the protocol, and to no rule.
 struct Lawless;
 

@@ -5,10 +5,8 @@ use palmier_overlay::{Class, Conduct, Parcel};
 use palmier_proto::store::{self, Dot, Entry, Head, Operation, Patch, Record, message::Body};
 use prost::Message;
 
-use super::{secs, signed};
+use super::{OBJECTS, secs, signed};
 use crate::{objects::for_seeds, town::Town};
-
-const OBJECTS: u32 = 2;
 
 #[test]
 fn an_own_group_takes_its_players_writes_and_those_of_whom_she_grants() {

@@ -18,10 +18,8 @@ use palmier_proto::{
 };
 use prost::Message;
 
-use super::{secs, signed};
+use super::{OBJECTS, secs, signed};
 use crate::{impostors::number, town::Town};
-
-const OBJECTS: u32 = 2;
 
 /// Notes the writes that a peer sends to its replicas, each with its group.
 #[derive(Clone, Default)]

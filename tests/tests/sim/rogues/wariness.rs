@@ -1,18 +1,39 @@
 //! Peers turn wary while routes lose messages, and only then.
 
+use palmier::{Bytes, Profile, Settings};
 use palmier_overlay::{
     Class, Conduct, Config, Id, Passage,
     sim::{Delays, Nat},
 };
+use palmier_proto::store::{self, message::Body};
+use prost::Message;
 use rand::RngExt;
 
-use crate::ring::{Ring, SECOND, leaves};
+use super::OBJECTS;
+use crate::{
+    ring::{Ring, SECOND, leaves},
+    town::Town,
+};
 
 struct Dropper;
 
 impl Conduct for Dropper {
     fn pass(&mut self, _: Id, _: Id) -> Passage {
         Passage::Dropped
+    }
+}
+
+/// A replica that attests nothing.
+struct Unsigning;
+
+impl Conduct for Unsigning {
+    fn send(&mut self, _: Id, protocol: u32, payload: Bytes) -> Option<Bytes> {
+        let message = store::Message::decode(payload.clone()).ok().filter(|_| protocol == OBJECTS);
+        let Some(mut message) = message else { return Some(payload) };
+        if let Some(Body::Answer(answer)) = &mut message.body {
+            answer.attestations.clear();
+        }
+        Some(message.encode_to_vec().into())
     }
 }
 
@@ -72,4 +93,38 @@ fn members_and_guests_calm_down_once_nobody_drops_messages() {
         ring.run(SECOND);
     }
     assert_eq!(ring.count_wary(), 0);
+}
+
+#[test]
+fn writes_that_are_offered_again_keep_no_read_waiting() {
+    let mut settings = Settings::new(Profile::Fast);
+    settings.set("leaf-set", "8").unwrap();
+    let mut town = Town::with(settings, 40, 1);
+    let around = town.around(town.worlds[0].group_key("hall"));
+    let is_wary = |town: &Town, peer: usize| town.worlds[peer].with_overlay(|it| it.is_wary());
+    let author = around[39];
+    around[5..39].iter().for_each(|&it| town.worlds[it].with_overlay(|it| it.set_conduct(Dropper)));
+    for key in 0..200 {
+        if !is_wary(&town, author) {
+            town.worlds[author].route(Id::hash(&[key]), "").unwrap();
+            town.pass(SECOND / 4);
+        }
+    }
+    town.worlds.iter().for_each(|it| it.with_overlay(|it| it.clear_conduct()));
+    assert!(is_wary(&town, author));
+
+    // Without one sibling's word, no write is sure.
+    town.worlds[around[2]].with_overlay(|it| it.set_conduct(Unsigning));
+    let write = |number: u32| {
+        let put = town.worlds[author].transaction("hall").put(&number.to_string(), "a", None);
+        put.put("sum", "b", None).commit().unwrap()
+    };
+    let last = (0..60).map(write).last().unwrap();
+    town.finish(author, last).unwrap();
+    for _ in 0..60 {
+        let start = town.sim.now();
+        town.load(author, ("hall", "sum"));
+        assert!(town.sim.now() - start < 2 * SECOND);
+        town.pass(SECOND);
+    }
 }
