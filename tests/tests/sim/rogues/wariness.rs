@@ -119,8 +119,8 @@ fn writes_that_are_offered_again_keep_no_read_waiting() {
         let put = town.worlds[author].transaction("hall").put(&number.to_string(), "a", None);
         put.put("sum", "b", None).commit().unwrap()
     };
-    let last = (0..60).map(write).last().unwrap();
-    town.finish(author, last).unwrap();
+    let tickets = Vec::from_iter((0..60).map(write));
+    town.finish(author, tickets[59]).unwrap();
     for _ in 0..60 {
         let start = town.sim.now();
         town.load(author, ("hall", "sum"));
