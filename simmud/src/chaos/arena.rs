@@ -170,7 +170,8 @@ impl Match {
         }
         for layer in layers() {
             for den in (0..ORCS).filter(|&den| !dens.contains_key(&(layer.to_bits(), den))) {
-                ensure!(self.is_unused(layer, den)?, "a den has lost its orc: {dens:?}");
+                let is_excused = layer != Layer::MAIN && self.is_unused(layer, den)?;
+                ensure!(is_excused, "a den has lost its orc: {dens:?}");
             }
         }
         let mut lost = BTreeMap::new();
