@@ -22,8 +22,9 @@ fn a_few_seeds_break_no_invariant() {
 /// the receiver, an owner that dies as it begins a generation, a despawn on a branch that outranks
 /// the owner, a second adoption that crosses a leave, a gift that outlasts an outage, a giver
 /// that dies before the receiver has saved, a host that moves, a write that wins one merge and
-/// loses another, a root that adopts a follower as it loses its link to it, and an owner that is
-/// paused while its new entity should move to a smaller cell.
+/// loses another, a root that adopts a follower as it loses its link to it, an owner that is
+/// paused while its new entity should move to a smaller cell, a new root that is given the copy of
+/// another trunk, and a wary author's burst of writes.
 #[test]
 #[ignore = "it takes minutes; `.ci/packages` runs it"]
 fn seeds_with_rare_turns_break_no_invariant() {

@@ -13,7 +13,7 @@ use prost::Message;
 use crate::town::Town;
 
 const MESSAGES: u32 = 1;
-const OBJECTS: u32 = 2;
+pub(crate) const OBJECTS: u32 = 2;
 const INDEX: u32 = 4;
 const OWNERSHIP: u32 = 7;
 const REGIONS: u32 = 8;

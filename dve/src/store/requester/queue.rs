@@ -44,6 +44,11 @@ impl Pending {
         self.request.operation.restores != 0
     }
 
+    /// Whether it comes with its signature, and must keep that.
+    fn is_signed(&self) -> bool {
+        self.is_restore() || proof::trade_of(&self.request.operation.signature).is_some()
+    }
+
     pub(super) fn finish(self, cx: &mut Context, group: Id, result: Result<Outcome, Error>) {
         if self.is_restore() {
             return;
@@ -85,12 +90,9 @@ impl Queue {
         let name = if write { owner.name().into() } else { String::new() };
         let (now, others) = (cx.overlay.clock(), if atomic { self.flying as u32 - 1 } else { 0 });
         let mut operations = Vec::new();
-        for (index, Pending { request, .. }) in
-            self.pending.iter_mut().take(self.flying).enumerate()
-        {
+        for (index, pending) in self.pending.iter_mut().take(self.flying).enumerate() {
+            let (is_signed, request) = (pending.is_signed(), &mut pending.request);
             let Request { operation, lifetime, .. } = request;
-            let is_signed =
-                operation.restores != 0 || proof::trade_of(&operation.signature).is_some();
             if write && !is_signed {
                 if index == 0 || !atomic {
                     serial.next(now);
@@ -152,7 +154,7 @@ pub(super) fn batch_size(pending: &VecDeque<Pending>) -> usize {
     let alone = |it: &Pending| {
         let Request { atomic, ref operation, .. } = it.request;
         let is_trade = proof::trade_of(&operation.signature).is_some();
-        let signed = operation.signature.as_ref().filter(|_| it.is_restore() || is_trade);
+        let signed = operation.signature.as_ref().filter(|_| it.is_signed());
         (atomic || operation.after.is_some() || is_trade)
             .then_some((it.ticket, signed.map(|it| it.serial)))
     };

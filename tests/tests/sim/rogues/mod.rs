@@ -16,9 +16,7 @@ use palmier::{Error, Id, Outcome, World};
 use palmier_overlay::Conduct;
 use palmier_proto::store::{Record, Signature};
 
-use crate::town::Town;
-
-const OBJECTS: u32 = 2;
+use crate::{impostors::OBJECTS, town::Town};
 
 /// A changed client that keeps to the protocol, and to no rule.
 struct Lawless;
