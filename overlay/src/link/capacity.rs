@@ -332,7 +332,13 @@ impl Capacity {
         let Reading { delay, note: Note { sent, burst, expected }, .. } = *reading;
         // After a lull, a short queue says nothing of the rate.
         let is_in_burst = sent.bytes - burst.bytes > MTU && sent.time <= burst.time + NOISE;
-        if expected > NOISE || self.limit().is_none() && is_in_burst {
+        // A burst's queue is short while it drains, and that says nothing against it.
+        let is_draining = expected > NOISE && delay >= expected / 2;
+        let refutes = match self.limit() {
+            Some(_) => expected > NOISE,
+            None => (expected > NOISE || is_in_burst) && !is_draining,
+        };
+        if refutes {
             self.warnings.clear();
         }
         self.cuts = None;
