@@ -27,8 +27,11 @@ impl Town {
     }
 
     pub(crate) fn with(settings: Settings, size: usize, seed: u64) -> Self {
+        Self::on(Simulation::new(seed, Delays::uniform()), settings, size)
+    }
+
+    pub(crate) fn on(sim: Simulation, settings: Settings, size: usize) -> Self {
         crate::log_if_asked();
-        let sim = Simulation::new(seed, Delays::uniform());
         let (peers, worlds, events, living, deaf) = Default::default();
         let mut town = Self { sim, settings, peers, worlds, events, living, deaf };
         town.grow(size);

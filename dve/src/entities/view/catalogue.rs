@@ -224,7 +224,10 @@ impl Catalogue {
             known.believed = cx.now() + GRACE;
             known.drop_detail(moment);
         }
-        self.receive(cx, claim, 0.0);
+        // No cell may list it yet, and the claimant's stream was refused while the record was read.
+        if let Some(believed) = self.receive(cx, claim, 0.0) {
+            self.known.entry(entity).and_modify(|it| it.believed = it.believed.max(believed));
+        }
         self.place(cx, entity);
         Some(entity)
     }

@@ -1,8 +1,12 @@
 //! Handovers of persistent entities, which go through their ownership records.
 
-use palmier::Outcome;
+use palmier::{
+    Outcome, Settings,
+    sim::{Delays, Simulation},
+};
 
 use super::{FRAME, for_seeds, monsters, scene::Scene, seconds};
+use crate::town::Town;
 
 #[test]
 fn it_stays_persistent_when_it_is_handed_over() {
@@ -82,4 +86,26 @@ fn an_owner_that_leaves_first_finishes_handing_it_over() {
     assert_eq!(town.finish(0, ticket), Ok(Outcome::HandedOver));
     town.pass(seconds(20));
     assert_eq!(town.owners(orc), [3]);
+}
+
+#[test]
+fn it_stays_in_view_when_it_is_handed_over_before_any_cell_lists_it() {
+    // The giver's word takes longer to the observer than the receiver's, by way of anybody.
+    let delays = "2 2 2 2\n2 2 2 80\n2 2 2 2\n2 80 2 2";
+    for_seeds(24, |seed| {
+        let sim = Simulation::new(seed, Delays::matrix(delays).unwrap());
+        let mut town = Town::on(sim, Settings::default(), 3);
+        let players = [0, 1, 2].map(|peer| town.player(peer, peer as f64));
+        town.pass(seconds(3));
+        // Just after a round of posts, the next is as far off as it can be.
+        town.worlds[0].spawn(&monsters(), "rat", &1).at([0.0, 0.0]).unwrap();
+        town.worlds[1].spawn(&monsters(), "rat", &1).at([0.0, 0.0]).unwrap();
+        let orc = town.worlds[0].spawn(&monsters(), "orc", &1).persistent().at([0.0, 0.0]).unwrap();
+        town.worlds[0].hand_over(orc, town.id(1)).unwrap();
+        town.until("it has changed hands", 5, |it| {
+            it.monster(2, players[2], "orc") == Some((1, 1))
+        });
+        town.pass(seconds(10));
+        assert_eq!(town.comings_and_goings(2, "orc"), (1, 0));
+    });
 }
