@@ -17,15 +17,12 @@ mod tests;
 mod trial;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
-    num::NonZero,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        atomic::{AtomicU64, Ordering::Relaxed},
-        mpsc,
-    },
+    sync::mpsc,
     thread,
+    time::Duration,
 };
 
 use anyhow::{Result, anyhow};
@@ -43,6 +40,8 @@ use crate::{
 
 /// No further seeds are begun after this many have failed.
 const MAX_FAILURES: usize = 50;
+/// A seed takes a few seconds, so one that takes this long hangs.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// One seed in so many also plays the arena.
 const ARENA_EVERY: u64 = 4;
@@ -56,6 +55,19 @@ pub(crate) struct Summary {
     pub(crate) coverage: Coverage,
     /// The first violation in each seed that failed.
     pub(crate) violations: BTreeMap<u64, String>,
+}
+
+impl Summary {
+    fn add(&mut self, seed: u64, result: Result<Coverage>) {
+        self.seeds += 1;
+        match result {
+            Ok(coverage) => self.coverage.add(&coverage),
+            Err(violation) => {
+                note(format!("seed {seed}: {violation:#}"));
+                self.violations.insert(seed, format!("{violation:#}"));
+            }
+        }
+    }
 }
 
 impl fmt::Display for Summary {
@@ -95,38 +107,43 @@ impl fmt::Display for Summary {
 
 /// Tries `count` seeds from `first` on, on all cores.
 pub(crate) fn run(first: u64, count: u64, overrides: &Overrides, stop: &Interrupt) -> Summary {
-    let (begun, (finished, results)) = (&AtomicU64::new(0), mpsc::channel());
+    let (overrides, stop) = (overrides.clone(), stop.clone());
+    let seeds = (0..count).map(move |index| first.wrapping_add(index));
+    let seeds = seeds.take_while(move |_| !stop.is_raised());
+    try_all(seeds, PATIENCE, move |seed| attempt(seed, &overrides))
+}
+
+/// The seeds under way count as hung once none has ended for `patience`. Their threads run on.
+fn try_all(
+    mut seeds: impl Iterator<Item = u64>,
+    patience: Duration,
+    attempt: impl Fn(u64) -> Result<Coverage> + Clone + Send + 'static,
+) -> Summary {
     let (mut summary, mut progress) = (Summary::default(), Progress::new(true));
-    thread::scope(|scope| {
-        for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
-            let finished = finished.clone();
-            scope.spawn(move || {
-                while let index = begun.fetch_add(1, Relaxed)
-                    && index < count
-                    && !stop.is_raised()
-                {
-                    let seed = first.wrapping_add(index);
-                    finished.send((seed, attempt(seed, overrides))).ok();
-                }
-            });
+    let (count, cores) = (seeds.size_hint().1, thread::available_parallelism());
+    let (mut running, (finished, results)) = (BTreeSet::new(), mpsc::channel());
+    loop {
+        while running.len() < cores.as_ref().map_or(1, |it| it.get())
+            && summary.violations.len() < MAX_FAILURES
+            && let Some(seed) = seeds.next()
+        {
+            let (finished, attempt) = (finished.clone(), attempt.clone());
+            running.insert(seed);
+            thread::spawn(move || finished.send((seed, attempt(seed))).ok());
         }
-        drop(finished);
-        for (seed, result) in results {
-            summary.seeds += 1;
-            match result {
-                Ok(coverage) => summary.coverage.add(&coverage),
-                Err(violation) => {
-                    note(format!("seed {seed}: {violation:#}"));
-                    summary.violations.insert(seed, format!("{violation:#}"));
-                }
-            }
-            if summary.violations.len() >= MAX_FAILURES {
-                begun.store(count, Relaxed);
-            }
-            progress.show(format!("{} of {count} seeds", summary.seeds));
+        if running.is_empty() {
+            return summary;
         }
-    });
-    summary
+        let Ok((seed, result)) = results.recv_timeout(patience) else {
+            for seed in running {
+                summary.add(seed, Err(anyhow!("it has not ended after {patience:?}")));
+            }
+            return summary;
+        };
+        running.remove(&seed);
+        summary.add(seed, result);
+        progress.show(format!("{} of {} seeds", summary.seeds, count.unwrap_or_default()));
+    }
 }
 
 fn attempt(seed: u64, overrides: &Overrides) -> Result<Coverage> {

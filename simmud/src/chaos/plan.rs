@@ -21,7 +21,7 @@ const GENTLE_SPACING: Duration = Duration::from_secs(15);
 pub(super) const ENTITIES: usize = 24;
 
 /// What the user fixes, whatever the seed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Overrides {
     pub(crate) profile: Option<Profile>,
     pub(crate) settings: Vec<(String, String)>,

@@ -389,3 +389,13 @@ fn a_peer_that_keeps_its_event_cells_badly_is_caught() {
         |cells: &mut Vec<EventCellStatus>| cells.iter_mut().for_each(|it| it.listeners += 9);
     assert_caught_in(&plan, Broker(inflate), "listen there");
 }
+
+#[test]
+fn a_seed_that_never_ends_is_named() {
+    let summary = super::try_all(7..8, std::time::Duration::from_millis(1), |_| {
+        loop {
+            std::thread::park();
+        }
+    });
+    assert_eq!((summary.seeds, Vec::from_iter(summary.violations.into_keys())), (1, vec![7]));
+}
