@@ -188,8 +188,8 @@ impl Events {
                 self.runner.on_copy(cx, &copy, &self.listeners)?;
                 self.step.set(cx.now());
             }
-            // Nobody has signed it, so only a cell that this peer reports to is believed.
-            Body::Step(step) if self.reporter.roots().any(|root| root == from) => {
+            // Nobody has signed it, so only the root of a cell that this peer reports to is believed.
+            Body::Step(step) if self.reporter.has_reported_to(from) => {
                 courses::on_step(cx, &mut self.listeners, step)?;
             }
             Body::Step(_) => {}

@@ -13,11 +13,14 @@ pub(crate) const LEASE: Duration = Duration::from_secs(12);
 pub(crate) const RETRY: Duration = Duration::from_millis(1500);
 /// What a cell's new root is given of the past. Older events would come too late.
 pub(crate) const REPEATED: Duration = Duration::from_secs(9);
+const REMEMBERED_ROOTS: usize = 4;
 
 pub(super) struct Lease {
     pub(super) cell: Cell,
     key: Id,
     pub(super) root: Option<Id>,
+    /// The last few roots. Late answers from the others may have displaced the true one.
+    pub(super) roots: Vec<Id>,
     sent: SharedTime,
     /// The time of the last report that was answered, or of the first if none was.
     pub(super) served: SharedTime,
@@ -32,8 +35,8 @@ pub(super) struct Lease {
 impl Lease {
     pub(super) fn new(cx: &Context, cell: Cell) -> Self {
         let (key, sent, served) = (cx.cell_key(cell), SharedTime::ZERO, cx.clock());
-        let (root, confirmed, pending, root_changed) = Default::default();
-        Self { cell, key, root, sent, served, confirmed, pending, root_changed }
+        let (root, roots, confirmed, pending, root_changed) = Default::default();
+        Self { cell, key, root, roots, sent, served, confirmed, pending, root_changed }
     }
 
     pub(super) fn is_due(&self, now: SharedTime) -> bool {
@@ -69,6 +72,9 @@ impl Lease {
             self.on_lost(from);
         } else if self.root == Some(from) || cx.could_own(from, self.key) {
             self.root_changed |= self.root.replace(from).is_some_and(|former| former != from);
+            self.roots.retain(|&root| root != from);
+            self.roots.truncate(REMEMBERED_ROOTS - 1);
+            self.roots.insert(0, from);
             self.served = self.served.max(time);
             self.confirmed |= time != SharedTime::ZERO;
             self.pending = self.pending.filter(|_| time < self.sent).map(|first| first.max(time));

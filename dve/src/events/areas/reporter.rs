@@ -89,6 +89,11 @@ impl Reporter {
         self.cells.iter().filter_map(|(_, reported)| reported.lease.root)
     }
 
+    /// Whether a peer is the root of one of its cells, or was lately.
+    pub(crate) fn has_reported_to(&self, peer: Id) -> bool {
+        self.cells.iter().any(|(_, it)| it.lease.roots.contains(&peer))
+    }
+
     pub(crate) fn root_of(&self, cell: Cell) -> Option<Id> {
         self.cells.get(cell)?.lease.root
     }

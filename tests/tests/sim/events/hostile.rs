@@ -96,6 +96,27 @@ fn forged_and_replayed_events_are_not_heard() {
 }
 
 #[test]
+fn a_peer_that_delegates_misses_no_step_over_late_answers_from_former_roots() {
+    let mut town = town(3, 1);
+    let course = town.launch(0, Cloud::STILL, |it| it);
+    town.pass(SECOND);
+    let root = town.managers(course)[0].0;
+    let [peer, former] = [1, 2].map(|offset| (root + offset) % 3);
+    town.worlds[peer].delegate_steps(true);
+    let subscriber = town.subscriber(peer, [0.0, 0.0], 1.0);
+    town.pass(3 * SECOND);
+    let first = course.step_at(town.worlds[peer].clock());
+    let (_, cell, ..): (u64, u64, u64, u64) =
+        rmp_serde::from_slice(&rmp_serde::to_vec(&course).unwrap()).unwrap();
+    for moved in [false, true] {
+        town.slip(former, peer, Body::Answer(wire::Answer { cell, moved, ..<_>::default() }));
+    }
+    town.pass(10 * SECOND);
+    let steps = town.steps(subscriber);
+    assert!((first..first + 80).all(|step| steps.contains(&step)), "{first}: {steps:?}");
+}
+
+#[test]
 fn an_event_that_is_held_up_alarms_only_a_listener_that_wants_it_and_lacks_it() {
     let mut town = town(5, 1);
     for peer in [0, 1] {
