@@ -222,7 +222,7 @@ impl Capacity {
             _ if self.sent.time < now => false,
             _ => passed >= ROUTINE && self.sent.bytes - self.stamped.bytes >= ROUTINE_BYTES,
         };
-        let is_check = doubted || passed >= ROUTINE && !wanted;
+        let is_check = doubted || !wanted;
         if due && is_check && found.is_none() && !self.witnesses.has_newcomer() {
             self.trailer.set(now + TRAIL);
         } else if due {
@@ -332,13 +332,7 @@ impl Capacity {
         let Reading { delay, note: Note { sent, burst, expected }, .. } = *reading;
         // After a lull, a short queue says nothing of the rate.
         let is_in_burst = sent.bytes - burst.bytes > MTU && sent.time <= burst.time + NOISE;
-        // A burst's queue is short while it drains, and that says nothing against it.
-        let is_draining = expected > NOISE && delay >= expected / 2;
-        let refutes = match self.limit() {
-            Some(_) => expected > NOISE,
-            None => (expected > NOISE || is_in_burst) && !is_draining,
-        };
-        if refutes {
+        if expected > NOISE || self.limit().is_none() && is_in_burst {
             self.warnings.clear();
         }
         self.cuts = None;
