@@ -96,7 +96,10 @@ impl Ownership {
                 }
                 if owner == me && self.vouches_for(local, Entity(suspicion.entity)) {
                     local.cx.alert(from, (number, Body::Alive(suspicion)));
-                } else if owner != me && suspicion.observer == Some(from.into()) {
+                } else if suspicion.observer == Some(from.into())
+                    && local.cx.overlay.is_linked(owner)
+                {
+                    // The observer has routed it too. Further copies would swamp a dead owner's neighbours.
                     local.cx.alert(owner, (number, body));
                 }
             }
