@@ -26,6 +26,8 @@ const SAMPLING: Duration = Duration::from_millis(200);
 const LENIENCE: f64 = 0.15;
 /// An entity may be taken to move for this long after its last step.
 const COASTING: Duration = Duration::from_secs(1);
+/// No speed is measured over less than this.
+const INSTANT: Duration = Duration::from_millis(4);
 
 /// A listener, on all peers.
 pub(crate) type ListenerId = (Incarnation, Listener);
@@ -127,6 +129,13 @@ impl Listeners {
         let poses = &mut self.entities.entry(entity).or_insert_with(new).poses;
         let (position, interest) = (spec.position, spec.sight);
         if poses.last().is_none_or(|last| (last.position, last.interest) != (position, interest)) {
+            // The first step after a teleport is as long as any, and may follow it within a frame.
+            let after_jump = poses.last().filter(|last| last.speed == 0.0 && speed > 0.0);
+            let pace = |last: &Pose| {
+                last.position.distance(position)
+                    / (now.real - last.since.real).max(INSTANT).as_secs_f64()
+            };
+            let speed = after_jump.map_or(speed, pace).max(speed);
             poses.push(Pose { since: now, position, interest, speed });
         }
     }
