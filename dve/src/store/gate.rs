@@ -18,7 +18,7 @@ use super::{
     docket::{Docket, Unit},
     facts,
     judge::{Change, Ruling},
-    proof::{self, digest, exact_seal, seal},
+    proof::{self, exact_seal, seal},
     storage::votes::Votes,
 };
 
@@ -30,8 +30,6 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// The most bytes of one sender's messages that wait, and of all.
 const MAX_OWN: usize = 96 * 1024 * 1024;
 const MAX_ALL: usize = 256 * 1024 * 1024;
-/// How many of the latest writes a holder remembers having taken, after others have replaced them.
-const RECENT: usize = 512;
 
 /// What has come of a message's records.
 #[derive(Debug)]
@@ -58,9 +56,6 @@ pub(super) struct Inquiry {
     ends: Time,
 }
 
-/// The digests of the latest writes that were taken, each with whether that was on the trunk.
-type Recent = VecDeque<(Id, bool)>;
-
 pub(super) type Held = (Option<Id>, Body);
 
 #[derive(Default)]
@@ -76,7 +71,6 @@ struct Line {
 #[derive(Default)]
 pub(super) struct Gate {
     lines: Map<Id, Line>,
-    recent: Recent,
     pub(super) alarm: Alarm,
 }
 
@@ -115,7 +109,7 @@ impl Inquiry {
         &mut self,
         cx: &mut Context,
         (from, copy): (Id, &Copy),
-        gate: (&Recent, &Votes),
+        votes: &Votes,
     ) -> Result<Verdict, Time> {
         let Self { docket, judges, keeps_own, done, query, .. } = self;
         for unit in docket.cases.iter().skip(*done).take(SLICE) {
@@ -148,7 +142,7 @@ impl Inquiry {
         }
         self.ends = self.ends.min(cx.now() + PATIENCE);
         if self.asked.is_none() {
-            self.ask(cx, from, gate);
+            self.ask(cx, from, votes);
         }
         let is_open = self.asked.as_ref().is_none_or(|asked| asked.values().any(Option::is_none));
         if is_open && cx.now() < self.ends {
@@ -165,7 +159,7 @@ impl Inquiry {
         })
     }
 
-    fn ask(&mut self, cx: &mut Context, from: Id, (recent, votes): (&Recent, &Votes)) {
+    fn ask(&mut self, cx: &mut Context, from: Id, votes: &Votes) {
         let group = self.group();
         let Some(siblings) = cx.reach_siblings(group) else { return };
         self.query.number = cx.overlay.random().random();
@@ -175,30 +169,22 @@ impl Inquiry {
             if peer != cx.me() {
                 cx.send(peer, Some(group), Body::Query(self.query.clone()));
             }
-            (peer, (peer == cx.me()).then(|| opinion(cx, (recent, votes), group, &self.query)))
+            (peer, (peer == cx.me()).then(|| opinion(cx, votes, group, &self.query)))
         });
         self.asked = Some(asked.collect());
     }
 }
 
 /// Whether this peer as a holder has done what a query says, unless it cannot know.
-fn opinion(
-    cx: &Context,
-    (recent, votes): (&Recent, &Votes),
-    group: Id,
-    query: &Query,
-) -> Option<bool> {
+fn opinion(cx: &Context, votes: &Votes, group: Id, query: &Query) -> Option<bool> {
     let copy = cx.storage.get(group);
     let holds = |seal: &Seal, layer: &Layer| {
         layer.record(&seal.object).is_some_and(|it| proof::is_sealed(it, seal))
     };
     let has_taken = |seal: &Seal| {
-        let is_recent = |&(digest, on_trunk): &(Id, bool)| {
-            seal.digest == Some(digest.into()) && (on_trunk || seal.provisional)
-        };
         holds(seal, &copy.trunk)
             || seal.provisional && holds(seal, &copy.branch)
-            || recent.iter().any(is_recent)
+            || cx.storage.has_lately_taken(seal)
     };
     let keeps =
         |seal: &Seal| holds(seal, if seal.provisional { &copy.branch } else { &copy.trunk });
@@ -248,7 +234,7 @@ impl Gate {
         let mut verdict = Verdict::Sound;
         if let Some(inquiry) = &mut line.inquiry {
             let copy = copy_for(cx, first);
-            verdict = match inquiry.advance(cx, (from, &copy), (&self.recent, votes)) {
+            verdict = match inquiry.advance(cx, (from, &copy), votes) {
                 Ok(verdict) => verdict,
                 Err(time) => {
                     self.alarm.set(time);
@@ -264,14 +250,6 @@ impl Gate {
                     return None;
                 }
             };
-            if matches!((&verdict, &first.1), (Verdict::Sound, Body::Order(_))) {
-                for Unit { changes, on_trunk, .. } in
-                    inquiry.docket.cases.iter().filter(|it| it.live)
-                {
-                    self.recent.extend(changes.iter().map(|it| (digest(&it.new), *on_trunk)));
-                }
-                self.recent.drain(..self.recent.len().saturating_sub(RECENT));
-            }
         }
         let message = line.waiting.pop_front()?;
         (line.inquiry, line.bytes) = (None, line.bytes - message.1.encoded_len());
@@ -283,7 +261,6 @@ impl Gate {
     }
 
     pub(super) fn on_query(
-        &self,
         cx: &mut Context,
         votes: &Votes,
         (from, group): (Id, Id),
@@ -291,7 +268,7 @@ impl Gate {
     ) {
         let agrees = match &query.stands {
             Some(seal) => Some(facts::stands(cx.storage.get(group), seal)),
-            None => opinion(cx, (&self.recent, votes), group, query),
+            None => opinion(cx, votes, group, query),
         };
         cx.send(from, Some(group), Body::Opinion(Opinion { number: query.number, agrees }));
     }

@@ -399,3 +399,9 @@ fn a_seed_that_never_ends_is_named() {
     });
     assert_eq!((summary.seeds, Vec::from_iter(summary.violations.into_keys())), (1, vec![7]));
 }
+
+/// A paused owner returns as the root of its entity's record, which the root in between has written on.
+#[test]
+fn an_owner_that_returns_as_the_root_undoes_no_answered_hit() {
+    super::attempt(411484, &Overrides { arena: true, ..Overrides::default() }).unwrap();
+}

@@ -382,7 +382,7 @@ impl Store {
                 }
             }
             (Body::Query(query), Some(group)) => {
-                self.gate.on_query(cx, &self.replica.votes, (from, group), &query)
+                Gate::on_query(cx, &self.replica.votes, (from, group), &query)
             }
             (Body::Opinion(opinion), _) => {
                 self.gate.on_opinion(cx.now(), from, opinion);

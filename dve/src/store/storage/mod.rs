@@ -5,23 +5,26 @@ pub(super) mod layout;
 pub(super) mod votes;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::{Arc, LazyLock},
 };
 
 use palmier_overlay::Id;
-use palmier_proto::store::{Entry, Summary};
+use palmier_proto::store::{Entry, Seal, Summary};
 
 use self::layout::Item;
 pub use self::layout::{Batch, Saved};
 use super::{
     DiskUse,
     copy::Copy,
+    proof::digest,
     ranges::{Keys, ids},
 };
 
 /// Writes that grow a copy leave one part in so many of the quota free, for deletes.
 const RESERVE: u64 = 16;
+/// How many of the latest writes a holder remembers having taken, after others have replaced them.
+const RECENT: usize = 512;
 
 static EMPTY: LazyLock<Arc<Copy>> = LazyLock::new(Arc::default);
 
@@ -32,6 +35,8 @@ pub(super) type Dirty = BTreeMap<Id, BTreeSet<Item>>;
 #[derive(Default)]
 pub(super) struct Storage {
     copies: BTreeMap<Id, (Arc<Copy>, Arc<Summary>)>,
+    /// The digests of the latest writes, each with whether it was on the trunk.
+    recent: VecDeque<(Id, bool)>,
     bytes: u64,
     disk: Option<DiskUse>,
     /// The size of each group on the disk, and of all.
@@ -88,7 +93,19 @@ impl Storage {
         (quota - quota / RESERVE).saturating_sub(self.bytes)
     }
 
+    /// Whether this peer has taken a write as a replica or as the root, whatever has replaced it.
+    pub(super) fn has_lately_taken(&self, seal: &Seal) -> bool {
+        self.recent.iter().any(|&(digest, on_trunk)| {
+            seal.digest == Some(digest.into()) && (on_trunk || seal.provisional)
+        })
+    }
+
     pub(super) fn apply(&mut self, group: Id, entry: &Entry) {
+        for (patch, on_trunk) in [(&entry.trunk, true), (&entry.branch, false)] {
+            let writes = patch.iter().flat_map(|patch| &patch.writes);
+            self.recent.extend(writes.map(|write| (digest(write), on_trunk)));
+        }
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT));
         let mut copy = self.copies.remove(&group).map(|(copy, _)| copy).unwrap_or_default();
         self.bytes -= copy.bytes() as u64;
         Arc::make_mut(&mut copy).apply(entry);
