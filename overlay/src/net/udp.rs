@@ -12,8 +12,10 @@ use std::{
 use futures::{Stream, stream::unfold};
 use quinn::{
     AsyncUdpSocket, UdpPoller,
-    udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState},
+    udp::{EcnCodepoint, RecvMeta, Transmit},
 };
+// The version that quinn brings needs a socket option that Wine and Proton lack.
+use quinn_udp::{BATCH_SIZE, UdpSocketState};
 use tokio::{io::Interest, net::UdpSocket};
 
 use crate::driver::Meter;
@@ -51,9 +53,15 @@ impl AsyncUdpSocket for Udp {
 
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
         // ECN would add three counters to every acknowledgement, and so to nearly every update.
-        let plain = Transmit { ecn: None, ..*transmit };
-        self.socket
-            .try_io(Interest::WRITABLE, || self.state.send((&self.socket).into(), &plain))?;
+        let Transmit { destination, contents, segment_size, src_ip, .. } = *transmit;
+        let plain = quinn_udp::Transmit { destination, ecn: None, contents, segment_size, src_ip };
+        let send = || self.state.try_send((&self.socket).into(), &plain);
+        match self.socket.try_io(Interest::WRITABLE, send) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
+            // To QUIC it is a lost packet. An error would end the connection's task.
+            Err(error) => tracing::trace!(%error, %destination, "cannot send a packet"),
+            Ok(()) => {}
+        }
         let length = transmit.contents.len();
         let packets = segments(length, transmit.segment_size.unwrap_or(length));
         let headers = ip_header(transmit.destination) + UDP_HEADER;
@@ -68,14 +76,20 @@ impl AsyncUdpSocket for Udp {
         meta: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
         let (mut count, batch) = (0, buffers.len().min(BATCH_SIZE));
+        let mut received = [quinn_udp::RecvMeta::default(); BATCH_SIZE];
         while count == 0 {
             ready!(self.socket.poll_recv_ready(cx))?;
             // Any other error reports on an earlier packet, and QUIC has its own timeouts for that.
             let _ = self.socket.try_io(Interest::READABLE, || {
-                count = self.state.recv((&self.socket).into(), buffers, meta)?;
+                count = self.state.recv((&self.socket).into(), buffers, &mut received)?;
                 // A short batch has emptied the socket. To say so saves the call that finds out.
                 if count < batch { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
             });
+        }
+        for (meta, one) in meta.iter_mut().zip(&received[..count]) {
+            let quinn_udp::RecvMeta { addr, len, stride, ecn, dst_ip, .. } = *one;
+            let ecn = ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
+            *meta = RecvMeta { addr, len, stride, ecn, dst_ip };
         }
         self.meter.count_in(meta[..count].iter().map(|one| segments(one.len, one.stride)).sum());
         Poll::Ready(Ok(count))
