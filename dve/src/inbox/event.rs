@@ -15,6 +15,16 @@ pub struct Ticket(pub(crate) u64);
 impl Ticket {
     /// That of a request whose end nobody hears of.
     pub(crate) const NONE: Self = Self(u64::MAX);
+
+    /// The number that it goes by, for a program in another language.
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// Undoes [`Ticket::to_bits`].
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
 }
 
 /// A named value in a group.

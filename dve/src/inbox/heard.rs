@@ -13,6 +13,18 @@ use crate::{Entity, Layer, Shape};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Listener(pub(crate) u64);
 
+impl Listener {
+    /// The number that it goes by, for a program in another language.
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// Undoes [`Listener::to_bits`].
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+}
+
 /// An event that was raised, or one step of a continuous event.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]

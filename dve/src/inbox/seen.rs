@@ -13,6 +13,18 @@ use crate::Layer;
 #[serde(transparent)]
 pub struct Entity(pub(crate) u64);
 
+impl Entity {
+    /// The number that it goes by, for a program in another language.
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// Undoes [`Entity::to_bits`].
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+}
+
 /// An entity as an observer sees it at one moment.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]

@@ -67,6 +67,11 @@ impl World {
         self.id
     }
 
+    /// The name of the world.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The time on this peer's own clock, which is the simulated one in a simulation without skew.
     pub fn now(&self) -> Time {
         self.handle.now()
