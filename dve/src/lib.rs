@@ -74,7 +74,9 @@ pub use inbox::{
 };
 pub use motion::{Prediction, Rate};
 #[cfg(feature = "net")]
-pub use palmier_overlay::net::{Address, AddressError, StartError as NetworkError};
+pub use palmier_overlay::net::{
+    Address, AddressError, Invitation, InvitationError, PortMapping, StartError as NetworkError,
+};
 pub use palmier_overlay::{
     ConfigError as SettingError, Id, LinkStatus, Loss, ParseIdError, Secret, SharedTime, Time,
     Versions,

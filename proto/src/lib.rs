@@ -11,6 +11,11 @@ pub mod overlay {
     include!(concat!(env!("OUT_DIR"), "/palmier.overlay.rs"));
 }
 
+/// What takes a friend into a world.
+pub mod invitation {
+    include!(concat!(env!("OUT_DIR"), "/palmier.invitation.rs"));
+}
+
 /// Groups.
 pub mod scribe {
     include!(concat!(env!("OUT_DIR"), "/palmier.scribe.rs"));

@@ -6,7 +6,7 @@ use std::{num::NonZeroU64, ops::RangeBounds, path::PathBuf, time::Duration};
 
 use palmier_overlay::{
     Config,
-    net::{self, Address, Identity, Options, Secret},
+    net::{self, Address, Identity, Invitation, Options, PortMapping, Secret},
 };
 
 use self::writer::{Jobs, Writer};
@@ -98,6 +98,19 @@ impl World {
         self.running().map(|it| it.peer.addresses()).unwrap_or_default()
     }
 
+    /// What takes a friend into this world: send them its text, which is an [`Address`] to
+    /// [bootstrap](Builder::bootstrap) from. It holds the secret. Ask anew each time, since addresses change.
+    ///
+    /// There is none until this peer has joined and, with [`Builder::upnp`], the router has answered.
+    pub fn invitation(&self) -> Option<Invitation> {
+        self.running()?.peer.invitation()
+    }
+
+    /// What has come of [`Builder::upnp`].
+    pub fn port_mapping(&self) -> PortMapping {
+        self.running().map(|it| it.peer.port_mapping()).unwrap_or_default()
+    }
+
     fn running(&self) -> Option<&Running> {
         self.driver.downcast_ref()
     }
@@ -116,8 +129,11 @@ impl Builder {
     }
 
     /// Adds the address of a peer to join through. A peer without any founds a world.
+    ///
+    /// An [`Invitation`] also brings the world's name and its secret, in place of any others.
     pub fn bootstrap(self, address: Address) -> Self {
-        Self { options: self.options.bootstrap(address), ..self }
+        let name = address.invitation().map_or(self.name, |it| it.world().into());
+        Self { name, options: self.options.bootstrap(address), ..self }
     }
 
     /// States the game's version and those that it plays with, as in `version(3, 2..)`. Two peers
@@ -144,7 +160,8 @@ impl Builder {
         Self { options: self.options.external(address), ..self }
     }
 
-    /// Asks the router to forward this peer's ports, by UPnP.
+    /// Asks the router to forward this peer's port, by UPnP, NAT-PMP or PCP, until the peer stops.
+    /// [`World::port_mapping`] says whether it does.
     pub fn upnp(self) -> Self {
         Self { options: self.options.upnp(), ..self }
     }

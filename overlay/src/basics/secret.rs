@@ -7,8 +7,9 @@ use sha2::Sha256;
 /// Whoever is sent a proof can try guesses against it, so each guess must cost this many hashes.
 const ROUNDS: u32 = 600_000;
 
-/// What a peer must know to take part in a private world or group. It is never sent and never shown.
-#[derive(Clone)]
+/// What a peer must know to take part in a private world or group. It is never sent, and only an
+/// invitation shows it.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Secret([u8; 32]);
 
 impl Secret {

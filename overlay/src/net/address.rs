@@ -4,10 +4,13 @@ use std::{
     fmt, io,
     net::{IpAddr, SocketAddr, ToSocketAddrs},
     str::FromStr,
+    sync::Arc,
 };
 
+use bytes::Bytes;
 use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
 
+use super::invitation::{BEGINNING, Invitation, InvitationError};
 use crate::driver::Scope;
 
 /// The longest address, in bytes.
@@ -20,6 +23,8 @@ const MAX_NAME: usize = 253;
 /// It is written as `host:port`, which means QUIC and TCP on that port, or as a multiaddr such as
 /// `/ip4/192.0.2.7/udp/4000/quic-v1` or `/dns/example.org/tcp/4000`. A multiaddr may end in `/p2p/`
 /// and a peer id, and then only that peer will do.
+///
+/// To bootstrap from, it may also be an [`Invitation`].
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Address {
     host: Host,
@@ -27,6 +32,8 @@ pub struct Address {
     /// `None` is both.
     kind: Option<TransportKind>,
     peer: Option<PeerId>,
+    /// The other fields then stand for its first peer.
+    invitation: Option<Arc<Invitation>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -79,6 +86,11 @@ impl Address {
                 name.trim_end_matches('.') == "localhost"
             }
         }
+    }
+
+    /// The invitation that it is, if it is one.
+    pub fn invitation(&self) -> Option<&Invitation> {
+        self.invitation.as_deref()
     }
 
     pub(super) fn peer(&self) -> Option<PeerId> {
@@ -155,7 +167,7 @@ impl Address {
             Host::Name(host_name(host)?)
         };
         let port = port.parse().map_err(|_| "the port must be a number from 0 to 65535")?;
-        Ok(Self { host, port, kind: None, peer: None })
+        Ok(Self { host, port, kind: None, peer: None, invitation: None })
     }
 
     fn from_multiaddr(multiaddr: &Multiaddr) -> Result<Self, String> {
@@ -177,7 +189,7 @@ impl Address {
             [Protocol::Tcp(port)] => (TransportKind::Tcp, port),
             _ => return Err("the host must be followed by /udp/PORT/quic-v1 or /tcp/PORT".into()),
         };
-        Ok(Self { host, port, kind: Some(kind), peer })
+        Ok(Self { host, port, kind: Some(kind), peer, invitation: None })
     }
 }
 
@@ -199,6 +211,16 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
         let text = text.trim();
+        // Every other address has one of these.
+        if !text.contains([':', '/']) {
+            match text.parse::<Invitation>() {
+                Ok(invitation) => return Ok(invitation.into()),
+                Err(InvitationError::Other) => {}
+                Err(error) => {
+                    return Err(AddressError { text: shown(text), cause: error.to_string() });
+                }
+            }
+        }
         let address = if text.len() > MAX_ADDRESS {
             Err(format!("it is longer than {MAX_ADDRESS} bytes"))
         } else if text.starts_with('/') {
@@ -210,12 +232,24 @@ impl FromStr for Address {
         } else {
             Self::from_host_and_port(text)
         };
-        address.map_err(|cause| AddressError { text: text.chars().take(MAX_NAME).collect(), cause })
+        address.map_err(|cause| AddressError { text: shown(text), cause })
+    }
+}
+
+/// What an error repeats of a text: nothing of an invitation, wherever that begins.
+fn shown(text: &str) -> String {
+    let text = String::from_iter(text.chars().take(MAX_NAME));
+    match text.to_ascii_lowercase().find(BEGINNING) {
+        Some(start) => format!("{}...", &text[..start + BEGINNING.len()]),
+        None => text,
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(invitation) = &self.invitation {
+            return invitation.fmt(f);
+        }
         match (self.kind, &self.host) {
             (Some(kind), _) => write!(f, "{}", self.multiaddr(kind)),
             (None, Host::Ip(ip)) => write!(f, "{}", SocketAddr::new(*ip, self.port)),
@@ -229,7 +263,14 @@ impl fmt::Display for Address {
 impl From<SocketAddr> for Address {
     fn from(socket: SocketAddr) -> Self {
         let host = Host::Ip(socket.ip().to_canonical());
-        Self { host, port: socket.port(), kind: None, peer: None }
+        Self { host, port: socket.port(), kind: None, peer: None, invitation: None }
+    }
+}
+
+impl From<Invitation> for Address {
+    fn from(invitation: Invitation) -> Self {
+        let first = Self::from(invitation.peers[0]);
+        Self { invitation: Some(Arc::new(invitation)), ..first }
     }
 }
 
@@ -260,6 +301,11 @@ impl Route {
         };
         let useless = nobody || socket.ip().is_multicast() || socket.port() == 0;
         (!useless).then_some(Self { kind, socket })
+    }
+
+    /// The same for an address of a contact.
+    pub(super) fn decode(bytes: &Bytes) -> Option<Self> {
+        Self::from_multiaddr(&Multiaddr::try_from(bytes.to_vec()).ok()?)
     }
 
     pub(super) fn scope(&self) -> Scope {

@@ -4,7 +4,7 @@ use std::{error::Error, io, net::IpAddr, time::Duration};
 
 use futures::{StreamExt, channel::oneshot, stream::FuturesUnordered};
 use libp2p::{
-    Multiaddr, PeerId,
+    PeerId,
     core::{Endpoint, transport::PortUse},
 };
 use tokio::time::{sleep, timeout};
@@ -149,9 +149,7 @@ impl Dialler {
 /// The addresses of a contact that are worth trying from a machine with these interfaces, if its
 /// peer is known to be within `scope`.
 pub(super) fn routes(contact: &Contact, scope: Scope, interfaces: &[IpAddr]) -> Vec<Route> {
-    let read =
-        |bytes: &bytes::Bytes| Route::from_multiaddr(&Multiaddr::try_from(bytes.to_vec()).ok()?);
-    let mut routes: Vec<_> = contact.addresses().iter().filter_map(read).collect();
+    let mut routes: Vec<_> = contact.addresses().iter().filter_map(Route::decode).collect();
     routes.retain(|route| scope <= route.scope());
     let is_loopback = |route: &Route| route.socket.ip().is_loopback();
     if routes.iter().all(|route| is_loopback(route) || interfaces.contains(&route.socket.ip())) {
@@ -198,6 +196,8 @@ pub(super) fn unreachable(mut cause: &dyn Error) -> DialError {
 
 #[cfg(test)]
 mod tests {
+    use libp2p::Multiaddr;
+
     use super::*;
 
     fn dialled(scope: Scope, advertised: &[&str]) -> Vec<String> {

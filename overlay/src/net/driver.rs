@@ -27,8 +27,7 @@ use crate::{
 
 /// The most turns before the runtime's other tasks get theirs.
 const TURNS: usize = 8;
-/// How often the machine's addresses are listed again, for a player who changes networks. UPnP
-/// needs the poll too: after some of the router's answers, libp2p does not ask to be woken again.
+/// How often the machine's addresses are listed again, for a player who changes networks.
 const TICK: Duration = Duration::from_secs(1);
 
 /// The swarm under a driver: [our own](super::own_swarm), or [the user's](super::swarm).
@@ -108,7 +107,7 @@ impl<A: Application, B: Backend> Driver<A, B> {
         let me = keys::keypair(identity)?.public().to_peer_id();
         let wakers = [waker.clone(), swarm_signal.clone().into()];
         let endpoint =
-            Endpoint::new(&config, &options, me, addresses, B::HAS_RELAY, meter.clone(), wakers);
+            Endpoint::new(&config, &options, me, addresses, B::HAS_RELAY, meter.clone(), wakers)?;
         let quic = Arc::downgrade(&endpoint.connections.quic);
         let machine = Arc::new(Machine { started: Instant::now(), meter, quic, signal });
         let origin = Origin {

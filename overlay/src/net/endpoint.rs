@@ -4,6 +4,7 @@
 //! The node sees it as its [`Transport`]. The swarm reports to it, and takes its [`Command`]s.
 
 use std::{
+    io,
     net::SocketAddr,
     sync::Arc,
     task::{Context, Poll, Waker},
@@ -13,6 +14,7 @@ use std::{
 use bytes::Bytes;
 use futures::channel::mpsc;
 use libp2p::{PeerId, swarm};
+use parking_lot::Mutex;
 
 use super::{
     Address, Options,
@@ -20,7 +22,10 @@ use super::{
     connections::Connections,
     handler::Report,
     lan::{discovery::Discovery, multicast::Multicast},
-    nat::{dial_back::DialBacks, router::Router},
+    nat::{
+        dial_back::DialBacks,
+        router::{Mapped, Router},
+    },
     own_addresses::OwnAddresses,
 };
 use crate::{
@@ -40,7 +45,7 @@ pub(super) struct Endpoint {
     dial_backs: DialBacks,
     meter: Arc<Meter>,
     has_relay: bool,
-    upnp: bool,
+    pub(super) mapped: Arc<Mutex<Mapped>>,
     // Each of these is there only if it is asked for and the system allows it.
     router: Option<Router>,
     discovery: Option<Discovery>,
@@ -60,7 +65,10 @@ impl Endpoint {
         has_relay: bool,
         meter: Arc<Meter>,
         [driver, waker]: [Waker; 2],
-    ) -> Self {
+    ) -> io::Result<Self> {
+        let mapped = Arc::<Mutex<Mapped>>::default();
+        let start = || Router::start(addresses.bound().into(), mapped.clone(), waker.clone());
+        let router = options.upnp.then(start).transpose()?;
         let discovery = config.lan.then(|| Discovery::new(me));
         let multicast = config
             .lan
@@ -76,23 +84,21 @@ impl Endpoint {
             swarm,
             meter,
             has_relay,
-            upnp: options.upnp,
-            router: None,
+            mapped,
+            router,
             discovery: optional(discovery, "mDNS"),
             multicast: optional(multicast, "multicast"),
             found: Vec::new(),
             waker,
         };
         endpoint.use_interfaces();
-        endpoint
+        Ok(endpoint)
     }
 
     /// Advances what needs no lock on the node.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) {
         self.discovery.iter_mut().for_each(|discovery| discovery.poll(cx, &mut self.found));
-        if let Some(router) = &mut self.router {
-            self.addresses.changed |= router.poll(cx, &mut self.addresses.mapped);
-        }
+        self.addresses.set_mapped(&self.mapped.lock().routes);
         while let Poll::Ready(result) = self.dial_backs.poll(cx, &mut self.addresses) {
             self.connections.note(result);
         }
@@ -122,6 +128,7 @@ impl Endpoint {
         if self.addresses.refresh() {
             tracing::debug!(interfaces = ?self.addresses.interfaces(), "new interfaces");
             self.use_interfaces();
+            self.router.iter().for_each(Router::on_new_interfaces);
         }
     }
 
@@ -164,12 +171,11 @@ impl Endpoint {
         let local = self.addresses.local();
         self.discovery.iter_mut().for_each(|discovery| discovery.announce(&local));
         self.multicast.iter_mut().for_each(|lane| lane.join(self.addresses.interfaces()));
-        self.router = self.upnp.then(|| Router::ask(&local));
-        (self.addresses.mapped, self.addresses.changed) = (Vec::new(), true);
+        self.addresses.changed = true;
     }
 }
 
-fn optional<T>(made: Option<std::io::Result<T>>, what: &str) -> Option<T> {
+fn optional<T>(made: Option<io::Result<T>>, what: &str) -> Option<T> {
     made?.inspect_err(|error| tracing::warn!(%error, "going without {what}")).ok()
 }
 

@@ -11,6 +11,9 @@ mod dial;
 mod driver;
 mod endpoint;
 mod handler;
+mod invitation;
+mod invite;
+mod ip;
 mod keys;
 mod lan;
 mod lanes;
@@ -45,9 +48,14 @@ use tracing::Instrument;
 
 pub use self::{
     address::{Address, AddressError},
+    invitation::{Invitation, InvitationError},
+    nat::router::PortMapping,
     options::{Options, StartError},
 };
-use self::{driver::Driver, listen::Sockets, own_addresses::OwnAddresses, own_swarm::OwnSwarm};
+use self::{
+    driver::Driver, listen::Sockets, nat::router::Mapped, own_addresses::OwnAddresses,
+    own_swarm::OwnSwarm,
+};
 pub use crate::driver::{Identity, IdentityError, Secret};
 use crate::{Application, Config, Handle};
 
@@ -59,6 +67,8 @@ pub struct Peer<A: Application> {
     handle: Handle<A>,
     peer_id: PeerId,
     port: u16,
+    secret: Option<Secret>,
+    mapped: Arc<Mutex<Mapped>>,
     /// Owned by the task that polls it. A drop takes it away, and so need not wait for that task.
     driver: Weak<Mutex<Option<Driver<A, OwnSwarm>>>>,
     /// It closes with the node's thread, if that is its own.
@@ -70,12 +80,11 @@ pub struct Peer<A: Application> {
 /// Within a tokio runtime, which must have IO and time enabled, the node is one of its tasks.
 /// Anywhere else it gets a thread of its own. A host name to listen on is looked up at once.
 pub fn start<A: Application>(
-    config: Config,
+    mut config: Config,
     mut options: Options,
     application: A,
 ) -> Result<Peer<A>, StartError> {
-    config.validate()?;
-    options.validate()?;
+    options.settle(&mut config)?;
     let identity = options.identity.take().unwrap_or_else(Identity::generate);
     let sockets = Sockets::bind(&options, config.lan)?;
     launch(config, &identity, options, sockets, application).map_err(StartError::System)
@@ -94,6 +103,7 @@ fn launch<A: Application>(
     };
     let span = tracing::info_span!("peer", id = %identity.id());
     let (port, key) = (sockets.port(), keys::keypair(identity)?);
+    let secret = options.secret.clone();
     let driver = {
         let _context = own_runtime.as_ref().and_then(|own| Some(own.0.as_ref()?.enter()));
         let bound = sockets.bound.iter().map(|&(route, _)| route).collect();
@@ -102,10 +112,18 @@ fn launch<A: Application>(
         let swarm = |spawner| OwnSwarm::new(&key, sockets, relay_budget, spawner);
         span.in_scope(|| Driver::new(config, options, identity, application, addresses, swarm))?
     };
-    let handle = driver.handle.clone();
+    let (handle, mapped) = (driver.handle.clone(), driver.endpoint.mapped.clone());
     let driver = Arc::new(Mutex::new(Some(driver)));
     let peer_id = key.public().to_peer_id();
-    let mut peer = Peer { handle, peer_id, port, driver: Arc::downgrade(&driver), ended: None };
+    let mut peer = Peer {
+        handle,
+        peer_id,
+        port,
+        secret,
+        mapped,
+        driver: Arc::downgrade(&driver),
+        ended: None,
+    };
     let task = poll_fn(move |cx| {
         // It is dropped under the lock, so that whoever finds it gone finds its port free.
         let mut driver = driver.lock();
@@ -162,6 +180,23 @@ impl<A: Application> Peer<A> {
         let addresses = self.handle.read(|_, overlay| overlay.contact().addresses());
         let addresses = addresses.iter().flat_map(|raw| Multiaddr::try_from(raw.to_vec()));
         addresses.map(|address| format!("{address}/p2p/{}", self.peer_id)).collect()
+    }
+
+    /// What takes a friend into this world as it is now. There is none until the node has joined and,
+    /// with [`Options::upnp`], the router has answered.
+    pub fn invitation(&self) -> Option<Invitation> {
+        let mapped = self.mapped.lock().clone();
+        self.handle.read(|_, overlay| {
+            let peers = invite::entrances(overlay, &mapped.routes);
+            let ready = overlay.has_joined() && mapped.state != PortMapping::Asking;
+            let (world, secret) = (overlay.config().world.clone(), self.secret.clone());
+            (ready && !peers.is_empty()).then_some(Invitation { world, secret, peers })
+        })
+    }
+
+    /// What has come of [`Options::upnp`].
+    pub fn port_mapping(&self) -> PortMapping {
+        self.mapped.lock().state.clone()
     }
 
     /// The port of the first address that it listens on.

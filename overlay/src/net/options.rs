@@ -2,8 +2,8 @@
 
 use std::{io, num::NonZeroU64};
 
-use super::{Address, Identity, Secret};
-use crate::{ConfigError, Contact};
+use super::{Address, Identity, Invitation, Secret};
+use crate::{Config, ConfigError, Contact};
 
 /// The most addresses to listen on, and the most to bootstrap from.
 const MAX_ADDRESSES: usize = 256;
@@ -52,6 +52,8 @@ impl Options {
     }
 
     /// Adds the address of a peer to join through. A peer without any founds a world.
+    ///
+    /// An [`Invitation`] also brings the world's name and its secret, in place of any others.
     pub fn bootstrap(mut self, address: Address) -> Self {
         self.bootstrap.push(address);
         self
@@ -82,7 +84,7 @@ impl Options {
         self
     }
 
-    /// Asks the router to forward this peer's ports, by UPnP.
+    /// Asks the router to forward this peer's port, by UPnP, NAT-PMP or PCP, until the peer stops.
     pub fn upnp(mut self) -> Self {
         self.upnp = true;
         self
@@ -107,7 +109,30 @@ impl Options {
         options.into_iter().find_map(|(name, set)| set.then_some(name))
     }
 
-    pub(super) fn validate(&self) -> Result<(), StartError> {
+    /// Puts what the invitations hold in their place, and checks the result.
+    pub(super) fn settle(&mut self, config: &mut Config) -> Result<(), StartError> {
+        for (name, addresses) in [("listen", &self.listen), ("external", &self.external)] {
+            if addresses.iter().any(|address| address.invitation().is_some()) {
+                return Err(ConfigError::new(name, "cannot be an invitation").into());
+            }
+        }
+        let given = std::mem::take(&mut self.bootstrap);
+        let invitations = Vec::from_iter(given.iter().filter_map(Address::invitation));
+        if let Some(Invitation { world, secret, .. }) = invitations.first() {
+            if invitations.iter().any(|it| (&it.world, &it.secret) != (world, secret)) {
+                return Err(ConfigError::new("bootstrap", "has invitations to two worlds").into());
+            }
+            config.world.clone_from(world);
+            // A peer that was given a secret does not end up in an open world.
+            self.secret = secret.clone().or(self.secret.take());
+        }
+        for address in &given {
+            match address.invitation() {
+                Some(it) => self.bootstrap.extend(it.peers.iter().copied().map(Address::from)),
+                None => self.bootstrap.push(address.clone()),
+            }
+        }
+        config.validate()?;
         ConfigError::check("number of external addresses", self.external.len(), 0..=MAX_EXTERNAL)?;
         ConfigError::check("number of listen addresses", self.listen.len(), 0..=MAX_ADDRESSES)?;
         let bootstrap = self.bootstrap.len();

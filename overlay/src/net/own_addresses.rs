@@ -10,10 +10,11 @@ use indexmap::IndexSet;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::address::{Route, TransportKind};
-use crate::driver::Scope;
-
-use crate::Block;
+use super::{
+    address::{Route, TransportKind},
+    ip::{is_private, primary},
+};
+use crate::{Block, driver::Scope};
 
 /// The peers of a process share one list of interfaces, which is at most this old.
 const FRESH: Duration = Duration::from_millis(500);
@@ -32,7 +33,7 @@ pub(super) struct OwnAddresses {
     /// What the user has stated.
     external: Vec<Route>,
     /// What the router forwards.
-    pub(super) mapped: Vec<Route>,
+    mapped: Vec<Route>,
     /// Addresses that no interface has but a dial back has reached, one for each IP version.
     proven: Vec<IpAddr>,
     /// Where others have seen this peer, the latest first.
@@ -51,6 +52,21 @@ impl OwnAddresses {
         (self.bound, self.external, self.changed) = (bound, external, true);
     }
 
+    pub(super) fn bound(&self) -> &[Route] {
+        &self.bound
+    }
+
+    pub(super) fn set_mapped(&mut self, mapped: &[Route]) {
+        if self.mapped != mapped {
+            // What was learned of the old outer address goes with it.
+            for gone in self.mapped.iter().map(|route| route.socket.ip()) {
+                self.proven.retain(|&ip| ip != gone);
+                self.observed.retain(|route| route.socket.ip() != gone);
+            }
+            (self.mapped, self.changed) = (mapped.into(), true);
+        }
+    }
+
     pub(super) fn listens(&self) -> bool {
         !self.bound.is_empty()
     }
@@ -67,7 +83,7 @@ impl OwnAddresses {
 
     /// The block of the other end of a connection, unless this peer is in it too.
     pub(super) fn foreign_block(&self, remote: IpAddr) -> Option<Block> {
-        let stated = self.external.iter().chain(&self.mapped).map(|route| route.socket.ip());
+        let stated = self.stated().map(|route| route.socket.ip());
         let mut own = self.interfaces.iter().chain(&self.proven).copied().chain(stated);
         Block::of(remote).filter(|&block| own.all(|ip| Block::of(ip) != Some(block)))
     }
@@ -96,7 +112,7 @@ impl OwnAddresses {
 
     /// The ports for a peer at `remote` to dial.
     pub(super) fn ports(&self, remote: IpAddr) -> Ports {
-        let stated = || self.external.iter().filter(|it| it.socket.is_ipv4() == remote.is_ipv4());
+        let stated = || self.stated().filter(|it| it.socket.is_ipv4() == remote.is_ipv4());
         TransportKind::ALL.map(|kind| {
             let route = stated().chain(self.facing(remote)).find(|it| it.kind == kind);
             route.map_or(0, |it| it.socket.port())
@@ -112,7 +128,9 @@ impl OwnAddresses {
 
     /// Takes the result of a dial back by a peer that saw this one at `seen`.
     pub(super) fn on_dialled_back(&mut self, seen: IpAddr, reachable: bool) {
-        if self.interfaces.contains(&seen) || seen.is_loopback() || !self.external.is_empty() {
+        let is_mapped = self.mapped.iter().any(|route| route.socket.ip() == seen);
+        let is_known = self.interfaces.contains(&seen) || seen.is_loopback() || is_mapped;
+        if is_known || !self.external.is_empty() {
             return;
         }
         self.changed = true;
@@ -158,14 +176,19 @@ impl OwnAddresses {
         }
         routes.sort_by_key(|route| {
             let ip = route.socket.ip();
-            (ip.is_loopback(), ip.is_ipv6(), self.interfaces.iter().position(|&it| it == ip))
+            (ip.is_loopback(), self.interfaces.iter().position(|&it| it == ip))
         });
         routes
     }
 
     fn advertised(&self) -> IndexSet<Route> {
-        let stated = self.external.iter().chain(&self.mapped).copied();
-        stated.chain(self.proven.iter().flat_map(|&ip| self.at(ip))).chain(self.local()).collect()
+        let proven = self.proven.iter().flat_map(|&ip| self.at(ip));
+        self.stated().copied().chain(proven).chain(self.local()).collect()
+    }
+
+    /// What the user or the router says leads here.
+    fn stated(&self) -> impl Iterator<Item = &Route> {
+        self.external.iter().chain(&self.mapped)
     }
 
     /// The sockets that a packet from `remote` could arrive at.
@@ -180,19 +203,11 @@ impl OwnAddresses {
     }
 }
 
-/// Whether the Internet has no route to it.
-fn is_private(ip: IpAddr) -> bool {
-    match ip {
-        IpAddr::V4(ip) => {
-            let carrier_grade = matches!(ip.octets(), [100, 64..128, ..]);
-            ip.is_private() || ip.is_loopback() || ip.is_link_local() || carrier_grade
-        }
-        IpAddr::V6(ip) => ip.is_unique_local() || ip.is_loopback() || ip.is_unicast_link_local(),
-    }
-}
-
-/// This machine's addresses. Those that mean nothing beyond their link count only for a LAN, which
-/// has no others if it has no router, and only in IPv4, where they can be dialled without a scope.
+/// This machine's addresses. A contact has room for few, so those of containers and VPNs come after
+/// those of the default routes and all public ones.
+///
+/// Those that mean nothing beyond their link count only for a LAN, which has no others if it has no
+/// router, and only in IPv4, where they can be dialled without a scope.
 fn interfaces(lan: bool) -> Vec<IpAddr> {
     static LATEST: Mutex<Option<(Instant, Vec<if_addrs::Interface>)>> = Mutex::new(None);
     let mut latest = LATEST.lock();
@@ -200,7 +215,12 @@ fn interfaces(lan: bool) -> Vec<IpAddr> {
     let (_, all) = latest.get_or_insert_with(|| {
         let all = if_addrs::get_if_addrs()
             .inspect_err(|error| tracing::debug!(%error, "cannot list the network interfaces"));
-        (Instant::now(), all.unwrap_or_default())
+        let (mut all, primary) = (all.unwrap_or_default(), primary());
+        all.sort_by_key(|one| {
+            let (ip, is_other) = (one.ip(), !primary.contains(&one.ip()));
+            (is_other && is_private(ip), is_other, ip.is_ipv6())
+        });
+        (Instant::now(), all)
     });
     let up = all.iter().filter(|one| one.is_oper_up());
     let usable = up.filter(|one| !one.is_link_local() || lan && one.ip().is_ipv4());

@@ -85,6 +85,9 @@ struct Peer {
     /// Say, once joined, that the missing peers are gone for good, so that results are final again
     #[arg(long)]
     promote: bool,
+    /// Print an invitation, which holds the world's secret, and another when the address changes
+    #[arg(long)]
+    invite: bool,
     #[command(flatten)]
     network: Network,
     #[command(flatten)]
@@ -100,16 +103,16 @@ impl Peer {
         let settings = self.protocol.settings()?;
         self.output.check()?;
         let mut setup = Setup::new("peer", &settings);
-        setup.extend([("world", self.network.access.world.clone())]);
+        setup.extend([("world", self.network.access.world().to_owned())]);
         let shared = self.network.access.describe(&settings)?;
-        let monitor = self.watching.open("peer", &self.network.access.world)?;
+        let monitor = self.watching.open("peer", self.network.access.world())?;
         let has_folder = self.network.data_dir.is_some();
         let keep_all = self.keep_all || has_folder && !self.stdio && !self.no_keep_all;
         let world = self.network.start(if keep_all { shared.keep_all() } else { shared })?;
         let lifecycle = peer::Lifecycle::new(
             &world,
             monitor,
-            peer::Options { has_folder, promote: self.promote },
+            peer::Options { has_folder, promote: self.promote, invite: self.invite },
         );
         if self.stdio {
             let (measurements, saved) =

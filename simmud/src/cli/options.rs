@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use palmier::{Address, Builder, Profile, Secret, Settings, World};
+use palmier::{Address, Builder, Invitation, Profile, Secret, Settings, World};
 
 use super::{identity, misuse, values};
 use crate::{
@@ -88,28 +88,35 @@ pub(super) struct Access {
     /// Where to listen: host:port (QUIC and TCP) or a multiaddr; repeatable
     #[arg(long, value_name = "ADDR")]
     listen: Vec<Address>,
-    /// The address of any member of the world; repeatable
+    /// The address of any member of the world, or an invitation; repeatable
     #[arg(long, value_name = "ADDR")]
     pub(super) bootstrap: Vec<Address>,
-    /// The name of the world
+    /// The name of the world, unless an invitation has it
     #[arg(long, value_name = "NAME", default_value = DEFAULT_WORLD, value_parser = values::world)]
-    pub(super) world: String,
+    world: String,
     /// Make the world private: only peers with the same text in this file can take part
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
     /// Where others can reach this peer, such as a forwarded port; repeatable
     #[arg(long, value_name = "ADDR")]
     external: Vec<Address>,
-    /// Ask the router to forward this peer's port
+    /// Ask the router to forward this peer's port, by UPnP, NAT-PMP or PCP
     #[arg(long)]
     upnp: bool,
 }
 
 impl Access {
+    pub(super) fn world(&self) -> &str {
+        self.invitation().map_or(&self.world, Invitation::world)
+    }
+
     /// What all peers of this process share. It derives the secret, which is slow. Dropping such a
     /// peer stops it at once, so it must leave first.
     pub(super) fn describe(&self, settings: &Settings) -> Result<Builder> {
-        let builder = World::named(&self.world).settings(settings.clone()).share_runtime();
+        let builder = World::named(self.world()).settings(settings.clone()).share_runtime();
+        if let Some(secret) = self.invitation().and_then(Invitation::secret) {
+            return Ok(builder.secret(secret.clone()));
+        }
         let Some(path) = &self.secret_file else { return Ok(builder) };
         let unusable = || format!("cannot use the secret file {}", path.display());
         Ok(builder.secret(read_secret(path).with_context(unusable)?))
@@ -120,6 +127,10 @@ impl Access {
         let builder = self.listen.iter().cloned().fold(builder, Builder::listen);
         let builder = self.external.iter().cloned().fold(builder, Builder::external);
         if self.upnp { builder.upnp() } else { builder }
+    }
+
+    fn invitation(&self) -> Option<&Invitation> {
+        self.bootstrap.iter().find_map(Address::invitation)
     }
 }
 

@@ -298,9 +298,9 @@ impl Bot {
         // Too few ports should fail before any peer has started.
         network.numbered(plan.peers - 1)?;
         let mut setup = Setup::new("bot", &settings);
-        setup.extend([("world", network.access.world.clone())]);
+        setup.extend([("world", network.access.world().to_owned())]);
         let shared = network.access.describe(&settings)?;
-        let monitor = self.watching.open("bot", &network.access.world)?;
+        let monitor = self.watching.open("bot", network.access.world())?;
         let testbed = Real::new(move |index, siblings| {
             let mut own = if count.is_some() { network.numbered(index)? } else { network.clone() };
             if own.access.bootstrap.is_empty() {

@@ -35,6 +35,11 @@ pub(crate) async fn examine(
 ) -> Result<Diagnosis> {
     let end = Instant::now() + PATIENCE;
     let (mut diagnosis, mut routes) = (Diagnosis::default(), Vec::new());
+    let unfold = |address: &Address| match address.invitation() {
+        Some(invitation) => invitation.peers().iter().map(|&peer| peer.into()).collect(),
+        None => vec![address.clone()],
+    };
+    let bootstraps = Vec::from_iter(bootstraps.iter().flat_map(unfold));
     for found in join_all(bootstraps.iter().map(routes::to)).await {
         match found {
             Ok(found) => routes.extend(found),

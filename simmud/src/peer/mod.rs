@@ -39,6 +39,7 @@ pub(crate) const JOIN_PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) struct Options {
     pub(crate) has_folder: bool,
     pub(crate) promote: bool,
+    pub(crate) invite: bool,
 }
 
 /// What a peer has measured, and whether it has handed everything over.
@@ -88,6 +89,7 @@ impl Lifecycle {
                 note(format!("joined as {}", world.id()));
                 self.joined = Some((world.now(), Gauge::start(world)));
                 self.show_role(world);
+                self.show_invitation(world);
                 if self.options.promote {
                     world.promote();
                 }
@@ -122,7 +124,14 @@ impl Lifecycle {
         });
     }
 
+    fn show_invitation(&mut self, world: &World) {
+        if self.options.invite {
+            self.status.invite(world);
+        }
+    }
+
     fn show_rates(&mut self, world: &World) {
+        self.show_invitation(world);
         self.show_role(world);
         self.status.look(world);
         note(Gauge::line([(&mut self.recent, world)].into_iter()));

@@ -47,6 +47,7 @@ impl Operations {
         let done = |()| Started::Done(json!({}));
         let started = match request {
             Request::Status {} => Ok(Started::Done(status(world))),
+            Request::Invite {} => Ok(Started::Done(invite(world)?)),
             Request::Promote {} => {
                 world.promote();
                 Ok(done(()))
@@ -288,6 +289,12 @@ fn status(world: &World) -> Value {
         "groups": status.groups,
         "connections": status.connections,
     })
+}
+
+fn invite(world: &World) -> Result<Value, Failure> {
+    let early = "there is no invitation until this peer has joined and its router has answered";
+    let invitation = world.invitation().ok_or_else(|| Failure::unavailable(early))?;
+    Ok(json!({ "invitation": invitation.to_string(), "public": invitation.is_public() }))
 }
 
 fn tree(world: &World, group: &str) -> Value {

@@ -18,6 +18,7 @@ use super::{
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 pub(super) enum Request {
     Status {},
+    Invite {},
     Promote {},
     Route {
         key: String,

@@ -1,5 +1,7 @@
 //! Tells stderr where a peer stands: whether it is online, its results final and its saves safe.
 
+use std::net::SocketAddr;
+
 use anyhow::{Result, anyhow};
 use palmier::{Bytes, Error, Event, Outcome, World};
 
@@ -11,6 +13,8 @@ pub(crate) struct StatusLog {
     branched: bool,
     /// Whether stderr has last said that results are provisional.
     warned: bool,
+    /// The first address of the last invitation. The others change with every neighbour.
+    invited_to: Option<SocketAddr>,
 }
 
 impl StatusLog {
@@ -43,6 +47,15 @@ impl StatusLog {
         } else {
             self.warned = false;
             note("results are final again");
+        }
+    }
+
+    pub(crate) fn invite(&mut self, world: &World) {
+        let Some(invitation) = world.invitation() else { return };
+        let first = invitation.peers().first().copied();
+        if std::mem::replace(&mut self.invited_to, first) != first {
+            let reach = if invitation.is_public() { "" } else { " on this LAN only" };
+            note(format!("invite{reach} with: --bootstrap {invitation}"));
         }
     }
 

@@ -2,6 +2,8 @@
 
 pub(super) mod dial_back;
 pub(super) mod gate;
+mod gateway;
+mod lease;
 pub(super) mod pacing;
 pub(super) mod punch;
 pub(super) mod relay;

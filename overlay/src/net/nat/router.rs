@@ -1,64 +1,141 @@
-//! Asking the router to forward this peer's ports, by UPnP.
+//! Keeping this peer's ports open at the home router, for as long as the peer runs.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, UdpSocket},
-    task::{Context, Poll},
+    io,
+    net::SocketAddr,
+    sync::{Arc, mpsc},
+    task::Waker,
+    thread,
+    time::Duration,
 };
 
-use libp2p::{
-    core::transport::ListenerId,
-    swarm::{FromSwarm, NetworkBehaviour, NewListenAddr, ToSwarm},
-    upnp::{Event, tokio::Behaviour},
+use parking_lot::Mutex;
+use tokio::{
+    runtime,
+    sync::watch,
+    time::{sleep, timeout},
 };
+use tracing::Instrument;
 
+use super::lease::Lease;
 use crate::net::address::Route;
 
-/// Where UPnP's search goes.
-const SEARCH: (Ipv4Addr, u16) = (Ipv4Addr::new(239, 255, 255, 250), 1900);
+/// Far more often than the lease needs, since it is also how a new outer address is noticed.
+const RENEW_EVERY: Duration = Duration::from_secs(20);
+/// How long a request that is under way may take after a stop, so that its mapping is removed too.
+const GRACE: Duration = Duration::from_millis(250);
+/// The longest that a stop waits for the router.
+const FAREWELL: Duration = Duration::from_secs(2);
+const MAX_REASON: usize = 400;
 
-/// It has no use for connections, so it runs outside the swarm.
-pub(in crate::net) struct Router(Behaviour);
+/// What has come of asking the router for a port.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PortMapping {
+    /// It was not asked for.
+    #[default]
+    Off,
+    /// The router has not answered yet, which takes a few seconds at most.
+    Asking,
+    /// Others can reach this peer at this outer address.
+    Forwarded(SocketAddr),
+    /// There is none, for this reason. The peer keeps asking.
+    Failed(String),
+}
+
+/// The router's last word.
+#[derive(Clone, Default, PartialEq)]
+pub(in crate::net) struct Mapped {
+    pub(in crate::net) state: PortMapping,
+    pub(in crate::net) routes: Vec<Route>,
+}
+
+/// It has a thread of its own, so that a drop can remove the mappings whatever has become of the
+/// peer's runtime.
+pub(in crate::net) struct Router {
+    /// A change has it renew at once, and closing ends it.
+    nudge: Option<watch::Sender<()>>,
+    /// It closes with the thread.
+    ended: mpsc::Receiver<()>,
+}
 
 impl Router {
-    /// Looks for the router, and asks it for those of the routes that face it.
-    pub(in crate::net) fn ask(routes: &[Route]) -> Self {
-        let (mut upnp, listener_id, facing) = (Behaviour::default(), ListenerId::next(), facing());
-        for route in routes.iter().filter(|route| facing.is_none_or(|ip| ip == route.socket.ip())) {
-            let addr = &route.multiaddr();
-            upnp.on_swarm_event(FromSwarm::NewListenAddr(NewListenAddr { listener_id, addr }));
-        }
-        Self(upnp)
+    /// Asks for the ports that are `bound`, and wakes `waker` whenever it has changed `mapped`.
+    pub(in crate::net) fn start(
+        bound: Vec<Route>,
+        mapped: Arc<Mutex<Mapped>>,
+        waker: Waker,
+    ) -> io::Result<Self> {
+        let ((nudge, nudges), (ending, ended)) = (watch::channel(()), mpsc::channel::<()>());
+        mapped.lock().state = PortMapping::Asking;
+        let task = keep(Lease::new(bound), nudges, mapped, waker).in_current_span();
+        let (started, start) = mpsc::channel();
+        thread::Builder::new().name("palmier router".into()).spawn(move || {
+            // Made here, since it could not be dropped within the caller's runtime.
+            match runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => {
+                    drop(started);
+                    runtime.block_on(task);
+                }
+                Err(error) => drop(started.send(error)),
+            }
+            drop(ending);
+        })?;
+        start.recv().map_or(Ok(Self { nudge: Some(nudge), ended }), Err)
     }
 
-    /// Brings the list of forwarded addresses up to date. Returns whether it has changed.
-    pub(in crate::net) fn poll(&mut self, cx: &mut Context<'_>, mapped: &mut Vec<Route>) -> bool {
-        let before = mapped.clone();
-        while let Poll::Ready(action) = self.0.poll(cx) {
-            match action {
-                ToSwarm::ExternalAddrConfirmed(address) => {
-                    tracing::info!(%address, "the router forwards a port");
-                    mapped.extend(Route::from_multiaddr(&address));
-                    mapped.sort_by_key(|route| route.kind);
-                }
-                ToSwarm::ExternalAddrExpired(address) => {
-                    mapped.retain(|route| route.multiaddr() != address);
-                }
-                ToSwarm::GenerateEvent(Event::GatewayNotFound) => {
-                    tracing::warn!("no router answers UPnP");
-                }
-                ToSwarm::GenerateEvent(Event::NonRoutableGateway) => {
-                    tracing::warn!("UPnP cannot help, since the router has no public address");
-                }
-                _ => {}
-            }
-        }
-        *mapped != before
+    /// This machine may be behind another router now.
+    pub(in crate::net) fn on_new_interfaces(&self) {
+        self.nudge.iter().for_each(|nudge| nudge.send_replace(()));
     }
 }
 
-/// The address that the search leaves from. To find it sends nothing.
-fn facing() -> Option<IpAddr> {
-    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
-    socket.connect(SEARCH).ok()?;
-    Some(socket.local_addr().ok()?.ip())
+impl Drop for Router {
+    fn drop(&mut self) {
+        self.nudge = None;
+        _ = self.ended.recv_timeout(FAREWELL);
+    }
+}
+
+async fn keep(
+    mut lease: Lease,
+    mut nudges: watch::Receiver<()>,
+    mapped: Arc<Mutex<Mapped>>,
+    waker: Waker,
+) {
+    loop {
+        let mut stop = nudges.clone();
+        let stopped = async {
+            while stop.changed().await.is_ok() {}
+            sleep(GRACE).await;
+        };
+        let renewed = tokio::select! {
+            renewed = lease.renew() => renewed,
+            () = stopped => break,
+        };
+        // The reason may hold the router's own text.
+        let printable = |error: &dyn ToString| {
+            error.to_string().chars().filter(|it| !it.is_control()).take(MAX_REASON).collect()
+        };
+        let news = match renewed {
+            Ok(routes) => {
+                let first = routes.first().map(|it| PortMapping::Forwarded(it.socket));
+                Mapped { state: first.unwrap_or_default(), routes }
+            }
+            Err(error) => {
+                Mapped { state: PortMapping::Failed(printable(&error)), routes: Vec::new() }
+            }
+        };
+        if std::mem::replace(&mut *mapped.lock(), news.clone()) != news {
+            match news.state {
+                PortMapping::Failed(reason) => tracing::warn!("no port is mapped: {reason}"),
+                state => tracing::info!(?state, "the router has answered"),
+            }
+            waker.wake_by_ref();
+        }
+        if let Ok(Err(_)) = timeout(RENEW_EVERY, nudges.changed()).await {
+            break;
+        }
+    }
+    _ = timeout(FAREWELL, lease.release()).await;
 }

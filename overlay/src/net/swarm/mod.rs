@@ -73,12 +73,11 @@ impl<A: Application> Behaviour<A> {
     /// tokio runtime.
     pub fn new(
         key: &Keypair,
-        config: Config,
-        options: Options,
+        mut config: Config,
+        mut options: Options,
         application: A,
     ) -> Result<Self, StartError> {
-        config.validate()?;
-        options.validate()?;
+        options.settle(&mut config)?;
         if let Some(name) = options.of_own_sockets().or(config.lan.then_some("lan")) {
             return Err(ConfigError::new(name, "does not work in your own swarm").into());
         }
