@@ -1,0 +1,1 @@
+//! Palmier as a Bevy plug-in.

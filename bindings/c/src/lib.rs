@@ -1,0 +1,1 @@
+//! Palmier for C.

@@ -1,0 +1,1 @@
+//! Tests and a benchmark that cross languages.
