@@ -7,5 +7,7 @@ fn main() {
         println!("cargo::rustc-link-arg-cdylib=-Wl,-install_name,@rpath/libpalmier.dylib");
     } else if target("FAMILY") == "unix" {
         println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libpalmier.so");
+        // libp2p's timers share one thread that never ends, and its code must stay loaded.
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     }
 }

@@ -90,12 +90,26 @@ impl PalmierOptions {
     }
 }
 
+/// libp2p's timers share one thread that never ends, so its code must outlast `FreeLibrary`.
+#[cfg(windows)]
+fn stay_loaded() {
+    const PIN_BY_ADDRESS: u32 = 1 | 4;
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetModuleHandleExW(flags: u32, within: *const (), module: *mut usize) -> i32;
+    }
+    // SAFETY: The address is in this module, and the handle has a place.
+    unsafe { GetModuleHandleExW(PIN_BY_ADDRESS, stay_loaded as *const (), &mut 0) };
+}
+
 /// Starts a peer on a thread of its own, without waiting for the network. End it with `palmier_close`.
 #[unsafe(no_mangle)]
 pub extern "C" fn palmier_start(
     options: Option<&PalmierOptions>,
     world: Option<&mut MaybeUninit<PalmierWorld>>,
 ) -> PalmierStatus {
+    #[cfg(windows)]
+    stay_loaded();
     give(world, || {
         let started = required(options, "options")?.builder()?.start();
         started.map(handles::open).map_err(|error| PALMIER_ERROR_START.because(error))

@@ -331,9 +331,9 @@ int main(int argc, char **argv) {
     closing_is_safe_while_others_call();
     a_folder_keeps_the_player(argv[1]);
     start_and_stop(atoi(argv[2]));
-    /* The system lists a thread for a moment after it has ended. */
+    /* The system lists a thread for a moment after it has ended. That of libp2p's timers stays. */
     alarm(30);
-    while (entries("/proc/self/task") != threads)
+    while (entries("/proc/self/task") > threads + 1)
         sched_yield();
     EXPECT(entries("/proc/self/fd") == descriptors);
     puts("The C tests pass.");
