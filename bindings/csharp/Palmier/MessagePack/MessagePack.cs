@@ -1,0 +1,49 @@
+#nullable enable
+using System;
+
+namespace Palmier
+{
+    /// <summary>
+    /// Turns a game's types into MessagePack and back, as Rust and Python do. A class or struct is a map of its public
+    /// fields and auto-properties, whose names are in snake case: <c>MaxHealth</c> is <c>max_health</c>.
+    /// <c>[DataMember(Name = ...)]</c> gives another name, and <c>[IgnoreDataMember]</c> leaves one out.
+    /// </summary>
+    public static class MessagePack
+    {
+        /// <summary>The deepest nesting that any peer reads.</summary>
+        internal const int MaxDepth = 64;
+
+        /// <summary>Encodes a value. If it replaces <paramref name="over"/>, the fields of that which its type lacks are kept.</summary>
+        public static byte[] Encode<T>(T value, byte[]? over = null)
+        {
+            object? tree = Mapper.ToTree(value, 0);
+            // A subclass writes its own fields, so those are known too.
+            if (over != null) Graft.Onto(tree, over, value?.GetType() ?? typeof(T));
+            return Writer.Write(tree);
+        }
+
+        /// <summary>Decodes a value, or throws a <see cref="PalmierException"/>. Missing fields keep their defaults.</summary>
+        public static T Decode<T>(byte[] data) => (T)Mapper.FromTree(Reader.Read(data), typeof(T))!;
+
+        /// <summary>The same, or false if the data does not fit.</summary>
+        public static bool TryDecode<T>(byte[] data, out T value)
+        {
+            try
+            {
+                value = Decode<T>(data);
+                return true;
+            }
+            catch (PalmierException)
+            {
+                value = default!;
+                return false;
+            }
+        }
+    }
+
+    /// <summary>Marks a type that travels as MessagePack, so that Unity's linker keeps all its fields.</summary>
+    [AttributeUsage(AttributeTargets.Class | AttributeTargets.Struct | AttributeTargets.Enum)]
+    public sealed class SharedStateAttribute : Attribute
+    {
+    }
+}
