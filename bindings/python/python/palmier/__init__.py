@@ -1,0 +1,96 @@
+"""Multiplayer worlds without a server. Each program runs one peer, a `World`."""
+
+from . import errors, events, outcomes, sim
+from ._arguments import (
+    Cuboid,
+    Delivery,
+    Entity,
+    Id,
+    Interest,
+    Latest,
+    Layer,
+    Listener,
+    Payload,
+    Point,
+    Position,
+    Profile,
+    Protocol,
+    Rate,
+    Segment,
+    Settings,
+    Shape,
+    Sphere,
+)
+from ._conditions import Condition, Field
+from ._native import VERSION, decode, encode, layer
+from ._records import (
+    Counters,
+    Crowd,
+    Invitation,
+    Link,
+    Object,
+    Occurrence,
+    PlacedObject,
+    PortMapping,
+    Request,
+    Seen,
+    Status,
+    Tree,
+    Unreadable,
+    ZoneMember,
+)
+from ._ticket import Ticket
+from ._world import World
+from ._world.objects import Transaction
+from .errors import Error
+from .sim import Simulation
+
+__all__ = [
+    "Condition",
+    "Counters",
+    "Crowd",
+    "Cuboid",
+    "Delivery",
+    "Entity",
+    "Error",
+    "Field",
+    "Id",
+    "Interest",
+    "Invitation",
+    "Latest",
+    "Layer",
+    "Link",
+    "Listener",
+    "Object",
+    "Occurrence",
+    "Payload",
+    "PlacedObject",
+    "Point",
+    "PortMapping",
+    "Position",
+    "Profile",
+    "Protocol",
+    "Rate",
+    "Request",
+    "Seen",
+    "Segment",
+    "Settings",
+    "Shape",
+    "Simulation",
+    "Sphere",
+    "Status",
+    "Ticket",
+    "Transaction",
+    "Tree",
+    "Unreadable",
+    "World",
+    "ZoneMember",
+    "decode",
+    "encode",
+    "errors",
+    "events",
+    "layer",
+    "outcomes",
+    "sim",
+]
+__version__ = VERSION
