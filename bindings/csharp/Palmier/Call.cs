@@ -37,7 +37,10 @@ namespace Palmier
         public byte* Text(string? text)
         {
             if (text == null) return null;
-            if (text.IndexOf('\0') >= 0) throw new PalmierException(ErrorKind.Argument, "a name or a path must not hold a zero character");
+            if (text.IndexOf('\0') >= 0)
+            {
+                throw new PalmierException(ErrorKind.Argument, "a name or a path must not hold a zero character");
+            }
             int size = Utf8.GetByteCount(text);
             byte* copy = Array<byte>(size + 1);
             fixed (char* characters = text) Utf8.GetBytes(characters, text.Length, copy, size);

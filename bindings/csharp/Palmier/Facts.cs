@@ -20,11 +20,15 @@ namespace Palmier
                 ? (before.name, before.protocol, before.Name, before.Protocol)
                 : (raw->Name.Bytes.ToArray(), raw->Protocol.Bytes.ToArray(), raw->Name.ToString(), raw->Protocol.ToString());
             State = raw->State.ToArray();
-            if (raw->Object != null) Object = new(raw->Object->Group.ToString(), raw->Object->Name.ToString(), raw->Object->Version);
+            if (raw->Object != null)
+            {
+                Object = new(raw->Object->Group.ToString(), raw->Object->Name.ToString(), raw->Object->Version);
+            }
         }
 
         public bool Fit(RawSeen* raw) =>
-            raw->State.Holds(State) && HasNames(raw) && (raw->Object == null ? Object is null : raw->Object->Version == Object?.Version);
+            raw->State.Holds(State) && HasNames(raw)
+            && (raw->Object == null ? Object is null : raw->Object->Version == Object?.Version);
 
         /// <summary>Returns why the state does not fit, if it does not. That is remembered too.</summary>
         public string? Decode<T>(out T state)

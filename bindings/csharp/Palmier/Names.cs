@@ -38,7 +38,8 @@ namespace Palmier
 
         /// <summary>Undoes <see cref="ToString"/>.</summary>
         public static PeerId Parse(string text) => text.Length == 32
-            ? new(ulong.Parse(text.Substring(0, 16), NumberStyles.AllowHexSpecifier), ulong.Parse(text.Substring(16), NumberStyles.AllowHexSpecifier))
+            ? new(ulong.Parse(text.Substring(0, 16), NumberStyles.AllowHexSpecifier),
+                ulong.Parse(text.Substring(16), NumberStyles.AllowHexSpecifier))
             : throw new FormatException("a peer's id must be 32 hex digits");
 
         internal PeerId? OrNull() => (high | low) == 0 ? null : this;
@@ -98,7 +99,9 @@ namespace Palmier
         Reliable,
         /// <summary>It arrives at most once, in any order.</summary>
         Ordinary,
-        /// <summary>The same, and a newer one replaces it where it waits. With <c>Latest + n</c>, only one of the same n does.</summary>
+        /// <summary>
+        /// The same, and a newer one replaces it where it waits. With <c>Latest + n</c>, only one of the same n does.
+        /// </summary>
         Latest = 1UL << 32,
     }
 }

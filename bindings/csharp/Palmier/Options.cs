@@ -75,7 +75,16 @@ namespace Palmier
         public static implicit operator Interest(double radius) => new() { Radius = radius };
 
         internal RawInterest ToRaw() =>
-            new() { Radius = Radius, Reach = Reach, Smallest = Smallest, With = With, Without = Without, Nearest = Nearest, Coarse = Native.Flag(Coarse) };
+            new()
+            {
+                Radius = Radius,
+                Reach = Reach,
+                Smallest = Smallest,
+                With = With,
+                Without = Without,
+                Nearest = Nearest,
+                Coarse = Native.Flag(Coarse)
+            };
     }
 
     /// <summary>Describes a new entity.</summary>
@@ -151,5 +160,6 @@ namespace Palmier
     }
 
     /// <summary>One write of a transaction. A null value deletes, and an expected version makes it a claim.</summary>
-    public sealed record Write(string Name, byte[]? Value, ulong? Expect = null, TimeSpan? ExpiresIn = null, bool Owned = false);
+    public sealed record Write(
+        string Name, byte[]? Value, ulong? Expect = null, TimeSpan? ExpiresIn = null, bool Owned = false);
 }

@@ -78,7 +78,8 @@ namespace Palmier
         internal ulong Ticket { get; private set; }
 
         internal static PalmierException Of(in RawEvent raw) =>
-            raw.Status == ErrorKind.Stale ? new StaleException(raw) : new PalmierException(raw.Status, raw.Text.ToString()) { Ticket = raw.Ticket };
+            raw.Status == ErrorKind.Stale ? new StaleException(raw)
+                : new PalmierException(raw.Status, raw.Text.ToString()) { Ticket = raw.Ticket };
 
         internal static PalmierException BadData(string message) => new(ErrorKind.Data, message);
     }

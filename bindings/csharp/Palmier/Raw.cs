@@ -153,7 +153,8 @@ namespace Palmier
         public PeerId Author;
         public byte Provisional, Owned;
 
-        public readonly StoredObject Copy() => new(Name.ToString(), Value.ToArray(), Version, Provisional != 0, Author.OrNull(), Owned != 0);
+        public readonly StoredObject Copy() =>
+            new(Name.ToString(), Value.ToArray(), Version, Provisional != 0, Author.OrNull(), Owned != 0);
     }
 
     internal unsafe struct RawWrite

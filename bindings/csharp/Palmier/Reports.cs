@@ -20,8 +20,11 @@ namespace Palmier
     /// <summary>The router's last word, with the outer address or the reason for a failure.</summary>
     public sealed record PortMapping(MappingState State, string Text);
 
-    /// <summary>A named value in a group, which is null once it is deleted. A provisional one may be old, or be overruled.</summary>
-    public sealed record StoredObject(string Name, byte[]? Value, ulong Version, bool Provisional, PeerId? Author, bool Owned);
+    /// <summary>
+    /// A named value in a group, which is null once it is deleted. A provisional one may be old, or be overruled.
+    /// </summary>
+    public sealed record StoredObject(
+        string Name, byte[]? Value, ulong Version, bool Provisional, PeerId? Author, bool Owned);
 
     /// <summary>The object behind something that was placed, with the version of the state that is seen.</summary>
     public sealed record PlacedObject(string Group, string Name, ulong Version);
@@ -38,7 +41,9 @@ namespace Palmier
     /// <summary>Some of a group's objects in the order of their names, and whether more follow.</summary>
     public sealed record Page(IReadOnlyList<StoredObject> Objects, bool More, bool Provisional);
 
-    /// <summary>A write of this peer's has lost to the winner. What is lost is null for a delete, or if it is truncated.</summary>
+    /// <summary>
+    /// A write of this peer's has lost to the winner. What is lost is null for a delete, or if it is truncated.
+    /// </summary>
     public sealed record Conflict(string Group, StoredObject Winner, byte[]? Lost, bool Truncated);
 
     /// <summary>The entity of a key, and whether this request has created it.</summary>
@@ -57,12 +62,18 @@ namespace Palmier
     public sealed record ZoneMember(Entity Entity, PeerId Owner, string Zone, string Name);
 
     /// <summary>An event that was raised, at a time of <see cref="World.Clock"/>. Its topic reads its data.</summary>
-    public sealed record Occurrence(string Topic, PeerId From, byte[] Data, TimeSpan Time, IReadOnlyList<string> Zones, IReadOnlyList<Shape> Area, Layer Layer);
+    public sealed record Occurrence(
+        string Topic, PeerId From, byte[] Data, TimeSpan Time, IReadOnlyList<string> Zones, IReadOnlyList<Shape> Area, Layer Layer);
 
-    /// <summary>A reliable message to a peer, an entity or a group is given up. If it is refused, no game has got it.</summary>
+    /// <summary>
+    /// A reliable message to a peer, an entity or a group is given up. If it is refused, no game has got it.
+    /// </summary>
     public sealed record UndeliveredMessage(PeerId To, Entity? Entity, string? Group, byte[] Data, bool Refused);
 
-    /// <summary>A peer's unconfirmed writes and the groups that nobody has taken from it. It is the last if the world has ended with it.</summary>
+    /// <summary>
+    /// A peer's unconfirmed writes and the groups that nobody has taken from it. It is the last if the world has ended
+    /// with it.
+    /// </summary>
     public sealed record UnsavedWork(int Writes, int Groups, bool Last);
 
     /// <summary>Something to answer or refuse within two minutes. It has no entity if the peer itself is asked.</summary>

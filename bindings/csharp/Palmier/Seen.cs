@@ -38,7 +38,9 @@ namespace Palmier
         public readonly byte[]? State => Facts.State;
         /// <summary>Whether only its rough position is known.</summary>
         public readonly bool IsCoarse => Facts.State == null;
-        /// <summary>What <see cref="World.SetValues"/> has set. A view and <see cref="World.Moved"/> use this memory again.</summary>
+        /// <summary>
+        /// What <see cref="World.SetValues"/> has set. A view and <see cref="World.Moved"/> use this memory again.
+        /// </summary>
         public readonly ArraySegment<double> Values => values.Array == null ? new(Array.Empty<double>()) : values;
 
         internal unsafe void Fill(RawSeen* raw, Facts facts, double[] buffer, int offset)

@@ -10,7 +10,10 @@ namespace Palmier
         private readonly FactCache facts = new();
         private readonly View visible = new(), owned = new();
 
-        /// <summary>Takes entities of this protocol in detail. Those of one that this peer has neither added nor spawned show without state.</summary>
+        /// <summary>
+        /// Takes entities of this protocol in detail. Those of one that this peer has neither added nor spawned show
+        /// without state.
+        /// </summary>
         public void AddProtocol<T>(Protocol<T> protocol)
         {
             using var call = calls.Enter();
@@ -28,7 +31,8 @@ namespace Palmier
         }
 
         /// <summary>Spawns a persistent entity, unless the world has ever had one under this key.</summary>
-        public Task<Spawned> SpawnOnceAsync<T>(string key, Protocol<T> protocol, string name, T state, Vector position, SpawnOptions? options = null)
+        public Task<Spawned> SpawnOnceAsync<T>(
+            string key, Protocol<T> protocol, string name, T state, Vector position, SpawnOptions? options = null)
         {
             AddProtocol(protocol);
             using var call = calls.Enter();
@@ -37,7 +41,9 @@ namespace Palmier
                 (in RawEvent it) => new Spawned(it.Entity, it.Created != 0, it.Provisional != 0));
         }
 
-        /// <summary>Makes an observer that nobody sees, such as a camera. It is moved and despawned like an entity.</summary>
+        /// <summary>
+        /// Makes an observer that nobody sees, such as a camera. It is moved and despawned like an entity.
+        /// </summary>
         public Entity Watch(Interest interest, Vector position)
         {
             var raw = interest.ToRaw();
@@ -58,15 +64,19 @@ namespace Palmier
         public void Teleport(Entity entity, Vector position) => Check(palmier_teleport(handle, entity, position));
 
         /// <summary>Teleports an entity into a layer, with all that is attached to it.</summary>
-        public void EnterLayer(Entity entity, Layer layer, Vector position) => Check(palmier_enter_layer(handle, entity, layer, position));
+        public void EnterLayer(Entity entity, Layer layer, Vector position) =>
+            Check(palmier_enter_layer(handle, entity, layer, position));
 
         /// <summary>Fixes one of this peer's entities to a parent that is in view or its own.</summary>
-        public void Attach(Entity entity, Entity parent, Vector offset) => Check(palmier_attach(handle, entity, parent, offset));
+        public void Attach(Entity entity, Entity parent, Vector offset) =>
+            Check(palmier_attach(handle, entity, parent, offset));
 
         /// <summary>Detaches an entity, and leaves it where it is.</summary>
         public void Detach(Entity entity) => Check(palmier_detach(handle, entity));
 
-        /// <summary>Changes an entity's state. Fields that a later version of the game has added to it stay as they are.</summary>
+        /// <summary>
+        /// Changes an entity's state. Fields that a later version of the game has added to it stay as they are.
+        /// </summary>
         public void SetState<T>(Entity entity, T state)
         {
             byte[] data = MessagePack.Encode(state, over: Own(entity)?.State);
@@ -85,7 +95,8 @@ namespace Palmier
         public void SetSize(Entity entity, double size) => Check(palmier_set_size(handle, entity, size));
 
         /// <summary>Changes an entity's attributes.</summary>
-        public void SetAttributes(Entity entity, ulong attributes) => Check(palmier_set_attributes(handle, entity, attributes));
+        public void SetAttributes(Entity entity, ulong attributes) =>
+            Check(palmier_set_attributes(handle, entity, attributes));
 
         /// <summary>Changes what an entity sees, or makes it see nothing.</summary>
         public void SetInterest(Entity entity, Interest? interest)
@@ -97,7 +108,10 @@ namespace Palmier
         /// <summary>Has an entity in view followed as closely as one that is so many times nearer.</summary>
         public void SetPriority(Entity entity, double priority) => Check(palmier_set_priority(handle, entity, priority));
 
-        /// <summary>What an observer sees, each entity where it should be drawn now. Unless it is given a view, each call fills the same one.</summary>
+        /// <summary>
+        /// What an observer sees, each entity where it should be drawn now. Unless it is given a view, each call fills
+        /// the same one.
+        /// </summary>
         public View Visible(Entity observer, View? into = null)
         {
             Check(palmier_visible(handle, observer, out var raw));
@@ -120,7 +134,10 @@ namespace Palmier
             return status != ErrorKind.NoSuchEntity && Has(status) ? Copy(&raw) : null;
         }
 
-        /// <summary>Where an entity was drawn at a time of <see cref="Clock"/> within the last second, to judge a hit by what the player saw.</summary>
+        /// <summary>
+        /// Where an entity was drawn at a time of <see cref="Clock"/> within the last second, to judge a hit by what
+        /// the player saw.
+        /// </summary>
         public Seen? DrawnAt(Entity entity, TimeSpan time) =>
             Has(palmier_drawn_at(handle, entity, (ulong)(time.Ticks / 10), out var raw)) ? Copy(&raw) : null;
 
@@ -139,14 +156,20 @@ namespace Palmier
             return Begin(palmier_hand_over(handle, entity, to, out ulong ticket), ticket);
         }
 
-        /// <summary>Asks for another peer's entity. One that migrates comes unless it is locked, and for any other its owner's game decides.</summary>
+        /// <summary>
+        /// Asks for another peer's entity. One that migrates comes unless it is locked, and for any other its owner's
+        /// game decides.
+        /// </summary>
         public Task RequestAsync(Entity entity)
         {
             using var call = calls.Enter();
             return Begin(palmier_request(handle, entity, out ulong ticket), ticket);
         }
 
-        /// <summary>Requests an entity unless it is this peer's, and keeps it: it does not migrate, and others' requests are refused.</summary>
+        /// <summary>
+        /// Requests an entity unless it is this peer's, and keeps it: it does not migrate, and others' requests are
+        /// refused.
+        /// </summary>
         public Task LockAsync(Entity entity)
         {
             using var call = calls.Enter();
@@ -156,7 +179,8 @@ namespace Palmier
         /// <summary>Undoes a lock.</summary>
         public void Unlock(Entity entity) => Check(palmier_unlock(handle, entity));
 
-        private static RawSpawn Describe(Call call, string protocol, string name, byte[] state, Vector position, SpawnOptions? options)
+        private static RawSpawn Describe(Call call, string protocol, string name, byte[] state, Vector position,
+            SpawnOptions? options)
         {
             options ??= new SpawnOptions();
             return new RawSpawn

@@ -7,7 +7,10 @@ namespace Palmier
 {
     public sealed unsafe partial class World
     {
-        /// <summary>Has one of this peer's entities get <see cref="Heard"/> for the events that are raised in its zones, or whose area meets its interest.</summary>
+        /// <summary>
+        /// Has one of this peer's entities get <see cref="Heard"/> for the events that are raised in its zones, or
+        /// whose area meets its interest.
+        /// </summary>
         public Listener Listen<T>(Entity entity, Topic<T> topic)
         {
             using var call = calls.Enter();
@@ -66,7 +69,8 @@ namespace Palmier
         {
             using var call = calls.Enter();
             return Begin(palmier_zone_members(handle, call.Text(zone), out ulong ticket), ticket,
-                (in RawEvent it) => RawEvent.Copy(it.Members, it.Count, one => new ZoneMember(one.Entity, one.Owner, one.Zone.ToString(), one.Name.ToString())));
+                (in RawEvent it) => RawEvent.Copy(it.Members, it.Count, one =>
+                    new ZoneMember(one.Entity, one.Owner, one.Zone.ToString(), one.Name.ToString())));
         }
     }
 }

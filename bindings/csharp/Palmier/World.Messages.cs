@@ -55,21 +55,27 @@ namespace Palmier
             Check(palmier_tell(handle, entity, call.Bytes(data), delivery));
         }
 
-        /// <summary>Asks the owner of an entity, which gets <see cref="Asked"/>. The request has its effect once at most.</summary>
+        /// <summary>
+        /// Asks the owner of an entity, which gets <see cref="Asked"/>. The request has its effect once at most.
+        /// </summary>
         public Task<Answer<TAnswer>> AskAsync<TData, TAnswer>(Entity entity, Question<TData, TAnswer> question, TData data)
         {
             using var call = calls.Enter();
-            return Begin(palmier_ask(handle, entity, call.Text(question.Name), call.Bytes(MessagePack.Encode(data)), question.TimeoutMs, out ulong ticket), ticket, AnswerOf<TAnswer>);
+            return Begin(palmier_ask(handle, entity, call.Text(question.Name), call.Bytes(MessagePack.Encode(data)),
+                question.TimeoutMs, out ulong ticket), ticket, AnswerOf<TAnswer>);
         }
 
         /// <summary>The same for a peer.</summary>
         public Task<Answer<TAnswer>> AskAsync<TData, TAnswer>(PeerId peer, Question<TData, TAnswer> question, TData data)
         {
             using var call = calls.Enter();
-            return Begin(palmier_ask_peer(handle, peer, call.Text(question.Name), call.Bytes(MessagePack.Encode(data)), question.TimeoutMs, out ulong ticket), ticket, AnswerOf<TAnswer>);
+            return Begin(palmier_ask_peer(handle, peer, call.Text(question.Name), call.Bytes(MessagePack.Encode(data)),
+                question.TimeoutMs, out ulong ticket), ticket, AnswerOf<TAnswer>);
         }
 
-        /// <summary>Repeats a request that has failed with <see cref="ErrorKind.Unanswered"/>, which never doubles its effect.</summary>
+        /// <summary>
+        /// Repeats a request that has failed with <see cref="ErrorKind.Unanswered"/>, which never doubles its effect.
+        /// </summary>
         public Task<Answer<TAnswer>> AskAgainAsync<TAnswer>(PalmierException unanswered)
         {
             using var call = calls.Enter();
@@ -96,6 +102,7 @@ namespace Palmier
         /// <summary>Lifts a ban.</summary>
         public void Pardon(PeerId peer) => Check(palmier_pardon(handle, peer));
 
-        private static Answer<T> AnswerOf<T>(in RawEvent raw) => new(MessagePack.Decode<T>(raw.Payload), raw.Provisional != 0);
+        private static Answer<T> AnswerOf<T>(in RawEvent raw) =>
+            new(MessagePack.Decode<T>(raw.Payload), raw.Provisional != 0);
     }
 }

@@ -19,26 +19,36 @@ namespace Palmier
                 (in RawEvent it) => new Reading(it.Data.ToArray(), it.Version, it.Provisional != 0, it.Peer.OrNull()));
         }
 
-        /// <summary>Writes an object. With an expected version, which is 0 for a new one, it is a claim: the losers get a <see cref="StaleException"/>.</summary>
+        /// <summary>
+        /// Writes an object. With an expected version, which is 0 for a new one, it is a claim: the losers get a
+        /// <see cref="StaleException"/>.
+        /// </summary>
         public Task<Written> PutAsync(string group, string name, byte[] value, ulong? expect = null)
         {
             using var call = calls.Enter();
-            return Begin(palmier_put(handle, call.Text(group), call.Text(name), call.Bytes(value), expect ?? AnyVersion, out ulong ticket), ticket, WrittenOf);
+            return Begin(palmier_put(handle, call.Text(group), call.Text(name), call.Bytes(value), expect ?? AnyVersion,
+                out ulong ticket), ticket, WrittenOf);
         }
 
         /// <summary>Deletes an object, which raises its version like a write.</summary>
         public Task<Written> DeleteAsync(string group, string name, ulong? expect = null)
         {
             using var call = calls.Enter();
-            return Begin(palmier_delete(handle, call.Text(group), call.Text(name), expect ?? AnyVersion, out ulong ticket), ticket, WrittenOf);
+            return Begin(palmier_delete(handle, call.Text(group), call.Text(name), expect ?? AnyVersion, out ulong ticket),
+                ticket, WrittenOf);
         }
 
-        /// <summary>Reads one page of the objects whose names begin with a prefix. For the next, pass the last name as <paramref name="after"/>.</summary>
+        /// <summary>
+        /// Reads one page of the objects whose names begin with a prefix. For the next, pass the last name as
+        /// <paramref name="after"/>.
+        /// </summary>
         public Task<Page> ListAsync(string group, string prefix = "", string? after = null)
         {
             using var call = calls.Enter();
-            return Begin(palmier_list(handle, call.Text(group), call.Text(prefix), call.Text(after), out ulong ticket), ticket,
-                (in RawEvent it) => new Page(RawEvent.Copy(it.Objects, it.Count, one => one.Copy()), it.More != 0, it.Provisional != 0));
+            return Begin(palmier_list(handle, call.Text(group), call.Text(prefix), call.Text(after), out ulong ticket),
+                ticket,
+                (in RawEvent it) => new Page(RawEvent.Copy(it.Objects, it.Count, one => one.Copy()), it.More != 0,
+                    it.Provisional != 0));
         }
 
         /// <summary>Makes up to 64 writes to one group, all or none.</summary>
@@ -48,11 +58,13 @@ namespace Palmier
             RawWrite* raw = call.Array<RawWrite>(writes.Length);
             for (int i = 0; i < writes.Length; i++) raw[i] = Describe(call, writes[i]);
             return Begin(palmier_commit(handle, call.Text(group), raw, (nuint)writes.Length, out ulong ticket), ticket,
-                (in RawEvent it) => new Committed(RawEvent.Copy(it.Versions, it.Count, version => version), it.Provisional != 0));
+                (in RawEvent it) => new Committed(RawEvent.Copy(it.Versions, it.Count, version => version),
+                    it.Provisional != 0));
         }
 
         /// <summary>Writes an object with a position, which enters views like an entity and outlives this peer.</summary>
-        public Task<Written> PlaceAsync<T>(Protocol<T> protocol, string group, string name, T state, Vector position, PlaceOptions? options = null)
+        public Task<Written> PlaceAsync<T>(
+            Protocol<T> protocol, string group, string name, T state, Vector position, PlaceOptions? options = null)
         {
             options ??= new PlaceOptions();
             byte[] data = MessagePack.Encode(state, options.Over);
@@ -89,7 +101,10 @@ namespace Palmier
             return Begin(palmier_revoke(handle, peer, out ulong ticket), ticket, WrittenOf);
         }
 
-        /// <summary>Lets claims succeed while this peer is cut off. They are then provisional, and may end in <see cref="Conflicted"/>.</summary>
+        /// <summary>
+        /// Lets claims succeed while this peer is cut off. They are then provisional, and may end in
+        /// <see cref="Conflicted"/>.
+        /// </summary>
         public void AcceptProvisionalClaims(bool accept) => Check(palmier_accept_provisional_claims(handle, Flag(accept)));
 
         /// <summary>Says that the missing peers are gone for good, so that results are final again.</summary>

@@ -115,7 +115,9 @@ namespace Palmier
                 case RawKind.Offline: Offline?.Invoke(); break;
                 case RawKind.Online: Online?.Invoke(); break;
                 case RawKind.Refused: Refused?.Invoke(raw.Text.ToString()); break;
-                case RawKind.Unsaved: Unsaved?.Invoke(new UnsavedWork((int)raw.Writes, (int)raw.Groups, raw.Last != 0)); break;
+                case RawKind.Unsaved:
+                    Unsaved?.Invoke(new UnsavedWork((int)raw.Writes, (int)raw.Groups,
+                    raw.Last != 0)); break;
                 case RawKind.Entered: Entered?.Invoke(raw.Entity, Copy(raw.Seen)); break;
                 case RawKind.Moved: Moved?.Invoke(raw.Entity, Copy(raw.Seen, movedValues)); break;
                 case RawKind.Changed: Changed?.Invoke(raw.Entity, Copy(raw.Seen)); break;
@@ -159,10 +161,12 @@ namespace Palmier
         private static Request RequestOf(in RawEvent raw) =>
             new(raw.Entity.OrNull(), raw.Peer, raw.Name.ToString(), raw.Payload) { Number = raw.Request };
 
-        private static Conflict ConflictOf(in RawEvent raw) => new(raw.Name.ToString(), raw.Objects->Copy(), raw.Data.ToArray(), raw.Truncated != 0);
+        private static Conflict ConflictOf(in RawEvent raw) =>
+            new(raw.Name.ToString(), raw.Objects->Copy(), raw.Data.ToArray(), raw.Truncated != 0);
 
         private static UndeliveredMessage UndeliveredOf(in RawEvent raw) =>
-            new(raw.Peer, raw.Entity.OrNull(), raw.Name.Size == 0 ? null : raw.Name.ToString(), raw.Payload, raw.Refused != 0);
+            new(raw.Peer, raw.Entity.OrNull(), raw.Name.Size == 0 ? null : raw.Name.ToString(), raw.Payload,
+                raw.Refused != 0);
 
         private static Occurrence OccurrenceOf(in RawEvent raw)
         {

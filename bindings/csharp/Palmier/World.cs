@@ -64,10 +64,15 @@ namespace Palmier
         /// <summary>The time that all peers share. It is zero until this peer has joined.</summary>
         public TimeSpan Clock => Has(palmier_clock(handle, out ulong time)) ? Time(time) : default;
 
-        /// <summary>The addresses at which others can reach this peer, as a list for <see cref="WorldOptions.Bootstrap"/>.</summary>
+        /// <summary>
+        /// The addresses at which others can reach this peer, as a list for <see cref="WorldOptions.Bootstrap"/>.
+        /// </summary>
         public string Addresses => Has(palmier_addresses(handle, out var text)) ? text.ToString() : "";
 
-        /// <summary>What takes a friend into this world, secret included. It is null until this peer has joined and the router has answered.</summary>
+        /// <summary>
+        /// What takes a friend into this world, secret included. It is null until this peer has joined and the router
+        /// has answered.
+        /// </summary>
         public string? Invitation => Has(palmier_invitation(handle, out var text)) ? text.ToString() : null;
 
         /// <summary>What has come of <see cref="WorldOptions.Upnp"/>.</summary>
@@ -80,7 +85,9 @@ namespace Palmier
             }
         }
 
-        /// <summary>Leaves gracefully without blocking. Go on polling until the task ends, and then dispose of the world.</summary>
+        /// <summary>
+        /// Leaves gracefully without blocking. Go on polling until the task ends, and then dispose of the world.
+        /// </summary>
         public Task LeaveAsync()
         {
             Check(palmier_leave(handle));
@@ -108,11 +115,17 @@ namespace Palmier
                 open = pending.Values.ToArray();
                 pending.Clear();
             }
-            foreach (var request in open) request.Fail(new PalmierException(ErrorKind.Stopped, "this peer has stopped before the request's end was known"));
+            foreach (var request in open)
+            {
+                request.Fail(new PalmierException(ErrorKind.Stopped,
+                    "this peer has stopped before the request's end was known"));
+            }
             stopped.TrySetResult(true);
         }
 
-        /// <summary>The caller holds the lock from before the request began, so its end cannot be polled before this.</summary>
+        /// <summary>
+        /// The caller holds the lock from before the request began, so its end cannot be polled before this.
+        /// </summary>
         private Task<T> Begin<T>(ErrorKind status, ulong ticket, Outcome<T> read)
         {
             Check(status);

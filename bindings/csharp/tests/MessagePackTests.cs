@@ -55,13 +55,19 @@ internal static class MessagePackTests
             Equal(size, MessagePack.Decode<string>(MessagePack.Encode(new string('x', size))).Length);
             Equal(size, MessagePack.Decode<byte[]>(MessagePack.Encode(new byte[size])).Length);
             Equal(size, MessagePack.Decode<byte[]>(MessagePack.Encode(new int[size])).Length);
-            Equal(size, MessagePack.Decode<Dictionary<int, int>>(MessagePack.Encode(Enumerable.Range(0, size).ToDictionary(it => it))).Count);
+            Equal(size, MessagePack.Decode<Dictionary<int,
+                int>>(MessagePack.Encode(Enumerable.Range(0, size).ToDictionary(it => it))).Count);
         }
     }
 
     public static void MembersHaveTheNamesThatRustGivesThem()
     {
-        byte[] data = MessagePack.Encode(new Hero { Mood = Mood.VeryAngry, Items = { new Item { Name = "key" } }, Cached = 1 });
+        byte[] data = MessagePack.Encode(new Hero
+        {
+            Mood = Mood.VeryAngry,
+            Items = { new Item { Name = "key" } },
+            Cached = 1
+        });
         Equal("\u0083\u00a6max_hp\u0007\u00a4mood\u00a9VeryAngry\u00a3Bag\u0091\u0081\u00a4name\u00a3key", Text(data));
         Equal("key", MessagePack.Decode<Hero>(data).Items[0].Name);
         Equal(7u, MessagePack.Decode<Hero>(Bytes("\u0081\u00a1x\u0001")).MaxHP);
@@ -70,7 +76,9 @@ internal static class MessagePackTests
     public static void UnknownFieldsFollowTheirItem()
     {
         static object Thing(string name, int wear) => new Dictionary<string, object> { ["name"] = name, ["wear"] = wear };
-        byte[] newer = MessagePack.Encode(new Dictionary<string, object> { ["Bag"] = new[] { Thing("key", 1), Thing("axe", 2) }, ["mana"] = 5 });
+        byte[] newer = MessagePack.Encode(new Dictionary<string,
+            object>
+        { ["Bag"] = new[] { Thing("key", 1), Thing("axe", 2) }, ["mana"] = 5 });
         var hero = MessagePack.Decode<Hero>(newer);
         hero.Items.RemoveAt(0);
         var after = MessagePack.Decode<Dictionary<string, object>>(MessagePack.Encode(hero, over: newer));
@@ -80,7 +88,8 @@ internal static class MessagePackTests
 
     public static void BadDataIsAnError()
     {
-        foreach (string bad in new[] { "", "\u00c1", "\u0001\u0002", "\u00a1\u00ff", "\u00dd\u00ff\u00ff\u00ff\u00ff", "\u00c6\u00ff\u00ff\u00ff\u00ff", new string('\u0091', 65) + "\0" })
+        foreach (string bad in new[] { "", "\u00c1", "\u0001\u0002", "\u00a1\u00ff", "\u00dd\u00ff\u00ff\u00ff\u00ff",
+            "\u00c6\u00ff\u00ff\u00ff\u00ff", new string('\u0091', 65) + "\0" })
         {
             Fails(ErrorKind.Data, () => MessagePack.Decode<object>(Bytes(bad)));
         }

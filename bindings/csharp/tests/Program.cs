@@ -12,7 +12,7 @@ internal static class Program
     {
         if (args.Contains("found")) return Found();
         int failures = 0;
-        var tests = new[] { typeof(MessagePackTests), typeof(WorldTests) }
+        var tests = new[] { typeof(HeaderTests), typeof(MessagePackTests), typeof(WorldTests) }
             .SelectMany(type => type.GetMethods(BindingFlags.Public | BindingFlags.Static | BindingFlags.DeclaredOnly));
         foreach (var test in tests)
         {

@@ -31,7 +31,8 @@ internal static class WorldTests
         {
             while (Ada.Invitation == null) Ada.Poll(TimeSpan.FromMilliseconds(5));
             Bob = new World("", new() { Listen = "127.0.0.1:0", Bootstrap = Ada.Invitation });
-            Knight = Ada.Spawn(Units, "knight", new Unit { Health = 100 }, new Vector(3, 0, 0), new() { Sees = 50, Size = 2, Attributes = 5 });
+            Knight = Ada.Spawn(Units, "knight", new Unit { Health = 100 }, new Vector(3, 0, 0),
+                new() { Sees = 50, Size = 2, Attributes = 5 });
             Archer = Bob.Spawn(Units, "archer", default, default, new() { Sees = 50 });
             Until(() => Sees("knight") && Ada.Visible(Knight).Any(it => it.Entity == Archer));
         }
@@ -80,7 +81,8 @@ internal static class WorldTests
         it.Ada.SetState(it.Knight, new Unit { Health = 90 });
         it.Ada.TurnTo(it.Knight, new Rotation(0, 1, 0, 0));
         it.Ada.SetValues(it.Knight, new[] { 4.0 });
-        it.Until(() => it.Sees("knight", one => Units.State(one).Health == 90 && Math.Abs(one.Orientation.Y) > 0.99 && one.Values.Any(value => value > 3.9)));
+        it.Until(() => it.Sees("knight", one => Units.State(one).Health == 90 && Math.Abs(one.Orientation.Y) > 0.99
+            && one.Values.Any(value => value > 3.9)));
         Equal(100, Units.State(seen).Health);
         var sword = it.Ada.Spawn(Units, "sword", default, default);
         it.Ada.Attach(sword, it.Knight, new Vector(0, 1, 0));
@@ -118,7 +120,10 @@ internal static class WorldTests
             {
                 it.Ada.MoveTo(it.Knight, new Vector(3 + 2 * Math.Sin(frames++ / 10.0), 0, 0));
                 it.Bob.Poll();
-                foreach (ref readonly var seen in it.Bob.Visible(it.Archer)) health = Units.TryGetState(seen, out var unit) ? unit.Health : 0;
+                foreach (ref readonly var seen in it.Bob.Visible(it.Archer))
+                {
+                    health = Units.TryGetState(seen, out var unit) ? unit.Health : 0;
+                }
                 Thread.Sleep(5);
             }
         }
@@ -142,8 +147,10 @@ internal static class WorldTests
         it.End(it.Bob.JoinZoneAsync(it.Archer, "castle/wall"));
         it.Ada.Raise(horn, new[] { 7 }, new() { Zones = { "castle" }, Area = { Shape.Sphere(default, 20) } });
         it.Until(() => heard != null);
-        Equal((true, 7, "castle", 20.0), (horn.TryRead(heard, out int[] data), data[0], heard.Zones[0], heard.Area[0].Radius));
-        Equal(new ZoneMember(it.Archer, it.Bob.Id, "castle/wall", "archer"), it.End(it.Ada.ZoneMembersAsync("castle")).Single());
+        Equal((true, 7, "castle", 20.0), (horn.TryRead(heard, out int[] data), data[0], heard.Zones[0],
+            heard.Area[0].Radius));
+        Equal(new ZoneMember(it.Archer, it.Bob.Id, "castle/wall", "archer"),
+            it.End(it.Ada.ZoneMembersAsync("castle")).Single());
     }
 
     public static void MessagesAndQuestionsArrive()
@@ -175,11 +182,13 @@ internal static class WorldTests
     {
         using var it = new Pair();
         ulong version = it.End(it.Ada.PutAsync("loot", "gem", Bytes("ada"), expect: 0)).Version;
-        var stale = Throws<StaleException>(() => it.End(it.Bob.CommitAsync("loot", new Write("a", Bytes("")), new Write("gem", null, 0))));
+        var stale = Throws<StaleException>(() => it.End(it.Bob.CommitAsync("loot", new Write("a", Bytes("")),
+            new Write("gem", null, 0))));
         Equal((version, 1), (stale.Version, stale.Write));
         var read = it.End(it.Bob.GetAsync("loot", "gem"));
         Equal(("ada", it.Ada.Id, false), (Text(read.Value), read.Author.Value, read.Provisional));
-        Equal(2, it.End(it.Bob.CommitAsync("loot", new Write("gem", null, version), new Write("ring", Bytes(""), Owned: true))).Versions.Count);
+        Equal(2, it.End(it.Bob.CommitAsync("loot", new Write("gem", null, version),
+            new Write("ring", Bytes(""), Owned: true))).Versions.Count);
         var ring = it.End(it.Ada.ListAsync("loot")).Objects.Single();
         Equal(("ring", 0, true), (ring.Name, ring.Value.Length, ring.Owned));
         Equal(null, it.End(it.Ada.GetAsync("loot", "gem")).Value);
@@ -213,7 +222,11 @@ internal static class WorldTests
 
     public static void AFolderKeepsThePlayer()
     {
-        var options = new WorldOptions { Listen = "127.0.0.1:0", DataFolder = Path.Combine(Path.GetTempPath(), Path.GetRandomFileName()) };
+        var options = new WorldOptions
+        {
+            Listen = "127.0.0.1:0",
+            DataFolder = Path.Combine(Path.GetTempPath(), Path.GetRandomFileName())
+        };
         PeerId id;
         using (var world = new World("tests", options))
         {
@@ -221,13 +234,15 @@ internal static class WorldTests
             world.Wait(world.PutAsync(world.OwnGroup, "level", Bytes("2")));
             world.Wait(world.LeaveAsync());
         }
-        using (var world = new World("tests", options)) Equal("2", Text(world.Wait(world.GetAsync($"@{id}", "level")).Value));
+        using (var world = new World("tests", options)) Equal("2",
+            Text(world.Wait(world.GetAsync($"@{id}", "level")).Value));
         Directory.Delete(options.DataFolder, true);
     }
 
     public static void MisuseIsAnException()
     {
-        Fails(ErrorKind.Argument, () => new World("tests", new() { Listen = "127.0.0.1:0", Settings = { ["nothing"] = "1" } }));
+        Fails(ErrorKind.Argument, () => new World("tests",
+            new() { Listen = "127.0.0.1:0", Settings = { ["nothing"] = "1" } }));
         Fails(ErrorKind.Start, () => new World("tests", new() { Listen = "127.0.0.1:0", KeepAll = true }));
         var world = new World("tests", new() { Listen = "127.0.0.1:0" });
         Equal(MappingState.Off, world.PortMapping.State);

@@ -32,14 +32,16 @@ namespace Palmier
                 foreach (var entry in oldMap)
                 {
                     string key = Key(entry.Key);
-                    bool isRead = read.TryGetValue(key, out object? part), isWritten = written.TryGetValue(key, out object? place);
+                    bool isRead = read.TryGetValue(key, out object? part);
+                    bool isWritten = written.TryGetValue(key, out object? place);
                     if (isRead && isWritten) Onto(place, entry.Value, part);
                     if (isRead || isWritten) continue;
                     map.Add(entry);
                     written[key] = null;
                 }
             }
-            else if (tree is object?[] items && old is object?[] oldItems && known is object?[] knownItems && oldItems.Length == knownItems.Length)
+            else if (tree is object?[] items && old is object?[] oldItems && known is object?[] knownItems
+                && oldItems.Length == knownItems.Length)
             {
                 int?[] origins = Origins(knownItems, items);
                 for (int i = 0; i < items.Length; i++)
@@ -49,11 +51,16 @@ namespace Palmier
             }
         }
 
-        /// <summary>Which old item each new one was: an equal one or, in a list that has kept its length, the one in its place.</summary>
+        /// <summary>
+        /// Which old item each new one was: an equal one or, in a list that has kept its length, the one in its place.
+        /// </summary>
         private static int?[] Origins(object?[] old, object?[] items)
         {
-            var unused = Enumerable.Range(0, old.Length).GroupBy(i => Key(old[i])).ToDictionary(same => same.Key, same => new Queue<int>(same));
-            int?[] origins = items.Select(item => unused.TryGetValue(Key(item), out var same) && same.Count > 0 ? same.Dequeue() : (int?)null).ToArray();
+            var unused = Enumerable.Range(0, old.Length).GroupBy(i => Key(old[i]))
+                .ToDictionary(same => same.Key, same => new Queue<int>(same));
+            int?[] origins = items
+                .Select(item => unused.TryGetValue(Key(item), out var same) && same.Count > 0 ? same.Dequeue() : (int?)null)
+                .ToArray();
             if (old.Length != items.Length) return origins;
             foreach (int i in unused.Values.SelectMany(same => same)) origins[i] ??= i;
             return origins;

@@ -7,7 +7,9 @@ using System.Runtime.Serialization;
 
 namespace Palmier
 {
-    /// <summary>Goes between a game's values and a <see cref="Reader"/>'s tree, by reflection that needs no generated code.</summary>
+    /// <summary>
+    /// Goes between a game's values and a <see cref="Reader"/>'s tree, by reflection that needs no generated code.
+    /// </summary>
     internal static class Mapper
     {
         public static object? ToTree(object? value, int depth)
@@ -26,19 +28,28 @@ namespace Palmier
                     string? name = type.IsDefined(typeof(FlagsAttribute), false) ? null : Enum.GetName(type, variant);
                     return name ?? ToTree(Convert.ChangeType(variant, Enum.GetUnderlyingType(type)), depth);
             }
-            if (depth++ >= MessagePack.MaxDepth) throw PalmierException.BadData($"the value nests over {MessagePack.MaxDepth} deep, or holds itself");
+            if (depth++ >= MessagePack.MaxDepth)
+            {
+                throw PalmierException.BadData($"the value nests over {MessagePack.MaxDepth} deep, or holds itself");
+            }
             var map = new Map();
             switch (value)
             {
                 case IDictionary entries:
-                    foreach (DictionaryEntry entry in entries) map.Add((ToTree(entry.Key, depth), ToTree(entry.Value, depth)));
+                    foreach (DictionaryEntry entry in entries)
+                    {
+                        map.Add((ToTree(entry.Key, depth), ToTree(entry.Value, depth)));
+                    }
                     return map;
                 case IList items and not Array { Rank: > 1 }:
                     return items.Cast<object?>().Select(item => ToTree(item, depth)).ToArray();
                 case IEnumerable:
                     throw new NotSupportedException($"{value.GetType()} cannot travel: use an array, a list or a dictionary");
                 default:
-                    foreach (var member in Members.Of(value.GetType())) map.Add((member.Key, ToTree(member.Value.GetValue(value), depth)));
+                    foreach (var member in Members.Of(value.GetType()))
+                    {
+                        map.Add((member.Key, ToTree(member.Value.GetValue(value), depth)));
+                    }
                     return map;
             }
         }
@@ -100,17 +111,24 @@ namespace Palmier
             if (type.IsGenericType && type.GetGenericTypeDefinition() == typeof(Dictionary<,>))
             {
                 var (entries, types) = ((IDictionary)Activator.CreateInstance(type)!, type.GenericTypeArguments);
-                foreach (var (key, value) in map) entries[FromTree(key, types[0]) ?? throw Unfit(type)] = FromTree(value, types[1]);
+                foreach (var (key, value) in map)
+                {
+                    entries[FromTree(key, types[0]) ?? throw Unfit(type)] = FromTree(value, types[1]);
+                }
                 return entries;
             }
-            bool isPlain = Type.GetTypeCode(type) != TypeCode.Object || type == typeof(Entity) || type == typeof(Layer) || type == typeof(PeerId);
+            bool isPlain = Type.GetTypeCode(type) != TypeCode.Object || type == typeof(Entity) || type == typeof(Layer)
+                || type == typeof(PeerId);
             if (isPlain || typeof(IEnumerable).IsAssignableFrom(type)) throw Unfit(type);
             var members = Members.Of(type);
             bool hasDefault = type.IsValueType || type.GetConstructor(Type.EmptyTypes) != null;
             object result = hasDefault ? Activator.CreateInstance(type)! : FormatterServices.GetUninitializedObject(type);
             foreach (var (key, value) in map)
             {
-                if (key is string name && members.TryGetValue(name, out var field)) field.SetValue(result, FromTree(value, field.FieldType));
+                if (key is string name && members.TryGetValue(name, out var field))
+                {
+                    field.SetValue(result, FromTree(value, field.FieldType));
+                }
             }
             return result;
         }

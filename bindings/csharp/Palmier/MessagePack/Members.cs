@@ -26,7 +26,10 @@ namespace Palmier
                 hidden |= member == null;
                 if (member == null || field.IsNotSerialized || member.IsDefined(typeof(IgnoreDataMemberAttribute))) continue;
                 string name = member.GetCustomAttribute<DataMemberAttribute>()?.Name ?? SnakeCase(member.Name);
-                if (members.ContainsKey(name)) throw new NotSupportedException($"{type} has two members that travel as {name}");
+                if (members.ContainsKey(name))
+                {
+                    throw new NotSupportedException($"{type} has two members that travel as {name}");
+                }
                 members[name] = field;
             }
             // Such as DateTime or decimal, which would travel as an empty map.
@@ -44,7 +47,8 @@ namespace Palmier
         private static PropertyInfo? Property(FieldInfo field)
         {
             var name = Regex.Match(field.Name, "^<(.+)>k__BackingField$");
-            return name.Success ? field.DeclaringType!.GetProperty(name.Groups[1].Value, Own & ~BindingFlags.NonPublic) : null;
+            return name.Success ? field.DeclaringType!.GetProperty(name.Groups[1].Value, Own & ~BindingFlags.NonPublic)
+                : null;
         }
 
         /// <summary>MaxHP and maxHp become max_hp, and HPBar becomes hp_bar.</summary>

@@ -13,7 +13,9 @@ namespace Palmier
         /// <summary>The deepest nesting that any peer reads.</summary>
         internal const int MaxDepth = 64;
 
-        /// <summary>Encodes a value. If it replaces <paramref name="over"/>, the fields of that which its type lacks are kept.</summary>
+        /// <summary>
+        /// Encodes a value. If it replaces <paramref name="over"/>, the fields of that which its type lacks are kept.
+        /// </summary>
         public static byte[] Encode<T>(T value, byte[]? over = null)
         {
             object? tree = Mapper.ToTree(value, 0);
@@ -22,7 +24,9 @@ namespace Palmier
             return Writer.Write(tree);
         }
 
-        /// <summary>Decodes a value, or throws a <see cref="PalmierException"/>. Missing fields keep their defaults.</summary>
+        /// <summary>
+        /// Decodes a value, or throws a <see cref="PalmierException"/>. Missing fields keep their defaults.
+        /// </summary>
         public static T Decode<T>(byte[] data) => (T)Mapper.FromTree(Reader.Read(data), typeof(T))!;
 
         /// <summary>The same, or false if the data does not fit.</summary>

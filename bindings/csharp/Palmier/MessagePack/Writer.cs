@@ -64,10 +64,13 @@ namespace Palmier
             else Sized(marker, 1, (ulong)count);
         }
 
-        /// <summary><paramref name="marker"/> takes 2^<paramref name="least"/> bytes, and each next one twice as many.</summary>
+        /// <summary>
+        /// <paramref name="marker"/> takes 2^<paramref name="least"/> bytes, and each next one twice as many.
+        /// </summary>
         private void Sized(int marker, int least, ulong number)
         {
-            int power = Math.Max(least, number <= byte.MaxValue ? 0 : number <= ushort.MaxValue ? 1 : number <= uint.MaxValue ? 2 : 3);
+            int power = number <= byte.MaxValue ? 0 : number <= ushort.MaxValue ? 1 : number <= uint.MaxValue ? 2 : 3;
+            power = Math.Max(least, power);
             Number(marker + power - least, 1 << power, number);
         }
 

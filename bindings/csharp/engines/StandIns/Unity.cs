@@ -41,7 +41,8 @@ namespace UnityEditor
         public interface IUnityLinkerProcessor
         {
             int callbackOrder { get; }
-            string GenerateAdditionalLinkXmlFile(Reporting.BuildReport report, UnityLinker.UnityLinkerBuildPipelineData data);
+            string GenerateAdditionalLinkXmlFile(Reporting.BuildReport report,
+                UnityLinker.UnityLinkerBuildPipelineData data);
         }
     }
 }

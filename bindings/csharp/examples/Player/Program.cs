@@ -11,7 +11,11 @@ const string Language = "csharp";
 
 try
 {
-    using var world = new World("together", new() { Bootstrap = args.Length == 1 ? args[0] : throw new("usage: Player ADDRESS") });
+    using var world = new World("together", new()
+    {
+        Bootstrap = args.Length == 1 ? args[0]
+        : throw new("usage: Player ADDRESS")
+    });
     var players = new Protocol<Player>("player");
     var printed = new HashSet<Entity>();
     var ended = new TaskCompletionSource();
@@ -50,7 +54,8 @@ try
         }
     }
 
-    void Watch(Task task) => task.ContinueWith(it => ended.TrySetException(it.Exception.InnerExceptions), TaskContinuationOptions.OnlyOnFaulted);
+    void Watch(Task task) => task.ContinueWith(it => ended.TrySetException(it.Exception.InnerExceptions),
+        TaskContinuationOptions.OnlyOnFaulted);
 }
 catch (Exception error)
 {

@@ -8,7 +8,10 @@ using UnityEditor.UnityLinker;
 
 namespace Palmier.Unity
 {
-    /// <summary>Writes a link.xml for the types with <see cref="SharedStateAttribute"/>. Unity ignores one that lies in a package.</summary>
+    /// <summary>
+    /// Writes a link.xml for the types with <see cref="SharedStateAttribute"/>. Unity ignores one that lies in a
+    /// package.
+    /// </summary>
     internal sealed class KeepSharedStates : IUnityLinkerProcessor
     {
         public int callbackOrder => 0;
@@ -17,7 +20,8 @@ namespace Palmier.Unity
         {
             var assemblies = TypeCache.GetTypesWithAttribute<SharedStateAttribute>()
                 .GroupBy(type => type.Assembly.GetName().Name)
-                .Select(types => new XElement("assembly", new XAttribute("fullname", types.Key), types.Select(type => Keep("type", type.FullName))));
+                .Select(types => new XElement("assembly", new XAttribute("fullname", types.Key),
+                    types.Select(type => Keep("type", type.FullName))));
             string path = Path.GetFullPath("Temp/Palmier.link.xml");
             new XElement("linker", Keep("assembly", "Palmier.Managed"), assemblies).Save(path);
             return path;

@@ -61,7 +61,10 @@ namespace Palmier.Unity
             {
                 if (seen.Protocol != protocol || seen.Owner == World.Id || othersPrefab == null) continue;
                 var (position, rotation) = (ToUnity(seen.Position), ToUnity(seen.Orientation));
-                if (others.TryGetValue(seen.Entity, out var other) && other != null) other.transform.SetPositionAndRotation(position, rotation);
+                if (others.TryGetValue(seen.Entity, out var other) && other != null)
+                {
+                    other.transform.SetPositionAndRotation(position, rotation);
+                }
                 else (others[seen.Entity] = Instantiate(othersPrefab, position, rotation)).name = seen.Name;
             }
         }
