@@ -65,7 +65,6 @@ static PalmierWorld start(const char *bootstrap, const char *folder) {
     PalmierWorld world;
     options.bootstrap = bootstrap;
     options.data_dir = folder;
-    options.secret = bootstrap ? NULL : "sesame";
     OK(palmier_start(&options, &world));
     next(world, PALMIER_EVENT_JOINED);
     return world;
@@ -317,7 +316,10 @@ int main(int argc, char **argv) {
     PalmierText invitation;
     alarm(1800);
     data_is_converted();
-    ada = start(NULL, NULL);
+    /* Only this one has a secret, since hashing that takes seconds under valgrind. */
+    OK(palmier_start(&(PalmierOptions){.name = "tests", .listen = "127.0.0.1:0", .secret = "s"},
+                     &ada));
+    next(ada, PALMIER_EVENT_JOINED);
     OK(palmier_invitation(ada, &invitation));
     bob = start(invitation.data, NULL);
     knight = spawn(ada, "knight", 3);
