@@ -337,7 +337,8 @@ int main(int argc, char **argv) {
     alarm(30);
     while (entries("/proc/self/task") > threads + 1)
         sched_yield();
-    EXPECT(entries("/proc/self/fd") == descriptors);
+    /* So does one pair of sockets that tokio opens for signals. */
+    EXPECT(entries("/proc/self/fd") <= descriptors + 2);
     puts("The C tests pass.");
     return 0;
 }
