@@ -12,10 +12,8 @@ use std::{
 use futures::{Stream, stream::unfold};
 use quinn::{
     AsyncUdpSocket, UdpPoller,
-    udp::{EcnCodepoint, RecvMeta, Transmit},
+    udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState},
 };
-// The version that quinn brings needs a socket option that Wine and Proton lack.
-use quinn_udp::{BATCH_SIZE, UdpSocketState};
 use tokio::{io::Interest, net::UdpSocket};
 
 use crate::driver::Meter;
@@ -29,14 +27,45 @@ pub(super) fn ip_header(remote: SocketAddr) -> usize {
 #[derive(Debug)]
 pub(super) struct Udp {
     socket: UdpSocket,
-    state: UdpSocketState,
+    /// `None` under Wine and Proton, which lack some of its socket options. Packets then go one by one.
+    state: Option<UdpSocketState>,
     meter: Arc<Meter>,
 }
 
 impl Udp {
     pub(super) fn new(socket: std::net::UdpSocket, meter: Arc<Meter>) -> io::Result<Self> {
-        let state = UdpSocketState::new((&socket).into())?;
-        Ok(Self { socket: UdpSocket::from_std(socket)?, state, meter })
+        socket.set_nonblocking(true)?;
+        let state = UdpSocketState::new((&socket).into())
+            .inspect_err(|error| tracing::debug!(%error, "using a plain UDP socket"));
+        Ok(Self { socket: UdpSocket::from_std(socket)?, state: state.ok(), meter })
+    }
+
+    fn send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
+        let Some(state) = &self.state else {
+            return match self.socket.try_send_to(transmit.contents, transmit.destination) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(error),
+                // To QUIC any other error is a lost packet.
+                _ => Ok(()),
+            };
+        };
+        self.socket.try_io(Interest::WRITABLE, || state.send((&self.socket).into(), transmit))
+    }
+
+    /// Returns how many buffers it has filled. An error reports on an earlier packet, and QUIC has its
+    /// own timeouts for that.
+    fn receive(&self, buffers: &mut [IoSliceMut<'_>], meta: &mut [RecvMeta]) -> usize {
+        let Some(state) = &self.state else {
+            let Ok((len, addr)) = self.socket.try_recv_from(&mut buffers[0]) else { return 0 };
+            meta[0] = RecvMeta { addr, len, stride: len, ..RecvMeta::default() };
+            return 1;
+        };
+        let (mut count, batch) = (0, buffers.len().min(BATCH_SIZE));
+        _ = self.socket.try_io(Interest::READABLE, || {
+            count = state.recv((&self.socket).into(), buffers, meta)?;
+            // A short batch has emptied the socket. To say so saves the call that finds out.
+            if count < batch { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+        });
+        count
     }
 }
 
@@ -53,15 +82,7 @@ impl AsyncUdpSocket for Udp {
 
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
         // ECN would add three counters to every acknowledgement, and so to nearly every update.
-        let Transmit { destination, contents, segment_size, src_ip, .. } = *transmit;
-        let plain = quinn_udp::Transmit { destination, ecn: None, contents, segment_size, src_ip };
-        let send = || self.state.try_send((&self.socket).into(), &plain);
-        match self.socket.try_io(Interest::WRITABLE, send) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
-            // To QUIC it is a lost packet. An error would end the connection's task.
-            Err(error) => tracing::trace!(%error, %destination, "cannot send a packet"),
-            Ok(()) => {}
-        }
+        self.send(&Transmit { ecn: None, ..*transmit })?;
         let length = transmit.contents.len();
         let packets = segments(length, transmit.segment_size.unwrap_or(length));
         let headers = ip_header(transmit.destination) + UDP_HEADER;
@@ -75,21 +96,10 @@ impl AsyncUdpSocket for Udp {
         buffers: &mut [IoSliceMut<'_>],
         meta: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        let (mut count, batch) = (0, buffers.len().min(BATCH_SIZE));
-        let mut received = [quinn_udp::RecvMeta::default(); BATCH_SIZE];
+        let mut count = 0;
         while count == 0 {
             ready!(self.socket.poll_recv_ready(cx))?;
-            // Any other error reports on an earlier packet, and QUIC has its own timeouts for that.
-            let _ = self.socket.try_io(Interest::READABLE, || {
-                count = self.state.recv((&self.socket).into(), buffers, &mut received)?;
-                // A short batch has emptied the socket. To say so saves the call that finds out.
-                if count < batch { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-            });
-        }
-        for (meta, one) in meta.iter_mut().zip(&received[..count]) {
-            let quinn_udp::RecvMeta { addr, len, stride, ecn, dst_ip, .. } = *one;
-            let ecn = ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
-            *meta = RecvMeta { addr, len, stride, ecn, dst_ip };
+            count = self.receive(buffers, meta);
         }
         self.meter.count_in(meta[..count].iter().map(|one| segments(one.len, one.stride)).sum());
         Poll::Ready(Ok(count))
@@ -100,15 +110,15 @@ impl AsyncUdpSocket for Udp {
     }
 
     fn max_transmit_segments(&self) -> usize {
-        self.state.max_gso_segments()
+        self.state.as_ref().map_or(1, UdpSocketState::max_gso_segments)
     }
 
     fn max_receive_segments(&self) -> usize {
-        self.state.gro_segments()
+        self.state.as_ref().map_or(1, UdpSocketState::gro_segments)
     }
 
     fn may_fragment(&self) -> bool {
-        self.state.may_fragment()
+        self.state.as_ref().is_none_or(UdpSocketState::may_fragment)
     }
 }
 
