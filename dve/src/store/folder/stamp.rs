@@ -9,18 +9,30 @@ const COMMITS_FILE: &str = "commits";
 /// The times that a copy does not keep, even one that keeps the time of modification.
 pub(super) fn of(folder: &Path) -> io::Result<String> {
     let format = fs::metadata(folder.join(FORMAT_FILE))?;
-    let database = fs::metadata(folder.join(DATABASE_FILE))?;
-    let times = [format.modified(), format.created(), database.created()].map(|time| {
-        let since = time.ok().and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok());
-        since.unwrap_or_default().as_nanos().to_string()
-    });
-    let stamp = times.join(" ");
+    let (modified, created) = (nanos(format.modified()), nanos(format.created()));
+    let stamp = format!("{modified} {created} {}", birth(&folder.join(DATABASE_FILE))?);
     #[cfg(unix)]
     let stamp = {
         use std::os::unix::fs::MetadataExt;
         format!("{stamp} {}.{}", format.ctime(), format.ctime_nsec())
     };
     Ok(stamp)
+}
+
+#[cfg(not(windows))]
+fn birth(file: &Path) -> io::Result<u128> {
+    Ok(nanos(fs::metadata(file)?.created()))
+}
+
+/// Wine gives the last write as the time of creation, so the file's number stands in for that.
+#[cfg(windows)]
+fn birth(file: &Path) -> io::Result<u128> {
+    Ok(winapi_util::file::information(File::open(file)?)?.file_index().into())
+}
+
+fn nanos(time: io::Result<SystemTime>) -> u128 {
+    let since = time.ok().and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok());
+    since.unwrap_or_default().as_nanos()
 }
 
 /// The database has had at least so many commits, unless an older one was written over it.
