@@ -170,7 +170,8 @@ fn channel_of(group: &str) -> u8 {
 pub(crate) fn announce(cx: &mut Context, group: Id, changes: Option<Bytes>) {
     if cx.scribe.tree(group).is_some() {
         cx.scribe.set_note(cx.overlay, group, cx.store.note(group));
-        if let Some(changes) = changes {
+        // A guest without a host has nobody to tell, and would wait for an acknowledgement.
+        if let Some(changes) = changes.filter(|_| !cx.overlay.is_stranded()) {
             _ = cx.scribe.publish(cx.overlay, group, OBJECT_CHANNEL, changes, Delivery::Reliable);
         }
     }

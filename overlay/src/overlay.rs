@@ -78,6 +78,11 @@ impl Overlay {
         self.ring.is_alone()
     }
 
+    /// Whether it is a guest without a host.
+    pub fn is_stranded(&self) -> bool {
+        self.contact().is_guest() && self.is_alone()
+    }
+
     /// Whether the ring is no larger than a leaf set.
     #[doc(hidden)]
     pub fn is_small(&self) -> bool {

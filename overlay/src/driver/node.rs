@@ -298,7 +298,9 @@ impl<A: Application> Node<A> {
                 !self.application.is_busy(&self.overlay)
             }
             Phase::Finishing | Phase::HandingOver => {
-                !self.application.is_busy(&self.overlay) && self.overlay.ring.router.is_empty()
+                // Without another member, a message that waits here has nowhere to go.
+                let routed = self.overlay.ring.router.is_empty() || self.overlay.is_alone();
+                routed && !self.application.is_busy(&self.overlay)
             }
             Phase::Closing => self.overlay.connections() == 0,
         };

@@ -45,7 +45,8 @@ impl Group {
 
     /// Whether a graceful leave should wait for it.
     pub(crate) fn is_busy(&self, overlay: &Overlay) -> bool {
-        let leaving = overlay.standing() == Standing::Leaving;
+        // The guests of the last member have no other parent to move to.
+        let leaving = overlay.standing() == Standing::Leaving && !overlay.is_alone();
         self.outbox.awaits_ack() || self.ordinary.is_signing() || leaving && self.tree.is_needed()
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use palmier::{Delivery, Event, Profile};
+use palmier::{Delivery, Event, Profile, Protocol, Settings, sim::Simulation};
 use palmier_overlay::{
     Notice::{self, Offline, Online},
     Standing,
@@ -110,6 +110,31 @@ fn a_game_hears_of_it_unless_it_is_leaving() {
     town.leave(3);
     town.until("it has gone", 30, |town| town.events[3].contains(&Event::Stopped));
     assert_eq!(town.count(3, |event| *event == Event::Offline), 1);
+}
+
+#[test]
+fn the_only_member_leaves_its_guests_at_once_and_then_so_do_they() {
+    for (seed, profile) in (0..12).zip([Profile::Fast, Profile::Lean, Profile::Paper].repeat(4)) {
+        let sim = Simulation::new(seed, Delays::uniform());
+        let sim = if seed % 2 == 0 { sim.with_folders() } else { sim };
+        let mut town = Town::on(sim, Settings::new(profile), 1);
+        town.settings.set("guest", "true").unwrap();
+        town.grow(3);
+        town.subscribe(0..3, "chat");
+        for peer in 0..3 {
+            let world = &town.worlds[peer];
+            world.spawn(&Protocol::new("player"), "me", &0).sees(50.0).at([0.0, 0.0]).unwrap();
+            let written = world.put("chat", "topic", "cats", None).unwrap();
+            town.finish(peer, written).unwrap();
+        }
+        town.pass(5 * SECOND);
+        for peer in 0..3 {
+            town.leave(peer);
+            let what = format!("peer {peer} has gone, with seed {seed}");
+            town.until(&what, 2, |town| town.events[peer].contains(&Event::Stopped));
+            town.pass(SECOND * seed as u32);
+        }
+    }
 }
 
 #[test]

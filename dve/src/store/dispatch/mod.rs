@@ -275,8 +275,10 @@ impl Store {
             return self.requester.is_busy();
         }
         let storage = &self.shared.storage;
+        // No root can relieve a guest that has no host, and its folder keeps what it holds.
+        let stranded = overlay.is_stranded() && storage.is_durable();
         let pending = self.requester.is_busy()
-            || self.replica.duties(overlay, storage).next().is_some()
+            || !stranded && self.replica.duties(overlay, storage).next().is_some()
             || self.members.values().any(|member| member.is_restoring());
         let can_hand_over = !self.keepers.takes_all_trunks(overlay, storage)
             || self.keepers.successor(overlay, storage).is_some();
