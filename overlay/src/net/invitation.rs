@@ -12,7 +12,7 @@ use palmier_proto::invitation as wire;
 use prost::Message;
 
 use super::ip::is_private;
-use crate::{basics::MAX_WORLD_NAME, driver::Secret};
+use crate::driver::Secret;
 
 const PREFIX: &str = "palmier";
 /// With the separator of bech32.
@@ -76,9 +76,7 @@ impl Invitation {
             ref key => Some(Secret::from_key(key.try_into().ok()?)),
         };
         let peers: Vec<_> = peers.iter().map(|peer| read_socket(peer)).collect::<Option<_>>()?;
-        let fits =
-            (1..=MAX_WORLD_NAME).contains(&world.len()) && (1..=MAX_PEERS).contains(&peers.len());
-        fits.then_some(Self { world, secret, peers })
+        (1..=MAX_PEERS).contains(&peers.len()).then_some(Self { world, secret, peers })
     }
 }
 

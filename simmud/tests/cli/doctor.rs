@@ -53,6 +53,19 @@ fn a_healthy_world_is_examined_without_a_change_to_its_ring() {
 }
 
 #[test]
+fn an_invitation_serves_the_doctor_a_bot_and_a_peer() {
+    let secret = file("open sesame");
+    let mut founder = Peer::join(None, &[&["--world", "cellar"], &option(&secret)[..]].concat());
+    let reply = founder.demand(serde_json::json!({ "op": "invite" }));
+    assert_eq!(reply["public"], false);
+    let invited = ["--bootstrap", reply["invitation"].as_str().unwrap()];
+    assert_eq!(answers(&findings(command("doctor", &invited))), [true, true]);
+    assert!(run("bot --json --warmup 0s --duration 1s", &invited).contains("cellar"));
+    let _friend = Peer::join(None, &invited);
+    crate::process::eventually("they meet", || founder.neighbours() > 0);
+}
+
+#[test]
 fn a_refusal_is_told_from_silence() {
     let secret = file("open sesame");
     let founder = Peer::join(None, &option(&secret));

@@ -292,7 +292,6 @@ impl Peer {
     }
 
     /// Takes the lines that have come so far.
-    #[cfg(target_os = "linux")]
     pub(crate) fn drain(&mut self) -> Vec<Value> {
         let fresh = self.process.stdout.try_iter().map(|line| serde_json::from_str(&line).unwrap());
         self.passed.drain(..).chain(fresh).collect()

@@ -223,7 +223,7 @@ fn a_file_is_fetched_from_whoever_has_it() {
 
     let missing = cy.ask(json!({ "op": "share", "path": path("d") }));
     assert!(
-        missing["code"] == "bad_request" && missing["error"].as_str().unwrap().contains("/d\""),
+        missing["code"] == "bad_request" && missing["error"].as_str().unwrap().contains("d\": "),
         "{missing}"
     );
     assert_eq!(

@@ -5,6 +5,7 @@
 
 mod addresses;
 mod callbacks;
+mod invitations;
 mod joining;
 mod lifetime;
 mod links;

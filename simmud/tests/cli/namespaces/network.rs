@@ -47,8 +47,17 @@ pub(super) struct Home {
 impl Switch {
     /// Its gateway swallows what is sent to private addresses, as the real one does.
     pub(super) fn internet() -> Self {
-        let internet = Self::new("198.51.100");
-        internet.machine.ip("address add 198.51.100.1/24 dev switch");
+        Self::with_gateway("198.51.100")
+    }
+
+    /// miniupnpd maps no port from an address that is reserved for documentation.
+    pub(super) fn internet_that_routers_believe() -> Self {
+        Self::with_gateway("11.0.0")
+    }
+
+    fn with_gateway(prefix: &'static str) -> Self {
+        let internet = Self::new(prefix);
+        internet.machine.ip(&format!("address add {prefix}.1/24 dev switch"));
         internet
     }
 
