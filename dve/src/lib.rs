@@ -63,7 +63,7 @@ mod wire;
 mod world;
 
 pub use bytes::Bytes;
-pub use codec::decode;
+pub use codec::{decode, keep_unknown_fields};
 pub use entities::{Detail, Glimpse, Interest, Placement, Protocol, Question};
 pub use error::Error;
 pub use events::{Condition, EventCellStatus, Field, Formula, Topic, Value, Verdict};

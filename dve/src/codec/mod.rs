@@ -13,6 +13,7 @@ use serde::{
 };
 
 use self::guard::Guard;
+pub use self::schema::keep_unknown_fields;
 pub(crate) use self::{
     fields::{field_hash, without_fields},
     schema::Schema,

@@ -49,6 +49,14 @@ impl Schema {
     }
 }
 
+/// Gives `new` the fields that a later version of a game has added to `old`. `known` is `old` as this game
+/// has read it and written it again. All are MessagePack.
+///
+/// The typed calls do this by themselves. It is for code whose types Rust does not know.
+pub fn keep_unknown_fields(old: &[u8], known: &[u8], new: Bytes) -> Bytes {
+    graft(old, known, &new).unwrap_or(new)
+}
+
 /// `new` with what `old` has and `known` lacks, if there is a place for any of that.
 fn graft(old: &[u8], known: &[u8], new: &[u8]) -> Option<Bytes> {
     let mut new = parse(new)?;

@@ -228,6 +228,11 @@ impl World {
         self.handle.leave();
     }
 
+    /// Whether the peer has stopped. Events up to [`Event::Stopped`] may still wait.
+    pub fn has_stopped(&self) -> bool {
+        self.handle.read(|peer, _| peer.stopped)
+    }
+
     /// Stops without a word to anyone, as a crash would.
     pub fn halt(&self) {
         self.handle.halt();
