@@ -609,6 +609,13 @@ PalmierStatus palmier_from_json(const char * json,
 PalmierStatus palmier_to_json(struct PalmierBytes data,
                               struct PalmierText *json);
 
+// Gives `next` the fields that a later version of the game has added to `old`. `known` is `old` as this
+// game has read it and written it again. Use it before you replace a state that you have adopted.
+PalmierStatus palmier_keep_unknown_fields(struct PalmierBytes old,
+                                          struct PalmierBytes known,
+                                          struct PalmierBytes next,
+                                          struct PalmierBytes *data);
+
 // Reads a number out of MessagePack, and a boolean as 0 or 1. `path` is like "health" or
 // "bag.0.weight", and "" for the whole. It gives `PALMIER_EMPTY` if nothing or nil is there.
 PalmierStatus palmier_read_number(struct PalmierBytes data, const char * path, double *number);

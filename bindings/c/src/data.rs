@@ -70,6 +70,22 @@ pub extern "C" fn palmier_to_json(
     })
 }
 
+/// Gives `next` the fields that a later version of the game has added to `old`. `known` is `old` as this
+/// game has read it and written it again. Use it before you replace a state that you have adopted.
+#[unsafe(no_mangle)]
+pub extern "C" fn palmier_keep_unknown_fields(
+    old: PalmierBytes,
+    known: PalmierBytes,
+    next: PalmierBytes,
+    data: Option<&mut MaybeUninit<PalmierBytes>>,
+) -> PalmierStatus {
+    give(data, || {
+        let next = next.get("next")?.to_vec().into();
+        let kept = palmier::keep_unknown_fields(old.get("old")?, known.get("known")?, next);
+        lend!(|arena| arena.bytes(&kept))
+    })
+}
+
 /// Reads a number out of MessagePack, and a boolean as 0 or 1. `path` is like "health" or
 /// "bag.0.weight", and "" for the whole. It gives `PALMIER_EMPTY` if nothing or nil is there.
 #[unsafe(no_mangle)]

@@ -109,6 +109,10 @@ static void data_is_converted(void) {
     GIVES(EMPTY, palmier_read_number(data, "z.3", &number));
     GIVES(ERROR_DATA, palmier_read_text(data, "big", &found));
     EXPECT(holds(json("{\"a\": 1}"), "\x81\xa1\x61\x01"));
+    /* {"a": 1, "b": 2} was read as {"a": 1}, and becomes {"a": 3}. */
+    OK(palmier_keep_unknown_fields(palmier_bytes("\x82\xa1\x61\x01\xa1\x62\x02"),
+                                   palmier_bytes("\x81\xa1\x61\x01"), json("{\"a\": 3}"), &data));
+    EXPECT(says(data, "{\"a\":3,\"b\":2}"));
     EXPECT(!strcmp(palmier_escape("\x1b[2J\n\xff\"", 7), "\\u{1b}[2J\\n\xef\xbf\xbd\""));
     EXPECT(!strcmp(palmier_escape(NULL, 3), ""));
 }
@@ -337,8 +341,7 @@ int main(int argc, char **argv) {
     alarm(30);
     while (entries("/proc/self/task") > threads + 1)
         sched_yield();
-    /* So does one pair of sockets that tokio opens for signals. */
-    EXPECT(entries("/proc/self/fd") <= descriptors + 2);
+    EXPECT(entries("/proc/self/fd") == descriptors);
     puts("The C tests pass.");
     return 0;
 }

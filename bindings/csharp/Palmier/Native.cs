@@ -17,6 +17,9 @@ namespace Palmier
         [DllImport(Library, CallingConvention = C)]
         internal static extern byte* palmier_last_error();
         [DllImport(Library, CallingConvention = C)]
+        internal static extern ErrorKind palmier_keep_unknown_fields(
+            RawBytes old, RawBytes known, RawBytes next, out RawBytes data);
+        [DllImport(Library, CallingConvention = C)]
         internal static extern ErrorKind palmier_layer(byte* name, out Layer layer);
         [DllImport(Library, CallingConvention = C)]
         internal static extern ErrorKind palmier_add_protocol(ulong world, byte* name, uint prediction);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, error::Error};
 
 use bevy_ecs::prelude::*;
-use palmier::{Protocol, Spawn, decode};
+use palmier::{Protocol, Spawn, decode, keep_unknown_fields};
 use rmpv::Value;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -99,13 +99,14 @@ fn get<C: Component + Serialize + DeserializeOwned>(
     old: Option<Value>,
 ) -> Fallible<Option<Value>> {
     let new = world.get::<C>(entity).map(convert::<Value>).transpose()?;
-    let known = old.as_ref().and_then(|old| convert(&convert::<C>(old).ok()?).ok());
+    let known: Option<Value> = old.as_ref().and_then(|old| convert(&convert::<C>(old).ok()?).ok());
     Ok(match (old, known, new) {
+        (Some(old), Some(known), Some(new)) if known == new => Some(old),
         (Some(old), Some(known), Some(new)) => {
+            let pack = rmp_serde::to_vec_named::<Value>;
+            let kept = keep_unknown_fields(&pack(&old)?, &pack(&known)?, pack(&new)?.into());
             // A field that the type reads under an alias would be there twice.
-            Some(graft(old, &known, new.clone()))
-                .filter(|it| convert::<C>(it).is_ok())
-                .or(Some(new))
+            Some(if decode::<C>(&kept).is_ok() { decode(&kept)? } else { new })
         }
         // The game has never had this component, and so has not removed it.
         (unreadable, None, None) => unreadable,
@@ -125,22 +126,4 @@ fn set<C: Component + Serialize + DeserializeOwned>(
 /// By way of bytes, since `rmpv` alone would drop the names of fields.
 fn convert<T: DeserializeOwned>(from: &impl Serialize) -> Fallible<T> {
     Ok(decode(&rmp_serde::to_vec_named(from)?)?)
-}
-
-/// `new`, with what `old` has beyond the part of it that is `known` to this game.
-fn graft(old: Value, known: &Value, new: Value) -> Value {
-    match (old, known, new) {
-        (old, known, new) if *known == new => old,
-        (Value::Map(old), Value::Map(known), Value::Map(mut new)) => {
-            for (key, old) in old {
-                match (known.iter().find(|it| it.0 == key), new.iter_mut().find(|it| it.0 == key)) {
-                    (Some((_, known)), Some((_, new))) => *new = graft(old, known, new.clone()),
-                    (None, None) => new.push((key, old)),
-                    _ => {}
-                }
-            }
-            Value::Map(new)
-        }
-        (.., new) => new,
-    }
 }

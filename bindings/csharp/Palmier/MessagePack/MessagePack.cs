@@ -18,10 +18,26 @@ namespace Palmier
         /// </summary>
         public static byte[] Encode<T>(T value, byte[]? over = null)
         {
-            object? tree = Mapper.ToTree(value, 0);
+            byte[] data = Writer.Write(Mapper.ToTree(value, 0));
             // A subclass writes its own fields, so those are known too.
-            if (over != null) Graft.Onto(tree, over, value?.GetType() ?? typeof(T));
-            return Writer.Write(tree);
+            if (over == null || Known(over, value?.GetType() ?? typeof(T)) is not { } known) return data;
+            using var call = new Call().Enter();
+            Native.Check(Native.palmier_keep_unknown_fields(
+                call.Bytes(over), call.Bytes(known), call.Bytes(data), out var kept));
+            return kept.ToArray()!;
+        }
+
+        /// <summary>What a type knows of some data, or null if it cannot read that.</summary>
+        private static byte[]? Known(byte[] data, Type type)
+        {
+            try
+            {
+                return Writer.Write(Mapper.ToTree(Mapper.FromTree(Reader.Read(data), type), 0));
+            }
+            catch (PalmierException)
+            {
+                return null;
+            }
         }
 
         /// <summary>

@@ -101,9 +101,8 @@ impl Peer {
         self.world().map(|it| it.halt())
     }
 
-    /// Takes no event. The call changes nothing, and only a stopped peer fails it in this way.
     fn has_stopped(&self) -> PyResult<bool> {
-        Ok(self.world()?.set_secret("", None) == Err(Error::Stopped))
+        self.world().map(|it| it.has_stopped())
     }
 
     /// Blocks until the port and the data folder are free.
