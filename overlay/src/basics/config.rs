@@ -42,6 +42,9 @@ pub struct Config {
     /// Whether it finds the peers of its LAN by mDNS, shares multicast with them, and plays on with
     /// them when the rest of the world is out of reach.
     pub lan: bool,
+    /// Whether its bootstrap addresses are an invitation's, of which some are never in reach. A refusal
+    /// from the world then ends the join once the others have failed.
+    pub invited: bool,
 }
 
 impl Default for Config {
@@ -60,6 +63,7 @@ impl Default for Config {
             max_players: None,
             guest: false,
             lan: false,
+            invited: false,
         }
     }
 }

@@ -52,6 +52,14 @@ pub struct Mismatch {
 }
 
 /// The part of a greeting that is the same on every connection.
+const WORLD_NAME: &str = "the world name";
+
+impl Refusal {
+    pub(crate) fn is_from_another_world(&self) -> bool {
+        matches!(self, Self::Mismatch(it) if it.field == WORLD_NAME)
+    }
+}
+
 pub(super) fn template(config: &Config) -> Hello {
     let own = [("digit-bits", config.digit_bits as usize), ("leaf-set", config.leaf_set)];
     let own = own.map(|(name, value)| (name.to_owned(), value.to_string()));
@@ -82,7 +90,7 @@ pub(super) fn check_secret(keys: &dyn Keys, peer: Id, hello: &Hello) -> Result<(
 /// Fails with the first thing in which two greetings differ.
 pub(super) fn check_agreement(ours: &Hello, theirs: &Hello) -> Result<(), Mismatch> {
     compare("the protocol version", ours.version, theirs.version)?;
-    compare("the world name", &ours.world, &theirs.world)?;
+    compare(WORLD_NAME, &ours.world, &theirs.world)?;
     if ours.capacity != 0 && theirs.capacity != 0 {
         compare("max-players", ours.capacity, theirs.capacity)?;
     }

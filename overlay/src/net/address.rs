@@ -10,13 +10,14 @@ use std::{
 use bytes::Bytes;
 use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
 
-use super::invitation::{BEGINNING, Invitation, InvitationError};
+use super::invitation::{Invitation, InvitationError};
 use crate::driver::Scope;
 
 /// The longest address, in bytes.
 const MAX_ADDRESS: usize = 512;
 /// The longest host name that DNS can carry.
 const MAX_NAME: usize = 253;
+const LONG_WORD: usize = 24;
 
 /// Where a peer listens.
 ///
@@ -211,16 +212,13 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
         let text = text.trim();
-        // Every other address has one of these.
-        if !text.contains([':', '/']) {
-            match text.parse::<Invitation>() {
-                Ok(invitation) => return Ok(invitation.into()),
-                Err(InvitationError::Other) => {}
-                Err(error) => {
-                    return Err(AddressError { text: shown(text), cause: error.to_string() });
-                }
+        let damage = match text.parse::<Invitation>() {
+            Ok(invitation) => return Ok(invitation.into()),
+            // A host may be named like its beginning.
+            Err(error) => {
+                (error != InvitationError::Other && long_word(text).is_some()).then_some(error)
             }
-        }
+        };
         let address = if text.len() > MAX_ADDRESS {
             Err(format!("it is longer than {MAX_ADDRESS} bytes"))
         } else if text.starts_with('/') {
@@ -232,17 +230,24 @@ impl FromStr for Address {
         } else {
             Self::from_host_and_port(text)
         };
-        address.map_err(|cause| AddressError { text: shown(text), cause })
+        address.map_err(|cause| {
+            let cause = damage.map_or(cause, |it| it.to_string());
+            AddressError {
+                text: shown(text).chars().take(MAX_NAME).collect(),
+                cause: shown(&cause),
+            }
+        })
     }
 }
 
-/// What an error repeats of a text: nothing of an invitation, wherever that begins.
+/// Where the first word begins that is long enough to be a part of an invitation.
+fn long_word(text: &str) -> Option<usize> {
+    text.as_bytes().windows(LONG_WORD).position(|word| word.iter().all(u8::is_ascii_alphanumeric))
+}
+
+/// What an error repeats of a text, which may hold a secret.
 fn shown(text: &str) -> String {
-    let text = String::from_iter(text.chars().take(MAX_NAME));
-    match text.to_ascii_lowercase().find(BEGINNING) {
-        Some(start) => format!("{}...", &text[..start + BEGINNING.len()]),
-        None => text,
-    }
+    long_word(text).map_or(text.into(), |start| format!("{}...", &text[..start + LONG_WORD / 3]))
 }
 
 impl fmt::Display for Address {

@@ -16,7 +16,7 @@ use crate::driver::Secret;
 
 const PREFIX: &str = "palmier";
 /// With the separator of bech32.
-pub(super) const BEGINNING: &str = "palmier1";
+const BEGINNING: &str = "palmier1";
 /// The most addresses in one.
 pub(super) const MAX_PEERS: usize = 6;
 /// The longest text that is read, blanks included. A real one has under 700 letters.
@@ -101,15 +101,16 @@ impl FromStr for Invitation {
     type Err = InvitationError;
 
     fn from_str(text: &str) -> Result<Self, InvitationError> {
-        // Chats and mail break lines, add quotes and full stops, and capitalise the first letter.
-        let letters = text.chars().take(MAX_TEXT).filter(char::is_ascii_alphanumeric);
-        let word = String::from_iter(letters).to_ascii_lowercase();
-        if !word.starts_with(BEGINNING) {
-            return Err(InvitationError::Other);
-        }
-        let checked =
-            CheckedHrpstring::new::<Bech32m>(&word).map_err(|_| InvitationError::Damaged)?;
-        let wire = wire::Invitation::decode(Bytes::from_iter(checked.byte_iter())).ok();
+        // It may stand in a sentence, and mail breaks it into lines. The checksum tells where it ends.
+        let text = String::from_iter(text.chars().take(MAX_TEXT)).to_ascii_lowercase();
+        let start = text.find(BEGINNING).ok_or(InvitationError::Other)?;
+        let (mut pieces, mut word) =
+            (text[start..].split(|it: char| !it.is_ascii_alphanumeric()), String::new());
+        let payload = pieces.find_map(|piece| {
+            word += piece;
+            Some(Bytes::from_iter(CheckedHrpstring::new::<Bech32m>(&word).ok()?.byte_iter()))
+        });
+        let wire = wire::Invitation::decode(payload.ok_or(InvitationError::Damaged)?).ok();
         wire.and_then(Self::from_wire).ok_or(InvitationError::Unreadable)
     }
 }

@@ -122,7 +122,7 @@ impl Options {
             if invitations.iter().any(|it| (&it.world, &it.secret) != (world, secret)) {
                 return Err(ConfigError::new("bootstrap", "has invitations to two worlds").into());
             }
-            config.world.clone_from(world);
+            (config.world, config.invited) = (world.clone(), true);
             // A peer that was given a secret does not end up in an open world.
             self.secret = secret.clone().or(self.secret.take());
         }

@@ -267,10 +267,24 @@ impl Bootstrap {
         };
         if self.elects(cx.id()) {
             self.found(cx);
-        } else if self.given().all(|address| address.state == State::Refused)
-            && let Some(obstacle) = self.given().find_map(|address| address.said.clone())
-        {
-            cx.notify(Notice::Refused(obstacle));
+        } else if let Some(obstacle) = self.last_word(cx.config.invited) {
+            cx.notify(Notice::Refused(obstacle.clone()));
+        }
+    }
+
+    /// The refusal that ends the join. An invitation's private address may lead to a stranger.
+    fn last_word(&self, invited: bool) -> Option<&Obstacle> {
+        let is_refused = |it: &Address| it.state == State::Refused;
+        let has_failed =
+            |it: &Address| it.peer().is_none() && matches!(it.said, Some(Obstacle::Dial(..)));
+        let said = || self.given().filter_map(|address| address.said.as_ref());
+        let own = said()
+            .find(|it| matches!(it, Obstacle::Refusal(_, why) if !why.is_from_another_world()));
+        match own {
+            Some(_) if invited => {
+                own.filter(|_| self.given().all(|it| is_refused(it) || has_failed(it)))
+            }
+            _ => said().next().filter(|_| self.given().all(is_refused)),
         }
     }
 

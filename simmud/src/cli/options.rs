@@ -89,7 +89,7 @@ pub(super) struct Access {
     #[arg(long, value_name = "ADDR")]
     listen: Vec<Address>,
     /// The address of any member of the world, or an invitation; repeatable
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = values::Bootstrap)]
     pub(super) bootstrap: Vec<Address>,
     /// The name of the world, unless an invitation has it
     #[arg(long, value_name = "NAME", default_value = DEFAULT_WORLD, value_parser = values::world)]

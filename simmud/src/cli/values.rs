@@ -1,14 +1,37 @@
 //! Parsers for the values of options. Their errors say what is expected.
 
-use std::{num::NonZeroU64, time::Duration};
+use std::{ffi::OsStr, num::NonZeroU64, time::Duration};
 
 use bytesize::ByteSize;
-use palmier::limits::{MAX_COORDINATE, MIN_QUOTA};
+use clap::{Arg, Command, builder::TypedValueParser, error::ErrorKind};
+use palmier::{
+    Address,
+    limits::{MAX_COORDINATE, MIN_QUOTA},
+};
 
 use crate::run::{Crash, Links, Partition};
 
 /// The longest time that an option takes.
 const MAX_SPAN: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// Clap's own error would repeat a damaged invitation, secret and all.
+#[derive(Clone)]
+pub(super) struct Bootstrap;
+
+impl TypedValueParser for Bootstrap {
+    type Value = Address;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        _: Option<&Arg>,
+        text: &OsStr,
+    ) -> Result<Address, clap::Error> {
+        text.to_string_lossy().parse().map_err(|error| {
+            command.clone().error(ErrorKind::ValueValidation, format!("--bootstrap: {error}"))
+        })
+    }
+}
 
 pub(super) fn span(text: &str) -> Result<Duration, String> {
     let span = humantime::parse_duration(text)

@@ -61,6 +61,9 @@ fn an_invitation_serves_the_doctor_a_bot_and_a_peer() {
     let invited = ["--bootstrap", reply["invitation"].as_str().unwrap()];
     assert_eq!(answers(&findings(command("doctor", &invited))), [true, true]);
     assert!(run("bot --json --warmup 0s --duration 1s", &invited).contains("cellar"));
+    let damaged = command("peer --bootstrap", &[&invited[1][..80]]).output().unwrap();
+    let error = String::from_utf8_lossy(&damaged.stderr);
+    assert!(error.contains("cut short") && !error.contains(&invited[1][30..40]), "{error}");
     let _friend = Peer::join(None, &invited);
     crate::process::eventually("they meet", || founder.neighbours() > 0);
 }

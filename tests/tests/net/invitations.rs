@@ -52,6 +52,20 @@ fn it_outlasts_its_author() {
 }
 
 #[test]
+fn a_refusal_ends_the_join_though_another_address_is_dead() {
+    let founder = joined(World::named("cellar").version(2, 2..));
+    let author = joined(invited(&word(&founder)).version(2, 2..));
+    let word = word(&author);
+    drop(author);
+    let old = invited(&word).version(1, 1..).start().unwrap();
+    let reason = next(&old, |event| match event {
+        Event::Refused { reason, .. } => Some(reason),
+        _ => None,
+    });
+    assert!(reason.contains("version"), "{reason}");
+}
+
+#[test]
 fn a_peer_that_has_not_joined_invites_nobody() {
     let silent = std::net::UdpSocket::bind(BOTH).unwrap();
     let world = invited(&silent.local_addr().unwrap().to_string()).start().unwrap();
@@ -69,6 +83,8 @@ fn it_survives_chats_and_mail() {
         format!("P{}.", &word[1..]),
         format!("“{word}”"),
         format!("`{word}`"),
+        format!("Join me: {word} and be quick"),
+        format!("/join {word}"),
         format!("> {start}-\n> {end}"),
     ] {
         assert_eq!(address(&pasted).invitation(), Some(&invitation), "{pasted}");
@@ -86,9 +102,11 @@ fn a_damaged_one_is_refused_without_showing_its_secret() {
             assert_eq!(damaged.parse::<Invitation>(), Err(InvitationError::Damaged), "{damaged}");
         }
     }
-    for text in [&word[..90], &format!("join me: {word}"), &format!("try {word}")] {
+    for text in
+        [&word[..90], &word[1..], &format!("/join {}", &word[..90]), &format!("/{}", &word[1..])]
+    {
         let error = text.parse::<Address>().unwrap_err().to_string();
-        assert!(!error.contains(&word[8..16]), "{error}");
+        assert!(!error.contains(&word[30..40]), "{error}");
     }
     assert!(!format!("{:?}", invited(&word)).contains("7, 7"));
 }

@@ -8,9 +8,17 @@ use std::{
 };
 
 use crab_nat::{InternetProtocol, PortMappingOptions, PortMappingType, TimeoutConfig, natpmp, pcp};
-use igd_next::{AddPortError, PortMappingProtocol, SearchOptions, aio::tokio::Tokio};
+use futures::future::select_ok;
+use igd_next::{
+    AddPortError, PortMappingProtocol, SearchOptions,
+    aio::tokio::{Tokio, search_gateway},
+};
+use tokio::time::sleep;
 
-use crate::net::{address::TransportKind, ip::source_towards};
+use crate::net::{
+    address::TransportKind,
+    ip::{primary, source_towards},
+};
 
 /// How long a port stays open after a crash.
 const LEASE_SECONDS: u32 = 600;
@@ -20,7 +28,11 @@ const PATIENCE: Option<TimeoutConfig> = Some(TimeoutConfig {
     max_retries: 1,
     max_retry_timeout: None,
 });
-const SEARCH_TIMEOUT: Duration = Duration::from_secs(2);
+/// A router may wait 3 s before it answers a search, and two downloads follow.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(4);
+const SEARCH_SPACING: Duration = Duration::from_millis(400);
+/// How many ports after a taken one are tried, so that a host mostly gets the same one again.
+const NEXT_PORTS: u16 = 16;
 /// What the router's own page shows.
 const LABEL: &str = "Palmier";
 
@@ -38,11 +50,31 @@ impl Uplink {
     pub(super) fn find() -> Result<Self, Failure> {
         let routes = netroute::list_routes()?;
         let defaults = routes.iter().filter(|route| route.destination.prefix_len == 0);
-        let routers = defaults.filter_map(|route| Some((route.metric, route.gateway?)));
-        let router = routers.filter(|(_, ip)| ip.is_ipv4() && !ip.is_unspecified()).min();
-        let uplink =
-            router.and_then(|(_, router)| Some(Self { router, local: source_towards(router)? }));
-        Ok(uplink.ok_or("this machine has no router")?)
+        let uplinks = defaults.filter_map(|route| {
+            let router = route.gateway.filter(|ip| ip.is_ipv4() && !ip.is_unspecified())?;
+            Some((route.metric, Self { router, local: source_towards(router)? }))
+        });
+        // Only Linux lists metrics that tell which route is in use.
+        let primary = primary();
+        let best = uplinks.min_by_key(|&(metric, it)| (!primary.contains(&it.local), metric));
+        Ok(best.ok_or("this machine has no router")?.1)
+    }
+
+    /// Asks the router itself first, which spares the other devices, and each way twice, for Wi-Fi.
+    async fn search(self) -> Result<igd_next::aio::Gateway<Tokio>, Failure> {
+        let all = SearchOptions::default().broadcast_address;
+        let only = SocketAddr::new(self.router, all.port());
+        let search = |(turn, broadcast_address)| async move {
+            sleep(SEARCH_SPACING * turn).await;
+            let (bind_addr, timeout) = (SocketAddr::new(self.local, 0), Some(SEARCH_TIMEOUT));
+            let options =
+                SearchOptions { bind_addr, broadcast_address, timeout, ..SearchOptions::default() };
+            match search_gateway(options).await? {
+                found if found.addr.ip() == self.router => Ok(found),
+                _ => Err(Failure::from("another device answers")),
+            }
+        };
+        Ok(select_ok((0..).zip([only, only, all, all]).map(search).map(Box::pin)).await?.0)
     }
 }
 
@@ -77,11 +109,7 @@ impl Gateway {
         let session = match protocol {
             Protocol::Pcp => Session::Pcp(rand::random()),
             Protocol::NatPmp => Session::NatPmp,
-            Protocol::Upnp => {
-                let (bind_addr, timeout) = (SocketAddr::new(uplink.local, 0), Some(SEARCH_TIMEOUT));
-                let options = SearchOptions { bind_addr, timeout, ..SearchOptions::default() };
-                Session::Upnp(Box::new(igd_next::aio::tokio::search_gateway(options).await?))
-            }
+            Protocol::Upnp => Session::Upnp(Box::new(uplink.search().await?)),
         };
         Ok(Self { uplink, session })
     }
@@ -114,18 +142,19 @@ impl Gateway {
             }
             Session::Upnp(upnp) => {
                 let (kind, to) = (for_upnp(kind), SocketAddr::new(local, inner.get()));
-                let (ip, mut lease) = (upnp.get_external_ip().await?, LEASE_SECONDS);
-                let mut added = upnp.add_port(kind, wanted, to, lease, LABEL).await;
-                if matches!(added, Err(AddPortError::OnlyPermanentLeasesSupported)) {
-                    lease = 0;
-                    added = upnp.add_port(kind, wanted, to, lease, LABEL).await;
-                }
-                let port = match added {
-                    Err(AddPortError::PortInUse) => {
-                        upnp.add_any_port(kind, to, lease, LABEL).await?
+                let ip = upnp.get_external_ip().await?;
+                let (mut port, mut lease) = (wanted, LEASE_SECONDS);
+                loop {
+                    match upnp.add_port(kind, port, to, lease, LABEL).await {
+                        Err(AddPortError::OnlyPermanentLeasesSupported) if lease > 0 => lease = 0,
+                        Err(AddPortError::PortInUse)
+                            if port < wanted.saturating_add(NEXT_PORTS) =>
+                        {
+                            port += 1
+                        }
+                        added => break added?,
                     }
-                    added => added.map(|()| wanted)?,
-                };
+                }
                 Ok(SocketAddr::new(ip, port))
             }
         }

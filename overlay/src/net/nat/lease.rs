@@ -22,12 +22,14 @@ pub(super) struct Lease {
     gateway: Option<Gateway>,
     /// Each inner port, and the outer address that leads to it.
     mappings: Vec<(NonZeroU16, Route)>,
+    /// The outer port that it had last, which invitations name.
+    familiar: Option<u16>,
     misses: u32,
 }
 
 impl Lease {
     pub(super) fn new(bound: Vec<Route>) -> Self {
-        Self { bound, gateway: None, mappings: Vec::new(), misses: 0 }
+        Self { bound, gateway: None, mappings: Vec::new(), familiar: None, misses: 0 }
     }
 
     /// Renews the mappings, or makes them. That also brings them back after the router has restarted,
@@ -36,12 +38,12 @@ impl Lease {
         let uplink = Uplink::find()?;
         if self.gateway.as_ref().is_some_and(|it| it.uplink == uplink) {
             match self.map_all().await {
-                Ok(()) => return self.check().await,
+                Ok(()) => return self.outer(),
                 Err(error) => tracing::debug!(%error, "cannot renew the port mapping"),
             }
             self.misses += 1;
             if self.misses <= MAX_MISSES {
-                return Ok(self.outer());
+                return self.outer();
             }
         }
         if self.ports(uplink).is_empty() {
@@ -51,7 +53,7 @@ impl Lease {
         for protocol in Protocol::ALL {
             self.release().await;
             match self.try_with(uplink, protocol).await {
-                Ok(()) => return self.check().await,
+                Ok(()) => return self.outer(),
                 Err(error) => failures.push(format!("{protocol:?}: {error}")),
             }
         }
@@ -83,32 +85,38 @@ impl Lease {
     async fn map_all(&mut self) -> Result<(), Failure> {
         let gateway = self.gateway.as_ref().ok_or("there is no router")?;
         for (index, (kind, inner)) in self.ports(gateway.uplink).into_iter().enumerate() {
-            // An address is shorter with one port for both transports.
-            let earlier = self.mappings.get(index).or(self.mappings.first());
-            let wanted = earlier.map_or(inner.get(), |(_, outer)| outer.socket.port());
-            let mapping = (inner, kind.at(in_time(gateway.map((kind, inner), wanted)).await?));
+            // An invitation is shorter with one port for both transports.
+            let own = self.mappings.get(index).map(|(_, outer)| outer.socket.port());
+            let wanted = own.or(self.familiar).unwrap_or(inner.get());
+            let outer = match in_time(gateway.map((kind, inner), wanted)).await {
+                Ok(outer) => outer,
+                // Most players need no TCP.
+                Err(_) if index > 0 => break,
+                Err(error) => return Err(error),
+            };
+            if index == 0 {
+                self.familiar = Some(outer.port());
+            }
             match self.mappings.get_mut(index) {
-                Some(old) => *old = mapping,
-                None => self.mappings.push(mapping),
+                Some(old) => *old = (inner, kind.at(outer)),
+                None => self.mappings.push((inner, kind.at(outer))),
             }
         }
         self.misses = 0;
         Ok(())
     }
 
-    /// The outer addresses, unless they are of no use.
-    async fn check(&mut self) -> Result<Vec<Route>, Failure> {
-        let outer = self.outer();
+    /// The outer addresses, if they are of use to others. If not, the mappings stay all the same: a
+    /// modem in front may pass everything on, which a dial back then shows.
+    fn outer(&self) -> Result<Vec<Route>, Failure> {
+        let outer = Vec::from_iter(self.mappings.iter().map(|&(_, outer)| outer));
         let mut ips = outer.iter().map(|route| route.socket.ip());
-        let Some(ip) = ips.find(|&ip| is_private(ip) || ip.is_unspecified()) else {
-            return Ok(outer);
-        };
-        self.release().await;
-        Err(format!("the router's outer address is {ip}, which the Internet cannot reach").into())
-    }
-
-    fn outer(&self) -> Vec<Route> {
-        self.mappings.iter().map(|&(_, outer)| outer).collect()
+        match ips.find(|&ip| is_private(ip) || ip.is_unspecified()) {
+            Some(ip) => {
+                Err(format!("the Internet cannot reach the router's outer address {ip}").into())
+            }
+            None => Ok(outer),
+        }
     }
 
     /// For each transport, the first port that the router can reach.

@@ -22,8 +22,10 @@ use crate::net::address::Route;
 
 /// Far more often than the lease needs, since it is also how a new outer address is noticed.
 const RENEW_EVERY: Duration = Duration::from_secs(20);
+/// After a failure it asks again this soon, and then ever less often.
+const RETRY: Duration = Duration::from_secs(2);
 /// How long a request that is under way may take after a stop, so that its mapping is removed too.
-const GRACE: Duration = Duration::from_millis(250);
+const GRACE: Duration = Duration::from_millis(500);
 /// The longest that a stop waits for the router.
 const FAREWELL: Duration = Duration::from_secs(2);
 const MAX_REASON: usize = 400;
@@ -35,7 +37,7 @@ pub enum PortMapping {
     /// It was not asked for.
     #[default]
     Off,
-    /// The router has not answered yet, which takes a few seconds at most.
+    /// The router has not answered yet, which takes up to 7 s.
     Asking,
     /// Others can reach this peer at this outer address.
     Forwarded(SocketAddr),
@@ -103,6 +105,7 @@ async fn keep(
     mapped: Arc<Mutex<Mapped>>,
     waker: Waker,
 ) {
+    let mut retry = RETRY;
     loop {
         let mut stop = nudges.clone();
         let stopped = async {
@@ -113,6 +116,8 @@ async fn keep(
             renewed = lease.renew() => renewed,
             () = stopped => break,
         };
+        let pause = if renewed.is_ok() { RENEW_EVERY } else { retry };
+        retry = if renewed.is_ok() { RETRY } else { RENEW_EVERY.min(2 * retry) };
         // The reason may hold the router's own text.
         let printable = |error: &dyn ToString| {
             error.to_string().chars().filter(|it| !it.is_control()).take(MAX_REASON).collect()
@@ -133,7 +138,7 @@ async fn keep(
             }
             waker.wake_by_ref();
         }
-        if let Ok(Err(_)) = timeout(RENEW_EVERY, nudges.changed()).await {
+        if let Ok(Err(_)) = timeout(pause, nudges.changed()).await {
             break;
         }
     }

@@ -216,6 +216,15 @@ fn a_host_is_told_when_its_router_maps_nothing_and_asks_on() {
 
 #[test]
 #[ignore = "needs root, to make network namespaces"]
+fn a_router_is_found_that_hears_only_searches_by_multicast() {
+    let scene = Scene::new(Speaks::Upnp);
+    let router = &scene.homes[0].router;
+    router.nft("insert rule inet firewall input ip daddr 192.168.1.1 udp dport 1900 drop");
+    invitation_to(&mut scene.desks[0].joined("--upnp"), &router.ip);
+}
+
+#[test]
+#[ignore = "needs root, to make network namespaces"]
 fn nothing_is_mapped_unasked() {
     let scene = Scene::new(Speaks::Pcp);
     let mut host = scene.desks[0].joined("");
