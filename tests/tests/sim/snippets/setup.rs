@@ -59,3 +59,15 @@ async fn awaiting(world: &World) -> Done {
     let outcome = world.outcome(ticket).await?;
     Ok(())
 }
+
+#[allow(dead_code, unused_variables, reason = "it would ask the router for a port")]
+fn inviting(secret: palmier::Secret, pasted: &str) -> Done {
+    let host = World::named("ada's meadow").secret(secret).upnp().start()?;
+    // In a later frame: there is none until the router has answered.
+    if let Some(invitation) = host.invitation() {
+        println!("{invitation}");
+    }
+
+    let friend = World::named("meadow").bootstrap(pasted.parse()?).start()?;
+    Ok(())
+}
