@@ -56,7 +56,8 @@ impl Replicated {
     }
 
     /// Makes it persistent, and [the only one](palmier::Spawn::once) that the world ever has under
-    /// `key`. If there is or was another, the plug-in despawns this one.
+    /// `key`. If there is or was another, the plug-in despawns this one. If that cannot be decided,
+    /// as while the peer is cut off, it sends one [`Failed`](crate::events::Failed) and keeps asking.
     pub fn once(self, key: &str) -> Self {
         Self { key: Some(key.into()), ..self.persistent() }
     }

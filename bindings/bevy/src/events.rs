@@ -92,6 +92,8 @@ pub struct Undelivered {
     pub to: Id,
     /// The entity that it was told to, if the ECS still has that.
     pub entity: Option<Entity>,
+    /// The [`SharedId`](crate::SharedId) of that entity, also if it has left the view.
+    pub shared_id: Option<palmier::Entity>,
     /// The group that it was published to.
     pub group: Option<Arc<str>>,
     /// The message.

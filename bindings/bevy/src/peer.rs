@@ -29,26 +29,35 @@ use crate::{
 #[derive(Resource, Debug)]
 pub struct Peer {
     world: Arc<palmier::World>,
+    wants_to_leave: AtomicBool,
     leaving: AtomicBool,
 }
 
 impl Peer {
     /// Takes a real or a simulated peer.
     pub fn new(world: palmier::World) -> Self {
-        Self { world: Arc::new(world), leaving: false.into() }
+        Self { world: Arc::new(world), wants_to_leave: false.into(), leaving: false.into() }
     }
 
-    /// Leaves gracefully while the app runs on. That ends in
+    /// Leaves gracefully while the app runs on, once this frame's changes are sent. That ends in
     /// [`Connection::Stopped`](crate::events::Connection::Stopped).
     pub fn leave(&self) {
-        self.note_leaving();
-        self.world.leave();
+        self.wants_to_leave.store(true, Ordering::Relaxed);
     }
 
     /// A handle for a task, which can [await outcomes](palmier::World::outcome) with it. To
     /// leave, call [`Peer::leave`] and not the handle's.
     pub fn handle(&self) -> Arc<palmier::World> {
         self.world.clone()
+    }
+
+    pub(crate) fn wants_to_leave(&self) -> bool {
+        self.wants_to_leave.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn leave_now(&self) {
+        self.note_leaving();
+        self.world.leave();
     }
 
     /// A leaving peer ends its entities, which must not be taken for a change of owner.
@@ -106,6 +115,6 @@ fn clear(world: &mut World) {
 /// Dropping the app then waits until the peer has left.
 pub(crate) fn leave_on_exit(exits: MessageReader<AppExit>, peer: Option<Res<Peer>>) {
     if let Some(peer) = peer.filter(|_| !exits.is_empty()) {
-        peer.leave();
+        peer.leave_now();
     }
 }

@@ -31,9 +31,9 @@ pub(super) fn deliver(world: &mut World, peer: &palmier::World, event: Event) {
         Event::Message { group, from, data, .. } => write(world, Published { group, from, data }),
         Event::Gap { group, from, .. } => write(world, Gap { group, from }),
         Event::Direct { from, data, .. } => write(world, Direct { from, data }),
-        Event::Undelivered { to, entity, group, data, refused, .. } => {
-            let entity = entity.and_then(|id| links.get(id));
-            write(world, Undelivered { to, entity, group, data, refused });
+        Event::Undelivered { to, entity: shared_id, group, data, refused, .. } => {
+            let entity = shared_id.and_then(|id| links.get(id));
+            write(world, Undelivered { to, entity, shared_id, group, data, refused });
         }
         Event::Told { entity, from, data, .. } if let Some(entity) = links.get(entity) => {
             announce(world, Told { entity, from, data });

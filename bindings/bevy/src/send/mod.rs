@@ -58,6 +58,9 @@ pub(crate) fn send(
             world.resource_mut::<ChangedStates>().0.insert(entity);
         }
     }
+    if let Some(peer) = world.get_resource::<Peer>().filter(|it| it.wants_to_leave()) {
+        peer.leave_now();
+    }
 }
 
 fn send_state(

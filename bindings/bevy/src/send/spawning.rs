@@ -1,7 +1,9 @@
 //! The beginning and the end of this peer's entities and observers.
 
+use std::time::Duration;
+
 use bevy_ecs::{prelude::*, query::QueryFilter};
-use palmier::{Error, Outcome, Ticket};
+use palmier::{Error, Outcome, Ticket, Time};
 
 use super::{ChangedStates, Sent, report};
 use crate::{
@@ -12,6 +14,9 @@ use crate::{
     registry::Registry,
 };
 
+/// How long after a failed claim the next is made.
+const PAUSE: Duration = Duration::from_secs(2);
+
 /// Why an entity is not in the world yet.
 #[derive(Component, Clone, Copy, PartialEq)]
 #[component(clone_behavior = Ignore)]
@@ -19,7 +24,9 @@ pub(crate) enum Unspawned {
     /// The game has been told, and it is tried again in every frame.
     Failing,
     /// It has asked to be the only one under its key, as it was then.
-    Claiming(Ticket, Sent),
+    Claiming { ticket: Ticket, sent: Sent, again: bool },
+    /// The game has been told that its claim has failed, and it asks again at this time.
+    Pausing(Time),
 }
 
 enum Start {
@@ -29,15 +36,17 @@ enum Start {
 
 pub(super) fn spawn(world: &mut World, peer: &palmier::World, entity: Entity) {
     let before = world.get::<Unspawned>(entity).copied();
-    if matches!(before, Some(Unspawned::Claiming(..))) {
-        return;
-    }
+    let again = match before {
+        Some(Unspawned::Claiming { .. }) => return,
+        Some(Unspawned::Pausing(until)) if peer.now() < until => return,
+        before => matches!(before, Some(Unspawned::Pausing(_))),
+    };
     let sent = Sent::at_spawn(world, entity);
     match start(world, peer, entity, &sent) {
         Ok(Some(Start::Spawned(id))) => link(world, entity, id, sent),
         Ok(Some(Start::Claimed(ticket))) => {
             world.resource_mut::<Links>().claims.insert(ticket, entity);
-            edit(world, entity, |it| _ = it.insert(Unspawned::Claiming(ticket, sent)));
+            edit(world, entity, |it| _ = it.insert(Unspawned::Claiming { ticket, sent, again }));
         }
         Err(error) if before.is_none() => {
             report(world, entity, error);
@@ -98,11 +107,13 @@ pub(crate) fn settle_claim(
     result: &Result<Outcome, Error>,
 ) {
     let waiting = match world.get(entity) {
-        Some(&Unspawned::Claiming(its, sent)) if its == ticket => Some(sent),
+        Some(&Unspawned::Claiming { ticket: its, sent, again }) if its == ticket => {
+            Some((sent, again))
+        }
         _ => None,
     };
     match (result, waiting) {
-        (&Ok(Outcome::Spawned { entity: id, new: true, .. }), Some(sent)) => {
+        (&Ok(Outcome::Spawned { entity: id, new: true, .. }), Some((sent, _))) => {
             if let Some(double) = world.resource::<Links>().get(id) {
                 edit(world, double, |it| _ = it.remove::<Sent>());
                 hierarchy::despawn(world, double);
@@ -114,7 +125,12 @@ pub(crate) fn settle_claim(
             end(&mut world.resource_mut::<Links>(), peer, id);
         }
         (Ok(_), Some(_)) => hierarchy::despawn(world, entity),
-        (Err(error), Some(_)) => fail(world, entity, error.clone()),
+        (Err(error), Some((_, again))) => {
+            edit(world, entity, |it| _ = it.insert(Unspawned::Pausing(peer.now() + PAUSE)));
+            if !again {
+                fail(world, entity, error.clone());
+            }
+        }
         (_, None) => {}
     }
 }

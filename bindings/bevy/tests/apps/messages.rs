@@ -24,6 +24,20 @@ fn messages_reach_groups_peers_and_entities() {
 }
 
 #[test]
+fn an_undelivered_message_names_an_entity_that_is_gone() {
+    let mut town = Town::new(2);
+    town[1].spawn(named("door"));
+    let door = town.sees(0, "door");
+    let id = town.id(0, door);
+    town.sim.crash(town.peers[1]);
+    town.peer(0).tell(id, "knock", Delivery::Reliable).unwrap();
+    let camera = town[0].query_filtered::<Entity, With<Sees>>().single(&town[0]).unwrap();
+    town[0].despawn(camera);
+    let Undelivered { entity, shared_id, .. } = town.first(0);
+    assert_eq!((entity, shared_id), (None, Some(id)));
+}
+
+#[test]
 fn an_entity_is_found_asked_and_hears() {
     let mut town = Town::new(2);
     let orc = town[1].spawn((named("orc"), Sees::within(5.0))).id();

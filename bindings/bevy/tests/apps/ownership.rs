@@ -109,3 +109,18 @@ fn all_ask_for_the_boss_and_the_world_gets_one() {
     town.until(|town| (0..3).all(|app| town.count::<Burning>(app) == 1));
     assert!((0..3).all(|app| town.count::<Health>(app) == 1));
 }
+
+#[test]
+fn a_boss_that_is_asked_for_while_cut_off_comes_afterwards() {
+    let mut town = Town::new(5);
+    town.frames(500);
+    town.sim.partition(&town.peers[4..]);
+    town.until(|town| town.log(4).contains(&Connection::Offline));
+    let boss = town[4].spawn(named("boss").once("boss")).id();
+    town.until(|town| town.log::<Done>(4).len() == 2);
+    assert!(town.log::<Done>(4).iter().all(|it| it.result.is_err()));
+    town.sim.heal();
+    let theirs = town.sees(0, "boss");
+    assert_eq!(town.id(0, theirs), town.id(4, boss));
+    assert!(matches!(town.log(4), [Failed { entity, .. }] if *entity == Some(boss)));
+}

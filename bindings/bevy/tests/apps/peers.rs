@@ -66,3 +66,15 @@ fn a_player_who_is_refused_keeps_its_entities() {
     assert!(matches!(town.log(1), [.., Connection::Refused(_), Connection::Stopped]));
     assert!(town[1].entity(me).contains::<Replicated>());
 }
+
+#[test]
+fn the_changes_of_the_frame_in_which_a_player_leaves_are_saved() {
+    let mut town = Town::new(2);
+    let chest = town[1].spawn((named("chest").persistent(), Health { points: 100 })).id();
+    town.sees(0, "chest");
+    town.frames(200);
+    town[1].get_mut::<Health>(chest).unwrap().points = 0;
+    town.peer(1).leave();
+    let Adopted { entity, .. } = town.first(0);
+    assert_eq!(town[0].get(entity), Some(&Health { points: 0 }));
+}
