@@ -2,11 +2,13 @@
  *
  * - Any thread may call any function at any time.
  * - A function that returns a PalmierStatus other than PALMIER_OK has changed nothing, and has
- *   filled its result with zeros. palmier_last_error says why.
+ *   filled its result with zeros. palmier_last_error says why. Only palmier_close with
+ *   PALMIER_ERROR_UNSAVED has done its work all the same.
  * - Strings that you pass are UTF-8 and end in a zero. No pointer may be NULL unless its comment
  *   says so, or its count is 0. Palmier copies what it needs before it returns.
  * - You free nothing but the world. A pointer that a function gives you holds until the same thread
- *   calls the same function again, or ends. Closing the world does not affect it.
+ *   calls the same function again, or ends. Closing the world does not affect it. The functions that
+ *   convert and escape data keep more: see PALMIER_KEPT_RESULTS.
  * - In a struct that you pass, zero is the default of every field.
  * - A function that gives a PalmierTicket has only begun. It ends in one PALMIER_EVENT_DONE.
  */
@@ -17,6 +19,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+// Each of `palmier_from_json`, `palmier_to_json`, `palmier_keep_unknown_fields`, `palmier_read_text` and
+// `palmier_escape` keeps this many of its last results on each thread.
+#define PALMIER_KEPT_RESULTS 256
 
 // All within `radius` of `from`. With a radius of 0 it is a point.
 #define PALMIER_SHAPE_SPHERE 0
@@ -90,6 +96,8 @@ enum PalmierStatus
   PALMIER_ERROR_CANCELLED,
   // This peer has stopped, for good.
   PALMIER_ERROR_STOPPED,
+  // This peer has left with writes unconfirmed, or with objects that nobody has taken from it.
+  PALMIER_ERROR_UNSAVED,
   // Any other error. Its message says which.
   PALMIER_ERROR_OTHER,
   // Palmier has a bug. Close the world, and please report the message.
@@ -499,12 +507,12 @@ typedef struct PalmierOptions {
   const char * identity;
   // "fast", "lean" or "paper". All peers of a world need the same one.
   const char * profile;
-  // Settings by name, one a line, as in "upload=2mbit\nmax-players=16".
+  // Settings by name, one a line, as in "upload=2mbit\nmax-players=16". They override other fields.
   const char * settings;
-  // The version of the game.
+  // The versions of the game that it plays with, as in "2..", "2..=4" or "any".
+  const char * plays_with;
+  // The version of the game. Unless it is 0, the game plays only with that one by default.
   uint32_t version;
-  // The oldest version that it plays with.
-  uint32_t oldest_version;
   // Finds the peers of the LAN, with no bootstrap address.
   bool lan;
   // Asks the router to forward the port, by UPnP, NAT-PMP or PCP.
@@ -633,7 +641,8 @@ const char *palmier_escape(const void *text, size_t size);
 PalmierStatus palmier_layer(const char * name, PalmierLayer *layer);
 
 // Takes entities of this protocol in detail. Those of a protocol that this peer has neither added nor
-// spawned show without state. `prediction` is a `PalmierPrediction`.
+// spawned show without state. `prediction` is a `PalmierPrediction`, and holds for the entities that
+// this peer spawns or adopts from now on.
 PalmierStatus palmier_add_protocol(PalmierWorld world,
                                    const char * name,
                                    uint32_t prediction);
@@ -864,12 +873,12 @@ PalmierStatus palmier_delete(PalmierWorld world,
                              uint64_t expect,
                              PalmierTicket *ticket);
 
-// Reads one page of the objects whose names begin with `prefix`. `after` is NULL, or the last name of
-// the page before. It ends in `PALMIER_OUTCOME_LISTED`.
+// Reads one page of the objects whose names begin with `prefix`. `after` is all zeros, or the last name
+// of the page before, which may hold a zero byte. It ends in `PALMIER_OUTCOME_LISTED`.
 PalmierStatus palmier_list(PalmierWorld world,
                            const char * group,
                            const char * prefix,
-                           const char * after,
+                           struct PalmierText after,
                            PalmierTicket *ticket);
 
 // Makes up to 64 writes to one group, all or none. It ends in `PALMIER_OUTCOME_COMMITTED`.
@@ -955,11 +964,18 @@ PalmierStatus palmier_poll(PalmierWorld world,
 
 // Leaves gracefully unless the peer has stopped, and frees it. That blocks for a few round trips, and
 // for 30 s at most. Calls that other threads make from now on give `PALMIER_ERROR_HANDLE`.
+//
+// It gives `PALMIER_ERROR_UNSAVED` in place of a `PALMIER_EVENT_UNSAVED` that you have not polled, unless
+// the world has simply ended with this peer. The handle is closed all the same.
 PalmierStatus palmier_close(PalmierWorld world);
 
 // Begins to leave gracefully, without blocking. Poll until `PALMIER_EVENT_STOPPED` to learn how the
 // last requests have ended, and then close the world.
 PalmierStatus palmier_leave(PalmierWorld world);
+
+// The same, but it blocks like `palmier_close` until the peer has stopped. Its last events can then be
+// polled without waiting.
+PalmierStatus palmier_leave_and_wait(PalmierWorld world);
 
 // Stops without a word to anyone, as a crash would. The world must still be closed.
 PalmierStatus palmier_halt(PalmierWorld world);

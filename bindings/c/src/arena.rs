@@ -1,7 +1,7 @@
 //! The memory behind the pointers that C is given. It is the calling thread's and not the world's, so
 //! no other thread can take it away.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, collections::VecDeque};
 
 use bumpalo::Bump;
 use palmier::Bytes;
@@ -18,7 +18,7 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    pub(crate) fn reset(&mut self) {
+    fn reset(&mut self) {
         self.copied.reset();
         self.shared.get_mut().clear();
     }
@@ -52,14 +52,35 @@ impl Arena {
     }
 }
 
-/// Fills an arena that belongs to this place in the code and this thread, in place of what it held.
-/// Read all arguments first, since they may point into it.
+/// The arenas of a function's last results, the oldest first.
+#[derive(Default)]
+pub(crate) struct Results(VecDeque<Arena>);
+
+impl Results {
+    /// An empty arena, which is the oldest if there are `kept` already.
+    pub(crate) fn next(&mut self, kept: usize) -> &Arena {
+        if self.0.len() < kept {
+            self.0.push_back(Arena::default());
+        } else {
+            self.0.rotate_left(1);
+        }
+        let newest = self.0.len() - 1;
+        self.0[newest].reset();
+        &self.0[newest]
+    }
+}
+
+/// Fills an arena that belongs to this place in the code and this thread. Only the last result stays, or
+/// as many as are given. Read all arguments first, since they may point into the one that goes.
 macro_rules! lend {
-    (|$arena:ident| $fill:expr) => {{
-        thread_local!(static ARENA: std::cell::RefCell<$crate::arena::Arena> = Default::default());
-        let filled = ARENA.try_with(|arena| {
-            arena.borrow_mut().reset();
-            let $arena = &*arena.borrow();
+    (|$arena:ident| $fill:expr) => {
+        lend!(1, |$arena| $fill)
+    };
+    ($kept:expr, |$arena:ident| $fill:expr) => {{
+        thread_local!(static RESULTS: std::cell::RefCell<$crate::arena::Results> = Default::default());
+        let filled = RESULTS.try_with(|results| {
+            let mut results = results.borrow_mut();
+            let $arena = results.next($kept);
             $fill
         });
         filled.map_err(|_| $crate::status::PALMIER_ERROR_OTHER.because("this thread is ending"))

@@ -11,6 +11,10 @@ use crate::{
     types::{PalmierBytes, PalmierText, Str, array},
 };
 
+/// Each of `palmier_from_json`, `palmier_to_json`, `palmier_keep_unknown_fields`, `palmier_read_text` and
+/// `palmier_escape` keeps this many of its last results on each thread.
+pub const PALMIER_KEPT_RESULTS: usize = 256;
+
 impl PalmierBytes {
     /// Reads exactly one MessagePack value.
     pub(crate) fn value(&self, what: &str) -> Result<Value> {
@@ -52,7 +56,7 @@ pub extern "C" fn palmier_from_json(
         let mut data = Vec::new();
         rmpv::encode::write_value(&mut data, &value)
             .map_err(|it| PALMIER_ERROR_DATA.because(it))?;
-        lend!(|arena| arena.bytes(&data.into()))
+        lend!(PALMIER_KEPT_RESULTS, |arena| arena.bytes(&data.into()))
     })
 }
 
@@ -66,7 +70,7 @@ pub extern "C" fn palmier_to_json(
         let json = serde_json::to_string(&data.value("data")?).map_err(|error| {
             PALMIER_ERROR_DATA.because(format_args!("JSON cannot hold `data`: {error}"))
         })?;
-        lend!(|arena| arena.text(&json))
+        lend!(PALMIER_KEPT_RESULTS, |arena| arena.text(&json))
     })
 }
 
@@ -82,7 +86,7 @@ pub extern "C" fn palmier_keep_unknown_fields(
     give(data, || {
         let next = next.get("next")?.to_vec().into();
         let kept = palmier::keep_unknown_fields(old.get("old")?, known.get("known")?, next);
-        lend!(|arena| arena.bytes(&kept))
+        lend!(PALMIER_KEPT_RESULTS, |arena| arena.bytes(&kept))
     })
 }
 
@@ -112,7 +116,7 @@ pub extern "C" fn palmier_read_text(
         let field = data.field(path)?;
         let text = field.as_str();
         let text = text.ok_or_else(|| PALMIER_ERROR_DATA.because("the field is not a string"))?;
-        lend!(|arena| arena.text(text))
+        lend!(PALMIER_KEPT_RESULTS, |arena| arena.text(text))
     })
 }
 
@@ -134,7 +138,7 @@ pub unsafe extern "C" fn palmier_escape(
                 _ => escaped.extend(character.escape_debug()),
             }
         }
-        result = lend!(|arena| arena.text(&escaped))?;
+        result = lend!(PALMIER_KEPT_RESULTS, |arena| arena.text(&escaped))?;
         Ok(())
     });
     result.data

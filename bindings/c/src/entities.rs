@@ -2,12 +2,11 @@
 
 use std::mem::MaybeUninit;
 
-use palmier::{Interest, Layer, Prediction, Protocol, Spawn, World};
-use rmpv::Value;
+use palmier::{Interest, Layer, Prediction, Protocol, Spawn};
 
 use self::PalmierPrediction::*;
 use crate::{
-    handles::{begin, call, query},
+    handles::{Peer, begin, call, query},
     status::{PALMIER_ERROR_ARGUMENT, PalmierStatus, Result, give},
     types::{
         self, PalmierBytes, PalmierEntity, PalmierLayer, PalmierQuaternion, PalmierTicket,
@@ -78,9 +77,9 @@ pub struct PalmierSpawn {
 }
 
 impl PalmierSpawn {
-    fn describe<'a>(&self, world: &'a World) -> Result<Spawn<'a>> {
-        let protocol = Protocol::new(self.protocol.get("protocol")?);
-        let mut spawn = world
+    fn describe<'a>(&self, peer: &'a Peer) -> Result<Spawn<'a>> {
+        let protocol = peer.protocol(self.protocol.get("protocol")?);
+        let mut spawn = peer
             .spawn(&protocol, self.name.get("name")?, &self.state.value("state")?)
             .size(self.size)
             .attributes(self.attributes)
@@ -128,7 +127,8 @@ pub extern "C" fn palmier_layer(
 }
 
 /// Takes entities of this protocol in detail. Those of a protocol that this peer has neither added nor
-/// spawned show without state. `prediction` is a `PalmierPrediction`.
+/// spawned show without state. `prediction` is a `PalmierPrediction`, and holds for the entities that
+/// this peer spawns or adopts from now on.
 #[unsafe(no_mangle)]
 pub extern "C" fn palmier_add_protocol(
     world: PalmierWorld,
@@ -136,8 +136,7 @@ pub extern "C" fn palmier_add_protocol(
     prediction: u32,
 ) -> PalmierStatus {
     call(world, |peer| {
-        let protocol = Protocol::<Value>::new(name.get("name")?);
-        Ok(peer.add_protocol(&protocol.prediction(predict(prediction)?))?)
+        peer.keep_protocol(Protocol::new(name.get("name")?).prediction(predict(prediction)?))
     })
 }
 

@@ -10,10 +10,12 @@ use std::{
     },
 };
 
-use palmier::{Request, Ticket, Time, World, limits::MAX_REQUEST_AGE};
+use palmier::{Protocol, Request, Ticket, Time, World, limits::MAX_REQUEST_AGE};
 use parking_lot::{Mutex, RwLock};
+use rmpv::Value;
 
 use crate::{
+    leaving,
     status::{Failure, PALMIER_ERROR_HANDLE, PalmierStatus, Result, give, guard},
     types::{PalmierRequest, PalmierTicket, PalmierWorld},
 };
@@ -22,9 +24,10 @@ use crate::{
 static WORLDS: RwLock<BTreeMap<PalmierWorld, Arc<RwLock<Option<Peer>>>>> =
     RwLock::new(BTreeMap::new());
 
-/// A world, and the requests that its game has yet to answer.
+/// A world, the protocols that its game has added, and the requests that it has yet to answer.
 pub(crate) struct Peer {
     world: World,
+    protocols: Mutex<BTreeMap<String, Protocol<Value>>>,
     requests: Mutex<BTreeMap<PalmierRequest, (Time, Request)>>,
 }
 
@@ -37,6 +40,18 @@ impl Deref for Peer {
 }
 
 impl Peer {
+    /// Adds a protocol, and remembers it for spawning, since C names it only.
+    pub(crate) fn keep_protocol(&self, protocol: Protocol<Value>) -> Result<()> {
+        let mut protocols = self.protocols.lock();
+        self.add_protocol(&protocol)?;
+        protocols.insert(protocol.name().into(), protocol);
+        Ok(())
+    }
+
+    pub(crate) fn protocol(&self, name: &str) -> Protocol<Value> {
+        self.protocols.lock().get(name).cloned().unwrap_or_else(|| Protocol::new(name))
+    }
+
     /// Gives a request a number, and forgets those that are too old to be answered.
     pub(crate) fn hold(&self, request: Request) -> PalmierRequest {
         let (now, mut requests) = (self.now(), self.requests.lock());
@@ -71,7 +86,8 @@ fn stale(handle: PalmierWorld) -> Failure {
 }
 
 pub(crate) fn open(world: World) -> PalmierWorld {
-    let (handle, peer) = (next_number(), Peer { world, requests: Mutex::default() });
+    let handle = next_number();
+    let peer = Peer { world, protocols: Mutex::default(), requests: Mutex::default() };
     WORLDS.write().insert(handle, Arc::new(RwLock::new(Some(peer))));
     handle
 }
@@ -80,8 +96,7 @@ pub(crate) fn close(handle: PalmierWorld) -> Result<()> {
     let shared = WORLDS.write().remove(&handle).ok_or_else(|| stale(handle))?;
     let peer = shared.write().take();
     // Leaving takes a while, so no lock is held for it.
-    drop(peer);
-    Ok(())
+    peer.map_or(Ok(()), |peer| leaving::end(&peer))
 }
 
 pub(crate) fn with<T>(handle: PalmierWorld, body: impl FnOnce(&Peer) -> Result<T>) -> Result<T> {

@@ -13,6 +13,7 @@ pub mod event;
 pub mod events;
 pub mod files;
 mod handles;
+mod leaving;
 pub mod messages;
 pub mod objects;
 pub mod ownership;

@@ -144,14 +144,14 @@ pub extern "C" fn palmier_delete(
     })
 }
 
-/// Reads one page of the objects whose names begin with `prefix`. `after` is NULL, or the last name of
-/// the page before. It ends in `PALMIER_OUTCOME_LISTED`.
+/// Reads one page of the objects whose names begin with `prefix`. `after` is all zeros, or the last name
+/// of the page before, which may hold a zero byte. It ends in `PALMIER_OUTCOME_LISTED`.
 #[unsafe(no_mangle)]
 pub extern "C" fn palmier_list(
     world: PalmierWorld,
     group: Str,
     prefix: Str,
-    after: Str,
+    after: PalmierText,
     ticket: Option<&mut MaybeUninit<PalmierTicket>>,
 ) -> PalmierStatus {
     begin(world, ticket, |peer| {

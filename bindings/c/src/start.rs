@@ -29,12 +29,12 @@ pub struct PalmierOptions {
     identity: Str,
     /// "fast", "lean" or "paper". All peers of a world need the same one.
     profile: Str,
-    /// Settings by name, one a line, as in "upload=2mbit\nmax-players=16".
+    /// Settings by name, one a line, as in "upload=2mbit\nmax-players=16". They override other fields.
     settings: Str,
-    /// The version of the game.
+    /// The versions of the game that it plays with, as in "2..", "2..=4" or "any".
+    plays_with: Str,
+    /// The version of the game. Unless it is 0, the game plays only with that one by default.
     version: u32,
-    /// The oldest version that it plays with.
-    oldest_version: u32,
     /// Finds the peers of the LAN, with no bootstrap address.
     lan: bool,
     /// Asks the router to forward the port, by UPnP, NAT-PMP or PCP.
@@ -47,12 +47,22 @@ impl PalmierOptions {
     fn settings(&self) -> Result<Settings> {
         let profile = self.profile.optional("profile")?.map(|it| parse(it, "profile"));
         let mut settings = Settings::new(profile.transpose()?.unwrap_or_default());
+        let mut set = |name: &str, value: &str| {
+            settings.set(name, value).map_err(|error| PALMIER_ERROR_ARGUMENT.because(error))
+        };
+        if self.version != 0 {
+            set("game-version", &self.version.to_string())?;
+            set("plays-with", &self.version.to_string())?;
+        }
+        if let Some(versions) = self.plays_with.optional("plays_with")? {
+            set("plays-with", versions)?;
+        }
         let lines = self.settings.optional("settings")?.unwrap_or_default().lines();
         for line in lines.filter(|line| !line.trim().is_empty()) {
             let (name, value) = line.split_once('=').ok_or_else(|| {
                 PALMIER_ERROR_ARGUMENT.because(format_args!("the setting {line:?} has no `=`"))
             })?;
-            settings.set(name, value).map_err(|error| PALMIER_ERROR_ARGUMENT.because(error))?;
+            set(name, value)?;
         }
         Ok(settings)
     }
@@ -77,9 +87,6 @@ impl PalmierOptions {
         }
         if let Some(identity) = self.identity.optional("identity")? {
             builder = builder.identity(parse(identity, "identity")?);
-        }
-        if (self.version, self.oldest_version) != (0, 0) {
-            builder = builder.version(self.version, self.oldest_version..);
         }
         let switches = [
             (self.lan, Builder::lan as fn(_) -> _),

@@ -71,6 +71,8 @@ pub enum PalmierStatus {
     PALMIER_ERROR_CANCELLED,
     /// This peer has stopped, for good.
     PALMIER_ERROR_STOPPED,
+    /// This peer has left with writes unconfirmed, or with objects that nobody has taken from it.
+    PALMIER_ERROR_UNSAVED,
     /// Any other error. Its message says which.
     PALMIER_ERROR_OTHER,
     /// Palmier has a bug. Close the world, and please report the message.

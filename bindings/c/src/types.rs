@@ -37,8 +37,7 @@ impl Str {
     }
 
     pub(crate) fn optional(&self, what: &str) -> Result<Option<&str>> {
-        let text = self.bytes().map(str::from_utf8).transpose();
-        text.map_err(|_| PALMIER_ERROR_ARGUMENT.because(format_args!("`{what}` is not UTF-8")))
+        self.bytes().map(|bytes| utf8(bytes, what)).transpose()
     }
 
     pub(crate) fn get(&self, what: &str) -> Result<&str> {
@@ -48,6 +47,11 @@ impl Str {
     pub(crate) fn parse<T: FromStr<Err: Display>>(&self, what: &str) -> Result<T> {
         parse(self.get(what)?, what)
     }
+}
+
+fn utf8<'a>(bytes: &'a [u8], what: &str) -> Result<&'a str> {
+    str::from_utf8(bytes)
+        .map_err(|_| PALMIER_ERROR_ARGUMENT.because(format_args!("`{what}` is not UTF-8")))
 }
 
 pub(crate) fn parse<T: FromStr<Err: Display>>(text: &str, what: &str) -> Result<T> {
@@ -114,6 +118,15 @@ pub extern "C" fn palmier_bytes(text: Str) -> PalmierBytes {
 pub struct PalmierText {
     pub(crate) data: *const c_char,
     pub(crate) size: usize,
+}
+
+impl PalmierText {
+    /// One that C passes back. An empty one stands for none.
+    pub(crate) fn optional(&self, what: &str) -> Result<Option<&str>> {
+        // SAFETY: C promises that the bytes are there for the call.
+        let bytes = unsafe { array(self.data.cast::<u8>(), self.size, what) }?;
+        (!bytes.is_empty()).then(|| utf8(bytes, what)).transpose()
+    }
 }
 
 impl Default for PalmierText {

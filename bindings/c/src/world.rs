@@ -17,6 +17,7 @@ use crate::{
     arena::lend,
     event::PalmierEvent,
     handles::{self, Peer, call, query},
+    leaving,
     status::{PALMIER_EMPTY, PalmierStatus, Result, give, guard},
     types::{PalmierId, PalmierText, PalmierWorld},
 };
@@ -77,6 +78,9 @@ pub extern "C" fn palmier_poll(
 
 /// Leaves gracefully unless the peer has stopped, and frees it. That blocks for a few round trips, and
 /// for 30 s at most. Calls that other threads make from now on give `PALMIER_ERROR_HANDLE`.
+///
+/// It gives `PALMIER_ERROR_UNSAVED` in place of a `PALMIER_EVENT_UNSAVED` that you have not polled, unless
+/// the world has simply ended with this peer. The handle is closed all the same.
 #[unsafe(no_mangle)]
 pub extern "C" fn palmier_close(world: PalmierWorld) -> PalmierStatus {
     guard(|| handles::close(world))
@@ -87,6 +91,13 @@ pub extern "C" fn palmier_close(world: PalmierWorld) -> PalmierStatus {
 #[unsafe(no_mangle)]
 pub extern "C" fn palmier_leave(world: PalmierWorld) -> PalmierStatus {
     call(world, |peer| Ok(peer.leave()))
+}
+
+/// The same, but it blocks like `palmier_close` until the peer has stopped. Its last events can then be
+/// polled without waiting.
+#[unsafe(no_mangle)]
+pub extern "C" fn palmier_leave_and_wait(world: PalmierWorld) -> PalmierStatus {
+    call(world, |peer| Ok(leaving::leave_and_wait(peer)))
 }
 
 /// Stops without a word to anyone, as a crash would. The world must still be closed.

@@ -117,6 +117,18 @@ static void data_is_converted(void) {
     EXPECT(!strcmp(palmier_escape(NULL, 3), ""));
 }
 
+static void the_last_results_stay(void) {
+    PalmierBytes data[PALMIER_KEPT_RESULTS];
+    const char *escaped[PALMIER_KEPT_RESULTS];
+    char text[16];
+    for (int i = 0; i < PALMIER_KEPT_RESULTS; i++) {
+        escaped[i] = palmier_escape(text, (size_t)snprintf(text, sizeof text, "%d", i));
+        data[i] = json(text);
+    }
+    for (int i = 0; i < PALMIER_KEPT_RESULTS; i++)
+        EXPECT(atoi(escaped[i]) == i && says(data[i], escaped[i]));
+}
+
 static void bad_input_is_an_error(void) {
     static uint8_t deep[60000];
     const char *bad[] = {"", "\xc1", "\x92\x01", "\x01\x02", "\xdd\xff\xff\xff\xff"};
@@ -178,6 +190,28 @@ static void entities_are_seen_and_handed_over(void) {
     OK(palmier_despawn(bob, sword));
 }
 
+static void a_protocol_keeps_its_prediction(void) {
+    PalmierSpawn piece = {.protocol = "piece", .name = "pawn", .state = json("1")};
+    PalmierEntity pawn, runner = spawn(ada, "runner", 0);
+    PalmierSeen own;
+    PalmierEvent event;
+    double x = 0;
+    OK(palmier_add_protocol(ada, "piece", PALMIER_PREDICT_HOLD));
+    OK(palmier_spawn(ada, &piece, &pawn));
+    /* Both move alike, and only the runner is expected to go on. */
+    for (int moving = 0; moving < 10; palmier_poll(ada, 20, &event)) {
+        x += 0.05;
+        OK(palmier_move_to(ada, pawn, (PalmierVector){x, 0, 0}));
+        OK(palmier_move_to(ada, runner, (PalmierVector){x, 0, 0}));
+        OK(palmier_own(ada, pawn, &own));
+        EXPECT(own.velocity.x == 0);
+        OK(palmier_own(ada, runner, &own));
+        moving += own.velocity.x > 0;
+    }
+    OK(palmier_despawn(ada, pawn));
+    OK(palmier_despawn(ada, runner));
+}
+
 static void events_are_heard(void) {
     PalmierListener listener;
     OK(palmier_listen(bob, archer, "horn", &listener));
@@ -231,9 +265,17 @@ static void objects_are_kept(void) {
     OK(palmier_commit(bob, "loot", writes, 2, &ticket));
     event = done(bob);
     EXPECT(event.count == 2 && event.versions[0] > version);
-    OK(palmier_list(ada, "loot", "", NULL, &ticket));
+    OK(palmier_list(ada, "loot", "", (PalmierText){0}, &ticket));
     event = done(ada);
     EXPECT(event.count == 1 && holds(event.objects[0].value, "gold") && !event.more);
+    OK(palmier_put(ada, "pages", "a", palmier_bytes(""), 0, &ticket));
+    done(ada);
+    /* The text goes by its size, and not by a zero. */
+    OK(palmier_list(ada, "pages", "", (PalmierText){"\0z", 2}, &ticket));
+    EXPECT(done(ada).count == 1);
+    GIVES(ERROR_ARGUMENT, palmier_list(ada, "pages", "", (PalmierText){"a\0\xff", 3}, &ticket));
+    OK(palmier_list(ada, "pages", "", (PalmierText){"a\0z", 3}, &ticket));
+    EXPECT(done(ada).count == 0);
     OK(palmier_get(ada, "loot", "gem", &ticket));
     event = done(ada);
     EXPECT(event.outcome == PALMIER_OUTCOME_READ && !event.data.data);
@@ -293,6 +335,51 @@ static void a_folder_keeps_the_player(const char *folder) {
     OK(palmier_close(world));
 }
 
+/* Whether a game of version 3 gets into a world of version 2. */
+static bool joins(const char *plays_with, const char *settings) {
+    PalmierOptions options = {.name = "tests", .listen = "127.0.0.1:0", .plays_with = "any"};
+    PalmierWorld host, guest;
+    PalmierText addresses;
+    PalmierEvent event;
+    options.version = 2;
+    OK(palmier_start(&options, &host));
+    OK(palmier_addresses(host, &addresses));
+    options.bootstrap = addresses.data;
+    options.version = 3;
+    options.plays_with = plays_with;
+    options.settings = settings;
+    OK(palmier_start(&options, &guest));
+    do
+        OK(palmier_poll(guest, 120000, &event));
+    while (event.kind != PALMIER_EVENT_JOINED && event.kind != PALMIER_EVENT_REFUSED);
+    OK(palmier_close(guest));
+    OK(palmier_close(host));
+    return event.kind == PALMIER_EVENT_JOINED;
+}
+
+static void a_version_plays_only_with_itself_by_default(void) {
+    EXPECT(!joins(NULL, NULL));
+    EXPECT(joins("2..=3", NULL));
+    EXPECT(joins(NULL, "plays-with=2.."));
+}
+
+static void closing_tells_of_a_loss(void) {
+    PalmierWorld host = start(NULL, NULL);
+    PalmierText addresses;
+    OK(palmier_addresses(host, &addresses));
+    PalmierWorld guest = start(addresses.data, NULL);
+    OK(palmier_halt(host));
+    OK(palmier_close(host));
+    OK(palmier_put(guest, "saves", "me", palmier_bytes("2"), PALMIER_ANY_VERSION, &ticket));
+    GIVES(ERROR_UNSAVED, palmier_close(guest));
+    EXPECT(strstr(palmier_last_error(), "unconfirmed"));
+    GIVES(ERROR_HANDLE, palmier_close(guest));
+
+    PalmierWorld last = start(NULL, NULL);
+    OK(palmier_put(last, "saves", "me", palmier_bytes("2"), PALMIER_ANY_VERSION, &ticket));
+    OK(palmier_close(last));
+}
+
 /* It is 0 on a system without that folder. */
 static int entries(const char *path) {
     int count = 0;
@@ -320,6 +407,7 @@ int main(int argc, char **argv) {
     PalmierText invitation;
     alarm(1800);
     data_is_converted();
+    the_last_results_stay();
     /* Only this one has a secret, since hashing that takes seconds under valgrind. */
     OK(palmier_start(&(PalmierOptions){.name = "tests", .listen = "127.0.0.1:0", .secret = "s"},
                      &ada));
@@ -330,12 +418,15 @@ int main(int argc, char **argv) {
     archer = spawn(bob, "archer", 0);
     bad_input_is_an_error();
     entities_are_seen_and_handed_over();
+    a_protocol_keeps_its_prediction();
     events_are_heard();
     messages_arrive();
     objects_are_kept();
     files_are_fetched();
     closing_is_safe_while_others_call();
     a_folder_keeps_the_player(argv[1]);
+    a_version_plays_only_with_itself_by_default();
+    closing_tells_of_a_loss();
     start_and_stop(atoi(argv[2]));
     /* The system lists a thread for a moment after it has ended. That of libp2p's timers stays. */
     alarm(30);
