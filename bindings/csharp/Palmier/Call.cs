@@ -41,11 +41,18 @@ namespace Palmier
             {
                 throw new PalmierException(ErrorKind.Argument, "a name or a path must not hold a zero character");
             }
+            return SizedText(text).Data;
+        }
+
+        /// <summary>It may hold a zero character.</summary>
+        public RawText SizedText(string? text)
+        {
+            if (text == null) return default;
             int size = Utf8.GetByteCount(text);
             byte* copy = Array<byte>(size + 1);
             fixed (char* characters = text) Utf8.GetBytes(characters, text.Length, copy, size);
             copy[size] = 0;
-            return copy;
+            return new RawText { Data = copy, Size = (nuint)size };
         }
 
         public RawBytes Bytes(byte[] bytes)

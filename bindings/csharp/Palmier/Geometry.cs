@@ -3,7 +3,7 @@ using System;
 
 namespace Palmier
 {
-    /// <summary>A position in metres, or a velocity in metres a second. The axes are right-handed, with y up.</summary>
+    /// <summary>A position in metres, or a velocity in metres a second. Palmier lets any axis be up.</summary>
     public readonly struct Vector
     {
         /// <summary>A coordinate.</summary>

@@ -122,7 +122,7 @@ namespace Palmier
         internal static extern ErrorKind palmier_delete(
             ulong world, byte* group, byte* name, ulong expect, out ulong ticket);
         [DllImport(Library, CallingConvention = C)]
-        internal static extern ErrorKind palmier_list(ulong world, byte* group, byte* prefix, byte* after, out ulong ticket);
+        internal static extern ErrorKind palmier_list(ulong world, byte* group, byte* prefix, RawText after, out ulong ticket);
         [DllImport(Library, CallingConvention = C)]
         internal static extern ErrorKind palmier_commit(
             ulong world, byte* group, RawWrite* writes, nuint count, out ulong ticket);
@@ -159,6 +159,8 @@ namespace Palmier
         [DllImport(Library, CallingConvention = C)]
         internal static extern ErrorKind palmier_close(ulong world);
         [DllImport(Library, CallingConvention = C)]
+        internal static extern ErrorKind palmier_leave_and_wait(ulong world);
+        [DllImport(Library, CallingConvention = C)]
         internal static extern ErrorKind palmier_leave(ulong world);
         [DllImport(Library, CallingConvention = C)]
         internal static extern ErrorKind palmier_halt(ulong world);
@@ -178,6 +180,7 @@ namespace Palmier
         internal static void Check(ErrorKind status)
         {
             if (status == ErrorKind.None) return;
+            OpenWorlds.PauseIfExiting();
             if (status == ErrorKind.Handle) throw new ObjectDisposedException(nameof(World));
             var message = new RawText { Data = palmier_last_error() };
             while (message.Data[message.Size] != 0) message.Size++;

@@ -28,14 +28,14 @@ namespace Palmier
         /// <summary>"fast", "lean" or "paper". All peers of a world need the same one.</summary>
         public string? Profile { get; set; }
 
-        /// <summary>Settings by name, such as "upload" and "2mbit".</summary>
+        /// <summary>Settings by name, such as "upload" and "2mbit". They override other options.</summary>
         public Dictionary<string, string> Settings { get; set; } = new();
 
-        /// <summary>The version of the game.</summary>
+        /// <summary>The version of the game. Unless it is 0, the game plays only with that one by default.</summary>
         public uint Version { get; set; }
 
-        /// <summary>The oldest version that it plays with.</summary>
-        public uint OldestVersion { get; set; }
+        /// <summary>The versions that it plays with, as in "2..", "2..=4" or "any".</summary>
+        public string? PlaysWith { get; set; }
 
         /// <summary>Finds the peers of the LAN, with no bootstrap address.</summary>
         public bool Lan { get; set; }
@@ -45,6 +45,13 @@ namespace Palmier
 
         /// <summary>Makes this an always-on host, whose data folder keeps every group.</summary>
         public bool KeepAll { get; set; }
+
+        /// <summary>
+        /// Has Ctrl-C and SIGTERM end the program as <see cref="Environment.Exit"/> does, so that this peer leaves
+        /// gracefully. A <see cref="Console.CancelKeyPress"/> handler may cancel that. Turn it off if the program handles
+        /// signals in another way, as the generic host does. It needs .NET 6.
+        /// </summary>
+        public bool ExitOnSignal { get; set; } = true;
     }
 
     /// <summary>What an observer wants to see. A number stands for the sphere with that radius.</summary>

@@ -60,6 +60,8 @@ namespace Palmier
         Cancelled,
         /// <summary>This peer has stopped, for good.</summary>
         Stopped,
+        /// <summary>This peer has left with writes unconfirmed, or with objects that nobody has taken from it.</summary>
+        Unsaved,
         /// <summary>Any other error. Its message says which.</summary>
         Other,
         /// <summary>Palmier has a bug. Dispose of the world, and please report the message.</summary>

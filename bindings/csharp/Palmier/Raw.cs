@@ -56,8 +56,8 @@ namespace Palmier
 
     internal unsafe struct RawOptions
     {
-        public byte* Name, Bootstrap, Listen, External, Secret, DataDir, Identity, Profile, Settings;
-        public uint Version, OldestVersion;
+        public byte* Name, Bootstrap, Listen, External, Secret, DataDir, Identity, Profile, Settings, PlaysWith;
+        public uint Version;
         public byte Lan, Upnp, KeepAll;
     }
 

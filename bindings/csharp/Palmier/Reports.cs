@@ -74,7 +74,13 @@ namespace Palmier
     /// A peer's unconfirmed writes and the groups that nobody has taken from it. It is the last if the world has ended
     /// with it.
     /// </summary>
-    public sealed record UnsavedWork(int Writes, int Groups, bool Last);
+    public sealed record UnsavedWork(int Writes, int Groups, bool Last)
+    {
+        /// <summary>Whether anything may be lost. A world that simply ends with its last peer is no loss.</summary>
+        public bool IsLoss => Writes > 0 || !Last;
+
+        internal string Message => $"this peer has left with {Writes} writes unconfirmed and {Groups} groups not handed over";
+    }
 
     /// <summary>Something to answer or refuse within two minutes. It has no entity if the peer itself is asked.</summary>
     public sealed record Request(Entity? Entity, PeerId From, string Question, byte[] Data)

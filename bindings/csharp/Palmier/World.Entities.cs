@@ -57,6 +57,13 @@ namespace Palmier
         /// <summary>Says where an entity is now. Call it every frame: only what others cannot predict is sent.</summary>
         public void MoveTo(Entity entity, Vector position) => Check(palmier_move_to(handle, entity, position));
 
+        /// <summary>The same, or false if the entity is attached or no longer this peer's, as when that leaves.</summary>
+        public bool TryMoveTo(Entity entity, Vector position)
+        {
+            var status = palmier_move_to(handle, entity, position);
+            return status is not (ErrorKind.Attached or ErrorKind.NoSuchEntity or ErrorKind.Stopped) && Has(status);
+        }
+
         /// <summary>Says how an entity is turned now.</summary>
         public void TurnTo(Entity entity, Rotation orientation) => Check(palmier_turn_to(handle, entity, orientation));
 

@@ -45,7 +45,7 @@ namespace Palmier
         public Task<Page> ListAsync(string group, string prefix = "", string? after = null)
         {
             using var call = calls.Enter();
-            return Begin(palmier_list(handle, call.Text(group), call.Text(prefix), call.Text(after), out ulong ticket),
+            return Begin(palmier_list(handle, call.Text(group), call.Text(prefix), call.SizedText(after), out ulong ticket),
                 ticket,
                 (in RawEvent it) => new Page(RawEvent.Copy(it.Objects, it.Count, one => one.Copy()), it.More != 0,
                     it.Provisional != 0));

@@ -20,7 +20,7 @@ namespace Palmier
         public event Action? Online;
         /// <summary>The world refuses this peer, for this reason. It stops.</summary>
         public event Action<string>? Refused;
-        /// <summary>This peer has left without handing everything over.</summary>
+        /// <summary>This peer has left without handing everything over. Without a handler, a loss goes to stderr.</summary>
         public event Action<UnsavedWork>? Unsaved;
         /// <summary>An entity has come into the view of an observer, which is the first argument.</summary>
         public event Action<Entity, Seen>? Entered;
@@ -95,6 +95,7 @@ namespace Palmier
         public void Wait(Task task)
         {
             while (!task.IsCompleted && !stopped.Task.IsCompleted) Poll(TimeSpan.FromMilliseconds(20));
+            if (task.IsFaulted || stopped.Task.IsCompleted) OpenWorlds.PauseIfExiting();
             task.GetAwaiter().GetResult();
         }
 
@@ -115,9 +116,7 @@ namespace Palmier
                 case RawKind.Offline: Offline?.Invoke(); break;
                 case RawKind.Online: Online?.Invoke(); break;
                 case RawKind.Refused: Refused?.Invoke(raw.Text.ToString()); break;
-                case RawKind.Unsaved:
-                    Unsaved?.Invoke(new UnsavedWork((int)raw.Writes, (int)raw.Groups,
-                    raw.Last != 0)); break;
+                case RawKind.Unsaved: Report(new UnsavedWork((int)raw.Writes, (int)raw.Groups, raw.Last != 0)); break;
                 case RawKind.Entered: Entered?.Invoke(raw.Entity, Copy(raw.Seen)); break;
                 case RawKind.Moved: Moved?.Invoke(raw.Entity, Copy(raw.Seen, movedValues)); break;
                 case RawKind.Changed: Changed?.Invoke(raw.Entity, Copy(raw.Seen)); break;

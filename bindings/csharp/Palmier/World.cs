@@ -35,13 +35,14 @@ namespace Palmier
                 Profile = call.Text(options.Profile),
                 Settings = call.Text(string.Join("\n", options.Settings.Select(it => $"{it.Key}={it.Value}"))),
                 Version = options.Version,
-                OldestVersion = options.OldestVersion,
+                PlaysWith = call.Text(options.PlaysWith),
                 Lan = Flag(options.Lan),
                 Upnp = Flag(options.Upnp),
                 KeepAll = Flag(options.KeepAll),
             };
             Check(palmier_start(&raw, out handle));
-            OpenWorlds.Add(handle);
+            ExitsOnSignal = options.ExitOnSignal;
+            OpenWorlds.Add(this);
             Check(palmier_id(handle, out var id));
             Id = id;
         }
@@ -83,28 +84,6 @@ namespace Palmier
                 Check(palmier_port_mapping(handle, out var raw));
                 return new PortMapping(raw.State, raw.Text.ToString());
             }
-        }
-
-        /// <summary>
-        /// Leaves gracefully without blocking. Go on polling until the task ends, and then dispose of the world.
-        /// </summary>
-        public Task LeaveAsync()
-        {
-            Check(palmier_leave(handle));
-            return stopped.Task;
-        }
-
-        /// <summary>Stops without a word to anyone, as a crash would.</summary>
-        public void Halt() => Check(palmier_halt(handle));
-
-        /// <summary>
-        /// Leaves gracefully, which blocks for a few round trips and for 30 s at most. Writes that are under way are
-        /// finished, but their tasks fail with <see cref="ErrorKind.Stopped"/>: <see cref="LeaveAsync"/> tells how they end.
-        /// </summary>
-        public void Dispose()
-        {
-            OpenWorlds.Close(handle);
-            EndTasks();
         }
 
         private void EndTasks()

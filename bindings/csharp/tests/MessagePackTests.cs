@@ -86,6 +86,22 @@ internal static class MessagePackTests
         Equal(2L, ((Dictionary<object, object>)((object[])after["Bag"]).Single())["wear"]);
     }
 
+    public class Label
+    {
+        public string Name = "nameless";
+        public int? Rank = 1;
+    }
+
+    public static void NilIsNullOnlyWhereTheTypeSaysSo()
+    {
+        byte[] nil = { 0xc0 };
+        Fails(ErrorKind.Data, () => MessagePack.Decode<string>(nil));
+        Fails(ErrorKind.Data, () => MessagePack.Decode<Label>(nil));
+        Equal((null, null), (MessagePack.Decode<int?>(nil), MessagePack.Decode<object>(nil)));
+        var label = MessagePack.Decode<Label>(MessagePack.Encode(new Label { Name = null, Rank = null }));
+        Equal(("nameless", null), (label.Name, label.Rank));
+    }
+
     public static void BadDataIsAnError()
     {
         foreach (string bad in new[] { "", "\u00c1", "\u0001\u0002", "\u00a1\u00ff", "\u00dd\u00ff\u00ff\u00ff\u00ff",

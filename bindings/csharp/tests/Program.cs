@@ -11,8 +11,10 @@ internal static class Program
     private static int Main(string[] args)
     {
         if (args.Contains("found")) return Found();
+        if (args.Length == 2) return ExitTests.Play(args[0], args[1]);
+        if (args.Length > 0) throw new ArgumentException("usage: Tests [found | ADDRESSES END]");
         int failures = 0;
-        var tests = new[] { typeof(HeaderTests), typeof(MessagePackTests), typeof(WorldTests) }
+        var tests = new[] { typeof(HeaderTests), typeof(MessagePackTests), typeof(WorldTests), typeof(ExitTests) }
             .SelectMany(type => type.GetMethods(BindingFlags.Public | BindingFlags.Static | BindingFlags.DeclaredOnly));
         foreach (var test in tests)
         {

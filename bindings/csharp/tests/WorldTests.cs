@@ -239,6 +239,74 @@ internal static class WorldTests
         Directory.Delete(options.DataFolder, true);
     }
 
+    public static void ANilStateIsUnfit()
+    {
+        using var it = new Pair();
+        it.Ada.SetState<object>(it.Knight, null);
+        it.Until(() => it.Sees("knight", one => one.State.Length == 1));
+        Equal(true, it.Sees("knight", one => !new Protocol<string>("unit").TryGetState(one, out _)));
+    }
+
+    public static void AFrameGoesOnWhileAttachedOrLeaving()
+    {
+        using var it = new Pair();
+        it.Bob.Attach(it.Archer, it.Knight, default);
+        Equal(false, it.Bob.TryMoveTo(it.Archer, default));
+        it.Bob.Detach(it.Archer);
+        Equal(true, it.Bob.TryMoveTo(it.Archer, default));
+        Fails(ErrorKind.Argument, () => it.Bob.TryMoveTo(it.Archer, new Vector(double.NaN, 0, 0)));
+        var left = it.Bob.LeaveAsync();
+        it.Until(() =>
+        {
+            it.Bob.TryMoveTo(it.Archer, default);
+            it.Bob.Visible(it.Archer);
+            return left.IsCompleted;
+        });
+        it.End(left);
+        Equal(false, it.Bob.TryMoveTo(it.Archer, default));
+    }
+
+    public static void APageMayEndInANameWithAZero()
+    {
+        using var it = new Pair();
+        it.End(it.Ada.CommitAsync("g", new Write("a", Bytes("")), new Write("b", Bytes(""))));
+        Equal("b", it.End(it.Ada.ListAsync("g", after: "a\0z")).Objects.Single().Name);
+    }
+
+    public static void AVersionPlaysOnlyWithItselfByDefault()
+    {
+        static bool Joins(string playsWith)
+        {
+            using var host = new World("tests", new() { Listen = "127.0.0.1:0", Version = 2, PlaysWith = "any" });
+            using var guest = new World("tests",
+                new() { Listen = "127.0.0.1:0", Bootstrap = host.Addresses, Version = 3, PlaysWith = playsWith });
+            var joined = new TaskCompletionSource<bool>();
+            guest.Joined += () => joined.SetResult(true);
+            guest.Refused += _ => joined.SetResult(false);
+            return guest.Wait(joined.Task);
+        }
+        Equal((false, true), (Joins(null), Joins("2..=3")));
+    }
+
+    public static void ALossAtLeavingIsReported()
+    {
+        static UnsavedWork CutOff(Action<World> end)
+        {
+            using var it = new Pair();
+            UnsavedWork work = null;
+            it.Bob.Unsaved += unsaved => work = unsaved;
+            it.Ada.Halt();
+            it.Bob.PutAsync("saves", "bob", Bytes("2"));
+            end(it.Bob);
+            return work;
+        }
+        Equal(true, CutOff(world => world.Dispose()).IsLoss);
+        Equal(true, CutOff(world => Fails(ErrorKind.Unsaved, () => world.Wait(world.LeaveAsync()))).IsLoss);
+        using var last = new World("tests", new() { Listen = "127.0.0.1:0" });
+        last.Wait(last.PutAsync("saves", "me", Bytes("2")));
+        last.Wait(last.LeaveAsync());
+    }
+
     public static void MisuseIsAnException()
     {
         Fails(ErrorKind.Argument, () => new World("tests",
@@ -250,10 +318,10 @@ internal static class WorldTests
         Fails(ErrorKind.Argument, () => world.SubscribeAsync(null));
         Fails(ErrorKind.Argument, () => world.SubscribeAsync("a\0b"));
         Fails(ErrorKind.TooLarge, () => world.Publish("g", new byte[100_000]));
-        var open = world.GetAsync("g", "o");
+        var open = world.PutAsync("g", "o", Bytes(""));
         world.Dispose();
         world.Dispose();
-        Fails(ErrorKind.Stopped, () => world.Wait(open));
+        Equal(true, open.IsCompleted);
         Throws<ObjectDisposedException>(() => world.Owned());
     }
 }

@@ -54,6 +54,9 @@ namespace Palmier
             }
         }
 
+        /// <summary>Whether a type says that it may be nil. That of a string or a class is not known at run time.</summary>
+        public static bool TakesNil(Type type) => type == typeof(object) || Nullable.GetUnderlyingType(type) != null;
+
         public static object? FromTree(object? tree, Type type)
         {
             var inner = Nullable.GetUnderlyingType(type);
@@ -127,7 +130,8 @@ namespace Palmier
             {
                 if (key is string name && members.TryGetValue(name, out var field))
                 {
-                    field.SetValue(result, FromTree(value, field.FieldType));
+                    object? read = FromTree(value, field.FieldType);
+                    if (read != null || TakesNil(field.FieldType)) field.SetValue(result, read);
                 }
             }
             return result;

@@ -41,9 +41,15 @@ namespace Palmier
         }
 
         /// <summary>
-        /// Decodes a value, or throws a <see cref="PalmierException"/>. Missing fields keep their defaults.
+        /// Decodes a value, or throws a <see cref="PalmierException"/>. Missing fields keep their defaults, and so does
+        /// one of a reference type that is nil. Nil as the whole fits only <see cref="Nullable{T}"/> and <see cref="object"/>.
         /// </summary>
-        public static T Decode<T>(byte[] data) => (T)Mapper.FromTree(Reader.Read(data), typeof(T))!;
+        public static T Decode<T>(byte[] data)
+        {
+            object? tree = Reader.Read(data);
+            if (tree == null && !Mapper.TakesNil(typeof(T))) throw PalmierException.BadData($"nil cannot be read as {typeof(T)}");
+            return (T)Mapper.FromTree(tree, typeof(T))!;
+        }
 
         /// <summary>The same, or false if the data does not fit.</summary>
         public static bool TryDecode<T>(byte[] data, out T value)

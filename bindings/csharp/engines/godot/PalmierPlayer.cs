@@ -4,7 +4,7 @@ using Palmier;
 
 /// <summary>
 /// Make this a child of the local player. It joins a world, sends its global transform, and shows a scene for each
-/// other player in sight. Godot's axes are those of the world.
+/// other player in sight. It sends Godot's axes as they are: right-handed, with y up.
 /// </summary>
 public partial class PalmierPlayer : Node3D
 {
@@ -39,6 +39,10 @@ public partial class PalmierPlayer : Node3D
         World = new World(WorldName, Options());
         World.Waiting += reason => GD.PushWarning(reason);
         World.Refused += reason => GD.PushError(reason);
+        World.Unsaved += work =>
+        {
+            if (work.IsLoss) GD.PushWarning(work.ToString());
+        };
         World.Stopped += Leave;
         World.Left += Remove;
         Me = Spawn(SharedPosition);
@@ -49,8 +53,8 @@ public partial class PalmierPlayer : Node3D
         World?.Poll();
         if (World == null) return;
         var turn = GlobalTransform.Basis.GetRotationQuaternion();
-        World.MoveTo(Me, SharedPosition);
-        World.TurnTo(Me, new Palmier.Rotation(turn.X, turn.Y, turn.Z, turn.W));
+        // An attached player goes with its parent.
+        if (World.TryMoveTo(Me, SharedPosition)) World.TurnTo(Me, new Palmier.Rotation(turn.X, turn.Y, turn.Z, turn.W));
         foreach (ref readonly var seen in World.Visible(Me))
         {
             if (seen.Protocol == Protocol && seen.Owner != World.Id && OthersScene != null) Follow(seen);

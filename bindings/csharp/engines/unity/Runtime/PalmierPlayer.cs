@@ -5,7 +5,7 @@ namespace Palmier.Unity
 {
     /// <summary>
     /// Put this on the local player. It joins a world, sends this transform, and shows a prefab for each other player
-    /// in sight. The world is right-handed and Unity is not, so z is mirrored on the way.
+    /// in sight. It mirrors z on the way, to share right-handed axes with y up with Godot and Bevy.
     /// </summary>
     public class PalmierPlayer : MonoBehaviour
     {
@@ -46,6 +46,10 @@ namespace Palmier.Unity
             World = new World(worldName, Options());
             World.Waiting += reason => Debug.LogWarning(reason);
             World.Refused += reason => Debug.LogError(reason);
+            World.Unsaved += work =>
+            {
+                if (work.IsLoss) Debug.LogWarning(work);
+            };
             World.Stopped += () => enabled = false;
             World.Left += Remove;
             Me = Spawn(ToShared(transform.position));
@@ -55,8 +59,8 @@ namespace Palmier.Unity
         {
             World?.Poll();
             if (World == null) return;
-            World.MoveTo(Me, ToShared(transform.position));
-            World.TurnTo(Me, ToShared(transform.rotation));
+            // An attached player goes with its parent.
+            if (World.TryMoveTo(Me, ToShared(transform.position))) World.TurnTo(Me, ToShared(transform.rotation));
             foreach (ref readonly var seen in World.Visible(Me))
             {
                 if (seen.Protocol != protocol || seen.Owner == World.Id || othersPrefab == null) continue;
