@@ -6,7 +6,8 @@ use bevy_ecs::prelude::*;
 use bevy_transform::components::Transform;
 use palmier::{Id, Interest, Layer, PlacedObject, Seen};
 
-use crate::DEFAULT_PROTOCOL;
+/// The protocol of `Replicated::default()`, which every app has. Its state is [`Fields`](crate::Fields).
+pub const DEFAULT_PROTOCOL: &str = "bevy";
 
 /// Marks an entity as this peer's. Those near see it with its `Transform`, its
 /// [registered](crate::ReplicationApp) components and its parent.

@@ -11,6 +11,7 @@ mod peer;
 mod receive;
 mod registry;
 mod send;
+mod session;
 mod state;
 
 use bevy_app::{App, Last, Plugin, PostUpdate, PreUpdate};
@@ -19,11 +20,11 @@ use bevy_transform::TransformSystems;
 pub use palmier;
 
 pub use self::{
-    components::{Presence, Remote, Replicated, Sees, SharedId, Teleport},
+    components::{DEFAULT_PROTOCOL, Presence, Remote, Replicated, Sees, SharedId, Teleport},
     links::Links,
     peer::Peer,
     receive::mirror,
-    registry::{DEFAULT_PROTOCOL, ReplicationApp},
+    registry::ReplicationApp,
     state::Fields,
 };
 
@@ -54,11 +55,17 @@ impl Plugin for PalmierPlugin {
     fn build(&self, app: &mut App) {
         events::register(app);
         app.init_resource::<Links>()
-            .init_resource::<registry::Registered>()
+            .init_resource::<state::Registered>()
             .init_resource::<send::ChangedStates>()
             .configure_sets(PostUpdate, PalmierSystems::Send.after(TransformSystems::Propagate))
             .add_systems(PreUpdate, receive::receive.in_set(PalmierSystems::Receive))
-            .add_systems(PostUpdate, send::send.in_set(PalmierSystems::Send))
+            .add_systems(
+                PostUpdate,
+                session::current
+                    .pipe(send::send)
+                    .in_set(PalmierSystems::Send)
+                    .in_set(send::Sending),
+            )
             .add_systems(Last, peer::leave_on_exit)
             .add_observer(links::forget)
             .add_observer(hierarchy::spare_remote_children)

@@ -7,9 +7,9 @@ use std::{
 
 use bevy_ecs::prelude::*;
 use indexmap::IndexMap;
-use palmier::Ticket;
+use palmier::{Bytes, Id, Seen, Ticket};
 
-use crate::{SharedId, receive::Shown};
+use crate::{Presence, SharedId};
 
 /// Finds the ECS entity for a [`SharedId`], such as one that came in a message.
 #[derive(Resource, Default)]
@@ -37,6 +37,27 @@ pub(crate) enum Role {
     Own,
     /// With what the ECS has of it, unless all is to be looked at.
     Remote(Option<Shown>),
+}
+
+/// What the ECS has of a remote entity, beside its transform.
+pub(crate) struct Shown {
+    pub(crate) state: Option<Bytes>,
+    pub(crate) owner: Id,
+    pub(crate) presence: Presence,
+    pub(crate) attached: bool,
+    pub(crate) scaled: bool,
+}
+
+impl Shown {
+    /// Whether it has at most moved. States are compared by address, which `state` keeps taken.
+    pub(crate) fn fits(&self, seen: &Seen) -> bool {
+        let address = |state: &Option<Bytes>| state.as_deref().map(std::ptr::from_ref);
+        address(&self.state) == address(&seen.state)
+            && self.owner == seen.owner
+            && self.presence == Presence::of(seen)
+            && !self.attached
+            && seen.parent.is_none()
+    }
 }
 
 impl Links {

@@ -1,9 +1,6 @@
-//! The protocols and components that an app has registered.
+//! How an app registers protocols and components.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use bevy_app::{App, PostUpdate};
 use bevy_ecs::prelude::*;
@@ -11,14 +8,9 @@ use palmier::Protocol;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Fields, PalmierSystems,
-    events::ReplicationError,
-    send,
-    state::{ByField, Field, Kind, Whole},
+    Fields, PalmierSystems, send,
+    state::{ByField, Field, Registered, Registry, Whole},
 };
-
-/// The protocol of `Replicated::default()`, which every app has. Its state is [`Fields`].
-pub const DEFAULT_PROTOCOL: &str = "bevy";
 
 /// Says what is replicated. Do that while the app is built.
 pub trait ReplicationApp {
@@ -79,44 +71,6 @@ fn register(app: &mut App, change: impl FnOnce(&mut Registry)) -> &mut App {
 }
 
 fn watch<C: Component>(app: &mut App) -> &mut App {
-    let system = send::note_changes::<C>.in_set(PalmierSystems::Send).before(send::send);
+    let system = send::note_changes::<C>.in_set(PalmierSystems::Send).before(send::Sending);
     app.add_systems(PostUpdate, system)
-}
-
-/// It is shared, so that it can be read while the world is changed.
-#[derive(Resource, Default)]
-pub(crate) struct Registered(Arc<Registry>);
-
-#[derive(Clone)]
-pub(crate) struct Registry {
-    kinds: BTreeMap<String, Arc<dyn Kind>>,
-    unscaled: BTreeSet<String>,
-    pub(crate) fields: Vec<Field>,
-}
-
-impl Default for Registry {
-    fn default() -> Self {
-        let kind: Arc<dyn Kind> = Arc::new(ByField(Protocol::new(DEFAULT_PROTOCOL)));
-        let kinds = [(DEFAULT_PROTOCOL.into(), kind)].into();
-        Self { kinds, unscaled: BTreeSet::new(), fields: Vec::new() }
-    }
-}
-
-impl Registry {
-    pub(crate) fn of(world: &World) -> Arc<Self> {
-        world.resource::<Registered>().0.clone()
-    }
-
-    pub(crate) fn kinds(&self) -> impl Iterator<Item = &dyn Kind> {
-        self.kinds.values().map(|kind| &**kind)
-    }
-
-    pub(crate) fn kind(&self, protocol: &str) -> Result<&dyn Kind, ReplicationError> {
-        let kind = self.kinds.get(protocol).map(|kind| &**kind);
-        kind.ok_or_else(|| ReplicationError::UnknownProtocol(protocol.into()))
-    }
-
-    pub(crate) fn is_scaled(&self, protocol: &str) -> bool {
-        !self.unscaled.contains(protocol)
-    }
 }

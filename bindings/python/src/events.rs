@@ -4,9 +4,10 @@ use palmier::{Entity, Event};
 use pyo3::{IntoPyObjectExt, prelude::*};
 
 use crate::{
+    dataclass::record,
     errors::exception,
     outcomes::end,
-    records::{self, Record, id, moment, record},
+    records::{self, Record, id, moment},
 };
 
 /// The end of a request is a pair of its number and its result, since Python holds the tickets.

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod bell;
+mod dataclass;
 mod errors;
 mod events;
 mod outcomes;

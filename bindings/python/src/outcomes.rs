@@ -4,8 +4,9 @@ use palmier::{Error, Outcome, ZoneMember};
 use pyo3::prelude::*;
 
 use crate::{
+    dataclass::record,
     errors::exception,
-    records::{self, Record, id, ids, list, record},
+    records::{self, Record, id, ids, list},
     value::received,
 };
 

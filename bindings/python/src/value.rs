@@ -11,8 +11,8 @@ use pyo3::{
 use rmpv::Value;
 
 use crate::{
+    dataclass::record,
     errors::{raise, raised},
-    records::record,
 };
 
 /// The deepest that Palmier reads. Here it bounds the recursion.

@@ -9,11 +9,10 @@ use bevy_ecs::prelude::*;
 use bevy_transform::components::Transform;
 use palmier::{Event, Seen};
 
-pub(crate) use self::view::Shown;
-use crate::{Links, Peer, peer};
+use crate::{Links, Peer, session};
 
 pub(crate) fn receive(world: &mut World, transforms: &mut QueryState<&mut Transform>) {
-    let Some(peer) = peer::current(world) else { return };
+    let Some(peer) = session::current(world) else { return };
     let mut links = world.resource_mut::<Links>();
     let events = take_events(&mut links, &peer);
     let (view, me) = (look(&mut links, &peer), peer.id());
@@ -30,7 +29,7 @@ pub(crate) fn receive(world: &mut World, transforms: &mut QueryState<&mut Transf
         if world.get_resource::<Peer>().is_some_and(|it| std::ptr::eq(&**it, &*peer)) {
             world.remove_resource::<Peer>();
         }
-        peer::current(world);
+        session::current(world);
     } else {
         ownership::reconcile(world, &peer);
         view::despawn(world, unseen);

@@ -8,7 +8,7 @@ use palmier::Seen;
 use crate::{
     Links,
     hierarchy::{global, lineage},
-    registry::Registry,
+    state::Registry,
 };
 
 /// A child's rotation that differs by less is the same, but for rounding.

@@ -2,35 +2,14 @@
 
 use bevy_ecs::prelude::*;
 use bevy_transform::components::Transform;
-use palmier::{Bytes, Id, Seen};
+use palmier::Seen;
 
 use super::pose;
 use crate::{
     Links, Presence, Remote, SharedId, hierarchy,
-    links::{Link, Role, edit, put},
-    registry::Registry,
+    links::{Link, Role, Shown, edit, put},
+    state::Registry,
 };
-
-/// What the ECS has of a remote entity, beside its transform.
-pub(crate) struct Shown {
-    state: Option<Bytes>,
-    owner: Id,
-    presence: Presence,
-    attached: bool,
-    scaled: bool,
-}
-
-impl Shown {
-    /// Whether it has at most moved. States are compared by address, which `state` keeps taken.
-    fn fits(&self, seen: &Seen) -> bool {
-        let address = |state: &Option<Bytes>| state.as_deref().map(std::ptr::from_ref);
-        address(&self.state) == address(&seen.state)
-            && self.owner == seen.owner
-            && self.presence == Presence::of(seen)
-            && !self.attached
-            && seen.parent.is_none()
-    }
-}
 
 /// Brings the ECS up to date with a view, of whose new entities it takes those that it `admits`.
 /// Returns the linked entities that are not in the view.

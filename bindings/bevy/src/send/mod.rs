@@ -3,7 +3,7 @@
 mod motion;
 mod spawning;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use bevy_ecs::prelude::*;
 use palmier::Error;
@@ -15,9 +15,11 @@ pub(crate) use self::{
 use crate::{
     Links, Peer, Remote, Replicated, Sees, SharedId,
     events::{ReplicationError, fail},
-    peer,
-    registry::Registry,
+    state::Registry,
 };
+
+#[derive(SystemSet, Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Sending;
 
 /// This peer's entities whose state is to be sent.
 #[derive(Resource, Default)]
@@ -34,12 +36,13 @@ pub(crate) fn note_changes<C: Component>(
 }
 
 pub(crate) fn send(
+    In(peer): In<Option<Arc<palmier::World>>>,
     world: &mut World,
     new: &mut QueryState<Entity, New>,
     own: &mut QueryState<Entity, With<Sent>>,
 ) {
     let states = std::mem::take(&mut world.resource_mut::<ChangedStates>().0);
-    let Some(peer) = peer::current(world) else { return };
+    let Some(peer) = peer else { return };
     if world.get_resource::<Peer>().is_none_or(Peer::is_leaving) {
         return;
     }

@@ -10,7 +10,7 @@ use crate::{
     Presence, Remote, Replicated, Sees, SharedId, Teleport,
     hierarchy::{compose, global, lineage},
     links::{edit, put},
-    registry::Registry,
+    state::Registry,
 };
 
 /// What the peer has of one of its entities or observers, so that only changes are passed on.

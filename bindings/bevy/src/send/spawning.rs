@@ -11,7 +11,7 @@ use crate::{
     events::{ReplicationError, fail},
     hierarchy,
     links::{Link, Role, edit, put},
-    registry::Registry,
+    state::Registry,
 };
 
 /// How long after a failed claim the next is made.

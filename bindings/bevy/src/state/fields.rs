@@ -7,11 +7,8 @@ use palmier::{Protocol, Spawn, decode, keep_unknown_fields};
 use rmpv::Value;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Kind, Result, whole};
-use crate::{
-    events::{ReplicationError, fail},
-    registry::Registry,
-};
+use super::{Kind, Registry, Result, whole};
+use crate::events::{ReplicationError, fail};
 
 /// The state of an entity with [replicated](crate::ReplicationApp::replicate) components, by their
 /// names.

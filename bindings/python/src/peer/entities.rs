@@ -9,7 +9,8 @@ use rmpv::Value;
 use super::Peer;
 use crate::{
     arguments::{Arg, Vector},
-    records::{self, list, record},
+    dataclass::record,
+    records::{self, list},
     value::Data,
 };
 

@@ -6,7 +6,8 @@ use pyo3::prelude::*;
 use super::Peer;
 use crate::{
     arguments::Arg,
-    records::{self, Record, id, ids, list, moment, record, seconds},
+    dataclass::record,
+    records::{self, Record, id, ids, list, moment, seconds},
 };
 
 #[pymethods]
