@@ -241,6 +241,14 @@ def routers(lab: Lab) -> str:
             "Play resumes after {} if the relay keeps its identity, and after {} if it has a new one",
         ),
         row("tcp_takes_over_where_udp_is_dropped", "The players' routers drop UDP"),
+        *(
+            row(
+                f"friends_play_through_a_port_that_{name.lower().replace('-', '_')}_has_mapped",
+                f"Two players are behind NATs without a public peer, and one router speaks {name}",
+                "The host can invite after {}",
+            )
+            for name in ("PCP", "NAT-PMP", "UPnP")
+        ),
         row("a_member_keeps_its_place_at_a_new_address", "A member's address changes", moved),
         row("a_guest_keeps_its_place_at_a_new_address", "A guest's address changes", moved),
         row(
