@@ -59,7 +59,7 @@ def test_a_folder_is_free_after_close_and_keeps_the_player(real, tmp_path):
     ("options", "text"),
     [
         ({"bootstrap": "no address"}, "not an address"),
-        ({"bootstrap": "palmier1cut"}, "invitation"),
+        ({"bootstrap": "palmier1pgrxxetvd3shyy3qx2rqqkvxx"}, "invitation"),
         ({"profile": "quick"}, "paper, fast or lean"),
         ({"settings": {"speed": 1}}, "does not exist"),
         ({"keep_all": True}, "data folder"),
