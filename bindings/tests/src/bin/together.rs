@@ -112,7 +112,8 @@ fn main() -> Result {
         player.expect_in_any_order(sights.chain(["ready".into()]).collect())?;
     }
     println!("each of {} players sees all others with their state", players.len());
-    let race = |number| race(&world, &players, &format!("gem{number}"));
+    // A player's folder may bring the objects of an earlier run.
+    let race = |number| race(&world, &players, &format!("gem{number}-{}", world.id()));
     let winners = (0..RACES).map(race).collect::<Result<Vec<_>>>()?;
     println!("each of {RACES} races has one winner: {}", winners.join(" "));
     world.publish("table", "end", Delivery::Reliable)?;
