@@ -51,7 +51,6 @@ pub struct Mismatch {
     pub theirs: String,
 }
 
-/// The part of a greeting that is the same on every connection.
 const WORLD_NAME: &str = "the world name";
 
 impl Refusal {
@@ -60,6 +59,7 @@ impl Refusal {
     }
 }
 
+/// The part of a greeting that is the same on every connection.
 pub(super) fn template(config: &Config) -> Hello {
     let own = [("digit-bits", config.digit_bits as usize), ("leaf-set", config.leaf_set)];
     let own = own.map(|(name, value)| (name.to_owned(), value.to_string()));

@@ -190,8 +190,12 @@ pub(super) fn unreachable(mut cause: &dyn Error) -> DialError {
     while let Some(deeper) = cause.source() {
         cause = deeper;
     }
-    let text = cause.to_string();
-    DialError::Unreachable(text.chars().filter(|letter| !letter.is_control()).take(400).collect())
+    DialError::Unreachable(printable(&cause.to_string()))
+}
+
+/// Makes another machine's text fit for a log or a terminal.
+pub(super) fn printable(text: &str) -> String {
+    text.chars().filter(|letter| !letter.is_control()).take(400).collect()
 }
 
 #[cfg(test)]

@@ -22,6 +22,7 @@ mod muxer;
 mod nat;
 mod options;
 mod own_addresses;
+mod own_runtime;
 mod own_swarm;
 mod quic;
 pub mod swarm;
@@ -54,7 +55,7 @@ pub use self::{
 };
 use self::{
     driver::Driver, listen::Sockets, nat::router::Mapped, own_addresses::OwnAddresses,
-    own_swarm::OwnSwarm,
+    own_runtime::OwnRuntime, own_swarm::OwnSwarm,
 };
 pub use crate::driver::{Identity, IdentityError, Secret};
 use crate::{Application, Config, Handle};
@@ -99,7 +100,7 @@ fn launch<A: Application>(
 ) -> io::Result<Peer<A>> {
     let own_runtime = match runtime::Handle::try_current() {
         Ok(_) if !options.own_thread => None,
-        _ => Some(OwnRuntime(Some(runtime::Builder::new_current_thread().enable_all().build()?))),
+        _ => Some(OwnRuntime::new()?),
     };
     let span = tracing::info_span!("peer", id = %identity.id());
     let (port, key) = (sockets.port(), keys::keypair(identity)?);
@@ -136,26 +137,13 @@ fn launch<A: Application>(
             let (ending, ended) = mpsc::channel::<()>();
             peer.ended = Some(ended.into());
             thread::Builder::new().name("palmier".into()).spawn(move || {
-                if let Some(runtime) = &own.0 {
-                    runtime.block_on(task);
-                }
+                own.block_on(task);
                 drop((own, ending));
             })?;
         }
         None => drop(tokio::spawn(task)),
     }
     Ok(peer)
-}
-
-/// A runtime that can be dropped within another, as it is when a start fails there.
-struct OwnRuntime(Option<runtime::Runtime>);
-
-impl Drop for OwnRuntime {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.0.take() {
-            runtime.shutdown_background();
-        }
-    }
 }
 
 impl<A: Application> Peer<A> {

@@ -11,14 +11,16 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    runtime,
     sync::watch,
     time::{sleep, timeout},
 };
 use tracing::Instrument;
 
 use super::lease::Lease;
-use crate::net::address::Route;
+use crate::{
+    backoff,
+    net::{address::Route, dial::printable, own_runtime::OwnRuntime},
+};
 
 /// Far more often than the lease needs, since it is also how a new outer address is noticed.
 const RENEW_EVERY: Duration = Duration::from_secs(20);
@@ -28,7 +30,6 @@ const RETRY: Duration = Duration::from_secs(2);
 const GRACE: Duration = Duration::from_millis(500);
 /// The longest that a stop waits for the router.
 const FAREWELL: Duration = Duration::from_secs(2);
-const MAX_REASON: usize = 400;
 
 /// What has come of asking the router for a port.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -71,19 +72,12 @@ impl Router {
         let ((nudge, nudges), (ending, ended)) = (watch::channel(()), mpsc::channel::<()>());
         mapped.lock().state = PortMapping::Asking;
         let task = keep(Lease::new(bound), nudges, mapped, waker).in_current_span();
-        let (started, start) = mpsc::channel();
+        let runtime = OwnRuntime::new()?;
         thread::Builder::new().name("palmier router".into()).spawn(move || {
-            // Made here, since it could not be dropped within the caller's runtime.
-            match runtime::Builder::new_current_thread().enable_all().build() {
-                Ok(runtime) => {
-                    drop(started);
-                    runtime.block_on(task);
-                }
-                Err(error) => drop(started.send(error)),
-            }
-            drop(ending);
+            runtime.block_on(task);
+            drop((runtime, ending));
         })?;
-        start.recv().map_or(Ok(Self { nudge: Some(nudge), ended }), Err)
+        Ok(Self { nudge: Some(nudge), ended })
     }
 
     /// This machine may be behind another router now.
@@ -105,7 +99,7 @@ async fn keep(
     mapped: Arc<Mutex<Mapped>>,
     waker: Waker,
 ) {
-    let mut retry = RETRY;
+    let mut failures = 0;
     loop {
         let mut stop = nudges.clone();
         let stopped = async {
@@ -116,20 +110,18 @@ async fn keep(
             renewed = lease.renew() => renewed,
             () = stopped => break,
         };
-        let pause = if renewed.is_ok() { RENEW_EVERY } else { retry };
-        retry = if renewed.is_ok() { RETRY } else { RENEW_EVERY.min(2 * retry) };
-        // The reason may hold the router's own text.
-        let printable = |error: &dyn ToString| {
-            error.to_string().chars().filter(|it| !it.is_control()).take(MAX_REASON).collect()
-        };
+        let pause =
+            if renewed.is_ok() { RENEW_EVERY } else { backoff(RETRY, failures, RENEW_EVERY) };
+        failures = if renewed.is_ok() { 0 } else { failures + 1 };
         let news = match renewed {
             Ok(routes) => {
                 let first = routes.first().map(|it| PortMapping::Forwarded(it.socket));
                 Mapped { state: first.unwrap_or_default(), routes }
             }
-            Err(error) => {
-                Mapped { state: PortMapping::Failed(printable(&error)), routes: Vec::new() }
-            }
+            Err(error) => Mapped {
+                state: PortMapping::Failed(printable(&error.to_string())),
+                routes: Vec::new(),
+            },
         };
         if std::mem::replace(&mut *mapped.lock(), news.clone()) != news {
             match news.state {
